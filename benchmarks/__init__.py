@@ -1,0 +1,1 @@
+"""jboost's benchmarks. Run them from the root of the repository: `python -m benchmarks --help`."""

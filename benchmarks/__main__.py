@@ -1,0 +1,64 @@
+"""Runs the workloads on jboost and whichever peers are installed, and prints times and ratios."""
+
+import argparse
+import json
+import multiprocessing
+import os
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+from typing import Any
+
+from benchmarks.libraries import installed
+from benchmarks.measure import measure
+from benchmarks.workloads import WORKLOADS
+
+HEADER = "workload   library      bin s  train s  total s spread predict s first s peak MB    loss | over jboost's:"
+
+
+def row(result: dict[str, Any], own: dict[str, Any] | None) -> str:
+    text = (
+        "{workload:10} {library:9} {bin:8.3f} {train:8.3f} {total:8.3f} {spread:6.0%} {predict:9.4f} "
+        "{first_call:7.2f} {megabytes:7.0f} {loss:7.4f}"
+    ).format(**result, megabytes=result["peak_bytes"] / 1e6)
+    if own is None or own is result:
+        return text
+    names = {"total": "total", "predict": "predict", "memory": "peak_bytes", "loss": "loss"}
+    return f"{text} | " + ", ".join(f"{label} {result[key] / own[key]:.3g}x" for label, key in names.items())
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+    parser.add_argument("device", choices=WORKLOADS)
+    parser.add_argument("workloads", nargs="*", help="by default, all")
+    parser.add_argument("--libraries", nargs="+", help="by default, all that are installed")
+    parser.add_argument("--repeats", type=int, default=3, help="warm runs, of which the median counts")
+    parser.add_argument("--profile", type=int, nargs="?", const=0, metavar="N", help="time per phase, and N operations")
+    parser.add_argument("--save", type=Path, help="a JSON file for the results")
+    options = parser.parse_args()
+    if unknown := set(options.workloads) - set(WORKLOADS[options.device]):
+        parser.error(f"unknown workloads {sorted(unknown)}; choose from {list(WORKLOADS[options.device])}")
+    workloads = options.workloads or list(WORKLOADS[options.device])
+    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+
+    if options.profile is not None:
+        from benchmarks.phases import print_phases
+
+        for workload in workloads:
+            print_phases(workload, options.device, options.profile)
+        return
+
+    print(HEADER)
+    results = []
+    for workload in workloads:
+        own = None
+        for library in options.libraries or installed(options.device):
+            with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+                results.append(process.submit(measure, library, workload, options.device, options.repeats).result())
+            own = results[-1] if library == "jboost" else own
+            print(row(results[-1], own), flush=True)
+            if options.save:
+                options.save.write_text(json.dumps(results, indent=1) + "\n")
+
+
+if __name__ == "__main__":
+    main()

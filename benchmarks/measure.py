@@ -1,0 +1,75 @@
+"""Times one library on one workload. Each such run needs a fresh process, or the first call would not be the first."""
+
+import statistics
+import threading
+import time
+from collections.abc import Callable
+from typing import Any
+
+import psutil
+
+from benchmarks.libraries import LIBRARIES, Jboost, Library
+from benchmarks.workloads import WORKLOADS, Data, held_out_loss, make_data
+
+
+def clock(library: Library, function: Callable[..., Any], *arguments: Any) -> tuple[float, Any]:
+    start = time.perf_counter()
+    result = library.wait(function(*arguments))
+    return time.perf_counter() - start, result
+
+
+def peak_bytes(library: Library, work: Callable[[], Any]) -> tuple[int, Any]:
+    """The most memory that `work` adds, on the device that it runs on."""
+    if library.device == "gpu" and isinstance(library, Jboost):  # JAX's pool would hide it
+        result = work()
+        return library.jax.devices()[0].memory_stats()["peak_bytes_in_use"], result
+
+    def in_use() -> int:
+        if library.device == "cpu":
+            return psutil.Process().memory_info().rss
+        return -__import__("cupy").cuda.runtime.memGetInfo()[0]
+
+    readings, done = [in_use()], threading.Event()
+
+    def watch() -> None:
+        while not done.wait(0.005):
+            readings.append(in_use())
+
+    watcher = threading.Thread(target=watch)
+    watcher.start()
+    try:
+        result = work()
+    finally:
+        done.set()
+        watcher.join()
+    return max(readings) - readings[0], result
+
+
+def measure(name: str, workload_name: str, device: str, repeats: int) -> dict[str, Any]:
+    workload = WORKLOADS[device][workload_name]
+    library = LIBRARIES[name](workload, device)
+    data = Data(*map(library.adopt, make_data(workload, device)))
+    memory, (first_call, _) = peak_bytes(
+        library, lambda: clock(library, lambda: library.train(library.bin(data.X, data.y)))
+    )
+    runs = []
+    for _ in range(repeats):
+        bin_time, binned = clock(library, library.bin, data.X, data.y)
+        train_time, model = clock(library, library.train, binned)
+        runs.append((bin_time, train_time))
+        del binned
+    totals = [sum(run) for run in runs]
+    loss = held_out_loss(workload, library.predict(model, data.X_test), data.y_test)
+    return {
+        "workload": workload_name,
+        "library": name,
+        "version": library.module.__version__,
+        "bin": statistics.median(run[0] for run in runs),
+        "train": statistics.median(run[1] for run in runs),
+        "total": statistics.median(totals),
+        "spread": max(totals) / min(totals) - 1,
+        "predict": min(clock(library, library.predict, model, data.X)[0] for _ in range(2)),
+        "first_call": first_call,
+        "peak_bytes": memory,
+        "loss": loss,
+    }

@@ -1,0 +1,83 @@
+"""Where a fit spends its time, from JAX's profiler and the names that jboost gives its phases."""
+
+import collections
+import re
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import jax
+
+import jboost
+from benchmarks.libraries import Jboost
+from benchmarks.workloads import WORKLOADS, make_data
+
+PHASES = (
+    "cuts",
+    "bin",
+    "gradients",
+    "quantize",
+    "partition",
+    "histogram",
+    "split",
+    "pick",
+    "leaves",
+    "update",
+    "evaluate",
+)
+# Inside a CUDA graph, the profiler knows a native kernel only by its own name.
+CUDA_KERNELS = {
+    "distinct_values": "cuts",
+    "assign_bins": "bin",
+    "count_exponents": "quantize",
+    "start_tree": "quantize",
+    "partition": "partition",
+    "prepare_histograms": "histogram",
+    "histogram_1": "histogram",
+    "histogram_2": "histogram",
+    "draw_columns": "split",
+    "scan_features": "split",
+    "pick_best": "split",
+    "best_first": "pick",
+    "find_leaves": "leaves",
+}
+
+
+def time_operations(function: Callable[..., Any], *arguments: Any) -> list[tuple[str, str, int, float]]:
+    """The phase, name, number of runs and seconds of each operation in a compiled function, slowest first."""
+    compiled = jax.jit(function).lower(*arguments).compile()
+    phase_of = dict(CUDA_KERNELS)
+    for name, scopes in re.findall(r'%?([\w.-]+) = .*op_name="([^"]*)"', compiled.as_text()):
+        named = [word for word in re.findall(r"\w+", scopes.rpartition("/")[0]) if word in PHASES]
+        phase_of.setdefault(re.sub(r"\W", "_", name), named[-1] if named else "other")
+    jax.block_until_ready(compiled(*arguments))
+    options = jax.profiler.ProfileOptions()
+    options.python_tracer_level = 0
+    with tempfile.TemporaryDirectory() as folder:
+        with jax.profiler.trace(folder, profiler_options=options):
+            jax.block_until_ready(compiled(*arguments))
+        planes = list(jax.profiler.ProfileData.from_file(str(next(Path(folder).rglob("*.xplane.pb")))).planes)
+    on_gpu = [line for plane in planes if "GPU" in plane.name for line in plane.lines if "Stream" in line.name]
+    durations = collections.defaultdict(list)
+    for line in on_gpu or [line for plane in planes for line in plane.lines]:
+        for event in line.events:
+            encloses_others = event.name.startswith(("while", "cond", "call"))
+            if on_gpu or (not encloses_others and any(key == "hlo_op" for key, _ in event.stats)):
+                durations[re.sub(r"\W", "_", event.name)].append(event.duration_ns * 1e-9)
+    operations = [(phase_of.get(name, "other"), name, len(times), sum(times)) for name, times in durations.items()]
+    return sorted(operations, key=lambda operation: -operation[3])
+
+
+def print_phases(workload_name: str, device: str, n_operations: int) -> None:
+    workload = WORKLOADS[device][workload_name]
+    library = Jboost(workload, device)
+    X, y = map(library.adopt, make_data(workload, device)[:2])
+    operations = time_operations(lambda *inputs: jboost.fit(*inputs, on_error="nan"), library.params, X, y)
+    total = sum(seconds for *_, seconds in operations)
+    print(f"\n{workload_name}: {total * 1e3:.1f} ms in {sum(runs for _, _, runs, _ in operations)} operations")
+    for phase in (*PHASES, "other"):
+        if seconds := sum(operation[3] for operation in operations if operation[0] == phase):
+            print(f"  {phase:10} {seconds * 1e3:9.1f} ms {seconds / total:6.1%}")
+    for phase, name, runs, seconds in operations[:n_operations]:
+        print(f"    {phase:10} {name[:44]:44} {runs:6} x {seconds * 1e3:9.2f} ms")

@@ -1,0 +1,89 @@
+"""Where each column is cut into bins.
+
+Cuts come from three summaries: a sample chosen by row number, a few of each column's distinct values, and whether it
+has missing values. None depends on how the rows are divided among threads or devices.
+"""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from jboost._kernels import Backend
+from jboost._kernels.interface import NO_VALUE, canonical
+from jboost._kernels.sorting import from_ordered_bits, ordered_bits, sort_by_key
+from jboost._random import draw, unmix
+from jboost._transforms import in_batches
+
+CELLS_AT_ONCE = 2**24  # of the sample, to bound the sort's memory on wide tables
+
+
+def sample_rows(n_rows: int, max_bin: int) -> Array:
+    """One row from each of some equal runs, at a scattered place so that periodic data cannot hide a pattern."""
+    size = min(n_rows, max(2**15, 32 * max_bin))
+    starts = np.arange(size + 1) * n_rows // size
+    scatter = draw(jnp.uint32(0), jnp.arange(size, dtype=jnp.int32)) % np.diff(starts).astype(np.uint32)
+    return scatter.astype(jnp.int32) + starts[:-1].astype(np.int32)
+
+
+def find_cuts(values: Array, weights: Array | None, max_bin: int, backend: Backend) -> tuple[Array, Array]:
+    """Returns each column's cuts, float32[features, max_bin - 1] filled up with infinity, and whether it has NaN."""
+    rows = sample_rows(len(values), max_bin)
+    has_missing = jnp.isnan(values).any(axis=0)
+    budget = max_bin - has_missing.astype(jnp.int32)
+    sample_weights = None if weights is None else weights[rows]
+    quantiles, lowest, n_distinct = sample_quantiles(values[rows], sample_weights, budget, max_bin, backend)
+
+    # Where the sample leaves bins to spare, the values that it missed get them.
+    counted = jnp.ones(len(values), bool) if weights is None else weights > 0
+    hashes = backend.run(
+        lambda kernels, *arrays: kernels.distinct_values(*arrays, max_bin), values, counted, n_distinct <= budget
+    )
+    return merge_cuts(quantiles, lowest, hashes, budget, backend), has_missing
+
+
+def sample_quantiles(
+    sample: Array, weights: Array | None, budget: Array, max_bin: int, backend: Backend
+) -> tuple[Array, Array, Array]:
+    """Each column's weighted quantiles and lowest value, as ordered bits, and its number of distinct values."""
+    size = len(sample)
+    # Whole weights add up the same in any order.
+    unit = 2 ** (30 - size.bit_length())
+    whole = jnp.full(size, unit, jnp.int32)
+    if weights is not None:
+        whole = jnp.maximum((weights / weights.max() * unit).astype(jnp.int32), 1) * (weights > 0).astype(jnp.int32)
+
+    def one_column(column: Array, budget: Array) -> tuple[Array, Array, Array]:
+        keys = jnp.where(whole > 0, ordered_bits(canonical(column)), NO_VALUE)
+        keys, sorted_weights = sort_by_key(backend, keys, whole)
+        present = keys != NO_VALUE
+        before = jnp.pad(jnp.cumsum(jnp.where(present, sorted_weights, 0), dtype=jnp.int32), (1, 0))
+        step = jnp.arange(1, max_bin, dtype=jnp.int32)
+        target = before[-1] // budget * step
+        hit = keys[jnp.searchsorted(before[1:], target, side="right")]
+        # Cut at the nearer end of the run of equal values, so that a frequent value gets a bin of its own.
+        begin, end = jnp.searchsorted(keys, hit, side="left"), jnp.searchsorted(keys, hit, side="right")
+        nearer = jnp.where(target - before[begin] <= before[end] - target, begin, end)
+        quantiles = jnp.where((step < budget) & (nearer < size), keys[nearer], NO_VALUE)
+        return quantiles, keys[0], (present & _is_first(keys)).sum(dtype=jnp.int32)
+
+    return in_batches(lambda batch: jax.vmap(one_column)(*batch), (sample.T, budget), max(CELLS_AT_ONCE // size, 1))
+
+
+def merge_cuts(quantiles: Array, lowest: Array, hashes: Array, budget: Array, backend: Backend) -> Array:
+    """Takes the quantiles, and then the distinct values in the order of their hashes, while bins are left."""
+
+    def one_column(quantiles: Array, lowest: Array, hashes: Array, budget: Array) -> Array:
+        distinct = ordered_bits(lax.bitcast_convert_type(~unmix(~hashes), jnp.float32))
+        keys, turn = sort_by_key(backend, jnp.concatenate([quantiles, distinct]))
+        useful = _is_first(keys) & (keys > jnp.minimum(lowest, distinct.min())) & (keys != NO_VALUE)
+        turn, keys = sort_by_key(backend, jnp.where(useful, turn.astype(jnp.uint32), NO_VALUE), keys)
+        taken = (turn != NO_VALUE) & (jnp.arange(len(keys), dtype=jnp.int32) < budget - 1)
+        keys, _ = sort_by_key(backend, jnp.where(taken, keys, NO_VALUE)[: len(quantiles)])
+        return jnp.where(keys == NO_VALUE, jnp.inf, from_ordered_bits(keys))
+
+    return jax.vmap(one_column)(quantiles, lowest, hashes, budget)
+
+
+def _is_first(sorted_keys: Array) -> Array:
+    return jnp.pad(sorted_keys[1:] != sorted_keys[:-1], (1, 0), constant_values=True)

@@ -1,0 +1,102 @@
+"""Checks on values, which raise the same error eagerly and under `jit` or `vmap`.
+
+Compiled code only fills in a `Report`. The public function that called it then passes the report to `enforce`.
+"""
+
+import difflib
+import functools
+import os
+import sys
+import warnings
+from collections.abc import Iterable
+from typing import Any, Literal, TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from jboost._transforms import any_lane, first_true, is_traced, pytree, static
+
+T = TypeVar("T")
+OnError = Literal["raise", "nan"]
+
+
+@pytree
+class Report:
+    """The outcome of some checks. Reports add up, and the first failure is the one that is raised."""
+
+    messages: tuple[str, ...] = static(default=())  # each may hold {value} and {index}
+    outcomes: tuple[Array, ...] = ()  # int32[2]: the index, or -1 for a pass, and the bits of the value
+
+    def __add__(self, other: "Report") -> "Report":
+        return Report(self.messages + other.messages, self.outcomes + other.outcomes)
+
+    @property
+    def failed(self) -> Array:
+        return jnp.stack(self.outcomes)[:, 0].max() >= 0 if self.outcomes else jnp.asarray(False)
+
+
+def require(ok: Array, values: Any, message: str) -> Report:
+    """Checks that `ok` holds everywhere. The message gets the first bad value and its index along the first axis."""
+    if ok.size == 0:
+        return Report()
+    bad = first_true(~ok.ravel())
+    value = jnp.broadcast_to(lax.stop_gradient(jnp.asarray(values)), ok.shape).ravel()[jnp.minimum(bad, ok.size - 1)]
+    index = jnp.where(bad < ok.size, bad // (ok.size // len(ok) if ok.ndim else 1), -1)
+    return Report((message,), (jnp.stack([index, lax.bitcast_convert_type(value.astype(jnp.float32), jnp.int32)]),))
+
+
+def _raise_first(messages: tuple[str, ...], *outcomes: Any) -> np.ndarray:
+    """Raises the first failure in any lane."""
+    for message, outcome in zip(messages, outcomes):
+        for index, bits in np.asarray(outcome).reshape(-1, 2):
+            if index >= 0:
+                value = f"{bits.view(np.float32):.8g}"
+                raise ValueError(message.replace("{value}", value).replace("{index}", str(index)))
+    return np.ones(np.shape(outcomes[0])[:-1], np.float32)
+
+
+def enforce(report: Report, result: T, on_error: OnError = "raise") -> T:
+    """Raises if a check failed, or with `on_error="nan"` turns the floats of `result` into NaN.
+
+    Under a transformation the check runs only if those floats are used.
+    """
+    if not report.outcomes:
+        return result
+    if on_error == "nan":
+        factor = jnp.where(report.failed, jnp.float32(jnp.nan), jnp.float32(1))
+    elif is_traced(report):
+        on_host = functools.partial(_raise_first, report.messages)
+        shape = jax.ShapeDtypeStruct((), jnp.float32)
+        factor = lax.cond(
+            any_lane(report.failed),
+            lambda: jax.pure_callback(on_host, shape, *report.outcomes, vmap_method="broadcast_all"),
+            lambda: jnp.float32(1),
+        )
+    else:
+        _raise_first(report.messages, *jax.device_get(report.outcomes))
+        return result
+    # A product spoils derivatives too; `where` would leave them a plausible zero.
+    return jax.tree.map(lambda x: x * factor if x.dtype == jnp.float32 else x, result)
+
+
+def unknown_name(kind: str, name: object, known: Iterable[str], *, list_known: bool = True) -> ValueError:
+    known = sorted(known)
+    nearest = difflib.get_close_matches(str(name), known, n=1, cutoff=0.5)
+    hint = f" Did you mean {nearest[0]!r}?" if nearest else ""
+    return ValueError(f"Unknown {kind} {name!r}.{hint}" + (f" Choose from: {', '.join(known)}." if list_known else ""))
+
+
+def check_choice(kind: str, name: object, known: Iterable[str]) -> None:
+    if not isinstance(name, str) or name not in known:
+        raise unknown_name(kind, name, known)
+
+
+def warn(message: str, category: type[Warning] = UserWarning) -> None:
+    """Warns at the line that called into jboost."""
+    frame: Any = sys._getframe()
+    level = 1
+    while frame.f_back and frame.f_code.co_filename.startswith(os.path.dirname(__file__) + os.sep):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, category, stacklevel=level)

@@ -1,0 +1,32 @@
+"""The weight and score of a node, from its gradient and Hessian sums.
+
+`native/gain.h` repeats these operation for operation. No product feeds a sum, so no compiler can fuse the two and
+round differently.
+"""
+
+import jax.numpy as jnp
+from jax import Array
+
+from jboost._kernels.interface import Penalties
+
+
+def weight_and_score(sums: Array, penalties: Penalties, bounds: Array) -> tuple[Array, Array]:
+    """The best weight v within the bounds, and the score -(2Gv + (H + lambda)v^2 + 2 alpha |v|) that it reaches."""
+    grad, hess = sums[..., 0].astype(jnp.float32), sums[..., 1].astype(jnp.float32)
+    shrunk = jnp.copysign(jnp.maximum(jnp.abs(grad) - penalties.reg_alpha, 0), grad)
+    curvature = hess + penalties.reg_lambda
+    free_weight = -shrunk / curvature
+    weight = jnp.clip(free_weight, bounds[..., 0], bounds[..., 1])
+    pull = -(grad + jnp.copysign(penalties.reg_alpha, weight)) / curvature
+    clipped_score = weight * curvature * (pull + pull - weight)
+    return weight, jnp.where(weight == free_weight, shrunk * shrunk / curvature, clipped_score)
+
+
+def split_score(left: Array, right: Array, penalties: Penalties, bounds: Array, direction: Array) -> Array:
+    """The sum of both children's scores, or minus infinity for a split that is not allowed."""
+    left_weight, left_score = weight_and_score(left, penalties, bounds)
+    right_weight, right_score = weight_and_score(right, penalties, bounds)
+    score = left_score + right_score
+    heavy_enough = jnp.minimum(left[..., 1], right[..., 1]).astype(jnp.float32) >= penalties.min_hess
+    wrong_way = direction.astype(jnp.float32) * (right_weight - left_weight) < 0
+    return jnp.where(heavy_enough & ~wrong_way & ~jnp.isnan(score), score, -jnp.inf)

@@ -1,0 +1,72 @@
+"""How each CUDA kernel is launched. The sources in `native/cuda` say what the axes of their grids mean."""
+
+from jboost._kernels.calls import Gpu, Launch
+from jboost._kernels.interface import TILE
+
+GRID_LIMIT = 65535  # of a grid's second and third axes
+CHUNK = 2048  # rows that a block of rows.cu takes at a time
+
+
+def ceil_div(a: int, b: int) -> int:
+    return -(-a // b)
+
+
+def over_tiles(gpu: Gpu, kernel: str, rows: int, features: int) -> list[Launch]:
+    tiles = min(ceil_div(features, TILE), GRID_LIMIT)
+    return [Launch(kernel, (min(ceil_div(rows, 1024), ceil_div(12 * gpu.processors, tiles)), tiles), 512)]
+
+
+def over_rows(gpu: Gpu, kernel: str, rows: int, models: int, nodes: int = 1) -> list[Launch]:
+    return [Launch(kernel, (min(rows // CHUNK + nodes, ceil_div(8 * gpu.processors, models)), models), 256)]
+
+
+def prepare_histograms(gpu: Gpu, n_cells: int, models: int, batch: int) -> Launch:
+    cell_blocks = min(ceil_div(n_cells, 2048), ceil_div(32 * gpu.processors, models * batch))
+    return Launch("histogram.prepare_histograms", (cell_blocks, batch, models), 256)
+
+
+def histogram(gpu: Gpu, features: int, item_size: int, n_cells: int, models: int, batch: int) -> list[Launch]:
+    tiles = ceil_div(features, TILE)
+    grid = (tiles, _shares(tiles, gpu.processors))
+    sum_rows = Launch(f"histogram.histogram_{item_size}", grid, 1024, shared_bytes=2 * 256 * TILE * 4)
+    return [prepare_histograms(gpu, n_cells, models, batch), sum_rows]
+
+
+def _shares(tiles: int, processors: int) -> int:
+    """The fewest blocks per tile that leave no more than a tenth of the processors idle in the last wave."""
+    return next(
+        shares
+        for shares in range(1, processors + 1)
+        if tiles * shares >= 0.9 * processors * ceil_div(tiles * shares, processors)
+    )
+
+
+def split_chunks(features: int, jobs: int) -> int:
+    """Into how many blocks a node's features are divided: a feature to a warp, until there are blocks enough."""
+    return min(ceil_div(features, 4), ceil_div(16384, jobs))
+
+
+def best_splits(chunks: int, models: int, batch: int) -> list[Launch]:
+    return [
+        Launch("splits.scan_features", (chunks * batch, models), 128),
+        Launch("splits.pick_best", (ceil_div(models * batch, 4),), 128),
+    ]
+
+
+def draw_columns(nodes: int, features: int) -> list[Launch]:
+    return [Launch("selection.draw_columns", (nodes,), 32 if features <= 128 else 256)]
+
+
+def best_first(models: int) -> list[Launch]:
+    return [Launch("selection.best_first", (models,), 32)]
+
+
+def find_leaves(rows: int, trees: int) -> list[Launch]:
+    return [Launch("walking.find_leaves", (ceil_div(rows, 256), min(trees, GRID_LIMIT)), 256)]
+
+
+def sum_leaves(rows: int, features: int, outputs: int, dense: bool = True) -> list[Launch]:
+    grid, staged_bytes = (ceil_div(rows, 256), min(outputs, GRID_LIMIT)), 256 * features * 4
+    if dense and staged_bytes <= 2**16:
+        return [Launch("walking.sum_leaves_staged", grid, 256, staged_bytes)]
+    return [Launch("walking.sum_leaves", grid, 256)]

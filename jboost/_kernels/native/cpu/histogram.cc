@@ -1,0 +1,91 @@
+#include <mutex>
+
+#include "../growing.h"
+#include "runtime.h"
+
+namespace {
+
+using Cell = i64 __attribute__((vector_size(16), may_alias));
+
+constexpr int kLookAhead = 24;
+constexpr int kSmallestPiece = 2048;  // rows that pay for a histogram of their own
+
+struct Task {
+  i64 job, tile;
+  int begin, end;
+  bool whole;  // the only task for its job and tile
+};
+
+// `cells` begins at the tile's first feature.
+template <class Bin>
+INLINE void add_rows(const Histogram& call, const Task& task, Cell* cells) {
+  const i64 model = task.job / call.batch;
+  const int width = lesser<i64>(kTile, call.features - task.tile * kTile);
+  const Bin* tile = DenseReader<Bin>{call.bins}.address(0, task.tile * kTile);
+  const Pair* pairs = call.pairs + model * call.index.rows;
+  const int* rows = call.index.rows_of(model, call.jobs[task.job].node);
+  const int* offsets = call.offsets + task.tile * kTile;
+  Cell* columns[kTile];
+  for (int f = 0; f < width; f++) columns[f] = cells + (offsets[f] - offsets[0]);
+  for (int i = task.begin, end = task.end; i < end; i++) {
+    const i64 row = rows[i], ahead = rows[lesser(i + kLookAhead, end - 1)];
+    __builtin_prefetch(tile + ahead * kTile), __builtin_prefetch(pairs + ahead);
+    const Bin* bins = tile + row * kTile;
+    const Cell pair = {i64(pairs[row].grad), i64(pairs[row].hess)};
+    int f = 0;
+    for (; f + 4 <= width; f += 4) {
+      Cell *a = columns[f] + bins[f], *b = columns[f + 1] + bins[f + 1];
+      Cell *c = columns[f + 2] + bins[f + 2], *d = columns[f + 3] + bins[f + 3];
+      *a += pair, *b += pair, *c += pair, *d += pair;
+    }
+    for (; f < width; f++) columns[f][bins[f]] += pair;
+  }
+}
+
+VECTORIZED void add_rows(const Histogram& call, const Task& task, Sums* cells) {
+  Cell* vectors = reinterpret_cast<Cell*>(cells);
+  call.bins.item_size == 1 ? add_rows<u8>(call, task, vectors) : add_rows<u16>(call, task, vectors);
+}
+
+}  // namespace
+
+CPU_KERNEL(histogram, Histogram) {
+  const i64 jobs = call.models * call.batch, tiles = ceil_div(call.features, kTile);
+  const auto cells_of = [&](i64 job, i64 tile) {
+    Sums* slot = call.pool.slot(job / call.batch, call.jobs[job].slot);
+    return std::pair(slot + call.offsets[tile * kTile], slot + call.offsets[lesser((tile + 1) * kTile, call.features)]);
+  };
+  i64 rows = 0, live = 0;
+  for (i64 job = 0; job < jobs; job++) rows += call.rows_in(job), live += call.jobs[job].node >= 0;
+  const i64 nanoseconds = (rows * call.features + live * call.offsets[call.features]) / 2;
+  const int workers = threads.worth(nanoseconds);
+  const i64 piece = workers == 1 ? rows + 1 : greater<i64>(kSmallestPiece, rows * tiles / (8 * workers));
+
+  std::vector<Task> tasks;
+  for (i64 job = 0; job < jobs; job++) {
+    if (call.jobs[job].node < 0) continue;
+    const i64 count = call.rows_in(job), pieces = greater<i64>(count / piece, 1);
+    for (i64 tile = 0; tile < tiles; tile++) {
+      if (const auto [begin, end] = cells_of(job, tile); pieces > 1) std::fill(begin, end, Sums{});
+      for (i64 p = 0; p < pieces; p++)
+        tasks.push_back({job, tile, int(p * count / pieces), int((p + 1) * count / pieces), pieces == 1});
+    }
+  }
+  // Long tasks first, so that the threads finish together.
+  std::stable_partition(tasks.begin(), tasks.end(), [&](const Task& task) { return task.end - task.begin > piece / 2; });
+
+  std::mutex merging[16];
+  threads.run(tasks.size(), nanoseconds, [&](i64 i) {
+    const Task& task = tasks[i];
+    const auto [begin, end] = cells_of(task.job, task.tile);
+    if (task.whole) {
+      std::fill(begin, end, Sums{});
+      return add_rows(call, task, begin);
+    }
+    thread_local std::vector<Sums> own;
+    own.assign(end - begin, Sums{});
+    add_rows(call, task, own.data());
+    std::lock_guard lock(merging[(task.job + task.tile) % std::size(merging)]);
+    std::transform(begin, end, own.begin(), begin, [](Sums a, Sums b) { return a + b; });
+  });
+}

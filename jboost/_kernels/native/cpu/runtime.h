@@ -1,0 +1,48 @@
+// What a CPU kernel needs: a name to be called by, and XLA's threads.
+#pragma once
+#include <algorithm>
+#include <atomic>
+#include <functional>
+#include <vector>
+
+#include "../common.h"
+
+// Compiles a function once per instruction set. The loader picks the best that the processor has.
+#if defined(__x86_64__) && defined(__GLIBC__) && !defined(__clang__) && __GNUC__ >= 12
+#define VECTORIZED __attribute__((target_clones("default", "arch=x86-64-v3", "arch=x86-64-v4"), flatten))
+#else
+#define VECTORIZED
+#endif
+
+class Threads {
+ public:
+  using Schedule = std::function<void(std::function<void()>)>;
+
+  Threads(int count, Schedule schedule) : count_(count), schedule_(std::move(schedule)) {}
+
+  // How many threads a job of roughly this many nanoseconds is worth.
+  int worth(i64 nanoseconds) const { return int(std::clamp<i64>(nanoseconds / 20'000, 1, count_)); }
+
+  // Runs task(0) to task(tasks - 1) in any order, and returns when all are done.
+  void run(i64 tasks, i64 nanoseconds, const std::function<void(i64)>& task) const;
+
+ private:
+  int count_;
+  Schedule schedule_;
+};
+
+template <class T>
+T fetch_add(T& target, T value) { return __atomic_fetch_add(&target, value, __ATOMIC_RELAXED); }
+
+using Kernel = void (*)(const void* arguments, const Threads& threads);
+bool add_kernel(const char* name, size_t argument_size, Kernel kernel);
+
+// Defines a kernel whose body sees its arguments as `call`, and `threads`.
+#define CPU_KERNEL(name, Arguments)                                                                           \
+  static void name(const Arguments& call, const Threads& threads);                                            \
+  static const bool name##_added = add_kernel(#name, sizeof(Arguments), [](const void* words, const Threads& threads) { \
+    Arguments call;                                                                                           \
+    memcpy(&call, words, sizeof call);                                                                        \
+    name(call, threads);                                                                                      \
+  });                                                                                                         \
+  static void name(const Arguments& call, const Threads& threads)

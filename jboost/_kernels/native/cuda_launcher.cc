@@ -1,0 +1,77 @@
+// Launches the kernels that NVRTC compiled on XLA's stream. It needs no CUDA header or library to build.
+#include <map>
+#include <mutex>
+#include <string>
+
+#include "arguments.h"
+
+namespace {
+
+// cuLaunchKernel
+using Launch = int (*)(void* kernel, unsigned grid_x, unsigned grid_y, unsigned grid_z, unsigned block_x,
+                       unsigned block_y, unsigned block_z, unsigned shared_bytes, void* stream, void** parameters,
+                       void** extra);
+
+struct Kernel {
+  Launch launch;
+  void* handle;
+};
+
+std::mutex mutex;
+std::map<std::string, Kernel, std::less<>> kernels;
+
+// `names` holds one kernel per launch, each followed by a space. `shapes` holds a grid, the threads of a block and
+// its bytes of shared memory for each.
+ffi::Error run(void* stream, ffi::RemainingArgs operands, ffi::RemainingRets results, std::string_view names,
+               ffi::Span<const int64_t> shapes, ffi::Span<const int64_t> words, ffi::Span<const int64_t> places) {
+  Arguments arguments;
+  if (!pack(arguments, operands, results, words, places)) return ffi::Error::Internal("jboost: malformed kernel call");
+  void* parameters[] = {arguments.words};
+  for (const int64_t* shape = shapes.begin(); shape != shapes.end(); shape += 5) {
+    const std::string_view name = names.substr(0, names.find(' '));
+    names.remove_prefix(name.size() + 1);
+    Kernel kernel;
+    {
+      std::lock_guard lock(mutex);
+      const auto found = kernels.find(name);
+      if (found == kernels.end()) return ffi::Error::Internal("jboost: kernel not loaded: " + std::string(name));
+      kernel = found->second;
+    }
+    if (int error = kernel.launch(kernel.handle, shape[0], shape[1], shape[2], shape[3], 1, 1, shape[4], stream,
+                                  parameters, nullptr))
+      return ffi::Error::Internal("jboost: CUDA error " + std::to_string(error) + " in " + std::string(name));
+  }
+  return ffi::Error::Success();
+}
+
+template <class Binding>
+auto with_kernel_call(Binding binding) {
+  return std::move(binding)
+      .RemainingArgs()
+      .RemainingRets()
+      .template Attr<std::string_view>("names")
+      .template Attr<ffi::Span<const int64_t>>("shapes")
+      .template Attr<ffi::Span<const int64_t>>("words")
+      .template Attr<ffi::Span<const int64_t>>("places");
+}
+
+}  // namespace
+
+EXPORT void jboost_add_kernel(const char* name, Launch launch, void* handle) {
+  std::lock_guard lock(mutex);
+  kernels[name] = {launch, handle};
+}
+
+EXPORT XLA_FFI_Error* jboost_cuda(XLA_FFI_CallFrame* frame) {
+  static auto* handler = with_kernel_call(ffi::Ffi::Bind().Ctx<ffi::PlatformStream<void*>>())
+                             .To(run, {ffi::Traits::kCmdBufferCompatible})
+                             .release();
+  return handler->Call(frame);
+}
+
+// The same without a stream, for the tests' emulation of CUDA on a CPU.
+EXPORT XLA_FFI_Error* jboost_cuda_on_host(XLA_FFI_CallFrame* frame) {
+  static auto* handler =
+      with_kernel_call(ffi::Ffi::Bind()).To([](auto... call) { return run(nullptr, call...); }).release();
+  return handler->Call(frame);
+}

@@ -1,0 +1,116 @@
+"""A fitted model."""
+
+import dataclasses
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jboost._data.tables import Schema
+from jboost._kernels.interface import Routes
+from jboost._transforms import is_traced, pytree, static
+from jboost.objectives import Objective
+
+
+@pytree
+class Forest:
+    """The shape of every tree, as [rounds, outputs, parallel trees, nodes].
+
+    The root is node 0, and children come after their parent. Unused nodes and rounds hold leaves.
+    """
+
+    routes: Routes  # over feature values
+    gain: Array  # float32, 0 at a leaf
+    cover: Array  # float32: the Hessian sum
+
+    @classmethod
+    def empty(cls, shape: tuple[int, ...], words: int = 0) -> "Forest":
+        zero, no = jnp.zeros(shape, jnp.float32), jnp.zeros(shape, bool)
+        left, feature = jnp.full(shape, -1, jnp.int32), jnp.zeros(shape, jnp.int32)
+        return cls(Routes(left, feature, zero, no, no, jnp.zeros((*shape, words), jnp.uint32)), zero, zero)
+
+
+@pytree
+class Model:
+    """Boosted trees: an immutable pytree. Under `vmap(fit)`, every array gains a leading axis of lanes.
+
+    Attributes:
+        leaf_values: What each node adds to the margin if it is a leaf, the learning rate included. The order within
+            the array is unspecified.
+        intercept: `[outputs]`, the margin before the first tree.
+        n_rounds: How many rounds were grown.
+        best_round: The last round that `predict` uses, counted from 0.
+        history: `history[set][metric]` is an array by round.
+        objective: What was minimised.
+    """
+
+    leaf_values: Array
+    intercept: Array
+    n_rounds: Array
+    best_round: Array
+    history: dict[str, dict[str, Array]]
+    objective: Objective
+    _forest: Forest
+    _schema: Schema = static()
+
+    @property
+    def n_features(self) -> int:
+        return self._schema.n_features
+
+    @property
+    def n_outputs(self) -> int:
+        return self.intercept.shape[-1]
+
+    def replace(self, **changes: Any) -> "Model":
+        """A copy with some attributes changed. Arrays must keep their shapes."""
+        for name in changes.keys() & {"leaf_values", "intercept", "n_rounds", "best_round"}:
+            old, changes[name] = getattr(self, name), jnp.asarray(changes[name], getattr(self, name).dtype)
+            if changes[name].shape != old.shape:
+                raise ValueError(f"{name} must keep its shape {old.shape}, but has shape {changes[name].shape}")
+        return dataclasses.replace(self, **changes)
+
+    def __repr__(self) -> str:
+        facts = [self.objective.name, f"{self.n_features} features"]
+        if isinstance(self.leaf_values, jax.Array) and self.leaf_values.ndim >= 4:
+            *lanes, rounds, outputs, _, _ = self.leaf_values.shape
+            facts += [f"{outputs} outputs"] * (outputs > 1) + [f"lanes {tuple(lanes)}"] * bool(lanes)
+            if lanes or is_traced(self):
+                facts.append(f"up to {rounds} rounds")
+            else:
+                facts += [f"{self.n_rounds} rounds", f"{(self._forest.routes.left >= 0).sum()} splits"]
+                facts += [f"best round {self.best_round}"] * int(self.best_round + 1 != self.n_rounds)
+        return f"Model({', '.join(facts)})"
+
+
+def check_model(model: Model) -> None:
+    """Raises unless this is one model whose arrays fit together. Kernels rely on the shapes."""
+    if not isinstance(model, Model):
+        raise TypeError(f"Expected a jboost.Model, but got a {type(model).__name__}")
+    shape = jnp.shape(model._forest.gain)
+    if len(shape) > 4:
+        raise ValueError(
+            f"This is a stack of models with shape {shape[:-4]}. Use jax.vmap, or take one out with "
+            "jax.tree.map(lambda x: x[i], models)."
+        )
+    if len(shape) < 4 or 0 in shape[1:]:
+        raise ValueError(f"The model's trees have shape {shape}, but must be [rounds, outputs, parallel trees, nodes]")
+    routes = model._forest.routes
+    expected = {
+        "left": (routes.left, "int32", shape),
+        "feature": (routes.feature, "int32", shape),
+        "threshold": (routes.threshold, "float32", shape),
+        "missing_left": (routes.missing_left, "bool", shape),
+        "categorical": (routes.categorical, "bool", shape),
+        "categories": (routes.categories, "uint32", (*shape, *routes.categories.shape[-1:])),
+        "cover": (model._forest.cover, "float32", shape),
+        "leaf_values": (model.leaf_values, "float32", shape),
+        "intercept": (model.intercept, "float32", shape[1:2]),
+        "n_rounds": (model.n_rounds, "int32", ()),
+        "best_round": (model.best_round, "int32", ()),
+    }
+    for name, (array, dtype, its_shape) in expected.items():
+        if array.shape != its_shape or array.dtype != dtype:
+            raise ValueError(
+                f"The model's {name} is {array.dtype}{list(array.shape)}, but must be {dtype}{list(its_shape)}"
+            )

@@ -1,0 +1,142 @@
+"""The parameters of a fit, under XGBoost's names."""
+
+import math
+import numbers
+from collections.abc import Callable, Mapping
+from typing import Any, Self
+
+import numpy as np
+from jax import Array
+
+from jboost._errors import warn
+from jboost._settings import Choice, Count, Kind, Number, PerRound, Rate, Settings, Static, UpTo, setting
+from jboost._transforms import is_traced
+from jboost.objectives import Objective
+from jboost.objectives._registry import class_named
+
+Scalar = float | Array
+
+FRACTION = Number(0, 1, "(]")
+MAX_BIN = Count(2, 2**16)
+
+# Settings that only steer XGBoost's runtime.
+IGNORED = {
+    *("device", "gpu_id", "n_gpus", "nthread", "n_jobs", "predictor", "verbosity", "silent", "enable_categorical"),
+    *("validate_parameters", "use_label_encoder", "max_cached_hist_node"),
+}
+# Settings of which jboost has one choice only, and the ways to spell that choice.
+FIXED = {
+    "tree_method": ("hist", "gpu_hist", "auto"),
+    "booster": ("gbtree",),
+    "multi_strategy": ("one_output_per_tree",),
+    "process_type": ("default",),
+    "lambdarank_unbiased": ("false", "0"),
+}
+
+
+class _ObjectiveKind(Kind):
+    def clean(self, name: str, value: Any) -> Any:
+        if not isinstance(value, str | Objective):
+            raise TypeError(f"objective must be a name or a jboost.objectives.Objective, but is {value!r}")
+        return value
+
+    def is_traced(self, value: Any) -> bool:
+        return isinstance(value, Objective)
+
+
+class _Seed(Count):
+    """A seed sizes nothing, so it may be traced as it is."""
+
+    def clean(self, name: str, value: Any) -> Any:
+        if is_traced(value) and not isinstance(value, UpTo):
+            if not np.issubdtype(value.dtype, np.integer):
+                raise TypeError(f"{name} must be a whole number, but has type {value.dtype}")
+            value = UpTo(value, 0)
+        if isinstance(value, int | np.integer):
+            value = (int(value) + 2**31) % 2**32 - 2**31
+        value = super().clean(name, value)
+        return UpTo(value.value, self.high) if isinstance(value, UpTo) else value
+
+
+def parse_missing(name: str, value: Any) -> float | None:
+    """The value that marks a missing entry besides NaN, or None."""
+    if not isinstance(value, numbers.Real):
+        raise TypeError(f"{name} must be a number, but is {value!r}")
+    return None if math.isnan(value) else float(value)
+
+
+class Params(Settings):
+    """The parameters of a fit: an immutable pytree, with XGBoost's names, aliases and defaults.
+
+    Numbers that set no shape are leaves, so they can be traced, batched and differentiated, and changing one never
+    recompiles. The rest is static. `docs/parameters.md` describes each.
+    """
+
+    objective: str | Objective = setting(_ObjectiveKind(), default="reg:squarederror")
+    n_rounds: int | UpTo = setting(Count(1, sweepable=True), "n_estimators", "num_boost_round", default=100)
+    learning_rate: Scalar | PerRound | Callable[[Array], Array] = setting(Rate(0), "eta", default=0.3)
+    base_score: Scalar | None = setting(Number(most_dims=1))
+    seed: int | UpTo = setting(_Seed(-(2**31), sweepable=True), "random_state", default=0)
+
+    grow_policy: str = setting(Choice("depthwise", "lossguide"), default="depthwise")
+    max_depth: int | UpTo = setting(Count(sweepable=True), default=6)
+    max_leaves: int | UpTo = setting(Count(sweepable=True), default=0)
+    num_parallel_tree: int = setting(Count(1), default=1)
+
+    reg_lambda: Scalar = setting(Number(0), "lambda", default=1.0)
+    reg_alpha: Scalar = setting(Number(0), "alpha", default=0.0)
+    gamma: Scalar = setting(Number(0), "min_split_loss", default=0.0)
+    min_child_weight: Scalar = setting(Number(0), default=1.0)
+    max_delta_step: Scalar | None = setting(Number(0))
+
+    subsample: Scalar = setting(FRACTION, default=1.0)
+    colsample_bytree: Scalar = setting(FRACTION, default=1.0)
+    colsample_bylevel: Scalar = setting(FRACTION, default=1.0)
+    colsample_bynode: Scalar = setting(FRACTION, default=1.0)
+
+    max_bin: int = setting(MAX_BIN, default=256)
+    missing: float | None = setting(Static(parse_missing))
+
+    # These belong to objectives, which hold their defaults.
+    num_class: int | None = setting(Count())
+    scale_pos_weight: Scalar | None = setting(Number(0))
+
+    @classmethod
+    def from_dict(cls, values: Mapping[str, Any]) -> Self:
+        """Reads a dict of XGBoost parameters. Those that only steer XGBoost's runtime are ignored."""
+        return cls(**values)
+
+    @classmethod
+    def _by_own_name(cls, values: dict[str, Any]) -> dict[str, Any]:
+        for name, allowed in FIXED.items():
+            if values.get(name) is not None and str(values[name]).lower() not in allowed:
+                raise ValueError(f"{name}={values[name]!r} is not supported: jboost has only {name}={allowed[0]}")
+        return super()._by_own_name({k: v for k, v in values.items() if k not in IGNORED and k not in FIXED})
+
+    def _check_together(self) -> None:
+        if self.max_depth == 0 and self.max_leaves == 0:
+            raise ValueError("max_depth and max_leaves are both 0, but one of them must limit the tree")
+        taken = self._objective()._fields()
+        for name, neutral in OBJECTIVE_SETTINGS.items():
+            value = getattr(self, name)
+            if name not in taken and value is not None and not (isinstance(value, int | float) and value in neutral):
+                warn(f"{name} has no effect on the objective {self._objective().name}")
+
+    def _objective(self) -> Objective:
+        """The objective, with the settings given here."""
+        given = self.objective
+        kind = class_named(given) if isinstance(given, str) else type(given)
+        own = {name: value for name, value in self._values().items() if name in kind._fields() and value is not None}
+        return kind(**own) if isinstance(given, str) else given.replace(**own) if own else given
+
+
+# With the values that mean "not in use".
+OBJECTIVE_SETTINGS: dict[str, tuple[float, ...]] = {"num_class": (0, 1), "scale_pos_weight": (1,)}
+
+
+def as_params(params: Params | Mapping[str, Any]) -> Params:
+    if isinstance(params, Mapping):
+        return Params.from_dict(params)
+    if not isinstance(params, Params):
+        raise TypeError(f"params must be a jboost.Params or a dict, but is a {type(params).__name__}")
+    return params

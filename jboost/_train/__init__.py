@@ -1,0 +1,1 @@
+"""Boosting: rounds of trees."""

@@ -1,0 +1,111 @@
+"""Helpers that keep jboost fast and right under JAX's transformations."""
+
+import dataclasses
+import functools
+from collections.abc import Callable
+from typing import Any, ParamSpec, TypeVar, dataclass_transform
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+from jax.custom_batching import custom_vmap
+
+T = TypeVar("T")
+P = ParamSpec("P")
+
+
+def static(**options: Any) -> Any:
+    """A field of a `pytree` that is part of its structure, not a leaf."""
+    return dataclasses.field(metadata={"static": True}, **options)
+
+
+@dataclass_transform(frozen_default=True, field_specifiers=(static, dataclasses.field))
+def pytree(cls: type[T]) -> type[T]:
+    """Makes a class an immutable dataclass that JAX can trace through."""
+    own_repr = "__repr__" in vars(cls)
+    return jax.tree_util.register_dataclass(dataclasses.dataclass(frozen=True, eq=False, repr=not own_repr)(cls))
+
+
+def with_64_bits(function: Callable[P, T]) -> Callable[P, T]:
+    """Lets a function use 64-bit types, whatever the user's setting.
+
+    JAX batches and lowers the operations after the function has returned, which breaks some of them. Inside, give
+    every dtype explicitly, keep indices int32, and use no `argmax`, `ldexp`, random draws or derivatives.
+    """
+
+    @functools.wraps(function)
+    def wrapped(*args: P.args, **kwargs: P.kwargs) -> T:
+        with jax.enable_x64(True):
+            return function(*args, **kwargs)
+
+    return wrapped
+
+
+def is_traced(tree: Any) -> bool:
+    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(tree))
+
+
+@custom_vmap
+def any_lane(flag: Array) -> Array:
+    """Whether the flag is set in any `vmap` lane. A branch on the result stays a branch."""
+    return flag
+
+
+@any_lane.def_vmap
+def _any_lane_rule(lanes: int, batched: Any, flags: Array) -> tuple[Array, bool]:
+    return any_lane(flags.any(axis=0)), False
+
+
+def fold_lanes(function: Callable[[Any, Any], T]) -> Callable[[Any, Any], T]:
+    """Makes `vmap` lengthen a function's leading axis, so that all lanes share one call.
+
+    `function(shared, items)` takes items, and returns results, whose arrays all have that axis. Lanes that differ in
+    `shared` run one after another. The result has no derivative.
+    """
+    folded = custom_vmap(function)
+
+    @folded.def_vmap
+    def rule(lanes: int, batched: Any, shared: Any, items: Any) -> tuple[Any, Any]:
+        shared_batched, items_batched = batched
+        items = jax.tree.map(lambda x, has: x if has else jnp.broadcast_to(x, (lanes, *x.shape)), items, items_batched)
+        if any(jax.tree.leaves(shared_batched)):
+
+            def one_lane(lane: Array) -> T:
+                own = jax.tree.map(lambda x, has: x[lane] if has else x, shared, shared_batched)
+                return folded(own, jax.tree.map(lambda x: x[lane], items))
+
+            results = lax.map(one_lane, jnp.arange(lanes, dtype=jnp.int32))
+        else:
+            length = jax.tree.leaves(items)[0].shape[1]
+            results = folded(shared, jax.tree.map(lambda x: x.reshape(lanes * length, *x.shape[2:]), items))
+            results = jax.tree.map(lambda x: x.reshape(lanes, length, *x.shape[1:]), results)
+        return results, jax.tree.map(lambda _: True, results)
+
+    return lambda shared, items: folded(*lax.stop_gradient((shared, items)))
+
+
+def in_batches(function: Callable[[Any], T], items: Any, most: int) -> T:
+    """Applies a function to at most `most` items of the leading axis at a time. Zeros fill the last batch."""
+    length = len(jax.tree.leaves(items)[0])
+    if length <= most:
+        return function(items)
+    batches = -(-length // most)
+    size = -(-length // batches)
+
+    def split(x: Array) -> Array:
+        return pad_axis(x, batches * size).reshape(batches, size, *x.shape[1:])
+
+    results = lax.map(function, jax.tree.map(split, items))
+    return jax.tree.map(lambda x: x.reshape(batches * size, *x.shape[2:])[:length], results)
+
+
+def pad_axis(x: Array, length: int, axis: int = 0, fill: float = 0) -> Array:
+    """Lengthens one axis at its end."""
+    widths = [(0, length - size if i == axis % x.ndim else 0, 0) for i, size in enumerate(x.shape)]
+    return lax.pad(x, jnp.asarray(fill, x.dtype), widths)
+
+
+def first_true(mask: Array) -> Array:
+    """The first index along the last axis where the mask is set, or the axis' length."""
+    length = mask.shape[-1]
+    return jnp.where(mask, lax.broadcasted_iota(jnp.int32, mask.shape, mask.ndim - 1), length).min(-1, initial=length)

@@ -1,0 +1,1 @@
+"""Growing one tree for each of many models."""

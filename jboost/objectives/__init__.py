@@ -1,0 +1,7 @@
+"""Objectives: pure functions from (preds, labels, weights) to gradient pairs, under XGBoost's names."""
+
+from jboost.objectives import _binary, _multiclass, _regression  # noqa: F401  (importing registers them)
+from jboost.objectives._base import Objective
+from jboost.objectives._registry import get, register
+
+__all__ = ["Objective", "get", "register"]

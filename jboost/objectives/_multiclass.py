@@ -1,0 +1,61 @@
+"""One of several classes."""
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jboost._exact import weighted_mean
+from jboost._settings import Count, setting
+from jboost.objectives._base import Objective, Pair
+from jboost.objectives._registry import register
+
+
+def softmax(margins: Array) -> Array:
+    odds = jnp.exp(margins - lax.stop_gradient(margins.max(axis=-1, keepdims=True)))
+    return odds / _sum_in_pairs(odds)
+
+
+def _sum_in_pairs(x: Array) -> Array:
+    """Sums the last axis in a fixed order. XLA picks a reduction's order by the shapes around it."""
+    while (length := x.shape[-1]) > 1:
+        half = length // 2
+        sums = x[..., :half] + x[..., half : 2 * half]
+        x = jnp.concatenate([sums, x[..., -1:]], axis=-1) if length % 2 else sums
+    return x
+
+
+@register
+class Softprob(Objective):
+    """Cross-entropy of the margins' softmax. Labels are class numbers, and predictions are probabilities."""
+
+    name = "multi:softprob"
+    num_class: int = setting(Count(2, 2**24))
+
+    def row_gradients(self, margins: Array, labels: Array) -> Pair:
+        probability = softmax(margins)
+        # Twice the diagonal bounds the full Hessian, so the classes can all step at once.
+        return probability - self._one_hot(labels), jnp.maximum(2 * probability * (1 - probability), 1e-16)
+
+    def n_outputs(self, label_shape: tuple[int, ...]) -> int:
+        if self.num_class is None:
+            raise ValueError(f"{self.name} needs num_class, the number of classes")
+        if super().n_outputs(label_shape) != 1:
+            raise ValueError(f"{self.name} needs one class number per row, but y has shape {label_shape}")
+        return self.num_class
+
+    def label_domain(self, labels: Array) -> tuple[Array, str]:
+        valid = (labels >= 0) & (labels < self.num_class) & (labels == jnp.floor(labels))
+        return valid, f"whole numbers from 0 to num_class - 1 = {self.num_class - 1}"
+
+    def inverse_link(self, margins: Array) -> Array:
+        return softmax(margins)
+
+    def intercept(self, labels: Array, weights: Array | None = None) -> Array:
+        log_shares = jnp.log(weighted_mean(self._one_hot(labels), weights) + 1e-6)
+        return log_shares - weighted_mean(log_shares, None)
+
+    @property
+    def default_metric(self) -> str:
+        return "mlogloss"
+
+    def _one_hot(self, labels: Array) -> Array:
+        return (labels[:, None] == jnp.arange(self.num_class, dtype=jnp.float32)[None]).astype(jnp.float32)

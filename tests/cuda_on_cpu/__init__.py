@@ -1,0 +1,45 @@
+"""A device that runs the CUDA sources on the CPU, through the same launcher and launch plans as a GPU."""
+
+import ctypes
+import functools
+import re
+import subprocess
+import tempfile
+from pathlib import Path
+
+import jax
+
+from jboost._kernels.calls import Gpu
+from jboost._kernels.cpu import load_library
+from jboost._kernels.cuda import SOURCES, Cuda
+
+
+@functools.cache
+def build(file):
+    source = SOURCES / "cuda" / f"{file}.cu"
+    entries = "".join(
+        f'extern "C" void run_{name}(void* words) {{ emulator::unpack({name}, words); }}\n'
+        for name in re.findall(r"^KERNEL\(.*?\) (\w+)\(", source.read_text(), re.MULTILINE)
+    )
+    program = f'#include "{Path(__file__).with_name("emulator.h")}"\n#include "{source}"\n{entries}'
+    flags = (
+        "-std=c++17 -O1 -shared -fPIC -fwrapv -ffp-contract=off -fno-strict-aliasing -fno-gnu-unique -U_FORTIFY_SOURCE"
+    )
+    with tempfile.TemporaryDirectory() as folder:
+        subprocess.run(
+            ["g++", *flags.split(), "-xc++", "-", "-o", f"{folder}/{file}.so"], input=program.encode(), check=True
+        )
+        return ctypes.CDLL(f"{folder}/{file}.so")
+
+
+class EmulatedCuda(Cuda):
+    target = "jboost_cuda_on_host"
+
+    def __init__(self):
+        self.library, self.gpu = load_library(), Gpu(processors=3, shared_bytes=2**16)
+        jax.ffi.register_ffi_target(self.target, jax.ffi.pycapsule(self.library.jboost_cuda_on_host), platform="cpu")
+
+    def load(self, launch):
+        file, function = launch.kernel.split(".")
+        self.library.jboost_add_kernel(function.encode(), build(file).launch, build(file)[f"run_{function}"])
+        return function

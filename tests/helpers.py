@@ -1,0 +1,59 @@
+"""Small tables and comparisons that many tests share."""
+
+import importlib.util
+import os
+from pathlib import Path
+
+import jax
+import numpy as np
+import pytest
+
+# One stump that predicts its leaves' means.
+STUMP = dict(n_rounds=1, max_depth=1, learning_rate=1, reg_lambda=0, min_child_weight=0)
+
+DATA = Path(os.environ.get("JBOOST_DATA", Path(__file__).parents[2] / "shared" / "data"))
+
+
+def import_xgboost():
+    """The oracle. Older versions differ from it in places."""
+    return pytest.importorskip("xgboost", minversion="3.4.1", reason="needs XGBoost 3.4.1, and so Python 3.12")
+
+
+def read_data_set(name):
+    """A public data set as a DataFrame with the columns `target` and `is_test`."""
+    if not (DATA / f"{name}.parquet").exists() or not importlib.util.find_spec("pyarrow"):
+        pytest.skip(f"needs pyarrow, and {name}.parquet in the folder that JBOOST_DATA names")
+    return pytest.importorskip("pandas").read_parquet(DATA / f"{name}.parquet")
+
+
+def column(*values):
+    return np.array(values, np.float32)[:, None]
+
+
+def make_table(seed=0, rows=400, features=6, levels=24, missing=0.1):
+    """Columns of a few distinct values with holes, and a noisy label that depends on some of them."""
+    rng = np.random.default_rng(seed)
+    X = (rng.integers(0, levels, (rows, features)) / levels * 4 - 2).astype(np.float32)
+    y = np.sin(2 * X[:, 0]) + X[:, 1 % features] * X[:, -1] + rng.normal(0, 0.3, rows)
+    X[rng.random(X.shape) < missing] = np.nan
+    return X, y.astype(np.float32)
+
+
+def labels_for(objective, y):
+    """Labels, and the parameters that they need."""
+    if objective.startswith("multi"):
+        return np.digitize(y, [-0.5, 0.5]).astype(np.float32), {"objective": objective, "num_class": 3}
+    return (y > 0).astype(np.float32) if objective.startswith("binary") else y, {"objective": objective}
+
+
+def lane(stacked, index):
+    return jax.tree.map(lambda x: x[index], stacked)
+
+
+def assert_same_bits(first, second):
+    jax.tree.map(lambda a, b: np.testing.assert_array_equal(a, b, strict=True), first, second)
+
+
+def n_leaves(model):
+    """By tree."""
+    return (np.asarray(model._forest.routes.left) >= 0).sum(axis=-1).ravel() + 1
