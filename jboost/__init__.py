@@ -1,6 +1,6 @@
 """Gradient-boosted trees as a pure JAX function."""
 
-from jboost import objectives
+from jboost import metrics, objectives
 from jboost._data.bins import Bins, bin_features
 from jboost._model import Model
 from jboost._params import Params
@@ -22,6 +22,7 @@ __all__ = [
     "bin_features",
     "fit",
     "init",
+    "metrics",
     "objectives",
     "predict",
     "step",

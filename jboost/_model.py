@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jboost._data.tables import Schema
+from jboost._data.schema import Schema
 from jboost._kernels.interface import Routes
 from jboost._transforms import is_traced, pytree, static
 from jboost.objectives import Objective

@@ -1,5 +1,6 @@
 """The parameters of a fit, under XGBoost's names."""
 
+import itertools
 import math
 import numbers
 from collections.abc import Callable, Mapping
@@ -8,8 +9,10 @@ from typing import Any, Self
 import numpy as np
 from jax import Array
 
+from jboost import metrics, objectives
+from jboost._columns import parse_columns, parse_interactions, parse_monotone
 from jboost._errors import warn
-from jboost._settings import Choice, Count, Kind, Number, PerRound, Rate, Settings, Static, UpTo, setting
+from jboost._settings import Choice, Count, Flag, Kind, Number, PerRound, Rate, Settings, Static, UpTo, setting
 from jboost._transforms import is_traced
 from jboost.objectives import Objective
 from jboost.objectives._registry import class_named
@@ -17,7 +20,6 @@ from jboost.objectives._registry import class_named
 Scalar = float | Array
 
 FRACTION = Number(0, 1, "(]")
-MAX_BIN = Count(2, 2**16)
 
 # Settings that only steer XGBoost's runtime.
 IGNORED = {
@@ -36,12 +38,29 @@ FIXED = {
 
 class _ObjectiveKind(Kind):
     def clean(self, name: str, value: Any) -> Any:
+        if callable(value) and not isinstance(value, type):
+            return objectives.from_gradients(value)
         if not isinstance(value, str | Objective):
-            raise TypeError(f"objective must be a name or a jboost.objectives.Objective, but is {value!r}")
+            raise TypeError(f"objective must be a name, a function or a jboost.objectives.Objective, but is {value!r}")
         return value
 
     def is_traced(self, value: Any) -> bool:
         return isinstance(value, Objective)
+
+
+class _Metrics(Kind):
+    """One or several names, `Metric`s or functions, as a tuple of `Metric`s."""
+
+    def clean(self, name: str, value: Any) -> Any:
+        def one(item: Any) -> metrics.Metric:
+            if isinstance(item, metrics.Metric):
+                return item
+            return metrics.from_function(item) if callable(item) else metrics.get(item)
+
+        return tuple(map(one, value if isinstance(value, list | tuple) else [value])) or None
+
+    def is_traced(self, value: Any) -> bool:
+        return True
 
 
 class _Seed(Count):
@@ -90,16 +109,39 @@ class Params(Settings):
     max_delta_step: Scalar | None = setting(Number(0))
 
     subsample: Scalar = setting(FRACTION, default=1.0)
+    sampling_method: str = setting(Choice("uniform", "gradient_based"), default="uniform")
+    feature_weights: Array | None = setting(Number(0, most_dims=1))
     colsample_bytree: Scalar = setting(FRACTION, default=1.0)
     colsample_bylevel: Scalar = setting(FRACTION, default=1.0)
     colsample_bynode: Scalar = setting(FRACTION, default=1.0)
 
-    max_bin: int = setting(MAX_BIN, default=256)
+    max_bin: int = setting(Count(2, 2**16), default=256)
     missing: float | None = setting(Static(parse_missing))
+    sparse_absent: str = setting(Choice("zero", "missing"), default="zero")
+    categorical_features: Any = setting(Static(parse_columns))
+    max_cat_to_onehot: int = setting(Count(1), default=4)
+    max_cat_threshold: int = setting(Count(1), default=64)
+
+    monotone_constraints: Any = setting(Static(parse_monotone))
+    interaction_constraints: Any = setting(Static(parse_interactions))
+
+    eval_metric: Any = setting(_Metrics())
+    early_stopping_rounds: int | UpTo | None = setting(Count(sweepable=True))
 
     # These belong to objectives, which hold their defaults.
     num_class: int | None = setting(Count())
     scale_pos_weight: Scalar | None = setting(Number(0))
+    tweedie_variance_power: Scalar | None = setting(Number())
+    huber_slope: Scalar | None = setting(Number())
+    quantile_alpha: Scalar | None = setting(Number(most_dims=1))
+    expectile_alpha: Scalar | None = setting(Number(most_dims=1))
+    aft_loss_distribution: str | None = setting(Kind())
+    aft_loss_distribution_scale: Scalar | None = setting(Number())
+    lambdarank_pair_method: str | None = setting(Kind())
+    lambdarank_num_pair_per_sample: int | None = setting(Count())
+    lambdarank_normalization: bool | None = setting(Flag())
+    lambdarank_score_normalization: bool | None = setting(Flag())
+    ndcg_exp_gain: bool | None = setting(Flag())
 
     @classmethod
     def from_dict(cls, values: Mapping[str, Any]) -> Self:
@@ -116,11 +158,15 @@ class Params(Settings):
     def _check_together(self) -> None:
         if self.max_depth == 0 and self.max_leaves == 0:
             raise ValueError("max_depth and max_leaves are both 0, but one of them must limit the tree")
-        taken = self._objective()._fields()
+        objective = self._objective()
         for name, neutral in OBJECTIVE_SETTINGS.items():
             value = getattr(self, name)
-            if name not in taken and value is not None and not (isinstance(value, int | float) and value in neutral):
-                warn(f"{name} has no effect on the objective {self._objective().name}")
+            if (
+                name not in objective._fields()
+                and value is not None
+                and not (isinstance(value, int | float) and value in neutral)
+            ):
+                warn(f"{name} has no effect on the objective {objective.name}")
 
     def _objective(self) -> Objective:
         """The objective, with the settings given here."""
@@ -131,7 +177,11 @@ class Params(Settings):
 
 
 # With the values that mean "not in use".
-OBJECTIVE_SETTINGS: dict[str, tuple[float, ...]] = {"num_class": (0, 1), "scale_pos_weight": (1,)}
+OBJECTIVE_SETTINGS: dict[str, tuple[float, ...]] = {
+    **dict.fromkeys(itertools.dropwhile(lambda name: name != "num_class", Params._fields()), ()),
+    "num_class": (0, 1),
+    "scale_pos_weight": (1,),
+}
 
 
 def as_params(params: Params | Mapping[str, Any]) -> Params:

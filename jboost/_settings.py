@@ -191,7 +191,7 @@ def setting(kind: Kind, *aliases: str, default: Any = None) -> Any:
     return dataclasses.field(default=default, metadata={"kind": kind, "aliases": aliases})
 
 
-@dataclass_transform(frozen_default=True, kw_only_default=True, field_specifiers=(setting,))
+@dataclass_transform(frozen_default=True, kw_only_default=True)
 class Settings:
     """An immutable pytree of `setting`s, checked when it is made. `None` stands for a setting's default."""
 

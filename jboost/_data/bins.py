@@ -1,6 +1,7 @@
 """A table as small integers, ready for any number of fits."""
 
 import functools
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -9,11 +10,12 @@ from jax import Array, lax
 
 from jboost._data.arrays import check_weights, read_weights
 from jboost._data.cuts import find_cuts
-from jboost._data.tables import Schema, read_table
+from jboost._data.schema import Schema
+from jboost._data.tables import read_table
 from jboost._errors import OnError, Report, check_choice, enforce
 from jboost._kernels import Backend, BackendName, choose_backend
 from jboost._kernels.interface import BinMatrix
-from jboost._params import MAX_BIN, parse_missing
+from jboost._params import Params
 from jboost._transforms import pytree, static
 
 # A partition reads one column. Up to this width, a second copy by column repays its memory.
@@ -42,6 +44,10 @@ class Bins:
         """float32[features, max_bin - 1], ascending and filled up with infinity. A bin begins at each cut."""
         return self._edges[..., 1:-1]
 
+    def _thresholds(self, feature: Array, cut: Array) -> Array:
+        """The values at which these bins begin."""
+        return self._edges[feature, cut]
+
     def __repr__(self) -> str:
         return f"Bins({self._schema.n_features} features)"
 
@@ -68,10 +74,11 @@ def bin_features(
         on_error: As for `fit`.
     """
     check_choice("on_error", on_error, ("raise", "nan"))
-    values, schema = read_table(X, missing=parse_missing("missing", missing))
+    params = Params(max_bin=max_bin, missing=missing)
+    values, schema = read_table(X, params)
     weights = read_weights(sample_weight, values.shape[0])
     chosen = choose_backend(backend, values, weights)
-    bins, report = make_bins(values, weights, schema, MAX_BIN.clean("max_bin", max_bin), chosen)
+    bins, report = make_bins(values, weights, schema, params.max_bin, chosen)
     return enforce(report, bins, on_error)
 
 
@@ -93,3 +100,23 @@ def make_bins(
         columns = tiles.swapaxes(1, 2).reshape(-1, n_rows)[:n_features] if n_features <= WIDEST_WITH_COLUMNS else None
     matrix = BinMatrix(tiles, columns, n_bins, offsets, n_cells=n_features * min(max_bin, n_rows + 1))
     return Bins(matrix, edges, schema), check_weights(weights)
+
+
+def read_or_take_bins(X: Any, params: Params) -> tuple[Any, Callable[[Array | None, Backend], Bins]]:
+    """The training table, for its shape and device, and a function of the weights and the back end that bins it."""
+    if not isinstance(X, Bins):
+        table, schema = read_table(X, params)
+        return table, lambda weights, backend: make_bins(table, weights, schema, params.max_bin, backend)[0]
+    check_bins(X)
+    if params.max_bin not in (X.max_bin, Params.max_bin):
+        raise ValueError(f"max_bin is {params.max_bin}, but X was binned with max_bin={X.max_bin}")
+    if params.missing not in (None, X._schema.missing):
+        raise ValueError(f"missing is {params.missing}, but X was binned without it. Pass it to bin_features.")
+    return X, lambda *_: X
+
+
+def check_bins(bins: Bins) -> None:
+    if not isinstance(bins, Bins):
+        raise TypeError(f"Expected the result of jboost.bin_features, but got a {type(bins).__name__}")
+    if bins._edges.ndim != 2:
+        raise ValueError(f"These are bins of several tables, with shape {bins._edges.shape[:-2]}. Use jax.vmap.")

@@ -1,30 +1,23 @@
 """Turns a user's table into an array of float32, and remembers how."""
 
-import dataclasses
 from typing import Any
 
 import jax.numpy as jnp
 from jax import Array
 
 from jboost._data.arrays import as_floats
+from jboost._data.schema import Schema
+from jboost._params import Params
 
 MOST_ROWS = 2**31 - 2**16  # row numbers are int32, with room for a kernel's last block
 
 
-@dataclasses.dataclass(frozen=True)
-class Schema:
-    """What a model knows about the table that it was fitted on."""
-
-    n_features: int
-    missing: float | None = None  # the value that counts as missing, besides NaN
-
-
-def read_table(X: Any, *, missing: float | None) -> tuple[Array, Schema]:
+def read_table(X: Any, params: Params) -> tuple[Array, Schema]:
     """A training table as float32[rows, features], with NaN where a value is missing."""
     values = _as_matrix(X, "X")
     if 0 in values.shape:
         raise ValueError(f"X must have at least one row and one column, but has shape {values.shape}")
-    schema = Schema(values.shape[1], missing)
+    schema = Schema(values.shape[1], params.missing)
     return _mark_missing(values, schema), schema
 
 

@@ -32,6 +32,7 @@ class BinMatrix:
     n_bins: Array  # int32[features]
     offsets: Array  # int32[features + 1]: where each feature's cells begin in a histogram
     n_cells: int = static()  # the room for a histogram, at least offsets[-1]
+    categorical: tuple[tuple[int, int], ...] = static(default=())  # each such feature and its n_bins: a bin per level
 
     @property
     def shape(self) -> tuple[int, int]:

@@ -58,7 +58,7 @@ def make_round(first: State, bins: Bins, targets: Targets) -> Callable[[State], 
             sums = _add_trees(state._sums, values, leaves)
             failed = live & ~(finite.all() & jnp.isfinite(values).all())
             state = dataclasses.replace(state, _sums=sums, _failed_round=jnp.where(failed, round, state._failed_round))
-            return _record(state, _as_forest(tree, bins._edges), values, live)
+            return _record(state, _as_forest(tree, bins), values, live)
 
     # A derivative keeps each round's margins and leaves, and works the rest out again without growing anything.
     return jax.checkpoint(boost, prevent_cse=False, policy=jax.checkpoint_policies.save_only_these_names("grown"))
@@ -78,9 +78,9 @@ def _add_trees(sums: Array, values: Array, leaves: Array) -> Array:
     return jax.lax.scan(lambda sums, step: (sums + step, None), sums, steps)[0]
 
 
-def _as_forest(tree: Tree, edges: Array) -> Forest:
+def _as_forest(tree: Tree, bins: Bins) -> Forest:
     routes = tree.routes
-    threshold = jnp.where(routes.left >= 0, edges[routes.feature, routes.threshold], 0)
+    threshold = jnp.where(routes.left >= 0, bins._thresholds(routes.feature, routes.threshold), 0)
     return Forest(routes._replace(threshold=threshold), tree.gain, tree.sums[..., 1])
 
 

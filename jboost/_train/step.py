@@ -6,11 +6,11 @@ from typing import Any, NamedTuple
 import jax
 from jax import Array
 
-from jboost._data.bins import Bins
+from jboost._data.bins import Bins, check_bins
 from jboost._errors import OnError, Report, check_choice, enforce, require
 from jboost._kernels import BackendName
 from jboost._params import Params, as_params
-from jboost._train.data import Targets, check_bins, read_targets, read_training_data
+from jboost._train.data import Targets, read_targets, read_training_data
 from jboost._train.round import make_round
 from jboost._train.state import State, first_state, for_compilation
 

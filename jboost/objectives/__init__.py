@@ -2,6 +2,7 @@
 
 from jboost.objectives import _binary, _multiclass, _regression  # noqa: F401  (importing registers them)
 from jboost.objectives._base import Objective
+from jboost.objectives._custom import from_gradients
 from jboost.objectives._registry import get, register
 
-__all__ = ["Objective", "get", "register"]
+__all__ = ["Objective", "from_gradients", "get", "register"]

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from jboost._data.arrays import read_weights
+from jboost._data.queries import read_queries
 from jboost._errors import Report, require
 from jboost._exact import per_row, weighted_mean
 from jboost._kernels import Backend, choose_backend
@@ -15,6 +15,9 @@ from jboost._settings import Settings
 
 Pair = tuple[Array, Array]
 BoundGradients = Callable[[Array, Array | None], Pair]
+# From margins [outputs, rows], each row's leaf and whether it was sampled [outputs, parallel trees, rows], and the
+# number of nodes, to weights [outputs, parallel trees, nodes].
+BoundRefit = Callable[[Array, Array, Array, int], Array]
 
 
 class Objective(Settings):
@@ -41,8 +44,8 @@ class Objective(Settings):
             raise ValueError(
                 f"preds has shape {preds.shape}, but {self.name} has {outputs} for each of {len(labels)} rows"
             )
-        row_weights = read_weights(weights, len(labels), "weights")
-        bound = self._bind(_squeezed(labels), row_weights, qid, choose_backend("auto", preds, labels))
+        queries, row_weights = read_queries(qid, weights, len(labels))
+        bound = self._bind(_squeezed(labels), row_weights, queries, choose_backend("auto", preds, labels))
         grad, hess = bound(_squeezed(preds), key)
         return grad.reshape(preds.shape), hess.reshape(preds.shape)
 
@@ -76,7 +79,7 @@ class Objective(Settings):
     def default_metric(self) -> Any:
         return "rmse"
 
-    def _bind(self, labels: Array, weights: Array | None, qid: Any, backend: Backend) -> BoundGradients:
+    def _bind(self, labels: Array, weights: Array | None, qid: Array | None, backend: Backend) -> BoundGradients:
         """Does once whatever depends on the data alone, and returns a function of the margins and a key."""
         weights = self._row_weights(labels, weights)
 
@@ -88,6 +91,14 @@ class Objective(Settings):
 
         return gradients
 
+    def _bind_refit(self, labels: Array, weights: Array | None, backend: Backend) -> BoundRefit | None:
+        """What takes the place of Newton's step in the leaves, if anything does."""
+        return None
+
+    def _for_metrics(self, margins: Array) -> Array:
+        """The predictions that metrics see."""
+        return self.inverse_link(margins)
+
     def _row_weights(self, labels: Array, weights: Array | None) -> Array | None:
         return weights
 
@@ -97,6 +108,9 @@ class Objective(Settings):
         grad, hess = self.row_gradients(_squeezed(jnp.zeros((len(labels), outputs), jnp.float32)), labels)
         weights = self._row_weights(labels, weights)
         return -weighted_mean(grad, weights) / jnp.maximum(weighted_mean(hess, weights), 1e-16)
+
+    def _check_queries(self, qid: Array | None, weights: Array | None, prefix: str = "") -> Report:
+        return Report()
 
     def _check_labels(self, labels: Array, name: str = "y") -> Report:
         valid, rule = self.label_domain(labels)
