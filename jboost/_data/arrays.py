@@ -1,35 +1,98 @@
 """Labels, weights and margins as float32 arrays of the right shape."""
 
+import contextlib
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+import narwhals as nw
 import numpy as np
 from jax import Array
 
+from jboost._data.frames import as_frame, as_numbers, read_column
+from jboost._data.precision import warn_of_rounded_labels
 from jboost._errors import Report, require
 from jboost._transforms import is_traced
 
+DLPACK_CPU = 1
+
+
+def as_array(values: Any, name: str) -> Any:
+    """A NumPy or JAX array in the precision that it came in. What is on a device stays there."""
+    if isinstance(values, np.ma.MaskedArray):
+        values = np.where(np.ma.getmaskarray(values), np.nan, values.data)
+    if isinstance(values, np.ndarray):
+        array: Any = np.asarray(values)
+    elif isinstance(values, jax.Array):
+        array = values
+    elif isinstance(values, list | tuple):
+        array = _from_list(values, name)
+    elif hasattr(values, "__dlpack__") and not (
+        hasattr(values, "__array__") and values.__dlpack_device__()[0] == DLPACK_CPU
+    ):
+        with jax.enable_x64(True):  # or int64 would wrap
+            array = jnp.from_dlpack(values)
+    else:
+        array = np.asarray(values)
+    if array.dtype.kind in "mM":
+        raise TypeError(f"{name} holds dates or times. Turn them into numbers, such as the days since a start date.")
+    if array.dtype.kind == "c" or array.dtype.names:
+        raise TypeError(f"{name} must hold real numbers, but has type {array.dtype}")
+    return array
+
+
+def _from_list(values: Any, name: str) -> Any:
+    first = values
+    while isinstance(first, list | tuple) and first:
+        first = first[0]
+    try:
+        array = jnp.asarray(values) if isinstance(first, jax.Array) else np.asarray(values)
+    except jax.errors.TracerArrayConversionError:
+        return jnp.asarray(values)
+    except ValueError as error:
+        raise ValueError(f"{name} must have rows of equal length: {error}") from None
+    return np.array(values, object) if array.dtype.kind in "SU" else array  # or numbers would become strings too
+
+
+def in_own_precision(array: Any) -> contextlib.AbstractContextManager[Any]:
+    """Lets JAX work on a 64-bit array that came through DLPack while 64-bit types are off."""
+    wide = isinstance(array, jax.Array) and array.dtype.itemsize == 8 and not is_traced(array)
+    return jax.enable_x64(True) if wide else contextlib.nullcontext()
+
+
+def to_float32(array: Any) -> Array:
+    if array.dtype == np.float32:
+        return array if isinstance(array, jax.Array) else jnp.asarray(array)
+    with in_own_precision(array), np.errstate(over="ignore"):  # what is too large becomes infinite
+        return jnp.asarray(array.astype(np.float32))
+
 
 def as_floats(values: Any, name: str) -> Array:
-    if isinstance(values, list | tuple) and is_traced(values):
-        values = jnp.asarray(values)
-    array = values if isinstance(values, jax.Array) else np.asanyarray(values)
-    if array.dtype.kind in "cmMSU":
-        raise TypeError(f"{name} must hold real numbers, but has type {array.dtype}")
-    if isinstance(array, jax.Array):
-        return array.astype(jnp.float32)
-    try:
-        with np.errstate(over="ignore"):  # what is too large becomes infinite
-            return jnp.asarray(np.asarray(np.ma.filled(array.astype(np.float32, copy=False), np.nan)))
-    except (TypeError, ValueError) as error:
-        raise TypeError(f"{name} must hold real numbers, but is a {type(values).__name__}: {error}") from None
+    return to_float32(_as_numbers(values, name))
+
+
+def _as_numbers(values: Any, name: str, cure: str = "Convert it first.") -> Any:
+    def numbers_in(column: Any) -> np.ndarray:
+        return as_numbers(read_column(column, name), name, cure)
+
+    frame = None if isinstance(values, np.ndarray | jax.Array | list | tuple) else as_frame(values, name)
+    if isinstance(frame, nw.DataFrame):
+        return np.stack([numbers_in(column) for column in frame.iter_columns()], axis=1)
+    if frame is not None:
+        return numbers_in(frame)
+    array = as_array(values, name)
+    return numbers_in(array.ravel()).reshape(array.shape) if array.dtype.kind in "OSUT" else array
 
 
 def read_labels(y: Any, rows: int, name: str = "y") -> Array:
-    labels = as_floats(y, name)
-    if labels.shape[:1] != (rows,):
-        raise ValueError(f"{name} has shape {labels.shape}, but there are {rows} rows")
+    if y is None:
+        raise ValueError(f"{name} must have a label for each of {rows} rows, but is None")
+    given = _as_numbers(y, name, "Number the classes from 0, or use jboost.sklearn.JBoostClassifier.")
+    if given.shape[:1] != (rows,):
+        raise ValueError(f"{name} has shape {given.shape}, but there are {rows} rows")
+    with in_own_precision(given):
+        warn_of_rounded_labels(given, name)
+    labels = to_float32(given)
     return labels[:, 0] if labels.shape[1:] == (1,) else labels
 
 

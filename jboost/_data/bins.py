@@ -6,15 +6,16 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from jboost._data.arrays import check_weights, read_weights
 from jboost._data.cuts import find_cuts
 from jboost._data.schema import Schema
-from jboost._data.tables import read_table
+from jboost._data.tables import Encoded, check_agreement, read_like, read_table
 from jboost._errors import OnError, Report, check_choice, enforce
 from jboost._kernels import Backend, BackendName, choose_backend
-from jboost._kernels.interface import BinMatrix
+from jboost._kernels.interface import TILE, BinMatrix, index_dtype
 from jboost._params import Params
 from jboost._transforms import pytree, static
 
@@ -57,7 +58,9 @@ def bin_features(
     max_bin: int = 256,
     sample_weight: Any = None,
     *,
+    categorical_features: Any = None,
     missing: float = float("nan"),
+    sparse_absent: str = "zero",
     backend: BackendName = "auto",
     on_error: OnError = "raise",
 ) -> Bins:
@@ -69,12 +72,16 @@ def bin_features(
         X: The table, `[rows, features]`.
         max_bin: The most bins of a column, from 2 to 65,536. Missing values, if the column has any, take one.
         sample_weight: `[rows]`. Rows of weight 0 place no cuts.
+        categorical_features: As in `Params`. A categorical column has a bin for each level, whatever `max_bin` is.
         missing: A value that counts as missing, besides NaN.
+        sparse_absent: What an entry that a sparse matrix does not store stands for: "zero" or "missing".
         backend: As for `fit`.
         on_error: As for `fit`.
     """
     check_choice("on_error", on_error, ("raise", "nan"))
-    params = Params(max_bin=max_bin, missing=missing)
+    params = Params(
+        max_bin=max_bin, categorical_features=categorical_features, missing=missing, sparse_absent=sparse_absent
+    )
     values, schema = read_table(X, params)
     weights = read_weights(sample_weight, values.shape[0])
     chosen = choose_backend(backend, values, weights)
@@ -88,30 +95,50 @@ def make_bins(
 ) -> tuple[Bins, Report]:
     values, weights = lax.stop_gradient((values, weights))
     n_rows, n_features = values.shape
-    if n_features * max_bin >= 2**30:
+    categorical = tuple((column, max(len(levels), 1)) for column, levels in schema.categorical)
+    n_cells = (n_features - len(categorical)) * min(max_bin, n_rows + 1) + sum(count + 1 for _, count in categorical)
+    if max(n_features * max_bin, n_cells) >= 2**30:
         raise ValueError(f"features x max_bin must be below 2^30, but is {n_features} x {max_bin}")
     with jax.named_scope("cuts"):
         cuts, has_missing = find_cuts(values, weights, max_bin, backend)
     edges = jnp.pad(cuts, ((0, 0), (1, 1)), constant_values=((0, 0), (-jnp.inf, jnp.inf)))
     n_bins = 1 + (cuts < jnp.inf).sum(axis=1, dtype=jnp.int32)
-    offsets = jnp.pad(jnp.cumsum(n_bins + has_missing.astype(jnp.int32), dtype=jnp.int32), (1, 0))
     with jax.named_scope("bin"):
         tiles = backend.run(lambda kernels, *arrays: kernels.assign_bins(*arrays), values, edges[:, :-1], n_bins)
+        if categorical:
+            which, counts = np.array(categorical, np.int32).T
+            codes = values[:, which].T
+            known = (codes >= 0) & (codes < counts[:, None].astype(np.float32))
+            dtype = index_dtype(max(max_bin, counts.max() + 1))
+            bins = jnp.where(known, codes.astype(jnp.int32), counts[:, None]).astype(dtype)
+            tiles = tiles.astype(dtype).at[which // TILE, :, which % TILE].set(bins)
+            n_bins, has_missing = n_bins.at[which].set(counts), has_missing.at[which].set(~known.all(axis=1))
+            starts = np.arange(1, max_bin)
+            edges = edges.at[which, 1:-1].set(np.where(starts < counts[:, None], starts, np.inf).astype(np.float32))
         columns = tiles.swapaxes(1, 2).reshape(-1, n_rows)[:n_features] if n_features <= WIDEST_WITH_COLUMNS else None
-    matrix = BinMatrix(tiles, columns, n_bins, offsets, n_cells=n_features * min(max_bin, n_rows + 1))
-    return Bins(matrix, edges, schema), check_weights(weights)
+    offsets = jnp.pad(jnp.cumsum(n_bins + has_missing.astype(jnp.int32), dtype=jnp.int32), (1, 0))
+    return Bins(BinMatrix(tiles, columns, n_bins, offsets, n_cells, categorical), edges, schema), check_weights(weights)
 
 
-def read_or_take_bins(X: Any, params: Params) -> tuple[Any, Callable[[Array | None, Backend], Bins]]:
-    """The training table, for its shape and device, and a function of the weights and the back end that bins it."""
+def read_or_take_bins(
+    X: Any, params: Params, like: Schema | None = None
+) -> tuple[Any, Callable[[Array | None, Backend], Bins]]:
+    """The training table, for its shape and device, and a function of the weights and the back end that bins it.
+
+    `like` is the schema of a model that training goes on from.
+    """
     if not isinstance(X, Bins):
+        if like is not None:
+            check_agreement(params, like, "the model was fitted")
+            X = Encoded(read_like(X, like), like)
         table, schema = read_table(X, params)
         return table, lambda weights, backend: make_bins(table, weights, schema, params.max_bin, backend)[0]
     check_bins(X)
     if params.max_bin not in (X.max_bin, Params.max_bin):
         raise ValueError(f"max_bin is {params.max_bin}, but X was binned with max_bin={X.max_bin}")
-    if params.missing not in (None, X._schema.missing):
-        raise ValueError(f"missing is {params.missing}, but X was binned without it. Pass it to bin_features.")
+    check_agreement(params, X._schema, "X was binned")
+    if like is not None and not X._schema.reads_as(like):
+        raise ValueError("X was binned with other columns or levels than the model's. Bin encode(X, like=model).")
     return X, lambda *_: X
 
 

@@ -16,3 +16,14 @@ class Schema:
     arrays_hold_codes: bool = False  # whether a plain array gives categories as codes, not as values
     unseen_goes_left: bool = False  # XGBoost's rule for an unknown category; otherwise it is missing
     sparse_absent: str = "zero"  # or "missing"
+
+    def label(self, column: int, table: str = "X") -> str:
+        """A column as messages name it."""
+        return f"Column {self.names[column] if self.names else column!r} of {table}"
+
+    def reads_as(self, other: "Schema") -> bool:
+        """Whether a table that was read by this schema means the same under the other."""
+        same_names = self.names is None or other.names is None or self.names == other.names
+        return same_names and all(
+            getattr(self, field) == getattr(other, field) for field in ("n_features", "missing", "categorical")
+        )

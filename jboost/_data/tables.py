@@ -1,42 +1,257 @@
 """Turns a user's table into an array of float32, and remembers how."""
 
+import dataclasses
+from collections.abc import Sequence
 from typing import Any
 
+import jax
 import jax.numpy as jnp
+import narwhals as nw
+import numpy as np
 from jax import Array
 
-from jboost._data.arrays import as_floats
-from jboost._data.schema import Schema
+from jboost._columns import position_of
+from jboost._data.arrays import as_array, in_own_precision, to_float32
+from jboost._data.frames import Factor, as_frame, as_numbers, read_column
+from jboost._data.levels import check_level_count, code_array, code_factor, find_levels
+from jboost._data.precision import may_round, merges, sample_of, warn_of_merges
+from jboost._data.schema import Level, Schema
+from jboost._errors import enforce, require
 from jboost._params import Params
+from jboost._transforms import is_traced, pytree, static
 
 MOST_ROWS = 2**31 - 2**16  # row numbers are int32, with room for a kernel's last block
 
 
-def read_table(X: Any, params: Params) -> tuple[Array, Schema]:
-    """A training table as float32[rows, features], with NaN where a value is missing."""
-    values = _as_matrix(X, "X")
-    if 0 in values.shape:
-        raise ValueError(f"X must have at least one row and one column, but has shape {values.shape}")
-    schema = Schema(values.shape[1], params.missing)
-    return _mark_missing(values, schema), schema
+@pytree
+class Encoded:
+    """A table as a pytree of numbers, from `encode`. It goes wherever `X` does, and `table[rows]` picks rows."""
+
+    _values: Any  # as `read_table` returns them
+    _schema: Schema = static()
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """Rows and features."""
+        return self._values.shape
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def __getitem__(self, rows: Any) -> "Encoded":
+        if isinstance(rows, tuple) or (not isinstance(rows, slice) and np.ndim(rows) != 1):
+            raise TypeError(f"An encoded table takes a slice, a mask or an array of row numbers, but got {rows!r}")
+        return Encoded(self._values[rows if isinstance(rows, slice) else jnp.asarray(rows)], self._schema)
+
+    def __repr__(self) -> str:
+        return f"Encoded({self._schema.n_features} features, {len(self._schema.categorical)} categorical)"
 
 
-def read_like(X: Any, schema: Schema, name: str = "X") -> Array:
-    """Another table, read as the training table was."""
-    values = _as_matrix(X, name)
-    if values.shape[1] != schema.n_features:
-        raise ValueError(f"{name} has {values.shape[1]} features, but the model was fitted on {schema.n_features}")
-    return _mark_missing(values, schema)
+def encode(
+    X: Any,
+    like: Any = None,
+    *,
+    categorical_features: Any = None,
+    missing: float = float("nan"),
+    sparse_absent: str = "zero",
+) -> Encoded:
+    """Reads a table once, so that it can be an argument of a function under `jit` or `vmap`.
+
+    Args:
+        X: Anything that `fit` takes as a table.
+        like: A model, bins or another encoded table, whose column order and category levels `X` is to follow.
+        categorical_features: As in `Params`. This and the next two come from `like`, if that is given.
+        missing: As in `Params`.
+        sparse_absent: As in `Params`.
+    """
+    params = Params(categorical_features=categorical_features, missing=missing, sparse_absent=sparse_absent)
+    if like is None:
+        return Encoded(*read_table(X, params))
+    if not isinstance(schema := getattr(like, "_schema", None), Schema):
+        raise TypeError(f"like must be a model, bins or an encoded table, but is a {type(like).__name__}")
+    check_agreement(params, schema, "like was made")
+    return Encoded(read_like(X, schema), schema)
 
 
-def _as_matrix(X: Any, name: str) -> Array:
-    values = as_floats(X, name)
-    if values.ndim != 2:
-        raise ValueError(f"{name} must be [rows, features], but has shape {values.shape}")
-    if len(values) > MOST_ROWS:
-        raise ValueError(f"{name} has {len(values)} rows, but the most on one device is {MOST_ROWS}")
-    return values
+def read_table(X: Any, params: Params) -> tuple[Any, Schema]:
+    """A training table as float32[rows, features], with codes for categories and NaN where a value is missing."""
+    table = _open(X, "X")
+    if 0 in table.shape:
+        raise ValueError(f"X must have at least one row and one column, but has shape {table.shape}")
+    if isinstance(table, Encoded):
+        check_agreement(params, table._schema, "X was encoded")
+        return table._values, table._schema
+    schema = Schema(table.shape[1], params.missing, _names_of(table, "X"), sparse_absent=params.sparse_absent)
+    declared = _declared_levels(params, schema)
+    if isinstance(table, nw.DataFrame) or (isinstance(table, np.ndarray) and (declared or _holds_objects(table))):
+        return _learn_columns(table, schema, declared)
+    with in_own_precision(table):
+        return _learn_array(table, schema, declared)
 
 
-def _mark_missing(values: Array, schema: Schema) -> Array:
-    return values if schema.missing is None else jnp.where(values == schema.missing, jnp.nan, values)
+def read_like(X: Any, schema: Schema, name: str = "X") -> Any:
+    """Another table, read as the training table was. A level that it did not have is missing, or -1 to go left."""
+    table = _open(X, name)
+    if isinstance(table, nw.DataFrame):
+        return _code_columns(_aligned_columns(table, schema, name), schema, name)
+    if table.shape[1] != schema.n_features:
+        raise ValueError(f"{name} has {table.shape[1]} features, but the model was fitted on {schema.n_features}")
+    if isinstance(table, Encoded):
+        if not table._schema.reads_as(schema):
+            raise ValueError(f"{name} was encoded with other columns, levels or settings. Use encode(X, like=model).")
+        return table._values
+    if isinstance(table, np.ndarray) and (
+        _holds_objects(table) or (schema.categorical and not schema.arrays_hold_codes)
+    ):
+        return _code_columns(list(table.T), schema, name)
+    if schema.missing is None and not schema.categorical:
+        return to_float32(table)
+    with in_own_precision(table):
+        return code_array(table if isinstance(table, jax.Array) else to_float32(table), schema, name)
+
+
+def check_agreement(params: Params, schema: Schema, origin: str) -> None:
+    """Raises if the parameters ask for a reading of a table that was already read in another way."""
+    if params.missing not in (None, schema.missing):
+        raise ValueError(f"missing is {params.missing}, but {origin} without it")
+    if params.sparse_absent not in ("zero", schema.sparse_absent):
+        raise ValueError(f"sparse_absent is {params.sparse_absent!r}, but {origin} without it")
+    known = dict(schema.categorical)
+    for column, levels in _declared_levels(params, schema).items():
+        if column not in known or levels not in (None, known[column]):
+            raise ValueError(f"categorical_features names column {column}, but {origin} without that setting")
+
+
+def _open(X: Any, name: str) -> Any:
+    """An array, a narwhals frame or an `Encoded`, with two axes."""
+    if isinstance(X, np.ndarray | jax.Array | list | tuple):
+        table = as_array(X, name)
+    elif isinstance(X, Encoded):
+        table = X
+    elif hasattr(X, "_schema") and isinstance(X._schema, Schema):
+        raise TypeError(f"{name} must be a table of values, but is a {type(X).__name__}")
+    elif (table := as_frame(X, name)) is None:
+        table = as_array(X, name)
+    if len(table.shape) != 2:
+        raise ValueError(f"{name} must be [rows, features], but is a {type(X).__name__} of shape {table.shape}")
+    if table.shape[0] > MOST_ROWS:
+        raise ValueError(f"{name} has {table.shape[0]} rows, but the most on one device is {MOST_ROWS}")
+    return table
+
+
+def _holds_objects(array: np.ndarray) -> bool:
+    return array.dtype.kind in "OSUT"
+
+
+def _names_of(table: Any, name: str) -> tuple[str, ...] | None:
+    if not isinstance(table, nw.DataFrame):
+        return None
+    names = tuple(str(column) for column in table.columns)
+    if len(set(names)) < len(names):
+        raise ValueError(f"{name} has several columns named {max(names, key=names.count)!r}")
+    return names
+
+
+def _declared_levels(params: Params, schema: Schema) -> dict[int, tuple[Level, ...] | None]:
+    """The columns that `categorical_features` names, and their levels where it gives their number."""
+    declared: dict[int, tuple[Level, ...] | None] = {}
+    for item in params.categorical_features or ():
+        named, count = item if isinstance(item, tuple) else (item, None)
+        column = position_of("categorical_features", named, schema.n_features, schema.names)
+        if count is not None and count < 1:
+            raise ValueError(f"categorical_features must give at least 1 level, but gives {named!r} {count}")
+        check_level_count(count or 0, schema.label(column))
+        declared[column] = None if count is None else tuple(range(count))
+    return dict(sorted(declared.items()))
+
+
+def _learn_array(array: Any, schema: Schema, declared: dict[int, Any]) -> tuple[Array, Schema]:
+    if may_round(array):
+        merged = np.flatnonzero(merges(sample_of(array))).tolist()
+        warn_of_merges([column for column in merged if column not in declared], schema.label)
+    if not declared:
+        return read_like(array, schema), schema
+    counted = [column for column, levels in declared.items() if levels]
+    if unknown := [column for column in declared if column not in counted]:
+        if is_traced(array):
+            raise ValueError(
+                f"X is traced, so the levels of column {unknown[0]} cannot be found. Give their number, as in "
+                f"categorical_features={{{unknown[0]}: 10}} for the codes 0 to 9, or use jboost.encode outside jit."
+            )
+        with jax.ensure_compile_time_eval():
+            on_host = np.asarray(array[:, np.array(unknown, np.int32)])
+        for column, given in zip(unknown, on_host.T):
+            declared[column] = find_levels(np.unique(given).tolist(), schema.missing, schema.label(column))
+    plain, schema = schema, dataclasses.replace(schema, categorical=tuple(declared.items()))
+    values = code_array(array, schema, "X")
+    if counted:
+        given = code_array(array[:, np.array(counted, np.int32)], plain, "X")
+        ok = jnp.isnan(given) | ~jnp.isnan(values[:, np.array(counted, np.int32)])
+        message = "X holds {value} in row {index}, outside the codes that categorical_features gives its column"
+        values = enforce(require(ok, given, message), values)
+    return values, schema
+
+
+def _learn_columns(table: Any, schema: Schema, declared: dict[int, Any]) -> tuple[Array, Schema]:
+    """Reads a table on the host, a column at a time."""
+    is_frame = isinstance(table, nw.DataFrame)
+    values, categorical, merged = np.empty(table.shape[::-1], np.float32), [], []
+    for position, source in enumerate(table.iter_columns() if is_frame else table.T):
+        label = schema.label(position)
+        column = read_column(source, label, position in declared)
+        if isinstance(column, Factor) and (is_frame or position in declared):
+            levels = find_levels(column.values, schema.missing, label)
+            if counted := declared.get(position):
+                if outside := set(levels) - set(counted):
+                    raise ValueError(
+                        f"{label} holds {min(outside, key=str)!r}, but categorical_features gives it the codes 0 to "
+                        f"{len(counted) - 1}"
+                    )
+                levels = counted
+            categorical.append((position, levels))
+            values[position] = code_factor(column, levels, schema, label)
+        else:
+            column = as_numbers(column, label, "If it is categorical, name it in categorical_features.")
+            merged += [position] if may_round(column) and merges(sample_of(column)) else []
+            _store_numbers(values[position], column, schema)
+    warn_of_merges(merged, schema.label)
+    return jnp.asarray(values.T), dataclasses.replace(schema, categorical=tuple(categorical))
+
+
+def _aligned_columns(frame: nw.DataFrame[Any], schema: Schema, name: str) -> list[nw.Series[Any]]:
+    """A frame's columns in the training table's order."""
+    if schema.names is None:
+        if frame.shape[1] != schema.n_features:
+            raise ValueError(f"{name} has {frame.shape[1]} features, but the model was fitted on {schema.n_features}")
+        return list(frame.iter_columns())
+    by_name = dict(zip(_names_of(frame, name) or (), frame.iter_columns()))
+    if absent := [column for column in schema.names if column not in by_name]:
+        raise ValueError(f"{name} lacks columns that the model was fitted on: {_listed(absent)}")
+    columns = [by_name.pop(column) for column in schema.names]
+    if by_name:
+        raise ValueError(f"{name} has columns that the model was not fitted on: {_listed(list(by_name))}. Drop them.")
+    return columns
+
+
+def _code_columns(columns: Sequence[Any], schema: Schema, name: str) -> Array:
+    values, categorical = np.empty((len(columns), len(columns[0])), np.float32), dict(schema.categorical)
+    for position, source in enumerate(columns):
+        label = schema.label(position, name)
+        column = read_column(source, label, position in categorical)
+        if isinstance(column, Factor) and position in categorical:
+            values[position] = code_factor(column, categorical[position], schema, label)
+        else:
+            numbers = as_numbers(column, label, "It was not categorical when the model was fitted.")
+            _store_numbers(values[position], numbers, schema)
+    return jnp.asarray(values.T)
+
+
+def _store_numbers(target: np.ndarray, numbers: np.ndarray, schema: Schema) -> None:
+    with np.errstate(over="ignore"):  # what is too large becomes infinite
+        target[:] = numbers
+        if schema.missing is not None:
+            target[target == np.float32(schema.missing)] = np.nan
+
+
+def _listed(names: list[str]) -> str:
+    return ", ".join(map(repr, names[:5])) + (f" and {len(names) - 5} more" if len(names) > 5 else "")

@@ -1,0 +1,121 @@
+"""Columns of pandas, Polars and Arrow, as NumPy arrays."""
+
+import decimal
+import numbers
+from typing import Any, NamedTuple
+
+import narwhals as nw
+import numpy as np
+
+
+class Factor(NamedTuple):
+    """A column as positions in a list of its values."""
+
+    positions: np.ndarray  # -1 for a null
+    values: list[Any]
+
+
+def as_frame(X: Any, name: str) -> nw.DataFrame[Any] | nw.Series[Any] | None:
+    """The narwhals view of a data frame or a series, or None for anything else."""
+    arrow = nw.dependencies.get_pyarrow()
+    if arrow and isinstance(X, arrow.Array | arrow.RecordBatch):
+        X = arrow.chunked_array([X]) if isinstance(X, arrow.Array) else arrow.Table.from_batches([X])
+    frame = nw.from_native(X, allow_series=True, pass_through=True)
+    if isinstance(frame, nw.LazyFrame):
+        raise TypeError(f"{name} is a lazy frame. Collect it first.")
+    return frame if isinstance(frame, nw.DataFrame | nw.Series) else None
+
+
+def read_column(column: nw.Series[Any] | np.ndarray, label: str, categorical: bool = False) -> np.ndarray | Factor:
+    """Numbers in their own precision with NaN for nulls, or a `Factor` of strings, categories and where asked for."""
+    if isinstance(column, np.ndarray):
+        return _read_array(column, label, categorical)
+    dtype = column.dtype
+    if dtype.is_temporal():
+        raise _time_error(label, dtype)
+    if dtype.is_nested():
+        raise TypeError(f"{label} must hold numbers, strings or categories, but has type {dtype}")
+    if dtype in (nw.Categorical, nw.Enum, nw.String):
+        return _factorize(column)
+    if dtype.is_numeric() or dtype == nw.Boolean:
+        if categorical:
+            return _factorize(column)
+        values = column.to_numpy()
+        return values if values.dtype != object else _nullable_numbers(column)
+    values = np.asarray(column.to_numpy())
+    if values.dtype == object:
+        values = np.where(column.is_null().to_numpy(), np.array(None), values)
+    return _read_array(values, label, categorical)
+
+
+def as_numbers(column: np.ndarray | Factor, label: str, cure: str) -> np.ndarray:
+    if isinstance(column, np.ndarray):
+        return column
+    for value in column.values:
+        if not is_number(value):
+            raise TypeError(f"{label} must hold numbers, but holds {value!r}. {cure}")
+    return np.array([*column.values, np.nan], np.float64)[column.positions]
+
+
+def is_number(value: Any) -> bool:
+    return isinstance(value, numbers.Real | np.bool_ | decimal.Decimal)
+
+
+def _nullable_numbers(column: nw.Series[Any]) -> np.ndarray:
+    values = np.full(len(column), np.nan)
+    values[~column.is_null().to_numpy()] = column.drop_nulls().to_numpy()
+    return values
+
+
+def _read_array(values: np.ndarray, label: str, categorical: bool) -> np.ndarray | Factor:
+    if values.dtype.kind in "mM":
+        raise _time_error(label, values.dtype)
+    if values.dtype.kind == "c":
+        raise TypeError(f"{label} must hold real numbers, but has type {values.dtype}")
+    if values.dtype.kind not in "OSUT":
+        if not categorical:
+            return values
+        distinct, positions = np.unique(values, return_inverse=True)
+        return Factor(positions, distinct.tolist())
+    pandas = nw.dependencies.get_pandas()
+    null = pandas.NA if pandas else None
+    items = [None if item is None or item is null or item != item else item for item in values.tolist()]
+    for item in {type(item): item for item in items}.values():
+        if hasattr(item, "isoformat") or hasattr(item, "total_seconds"):
+            raise _time_error(label, type(item).__name__)
+        if not (item is None or isinstance(item, str | bytes) or is_number(item)):
+            raise TypeError(f"{label} holds a {type(item).__name__}, but each argument must be a string or a number")
+    if not categorical and not any(isinstance(item, str | bytes) for item in items):
+        return np.array(items, np.float64)
+    places = {None: -1}
+    return Factor(np.array([places.setdefault(item, len(places) - 1) for item in items], np.intp), list(places)[1:])
+
+
+def _factorize(column: nw.Series[Any]) -> Factor:
+    """Keeps the levels that a type declares and no row has, so that every part of a table is coded alike."""
+    native = column.to_native()
+    if column.implementation.is_pandas():
+        if hasattr(native, "cat"):
+            return Factor(native.cat.codes.to_numpy(), native.cat.categories.tolist())
+        positions, distinct = native.factorize()
+        return Factor(positions, distinct.tolist())
+    if column.implementation.is_pyarrow():
+        coded = native.dictionary_encode().unify_dictionaries().combine_chunks()
+        return Factor(coded.indices.cast("int64").fill_null(-1).to_numpy(), coded.dictionary.to_pylist())
+    declared = list(column.dtype.categories) if isinstance(column.dtype, nw.Enum) else None
+    if column.dtype in (nw.Categorical, nw.Enum):
+        column = column.cast(nw.String)
+    present = column.drop_nulls()
+    distinct = declared or present.unique().to_list()
+    positions = np.full(len(column), -1, np.intp)
+    if len(present):
+        places = present.replace_strict(distinct, list(range(len(distinct))), return_dtype=nw.Int32)
+        positions[~column.is_null().to_numpy()] = places.to_numpy()
+    return Factor(positions, distinct)
+
+
+def _time_error(label: str, kind: object) -> TypeError:
+    return TypeError(
+        f"{label} holds dates or times ({kind}). Turn it into numbers, such as the days since a start date, "
+        "the weekday or the hour."
+    )
