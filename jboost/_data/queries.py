@@ -1,4 +1,4 @@
-"""The groups that ranking compares rows within."""
+"""Reads `qid`, which names the groups that ranking compares rows within, and the weights that go with it."""
 
 from typing import Any
 
@@ -7,17 +7,54 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jboost._data.arrays import read_weights
+from jboost._data.arrays import as_floats, read_weights
+from jboost._errors import enforce, require
+from jboost._transforms import is_traced
 
 
 def read_queries(qid: Any, sample_weight: Any, rows: int, prefix: str = "") -> tuple[Array | None, Array | None]:
-    """Each row's query as int32, in any order, and each row's weight."""
-    weights = read_weights(sample_weight, rows, f"{prefix}sample_weight")
+    """Each row's query as int32, in any order, and each row's weight.
+
+    `sample_weight` has a weight for each row, or else for each query in ascending order of `qid`.
+    """
+    name = f"{prefix}sample_weight"
     if qid is None:
-        return None, weights
-    if np.shape(qid) != (rows,):
-        raise ValueError(f"{prefix}qid has shape {np.shape(qid)}, but must name a query for each of {rows} rows")
-    # Numbered on the host, where 64-bit ids are still distinct.
-    return jnp.asarray(
-        qid if isinstance(qid, jax.Array) else np.unique(qid, return_inverse=True)[1], jnp.int32
-    ), weights
+        return None, read_weights(sample_weight, rows, name)
+    ids = jnp.asarray(qid) if isinstance(qid, jax.Array) or is_traced(qid) else np.asarray(qid)
+    if ids.shape != (rows,):
+        raise ValueError(f"{prefix}qid has shape {ids.shape}, but must name a query for each of {rows} rows")
+    weights = None if sample_weight is None else as_floats(sample_weight, name)
+    if weights is None or weights.shape == (rows,):
+        return jnp.asarray(ids, jnp.int32) if _fits_int32(ids) else _numbered(ids, prefix), weights
+    numbers = _numbered(ids, prefix)
+    queries = numbers.max(initial=-1) + 1
+    message = (
+        f"{name} has shape {weights.shape}, but must have one weight for each of {{value}} queries "
+        f"or for each of {rows} rows"
+    )
+    if weights.ndim != 1 or not 0 < len(weights) < rows:
+        raise ValueError(message.replace("{value}", "the" if is_traced(queries) else str(queries)))
+    return numbers, enforce(require(queries == len(weights), queries, message), weights[numbers])
+
+
+def _fits_int32(ids: Array | np.ndarray) -> bool:
+    if np.can_cast(ids.dtype, np.int32):
+        return True
+    if isinstance(ids, jax.Array) or ids.dtype.kind not in "iu":
+        return False
+    return int(ids.min(initial=0)) >= -(2**31) and int(ids.max(initial=0)) < 2**31
+
+
+def _numbered(ids: Array | np.ndarray, prefix: str) -> Array:
+    """Numbers the queries from 0, in ascending order. On the host if possible, where 64-bit ids are distinct."""
+    if is_traced(ids):
+        if not jnp.issubdtype(ids.dtype, jnp.integer):
+            raise TypeError(f"{prefix}qid must hold integers when it is traced, but has type {ids.dtype}")
+        return jnp.unique(ids, return_inverse=True, size=len(ids))[1].astype(jnp.int32)
+    try:
+        distinct, numbers = np.unique(np.asarray(ids), return_inverse=True)
+    except TypeError as error:
+        raise TypeError(f"{prefix}qid must hold numbers or strings, and none missing: {error}") from None
+    if (missing := (distinct != distinct)[numbers]).any():
+        raise ValueError(f"{prefix}qid must name a query for each row, but is missing in row {missing.argmax()}")
+    return jnp.asarray(numbers, jnp.int32)

@@ -7,15 +7,24 @@ import numpy as np
 from jax import Array, lax
 
 from jboost._kernels import Backend
+from jboost._kernels.calls import Out, Word
+from jboost._kernels.interface import Kernels
+from jboost._kernels.tuned import Tuned
 from jboost._transforms import fold_lanes
 
 SIGN = np.uint32(2**31)
+KEYS_WORTH_A_LAUNCH = 8192
 
 
 def ordered_bits(x: Array) -> Array:
     """uint32 that sort as the float32 do. The two zeros are equal, and every NaN comes last."""
     bits = lax.bitcast_convert_type(jnp.where(x == 0, 0, x), jnp.uint32)
     return jnp.where(jnp.isnan(x), np.uint32(2**32 - 1), jnp.where(bits >= SIGN, ~bits, bits | SIGN))
+
+
+def descending_bits(x: Array) -> Array:
+    """uint32 that put the largest float32 first."""
+    return ordered_bits(-lax.stop_gradient(x))
 
 
 def from_ordered_bits(keys: Array) -> Array:
@@ -31,6 +40,29 @@ def sort_by_key(backend: Backend, keys: Array, payload: Array | None = None) -> 
     if payload is None:
         payload = lax.broadcasted_iota(jnp.int32, shape, len(shape) - 1)
     lists = (math.prod(shape[:-1]), shape[-1])
-    sort = fold_lanes(lambda _, pair: backend.run(lambda kernels, *pair: kernels.sort(*pair), *pair))
+    sort = fold_lanes(lambda _, pair: backend.run(_sort_lists, *pair))
     keys, moved = sort((), (keys.reshape(lists), payload.view(jnp.int32).reshape(lists)))
     return keys.reshape(shape), moved.reshape(shape).view(payload.dtype)
+
+
+def sort_segments(backend: Backend, keys: Array, start: Array) -> Array:
+    """The positions that stably sort uint32[length] keys within segments. `start` is where each key's segment does."""
+    sort = fold_lanes(lambda _, pair: backend.run(_sort_segments, *pair))
+    return sort((), (keys[None], start[None]))[0]
+
+
+def _sort_lists(kernels: Kernels, keys: Array, payload: Array) -> tuple[Array, Array]:
+    lists, length = keys.shape
+    if isinstance(kernels, Tuned) and kernels.device.is_gpu and 1 < lists < length // KEYS_WORTH_A_LAUNCH:
+        # Sorted together, each list would get a single block of threads.
+        keys, payload = lax.map(lambda pair: kernels.sort(*pair), (keys[:, None], payload[:, None]))
+        return keys[:, 0], payload[:, 0]
+    return kernels.sort(keys, payload)
+
+
+def _sort_segments(kernels: Kernels, keys: Array, start: Array) -> Array:
+    if isinstance(kernels, Tuned) and not kernels.device.is_gpu and keys.size:
+        words: list[Word] = [keys, start, Out(keys.shape, jnp.int32), *keys.shape]
+        return kernels.device.run("sort_segments", words, lambda _: [])[0]
+    _, order = _sort_lists(kernels, keys, lax.broadcasted_iota(jnp.int32, keys.shape, 1))
+    return _sort_lists(kernels, jnp.take_along_axis(start, order, axis=1).astype(jnp.uint32), order)[1]

@@ -1,5 +1,5 @@
 // A stable radix sort along the last axis. XLA's own CPU sort is many times slower.
-#include "runtime.h"
+#include "segments.h"
 
 namespace {
 
@@ -9,8 +9,15 @@ struct Sort {
   i64 batch, length;
 };
 
+struct SortSegments {
+  const u32* keys;   // [batch, length]
+  const int* start;  // of each key's segment
+  int* order;
+  i64 batch, length;
+};
+
 constexpr int kDigits = 4;
-constexpr i64 kInsertionLimit = 48;
+constexpr i64 kInsertionLimit = 48, kCountingLimit = 160;
 
 // An item is a key above its payload.
 INLINE int digit(u64 item, int which) { return item >> (32 + 8 * which) & 255; }
@@ -35,6 +42,18 @@ u64* radix_sort(u64* items, u64* spare, i64 length) {
   return items;
 }
 
+// A key's rank is the number of keys that go before it. Quadratic, but without branches, so short lists gain.
+VECTORIZED void order_by_counting(const u32* keys, int length, int first, int* order) {
+  int padded[kCountingLimit];
+  const int whole_vectors = (length + 15) & ~15;
+  for (int i = 0; i < whole_vectors; i++) padded[i] = (i < length ? keys[i] : ~0u) ^ 0x80000000u;
+  for (int i = 0; i < length; i++) {
+    int rank = 0;
+    for (int j = 0; j < whole_vectors; j++) rank += (padded[j] < padded[i]) | ((padded[j] == padded[i]) & (j < i));
+    order[rank] = first + i;
+  }
+}
+
 }  // namespace
 
 CPU_KERNEL(sort, Sort) {
@@ -50,5 +69,16 @@ CPU_KERNEL(sort, Sort) {
       for (i64 i = 0; i < call.length; i++)
         call.sorted_keys[first + i] = items[i] >> 32, call.sorted_payload[first + i] = u32(items[i]);
     }
+  });
+}
+
+CPU_KERNEL(sort_segments, SortSegments) {
+  for_each_segment(threads, call.start, call.batch, call.length, 20, [&](i64 list, i64 start, i64 stop) {
+    const i64 first = list * call.length + start, length = stop - start;
+    if (length <= kCountingLimit) return order_by_counting(call.keys + first, length, start, call.order + first);
+    std::vector<u64> buffers(2 * length);
+    for (i64 i = 0; i < length; i++) buffers[i] = u64(call.keys[first + i]) << 32 | (start + i);
+    const u64* items = radix_sort(buffers.data(), buffers.data() + length, length);
+    for (i64 i = 0; i < length; i++) call.order[first + i] = int(items[i]);
   });
 }

@@ -1,0 +1,171 @@
+"""LambdaMART: a logistic loss on pairs of rows from one query, each weighted by what a swap would do to a metric.
+
+Burges, "From RankNet to LambdaRank to LambdaMART: An Overview", 2010.
+"""
+
+import math
+from collections.abc import Callable
+from typing import ClassVar
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jboost._data.query_lists import QueryLists, grade_domain, ratio, relevance_domain
+from jboost._errors import Report, require
+from jboost._exact import weighted_mean
+from jboost._kernels import Backend
+from jboost._kernels.pairs import Ranking, pair_sums, top_pair_sums
+from jboost._random import draw
+from jboost._segments import positions
+from jboost._settings import Choice, Count, Flag, setting
+from jboost._transforms import with_64_bits
+from jboost.objectives._base import BoundGradients, Objective, Pair
+from jboost.objectives._registry import register
+
+# From gains in the order of the scores to the worths of a `Ranking`.
+Worths = Callable[[Array], tuple[Array, Array] | None]
+
+
+class LambdaRank(Objective):
+    """What the ranking objectives share. They differ in what is at stake in a pair."""
+
+    _metric: ClassVar[str] = "ndcg"
+    lambdarank_pair_method: str = setting(Choice("topk", "mean"), default="topk")
+    lambdarank_num_pair_per_sample: int | None = setting(Count(1))  # 32 for "topk", and 1 for "mean"
+    lambdarank_normalization: bool = setting(Flag(), default=True)
+    lambdarank_score_normalization: bool = setting(Flag(), default=True)
+    ndcg_exp_gain: bool = setting(Flag(), default=True)  # the metric ndcg takes it over
+
+    def n_outputs(self, label_shape: tuple[int, ...]) -> int:
+        if super().n_outputs(label_shape) != 1:
+            raise ValueError(f"{self.name} needs one label per row, but y has shape {label_shape}")
+        return 1
+
+    def intercept(self, labels: Array, weights: Array | None = None) -> Array:
+        return jnp.zeros((), jnp.float32)
+
+    @property
+    def default_metric(self) -> str:
+        return self._metric if self._top is None else f"{self._metric}@{self._top}"
+
+    @property
+    def _top(self) -> int | None:
+        """How many ranks every pair must reach into, unless the pairs are drawn."""
+        return (self.lambdarank_num_pair_per_sample or 32) if self.lambdarank_pair_method == "topk" else None
+
+    def _stakes(self, lists: QueryLists, labels: Array) -> tuple[Array, Worths]:
+        """Each place's gain, and the worths that go with them."""
+        raise NotImplementedError
+
+    def _bind(self, labels: Array, weights: Array | None, qid: Array | None, backend: Backend) -> BoundGradients:
+        lists = QueryLists.of(len(labels), qid, weights, backend)
+        gains, worths = self._stakes(lists, lists.by_place(labels))
+        # A query's rows share its weight, so the weights need not follow the rows from rank to rank.
+        importance = lists.weights / weighted_mean(lists.weights, ratio(lists.counted, lists.queries.size))
+        sum_pairs = self._bind_drawn_pairs(lists, labels) if self._top is None else self._bind_top_pairs(backend)
+
+        def gradients(margins: Array, key: Array | None) -> Pair:
+            scores = lists.by_place(margins)
+            order = lists.best_first(scores)
+            ranking = Ranking(scores[order], gains[order], worths(gains[order]), lists.queries)
+            grad, hess = sum_pairs(ranking, order, key)
+            factor = jnp.where(jnp.isfinite(ranking.scores), importance, jnp.nan)  # integer sums would hide a NaN
+            return _moved(grad * factor, lists.rows[order]), _moved(hess * factor, lists.rows[order])
+
+        return gradients
+
+    def _bind_top_pairs(self, backend: Backend) -> Callable[[Ranking, Array, Array | None], Pair]:
+        def sum_pairs(ranking: Ranking, order: Array, key: Array | None) -> Pair:
+            grad, hess, pull = top_pair_sums(backend, self._top, self.lambdarank_score_normalization, ranking)
+            if not self.lambdarank_normalization:
+                return grad, hess
+            # Below the floor, the damping has reached its limit.
+            total = jnp.maximum(2 * pull, 1e-10)
+            damping = jnp.where(pull > 0, jnp.log1p(total) / (total * math.log(2)), 1)
+            return grad * damping, hess * damping
+
+        return sum_pairs
+
+    def _bind_drawn_pairs(self, lists: QueryLists, labels: Array) -> Callable[[Ranking, Array, Array | None], Pair]:
+        draws, queries = self.lambdarank_num_pair_per_sample or 1, lists.queries
+        by_label = lists.best_first(labels := lists.by_place(labels))
+        equals, rows = queries.ties(labels[by_label]), lists.rows[by_label]
+        choices = (queries.size - equals.size).astype(jnp.uint32)
+
+        def sum_pairs(ranking: Ranking, order: Array, key: Array | None) -> Pair:
+            seed = jax.random.bits(jax.random.key(0) if key is None else key, (), jnp.uint32)
+            ranked_at = _moved(positions(order), order)[by_label]
+
+            def partners(turn: Array) -> Array:
+                chosen = queries.start + (draw(draw(seed, turn), rows) % jnp.maximum(choices, 1)).astype(jnp.int32)
+                chosen += jnp.where(chosen >= equals.start, equals.size, 0)
+                return _moved(jnp.where(choices > 0, ranked_at[chosen], ranked_at), ranked_at)
+
+            grad, hess, _ = pair_sums(ranking, partners, draws, self.lambdarank_score_normalization)
+            return (grad * (1 / draws), hess * (1 / draws)) if self.lambdarank_normalization else (grad, hess)
+
+        return sum_pairs
+
+    def _check_queries(self, qid: Array | None, weights: Array | None, prefix: str = "") -> Report:
+        if weights is None:
+            return Report()
+        lists = QueryLists.of(len(weights), qid, weights, Backend())
+        of_query = _moved(weights[lists.rows[lists.queries.start]], lists.rows)
+        message = (
+            f"{self.name} weights whole queries, so {prefix}sample_weight must be the same within a query, or 0, "
+            "but changes to {value} in row {index}"
+        )
+        return require(weights == of_query, weights, message)
+
+
+@register
+class Pairwise(LambdaRank):
+    """RankNet's loss: all pairs count alike."""
+
+    name = "rank:pairwise"
+
+    def _stakes(self, lists: QueryLists, labels: Array) -> tuple[Array, Worths]:
+        return labels, lambda _: None
+
+
+@register
+class Ndcg(LambdaRank):
+    """A pair counts by how much a swap would change its query's NDCG."""
+
+    name = "rank:ndcg"
+
+    def label_domain(self, labels: Array) -> tuple[Array, str]:
+        return grade_domain(labels, self.ndcg_exp_gain)
+
+    def _stakes(self, lists: QueryLists, labels: Array) -> tuple[Array, Worths]:
+        discounts = lists.discounts()
+        return lists.ndcg_gains(labels, self.ndcg_exp_gain, self._top), lambda _: (discounts, discounts)
+
+
+@register
+class MeanAveragePrecision(LambdaRank):
+    """A pair counts by how much a swap would change its query's average precision."""
+
+    name = "rank:map"
+    _metric = "map"
+
+    def label_domain(self, labels: Array) -> tuple[Array, str]:
+        return relevance_domain(labels)
+
+    def _stakes(self, lists: QueryLists, labels: Array) -> tuple[Array, Worths]:
+        @with_64_bits
+        def worths(gains: Array) -> tuple[Array, Array]:
+            # A hit that moves changes its own precision, and by 1 / rank that of each hit it passes.
+            hit, inverse_rank = gains > 0, 1 / (lists.queries.rank + 1).astype(jnp.float64)
+            hits = lists.queries.running_total(hit.astype(jnp.int32)).astype(jnp.float64)
+            passed = lists.queries.running_total(jnp.where(hit, inverse_rank * 2.0**56, 0).astype(jnp.int64))
+            falling = hits * inverse_rank - passed.astype(jnp.float64) * 2.0**-56
+            return falling.astype(jnp.float32), (falling + inverse_rank).astype(jnp.float32)
+
+        return ratio(labels > 0, lists.count(labels > 0)), worths
+
+
+def _moved(values: Array, targets: Array) -> Array:
+    """Sends each value to its target in a permutation."""
+    return jnp.zeros_like(values).at[targets].set(values, unique_indices=True, mode="promise_in_bounds")
