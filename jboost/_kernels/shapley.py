@@ -1,0 +1,161 @@
+"""Path-dependent Shapley values of trees, by quadrature.
+
+A feature's Shapley value is the integral over t in [0, 1] of how fast the tree's mean changes with the chance of
+knowing that feature, when each feature is known with chance t (Owen's multilinear extension). For one t the tree is a
+soft one. A split with a share w of its cover on the right, below splits on the same feature whose shares along the path
+multiply to z, sends a row right with the chance
+
+    p = w + (goes_right - w) t / (z (1 - t) + t),
+
+or with p = w if the row itself leaves the path at one of those splits. So the split adds to its feature
+
+    the integral of: chance of getting to it * dp/dt * (right child's mean - left child's mean).
+
+Summed over a feature's splits, the integrand is a polynomial whose degree is below the number of features on a path.
+Gauss-Legendre quadrature with half as many points is exact for it.
+"""
+
+import functools
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from jboost._kernels.calls import Gpu, InPlace, Launch, Out, Word
+from jboost._kernels.interface import Kernels, Routes, canonical
+from jboost._kernels.launches import ceil_div
+from jboost._kernels.tuned import Tuned, route_words
+from jboost._transforms import in_batches, pad_axis, with_64_bits
+
+POINTS = 4  # in one pass over a tree
+# 64 points are exact for 128 features on a path, and near float32 for the longest path allowed.
+MOST_PASSES = 16
+MOST_DEPTH = 1024
+SUM_BITS = 56  # kernels count in whole numbers, so the trees' largest leaves should add up to about 2**this
+
+ABREAST, FRAME_WORDS = 32, 16  # as in native/shapley.h
+SPARE_FRAMES = 2**21
+REFERENCE_CELLS = 2**21  # nodes x rows
+
+
+class Odds(NamedTuple):
+    """What no row changes, as [lanes, trees, nodes]."""
+
+    right_share: Array  # float32: w
+    own_share: Array  # float32: z
+    earlier: Array  # int32: the child on the path of the nearest split above on the same feature, or 0
+    depth: Array  # int32: 0 at nodes not in use
+    is_right: Array  # bool: whether the node is a right child
+    value: Array  # float32
+
+
+def shapley(kernels: Kernels, table: Array, routes: Routes, odds: Odds) -> Array:
+    """float32[lanes, features, rows], summed over each lane's trees. No node may have two parents."""
+    (rows, features), (lanes, trees, nodes) = table.shape, odds.value.shape
+    if 0 in (rows, lanes, trees):
+        return jnp.zeros((lanes, features, rows), jnp.float32)
+    depth = odds.depth.max(axis=-1)
+    passes = jnp.minimum(-(-jnp.minimum(depth, features) // (2 * POINTS)), MOST_PASSES)
+    plans = jnp.stack([depth, passes * (passes - 1) // 2, jnp.where(depth > MOST_DEPTH, 0, passes)], axis=-1)
+    if isinstance(kernels, Tuned):
+        return _tuned(kernels, table, routes, odds, plans)
+
+    def of_lane(block: Array, lane: Any) -> Array:
+        start = jnp.zeros(block.shape[::-1], jnp.float32)
+        return lax.scan(lambda sums, tree: (sums + _one_tree(block.T, *tree), None), start, lane)[0].T
+
+    def of_block(block: Array) -> Array:
+        return lax.map(functools.partial(of_lane, block), (routes, odds, plans)).swapaxes(0, 1)
+
+    return in_batches(of_block, table, max(REFERENCE_CELLS // nodes, 1)).transpose(1, 2, 0)
+
+
+@functools.cache
+def quadrature() -> np.ndarray:
+    """float32[passes, 3, POINTS]: t, 1 - t and the weight, for the rules of 1, 2, 3... passes in turn."""
+    rules = [np.polynomial.legendre.leggauss(passes * POINTS) for passes in range(1, MOST_PASSES + 1)]
+    x, weight = np.concatenate(rules, axis=1).reshape(2, -1, POINTS)
+    return (np.stack([1 + x, 1 - x, weight], axis=1) / 2).astype(np.float32)
+
+
+def goes_right(x: Array, routes: Routes) -> Array:
+    """For one tree's nodes, and the values that they test as [nodes, rows]."""
+    right = canonical(x) >= routes.threshold[:, None]
+    if words := routes.categories.shape[-1]:
+        known = (x >= 0) & (x < 32 * words)
+        code = jnp.where(known, x, 0).astype(jnp.int32)
+        bits = jnp.take_along_axis(routes.categories, code // 32, axis=1) >> (code % 32).astype(jnp.uint32)
+        right = jnp.where(routes.categorical[:, None], known & (bits & 1 == 1), right)
+    return jnp.where(jnp.isnan(x), ~routes.missing_left[:, None], right)
+
+
+def _one_tree(columns: Array, routes: Routes, odds: Odds, plan: Array) -> Array:
+    """The reference: [features, rows] for columns of that shape."""
+    right = goes_right(columns[routes.feature], routes)
+    (nodes, rows), is_split = right.shape, routes.left >= 0
+    (splits,), n_splits = jnp.nonzero(is_split, size=nodes), is_split.sum(dtype=jnp.int32)
+
+    def to_children(start: Array, pair_of: Any) -> Array:
+        def visit(i: Array, by_node: Array) -> Array:
+            return lax.dynamic_update_slice_in_dim(by_node, pair_of(splits[i], by_node), routes.left[splits[i]], 0)
+
+        return lax.fori_loop(0, n_splits, visit, start)
+
+    # Whether a row takes the path to a node at every split on its parent's feature.
+    follows = to_children(
+        jnp.ones((nodes, rows), bool),
+        lambda node, follows: jnp.stack([~right[node], right[node]]) & follows[odds.earlier[node]][None],
+    )
+    share, own_share = odds.right_share[:, None, None], odds.own_share[:, None, None]
+    pull = jnp.where(follows[odds.earlier][:, None], right[:, None].astype(jnp.float32) - share, 0)
+
+    def one_pass(index: Array, parts: Array) -> Array:
+        known, unknown, weight = jnp.asarray(quadrature())[index][:, None, :, None]
+        inverse = 1 / (own_share * unknown + known)
+        chance = share + pull * known * inverse
+        reach = to_children(
+            jnp.ones_like(chance), lambda node, reach: jnp.stack([1 - chance[node], chance[node]]) * reach[node][None]
+        )
+
+        def to_parent(i: Array, means: Array) -> Array:
+            node = splits[n_splits - 1 - i]
+            on_left, on_right = lax.dynamic_slice_in_dim(means, routes.left[node], 2)
+            return means.at[node].set(on_left + chance[node] * (on_right - on_left))
+
+        means = lax.fori_loop(0, n_splits, to_parent, jnp.broadcast_to(odds.value[:, None, None], chance.shape))
+        step = means[routes.left + 1] - means[routes.left]
+        return parts + (reach * pull * (own_share * inverse**2 * weight) * step).sum(axis=1)
+
+    parts = lax.fori_loop(plan[1], plan[1] + plan[2], one_pass, jnp.zeros((nodes, rows), jnp.float32))
+
+    def add(i: Array, sums: Array) -> Array:  # in turn, as a GPU's scatter of floats does not repeat
+        return sums.at[routes.feature[splits[i]]].add(parts[splits[i]])
+
+    return lax.fori_loop(0, n_splits, add, jnp.zeros_like(columns))
+
+
+@with_64_bits
+def _tuned(kernels: Tuned, table: Array, routes: Routes, odds: Odds, plans: Array) -> Array:
+    (rows, features), (lanes, trees, nodes) = table.shape, odds.value.shape
+    blocks = ceil_div(rows, ABREAST)
+    tiles = pad_axis(table, blocks * ABREAST).reshape(blocks, ABREAST, features).swapaxes(1, 2)
+
+    turns = 2 * (odds.depth - 1) + odds.is_right.astype(jnp.int32)  # negative at the root
+    earlier = jnp.take_along_axis(turns, odds.earlier, axis=-1, mode="clip")
+    packed = [odds.right_share.view(jnp.int32), odds.own_share.view(jnp.int32), earlier, odds.value.view(jnp.int32)]
+
+    jobs, most_depth = lanes * trees * blocks, min(max(nodes // 2, 1), MOST_DEPTH)
+    spare = min(jobs * ABREAST * most_depth, SPARE_FRAMES) if kernels.device.is_gpu else 1
+    words: list[Word] = [tiles, *route_words(table, routes), nodes, jnp.stack(packed, axis=-1), plans]
+    words += [jnp.asarray(quadrature()), jnp.clip(plans[..., 0].max(), 1, most_depth)]
+    words += [InPlace(jnp.zeros((lanes, *tiles.shape), jnp.int64)), Out((spare, FRAME_WORDS), jnp.int32), spare]
+
+    def launches(gpu: Gpu) -> list[Launch]:
+        return [
+            Launch("shapley.shallow_trees", (min(ceil_div(jobs, 4), 256 * gpu.processors),), 128),
+            Launch("shapley.deep_trees", (min(ceil_div(jobs, 4), 6 * gpu.processors),), 128),
+        ]
+
+    sums, _ = kernels.device.run("shapley", [*words, lanes, trees, blocks, features], launches)
+    return sums.astype(jnp.float32).swapaxes(1, 2).reshape(lanes, features, blocks * ABREAST)[..., :rows]

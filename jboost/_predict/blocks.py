@@ -1,0 +1,12 @@
+"""Works through a table a block of rows at a time, so that memory stays bounded."""
+
+from collections.abc import Callable
+
+from jax import Array
+
+from jboost._transforms import in_batches
+
+
+def by_blocks(function: Callable[[Array], Array], table: Array, most_rows: int) -> Array:
+    """Applies a function of float32[rows, features], whose result has rows first."""
+    return in_batches(function, table, max(most_rows, 1))

@@ -1,0 +1,123 @@
+"""A model's trees in words."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import jax
+import numpy as np
+
+from jboost._data.schema import Level, Schema
+from jboost._model import Model, check_model
+from jboost._predict.paths import Trees, trees_in_use
+from jboost._predict.predict import rounds_to_use
+from jboost._transforms import is_traced
+
+
+class Node(NamedTuple):
+    number: int
+    depth: int
+    cover: float
+    value: float = 0.0  # of a leaf
+    question: str | None = None  # of a split, as are the rest
+    gain: float = 0.0
+    yes: int = -1
+    no: int = -1
+    missing: int = -1
+
+
+def dump(model: Model, *, with_stats: bool = False, n_rounds: int | None = None) -> str:
+    """The trees as text, a line for each node, with the names of columns and categories.
+
+    Trees and nodes have the numbers that `predict(output="leaf")` gives them.
+
+    Args:
+        model: From `fit`.
+        with_stats: Whether to show gain and cover.
+        n_rounds: Show only the first rounds. By default, those up to `model.best_round`.
+    """
+    trees = Outline(model, n_rounds)
+    lines = [f"intercept={' '.join(map(_exactly, np.asarray(model.intercept)))}"]
+    for tree in range(len(trees)):
+        lines.append(f"{trees.title(tree)}:")
+        for node in trees.nodes(tree):
+            text, stats = f"leaf={_exactly(node.value)}", f" cover={node.cover:.6g}"
+            if node.question is not None:
+                text = f"[{node.question}] yes={node.yes} no={node.no} missing={node.missing}"
+                stats = f" gain={node.gain:.6g}{stats}"
+            lines.append(f"{'  ' * (node.depth + 1)}{node.number}: {text}{stats if with_stats else ''}")
+    return "\n".join(lines)
+
+
+class Outline:
+    """The trees in use, on the host, numbered by round, output and parallel tree."""
+
+    def __init__(self, model: Model, n_rounds: int | None = None) -> None:
+        check_model(model)
+        if is_traced((model, n_rounds)):
+            raise TypeError("Trees cannot be shown inside jit or vmap. Return the model, and show it afterwards.")
+        rounds = rounds_to_use(model, n_rounds)
+        self.trees: Trees = jax.device_get(_trees_in_use(model, rounds))
+        self.gain, self.cover = np.asarray(model._forest.gain), np.asarray(model._forest.cover)
+        used = np.clip(int(model.best_round) + 1 if rounds is None else rounds, 0, len(self.gain))
+        self.shape = (int(used), *self.gain.shape[1:3])
+        self.names, self.levels = feature_names(model._schema), dict(model._schema.categorical)
+
+    def __len__(self) -> int:
+        return int(np.prod(self.shape))
+
+    def title(self, tree: int) -> str:
+        round, output, _ = np.unravel_index(tree, self.shape)
+        if self.shape[1:] == (1, 1):
+            return f"tree {tree}"
+        return f"tree {tree} (round {round}{f', output {output}' if self.shape[1] > 1 else ''})"
+
+    def nodes(self, tree: int, most_levels: int | None = None) -> Iterator[Node]:
+        """Depth first, with "yes" before "no". A question names at most so many categories."""
+        index = np.unravel_index(tree, self.shape)
+        todo = [0]
+        while todo:
+            number = todo.pop()
+            at: tuple = (*index, number)
+            node = Node(number, int(self.trees.depth[at]), float(self.cover[at]), float(self.trees.values[at]))
+            if (left := int(self.trees.routes.left[at])) >= 0:
+                question, yes_is_right = self._question(at, most_levels)
+                yes, no = (left + 1, left) if yes_is_right else (left, left + 1)
+                missing = left if self.trees.routes.missing_left[at] else left + 1
+                node = node._replace(question=question, gain=float(self.gain[at]), yes=yes, no=no, missing=missing)
+                todo += [no, yes]
+            yield node
+
+    def _question(self, at: tuple, most_levels: int | None) -> tuple[str, bool]:
+        """Also returns whether "yes" is the right child."""
+        routes = self.trees.routes
+        feature, threshold = int(routes.feature[at]), float(routes.threshold[at])
+        name = self.names[feature]
+        if routes.categorical[at] and routes.categories.shape[-1]:
+            bits = np.unpackbits(np.asarray(routes.categories[at], "<u4").view(np.uint8), bitorder="little")
+            levels, codes = self.levels.get(feature), np.flatnonzero(bits).tolist()
+            chosen = [levels[code] for code in codes if code < len(levels)] if levels else codes
+            shown = [repr(level) for level in chosen[:most_levels]]
+            if len(shown) < len(chosen):
+                shown.append(f"{len(chosen) - len(shown)} more")
+            return f"{name} in {{{', '.join(shown)}}}", True
+        if np.isinf(threshold):
+            return f"{name} is present", threshold < 0
+        return f"{name} < {_exactly(threshold)}", False
+
+
+def feature_names(schema: Schema) -> list[str]:
+    """Columns without names are f0, f1 and so on."""
+    return [as_text(name) for name in schema.names or (f"f{i}" for i in range(schema.n_features))]
+
+
+def as_text(name: Level) -> str:
+    """A name as it is, unless it would break a line or hide itself."""
+    return name if isinstance(name, str) and name.isprintable() and name.strip() else repr(name)
+
+
+def _exactly(number: float) -> str:
+    """The fewest digits that give this float32 back."""
+    return str(np.float32(number)).removesuffix(".0")
+
+
+_trees_in_use = jax.jit(trees_in_use)

@@ -1,0 +1,78 @@
+"""A model's trees, seen from each node towards its root."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jboost._kernels.interface import Routes
+from jboost._model import Model
+from jboost._predict.walk import safe_trees
+
+
+class Trees(NamedTuple):
+    """Every tree of a model, as [rounds, outputs, parallel trees, nodes]. No node has two parents."""
+
+    routes: Routes  # only nodes in use are splits
+    values: Array  # float32: 0 but at leaves in use
+    parent: Array  # int32: the root, and any node not in use, is its own
+    depth: Array  # int32: 0 at those same nodes
+    is_right: Array  # bool: whether it is a right child
+
+
+def trees_in_use(model: Model, n_rounds: Array | None) -> Trees:
+    """The nodes that hang from the roots of the first rounds, by default up to the best.
+
+    A split that is broken, or shares a child with another, becomes a leaf of NaN.
+    """
+    routes, values = safe_trees(model)
+    shape = routes.left.shape
+    nodes = node_numbers(routes.left)
+    parent = jax.vmap(_parents)(routes.left.reshape(-1, shape[-1])).reshape(shape)
+    intruder = (routes.left >= 0) & ((at(parent, routes.left) != nodes) | (at(parent, routes.left + 1) != nodes))
+    parent = jnp.where(at(intruder, parent), nodes, parent)
+
+    def double(_: Array, pair: tuple[Array, Array]) -> tuple[Array, Array]:
+        top, depth = pair
+        return at(top, top), depth + at(depth, top)
+
+    top, depth = lax.fori_loop(0, doublings(shape[-1]), double, (parent, (parent != nodes).astype(jnp.int32)))
+    rounds = model.best_round + 1 if n_rounds is None else n_rounds
+    in_use = (top == 0) & (lax.broadcasted_iota(jnp.int32, shape, 0) < rounds)
+    left = jnp.where(in_use & ~intruder, routes.left, -1)
+    values *= jnp.where(intruder, jnp.float32(jnp.nan), jnp.float32(1))
+    return Trees(
+        routes._replace(left=left),
+        jnp.where(in_use & (left < 0), values, 0),
+        jnp.where(in_use, parent, nodes),
+        jnp.where(in_use, depth, 0),
+        in_use & (depth > 0) & (at(left, parent) != nodes),
+    )
+
+
+def _parents(left: Array) -> Array:
+    """The first split that names each node as its child."""
+    nodes = node_numbers(left)
+    child = jnp.where(left >= 0, left, len(left))
+    return nodes.at[child].min(nodes, mode="drop").at[child + 1].min(nodes, mode="drop")
+
+
+def one_if_grown(model: Model, n_rounds: Array | None) -> Array:
+    """1, or NaN for a traced count of rounds that the model does not have."""
+    valid = True if n_rounds is None else (n_rounds >= 0) & (n_rounds <= model.n_rounds)
+    return jnp.where(valid, jnp.float32(1), jnp.float32(jnp.nan))
+
+
+def node_numbers(like: Array) -> Array:
+    return lax.broadcasted_iota(jnp.int32, like.shape, like.ndim - 1)
+
+
+def at(x: Array, nodes: Array) -> Array:
+    """`x` at other nodes of the same tree."""
+    return jnp.take_along_axis(x, nodes, axis=-1, mode="clip")
+
+
+def doublings(n_nodes: int) -> int:
+    """How often a step up must be doubled to reach the root from any node."""
+    return max((n_nodes - 1) // 2 - 1, 0).bit_length()

@@ -1,0 +1,119 @@
+"""`shap_values`."""
+
+import dataclasses
+import functools
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jboost._data.arrays import read_margins
+from jboost._data.tables import read_like
+from jboost._errors import Report, enforce, require
+from jboost._exact import exact_mean, exponent, times_power_of_two
+from jboost._kernels import Backend, BackendName, choose_backend
+from jboost._kernels.shapley import MOST_DEPTH, SUM_BITS, Odds, shapley
+from jboost._model import Model, check_model
+from jboost._predict.blocks import by_blocks
+from jboost._predict.paths import Trees, at, node_numbers, one_if_grown, trees_in_use
+from jboost._predict.predict import rounds_to_use, with_start
+from jboost._predict.walk import _fold_rows
+from jboost._transforms import any_lane, fold_lanes
+
+CELLS_AT_ONCE = 2**25  # of the result, which the kernels hold in 64 bits
+
+
+def shap_values(
+    model: Model,
+    X: Any,
+    *,
+    base_margin: Any = None,
+    n_rounds: int | Array | None = None,
+    backend: BackendName = "auto",
+) -> Array:
+    """Divides each row's margin among its features, by exact path-dependent TreeSHAP.
+
+    The values are those of XGBoost's `pred_contribs`. They have no derivative. Trees may be up to 1,024 deep.
+
+    Args:
+        model: From `fit`.
+        X: `[rows, features]`.
+        base_margin: Takes the place of the intercept in the bias.
+        n_rounds: Use only the first rounds. By default, those up to `model.best_round`.
+        backend: As for `fit`.
+
+    Returns:
+        `[rows, features + 1]`, or `[rows, outputs, features + 1]` for several outputs. The last entry is the bias: the
+        mean margin, weighted by cover. A row's entries add up to its margin.
+
+    References:
+        Lundberg et al., "From local explanations to global understanding with explainable AI for trees", 2020.
+    """
+    check_model(model)
+    table = read_like(X, model._schema)
+    margins = read_margins(base_margin, table.shape[0], model.n_outputs)
+    chosen = dataclasses.replace(choose_backend(backend, table, model.leaf_values), elsewhere=True)
+    values, report = _shap_values(model, table, margins, rounds_to_use(model, n_rounds), chosen)
+    return enforce(report, values)
+
+
+@functools.partial(jax.jit, static_argnames="backend")
+def _shap_values(
+    model: Model, table: Array, base_margin: Array | None, n_rounds: Array | None, backend: Backend
+) -> tuple[Array, Report]:
+    model, table, base_margin = lax.stop_gradient((model, table, base_margin))
+    (rows, features), (rounds, outputs, parallel, nodes) = table.shape, model.leaf_values.shape
+    trees, cover = jax.tree.map(
+        lambda x: x.swapaxes(0, 1).reshape(outputs, rounds * parallel, *x.shape[3:]),
+        (trees_in_use(model, n_rounds), model._forest.cover),
+    )
+    odds, reach = _odds(trees, cover)
+    terms = (reach * trees.values).reshape(outputs, -1).T
+    mean = exact_mean(terms) * len(terms) if len(terms) else jnp.zeros(outputs, jnp.float32)
+
+    # Whole numbers would hide NaN, so the mean, which every leaf enters, brings it back.
+    sound = jnp.where(jnp.isfinite(mean), one_if_grown(model, n_rounds), jnp.nan)
+    leaves = jnp.where(jnp.isfinite(mean)[:, None, None], trees.values, 0)
+    shift = SUM_BITS - (rounds * parallel).bit_length() - exponent(jnp.abs(leaves).max(axis=(1, 2), initial=0))
+    odds = odds._replace(value=times_power_of_two(leaves, shift[:, None, None]))
+
+    explain = _fold_rows(fold_lanes(lambda table, trees: backend.run(shapley, table, *trees)))
+
+    def of_block(block: Array) -> Array:
+        return times_power_of_two(explain(block, (trees.routes, odds)), -shift[:, None, None]).transpose(2, 0, 1)
+
+    with jax.named_scope("shap"):
+        parts = by_blocks(of_block, table, CELLS_AT_ONCE // (outputs * features))
+    bias = with_start(jnp.broadcast_to(mean[:, None], (outputs, rows)), model.intercept, base_margin)
+    values = jnp.concatenate([parts, bias.T[..., None]], axis=-1) * sound[None, :, None]
+
+    report = Report()
+    if nodes // 2 > MOST_DEPTH:
+        depth = trees.depth.max(initial=0)
+        report = require(depth <= MOST_DEPTH, depth, f"A tree is {{value}} deep, but shap_values takes {MOST_DEPTH}")
+    return values[:, 0] if outputs == 1 else values, report
+
+
+def _odds(trees: Trees, cover: Array) -> tuple[Odds, Array]:
+    """Also returns each node's share of its root's cover. A split with no cover below it divides evenly."""
+    routes, parent = trees.routes, trees.parent
+    on_left, on_right = (jnp.maximum(at(cover, routes.left + side), 0) for side in (0, 1))
+    covered = (routes.left >= 0) & (on_left + on_right != 0)
+    left_share, right_share = (
+        jnp.where(covered, side / jnp.where(covered, on_left + on_right, 1), 0.5) for side in (on_left, on_right)
+    )
+    nodes = node_numbers(parent)
+    share = jnp.where(trees.depth > 0, jnp.where(trees.is_right, at(right_share, parent), at(left_share, parent)), 1)
+    tested = jnp.where(trees.depth > 0, at(routes.feature, parent), -1)
+    steps = jnp.minimum(trees.depth.max(initial=0), MOST_DEPTH)
+
+    def climb(carry: Any) -> Any:
+        step, node, reach, own_share, earlier = carry
+        same, its_share = at(tested, node) == routes.feature, at(share, node)
+        earlier = jnp.where(same & (earlier == 0), node, earlier)
+        return step + 1, at(parent, node), reach * its_share, own_share * jnp.where(same, its_share, 1), earlier
+
+    start = (jnp.int32(0), nodes, jnp.ones_like(share), jnp.ones_like(share), jnp.zeros_like(nodes))
+    _, _, reach, own_share, earlier = lax.while_loop(lambda carry: any_lane(carry[0] < steps), climb, start)
+    return Odds(right_share, own_share, earlier, trees.depth, trees.is_right, trees.values), reach

@@ -1,0 +1,133 @@
+"""`soft_predict`."""
+
+import functools
+from typing import Any, Literal
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jboost._data.arrays import as_floats, by_row, read_margins
+from jboost._data.tables import read_like
+from jboost._errors import check_choice, enforce, require
+from jboost._kernels.shapley import goes_right
+from jboost._model import Model, check_model
+from jboost._predict.blocks import by_blocks
+from jboost._predict.paths import Trees, doublings, one_if_grown, trees_in_use
+from jboost._predict.predict import rounds_to_use, with_start
+from jboost._transforms import any_lane
+
+CELLS_AT_ONCE = 2**20  # rows x the nodes of a round
+SATURATED = 20.0  # a sigmoid is 1 in float32 from here on
+
+
+def soft_predict(
+    model: Model,
+    X: Any,
+    *,
+    temperature: float | Array,
+    scale: Any = 1.0,
+    output: Literal["value", "margin"] = "value",
+    base_margin: Any = None,
+    n_rounds: int | Array | None = None,
+) -> Array:
+    """Predicts with smooth splits, so that there are gradients for `X`, `model.thresholds` and `model.leaf_values`.
+
+    A split sends a row right with the chance
+
+        sigmoid((x - threshold) / (temperature * scale) + 2 log(1 + 0.005 / temperature)),
+
+    and a tree gives the mean of its leaves under these chances. The second term moves the split by less than
+    `scale / 100`. It is there for the many training rows that sit exactly on a threshold, and belong on its right:
+    with it, every row tends to `predict` as the temperature falls. Missing and infinite values, infinite thresholds
+    and categorical splits route as in `predict`, and give `X` and that threshold a gradient of 0.
+
+    Every row visits every node, so this costs far more than `predict`. It works through blocks of rows, and so does
+    its derivative: memory does not grow with rows x nodes.
+
+    Args:
+        model: From `fit`.
+        X: `[rows, features]`.
+        temperature: The width of a split, in units of `scale`. 0 gives hard splits.
+        scale: The features' spread: one number, or `[features]` such as `np.nanstd(X, axis=0)`. The default suits
+            standardised features, and 0 keeps a feature's splits hard.
+        output: "value" or "margin", as for `predict`.
+        base_margin: Takes the place of the intercept, in the shape of the margins.
+        n_rounds: Use only the first rounds. By default, those up to `model.best_round`.
+
+    Returns:
+        `[rows]` for one output and `[rows, outputs]` for several.
+    """
+    check_choice("output", output, ("value", "margin"))
+    check_model(model)
+    table = read_like(X, model._schema)
+    margins = read_margins(base_margin, table.shape[0], model.n_outputs)
+    # Numbers that are known now are checked now, which keeps callbacks out of a user's `jit`.
+    with jax.ensure_compile_time_eval():
+        heat, spread = as_floats(temperature, "temperature"), as_floats(scale, "scale")
+        if heat.shape != ():
+            raise ValueError(
+                f"temperature must be one number, but has shape {heat.shape}. scale takes one per feature."
+            )
+        if spread.shape not in ((), (model.n_features,)):
+            raise ValueError(f"scale has shape {spread.shape}, but the model has {model.n_features} features")
+        heat, spread = _checked(heat, "temperature"), _checked(spread, "scale")
+    return _soft_predict(model, table, heat, spread, margins, rounds_to_use(model, n_rounds), output)
+
+
+def _checked(x: Array, name: str) -> Array:
+    return enforce(
+        require(jnp.isfinite(x) & (x >= 0), x, f"{name} must be finite and not negative, but is {{value}}"), x
+    )
+
+
+@functools.partial(jax.jit, static_argnames="output")
+def _soft_predict(
+    model: Model,
+    table: Array,
+    temperature: Array,
+    scale: Array,
+    base_margin: Array | None,
+    n_rounds: Array | None,
+    output: str,
+) -> Array:
+    _, outputs, parallel, nodes = model.leaf_values.shape
+    trees = trees_in_use(model, n_rounds)
+    widths = jnp.broadcast_to(temperature * scale, (model.n_features,))
+    lean = jnp.minimum(2 * jnp.log1p(0.005 / jnp.maximum(temperature, 1e-7)), SATURATED)
+    deepest = trees.depth.max(initial=0)
+
+    # Both checkpoints trade a second pass for not keeping a number per row and node.
+    @jax.checkpoint
+    def of_block(block: Array) -> Array:
+        one_tree = functools.partial(_mean_leaf, block.T, widths, lean, deepest)
+        of_round = jax.checkpoint(lambda trees: jax.vmap(jax.vmap(one_tree))(trees).sum(axis=1), prevent_cse=False)
+        start = jnp.zeros((outputs, len(block)), jnp.float32)
+        return lax.scan(lambda sums, trees: (sums + of_round(trees), None), start, trees)[0].T
+
+    with jax.named_scope("soft_predict"):
+        sums = by_blocks(of_block, table, CELLS_AT_ONCE // max(outputs * parallel * nodes, model.n_features))
+    margins = by_row(with_start(sums.T * one_if_grown(model, n_rounds), model.intercept, base_margin))
+    return margins if output == "margin" else model.objective.inverse_link(margins)
+
+
+def _mean_leaf(columns: Array, widths: Array, lean: Array, deepest: Array, tree: Trees) -> Array:
+    """[rows] for one tree, and columns [features, rows]."""
+    above = jax.tree.map(lambda x: x[tree.parent], tree.routes)
+    x, threshold, width = columns[above.feature], above.threshold[:, None], widths[above.feature][:, None]
+    is_right, is_child = tree.is_right[:, None], tree.depth[:, None] > 0
+
+    # NaN and infinity are never near, so they reach no arithmetic that has a derivative.
+    near = (jnp.abs(x - threshold) < 3 * SATURATED * width) & ~above.categorical[:, None]
+    logit = jnp.where(near, x - threshold, 0) / jnp.where(near, width, 1) + lean
+    hard = (goes_right(x, above) == is_right).astype(jnp.float32)
+    chance = jnp.where(is_child, jnp.where(near, jax.nn.sigmoid(jnp.where(is_right, logit, -logit)), hard), 1)
+
+    # Each step doubles the length of the path that a node's product covers.
+    def double(carry: tuple[Array, Array], step: Array) -> tuple[tuple[Array, Array], None]:
+        reach, top = carry
+        reach = lax.cond(any_lane(1 << step < deepest), lambda: reach * reach[top], lambda: reach)
+        return (reach, top[top]), None
+
+    (reach, _), _ = lax.scan(double, (chance, tree.parent), jnp.arange(doublings(len(x)), dtype=jnp.int32))
+    return (reach * tree.values[:, None]).sum(axis=0)
