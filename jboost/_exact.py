@@ -61,3 +61,8 @@ def weighted_mean(x: Array, weights: Array | None) -> Array:
 def per_row(values: Array, like: Array) -> Array:
     """Shapes one value per row so that it broadcasts against `like`."""
     return values.reshape(values.shape + (1,) * (like.ndim - values.ndim))
+
+
+def rounded(product: Array) -> Array:
+    """Keeps a product apart from the sum that it feeds. XLA fuses the two, or not, by what surrounds them."""
+    return jnp.where(jnp.isnan(product), jnp.nan, product)

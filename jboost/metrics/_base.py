@@ -1,43 +1,55 @@
 """What a metric is."""
 
+import functools
 from collections.abc import Callable
 from typing import Any, ClassVar, Self
 
+import jax
 import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from jboost._data.arrays import read_labels
+from jboost._data.arrays import as_floats, check_weights, read_labels
 from jboost._data.queries import read_queries
-from jboost._errors import Report
+from jboost._errors import Report, enforce, require
 from jboost._exact import weighted_mean
+from jboost._extensible import Extensible
 from jboost._kernels import Backend, choose_backend
-from jboost._settings import Settings
+from jboost._settings import Number, Settings, Static, as_float32
 
 BoundMetric = Callable[[Array], Array]
 
 
-class Metric(Settings):
-    """A score of predictions. A metric is an immutable pytree whose leaves are its numeric parameters."""
+class Metric(Extensible):
+    """A score of predictions. A metric is an immutable pytree whose leaves are its numeric parameters.
 
-    name: ClassVar[str]
+    A subclass sets `name`, declares its parameters as annotated fields, and defines `row_scores`. It may override
+    `maximize`, `label` and `label_domain`.
+    """
+
     maximize: ClassVar[bool] = False  # whether larger is better
+    _adopts: ClassVar[tuple[str, ...]] = ()  # parameters that, if unset, come from the objective
 
     def __call__(
         self, preds: ArrayLike, labels: ArrayLike, weights: ArrayLike | None = None, *, qid: ArrayLike | None = None
     ) -> Array:
         """The score of predictions, not margins, as a float32 scalar."""
-        if jnp.ndim(preds) not in (1, 2) or not (rows := jnp.shape(preds)[0]):
-            raise ValueError(
-                f"preds must be [rows] or [rows, outputs], and not empty, but has shape {jnp.shape(preds)}"
-            )
+        preds = as_floats(preds, "preds")
+        if preds.ndim not in (1, 2) or not (rows := len(preds)):
+            raise ValueError(f"preds must be [rows] or [rows, outputs], and not empty, but has shape {preds.shape}")
         preds, labels = read_labels(preds, rows, "preds"), read_labels(labels, rows, "labels")
         queries, row_weights = read_queries(qid, weights, rows)
-        return self._bind(labels, row_weights, queries, choose_backend("auto", preds, labels, row_weights))(preds)
+        backend = choose_backend("auto", self, preds, labels, row_weights, queries)
+        score, report = _score(as_float32(self), preds, labels, row_weights, queries, backend)
+        return enforce(report, score)
 
     def row_scores(self, preds: Array, labels: Array) -> Array:
         """The terms, `[rows]` or `[rows, outputs]`, whose weighted mean is the metric."""
         raise NotImplementedError(f"{type(self).__name__} must define row_scores")
+
+    def label_domain(self, labels: Array) -> tuple[Array, str] | None:
+        """Which labels are valid, and the rule in words, if there is one."""
+        return None
 
     @property
     def label(self) -> str:
@@ -53,15 +65,18 @@ class Metric(Settings):
 
     def _for(self, objective: Settings) -> Self:
         """The metric with whatever it takes over from the objective that is being trained."""
-        return self
+        unset = [name for name in self._adopts if getattr(self, name) is None]
+        return self.replace(**{name: getattr(objective, name, None) for name in unset}) if unset else self
 
     def _bind(self, labels: Array, weights: Array | None, qid: Array | None, backend: Backend) -> BoundMetric:
         """Does once whatever depends on the data alone, and returns a function of the predictions."""
 
         def score(preds: Array) -> Array:
             self._check_shapes(preds.shape, labels.shape)
-            means = weighted_mean(self.row_scores(preds, labels), weights)
-            return self._finish(weighted_mean(means, None) if means.ndim else means)
+            scores = jnp.asarray(self.row_scores(preds, labels), jnp.float32)
+            if scores.shape[:1] != labels.shape[:1] or scores.ndim > 2:
+                raise ValueError(f"row_scores of {self.label} must be [rows] or [rows, outputs], not {scores.shape}")
+            return mean_score(scores, weights)
 
         return score
 
@@ -73,7 +88,36 @@ class Metric(Settings):
 
     def _check_labels(self, labels: Array, qid: Array | None, name: str) -> Report:
         """Rules for an evaluation set's labels, beyond those of the objective."""
-        return Report()
+        if (domain := self.label_domain(labels)) is None:
+            return Report()
+        valid, rule = domain
+        message = f"{self.label} needs labels that are {rule}, but {name} has {{value}} in row {{index}}"
+        return require(valid, labels, message)
 
-    def _finish(self, mean: Array) -> Array:
-        return mean
+
+@functools.partial(jax.jit, static_argnames="backend")
+def _score(
+    metric: Metric, preds: Array, labels: Array, weights: Array | None, qid: Array | None, backend: Backend
+) -> tuple[Array, Report]:
+    # A constant would be folded, and round differently.
+    metric, preds, labels, weights = jax.lax.optimization_barrier((metric, preds, labels, weights))
+    report = metric._report() + metric._check_labels(labels, qid, "labels") + check_weights(weights, "weights")
+    return metric._bind(labels, weights, qid, backend)(preds), report
+
+
+def mean_score(scores: Array, weights: Array | None) -> Array:
+    """The weighted mean over rows, and then the plain mean over outputs."""
+    means = weighted_mean(scores, weights)
+    return weighted_mean(means, None) if means.ndim else means
+
+
+def fixed(number: Number) -> Static:
+    """A number that shows in a metric's label, and so cannot be traced."""
+    return Static(lambda name, value: float(number.clean(name, value)))
+
+
+def number_after_at(name: str, suffix: str) -> float:
+    try:
+        return float(suffix.removeprefix("@"))
+    except ValueError:
+        raise ValueError(f"The metric {name} takes a suffix of '@' and a number, but has {suffix!r}") from None

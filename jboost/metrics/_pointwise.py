@@ -1,9 +1,14 @@
-"""Metrics that are a weighted mean over rows."""
+"""Errors on the scale of the labels."""
+
+from typing import Any, ClassVar
 
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
-from jboost.metrics._base import Metric
+from jboost._exact import exponent, per_row, power_of_two, rounded
+from jboost._kernels import Backend
+from jboost._settings import Number, setting
+from jboost.metrics._base import BoundMetric, Metric, mean_score
 from jboost.metrics._registry import register
 
 
@@ -11,16 +16,103 @@ from jboost.metrics._registry import register
 class RootMeanSquaredError(Metric):
     name = "rmse"
 
-    def row_scores(self, preds: Array, labels: Array) -> Array:
-        return (labels - preds) ** 2
+    def _errors(self, preds: Array, labels: Array) -> Array:
+        return labels - preds
 
-    def _finish(self, mean: Array) -> Array:
-        return jnp.sqrt(mean)
+    def _bind(self, labels: Array, weights: Array | None, qid: Array | None, backend: Backend) -> BoundMetric:
+        def score(preds: Array) -> Array:
+            self._check_shapes(preds.shape, labels.shape)
+            errors = self._errors(preds, labels)
+            counted = errors if weights is None else jnp.where(per_row(weights, errors) > 0, errors, 0)
+            # In units of the largest error, squares neither overflow nor vanish.
+            power = jnp.clip(exponent(jnp.abs(lax.stop_gradient(counted)).max()), -126, 126)
+            mean = mean_score(jnp.square(errors * power_of_two(-power)), weights)
+            return jnp.where(mean == 0, 0, jnp.sqrt(jnp.where(mean == 0, 1, mean))) * power_of_two(power)
+
+        return score
 
 
 @register
-class LogLoss(Metric):
-    name = "logloss"
+class RootMeanSquaredLogError(RootMeanSquaredError):
+    name = "rmsle"
+
+    def label_domain(self, labels: Array) -> tuple[Array, str]:
+        return labels > -1, "greater than -1"
+
+    def _errors(self, preds: Array, labels: Array) -> Array:
+        return rounded(jnp.log1p(labels)) - rounded(jnp.log1p(preds))
+
+
+@register
+class MeanAbsoluteError(Metric):
+    name = "mae"
 
     def row_scores(self, preds: Array, labels: Array) -> Array:
-        return -labels * jnp.log(jnp.maximum(preds, 1e-16)) - (1 - labels) * jnp.log(jnp.maximum(1 - preds, 1e-16))
+        return jnp.abs(labels - preds)
+
+
+@register
+class MeanAbsolutePercentageError(Metric):
+    name = "mape"
+
+    def row_scores(self, preds: Array, labels: Array) -> Array:
+        return jnp.abs((labels - preds) / labels)
+
+
+@register
+class MeanPseudoHuberError(Metric):
+    name = "mphe"
+    _adopts = ("huber_slope",)
+    huber_slope: float | Array | None = setting(Number(0, ends="(]"))
+
+    def row_scores(self, preds: Array, labels: Array) -> Array:
+        slope = jnp.asarray(1 if self.huber_slope is None else self.huber_slope, jnp.float32)
+        errors = jnp.abs(labels - preds)
+        z = jnp.minimum(errors * (1 / slope), 1e18)
+        return errors * (slope * z / (jnp.sqrt(1 + rounded(z * z)) + 1))  # sqrt(1 + z^2) - 1 would cancel
+
+
+class ScorePerAlpha(Metric):
+    """Predictions have a column for each number in the metric's one parameter."""
+
+    _adopts: ClassVar[tuple[str]]
+
+    @property
+    def _alphas(self) -> Array:
+        if (alphas := getattr(self, self._adopts[0])) is None:
+            raise ValueError(f"The metric {self.name} needs {self._adopts[0]}, from its objective or from metrics.get")
+        return jnp.atleast_1d(jnp.asarray(alphas, jnp.float32))
+
+    def _check_shapes(self, preds: tuple[int, ...], labels: tuple[int, ...]) -> None:
+        if len(self._alphas) == 1:
+            super()._check_shapes(preds, labels)
+        elif len(labels) != 1 or preds != (*labels, len(self._alphas)):
+            raise ValueError(
+                f"{self.name} needs one label and {len(self._alphas)} predictions per row, but they have the shapes "
+                f"{labels} and {preds}"
+            )
+
+    def _errors(self, preds: Array, labels: Array) -> Array:
+        return labels.reshape(len(labels), -1) - preds.reshape(len(preds), -1)
+
+
+@register
+class Pinball(ScorePerAlpha):
+    name = "quantile"
+    _adopts = ("quantile_alpha",)
+    quantile_alpha: Any = setting(Number(0, 1, most_dims=1))
+
+    def row_scores(self, preds: Array, labels: Array) -> Array:
+        errors, alphas = self._errors(preds, labels), self._alphas[None]
+        return jnp.where(errors > 0, alphas, alphas - 1) * errors
+
+
+@register
+class AsymmetricSquaredError(ScorePerAlpha):
+    name = "expectile"
+    _adopts = ("expectile_alpha",)
+    expectile_alpha: Any = setting(Number(0, 1, most_dims=1))
+
+    def row_scores(self, preds: Array, labels: Array) -> Array:
+        errors, alphas = self._errors(preds, labels), self._alphas[None]
+        return jnp.where(errors > 0, alphas, 1 - alphas) * errors * errors

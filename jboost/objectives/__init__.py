@@ -1,6 +1,7 @@
 """Objectives: pure functions from (preds, labels, weights) to gradient pairs, under XGBoost's names."""
 
-from jboost.objectives import _binary, _multiclass, _regression  # noqa: F401  (importing registers them)
+# Importing a family registers its objectives.
+from jboost.objectives import _binary, _multiclass, _positive, _quantile, _ranking, _regression, _survival  # noqa: F401
 from jboost.objectives._base import Objective
 from jboost.objectives._custom import from_gradients
 from jboost.objectives._registry import get, register

@@ -1,17 +1,21 @@
 """What an objective is."""
 
+import functools
 from collections.abc import Callable
-from typing import Any, ClassVar
+from typing import Any
 
+import jax
 import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
+from jboost._data.arrays import as_floats, check_weights, read_labels
 from jboost._data.queries import read_queries
-from jboost._errors import Report, require
+from jboost._errors import Report, enforce, require
 from jboost._exact import per_row, weighted_mean
+from jboost._extensible import Extensible
 from jboost._kernels import Backend, choose_backend
-from jboost._settings import Settings
+from jboost._settings import as_float32
 
 Pair = tuple[Array, Array]
 BoundGradients = Callable[[Array, Array | None], Pair]
@@ -20,13 +24,14 @@ BoundGradients = Callable[[Array, Array | None], Pair]
 BoundRefit = Callable[[Array, Array, Array, int], Array]
 
 
-class Objective(Settings):
+class Objective(Extensible):
     """A loss, as boosting needs it. An objective is an immutable pytree whose leaves are its numeric parameters.
 
     With one output, margins and labels are `[rows]`; with K outputs, margins are `[rows, K]`.
-    """
 
-    name: ClassVar[str]
+    A subclass sets `name`, declares its parameters as annotated fields, and defines `row_gradients`. It may override
+    `n_outputs`, `label_domain`, `link`, `inverse_link`, `intercept` and `default_metric`.
+    """
 
     def gradients(
         self,
@@ -38,16 +43,17 @@ class Objective(Settings):
         key: Array | None = None,
     ) -> Pair:
         """The first and second derivatives of the weighted loss, each in the shape of the margins `preds`."""
-        preds, labels = jnp.asarray(preds, jnp.float32), jnp.asarray(labels, jnp.float32)
+        preds = as_floats(preds, "preds")
+        if preds.ndim == 0 or (rows := len(preds)) == 0:
+            raise ValueError(f"preds must be [rows] or [rows, outputs], and not empty, but has shape {preds.shape}")
+        labels = read_labels(labels, rows, "labels")
         outputs = self.n_outputs(labels.shape)
-        if preds.shape not in ((len(labels), outputs), (len(labels),) if outputs == 1 else None):
-            raise ValueError(
-                f"preds has shape {preds.shape}, but {self.name} has {outputs} for each of {len(labels)} rows"
-            )
-        queries, row_weights = read_queries(qid, weights, len(labels))
-        bound = self._bind(_squeezed(labels), row_weights, queries, choose_backend("auto", preds, labels))
-        grad, hess = bound(_squeezed(preds), key)
-        return grad.reshape(preds.shape), hess.reshape(preds.shape)
+        if preds.shape not in ((rows, outputs), (rows,) if outputs == 1 else None):
+            raise ValueError(f"preds has shape {preds.shape}, but {self.name} has {outputs} for each of {rows} rows")
+        queries, row_weights = read_queries(qid, weights, rows)
+        backend = choose_backend("auto", self, preds, labels, row_weights, queries)
+        pair, report = _gradients(as_float32(self), preds, labels, row_weights, queries, key, backend)
+        return enforce(report, pair)
 
     def row_gradients(self, margins: Array, labels: Array) -> Pair:
         """The derivatives of each row's unweighted loss."""
@@ -81,13 +87,11 @@ class Objective(Settings):
 
     def _bind(self, labels: Array, weights: Array | None, qid: Array | None, backend: Backend) -> BoundGradients:
         """Does once whatever depends on the data alone, and returns a function of the margins and a key."""
-        weights = self._row_weights(labels, weights)
 
         def gradients(margins: Array, key: Array | None) -> Pair:
-            grad, hess = self.row_gradients(margins, labels)
-            if weights is None:
-                return grad, hess
-            return grad * per_row(weights, grad), hess * per_row(weights, hess)
+            grad, hess = self._checked_pair(self.row_gradients(margins, labels), margins)
+            row_weights = self._row_weights(labels, weights)
+            return weighted(grad, row_weights), weighted(hess, row_weights)
 
         return gradients
 
@@ -104,10 +108,26 @@ class Objective(Settings):
 
     def _newton_step(self, labels: Array, weights: Array | None) -> Array:
         """One unregularised step from margins of zero."""
-        outputs = self.n_outputs(labels.shape)
-        grad, hess = self.row_gradients(_squeezed(jnp.zeros((len(labels), outputs), jnp.float32)), labels)
+        zeros = _squeezed(jnp.zeros((len(labels), self.n_outputs(labels.shape)), jnp.float32))
+        grad, hess = self._checked_pair(self.row_gradients(zeros, labels), zeros)
         weights = self._row_weights(labels, weights)
         return -weighted_mean(grad, weights) / jnp.maximum(weighted_mean(hess, weights), 1e-16)
+
+    def _checked_pair(self, pair: Any, margins: Array) -> Pair:
+        """What a user's code returned, as float32. A Hessian may be one number for all rows."""
+        if not isinstance(pair, tuple | list) or len(pair) != 2:
+            raise TypeError(f"The objective {self.name} must return (grad, hess), but returned {pair!r}")
+        grad, hess = (jnp.asarray(x, jnp.float32) for x in pair)
+        if grad.shape != margins.shape or hess.shape not in (margins.shape, ()):
+            raise ValueError(
+                f"The objective {self.name} must return grad and hess in the margins' shape {margins.shape}, but they "
+                f"have the shapes {grad.shape} and {hess.shape}"
+            )
+        return grad, jnp.broadcast_to(hess, margins.shape)
+
+    def _check_one_label(self, label_shape: tuple[int, ...]) -> None:
+        if len(label_shape) == 0 or label_shape[1:] not in ((), (1,)):
+            raise ValueError(f"{self.name} needs one label per row, but y has shape {label_shape}")
 
     def _check_queries(self, qid: Array | None, weights: Array | None, prefix: str = "") -> Report:
         return Report()
@@ -117,6 +137,31 @@ class Objective(Settings):
         return require(
             valid, labels, f"{self.name} needs labels that are {rule}, but {name} has {{value}} in row {{index}}"
         )
+
+
+@functools.partial(jax.jit, static_argnames="backend")
+def _gradients(
+    objective: Objective,
+    preds: Array,
+    labels: Array,
+    weights: Array | None,
+    qid: Array | None,
+    key: Array | None,
+    backend: Backend,
+) -> tuple[Pair, Report]:
+    # A constant would be folded, and round differently.
+    objective, preds, labels, weights = jax.lax.optimization_barrier((objective, preds, labels, weights))
+    report = objective._report() + objective._check_labels(labels, "labels") + check_weights(weights, "weights")
+    grad, hess = objective._bind(labels, weights, qid, backend)(_squeezed(preds), key)
+    return (grad.reshape(preds.shape), hess.reshape(preds.shape)), report + objective._check_queries(qid, weights)
+
+
+def weighted(terms: Array, weights: Array | None) -> Array:
+    """Each row's terms times its weight. A weight of 0 gives 0, even for terms that are not finite."""
+    if weights is None:
+        return terms
+    weights = per_row(weights, terms)
+    return jnp.where((weights == 0) & ~jnp.isfinite(terms), 0, terms) * weights
 
 
 def _squeezed(x: Array) -> Array:

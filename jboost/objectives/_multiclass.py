@@ -5,6 +5,7 @@ from jax import Array, lax
 
 from jboost._exact import weighted_mean
 from jboost._settings import Count, setting
+from jboost._transforms import first_true
 from jboost.objectives._base import Objective, Pair
 from jboost.objectives._registry import register
 
@@ -28,6 +29,7 @@ class Softprob(Objective):
     """Cross-entropy of the margins' softmax. Labels are class numbers, and predictions are probabilities."""
 
     name = "multi:softprob"
+    default_metric = "mlogloss"
     num_class: int = setting(Count(2, 2**24))
 
     def row_gradients(self, margins: Array, labels: Array) -> Pair:
@@ -38,8 +40,7 @@ class Softprob(Objective):
     def n_outputs(self, label_shape: tuple[int, ...]) -> int:
         if self.num_class is None:
             raise ValueError(f"{self.name} needs num_class, the number of classes")
-        if super().n_outputs(label_shape) != 1:
-            raise ValueError(f"{self.name} needs one class number per row, but y has shape {label_shape}")
+        self._check_one_label(label_shape)
         return self.num_class
 
     def label_domain(self, labels: Array) -> tuple[Array, str]:
@@ -53,9 +54,19 @@ class Softprob(Objective):
         log_shares = jnp.log(weighted_mean(self._one_hot(labels), weights) + 1e-6)
         return log_shares - weighted_mean(log_shares, None)
 
-    @property
-    def default_metric(self) -> str:
-        return "mlogloss"
-
     def _one_hot(self, labels: Array) -> Array:
         return (labels[:, None] == jnp.arange(self.num_class, dtype=jnp.float32)[None]).astype(jnp.float32)
+
+
+@register
+class Softmax(Softprob):
+    """The same loss, predicting the likeliest class. Metrics still see probabilities."""
+
+    name = "multi:softmax"
+
+    def inverse_link(self, margins: Array) -> Array:
+        largest = margins.max(axis=-1, keepdims=True)
+        return jnp.where(jnp.isnan(largest[..., 0]), jnp.nan, first_true(margins == largest).astype(jnp.float32))
+
+    def _for_metrics(self, margins: Array) -> Array:
+        return softmax(margins)

@@ -2,27 +2,34 @@
 
 from typing import Any, TypeVar
 
-from jboost._errors import check_choice
+from jboost._errors import check_choice, warn
+from jboost._extensible import add_to
 from jboost.objectives._base import Objective
 
 Class = TypeVar("Class", bound=type[Objective])
 
 _BY_NAME: dict[str, type[Objective]] = {}
+_RENAMED = {"reg:linear": "reg:squarederror"}
 
 
 def register(objective: Class) -> Class:
     """Makes an `Objective` subclass available under its `name`. Works as a class decorator."""
-    if objective.name in _BY_NAME:
-        raise ValueError(f"An objective named {objective.name!r} is registered already")
-    _BY_NAME[objective.name] = objective
-    return objective
+    return add_to(_BY_NAME, objective, Objective)
 
 
 def get(name: str, /, **parameters: Any) -> Objective:
     """The objective of that name, with its parameters set: `get("multi:softprob", num_class=3)`."""
-    return class_named(name)(**parameters)
+    return class_named(current_name(name))(**parameters)
+
+
+def current_name(name: str) -> str:
+    """Warns about a name that XGBoost has replaced, and gives the new one."""
+    if name in _RENAMED:
+        warn(f"The objective {name} is now called {_RENAMED[name]}", FutureWarning)
+    return _RENAMED.get(name, name)
 
 
 def class_named(name: str) -> type[Objective]:
+    name = _RENAMED.get(name, name)
     check_choice("objective", name, _BY_NAME)
     return _BY_NAME[name]

@@ -1,31 +1,30 @@
 """Regression on the scale of the labels."""
 
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
-from jboost._exact import per_row, weighted_mean
+from jboost._exact import per_row, rounded, weighted_mean
 from jboost._settings import Number, setting
 from jboost.objectives._base import Objective, Pair
+from jboost.objectives._order_statistics import quantiles
 from jboost.objectives._registry import register
 
 
 class StartsAtMean(Objective):
-    """An objective whose best constant prediction is the mean label, and that obeys `scale_pos_weight`."""
+    """An objective whose gradient pair is linear in the label, and that obeys `scale_pos_weight`."""
 
-    scale_pos_weight: float | Array | None = setting(Number(0))
+    scale_pos_weight: float | Array = setting(Number(0), default=1.0)
 
     def intercept(self, labels: Array, weights: Array | None = None) -> Array:
-        at_mean = self._margin_of_mean(weighted_mean(labels, weights))
-        if self.scale_pos_weight is None:
-            return at_mean
-        return jnp.where(self.scale_pos_weight == 1, at_mean, self._newton_step(labels, weights))
+        mean = weighted_mean(labels, self._row_weights(labels, weights))
+        grad, hess = self.row_gradients(jnp.zeros_like(mean), mean)
+        # As in XGBoost, reweighted labels start from one Newton step.
+        return jnp.where(self.scale_pos_weight == 1, self._margin_of_mean(mean), -grad / hess)
 
     def _margin_of_mean(self, mean: Array) -> Array:
         return self.link(mean)
 
-    def _row_weights(self, labels: Array, weights: Array | None) -> Array | None:
-        if self.scale_pos_weight is None:
-            return weights
+    def _row_weights(self, labels: Array, weights: Array | None) -> Array:
         factors = jnp.where(labels == 1, jnp.asarray(self.scale_pos_weight, jnp.float32), 1)
         return factors if weights is None else factors * per_row(weights, labels)
 
@@ -38,3 +37,37 @@ class SquaredError(StartsAtMean):
 
     def row_gradients(self, margins: Array, labels: Array) -> Pair:
         return margins - labels, jnp.ones_like(margins)
+
+
+@register
+class SquaredLogError(Objective):
+    """(log1p(margin) - log1p(label))^2 / 2."""
+
+    name = "reg:squaredlogerror"
+    default_metric = "rmsle"
+
+    def row_gradients(self, margins: Array, labels: Array) -> Pair:
+        margins = jnp.maximum(margins, -1 + 1e-6)
+        error, slope = rounded(jnp.log1p(margins)) - rounded(jnp.log1p(labels)), 1 / (margins + 1)
+        return error * slope, jnp.maximum((1 - error) * slope * slope, 1e-6)
+
+    def label_domain(self, labels: Array) -> tuple[Array, str]:
+        return jnp.isfinite(labels) & (labels > -1), "finite and greater than -1"
+
+
+@register
+class PseudoHuberError(Objective):
+    """Squared error within `huber_slope` of the label, and absolute error far from it."""
+
+    name = "reg:pseudohubererror"
+    default_metric = "mphe"
+    huber_slope: float | Array = setting(Number(0, ends="(]"), default=1.0)
+
+    def row_gradients(self, margins: Array, labels: Array) -> Pair:
+        slope = jnp.asarray(self.huber_slope, jnp.float32)
+        z = jnp.clip((margins - labels) * (1 / slope), -1e18, 1e18)
+        damping = lax.rsqrt(1 + rounded(z * z))
+        return z * damping * slope, damping * damping * damping
+
+    def intercept(self, labels: Array, weights: Array | None = None) -> Array:
+        return quantiles(labels, weights, jnp.full(1, 0.5, jnp.float32))

@@ -1,0 +1,1 @@
+"""The likelihoods of survival times, which objectives and metrics share."""

@@ -1,0 +1,75 @@
+"""The accelerated failure time model: log(time) = margin + scale * z, for times known to lie between two bounds."""
+
+import math
+
+import jax.numpy as jnp
+from jax import Array
+
+from jboost._exact import rounded
+from jboost._survival.distributions import DISTRIBUTIONS, Curve, Distribution, choose
+
+FARTHEST = 1e8  # of z
+
+
+def check_bounds_shape(name: str, shape: tuple[int, ...]) -> None:
+    if shape[1:] != (2,):
+        raise ValueError(f"{name} needs labels of shape [rows, 2], a lower and an upper bound, but they have {shape}")
+
+
+def valid_bounds(labels: Array) -> tuple[Array, str]:
+    lower, upper = labels[:, 0], labels[:, 1]
+    valid_lower = ((lower >= 0) & (lower < jnp.inf)) | (lower == -jnp.inf)
+    valid = jnp.stack([valid_lower, (upper > 0) & (upper >= lower)], axis=1)
+    return valid, "bounds with 0 <= lower <= upper, lower finite and upper above 0"
+
+
+def row_losses(margins: Array, labels: Array, distribution: str, scale: Array) -> Curve:
+    """Each row's negative log likelihood, and its derivatives by the margin."""
+    noise, precision = DISTRIBUTIONS[distribution], 1 / scale
+    has_lower, has_upper = labels[:, 0] > 0, labels[:, 1] < jnp.inf
+    lower, upper = jnp.where(has_lower, labels[:, 0], 1), jnp.where(has_upper, labels[:, 1], 1)
+    low, high = (jnp.clip((jnp.log(time) - margins) * precision, -FARTHEST, FARTHEST) for time in (lower, upper))
+
+    is_close = (lower <= upper) & (0.5 * upper < lower)  # where the two logarithms would cancel
+    log_ratio = jnp.log1p(jnp.where(is_close, upper - lower, 0) / jnp.where(is_close, lower, 1))
+    width = jnp.where(is_close, log_ratio, jnp.log(upper) - jnp.log(lower)) * precision
+    middle = jnp.minimum(low + rounded(0.5 * width), FARTHEST)
+    is_narrow = has_lower & has_upper & (width * (1 + jnp.abs(noise.density(middle).slope)) < 0.5)
+    narrow = _mean_density(noise, middle, jnp.where(is_narrow, width, 0))
+    # An exact time has a density, and an interval a probability.
+    measure = jnp.where(is_narrow & (width > 0), width, 1)
+    unit = jnp.where(width > 0, -jnp.log(measure), jnp.log(scale) + jnp.log(lower))
+    loss = choose(
+        is_narrow, narrow._replace(value=narrow.value + unit), _between_tails(noise, low, high, has_lower, has_upper)
+    )
+    loss = Curve(loss.value, -loss.slope * precision, loss.curvature * precision * precision)
+    return Curve(*(jnp.where(has_lower | has_upper, x, 0) for x in loss))
+
+
+def _mean_density(noise: Distribution, middle: Array, width: Array) -> Curve:
+    """Over an interval so narrow that its two tails would cancel, by three-point Gauss-Legendre quadrature."""
+    centre, offset = noise.density(middle), rounded(width * (0.5 * math.sqrt(0.6)))
+    mass, shift, spread, curvature = jnp.float32(1.6), jnp.float32(0), jnp.float32(0), rounded(1.6 * centre.curvature)
+    for side in (noise.density(middle - offset), noise.density(middle + offset)):
+        share, excess = jnp.exp(jnp.clip(centre.value - side.value, -1, 1)), side.slope - centre.slope
+        mass, shift = mass + share, shift + rounded(share * excess)
+        spread, curvature = spread + rounded(share * excess * excess), curvature + rounded(share * side.curvature)
+    shift = rounded(shift / mass)
+    return Curve(
+        centre.value - jnp.log(mass * (1 / 3.6)),
+        centre.slope + shift,
+        rounded((curvature - spread) / mass) + rounded(shift * shift),
+    )
+
+
+def _between_tails(noise: Distribution, low: Array, high: Array, has_lower: Array, has_upper: Array) -> Curve:
+    """The probability of an interval as the difference of two tails, on the side where those are small."""
+    upper = ~has_upper | (has_lower & (low + high > 0))
+    near, far = noise.tail(jnp.where(upper, low, -high), upper), noise.tail(jnp.where(upper, high, -low), upper)
+    gap = jnp.where(has_lower & has_upper, jnp.clip(far.value - near.value, 1e-3, 1e3), 1e3)
+    kept = -jnp.expm1(-gap)
+    odds, steeper = rounded(jnp.exp(-gap) / kept), far.slope - near.slope
+    pull = rounded(odds * steeper)
+    bend = rounded(pull * steeper / kept) - rounded(odds * (rounded(far.curvature) - rounded(near.curvature)))
+    slope = near.slope - pull
+    return Curve(near.value - jnp.log(kept), jnp.where(upper, slope, -slope), rounded(near.curvature) + bend)

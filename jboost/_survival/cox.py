@@ -1,0 +1,84 @@
+"""Cox's partial likelihood, with Breslow's rule for ties.
+
+Running sums are kept as `sum * exp(top)`, where `top` is the largest exponent so far, so margins may lie any distance
+apart. They are added up as a tree, whose shape is fixed and whose error grows only with the logarithm of the rows.
+"""
+
+from typing import NamedTuple, Self
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jboost._exact import exponent, normalized, rounded, weighted_mean
+from jboost._kernels import Backend
+from jboost._kernels.sorting import sort_by_key
+
+EMPTY = -1e30  # the top of a sum without terms
+
+
+class RiskSets(NamedTuple):
+    """The rows in order of time. Rows of weight 0 come last in either order, so that they change no bit."""
+
+    weights: Array
+    events: Array  # bool
+    latest_first: Array
+    earliest_first: Array
+    risk_end: Array  # for each of `earliest_first`, where its ties end in `latest_first`
+    past_end: Array  # for each row, where its ties end in `earliest_first`
+
+    @classmethod
+    def of(cls, labels: Array, weights: Array | None, backend: Backend) -> Self:
+        weights = jnp.ones_like(labels) if weights is None else weights
+        keys = jnp.where(weights[None] > 0, jnp.stack([-jnp.abs(labels), jnp.abs(labels)]), jnp.nan)
+        times, orders = sort_by_key(backend, keys)
+        places = lax.broadcasted_iota(jnp.int32, keys.shape, 1)
+        is_last = times != jnp.roll(times, -1, axis=1)
+        ends = lax.cummin(jnp.where(is_last, places, len(labels) - 1), axis=1, reverse=True)
+        risk_end, past_end = (jnp.zeros_like(o).at[o].set(e, unique_indices=True) for o, e in zip(orders, ends))
+        return cls(weights, (labels > 0) & (weights > 0), orders[0], orders[1], risk_end[orders[1]], past_end)
+
+    def gradients(self, margins: Array) -> tuple[Array, Array]:
+        """The gradient of the summed loss, and the diagonal of its Hessian."""
+        weights, order = normalized(self.weights), self.earliest_first
+        top, at_risk = self._at_risk(margins)
+        hazard = rounded(jnp.where(self.events, weights, 0)[order] / at_risk)
+        sums = _running_sums(jnp.where(self.events[order], -top, EMPTY), hazard, hazard / at_risk)
+        top, hazards, squares = (_take(x, self.past_end) for x in sums)
+        risk = jnp.exp(jnp.where(weights > 0, margins + top, EMPTY))
+        expected = rounded(risk * hazards)
+        curvature = jnp.maximum(expected - rounded(weights * risk * squares * risk), 0)
+        return self.weights * (expected - self.events.astype(jnp.float32)), self.weights * curvature
+
+    def mean_loss(self, margins: Array) -> Array:
+        """The weighted mean over events."""
+        top, at_risk = self._at_risk(margins)
+        losses = jnp.log(at_risk) + (top - margins[self.earliest_first])
+        unit = jnp.clip(exponent(lax.stop_gradient(self.weights).max()), -127, 126).astype(jnp.float32)
+        mean = weighted_mean(losses, jnp.where(self.events, self.weights, 0)[self.earliest_first])
+        return mean + rounded(unit * jnp.log(jnp.float32(2)))
+
+    def _at_risk(self, margins: Array) -> tuple[Array, Array]:
+        """For each of `earliest_first`, the normalised weight times exp(margin) of the rows that last as long."""
+        weights = normalized(self.weights)[self.latest_first]
+        margins = jnp.where(weights > 0, _take(margins, self.latest_first), EMPTY)
+        top = lax.stop_gradient(margins)
+        top, sums = _running_sums(top, weights * jnp.exp(margins - top))
+        return _take(top, self.risk_end), _take(sums, self.risk_end)
+
+
+def _take(x: Array, places: Array) -> Array:
+    return x.at[places].get(mode="promise_in_bounds")
+
+
+def _running_sums(top: Array, *terms: Array) -> tuple[Array, ...]:
+    """The running tops, and in their units the running sums of `terms[0] * exp(top)` and `terms[1] * exp(2 top)`."""
+
+    def add(first: tuple[Array, ...], second: tuple[Array, ...]) -> tuple[Array, ...]:
+        first_leads, factor = first[0] >= second[0], jnp.exp(-jnp.abs(first[0] - second[0]))
+        sums = (
+            jnp.where(first_leads, a, b) + rounded(jnp.where(first_leads, b, a) * scale)
+            for a, b, scale in zip(first[1:], second[1:], (factor, factor * factor))
+        )
+        return jnp.maximum(first[0], second[0]), *sums
+
+    return lax.associative_scan(add, (top, *terms))

@@ -1,0 +1,87 @@
+"""Likelihoods of counts and positive amounts."""
+
+import math
+from typing import Any
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jboost._exact import rounded
+from jboost._settings import Number, setting
+from jboost.metrics._base import Metric, fixed, number_after_at
+from jboost.metrics._registry import register
+
+POWER = Number(1, 2, "[)")
+
+
+class NotNegative(Metric):
+    def label_domain(self, labels: Array) -> tuple[Array, str]:
+        return labels >= 0, "at least 0"
+
+
+def _ratio_deviance(top: Array, bottom: Array) -> Array:
+    """r - 1 - log(r) for r = top / bottom, without cancelling near 1."""
+    excess = (top - bottom) / bottom
+    is_near = jnp.abs(excess) < 0.1
+    near, series = jnp.where(is_near, excess, 0), jnp.zeros_like(excess)
+    for power in range(8, 1, -1):
+        series = 1 / power - rounded(near * series)
+    return jnp.where(is_near, near * near * series, excess - jnp.log(top / bottom))
+
+
+@register
+class PoissonLoss(NotNegative):
+    name = "poisson-nloglik"
+
+    def row_scores(self, preds: Array, labels: Array) -> Array:
+        preds, is_large = jnp.maximum(preds, 1e-16), labels > 10
+        small, large = jnp.where(is_large, 0, labels), jnp.where(is_large, labels, preds)
+        direct = lax.lgamma(small + 1) + preds - rounded(small * jnp.log(preds))
+        # For a large count those terms nearly cancel, so Stirling's series takes the place of lgamma.
+        inverse = 1 / jnp.maximum(large, 10)
+        series = rounded(inverse * (1 / 12 - rounded(inverse * inverse * (1 / 360))))
+        stirling = 0.5 * (jnp.log(large) + math.log(2 * math.pi)) + series
+        return jnp.where(is_large, rounded(large * _ratio_deviance(preds, large)) + stirling, direct)
+
+
+@register
+class GammaDeviance(NotNegative):
+    name = "gamma-deviance"
+
+    def row_scores(self, preds: Array, labels: Array) -> Array:
+        return 2 * _ratio_deviance(labels + 1e-6, preds + 1e-6)
+
+
+@register
+class GammaLoss(NotNegative):
+    name = "gamma-nloglik"
+
+    def row_scores(self, preds: Array, labels: Array) -> Array:
+        preds = jnp.maximum(preds, 1e-6)
+        return labels / preds + jnp.log(preds)
+
+
+@register
+class TweedieLoss(NotNegative):
+    """The variance power is the suffix, or else the objective's, or else 1.5."""
+
+    name = "tweedie-nloglik"
+    _adopts = ("tweedie_variance_power",)
+    suffix: float | None = setting(fixed(POWER))
+    tweedie_variance_power: float | Array | None = setting(POWER)
+
+    @property
+    def label(self) -> str:
+        return self.name if self.suffix is None else f"{self.name}@{self.suffix:g}"
+
+    def row_scores(self, preds: Array, labels: Array) -> Array:
+        given = self.tweedie_variance_power
+        power, log_preds = jnp.asarray(1.5 if given is None else given, jnp.float32), jnp.log(jnp.maximum(preds, 1e-37))
+        # At power 1 the second term has a logarithm in its place.
+        falling = jnp.exp((1 - power) * log_preds) * (1 / jnp.where(power == 1, 1, 1 - power))
+        rising = jnp.exp((2 - power) * log_preds) * (1 / (2 - power))
+        return rounded(rising) - rounded(labels * jnp.where(power == 1, log_preds, falling))
+
+    @classmethod
+    def _parse_suffix(cls, suffix: str) -> dict[str, Any]:
+        return dict.fromkeys(("tweedie_variance_power", "suffix"), number_after_at(cls.name, suffix)) if suffix else {}

@@ -1,0 +1,71 @@
+"""Counts and positive amounts, whose logarithm is the margin."""
+
+import jax.numpy as jnp
+from jax import Array
+
+from jboost._exact import rounded, weighted_mean
+from jboost._settings import Number, setting
+from jboost.objectives._base import Objective, Pair
+from jboost.objectives._registry import register
+from jboost.objectives._regression import StartsAtMean
+
+LOG_OF_ZERO = -104.0  # finite, and its exponential is 0 in float32
+
+
+class LogLink(Objective):
+    def link(self, predictions: Array) -> Array:
+        return jnp.log(predictions)
+
+    def inverse_link(self, margins: Array) -> Array:
+        return jnp.exp(margins)
+
+
+class NotNegative(LogLink):
+    def label_domain(self, labels: Array) -> tuple[Array, str]:
+        return jnp.isfinite(labels) & (labels >= 0), "finite and at least 0"
+
+    def intercept(self, labels: Array, weights: Array | None = None) -> Array:
+        mean = weighted_mean(labels, weights)
+        return jnp.where(mean == 0, LOG_OF_ZERO, jnp.log(jnp.where(mean == 0, 1, mean)))
+
+
+@register
+class Poisson(NotNegative):
+    """The Poisson likelihood. `max_delta_step` both raises the Hessian and clips the leaves."""
+
+    name = "count:poisson"
+    default_metric = "poisson-nloglik"
+    max_delta_step: float | Array = setting(Number(0), default=0.7)
+
+    def row_gradients(self, margins: Array, labels: Array) -> Pair:
+        return jnp.exp(margins) - labels, jnp.exp(margins + self.max_delta_step)
+
+
+@register
+class Tweedie(NotNegative):
+    """The likelihood of a Poisson number of gamma amounts."""
+
+    name = "reg:tweedie"
+    default_metric = "tweedie-nloglik"
+    tweedie_variance_power: float | Array = setting(Number(1, 2, "[)"), default=1.5)
+
+    def row_gradients(self, margins: Array, labels: Array) -> Pair:
+        power = jnp.asarray(self.tweedie_variance_power, jnp.float32)
+        rising = jnp.exp((2 - power) * margins)
+        falling = rounded(labels * jnp.exp(jnp.minimum((1 - power) * margins, 88)))  # never 0 times infinity
+        return rising - falling, rounded((2 - power) * rising) + rounded((power - 1) * falling)
+
+
+@register
+class Gamma(LogLink, StartsAtMean):
+    """The gamma likelihood."""
+
+    name = "reg:gamma"
+    default_metric = "gamma-deviance"
+
+    def row_gradients(self, margins: Array, labels: Array) -> Pair:
+        ratio = rounded(labels * jnp.exp(-margins))
+        return 1 - ratio, ratio
+
+    def label_domain(self, labels: Array) -> tuple[Array, str]:
+        return jnp.isfinite(labels) & (labels > 0), "finite and greater than 0"
