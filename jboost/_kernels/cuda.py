@@ -87,6 +87,7 @@ def cached_binary(nvrtc: Any, file: str, architectures: set[int]) -> tuple[str, 
         f"--gpu-architecture={'sm' if machine_code else 'compute'}_{architecture}",
         "--std=c++17",
         "--fmad=false",
+        "--device-as-default-execution-space",
     ]
     source = SOURCES / "cuda" / f"{file}.cu"
     inputs = [source, *sorted([*SOURCES.glob("*.h"), *SOURCES.glob("cuda/*.cuh")])]
