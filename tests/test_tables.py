@@ -201,6 +201,15 @@ def test_traced_arrays_need_the_number_of_levels():
         jax.block_until_ready(counted(X + 2))
 
 
+def test_a_model_that_knows_only_codes():
+    schema = Schema(1, categorical=((0, (0, 1)),), unseen_goes_left=True, frames_hold_codes=True)
+    X = pd.DataFrame({"x": pd.Categorical([10, 30, 20, None], categories=[30, 10, 20])})
+    for table in (X, pa.table(X), pd.DataFrame({"x": [1, 0, 2, nan]})):
+        assert_array_equal(read_like(table, schema).ravel(), [1, 0, -1, nan])
+    with pytest.raises(TypeError, match="does not record the values"):
+        read_like(pd.DataFrame({"x": ["a"]}), schema)
+
+
 def test_xgboost_rules():
     schema = Schema(1, categorical=((0, ("b", "a")),), arrays_hold_codes=True, unseen_goes_left=True)
     assert_array_equal(read_like([[1.6], [0], [2], [-3], [nan]], schema).ravel(), [1, 0, -1, -1, nan])

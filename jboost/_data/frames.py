@@ -57,6 +57,21 @@ def as_numbers(column: np.ndarray | Factor, label: str, cure: str) -> np.ndarray
     return np.array([*column.values, np.nan], np.float64)[column.positions]
 
 
+def own_codes(source: nw.Series[Any] | np.ndarray, column: Factor, label: str) -> Factor:
+    """A categorical column with its own codes as its values. Numbers are codes already."""
+    # A Polars Categorical is coded by whatever strings the process met first.
+    if isinstance(source, nw.Series) and (
+        source.dtype == nw.Enum or (source.dtype == nw.Categorical and not source.implementation.is_polars())
+    ):
+        return column._replace(values=list(range(len(column.values))))
+    if not all(map(is_number, column.values)):
+        raise TypeError(
+            f"{label} holds strings, but the model does not record the values of its categories. Pass their codes, "
+            "or a categorical column with the levels in the order of training."
+        )
+    return column
+
+
 def is_number(value: Any) -> bool:
     return isinstance(value, numbers.Real | np.bool_ | decimal.Decimal)
 

@@ -16,6 +16,7 @@ class Schema:
     arrays_hold_codes: bool = False  # whether a plain array gives categories as codes, not as values
     unseen_goes_left: bool = False  # XGBoost's rule for an unknown category; otherwise it is missing
     sparse_absent: str = "zero"  # or "missing"
+    frames_hold_codes: bool = False  # whether a frame's own codes count, because the levels' values are not known
 
     def label(self, column: int, table: str = "X") -> str:
         """A column as messages name it."""

@@ -12,7 +12,7 @@ from jax import Array
 
 from jboost._columns import position_of
 from jboost._data.arrays import as_array, in_own_precision, to_float32
-from jboost._data.frames import Factor, as_frame, as_numbers, read_column
+from jboost._data.frames import Factor, as_frame, as_numbers, own_codes, read_column
 from jboost._data.levels import check_level_count, code_array, code_factor, find_levels
 from jboost._data.precision import may_round, merges, sample_of, warn_of_merges
 from jboost._data.schema import Level, Schema
@@ -239,6 +239,7 @@ def _code_columns(columns: Sequence[Any], schema: Schema, name: str) -> Array:
         label = schema.label(position, name)
         column = read_column(source, label, position in categorical)
         if isinstance(column, Factor) and position in categorical:
+            column = own_codes(source, column, label) if schema.frames_hold_codes else column
             values[position] = code_factor(column, categorical[position], schema, label)
         else:
             numbers = as_numbers(column, label, "It was not categorical when the model was fitted.")
