@@ -62,12 +62,20 @@ class Model:
     def n_outputs(self) -> int:
         return self.intercept.shape[-1]
 
+    @property
+    def thresholds(self) -> Array:
+        """Where each node splits, in the shape of `leaf_values`: smaller values go left. 0 at other nodes."""
+        return self._forest.routes.threshold
+
     def replace(self, **changes: Any) -> "Model":
         """A copy with some attributes changed. Arrays must keep their shapes."""
-        for name in changes.keys() & {"leaf_values", "intercept", "n_rounds", "best_round"}:
+        for name in changes.keys() & {"leaf_values", "intercept", "n_rounds", "best_round", "thresholds"}:
             old, changes[name] = getattr(self, name), jnp.asarray(changes[name], getattr(self, name).dtype)
             if changes[name].shape != old.shape:
                 raise ValueError(f"{name} must keep its shape {old.shape}, but has shape {changes[name].shape}")
+        if "thresholds" in changes:
+            routes = self._forest.routes._replace(threshold=changes.pop("thresholds"))
+            changes["_forest"] = dataclasses.replace(self._forest, routes=routes)
         return dataclasses.replace(self, **changes)
 
     def __repr__(self) -> str:

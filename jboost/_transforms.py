@@ -109,3 +109,13 @@ def first_true(mask: Array) -> Array:
     """The first index along the last axis where the mask is set, or the axis' length."""
     length = mask.shape[-1]
     return jnp.where(mask, lax.broadcasted_iota(jnp.int32, mask.shape, mask.ndim - 1), length).min(-1, initial=length)
+
+
+def running_count(mask: Array) -> Array:
+    """`cumsum` of a short mask, by counting bits. On a GPU, XLA would sum each prefix by itself in one thread."""
+    length, bit = len(mask), jnp.arange(32, dtype=jnp.uint32)[None]
+    bits = pad_axis(mask, -(-length // 32) * 32).reshape(-1, 32).astype(jnp.uint32)
+    words = (bits << bit).sum(axis=1, dtype=jnp.uint32, keepdims=True)
+    in_word = lax.population_count(words)
+    counts = jnp.cumsum(in_word, axis=0, dtype=jnp.uint32) - in_word + lax.population_count(words << 31 - bit)
+    return counts.ravel()[:length].astype(jnp.int32)

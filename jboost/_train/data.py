@@ -5,11 +5,8 @@ from typing import Any
 from jax import Array
 
 from jboost._data.arrays import check_margins, check_weights, read_labels, read_margins
-from jboost._data.bins import Bins, read_or_take_bins
 from jboost._data.queries import read_queries
 from jboost._errors import Report
-from jboost._kernels import Backend, BackendName, choose_backend
-from jboost._params import Params
 from jboost._transforms import pytree
 from jboost.objectives import Objective
 
@@ -43,13 +40,3 @@ def read_targets(
         read_margins(base_margin, rows, objective.n_outputs(labels.shape), f"{prefix}base_margin"),
         queries,
     )
-
-
-def read_training_data(
-    params: Params, X: Any, y: Any, sample_weight: Any, base_margin: Any, qid: Any, backend: BackendName, *others: Any
-) -> tuple[Bins, Targets, Backend]:
-    """Bins `X` unless it is binned. `others` are further inputs that may be traced."""
-    table, to_bins = read_or_take_bins(X, params)
-    targets = read_targets(params._objective(), table.shape[0], y, sample_weight, base_margin, qid)
-    chosen = choose_backend(backend, table, targets, params, others)
-    return to_bins(targets.weights, chosen), targets, chosen

@@ -5,17 +5,22 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
-from jax import Array
+from jax import Array, lax
 
-from jboost._data.bins import Bins
+from jboost._data.arrays import by_row
 from jboost._errors import OnError, Report, require
 from jboost._kernels import Backend
 from jboost._model import Forest, Model
 from jboost._params import Params
-from jboost._settings import PerRound, as_float32, capacity_of, value_of
+from jboost._predict.predict import with_start
+from jboost._settings import capacity_of, value_of
+from jboost._train.continuing import earlier_sums, with_earlier_rounds
 from jboost._train.data import Targets
+from jboost._train.evaluation import Watch, check_evaluations, metrics_of
+from jboost._train.optimizer import RowOptimizer
+from jboost._train.problem import Data, Problem
 from jboost._transforms import pytree, static
+from jboost._tree.categories import set_words
 from jboost._tree.rules import Capacity
 
 
@@ -30,16 +35,25 @@ class State:
     model: Model
     _params: Params
     _sums: Array  # float32[outputs, rows]: what the trees add to each training margin
+    _eval_sums: dict[str, Array]  # the same for each evaluation set that has rows of its own
+    _watch: Watch | None
+    _optimizer: RowOptimizer | None
     _key: Array  # uint32[2]
-    _last_round: Array  # int32: the number of rounds to reach
+    _first_round: Array  # int32: the rounds of init_model
     _failed_round: Array  # int32: where gradients or leaves stopped being finite, or -1
+    _eval_names: tuple[str, ...] = static()
     _has_base_margin: bool = static()
     _backend: Backend = static()
     _on_error: OnError = static()
 
     @property
+    def _rounds_left(self) -> Array:
+        return self._first_round + value_of(self._params.n_rounds) - self.model.n_rounds
+
+    @property
     def _live(self) -> Array:
-        return (self.model.n_rounds < self._last_round) & (self._failed_round < 0)
+        live = (self._rounds_left > 0) & (self._failed_round < 0)
+        return live if self._watch is None else live & (self._watch.rounds_left > 0)
 
     def _report(self) -> Report:
         message = (
@@ -49,68 +63,65 @@ class State:
         return require(self._failed_round < 0, self._failed_round, message)
 
 
-def for_compilation(params: Params, key: Array | None) -> tuple[Params, Array]:
-    """Takes out of the parameters whatever would make equal programs look different: the seed and a schedule."""
-    values, rounds = params._values(), capacity_of(params.n_rounds)
-    if callable(schedule := params.learning_rate):
-        rates = jax.vmap(lambda round: jnp.asarray(schedule(round), jnp.float32))(jnp.arange(rounds, dtype=jnp.int32))
-        values["learning_rate"] = PerRound(rates)
-    if isinstance(rate := values["learning_rate"], PerRound) and jnp.shape(rate.values) != (rounds,):
-        raise ValueError(
-            f"learning_rate must give one number for each of {rounds} rounds, but has shape {jnp.shape(rate.values)}"
+@functools.partial(jax.jit, static_argnames=("optimizer", "on_error"))
+def first_state(problem: Problem, optimizer: Any, on_error: OnError) -> tuple[State, Report]:
+    report = problem.params._report()
+    params = lax.optimization_barrier(problem.params)  # a constant would be folded, and round differently
+    data, earlier, objective = problem.data, problem.init_model, params._objective()
+    report += objective._report() + data.targets.report(objective) + check_evaluations(params, objective, data.sets)
+
+    model, intercept_report = _empty_model(params, data)
+    tables = {evaluation.name: evaluation.table for evaluation in data.sets if evaluation.table is not None}
+    if earlier is None:
+        sums, eval_sums = jax.tree.map(
+            lambda rows: jnp.zeros((model.n_outputs, rows), jnp.float32),
+            (data.bins.shape[0], {name: table.shape[0] for name, table in tables.items()}),
         )
-    cleaned = object.__new__(Params)
-    vars(cleaned).update(values, seed=0)
-    return as_float32(cleaned), _key_words(params.seed, key)
+        report += intercept_report
+    else:
+        model = with_earlier_rounds(model, earlier)
+        sums, cuts_report = earlier_sums(
+            earlier, data.bins if problem.table is None else problem.table, problem.backend
+        )
+        eval_sums = {name: earlier_sums(earlier, table, problem.backend)[0] for name, table in tables.items()}
+        report += cuts_report
+
+    margins = by_row(with_start(sums, model.intercept, data.targets.base_margin))
+    state = State(
+        model=model,
+        _params=params,
+        _sums=sums,
+        _eval_sums=eval_sums,
+        _watch=Watch.of(params, objective, data.sets),
+        _optimizer=None if optimizer is None else RowOptimizer.of(optimizer, margins),
+        _key=problem.key,
+        _first_round=model.n_rounds,
+        _failed_round=jnp.int32(-1),
+        _eval_names=tuple(evaluation.name for evaluation in data.sets),
+        _has_base_margin=data.targets.base_margin is not None,
+        _backend=problem.backend,
+        _on_error=on_error,
+    )
+    return state, report
 
 
-def _key_words(seed: Any, key: Any) -> Any:
-    if key is None:
-        if isinstance(seed, int):
-            return np.array([0, seed % 2**32], np.uint32)  # as jax.random.key(seed)
-        if jnp.ndim(seed.value):
-            raise ValueError("seed must be one number in a single fit, but has several. Fit them with jax.vmap.")
-        return jnp.stack([jnp.uint32(0), seed.value.astype(jnp.uint32)])
-    typed = isinstance(key, jax.Array) and jnp.issubdtype(key.dtype, jax.dtypes.prng_key)
-    if not (key.shape == () if typed else np.shape(key) == (2,) and getattr(key, "dtype", None) == np.uint32):
-        raise TypeError(f"key must be one key from jax.random.key, but is {key!r}")
-    words = jax.random.key_data(key) if typed else key
-    return words if words.shape == (2,) else jax.random.bits(key, (2,), jnp.uint32)
-
-
-@functools.partial(jax.jit, static_argnames=("backend", "on_error"))
-def first_state(
-    params: Params, bins: Bins, targets: Targets, key: Array, backend: Backend, on_error: OnError
-) -> tuple[State, Report]:
-    report = params._report()
-    params = jax.lax.optimization_barrier(params)  # a constant would be folded, and round differently
-    objective, n_rows = params._objective(), bins.shape[0]
-    outputs = objective.n_outputs(targets.labels.shape)
-    report += objective._report() + targets.report(objective)
-    intercept, intercept_report = _intercept(params, targets, outputs)
-    shape = (capacity_of(params.n_rounds), outputs, params.num_parallel_tree, Capacity.of(params, n_rows).nodes)
+def _empty_model(params: Params, data: Data) -> tuple[Model, Report]:
+    objective, rounds = params._objective(), capacity_of(params.n_rounds)
+    outputs = objective.n_outputs(data.targets.labels.shape)
+    intercept, report = _intercept(params, data.targets, outputs)
+    shape = (rounds, outputs, params.num_parallel_tree, Capacity.of(params, data.bins.shape[0]).nodes)
+    unscored = jnp.full(rounds, jnp.nan, jnp.float32)
     model = Model(
         leaf_values=jnp.zeros(shape, jnp.float32),
         intercept=intercept,
         n_rounds=jnp.int32(0),
         best_round=jnp.int32(-1),
-        history={},
+        history={s.name: {metric.label: unscored for metric in metrics_of(params, objective)} for s in data.sets},
         objective=objective,
-        _forest=Forest.empty(shape),
-        _schema=bins._schema,
+        _forest=Forest.empty(shape, set_words(data.bins._matrix)),
+        _schema=data.bins._schema,
     )
-    state = State(
-        model=model,
-        _params=params,
-        _sums=jnp.zeros((outputs, n_rows), jnp.float32),
-        _key=key,
-        _last_round=value_of(params.n_rounds),
-        _failed_round=jnp.int32(-1),
-        _has_base_margin=targets.base_margin is not None,
-        _backend=backend,
-        _on_error=on_error,
-    )
-    return state, report + intercept_report
+    return model, report
 
 
 def _intercept(params: Params, targets: Targets, outputs: int) -> tuple[Array, Report]:
@@ -118,7 +129,8 @@ def _intercept(params: Params, targets: Targets, outputs: int) -> tuple[Array, R
     if targets.base_margin is not None:
         return jnp.zeros(outputs, jnp.float32), Report()
     if score is None:
-        return jnp.broadcast_to(objective.intercept(targets.labels, targets.weights), (outputs,)), Report()
+        intercept = jnp.asarray(objective.intercept(targets.labels, targets.weights), jnp.float32)
+        return jnp.broadcast_to(intercept, (outputs,)), Report()
     if jnp.shape(score) not in ((), (1,), (outputs,)):
         raise ValueError(
             f"base_score has shape {jnp.shape(score)}, but must be one number, or one for each of {outputs} outputs"

@@ -1,7 +1,7 @@
 """`init` and `step`: boosting one round at a time, inside the user's own loop."""
 
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import jax
 from jax import Array
@@ -9,16 +9,26 @@ from jax import Array
 from jboost._data.bins import Bins, check_bins
 from jboost._errors import OnError, Report, check_choice, enforce, require
 from jboost._kernels import BackendName
-from jboost._params import Params, as_params
-from jboost._train.data import Targets, read_targets, read_training_data
-from jboost._train.round import make_round
-from jboost._train.state import State, first_state, for_compilation
+from jboost._model import Model
+from jboost._params import Params
+from jboost._train.data import read_targets
+from jboost._train.evaluation import Scores, check_evaluations, read_eval_sets
+from jboost._train.loop import Status
+from jboost._train.optimizer import check_optimizer
+from jboost._train.problem import Data, read_problem
+from jboost._train.round import Round, remade_for_derivatives
+from jboost._train.state import State, first_state
+
+if TYPE_CHECKING:
+    import optax
 
 
 class StepInfo(NamedTuple):
     """What `step` reports about the round that it grew."""
 
     round: Array  # counted from 0
+    scores: Scores  # by evaluation set and metric
+    done: Array  # whether that was the last round, by n_rounds or by early stopping
 
 
 def init(
@@ -28,40 +38,71 @@ def init(
     *,
     sample_weight: Any = None,
     base_margin: Any = None,
+    qid: Any = None,
+    eval_set: Any = None,
     key: Array | None = None,
+    init_model: Model | None = None,
+    optimizer: "optax.GradientTransformation | None" = None,
     backend: BackendName = "auto",
     on_error: OnError = "raise",
 ) -> State:
     """The state before the first round, with room for `params.n_rounds`. The arguments are those of `fit`."""
     check_choice("on_error", on_error, ("raise", "nan"))
     check_bins(bins)
-    params, key = for_compilation(as_params(params), key)
-    bins, targets, chosen = read_training_data(params, bins, y, sample_weight, base_margin, None, backend, key)
-    state, report = first_state(params, bins, targets, key, chosen, on_error)
+    check_optimizer(optimizer)
+    problem = read_problem(
+        params,
+        bins,
+        y,
+        sample_weight=sample_weight,
+        base_margin=base_margin,
+        qid=qid,
+        eval_set=eval_set,
+        key=key,
+        init_model=init_model,
+        backend=backend,
+    )
+    state, report = first_state(problem, optimizer, on_error)
     return enforce(report, state, on_error)
 
 
 def step(
-    state: State, bins: Bins, y: Any, sample_weight: Any = None, base_margin: Any = None
+    state: State,
+    bins: Bins,
+    y: Any,
+    sample_weight: Any = None,
+    base_margin: Any = None,
+    qid: Any = None,
+    *,
+    eval_set: Any = None,
 ) -> tuple[State, StepInfo]:
-    """Grows one round. Labels, weights and `base_margin` may change between steps; the bins must not."""
+    """Grows one round. Once early stopping has ended the fit, it changes nothing.
+
+    Labels, weights and `base_margin` may change between steps. The bins, and the rows of the evaluation sets, must be
+    those that `init` had.
+    """
     check_bins(bins)
-    outputs, n_rows = state._sums.shape
+    (outputs, n_rows), objective = state._sums.shape, state.model.objective
     if bins.shape != (n_rows, state.model.n_features):
         raise ValueError(f"bins has shape {bins.shape}, but the state was made for {(n_rows, state.model.n_features)}")
     if (base_margin is not None) != state._has_base_margin:
         raise ValueError("base_margin must be given to both init and step, or to neither")
-    targets = read_targets(state.model.objective, n_rows, y, sample_weight, base_margin, None)
-    if state.model.objective.n_outputs(targets.labels.shape) != outputs:
+    targets = read_targets(objective, n_rows, y, sample_weight, base_margin, qid)
+    if objective.n_outputs(targets.labels.shape) != outputs:
         raise ValueError(f"y has shape {targets.labels.shape}, but the state was made for {outputs} outputs")
-    state, info, report = _step(state, bins, targets)
+    sets = read_eval_sets(eval_set, bins._schema, objective, targets)
+    given, expected = {s.name: s.table.shape[0] for s in sets}, {k: v.shape[1] for k, v in state._eval_sums.items()}
+    if given != expected:
+        raise ValueError(f"eval_set has the sets and rows {given}, but init had {expected}")
+    state, info, report = _step(state, Data(bins, targets, sets))
     return enforce(report, state, state._on_error), info
 
 
 @jax.jit
-def _step(state: State, bins: Bins, targets: Targets) -> tuple[State, StepInfo, Report]:
-    round = state.model.n_rounds
-    has_room = require(round < state._last_round, round, "All {value} rounds are grown. Give init a larger n_rounds.")
-    report = has_room + targets.report(state.model.objective)
-    state = make_round(state, bins, targets)(state)
-    return state, StepInfo(round), report + state._report()
+def _step(state: State, data: Data) -> tuple[State, StepInfo, Report]:
+    round, objective = state.model.n_rounds, state.model.objective
+    report = require(state._rounds_left > 0, round, "All {value} rounds are grown. Give init a larger n_rounds.")
+    report += data.targets.report(objective) + check_evaluations(state._params, objective, data.sets)
+    state = remade_for_derivatives(Round(state, data))(state)
+    status = Status.of(state)
+    return state, StepInfo(round, status.latest, ~status.live), report + status.report

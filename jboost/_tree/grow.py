@@ -10,8 +10,10 @@ from jax import Array, lax
 
 from jboost._exact import power_of_two
 from jboost._kernels import Backend
-from jboost._kernels.interface import BinMatrix, Kernels, Routes
+from jboost._kernels.interface import BinMatrix, Kernels
 from jboost._transforms import fold_lanes, in_batches, with_64_bits
+from jboost._tree.categories import set_words
+from jboost._tree.constraints import Constraints
 from jboost._tree.fixed_point import choose_powers, in_fixed_point
 from jboost._tree.policy import Agenda, Policy, choose_policy
 from jboost._tree.pool import PoolPlan
@@ -47,71 +49,68 @@ class _Progress(NamedTuple):
     pool: Array
 
 
-def grow(bins: BinMatrix, task: Task, capacity: Capacity, backend: Backend) -> Grown:
+@dataclasses.dataclass(frozen=True)
+class Grower:
     """Grows one tree per model. Under `vmap`, the lanes join the models. Nothing here has a derivative."""
 
-    @with_64_bits
-    def on_backend(bins: BinMatrix, task: Task) -> Grown:
-        return backend.run(functools.partial(_grow_in_batches, capacity=capacity), bins, task)
+    capacity: Capacity
+    constraints: Constraints
+    backend: Backend
 
-    return fold_lanes(on_backend)(bins, task)
+    def __call__(self, bins: BinMatrix, task: Task) -> Grown:
+        return fold_lanes(with_64_bits(functools.partial(self.backend.run, self._grow_in_batches)))(bins, task)
 
+    def _grow_in_batches(self, kernels: Kernels, bins: BinMatrix, task: Task) -> Grown:
+        budget, slot_bytes = kernels.budget, bins.n_cells * CELL_BYTES
+        slots = max(budget.pool_bytes // slot_bytes, 4)
+        policy = choose_policy(self.capacity, budget.lossguide_batch, most_batch=slots // 2)
+        if policy.expansions > slots:
+            policy = dataclasses.replace(policy, batch=min(policy.batch, slots // 4))
+        plan = PoolPlan.within(slots, policy.expansions, policy.batch)
+        model_bytes = (plan.kept + plan.scratch) * slot_bytes + bins.shape[0] * ROW_BYTES
+        models = min(max(budget.batch_bytes // model_bytes, 1), MOST_MODELS)
+        return in_batches(lambda task: self._grow(kernels, bins, task, policy, plan), task, models)
 
-def _grow_in_batches(kernels: Kernels, bins: BinMatrix, task: Task, capacity: Capacity) -> Grown:
-    budget, slot_bytes = kernels.budget, bins.n_cells * CELL_BYTES
-    slots = max(budget.pool_bytes // slot_bytes, 4)
-    policy = choose_policy(capacity, budget.lossguide_batch, most_batch=slots // 2)
-    if policy.expansions > slots:
-        policy = dataclasses.replace(policy, batch=min(policy.batch, slots // 4))
-    plan = PoolPlan.within(slots, policy.expansions, policy.batch)
-    model_bytes = (plan.kept + plan.scratch) * slot_bytes + bins.shape[0] * ROW_BYTES
-    models = min(max(budget.batch_bytes // model_bytes, 1), MOST_MODELS)
-    return in_batches(lambda task: _grow(kernels, bins, task, policy, plan), task, models)
+    def _grow(self, kernels: Kernels, bins: BinMatrix, task: Task, policy: Policy, plan: PoolPlan) -> Grown:
+        with jax.named_scope("quantize"):
+            exponents = kernels.count_exponents(task.grad, task.hess)
+            powers = choose_powers(exponents)
+            rules = jax.vmap(in_fixed_point)(task.rules, powers)
+            scales, pool_shape = power_of_two(powers), (plan.kept + plan.scratch, bins.n_cells)
+            rows, pool, totals = kernels.start_tree(task.grad, task.hess, scales, 2 * policy.entries, pool_shape)
 
+        def expand(progress: _Progress) -> _Progress:
+            step, agenda, table, rows, pool = progress
+            entries = jnp.maximum(agenda.entries, 0)
+            parents = jax.vmap(SplitTable.__getitem__)(table, entries)
+            children = jnp.stack([2 * entries, 2 * entries + 1], axis=-1)
+            with jax.named_scope("partition"):
+                rows, row_counts = kernels.partition(bins, rows, parents.node, parents.routes(left=2 * entries))
+            with jax.named_scope("histogram"):
+                placement = plan.place(agenda.entries, agenda.n_expanded, parents.slot, row_counts)
+                pool = kernels.histogram(bins, rows, pool, *plan.to_sum(placement, children))
+            with jax.named_scope("split"):
+                nodes = children_of(parents, children, *placement)
+                pool, splits, wanted = find_splits(kernels, bins, pool, nodes, rules, task.seed, self.constraints)
+            with jax.named_scope("pick"):
+                splits = splits._replace(slot=plan.lasting(splits.slot))
+                table = jax.vmap(SplitTable.append)(table, splits, wanted, policy.entry_limit(rules))
+                return _Progress(step + 1, policy.next(kernels, table, agenda, rules), table, rows, pool)
 
-def _grow(kernels: Kernels, bins: BinMatrix, task: Task, policy: Policy, plan: PoolPlan) -> Grown:
-    with jax.named_scope("quantize"):
-        exponents = kernels.count_exponents(task.grad, task.hess)
-        powers = choose_powers(exponents)
-        rules = jax.vmap(in_fixed_point)(task.rules, powers)
-        pool_shape = (plan.kept + plan.scratch, bins.n_cells)
-        rows, pool, totals = kernels.start_tree(
-            task.grad, task.hess, power_of_two(powers), 2 * policy.entries, pool_shape
+        def unfinished(progress: _Progress) -> Array:
+            if policy.steps is not None and not kernels.budget.free_branches:
+                return progress.step < policy.steps
+            return (progress.agenda.entries[:, 0] >= 0).any()
+
+        def first_table(totals: Array, rules: Rules, seed: Array) -> SplitTable:
+            first = above_root(totals, rules, seed, set_words(bins), len(self.constraints.groups))
+            return SplitTable.starting_with(first, policy.entries)
+
+        start = _Progress(
+            jnp.int32(0), policy.first(len(totals)), jax.vmap(first_table)(totals, rules, task.seed), rows, pool
         )
+        table = lax.while_loop(unfinished, expand, start).table
 
-    def expand(progress: _Progress) -> _Progress:
-        step, agenda, table, rows, pool = progress
-        entries = jnp.maximum(agenda.entries, 0)
-        parents = jax.vmap(SplitTable.__getitem__)(table, entries)
-        children = jnp.stack([2 * entries, 2 * entries + 1], axis=-1)
-        with jax.named_scope("partition"):
-            routes = Routes(
-                2 * entries, parents.feature, parents.cut, parents.missing_left, parents.categorical, parents.categories
-            )
-            rows, row_counts = kernels.partition(bins, rows, parents.node, routes)
-        with jax.named_scope("histogram"):
-            placement = plan.place(agenda.entries, agenda.n_expanded, parents.slot, row_counts)
-            pool = kernels.histogram(bins, rows, pool, *plan.to_sum(placement, children))
-        with jax.named_scope("split"):
-            pool, splits, wanted = find_splits(
-                kernels, bins, pool, children_of(parents, children, *placement), rules, task.seed
-            )
-        with jax.named_scope("pick"):
-            splits = splits._replace(slot=plan.lasting(splits.slot))
-            table = jax.vmap(SplitTable.append)(table, splits, wanted, policy.entry_limit(rules))
-            return _Progress(step + 1, policy.next(kernels, table, agenda, rules), table, rows, pool)
-
-    def unfinished(progress: _Progress) -> Array:
-        if policy.steps is not None and not kernels.budget.free_branches:
-            return progress.step < policy.steps
-        return (progress.agenda.entries[:, 0] >= 0).any()
-
-    first = jax.vmap(above_root)(totals, rules, task.seed)
-    table = jax.vmap(lambda first: SplitTable.starting_with(first, policy.entries))(first)
-    table = lax.while_loop(
-        unfinished, expand, _Progress(jnp.int32(0), policy.first(len(totals)), table, rows, pool)
-    ).table
-
-    with jax.named_scope("leaves"):
-        tree = jax.vmap(finish)(table, policy.final_order(kernels, table, rules), powers)
-        return Grown(tree, kernels.find_leaves(bins, tree.routes), (exponents[..., 255] == 0).all(axis=1))
+        with jax.named_scope("leaves"):
+            tree = jax.vmap(finish)(table, policy.final_order(kernels, table, rules), powers)
+            return Grown(tree, kernels.find_leaves(bins, tree.routes), (exponents[..., 255] == 0).all(axis=1))

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jboost._kernels.interface import Kernels
-from jboost._transforms import first_true, pad_axis
+from jboost._transforms import first_true, pad_axis, running_count
 from jboost._tree.rules import Capacity, Rules
 from jboost._tree.table import SplitTable
 
@@ -99,7 +99,7 @@ class Lossguide:
             rank = jnp.arange(len(order), dtype=jnp.int32)
             new = (order >= 0) & ~expanded[order] & (table[order].depth + 1 < rules.max_depth)
             new &= rank < rules.max_splits - 1  # the last split's children stay leaves
-            place = jnp.cumsum(new.astype(jnp.int32), dtype=jnp.int32) - 1
+            place = running_count(new) - 1
             if self.expansions < _expandable(self.capacity):
                 # The first new pick is certain, the others are guesses. Guess only with room that the rest cannot need.
                 new &= place <= self.expansions - n_expanded - (rules.max_splits - 1 - first_true(new))

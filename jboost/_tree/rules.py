@@ -48,10 +48,13 @@ class Rules(NamedTuple):
     min_child_weight: Array
     max_weight: Array  # of a leaf, before the learning rate
     column_counts: Array  # int32[3]: how many columns a tree, a level and a node draw
+    feature_weights: Array | None
 
     @classmethod
     def of(cls, params: Params, max_delta_step: Array, capacity: Capacity, n_features: int) -> "Rules":
         depth, leaves = value_of(params.max_depth), value_of(params.max_leaves)
+        if (weights := params.feature_weights) is not None and jnp.shape(weights) != (n_features,):
+            raise ValueError(f"feature_weights has shape {jnp.shape(weights)}, but X has {n_features} features")
         counts = [jnp.int32(n_features)]
         for share in (params.colsample_bytree, params.colsample_bylevel, params.colsample_bynode):
             counts.append(jnp.clip((counts[-1].astype(jnp.float32) * share).astype(jnp.int32), 1, counts[-1]))
@@ -64,4 +67,5 @@ class Rules(NamedTuple):
             jnp.asarray(params.min_child_weight),
             jnp.where(max_delta_step > 0, max_delta_step, jnp.inf),
             jnp.stack(counts[1:]),
+            None if weights is None else jnp.asarray(weights),
         )

@@ -11,7 +11,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jboost._transforms import pad_axis, pytree, static
+from jboost._kernels.interface import Routes
+from jboost._transforms import pad_axis, pytree, running_count, static
 
 
 class Split(NamedTuple):
@@ -27,6 +28,10 @@ class Split(NamedTuple):
     categories: Array  # uint32[words]
     sums: Array  # int64[2, 2]: gradient and Hessian, of the left child and then the right
     bounds: Array  # float32[2, 2]: lowest and highest weight, likewise
+    open_groups: Array  # bool[groups]: the interaction groups that hold the whole path, this feature included
+
+    def routes(self, left: Array) -> Routes:
+        return Routes(left, self.feature, self.cut, self.missing_left, self.categorical, self.categories)
 
 
 @pytree
@@ -53,7 +58,7 @@ class SplitTable:
 
     def append(self, splits: Split, wanted: Array, limit: Array | int) -> "SplitTable":
         """Adds the wanted splits in order, until there are `limit` entries."""
-        ends = self.count + jnp.cumsum(wanted.astype(jnp.int32), dtype=jnp.int32)
+        ends = self.count + running_count(wanted)
         capacity = len(self.rows)
         entries = jnp.where(wanted & (ends <= limit), ends - 1, capacity + jnp.arange(len(ends), dtype=jnp.int32))
         rows = self.rows.at[entries].set(_pack(splits), mode="drop", unique_indices=True)

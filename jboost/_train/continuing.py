@@ -1,0 +1,81 @@
+"""Starting from a fitted model."""
+
+import dataclasses
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jboost._data.bins import Bins
+from jboost._errors import Report, require
+from jboost._kernels import Backend
+from jboost._kernels.interface import Routes
+from jboost._model import Forest, Model
+from jboost._predict.walk import find_leaves, safe_trees, sum_leaves
+from jboost._transforms import pad_axis
+
+
+def with_earlier_rounds(empty: Model, earlier: Model) -> Model:
+    """The earlier model, with the empty one's room for more."""
+    (old_rounds, *old_trees, old_nodes), (new_rounds, *new_trees, new_nodes) = (
+        m.leaf_values.shape for m in (earlier, empty)
+    )
+    if earlier.objective.name != empty.objective.name:
+        raise ValueError(
+            f"init_model has the objective {earlier.objective.name}, but params has {empty.objective.name}"
+        )
+    if old_trees != new_trees:
+        raise ValueError(f"init_model has {old_trees} outputs and parallel trees, but this fit has {new_trees}")
+    rounds, words = old_rounds + new_rounds, max(m._forest.routes.categories.shape[-1] for m in (earlier, empty))
+    shape = (rounds, *new_trees, max(old_nodes, new_nodes))
+    forest, values = jax.tree.map(
+        lambda room, old: lax.dynamic_update_slice(room, old, (0,) * room.ndim),
+        (Forest.empty(shape, words), jnp.zeros(shape, jnp.float32)),
+        (earlier._forest, earlier.leaf_values),
+    )
+    history = {
+        name: empty.history.get(name, {}) | earlier.history.get(name, {}) for name in empty.history | earlier.history
+    }
+    history = jax.tree.map(lambda scores: pad_axis(scores, rounds, fill=jnp.nan), history)
+    return dataclasses.replace(earlier, leaf_values=values, _forest=forest, history=history, objective=empty.objective)
+
+
+def earlier_sums(model: Model, table: Any, backend: Backend) -> tuple[Array, Report]:
+    """What all of a model's rounds add to the margins of a table or of its bins, as [outputs, rows]."""
+    routes, values = safe_trees(model)
+    if not isinstance(table, Bins):
+        return sum_leaves(backend, table, routes, values, model.n_rounds), Report()
+    used = jnp.arange(len(values), dtype=jnp.int32)[:, None, None, None] < model.n_rounds
+    cut = _first_cut_from(table, routes)
+    exact = (
+        (table._thresholds(routes.feature, cut) == routes.threshold) | (routes.left < 0) | routes.categorical | ~used
+    )
+    message = "init_model has the threshold {value}, which is no cut of these bins. Pass X itself, not its bins."
+
+    def add_round(sums: Array, round: tuple[Routes, Array]) -> tuple[Array, None]:
+        return add_trees(sums, round[1], find_leaves(backend, table._matrix, round[0])), None
+
+    start = jnp.zeros((model.n_outputs, table.shape[0]), jnp.float32)
+    sums, _ = lax.scan(add_round, start, (routes._replace(threshold=cut), jnp.where(used, values, 0)))
+    return sums, require(exact, routes.threshold, message)
+
+
+def add_trees(sums: Array, values: Array, leaves: Array) -> Array:
+    """Adds a round's [outputs, parallel] trees one after another, as `predict` does, so both give the same bits."""
+    steps = jnp.take_along_axis(values, leaves.astype(jnp.int32), axis=-1, mode="promise_in_bounds")
+    if steps.shape[1] == 1:
+        return sums + steps[:, 0]
+    return lax.scan(lambda sums, step: (sums + step, None), sums, steps.swapaxes(0, 1))[0]
+
+
+def _first_cut_from(bins: Bins, routes: Routes) -> Array:
+    """By bisection, the first cut of each node's feature that is not below its threshold."""
+
+    def halve(_: Array, bounds: tuple[Array, Array]) -> tuple[Array, Array]:
+        low, high = bounds
+        middle = (low + high) // 2
+        below = (low < high) & (bins._thresholds(routes.feature, middle) < routes.threshold)
+        return jnp.where(below, middle + 1, low), jnp.where(below, high, middle)
+
+    return lax.fori_loop(0, 17, halve, (jnp.zeros_like(routes.feature), bins._matrix.n_bins[routes.feature]))[0]

@@ -1,0 +1,40 @@
+"""An optax transformation of the per-row gradients."""
+
+from typing import TYPE_CHECKING, Any
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jboost._transforms import pytree, static
+
+if TYPE_CHECKING:
+    import optax
+
+
+@pytree
+class RowOptimizer:
+    """Treats the margins as parameters. The trees then follow the transformed gradient.
+
+    `optax.trace` and `optax.clip` return a gradient, but `optax.sgd` and `optax.adam` return a step against it. Both
+    kinds descend here: the first update that is not zero tells which this is.
+    """
+
+    state: Any
+    sign: Array  # 1 for a gradient, -1 for a step, 0 while unknown
+    transformation: "optax.GradientTransformation" = static()
+
+    @classmethod
+    def of(cls, transformation: "optax.GradientTransformation", margins: Array) -> "RowOptimizer":
+        return cls(transformation.init(margins), jnp.float32(0), transformation)
+
+    def apply(self, grad: Array, margins: Array) -> tuple[Array, "RowOptimizer"]:
+        updates, state = self.transformation.update(grad, self.state, margins)
+        updates = jnp.asarray(updates, jnp.float32)
+        agreement = lax.stop_gradient(jnp.sign(updates) * jnp.sign(grad)).astype(jnp.int32).sum(dtype=jnp.int32)
+        sign = jnp.where(self.sign == 0, jnp.sign(agreement).astype(jnp.float32), self.sign)
+        return updates * sign, RowOptimizer(state, sign, self.transformation)
+
+
+def check_optimizer(optimizer: Any) -> None:
+    if optimizer is not None and not (hasattr(optimizer, "init") and hasattr(optimizer, "update")):
+        raise TypeError(f"optimizer must be an optax transformation, but is {optimizer!r}")
