@@ -5,6 +5,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from jboost._data.schema import Schema
@@ -20,9 +21,21 @@ class Forest:
     The root is node 0, and children come after their parent. Unused nodes and rounds hold leaves.
     """
 
-    routes: Routes  # over feature values
+    _routes: Routes
     gain: Array  # float32, 0 at a leaf
     cover: Array  # float32: the Hessian sum
+
+    def __post_init__(self) -> None:
+        # Orbax cannot store an empty array.
+        if getattr(getattr(self._routes, "categories", None), "shape", ())[-1:] == (0,):
+            object.__setattr__(self, "_routes", self._routes._replace(categories=None))  # type: ignore[arg-type]
+
+    @property
+    def routes(self) -> Routes:
+        """Over feature values."""
+        if self._routes.categories is not None:
+            return self._routes
+        return self._routes._replace(categories=np.zeros((*self._routes.left.shape, 0), np.uint32))
 
     @classmethod
     def empty(cls, shape: tuple[int, ...], words: int = 0) -> "Forest":
@@ -75,7 +88,7 @@ class Model:
                 raise ValueError(f"{name} must keep its shape {old.shape}, but has shape {changes[name].shape}")
         if "thresholds" in changes:
             routes = self._forest.routes._replace(threshold=changes.pop("thresholds"))
-            changes["_forest"] = dataclasses.replace(self._forest, routes=routes)
+            changes["_forest"] = dataclasses.replace(self._forest, _routes=routes)
         return dataclasses.replace(self, **changes)
 
     def __repr__(self) -> str:

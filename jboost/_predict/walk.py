@@ -20,7 +20,7 @@ def safe_trees(model: Model) -> tuple[Routes, Array]:
     return routes, model.leaf_values * jnp.where(broken, jnp.float32(jnp.nan), jnp.float32(1))
 
 
-def find_leaves(backend: Backend, table: Array, routes: Routes) -> Array:
+def find_leaves(backend: Backend, table: Any, routes: Routes) -> Array:
     """The node that each row ends in, for sanitized trees [..., nodes], as narrow integers [..., rows]."""
     trees = routes.left.shape[:-1]
     flat = jax.tree.map(lambda x: x.reshape(routes.left.size // routes.left.shape[-1], *x.shape[len(trees) :]), routes)

@@ -29,16 +29,19 @@ def with_earlier_rounds(empty: Model, earlier: Model) -> Model:
         raise ValueError(f"init_model has {old_trees} outputs and parallel trees, but this fit has {new_trees}")
     rounds, words = old_rounds + new_rounds, max(m._forest.routes.categories.shape[-1] for m in (earlier, empty))
     shape = (rounds, *new_trees, max(old_nodes, new_nodes))
-    forest, values = jax.tree.map(
+    room, old = Forest.empty(shape, words), earlier._forest
+    routes, gain, cover, values = jax.tree.map(
         lambda room, old: lax.dynamic_update_slice(room, old, (0,) * room.ndim),
-        (Forest.empty(shape, words), jnp.zeros(shape, jnp.float32)),
-        (earlier._forest, earlier.leaf_values),
+        (room.routes, room.gain, room.cover, jnp.zeros(shape, jnp.float32)),
+        (old.routes, old.gain, old.cover, earlier.leaf_values),
     )
     history = {
         name: empty.history.get(name, {}) | earlier.history.get(name, {}) for name in empty.history | earlier.history
     }
     history = jax.tree.map(lambda scores: pad_axis(scores, rounds, fill=jnp.nan), history)
-    return dataclasses.replace(earlier, leaf_values=values, _forest=forest, history=history, objective=empty.objective)
+    return dataclasses.replace(
+        earlier, leaf_values=values, _forest=Forest(routes, gain, cover), history=history, objective=empty.objective
+    )
 
 
 def earlier_sums(model: Model, table: Any, backend: Backend) -> tuple[Array, Report]:

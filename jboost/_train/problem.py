@@ -8,8 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jboost._data.bins import Bins, make_bins, read_or_take_bins
-from jboost._data.tables import read_like
+from jboost._data.bins import Bins, read_or_take_bins
 from jboost._kernels import Backend, BackendName, choose_backend
 from jboost._model import Model, check_model
 from jboost._params import Params, as_params
@@ -55,25 +54,16 @@ def read_problem(
     params = as_params(params)
     if init_model is not None:
         check_model(init_model)
-    reads_like_model = init_model is not None and not isinstance(X, Bins)
-    if init_model is not None and reads_like_model:
-        table, to_bins = read_like(X, init_model._schema), None
-        if not table.shape[0]:
-            raise ValueError(f"X must have at least one row, but has shape {table.shape}")
-    else:
-        table, to_bins = read_or_take_bins(X, params)
+    table, to_bins = read_or_take_bins(X, params, like=None if init_model is None else init_model._schema)
     objective = params._objective()
     targets = read_targets(objective, table.shape[0], y, sample_weight, base_margin, qid)
     params, key = for_compilation(params, key, 0 if init_model is None else init_model.n_rounds)
     chosen = choose_backend(backend, table, targets, params, key, init_model)
-    if to_bins is None:
-        bins = make_bins(table, targets.weights, init_model._schema, params.max_bin, chosen)[0]  # type: ignore[union-attr]
-    else:
-        bins = to_bins(targets.weights, chosen)
-    if init_model is not None and init_model._schema != bins._schema:
-        raise ValueError("init_model was fitted on other columns or categories than these bins have. Pass X itself.")
+    bins = to_bins(targets.weights, chosen)
     data = Data(bins, targets, read_eval_sets(eval_set, bins._schema, objective, targets))
-    return Problem(params, data, key, init_model, table if reads_like_model else None, chosen)
+    return Problem(
+        params, data, key, init_model, None if init_model is None or isinstance(table, Bins) else table, chosen
+    )
 
 
 def for_compilation(params: Params, key: Array | None, first_round: Array | int = 0) -> tuple[Params, Array]:

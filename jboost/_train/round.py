@@ -20,6 +20,7 @@ from jboost._train.continuing import add_trees
 from jboost._train.evaluation import Scores, make_scorer
 from jboost._train.problem import Data
 from jboost._train.state import State
+from jboost._tree.categories import seen_levels
 from jboost._tree.constraints import Constraints, refit_bounds
 from jboost._tree.grow import Grower, Task
 from jboost._tree.leaves import leaf_weights
@@ -54,6 +55,7 @@ class Round:
         self.grow = Grower(Capacity.of(params, n_rows), Constraints.of(params, data.bins._schema), self.backend)
         max_delta_step = jnp.asarray(getattr(objective, "max_delta_step", params.max_delta_step), jnp.float32)
         rules = Rules.of(params, max_delta_step, self.grow.capacity, n_features)
+        rules = rules._replace(seen_levels=seen_levels(data.bins._matrix, targets.weights))
         self.rules = jax.tree.map(lambda x: jnp.broadcast_to(x, (self.outputs * self.parallel, *x.shape)), rules)
 
     def __call__(self, state: State) -> State:

@@ -9,10 +9,11 @@ import numpy as np
 from jax import Array, lax
 
 from jboost._kernels.gain import split_score, weight_and_score
-from jboost._kernels.interface import BinMatrix, Candidates, Kernels, Penalties, SplitJobs
+from jboost._kernels.interface import TILE, BinMatrix, Candidates, Kernels, Penalties, SplitJobs
 from jboost._kernels.sorting import ordered_bits
 from jboost._transforms import first_true, pad_axis
 from jboost._tree.constraints import Constraints
+from jboost._tree.rules import Rules
 
 
 class Best(NamedTuple):
@@ -27,13 +28,24 @@ def set_words(bins: BinMatrix) -> int:
     return max((-(-levels // 32) for _, levels in bins.categorical), default=0)
 
 
+def seen_levels(bins: BinMatrix, weights: Array | None) -> Array | None:
+    """bool[categorical features, 32 * words]: the levels that some row of positive weight has."""
+    if not bins.categorical:
+        return None
+    features, width = np.array(bins.categorical, np.int32)[:, 0], 32 * set_words(bins)
+    codes = bins.tiles[features // TILE, :, features % TILE].astype(jnp.int32)
+    if weights is not None:
+        codes = jnp.where(weights[None] > 0, codes, width)
+    return jax.vmap(lambda codes: jnp.zeros(width, bool).at[codes].set(True, mode="drop"))(codes)
+
+
 def with_categorical_splits(
     kernels: Kernels,
     bins: BinMatrix,
     pool: Array,
     jobs: SplitJobs,
     penalties: Penalties,
-    max_weight: Array,
+    rules: Rules,
     constraints: Constraints,
     numeric: Candidates,
 ) -> Best:
@@ -53,14 +65,28 @@ def with_categorical_splits(
             pool, jnp.maximum(jobs.slot, 0), bins.offsets[features][:, None] + np.where(real, level[None], 0)
         )
         cells = jnp.where(real[None, None, :, :, None], cells, 0)
-        order = None if size < 0 else _by_weight(kernels, cells, real, penalties, max_weight)
+        order = None if size < 0 else _by_weight(kernels, cells, real, penalties, rules.max_weight)
 
         def search(cells: Array, order: Array | None, job: SplitJobs, penalties: Penalties) -> Best:
             return _search(cells, order, job, penalties, features, levels, constraints.max_cat_threshold, words)  # noqa: B023
 
         other = jax.vmap(jax.vmap(search, (0, 0, 0, None)))(cells, order, jobs, penalties)
         best = jax.vmap(jax.vmap(_better))(best, other)
+    if rules.seen_levels is not None:
+        features = jnp.array(bins.categorical, jnp.int32)[:, 0]
+        best = jax.vmap(jax.vmap(_unseen_as_missing, (0, None, None)), (0, 0, None))(best, rules.seen_levels, features)
     return best
+
+
+def _unseen_as_missing(best: Best, seen: Array, features: Array) -> Best:
+    seen = _packed(seen[first_true(features == best.candidate.feature)])
+    right = jnp.where(best.candidate.missing_left, best.categories & seen, best.categories | ~seen)
+    return best._replace(categories=jnp.where(best.categorical, right, 0))
+
+
+def _packed(bits: Array) -> Array:
+    shifted = bits.reshape(-1, 32).astype(jnp.uint32) << jnp.arange(32, dtype=jnp.uint32)[None]
+    return shifted.sum(axis=1, dtype=jnp.uint32)
 
 
 def _better(first: Best, second: Best) -> Best:
@@ -116,9 +142,6 @@ def _search(
         missing_left = turn < few.size
         count = jnp.where(missing_left, turn + 1, n_levels[which] - 1 - (turn - few.size))
         goes_right = jnp.zeros(width, bool).at[order[which]].set(level < count, unique_indices=True)
-    bits = (
-        pad_axis(goes_right, 32 * words).reshape(words, 32).astype(jnp.uint32) << jnp.arange(32, dtype=jnp.uint32)[None]
-    )
     left_sums = job.totals - right[which, turn]
     candidate = Candidates(scores.max(), jnp.asarray(features)[which], jnp.int32(0), missing_left, left_sums)
-    return Best(candidate, jnp.asarray(True), bits.sum(axis=1, dtype=jnp.uint32))
+    return Best(candidate, jnp.asarray(True), _packed(pad_axis(goes_right, 32 * words)))

@@ -49,6 +49,7 @@ class Rules(NamedTuple):
     max_weight: Array  # of a leaf, before the learning rate
     column_counts: Array  # int32[3]: how many columns a tree, a level and a node draw
     feature_weights: Array | None
+    seen_levels: Array | None = None  # of each categorical feature; the others go the way of missing values
 
     @classmethod
     def of(cls, params: Params, max_delta_step: Array, capacity: Capacity, n_features: int) -> "Rules":

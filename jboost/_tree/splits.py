@@ -80,7 +80,7 @@ def find_splits(
         is_numeric = ~np.isin(np.arange(n_features), [feature for feature, _ in bins.categorical])
         numeric_jobs = jobs._replace(allowed=allowed & is_numeric[None, None])
     pool, numeric = kernels.best_splits(bins, pool, numeric_jobs, penalties, constraints.directions)
-    best = with_categorical_splits(kernels, bins, pool, jobs, penalties, rules.max_weight, constraints, numeric)
+    best = with_categorical_splits(kernels, bins, pool, jobs, penalties, rules, constraints, numeric)
     return pool, *jax.vmap(jax.vmap(functools.partial(_judge, constraints), (0, 0, None)))(nodes, best, rules)
 
 
