@@ -32,9 +32,19 @@ class Report:
     def __add__(self, other: "Report") -> "Report":
         return Report(self.messages + other.messages, self.outcomes + other.outcomes)
 
+    def over_lanes(self) -> "Report":
+        """One report from a stack of them, with each check's first failure."""
+        stacks = (outcome.reshape(-1, 2) for outcome in self.outcomes)
+        return Report(self.messages, _first_failures(tuple(stacks)))
+
     @property
     def failed(self) -> Array:
         return jnp.stack(self.outcomes)[:, 0].max() >= 0 if self.outcomes else jnp.asarray(False)
+
+
+@jax.jit
+def _first_failures(stacks: tuple[Array, ...]) -> tuple[Array, ...]:
+    return tuple(stack[jnp.minimum(first_true(stack[:, 0] >= 0), len(stack) - 1)] for stack in stacks)
 
 
 def require(ok: Array, values: Any, message: str) -> Report:

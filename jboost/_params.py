@@ -4,15 +4,17 @@ import itertools
 import math
 import numbers
 from collections.abc import Callable, Mapping
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
 from jboost import metrics, objectives
 from jboost._columns import parse_columns, parse_interactions, parse_monotone
 from jboost._errors import warn
-from jboost._settings import Choice, Count, Flag, Kind, Number, PerRound, Rate, Settings, Static, UpTo, setting
+from jboost._settings import Choice, Count, Flag, Kind, Number, PerRound, Rate, Settings, Static, UpTo, as_float32, setting
 from jboost._transforms import is_traced
 from jboost.objectives import Objective
 from jboost.objectives._registry import class_named
@@ -143,6 +145,23 @@ class Params(Settings):
     lambdarank_score_normalization: bool | None = setting(Flag())
     ndcg_exp_gain: bool | None = setting(Flag())
 
+    if not TYPE_CHECKING:  # checkers see the fields as the arguments
+
+        def __init__(self, /, **values: Any) -> None:
+            super().__init__(**values)
+            if swept := self._swept():
+                vars(self).update(vars(self._with_lanes(_lanes_of(next(iter(swept.values()))), swept)))
+
+    def replace(self, /, **changes: Any) -> Self:
+        """A copy with some parameters changed."""
+        if not self._lanes:
+            return super().replace(**changes)
+        changes = self._by_own_name(changes)
+        given = {k: self._fields()[k].default if v is None else self._kind(k).clean(k, v) for k, v in changes.items()}
+        kept = {name: value for name, value in self._values().items() if name not in given}
+        changed = self._unchecked(kept | given)
+        return changed._with_lanes(self._lanes, kept | changed._swept())
+
     @classmethod
     def from_dict(cls, values: Mapping[str, Any]) -> Self:
         """Reads a dict of XGBoost parameters. Those that only steer XGBoost's runtime are ignored."""
@@ -155,8 +174,45 @@ class Params(Settings):
                 raise ValueError(f"{name}={values[name]!r} is not supported: jboost has only {name}={allowed[0]}")
         return super()._by_own_name({k: v for k, v in values.items() if k not in IGNORED and k not in FIXED})
 
+    @property
+    def _lanes(self) -> tuple[int, ...]:
+        """The shape of a sweep. If one leaf has lanes then all have, so that `vmap` can take the whole."""
+        return jnp.shape(self.gamma)
+
+    def _swept(self) -> dict[str, Any]:
+        """The parameters that hold several values where a fit takes one."""
+        single = (name for name in self._fields() if getattr(self._kind(name), "most_dims", 0) == 0)
+        return {name: value for name in single if _lanes_of(value := getattr(self, name))}
+
+    def _with_lanes(self, lanes: tuple[int, ...], swept: dict[str, Any]) -> Self:
+        """These parameters repeated in each lane, but for those in `swept`, which have lanes already."""
+
+        def repeated(x: Any) -> Any:
+            return jnp.broadcast_to(x, lanes + x.shape) if is_traced(x) else np.broadcast_to(x, lanes + np.shape(x))
+
+        values = self._values()
+        for name, value in values.items():
+            if name not in swept and self._is_traced(name, value):
+                values[name] = jax.tree.map(repeated, as_float32(value))
+        result = self._unchecked(values | swept)
+        for name, value in result._swept().items():
+            if _lanes_of(value) != lanes:
+                raise ValueError(f"{name} has lanes of shape {_lanes_of(value)}, but others have {lanes}. Use jboost.grid.")
+        result._check_together()
+        return result
+
+    def _check_single(self) -> None:
+        if swept := self._swept():
+            varied = [k for k, v in swept.items() if not is_traced(v) and np.ptp(np.asarray(jax.tree.leaves(v)[0]))]
+            raise ValueError(
+                f"{', '.join(varied) or 'Each parameter'} must be one number in a single fit, but has shape "
+                f"{self._lanes}. Sweep it with jax.vmap or cross_validate, or give a learning rate for each round as "
+                "jboost.PerRound(rates)."
+            )
+
     def _check_together(self) -> None:
-        if self.max_depth == 0 and self.max_leaves == 0:
+        depth, leaves = (count.value if isinstance(count, UpTo) else count for count in (self.max_depth, self.max_leaves))
+        if not is_traced((depth, leaves)) and np.any((np.asarray(depth) == 0) & (np.asarray(leaves) == 0)):
             raise ValueError("max_depth and max_leaves are both 0, but one of them must limit the tree")
         objective = self._objective()
         for name, neutral in OBJECTIVE_SETTINGS.items():
@@ -164,7 +220,7 @@ class Params(Settings):
             if (
                 name not in objective._fields()
                 and value is not None
-                and not (isinstance(value, int | float) and value in neutral)
+                and not (is_traced(value) or np.isin(value, neutral).all())
             ):
                 warn(f"{name} has no effect on the objective {objective.name}")
 
@@ -182,6 +238,10 @@ OBJECTIVE_SETTINGS: dict[str, tuple[float, ...]] = {
     "num_class": (0, 1),
     "scale_pos_weight": (1,),
 }
+
+
+def _lanes_of(value: Any) -> tuple[int, ...]:
+    return getattr(value.value if isinstance(value, UpTo) else value, "shape", ())
 
 
 def as_params(params: Params | Mapping[str, Any]) -> Params:

@@ -9,12 +9,13 @@ from jax.typing import ArrayLike
 
 
 class Purpose(enum.IntEnum):
-    """The independent streams of one tree."""
+    """The independent streams of one seed."""
 
     ROWS = 0
     TREE_COLUMNS = 1
     LEVEL_COLUMNS = 2
     NODE_COLUMNS = 3
+    FOLDS = 4
 
 
 def mix(x: Array) -> Array:

@@ -92,11 +92,8 @@ class Number(Kind):
 
     def check(self, name: str, value: Any) -> Report:
         if jnp.ndim(value) > self.most_dims:
-            raise ValueError(
-                f"{name} must be {'a number or a list' if self.most_dims else 'one number'} in a single fit, but has "
-                f"shape {jnp.shape(value)}. Sweep it with jax.vmap and jboost.grid"
-                + (", or wrap one value per round in jboost.PerRound." if isinstance(self, Rate) else ".")
-            )
+            allowed = "a number or a list" if self.most_dims else "one number"
+            raise ValueError(f"{name} must be {allowed}, but has shape {jnp.shape(value)}")
         return require(self.holds(jnp.asarray(value)), value, f"{name} must be {self.rule}, but is {{value}}")
 
 
@@ -155,8 +152,6 @@ class Count(Kind):
         return isinstance(value, UpTo)
 
     def check(self, name: str, value: UpTo) -> Report:
-        if jnp.ndim(value.value):
-            raise ValueError(f"{name} must be one number in a single fit, but has several. Fit them with jax.vmap.")
         ok = (value.value >= self.low) & (value.value <= value.capacity)
         return require(ok, value.value, f"{name} must be from {self.low} to {value.capacity}, but is {{value}}")
 
@@ -256,8 +251,12 @@ class Settings:
     @classmethod
     def _unflatten(cls, structure: Any, children: Any) -> Self:
         traced, fixed = structure
+        return cls._unchecked(dict([*fixed, *zip(traced, children)]))
+
+    @classmethod
+    def _unchecked(cls, values: dict[str, Any]) -> Self:
         settings = object.__new__(cls)
-        vars(settings).update([*fixed, *zip(traced, children)])
+        vars(settings).update(values)
         return settings
 
     def __eq__(self, other: object) -> bool:

@@ -13,6 +13,7 @@ from jboost._data.bins import Bins
 from jboost._data.schema import Schema
 from jboost._data.tables import read_like
 from jboost._errors import Report
+from jboost._exact import exact_mean
 from jboost._kernels import Backend
 from jboost._model import Model
 from jboost._params import Params
@@ -139,26 +140,40 @@ def make_scorer(
 class Watch:
     """Early stopping on the last metric of the last set."""
 
-    best_loss: Array  # the best score so far, negated if larger is better; NaN before the first
+    best_score: Array  # NaN before the first
     rounds_left: Array  # int32: until patience runs out
     patience: Array  # int32, or 0 for no early stopping in this lane
     set_name: str = static()
     metric_label: str = static()
     maximize: bool = static()
+    fold_axis: str | None = static(default=None)  # a `vmap` axis whose mean score counts
+    best_sums: Array | None = None  # the state's sums in the best round, if they are wanted
 
     @classmethod
-    def of(cls, params: Params, objective: Objective, sets: tuple[Evaluation, ...]) -> "Watch | None":
-        if not params.early_stopping_rounds:
-            return None
-        metric, patience = metrics_of(params, objective)[-1], value_of(params.early_stopping_rounds)
-        return cls(
-            jnp.float32(jnp.nan), jnp.maximum(patience, 1), patience, sets[-1].name, metric.label, metric.maximize
-        )
+    def of(cls, params: Params, objective: Objective, sets: tuple[Evaluation, ...]) -> "Watch":
+        metric, patience = metrics_of(params, objective)[-1], value_of(params.early_stopping_rounds or 0)
+        return cls(jnp.float32(jnp.nan), jnp.maximum(patience, 1), patience, sets[-1].name, metric.label, metric.maximize)
 
-    def after(self, scores: Scores, live: Array) -> tuple["Watch", Array]:
+    @classmethod
+    def across_folds(
+        cls, params: Params, objective: Objective, sets: tuple[Evaluation, ...], axis: str, sums: Array
+    ) -> "Watch":
+        """Finds the best round even without early stopping."""
+        watch = cls.of(params, objective, sets)
+        patience = jnp.where(watch.patience > 0, watch.patience, jnp.iinfo(jnp.int32).max)
+        return dataclasses.replace(watch, patience=patience, rounds_left=patience, fold_axis=axis, best_sums=sums)
+
+    def after(self, scores: Scores, sums: Array, live: Array) -> tuple["Watch", Array]:
         """The watch after a round, and whether that round is the best so far. NaN never is."""
-        score = lax.stop_gradient(scores[self.set_name][self.metric_label])
-        loss = -score if self.maximize else score
-        best = live & ((~jnp.isnan(loss) & ~(loss >= self.best_loss)) | (self.patience == 0))
-        rounds_left = jnp.where(best, jnp.maximum(self.patience, 1), self.rounds_left - live.astype(jnp.int32))
-        return dataclasses.replace(self, best_loss=jnp.where(best, loss, self.best_loss), rounds_left=rounds_left), best
+        score = scores[self.set_name][self.metric_label]
+        if self.fold_axis is not None:
+            score = exact_mean(lax.all_gather(score, self.fold_axis))
+        no_better = score <= self.best_score if self.maximize else score >= self.best_score
+        best = live & ((~jnp.isnan(score) & ~no_better) | (self.patience == 0))
+        watch = dataclasses.replace(
+            self,
+            best_score=jnp.where(best, score, self.best_score),
+            rounds_left=jnp.where(best, jnp.maximum(self.patience, 1), self.rounds_left - live.astype(jnp.int32)),
+            best_sums=None if self.best_sums is None else jnp.where(best, sums, self.best_sums),
+        )
+        return watch, best

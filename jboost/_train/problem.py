@@ -52,6 +52,7 @@ def read_problem(
 ) -> Problem:
     """Checks shapes and types, and bins `X` unless it is binned."""
     params = as_params(params)
+    params._check_single()
     if init_model is not None:
         check_model(init_model)
     table, to_bins = read_or_take_bins(X, params, like=None if init_model is None else init_model._schema)
@@ -76,17 +77,13 @@ def for_compilation(params: Params, key: Array | None, first_round: Array | int 
         raise ValueError(f"learning_rate must give one number for each of {rounds} rounds, but has shape {shape}")
     if params.max_delta_step is None and "max_delta_step" not in params._objective()._fields():
         values["max_delta_step"] = 0.0
-    cleaned = object.__new__(Params)
-    vars(cleaned).update(values, seed=0)
-    return as_float32(cleaned), _key_words(params.seed, key)
+    return as_float32(Params._unchecked(values | {"seed": 0})), _key_words(params.seed, key)
 
 
 def _key_words(seed: Any, key: Any) -> Any:
     if key is None:
         if isinstance(seed, int):
             return np.array([0, seed % 2**32], np.uint32)  # as jax.random.key(seed)
-        if jnp.ndim(seed.value):
-            raise ValueError("seed must be one number in a single fit, but has several. Fit them with jax.vmap.")
         return jnp.stack([jnp.uint32(0), seed.value.astype(jnp.uint32)])
     typed = isinstance(key, jax.Array) and jnp.issubdtype(key.dtype, jax.dtypes.prng_key)
     if not (key.shape == () if typed else np.shape(key) == (2,) and getattr(key, "dtype", None) == np.uint32):

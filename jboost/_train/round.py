@@ -144,7 +144,7 @@ def _record(state: State, forest: Forest, values: Array, scores: Scores, live: A
         name: by_metric | {label: write(by_metric[label], score) for label, score in scores.get(name, {}).items()}
         for name, by_metric in model.history.items()
     }
-    watch, is_best = (None, live) if state._watch is None else state._watch.after(scores, live)
+    watch, is_best = (None, live) if state._watch is None else state._watch.after(scores, state._sums, live)
     model = dataclasses.replace(
         model,
         _forest=jax.tree.map(write, model._forest, forest),

@@ -92,7 +92,7 @@ def first_state(problem: Problem, optimizer: Any, on_error: OnError) -> tuple[St
         _params=params,
         _sums=sums,
         _eval_sums=eval_sums,
-        _watch=Watch.of(params, objective, data.sets),
+        _watch=Watch.of(params, objective, data.sets) if params.early_stopping_rounds else None,
         _optimizer=None if optimizer is None else RowOptimizer.of(optimizer, margins),
         _key=problem.key,
         _first_round=model.n_rounds,

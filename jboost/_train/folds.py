@@ -1,0 +1,70 @@
+"""Which rows each fold of a cross-validation trains on, and which it holds out."""
+
+import numbers
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jboost._kernels import Backend
+from jboost._kernels.sorting import sort_by_key
+from jboost._random import Purpose, draw
+from jboost._transforms import is_traced
+
+
+def read_folds(
+    folds: Any, labels: Array, groups: Array | None, stratified: bool, key: Array, backend: Backend
+) -> tuple[Array, Array]:
+    """How often each fold trains on and tests on each row, both as float32[folds, rows]."""
+    rows = len(labels)
+    if isinstance(folds, numbers.Integral):
+        most = rows if groups is None or is_traced(groups) else len(np.unique(groups))
+        if not 2 <= (count := int(folds)) <= most:
+            raise ValueError(f"folds must be from 2 to the number of {'rows' if groups is None else 'groups'}, {most}, but is {folds}")
+        if stratified and (groups is not None or labels.ndim > 1):
+            raise ValueError("Stratified folds need one label per row, and no groups. Pass the folds yourself instead.")
+        return _from_numbers(_deal(labels if stratified else None, groups, key, rows, count, backend), count)
+    if stratified:
+        raise ValueError("stratified applies only when folds is a number")
+    if hasattr(folds, "split"):  # one of scikit-learn's splitters
+        named = {} if groups is None else {"groups": np.asarray(groups)}
+        folds = folds.split(np.zeros((rows, 0)), np.asarray(labels), **named)
+    if is_traced(folds):
+        raise TypeError("Given folds set the size of arrays, so they cannot be traced. Close over them.")
+    folds = np.asarray(folds) if hasattr(folds, "dtype") else list(folds)
+    if len(folds) and not isinstance(folds[0], tuple | list):
+        numbers_given = np.asarray(folds)
+        if numbers_given.shape != (rows,) or numbers_given.dtype.kind not in "iu":
+            raise ValueError(f"folds must give each of {rows} rows a whole number, but is {numbers_given.dtype}{list(numbers_given.shape)}")
+        names = np.unique(numbers_given[numbers_given >= 0])
+        folds = [(numbers_given != name, numbers_given == name) for name in names]
+    if not len(folds):
+        raise ValueError("folds must hold at least one fold, but is empty")
+    counts = np.array([[_count(side, rows, fold) for side in (train, test)] for fold, (train, test) in enumerate(folds)])
+    return jnp.asarray(counts[:, 0]), jnp.asarray(counts[:, 1])
+
+
+def _count(chosen: Any, rows: int, fold: int) -> np.ndarray:
+    chosen = np.asarray(chosen)
+    chosen = np.flatnonzero(chosen) if chosen.dtype == bool and chosen.shape == (rows,) else chosen
+    if chosen.ndim != 1 or not chosen.size or chosen.dtype.kind not in "iu" or chosen.min() < 0 or chosen.max() >= rows:
+        raise ValueError(f"Each side of fold {fold} must be some row numbers from 0 to {rows - 1}, or a mask, but one is {chosen}")
+    return np.bincount(chosen, minlength=rows).astype(np.float32)
+
+
+def _from_numbers(numbers: Array, count: int) -> tuple[Array, Array]:
+    test = (numbers[None] == jnp.arange(count, dtype=jnp.int32)[:, None]).astype(jnp.float32)
+    return 1 - test, test
+
+
+@jax.jit(static_argnames=("rows", "count", "backend"))
+def _deal(labels: Array | None, groups: Array | None, key: Array, rows: int, count: int, backend: Backend) -> Array:
+    """Shuffles the rows or the groups, sorts them by label if there are labels, and deals them out like cards."""
+    seed = draw(draw(key[1], key[0]), Purpose.FOLDS)
+    draws, order = sort_by_key(backend, draw(seed, jnp.arange(rows, dtype=jnp.int32) if groups is None else groups))
+    if labels is not None:
+        _, order = sort_by_key(backend, labels[order], order)
+    turn = jnp.pad(jnp.cumsum((draws[1:] != draws[:-1]).astype(jnp.int32), dtype=jnp.int32), (1, 0))
+    return jnp.zeros(rows, jnp.int32).at[order].set(turn % count, unique_indices=True)
