@@ -228,7 +228,8 @@ class Params(Settings):
         """The objective, with the settings given here."""
         given = self.objective
         kind = class_named(given) if isinstance(given, str) else type(given)
-        own = {name: value for name, value in self._values().items() if name in kind._fields() and value is not None}
+        passed_on = kind._fields().keys() & {*OBJECTIVE_SETTINGS, "max_delta_step"}
+        own = {name: value for name in passed_on if (value := getattr(self, name)) is not None}
         return kind(**own) if isinstance(given, str) else given.replace(**own) if own else given
 
 

@@ -11,7 +11,7 @@ from jax import Array
 from jboost._data.bins import Bins, read_or_take_bins
 from jboost._kernels import Backend, BackendName, choose_backend
 from jboost._model import Model, check_model
-from jboost._params import Params, as_params
+from jboost._params import OBJECTIVE_SETTINGS, Params, as_params
 from jboost._settings import PerRound, as_float32, capacity_of
 from jboost._train.data import Targets, read_targets
 from jboost._train.evaluation import Evaluation, read_eval_sets
@@ -68,16 +68,20 @@ def read_problem(
 
 
 def for_compilation(params: Params, key: Array | None, first_round: Array | int = 0) -> tuple[Params, Array]:
-    """Takes out of the parameters whatever would make equal programs look different: the seed and a schedule."""
+    """Takes out of the parameters whatever would make equal programs look different, such as the seed."""
     values, rounds = params._values(), capacity_of(params.n_rounds)
     if callable(schedule := params.learning_rate):
         rate_in = jax.vmap(lambda round: jnp.asarray(schedule(round), jnp.float32))
         values["learning_rate"] = PerRound(rate_in(first_round + jnp.arange(rounds, dtype=jnp.int32)))
     if isinstance(rate := values["learning_rate"], PerRound) and (shape := jnp.shape(rate.values)) != (rounds,):
         raise ValueError(f"learning_rate must give one number for each of {rounds} rounds, but has shape {shape}")
-    if params.max_delta_step is None and "max_delta_step" not in params._objective()._fields():
+    objective = params._objective()
+    values |= dict.fromkeys(OBJECTIVE_SETTINGS) | {"objective": objective, "seed": 0}
+    if "max_delta_step" in objective._fields():
+        values["max_delta_step"] = None
+    elif params.max_delta_step is None:
         values["max_delta_step"] = 0.0
-    return as_float32(Params._unchecked(values | {"seed": 0})), _key_words(params.seed, key)
+    return as_float32(Params._unchecked(values)), _key_words(params.seed, key)
 
 
 def _key_words(seed: Any, key: Any) -> Any:

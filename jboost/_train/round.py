@@ -28,7 +28,7 @@ from jboost._tree.rules import Capacity, Rules
 from jboost._tree.sampling import sample_rows
 from jboost._tree.tree import Tree
 
-KEPT = "kept"
+KEPT = "grown"
 
 
 def kept(arrays: Any) -> Any:

@@ -1,0 +1,122 @@
+"""The shape of trees, sampling, and constraints."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from helpers import assert_same_bits, import_xgboost, make_table, n_leaves
+
+import jboost
+from jboost._kernels import reference
+from jboost._kernels.cpu import Cpu
+from jboost._kernels.cuda import Cuda
+from jboost._kernels.interface import Budget
+from jboost._tree.sampling import _draw_weighted, sample_rows
+
+X, Y = make_table(features=10)
+FOREST = jboost.Params(n_rounds=20, num_parallel_tree=3, max_depth=4, min_child_weight=0)
+
+
+@pytest.mark.parametrize("shape", [{"max_depth": 16}, {"max_depth": 0, "max_leaves": 90, "grow_policy": "lossguide"}])
+def test_a_small_memory_budget_changes_nothing(shape, monkeypatch):
+    params = jboost.Params(n_rounds=2, num_parallel_tree=3, subsample=0.9, colsample_bynode=0.7, reg_lambda=0, **shape)
+    expected = jboost.fit(params, X, Y)
+    assert n_leaves(expected).min() >= 90
+    tight = Budget(pool_bytes=12 * 10 * 256 * 16, batch_bytes=10**6, lossguide_batch=50, free_branches=False)
+    for device in (Cpu, Cuda):
+        monkeypatch.setattr(device, "budget", tight)
+    # Another number of rounds is another compilation.
+    model = jboost.fit(params.replace(n_rounds=3), X, Y)
+    assert_same_bits(jax.tree.map(lambda x: x[:2], (model._forest, model.leaf_values)), (expected._forest, expected.leaf_values))
+
+
+def test_parallel_trees_share_the_learning_rate():
+    expected = import_xgboost().train({"max_depth": 4, "min_child_weight": 0, "nthread": 1}, import_xgboost().DMatrix(X, Y), 20)
+    np.testing.assert_allclose(jboost.predict(jboost.fit(FOREST, X, Y), X), expected.inplace_predict(X), atol=1e-5)
+
+
+def test_each_tree_draws_its_own_rows():
+    rows = np.asarray(jboost.fit(FOREST.replace(subsample=0.3), X, Y)._forest.cover)[..., 0].ravel()
+    assert abs(rows.mean() - 120) < 4 and 6 < rows.std() < 13  # binomial: 120 and 9.2
+
+
+def features_by_level(model):
+    """For each tree, the sets of features that its levels split on."""
+    routes, result = jax.tree.map(lambda x: np.reshape(x, (60, -1)), model._forest.routes[:2]), []
+    for left, feature in zip(*routes):
+        nodes, levels = np.array([0]), []
+        while len(nodes := nodes[left[nodes] >= 0]):
+            levels.append(set(feature[nodes]))
+            nodes = np.concatenate([left[nodes], left[nodes] + 1])
+        result.append(levels)
+    return result
+
+
+def test_column_samples_nest():
+    trees = features_by_level(jboost.fit(FOREST.replace(colsample_bytree=0.29), X, Y))
+    assert max(len(set.union(*levels)) for levels in trees) == 2
+    assert len({frozenset(set.union(*levels)) for levels in trees}) > 20
+
+    trees = features_by_level(jboost.fit(FOREST.replace(colsample_bytree=0.4, colsample_bylevel=0.25), X, Y))
+    assert {len(level) for levels in trees for level in levels} == {1}
+    assert max(len(set.union(*levels)) for levels in trees) == 4
+
+    trees = features_by_level(jboost.fit(FOREST.replace(colsample_bylevel=0.3, colsample_bynode=0.01), X, Y))
+    assert max(len(level) for levels in trees for level in levels) == 3
+
+
+def test_the_key_overrides_the_seed():
+    params = FOREST.replace(subsample=0.5)
+    by_seed = jboost.fit(params.replace(random_state=5), X, Y)
+    for key in (jax.random.key(5), jax.random.PRNGKey(5)):
+        assert_same_bits(jboost.fit(params.replace(seed=1), X, Y, key=key), by_seed)
+    assert (jboost.fit(params, X, Y).leaf_values != by_seed.leaf_values).any()
+
+
+def test_columns_are_drawn_evenly():
+    seeds = np.random.default_rng(0).integers(0, 2**32, (4000, 3), dtype=np.uint32)
+    drawn = jax.jit(reference.draw_columns, static_argnums=2)(seeds, np.tile(np.int32([8, 4, 2]), (4000, 1)), 10)
+    np.testing.assert_allclose(np.mean(drawn, axis=0), 0.2, atol=0.025)
+
+
+def test_feature_weights_are_the_chances_of_a_single_draw():
+    seeds = np.random.default_rng(0).integers(0, 2**32, (4000, 3), dtype=np.uint32)
+    weights, counts = np.tile(np.float32([0, 1, 2, 5]), (4000, 1)), np.tile(np.int32([4, 4, 1]), (4000, 1))
+    drawn = jax.jit(lambda *arrays: _draw_weighted(reference, *arrays))(seeds, counts, weights)
+    np.testing.assert_allclose(np.mean(drawn, axis=0), weights[0] / 8, atol=0.025)
+    assert not drawn[:, 0].any()
+
+
+def test_sampling_by_gradient_is_unbiased_and_keeps_its_share():
+    grad = jnp.tile(np.random.default_rng(0).standard_cauchy((1, 500)).astype(np.float32), (2000, 1))
+    sample = jax.jit(lambda share: sample_rows(grad, jnp.ones_like(grad), jnp.arange(2000, dtype=jnp.uint32), share, "gradient_based"))
+    factors = np.asarray(sample(0.4))
+    assert abs((factors > 0).mean() - 0.4) < 0.003
+    np.testing.assert_allclose(factors.mean(axis=0), 1, atol=0.25)
+    assert (factors[:, np.abs(grad[0]) > 20] == 1).all() and (np.asarray(sample(1.0)) == 1).all()
+
+
+@pytest.mark.parametrize("objective", ["reg:squarederror", "reg:absoluteerror"])
+def test_monotone_constraints_hold_and_still_fit(objective):
+    rng = np.random.default_rng(0)
+    X = rng.uniform(-2, 2, (600, 3)).astype(np.float32)
+    y = 1000 * (X[:, 0] + np.sin(4 * X[:, 0]) / 2 - X[:, 1] + X[:, 2] ** 2)
+    params = jboost.Params(objective=objective, n_rounds=40, max_depth=4, monotone_constraints={0: 1, 1: -1})
+    sampling = {"sampling_method": "gradient_based", "subsample": 0.7, "feature_weights": [1, 2, 3], "colsample_bynode": 0.7}
+    model = jboost.fit(params.replace(**sampling) if objective == "reg:squarederror" else params, X, y)
+    assert np.abs(jboost.predict(model, X) - y).mean() < 0.2 * y.std()
+    for feature, sign in ((0, 1), (1, -1)):
+        sweep = np.repeat(X[:12, None], 50, axis=1)
+        sweep[..., feature] = np.linspace(-2, 2, 50)
+        assert (sign * np.diff(jboost.predict(model, sweep.reshape(600, 3)).reshape(12, 50)) >= 0).all()
+
+
+def test_a_level_without_rows_goes_the_way_of_missing_values():
+    pandas = pytest.importorskip("pandas")
+    levels = pandas.CategoricalDtype([*"abcdef", "never"])
+    rng = np.random.default_rng(0)
+    codes = rng.integers(-1, 6, 300)
+    frame = pandas.DataFrame({"x": pandas.Categorical.from_codes(codes, dtype=levels)})
+    model = jboost.fit({"n_rounds": 10, "max_depth": 2}, frame, rng.normal(size=7).astype(np.float32)[codes])
+    never, missing = jboost.predict(model, pandas.DataFrame({"x": pandas.Series(["never", None], dtype=levels)}))
+    assert never == missing
