@@ -1,9 +1,15 @@
 """What objectives and metrics share: users write subclasses of their own, and register them by name."""
 
 import dataclasses
-from typing import Any, ClassVar, TypeVar
+import functools
+from collections.abc import Callable
+from typing import Any, ClassVar, Self, TypeVar
+
+import jax
+import numpy as np
 
 from jboost._settings import Kind, Number, Settings
+from jboost._transforms import pytree, static
 
 Class = TypeVar("Class", bound=type["Extensible"])
 
@@ -32,6 +38,40 @@ class Extensible(Settings):
         if "kind" not in field.metadata and any(word in str(field.type) for word in ("float", "Array")):
             return Number(most_dims=1)
         return super()._kind(name)
+
+
+@pytree
+class Closure:
+    """A user's callable with keyword arguments. The floats and arrays in either are leaves, and the rest is static."""
+
+    numbers: tuple[Any, ...]  # None where `others` has the item
+    others: tuple[Any, ...] = static()
+    structure: Any = static()
+
+    @classmethod
+    def of(cls, function: Callable[..., Any], /, **keywords: Any) -> Self:
+        if not callable(function):
+            raise TypeError(f"A function is needed, but this is {function!r}")
+        items, structure = jax.tree.flatten((function, keywords))
+        is_number = [isinstance(item, float | np.floating | np.ndarray | jax.Array) for item in items]
+        numbers = tuple(item if traced else None for item, traced in zip(items, is_number))
+        return cls(numbers, tuple(None if traced else item for item, traced in zip(items, is_number)), structure)
+
+    @property
+    def function(self) -> Callable[..., Any]:
+        items = [other if number is None else number for number, other in zip(self.numbers, self.others)]
+        function, keywords = jax.tree.unflatten(self.structure, items)
+        return functools.partial(function, **keywords) if keywords else function
+
+    def __repr__(self) -> str:
+        return repr(self.function)
+
+
+class Traced(Kind):
+    """Any pytree, taken as it is."""
+
+    def is_traced(self, value: Any) -> bool:
+        return True
 
 
 def add_to(registry: dict[str, Any], cls: Class, base: type[Extensible]) -> Class:

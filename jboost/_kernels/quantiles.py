@@ -8,8 +8,11 @@ import numpy as np
 from jax import Array, lax
 
 from jboost._kernels import Backend
+from jboost._kernels.calls import InPlace, Launch, Word
 from jboost._kernels.interface import Kernels
+from jboost._kernels.launches import ceil_div
 from jboost._kernels.sorting import from_ordered_bits, ordered_bits
+from jboost._kernels.tuned import Tuned
 from jboost._transforms import fold_lanes, with_64_bits
 
 NO_KEY = np.uint32(2**32 - 1)
@@ -38,7 +41,23 @@ def bracket_quantiles(
 
 @with_64_bits
 def _select(kernels: Kernels, keys: Array, weights: Array, groups: Array, fractions: Array, n_groups: int) -> Array:
-    return jax.vmap(functools.partial(_bisect, n_groups=n_groups))(keys, weights, groups.astype(jnp.int32), fractions)
+    if not isinstance(kernels, Tuned):
+        bisect = functools.partial(_bisect, n_groups=n_groups)
+        return jax.vmap(bisect)(keys, weights, groups.astype(jnp.int32), fractions)
+    lists, rows = keys.shape
+    words: list[Word] = [keys, weights, groups, fractions, groups.dtype.itemsize, lists, rows, n_groups]
+    words.append(InPlace(jnp.zeros((lists, n_groups, 2), jnp.uint32)))
+    if not kernels.device.is_gpu:
+        return kernels.device.run("bracket_quantiles", [*words, 0, 0, 0, 0], lambda _: [])[0]
+    # Wide digits take fewer passes, but many groups must not take more memory than their rows.
+    bits = next((bits for bits in (8, 4) if 2 * lists * n_groups << bits <= max(lists * rows, 2**20)), 2)
+    words += [bits, *(InPlace(jnp.zeros((lists, n_groups, size), jnp.int64)) for size in (2 << bits, 2))]
+    words.append(InPlace(jnp.zeros((lists, n_groups), jnp.int32)))
+    turn = [
+        Launch("quantiles.weigh_digits", (lists * ceil_div(rows, 4096),), 512),
+        Launch("quantiles.settle_digits", (ceil_div(lists * n_groups, 4),), 128),
+    ]
+    return kernels.device.run("bracket_quantiles", words, lambda _: turn * (32 // bits))[0]
 
 
 def _bisect(keys: Array, weights: Array, groups: Array, fraction: Array, n_groups: int) -> Array:

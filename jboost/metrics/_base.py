@@ -80,6 +80,13 @@ class Metric(Extensible):
 
         return score
 
+    def _bind_margins(
+        self, objective: Any, labels: Array, weights: Array | None, qid: Array | None, backend: Backend
+    ) -> BoundMetric:
+        """The same during training, as a function of an objective's margins."""
+        score = self._for(objective)._bind(labels, weights, qid, backend)
+        return lambda margins: score(objective._for_metrics(margins))
+
     def _check_shapes(self, preds: tuple[int, ...], labels: tuple[int, ...]) -> None:
         if preds != labels:
             raise ValueError(

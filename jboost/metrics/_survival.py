@@ -1,6 +1,7 @@
 """Scores of predicted times and hazards."""
 
 import math
+from typing import Any
 
 import jax.numpy as jnp
 from jax import Array
@@ -31,6 +32,13 @@ class CoxLoss(Metric):
             return risk_sets.mean_loss(jnp.log(preds))
 
         return score
+
+    def _bind_margins(
+        self, objective: Any, labels: Array, weights: Array | None, qid: Array | None, backend: Backend
+    ) -> BoundMetric:
+        if objective.name != "survival:cox":
+            return super()._bind_margins(objective, labels, weights, qid, backend)
+        return RiskSets.of(labels, weights, backend).mean_loss  # exp(margin) may overflow
 
 
 class OfBounds(Metric):

@@ -1,26 +1,143 @@
 """A user's function as an objective."""
 
+import functools
+import inspect
 from collections.abc import Callable
 from typing import Any
 
+import jax
+import jax.numpy as jnp
 from jax import Array
 
+from jboost._extensible import Closure, Traced
 from jboost._kernels import Backend
-from jboost._settings import Kind, setting
+from jboost._settings import Count, Kind, Number, setting
+from jboost.metrics._custom import MeanLoss
 from jboost.objectives._base import BoundGradients, Objective, Pair
+from jboost.objectives._intercept import best_constant
 
 
-class FromGradients(Objective):
+class Custom(Objective):
+    closure: Closure = setting(Traced())
+    outputs: int | None = setting(Count(1))
+    to_predictions: Any = setting(Kind())
+
+    def n_outputs(self, label_shape: tuple[int, ...]) -> int:
+        columns = super().n_outputs(label_shape)
+        return self.outputs or columns
+
+    def inverse_link(self, margins: Array) -> Array:
+        return margins if self.to_predictions is None else self.to_predictions(margins)
+
+    def intercept(self, labels: Array, weights: Array | None = None) -> Array:
+        return best_constant(self, labels, weights)
+
+
+class FromGradients(Custom):
     name = "custom"
-    function: Any = setting(Kind())
 
-    def row_gradients(self, margins: Array, labels: Array) -> Pair:
-        return self.function(margins, labels, None)
+    def intercept(self, labels: Array, weights: Array | None = None) -> Array:
+        return jnp.float32(0) if self._takes_queries else super().intercept(labels, weights)
+
+    @property
+    def _takes_queries(self) -> bool:
+        return "qid" in inspect.signature(self.closure.function).parameters
 
     def _bind(self, labels: Array, weights: Array | None, qid: Array | None, backend: Backend) -> BoundGradients:
-        return lambda margins, key: self.function(margins, labels, weights)
+        function = self.closure.function
+        try:
+            inspect.signature(function).bind_partial(labels, labels, weights)
+        except TypeError:
+            raise TypeError(
+                "An objective function must take (preds, labels, weights) and return (grad, hess). For one row's loss, "
+                "use jboost.objectives.from_loss."
+            ) from None
+        function = functools.partial(function, qid=qid) if self._takes_queries else function
+        return lambda margins, key: self._checked_pair(function(margins, labels, weights), margins)
 
 
-def from_gradients(function: Callable[..., Pair]) -> Objective:
-    """An objective from a JAX function of `(preds, labels, weights)` that returns weighted `(grad, hess)`."""
-    return FromGradients(function=function)
+class FromLoss(Custom):
+    name = "custom"
+    default_metric = MeanLoss()
+    min_hessian: float | Array = setting(Number(0), default=1e-6)
+
+    def row_gradients(self, margins: Array, labels: Array) -> Pair:
+        def one_row(margin: Array, label: Array) -> Pair:
+            grad, times_hessian = jax.linearize(jax.grad(lambda margin: self._loss(margin, label)), margin)
+            if margin.ndim == 0:
+                return grad, times_hessian(jnp.ones_like(margin))
+            return grad, jnp.diagonal(jax.vmap(times_hessian)(jnp.eye(len(margin), dtype=jnp.float32)))
+
+        grad, hess = jax.vmap(one_row)(margins, self._as_taken(labels))
+        return grad, jnp.maximum(hess, self.min_hessian)
+
+    def label_domain(self, labels: Array) -> tuple[Array, str]:
+        if self._as_taken(labels).dtype == jnp.int32:
+            return (labels >= 0) & (labels < 2**24) & (labels == jnp.floor(labels)), "whole numbers from 0"
+        return super().label_domain(labels)
+
+    def _row_losses(self, margins: Array, labels: Array) -> Array:
+        return jax.vmap(self._loss)(margins, self._as_taken(labels))
+
+    def _loss(self, margin: Array, label: Array) -> Array:
+        return jnp.sum(self.closure.function(margin, label)).astype(jnp.float32)
+
+    def _as_taken(self, labels: Array) -> Array:
+        """The labels as int32 if the loss refuses floats, as one that indexes by class does."""
+        outputs = self.n_outputs(labels.shape)
+        margin = jax.ShapeDtypeStruct((outputs,) if outputs > 1 else (), jnp.float32)
+        try:
+            jax.eval_shape(FromLoss._loss, self, margin, jax.ShapeDtypeStruct(labels.shape[1:], jnp.float32))
+        except (TypeError, ValueError, IndexError, AssertionError) as refusal:
+            try:
+                jax.eval_shape(FromLoss._loss, self, margin, jax.ShapeDtypeStruct(labels.shape[1:], jnp.int32))
+            except Exception:
+                refusal.add_note(
+                    f"from_loss passed a margin of shape {margin.shape} and a label of shape {labels.shape[1:]}. "
+                    "Its argument n_outputs sets the length of the margin."
+                )
+                raise refusal from None
+            return labels.astype(jnp.int32)
+        return labels
+
+
+def from_gradients(
+    function: Callable[..., Pair],
+    *,
+    n_outputs: int | None = None,
+    inverse_link: Callable[[Array], Array] | None = None,
+) -> Objective:
+    """An objective from a JAX function of all rows, `(preds, labels, weights)`, that returns weighted `(grad, hess)`.
+
+    Args:
+        function: It gets margins, and `weights` may be None. If it has a parameter `qid`, it gets the queries too.
+            The arrays in a callable pytree, such as a `jax.tree_util.Partial`, are traced.
+        n_outputs: Margins per row. By default, one for each column of the labels.
+        inverse_link: From margins to predictions. By default they are the same.
+    """
+    return FromGradients(closure=Closure.of(function), outputs=n_outputs, to_predictions=inverse_link)
+
+
+def from_loss(
+    loss: Callable[..., Any],
+    /,
+    *,
+    n_outputs: int | None = None,
+    inverse_link: Callable[[Array], Array] | None = None,
+    min_hessian: float | Array = 1e-6,
+    **parameters: Any,
+) -> Objective:
+    """An objective from one row's loss. Its gradient, the diagonal of its Hessian and its intercept are derived.
+
+    Args:
+        loss: A JAX function of `(margin, label)`, such as one of `optax.losses`. The margin is a scalar, or a vector
+            with several outputs. A result that is not a scalar is summed. The label is float32, or int32 if the loss
+            refuses floats.
+        n_outputs: Margins per row. By default, one for each column of the labels.
+        inverse_link: From the margins of all rows to predictions. By default they are the same.
+        min_hessian: The floor under each row's second derivative. Give 1 for a loss that has no curvature.
+        **parameters: Keyword arguments for `loss`. Their floats and arrays are traced, like those in a callable
+            pytree, so they can be swept and differentiated.
+    """
+    closure = Closure.of(loss, **parameters)
+    return FromLoss(closure=closure, outputs=n_outputs, to_predictions=inverse_link, min_hessian=min_hessian)

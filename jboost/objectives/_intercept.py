@@ -1,0 +1,79 @@
+"""The best constant margin for a loss that jboost knows only by its gradient pairs."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jboost._exact import exact_mean, rounded
+from jboost._kernels import Backend
+from jboost.objectives._base import Objective, Pair
+
+MOST_STEPS = 200
+PRECISION = 2.0**-23
+
+
+class Search(NamedTuple):
+    margin: Array  # float32[outputs], the last with finite gradients
+    grad: Array  # its mean gradient
+    step: Array  # what to try next
+    reach: Array  # the longest step allowed
+    has_turned: Array
+    tries: Array
+
+
+def best_constant(objective: Objective, labels: Array, weights: Array | None) -> Array:
+    """Where the mean gradient is zero, by Newton steps from zero.
+
+    Each output's step is bounded by a reach, which grows while its gradient keeps its sign and halves when that turns.
+    So the search also ends for a loss with little or no curvature, where Newton's method alone would diverge.
+    """
+
+    def advance(search: Search) -> Search:
+        margin = search.margin + search.step
+        pair = lax.stop_gradient(_at_constant(objective, labels, weights, margin))
+        grad, hess, noise = exact_mean(pair[0]), exact_mean(pair[1]), PRECISION * exact_mean(jnp.abs(pair[0]))
+        turned = jnp.sign(grad) * jnp.sign(search.grad) < 0
+        growth = jnp.where(search.has_turned, jnp.float32(1.25), jnp.float32(4))
+        held_back = jnp.abs(search.step) >= search.reach
+        reach = jnp.where(turned, 0.5 * jnp.abs(search.step), search.reach * jnp.where(held_back, growth, 1))
+        step = jnp.where(jnp.abs(grad) > noise, jnp.clip(-grad / jnp.maximum(hess, 1e-37), -reach, reach), 0)
+        onward = Search(margin, grad, step, reach, search.has_turned | turned, search.tries + 1)
+        back = search._replace(step=rounded(0.25 * search.step), reach=0.25 * search.reach, tries=search.tries + 1)
+        ok = jnp.isfinite(grad + hess).all()
+        return jax.tree.map(lambda a, b: jnp.where(ok, a, b), onward, back)
+
+    def goes_on(search: Search) -> Array:
+        moves = (jnp.abs(search.step) > PRECISION * jnp.abs(search.margin)).any()
+        return (search.tries == 0) | (moves & (search.tries < MOST_STEPS))
+
+    zeros = jnp.zeros(objective.n_outputs(labels.shape), jnp.float32)
+    margin = lax.while_loop(goes_on, advance, Search(zeros, zeros, zeros, zeros + 1, zeros > 0, jnp.int32(0))).margin
+    grad = _at_constant(objective, labels, weights, margin)[0].mean(axis=0)
+    return _as_root(margin, grad, lax.stop_gradient((objective, labels, weights)))
+
+
+def _at_constant(objective: Objective, labels: Array, weights: Array | None, margin: Array) -> Pair:
+    """Weighted gradient pairs, [rows, outputs], with the same margins in every row."""
+    margins = jnp.broadcast_to(margin, (len(labels), len(margin)))
+    grad, hess = objective._bind(labels, weights, None, Backend())(margins if len(margin) > 1 else margins[:, 0], None)
+    return grad.reshape(margins.shape), hess.reshape(margins.shape)
+
+
+@jax.custom_jvp
+def _as_root(margin: Array, grad: Array, problem: tuple[Objective, Array, Array | None]) -> Array:
+    """The margin, which moves so as to keep its mean gradient `grad` at zero."""
+    return margin
+
+
+@_as_root.defjvp
+def _root_tangent(primals: tuple, tangents: tuple) -> Pair:
+    margin, _, (objective, labels, weights) = primals
+    hessian = jax.jacfwd(lambda margin: _at_constant(objective, labels, weights, margin)[0].mean(axis=0))(margin)
+    # Outputs may differ in scale by more than the pseudo-inverse would keep.
+    diagonal = jnp.abs(jnp.diagonal(hessian))
+    units = lax.rsqrt(jnp.where(diagonal > 0, diagonal, 1))
+    units = units[:, None] * units[None]
+    inverse = lax.stop_gradient(jnp.linalg.pinv(hessian * units, rtol=1e-5) * units)
+    return _as_root(*primals), -(inverse * tangents[1][None]).sum(axis=1)
