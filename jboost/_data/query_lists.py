@@ -55,7 +55,7 @@ class QueryLists:
 
     def discounts(self, top: int | None = None) -> Array:
         """What DCG multiplies the gain at each rank by: 0 past the `top`."""
-        rank = self.queries.rank
+        rank = lax.optimization_barrier(self.queries.rank)  # a constant would be folded, and round differently
         discounts = 1 / jnp.log2((rank + 2).astype(jnp.float32))
         return discounts if top is None else jnp.where(rank < top, discounts, 0)
 

@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jboost._exact import rounded
 from jboost._kernels import Backend
 from jboost._kernels.calls import Gpu, Launch, Out, Word
 from jboost._kernels.interface import Kernels
@@ -23,13 +24,13 @@ LARGEST_TERM = 128.0  # a power of two above 1 / SOFTENING
 class Ranking(NamedTuple):
     """Queries with their places in descending order of score. Two places of a query pair up if their gains differ.
 
-    A pair's stake is at most 1. It is the difference of the gains times the difference of the places' worths: those in
-    `worths[0]` if the upper place has the larger gain, and otherwise those in `worths[1]`. Without worths it is 1.
+    A pair's stake is the difference of the gains times the difference of the places' worths, and at most 1. The falling
+    worths apply if a swap would move the larger gain down, and otherwise the rising ones. Without worths it is 1.
     """
 
     scores: Array  # float32[places]
     gains: Array  # float32[places]
-    worths: tuple[Array, Array] | None  # float32[places]
+    worths: tuple[Array, Array] | None  # float32[places]: falling, and rising
     queries: Segments
 
 
@@ -63,13 +64,12 @@ def pair_sums(ranking: Ranking, partners: Callable[[Array], Array], turns: int, 
         stake = jnp.where(softened, stake / (gap + SOFTENING), stake)
         odds = jnp.exp(-gap)
         likelier = 1 / (1 + odds)
-        pull = jnp.where(in_order, odds, 1) * likelier * stake
+        pull = rounded(jnp.where(in_order, odds, 1) * likelier * stake)
         grad = jnp.where(gains > gains[other], -pull, pull)
-        hess = 2 * jnp.maximum(odds * likelier * likelier, 1e-16) * stake
-        # Own terms go through `summed` too. A product that fed a float sum might be fused in some lanes only.
+        hess = rounded(2 * jnp.maximum(odds * likelier * likelier, 1e-16) * stake)
         return PairSums(
-            sums.grad + (summed(grad, own) - summed(grad, other)),
-            sums.hess + (summed(hess, own) + summed(hess, other)),
+            sums.grad + (grad - summed(grad, other)),
+            sums.hess + (hess + summed(hess, other)),
             sums.pull + summed(pull, queries.start),
         )
 

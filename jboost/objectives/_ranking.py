@@ -9,7 +9,7 @@ from typing import ClassVar
 
 import jax
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
 from jboost._data.query_lists import QueryLists, grade_domain, ratio, relevance_domain
 from jboost._errors import Report, require
@@ -19,7 +19,7 @@ from jboost._kernels.pairs import Ranking, pair_sums, top_pair_sums
 from jboost._random import draw
 from jboost._segments import positions
 from jboost._settings import Choice, Count, Flag, setting
-from jboost._transforms import with_64_bits
+from jboost._transforms import any_lane, with_64_bits
 from jboost.objectives._base import BoundGradients, Objective, Pair
 from jboost.objectives._registry import register
 
@@ -38,8 +38,7 @@ class LambdaRank(Objective):
     ndcg_exp_gain: bool = setting(Flag(), default=True)  # the metric ndcg takes it over
 
     def n_outputs(self, label_shape: tuple[int, ...]) -> int:
-        if super().n_outputs(label_shape) != 1:
-            raise ValueError(f"{self.name} needs one label per row, but y has shape {label_shape}")
+        self._check_one_label(label_shape)
         return 1
 
     def intercept(self, labels: Array, weights: Array | None = None) -> Array:
@@ -62,7 +61,7 @@ class LambdaRank(Objective):
         lists = QueryLists.of(len(labels), qid, weights, backend)
         gains, worths = self._stakes(lists, lists.by_place(labels))
         # A query's rows share its weight, so the weights need not follow the rows from rank to rank.
-        importance = lists.weights / weighted_mean(lists.weights, ratio(lists.counted, lists.queries.size))
+        importance = lists.weights * (1 / weighted_mean(lists.weights, ratio(lists.counted, lists.queries.size)))
         sum_pairs = self._bind_drawn_pairs(lists, labels) if self._top is None else self._bind_top_pairs(backend)
 
         def gradients(margins: Array, key: Array | None) -> Pair:
@@ -110,13 +109,19 @@ class LambdaRank(Objective):
     def _check_queries(self, qid: Array | None, weights: Array | None, prefix: str = "") -> Report:
         if weights is None:
             return Report()
-        lists = QueryLists.of(len(weights), qid, weights, Backend())
-        of_query = _moved(weights[lists.rows[lists.queries.start]], lists.rows)
+        rows = positions(weights)
+        qid = jnp.zeros_like(rows) if qid is None else qid
+        # XLA's sort is slow on a CPU, and most ids come sorted.
+        unsorted = any_lane((qid[1:] < qid[:-1]).any())
+        qid, rows = lax.cond(unsorted, lax.sort_key_val, lambda *pair: pair, qid, rows)
+        counted = weights[rows] != 0
+        previous = jnp.roll(lax.cummax(jnp.where(counted, positions(rows), 0)), 1).at[0].set(0)
+        changed = counted & counted[previous] & (qid == qid[previous]) & (weights[rows] != weights[rows[previous]])
         message = (
             f"{self.name} weights whole queries, so {prefix}sample_weight must be the same within a query, or 0, "
             "but changes to {value} in row {index}"
         )
-        return require(weights == of_query, weights, message)
+        return require(~_moved(changed, rows), weights, message)
 
 
 @register
@@ -157,11 +162,11 @@ class MeanAveragePrecision(LambdaRank):
         @with_64_bits
         def worths(gains: Array) -> tuple[Array, Array]:
             # A hit that moves changes its own precision, and by 1 / rank that of each hit it passes.
-            hit, inverse_rank = gains > 0, 1 / (lists.queries.rank + 1).astype(jnp.float64)
+            hit, rank = gains > 0, (lists.queries.rank + 1).astype(jnp.float64)
             hits = lists.queries.running_total(hit.astype(jnp.int32)).astype(jnp.float64)
-            passed = lists.queries.running_total(jnp.where(hit, inverse_rank * 2.0**56, 0).astype(jnp.int64))
-            falling = hits * inverse_rank - passed.astype(jnp.float64) * 2.0**-56
-            return falling.astype(jnp.float32), (falling + inverse_rank).astype(jnp.float32)
+            passed = lists.queries.running_total(jnp.where(hit, 2.0**56 / rank, 0).astype(jnp.int64))
+            falling = hits / rank - passed.astype(jnp.float64) * 2.0**-56
+            return falling.astype(jnp.float32), (falling + 1 / rank).astype(jnp.float32)
 
         return ratio(labels > 0, lists.count(labels > 0)), worths
 

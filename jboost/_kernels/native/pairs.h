@@ -2,19 +2,29 @@
 #pragma once
 #include "common.h"
 
+// A choice that a C++ compiler cannot turn into a branch, which would keep it from vectorising the loop.
+INLINE float choose(bool first, float a, float b) {
+#ifdef __CUDACC__
+  return first ? a : b;
+#else
+  const u32 mask = -u32(first);
+  return bits_as<float>((bits_as<u32>(a) & mask) | (bits_as<u32>(b) & ~mask));
+#endif
+}
+
 // For x >= 0, to about an ulp, and 0 past the normal floats. Unlike expf it vectorises, and it is the same on a GPU.
 INLINE float exp_of_minus(float x) {
-  const float bounded = x < 87.f ? x : 87.f;
+  const float bounded = choose(x < 87.f, x, 87.f);
   const int halvings = int(bounded * 1.44269504f + 0.5f);
   const float rest = (halvings * 0.693359375f - bounded) - halvings * 2.12194440e-4f;  // log 2, in two parts
   float series = 1 / 5040.f;
   series = series * rest + 1 / 720.f, series = series * rest + 1 / 120.f, series = series * rest + 1 / 24.f;
   series = series * rest + 1 / 6.f, series = series * rest + 0.5f, series = series * rest + 1, series = series * rest + 1;
-  return x < 87.f ? series * bits_as<float>(u32(127 - halvings) << 23) : 0.f;
+  return choose(x < 87.f, series * bits_as<float>(u32(127 - halvings) << 23), 0);
 }
 
 struct Place {
-  float score, gain, worth_in_order, worth_reversed;
+  float score, gain, falling, rising;
 };
 
 // The gradient is that of the lower place. The upper one gets its negative.
@@ -25,23 +35,23 @@ struct PairTerms {
 INLINE PairTerms pair_terms(Place upper, Place lower, bool has_worths, bool softened) {
   const bool in_order = upper.gain > lower.gain;
   const float gap = fabsf(upper.score - lower.score), odds = exp_of_minus(gap), likelier = 1 / (1 + odds);
-  const float change = in_order ? upper.worth_in_order - lower.worth_in_order : upper.worth_reversed - lower.worth_reversed;
-  const float whole = has_worths ? fabsf((upper.gain - lower.gain) * change) : upper.gain != lower.gain ? 1.f : 0.f;
-  const float stake = whole / (softened ? gap + 0.01f : 1.f);
-  return {(in_order ? odds : -1.f) * likelier * stake, 2 * greater(odds * likelier * likelier, 1e-16f) * stake};
+  const float change = choose(in_order, upper.falling - lower.falling, upper.rising - lower.rising);
+  const float whole = choose(has_worths, fabsf((upper.gain - lower.gain) * change), choose(upper.gain != lower.gain, 1, 0));
+  const float stake = whole / choose(softened, gap + 0.01f, 1);
+  return {choose(in_order, odds, -1) * likelier * stake, 2 * greater(odds * likelier * likelier, 1e-16f) * stake};
 }
 
 struct TopPairSums {
-  const float *scores, *gains;                     // [lanes, places], as are all that follow
-  const float *worths_in_order, *worths_reversed;  // or null
+  const float *scores, *gains;    // [lanes, places], as are all that follow
+  const float *falling, *rising;  // the worths, or null
   const int *start, *stop;
   float *grad, *hess, *pull;
   float* pull_below;  // scratch: each top place's part of its query's pull
   i64 lanes, places, top, soften;
 
-  INLINE bool has_worths() const { return worths_in_order; }
+  INLINE bool has_worths() const { return falling; }
   INLINE bool softened(i64 first, i64 end) const { return soften && scores[first] != scores[end - 1]; }
   INLINE Place place(i64 at, bool has_worths) const {
-    return {scores[at], gains[at], has_worths ? worths_in_order[at] : 0.f, has_worths ? worths_reversed[at] : 0.f};
+    return {scores[at], gains[at], has_worths ? falling[at] : 0.f, has_worths ? rising[at] : 0.f};
   }
 };

@@ -16,10 +16,10 @@ float total(const float (&parts)[kWidth]) {
 VECTORIZED float sum_block(const TopPairSums& call, i64 first, i64 end, i64 block) {
   const bool has_worths = call.has_worths(), softened = call.softened(first, end);
   const int length = lesser<i64>(kBlock, end - block), padded = ceil_div(length, kWidth) * kWidth;
-  float scores[kBlock], gains[kBlock], in_order[kBlock], reversed[kBlock], grad[kBlock], hess[kBlock];
+  float scores[kBlock], gains[kBlock], falling[kBlock], rising[kBlock], grad[kBlock], hess[kBlock];
   for (int j = 0; j < padded; j++) {
     const Place place = call.place(block + lesser(j, length - 1), has_worths);
-    scores[j] = place.score, gains[j] = place.gain, in_order[j] = place.worth_in_order, reversed[j] = place.worth_reversed;
+    scores[j] = place.score, gains[j] = place.gain, falling[j] = place.falling, rising[j] = place.rising;
     grad[j] = hess[j] = 0;
   }
   std::fill_n(call.grad + block, length, 0.f), std::fill_n(call.hess + block, length, 0.f);
@@ -32,8 +32,8 @@ VECTORIZED float sum_block(const TopPairSums& call, i64 first, i64 end, i64 bloc
 #pragma GCC unroll 1
       for (int k = 0; k < kWidth; k++) {
         const int j = base + k;
-        const float gain = (j >= from) & (j < length) ? gains[j] : upper.gain;  // equal gains make no pair
-        const PairTerms terms = pair_terms(upper, {scores[j], gain, in_order[j], reversed[j]}, has_worths, softened);
+        const float gain = choose((j >= from) & (j < length), gains[j], upper.gain);  // equal gains make no pair
+        const PairTerms terms = pair_terms(upper, {scores[j], gain, falling[j], rising[j]}, has_worths, softened);
         grad[j] += terms.grad, hess[j] += terms.hess;
         grads[k] += terms.grad, hesses[k] += terms.hess, pulls[k] += fabsf(terms.grad);
       }

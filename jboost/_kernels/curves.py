@@ -1,0 +1,87 @@
+"""The area under a ROC or precision-recall curve, from rows that are sorted by score."""
+
+import functools
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jboost._kernels import Backend
+from jboost._kernels.calls import Gpu, Launch, Out, Word
+from jboost._kernels.interface import Kernels
+from jboost._kernels.launches import ceil_div
+from jboost._kernels.tuned import Tuned
+from jboost._segments import Segments, positions
+from jboost._transforms import fold_lanes, with_64_bits
+
+WHOLE_AREA = 2.0**61  # areas are summed as integers
+CHUNK = 2048  # places that a block of curves.cu takes
+
+
+class Curve(NamedTuple):
+    """Places with equal keys make one step. Weights count in whole units, of which a class has fewer than 2^62."""
+
+    keys: Array  # uint32[places], ascending
+    positives: Array  # float32[places]
+    negatives: Array  # float32[places]
+    exchange: Array  # int32: a negative unit weighs 2**exchange positive ones
+
+
+def areas(backend: Backend, precision_recall: bool, curves: Curve) -> Array:
+    """The area under each of a batch of curves, or NaN where a class has no weight."""
+    return fold_lanes(lambda _, curves: backend.run(functools.partial(_on_kernels, precision_recall), curves))(
+        (), curves
+    )
+
+
+@with_64_bits
+def step_areas(precision_recall: bool, curve: Curve, queries: Segments) -> Array:
+    """With a curve for each query, each step's share of the area, as float64 at its last place."""
+    steps = queries.ties(curve.keys)
+
+    def climb(weights: Array) -> tuple[Array, ...]:
+        """The weight before the step, in it, and in the whole query."""
+        units = weights.astype(jnp.int64)
+        through = queries.running_total(units)
+        before = (through - units)[steps.start]
+        return tuple(x.astype(jnp.float64) for x in (before, through - before, through[queries.stop - 1]))
+
+    (hits, new_hits, all_hits), (misses, new_misses, all_misses) = climb(curve.positives), climb(curve.negatives)
+    if precision_recall:
+        # Misses grow linearly with hits along a step (Davis and Goadrich, 2006), and this integrates the precision.
+        rate = lax.bitcast_convert_type((curve.exchange.astype(jnp.int64) + 1023) << 52, jnp.float64)
+        seen, new = hits + misses * rate, new_hits + new_misses * rate
+        slope = new_hits / new
+        bend = jnp.where(seen > 0, (hits - seen * slope) * jnp.log1p(new / seen), 0)
+        area = jnp.where(new_hits > 0, slope * (new_hits + bend), 0) / all_hits
+    else:
+        area = new_misses * (hits + new_hits / 2) / (all_hits * all_misses)
+    return jnp.where((positions(curve.keys) == steps.stop - 1) & (all_hits > 0) & (all_misses > 0), area, 0)
+
+
+def _reference(precision_recall: bool, curve: Curve) -> Array:
+    zeros = jnp.zeros(len(curve.keys), jnp.int32)
+    shares = step_areas(precision_recall, curve, Segments(zeros, zeros + len(zeros)))
+    area = (shares * WHOLE_AREA).astype(jnp.int64).sum()
+    return jnp.stack([area, curve.positives.astype(jnp.int64).sum(), curve.negatives.astype(jnp.int64).sum()])
+
+
+@with_64_bits
+def _on_kernels(precision_recall: bool, kernels: Kernels, curves: Curve) -> Array:
+    if isinstance(kernels, Tuned):
+        batch, places = curves.keys.shape
+        chunks = ceil_div(places, CHUNK)
+        words: list[Word] = [*curves, Out((batch, 3), jnp.int64), Out((batch, chunks, 5), jnp.int64)]
+
+        def launches(gpu: Gpu) -> list[Launch]:
+            return [
+                Launch("curves.sum_chunks", (batch * chunks,), 256),
+                Launch("curves.join_chunks", (batch,), 256),
+                Launch("curves.add_steps", (batch * chunks,), 256),
+            ]
+
+        sums, _ = kernels.device.run("curve_areas", [*words, batch, places, chunks, int(precision_recall)], launches)
+    else:
+        sums = jax.vmap(functools.partial(_reference, precision_recall))(curves)
+    return jnp.where((sums[:, 1:] > 0).all(axis=1), sums[:, 0].astype(jnp.float32) * (1 / WHOLE_AREA), jnp.nan)

@@ -1,0 +1,63 @@
+// Areas under curves. The struct mirrors the call in curves.py, whose reference says what the arrays mean.
+#pragma once
+#include "common.h"
+
+// Weights in whole units. Unsigned, so that invalid ones wrap.
+struct Point {
+  u64 hits, misses;
+};
+
+INLINE Point operator+(Point a, Point b) { return {a.hits + b.hits, a.misses + b.misses}; }
+
+// A stretch of places: its weights, and if a step ends in it, the weights up to the last such end.
+struct Stretch {
+  Point total, last_end;
+  u64 has_end;
+};
+
+INLINE Stretch operator+(Stretch a, Stretch b) {
+  return {a.total + b.total, b.has_end ? a.total + b.last_end : a.last_end, a.has_end | b.has_end};
+}
+
+struct Area {
+  i64 area;
+  Point total;
+};
+
+struct CurveAreas {
+  const u32* keys;  // [batch, places]
+  const float *positives, *negatives;
+  const int* exchange;  // [batch]
+  Area* areas;
+  Stretch* stretches;  // scratch: [batch, chunks]
+  i64 batch, places, chunks, precision_recall;
+
+  INLINE Point weight(i64 curve, i64 place) const {
+    return {u64(i64(positives[curve * places + place])), u64(i64(negatives[curve * places + place]))};
+  }
+
+  INLINE bool ends_step(i64 curve, i64 place) const {
+    return place == places - 1 || keys[curve * places + place] != keys[curve * places + place + 1];
+  }
+};
+
+// Gives each step's share of one curve's area, in units of 2^-61.
+class StepArea {
+ public:
+  INLINE StepArea(const CurveAreas& call, i64 curve, Point total)
+      : precision_recall_(call.precision_recall),
+        rate_(bits_as<double>(u64(call.exchange[curve] + 1023ll) << 52)),
+        scale_(total.hits && total.misses ? 0x1p61 / total.hits / (precision_recall_ ? 1 : total.misses) : 0) {}
+
+  INLINE u64 operator()(Point from, Point to) const {
+    const double hits = i64(from.hits), new_hits = i64(to.hits - from.hits), new_misses = i64(to.misses - from.misses);
+    if (!precision_recall_) return i64(new_misses * (hits + new_hits / 2) * scale_);
+    if (to.hits == from.hits) return 0;
+    const double seen = hits + i64(from.misses) * rate_, added = new_hits + new_misses * rate_, slope = new_hits / added;
+    return i64(slope * (new_hits + (seen > 0 ? (hits - seen * slope) * log1p(added / seen) : 0)) * scale_);
+  }
+
+ private:
+  bool precision_recall_;
+  double rate_, scale_;
+};

@@ -1,0 +1,72 @@
+"""The approximate median significance of the Higgs boson machine learning challenge."""
+
+from fractions import Fraction
+from typing import Any
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jboost._exact import exact_mean, exponent, power_of_two
+from jboost._kernels import Backend
+from jboost._kernels.sorting import descending_bits, sort_by_key
+from jboost._segments import changes
+from jboost._settings import Number, setting
+from jboost._transforms import with_64_bits
+from jboost.metrics._base import BoundMetric, Metric, fixed, number_after_at
+from jboost.metrics._ranking import unless_nan
+from jboost.metrics._registry import register
+
+REGULARIZER = 10.0  # added to the background's weight
+
+
+@register
+class ApproximateMedianSignificance(Metric):
+    """How far the signal (labels above 0.5) stands out from the background among the rows with the top scores."""
+
+    name = "ams"
+    maximize = True
+    fraction: float = setting(fixed(Number(0, 1)), default=0.0)  # of the rows; 0 for the best threshold
+
+    @property
+    def label(self) -> str:
+        return f"{self.name}@{self.fraction:.15g}"
+
+    @classmethod
+    def _parse_suffix(cls, suffix: str) -> dict[str, Any]:
+        return {"fraction": number_after_at(cls.name, suffix)} if suffix else {}
+
+    def label_domain(self, labels: Array) -> tuple[Array, str]:
+        return jnp.isfinite(labels), "finite"
+
+    def _bind(self, labels: Array, weights: Array | None, qid: Array | None, backend: Backend) -> BoundMetric:
+        if labels.ndim > 1:
+            raise ValueError(f"{self.label} needs one label per row, but they have shape {labels.shape}")
+        sizes = jnp.ones(len(labels), jnp.float32) if weights is None else lax.stop_gradient(weights)
+        signed = jnp.where(labels > 0.5, sizes, -sizes)
+        shift = jnp.minimum(59 - len(labels).bit_length() - exponent(exact_mean(sizes)), 126)
+
+        def score(preds: Array) -> Array:
+            self._check_shapes(preds.shape, labels.shape)
+            keys = descending_bits(jnp.where(sizes == 0, jnp.nan, preds))  # rows that do not count go last
+            significance = self._significance(*sort_by_key(backend, keys, signed), shift)
+            return unless_nan(significance, preds, weights)
+
+        return score
+
+    @with_64_bits
+    def _significance(self, keys: Array, signed: Array, shift: Array) -> Array:
+        """From sorted keys and weights, which are negative for the background and are summed in units of 2**-shift."""
+        units = (signed * power_of_two(shift)).astype(jnp.int64)
+        classes = jnp.maximum(jnp.stack([units, -units]), 0)
+        if self.fraction:
+            # As a ratio, 0.29 of 100 rows is 29; as a float it falls just short.
+            top, bottom = Fraction(self.fraction).limit_denominator(10**9).as_integer_ratio()
+            taken = lax.iota(jnp.int64, len(keys)) < (signed != 0).sum(dtype=jnp.int64) * top // bottom
+            sums = jnp.where(taken[None], classes, 0).sum(axis=1, keepdims=True)
+        else:
+            # A threshold lies between two different scores.
+            sums = jnp.where((changes(keys) & (signed != 0))[None], lax.cumsum(classes, axis=1) - classes, 0)
+        signal, background = sums.astype(jnp.float64) * power_of_two(-shift).astype(jnp.float64)
+        background += REGULARIZER
+        squared = 2 * ((signal + background) * jnp.log1p(signal / background) - signal)
+        return jnp.sqrt(squared.max(initial=0)).astype(jnp.float32)

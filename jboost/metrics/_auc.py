@@ -1,0 +1,168 @@
+"""Areas under ROC and precision-recall curves, for two classes, several classes, several labels and rankings."""
+
+import math
+from collections.abc import Callable
+from typing import ClassVar, Self
+
+import jax.numpy as jnp
+from jax import Array, lax
+from jax.typing import ArrayLike
+
+from jboost._data.arrays import as_floats, by_output
+from jboost._data.query_lists import QueryLists, ratio
+from jboost._errors import Report, require
+from jboost._exact import exact_mean, exponent, normalized, power_of_two, weighted_mean
+from jboost._kernels import Backend
+from jboost._kernels.curves import Curve, areas, step_areas
+from jboost._kernels.sorting import descending_bits, sort_by_key, sort_segments
+from jboost._segments import Segments, changes
+from jboost._settings import Count, Settings, setting
+from jboost._transforms import any_lane, with_64_bits
+from jboost.metrics._base import BoundMetric, Metric
+from jboost.metrics._ranking import mean_over_queries, unless_nan
+from jboost.metrics._registry import register
+
+FEWEST_ROWS = 3  # of a query that counts towards auc, as in XGBoost
+
+
+class AreaUnderCurve(Metric):
+    """The form follows from `qid` and the shapes. The result is NaN where there is no curve."""
+
+    maximize = True
+    _precision_recall: ClassVar[bool]
+    _columns: int | None = setting(Count(1))  # of the predictions, once known: labels may then be class numbers
+
+    def __call__(
+        self, preds: ArrayLike, labels: ArrayLike, weights: ArrayLike | None = None, *, qid: ArrayLike | None = None
+    ) -> Array:
+        preds = as_floats(preds, "preds")
+        return Metric.__call__(self.replace(_columns=math.prod(preds.shape[1:])), preds, labels, weights, qid=qid)
+
+    def _for(self, objective: Settings) -> Self:
+        return self.replace(_columns=getattr(objective, "num_class", None))
+
+    def _check_labels(self, labels: Array, qid: Array | None, name: str) -> Report:
+        valid, rule = (labels >= 0) & (labels <= 1), "in [0, 1]"
+        if qid is not None and not self._precision_recall:
+            valid, rule = jnp.isfinite(labels), "finite"
+        elif qid is None and labels.ndim == 1 and (classes := self._columns or 1) > 1:
+            valid = (labels >= 0) & (labels < classes) & (labels == jnp.floor(labels))
+            rule = f"whole numbers from 0 to {classes - 1}"
+        message = f"{self.label} needs labels that are {rule}, but {name} has {{value}} in row {{index}}"
+        return require(valid, labels, message)
+
+    def _bind(self, labels: Array, weights: Array | None, qid: Array | None, backend: Backend) -> BoundMetric:
+        labels, weights = lax.stop_gradient((labels, weights))
+        if qid is not None and labels.ndim > 1:
+            raise ValueError(f"With qid, {self.label} needs one label per row, but they have shape {labels.shape}")
+        if qid is None:
+            column_areas = self._bind_columns(by_output(labels), weights, backend)
+        else:
+            query_area = self._bind_queries(QueryLists.of(len(labels), qid, weights, backend), labels)
+
+        def score(preds: Array) -> Array:
+            preds = lax.stop_gradient(preds)
+            if qid is None and labels.ndim == 1 and preds.ndim == 2:
+                area = self._one_against_rest(preds, labels, weights, backend)
+            else:
+                self._check_shapes(preds.shape, labels.shape)
+                area = exact_mean(column_areas(by_output(preds))) if qid is None else query_area(preds)
+            return unless_nan(area, preds, weights)
+
+        return score
+
+    def _one_against_rest(self, preds: Array, labels: Array, weights: Array | None, backend: Backend) -> Array:
+        members = (labels[None] == jnp.arange(preds.shape[1], dtype=jnp.float32)[:, None]).astype(jnp.float32)
+        by_class = self._bind_columns(members, weights, backend)(preds.T)
+        if self._precision_recall:
+            return exact_mean(by_class)
+        shares = weighted_mean(members.T, weights)
+        return exact_mean(by_class * shares) / exact_mean(shares)
+
+    def _bind_columns(self, labels: Array, weights: Array | None, backend: Backend) -> Callable[[Array], Array]:
+        """From scores to the area of each column. Both they and the labels are [columns, rows]."""
+        classes = jnp.stack([labels, 1 - labels], axis=-1)
+        if weights is not None:
+            classes *= normalized(weights)[None, :, None]
+        # Each class gets its own unit, so that neither is rounded away beside the other.
+        shifts = jnp.minimum(59 - exponent(exact_mean(classes.swapaxes(0, 1)) * labels.shape[1]), 127)
+        scales = power_of_two(shifts)[:, None]
+
+        def column_areas(scores: Array) -> Array:
+            if weights is None:  # the labels travel with the keys, which spares a gather
+                keys, moved = sort_by_key(backend, descending_bits(scores), labels)
+                units = jnp.stack([moved, 1 - moved], axis=-1) * scales
+            else:
+                keys, order = sort_by_key(backend, descending_bits(scores))
+                units = jnp.take_along_axis(classes, order[..., None], axis=1, mode="promise_in_bounds") * scales
+            curves = Curve(keys, units[..., 0], units[..., 1], shifts[:, 0] - shifts[:, 1])
+            return areas(backend, self._precision_recall, curves)
+
+        return column_areas
+
+    def _bind_queries(self, lists: QueryLists, labels: Array) -> BoundMetric:
+        raise NotImplementedError
+
+
+@register
+class RocArea(AreaUnderCurve):
+    """The share of pairs with different labels that the scores put in order. A tie counts half."""
+
+    name = "auc"
+    _precision_recall = False
+
+    def _bind_queries(self, lists: QueryLists, labels: Array) -> BoundMetric:
+        queries, labels = lists.queries, lists.by_place(labels)
+        by_label = lists.best_first(labels)
+        equals = queries.ties(labels[by_label])
+        levels = queries.running_total(changes(equals.start).astype(jnp.int32)) - 1
+        valid = (equals.size < queries.size) & (queries.size >= FEWEST_ROWS)
+        size = queries.size.astype(jnp.float32)
+        pairs = queries.total((queries.size - equals.size).astype(jnp.float32) / size) * size / 2
+
+        def area(preds: Array) -> Array:
+            keys = descending_bits(lists.by_place(preds))[by_label]
+
+            # Each pair is counted at the highest bit where its levels differ: one sort for each bit, not each level.
+            def count_bit(carry: tuple[Array, Array]) -> tuple[Array, Array]:
+                levels, wins = carry
+                return levels >> 1, wins + _wins(lists.backend, keys, levels & 1, queries.ties(levels >> 1))
+
+            _, wins = lax.while_loop(lambda carry: any_lane(carry[0].any()), count_bit, (levels, jnp.zeros_like(size)))
+            return mean_over_queries(queries, ratio(wins, pairs), valid.astype(jnp.float32))
+
+        return area
+
+
+@register
+class PrecisionRecallArea(AreaUnderCurve):
+    """The area under the interpolated precision-recall curve. It is not average precision."""
+
+    name = "aucpr"
+    _precision_recall = True
+
+    def _bind_queries(self, lists: QueryLists, labels: Array) -> BoundMetric:
+        labels, scale = lists.by_place(labels), power_of_two(30 + lax.clz(lists.queries.size))
+        positives, negatives = labels * scale, (1 - labels) * scale
+        valid = (lists.count(positives >= 1) > 0) & (lists.count(negatives >= 1) > 0)
+
+        @with_64_bits
+        def shares(curve: Curve) -> Array:
+            return step_areas(True, curve, lists.queries).astype(jnp.float32)
+
+        def area(preds: Array) -> Array:
+            order = lists.best_first(scores := lists.by_place(preds))
+            curve = Curve(descending_bits(scores[order]), positives[order], negatives[order], jnp.int32(0))
+            return mean_over_queries(lists.queries, shares(curve), valid.astype(jnp.float32))
+
+        return area
+
+
+def _wins(backend: Backend, keys: Array, worse: Array, groups: Segments) -> Array:
+    """How many worse places of its group each better one outscores, in order of score. Ties count half."""
+    order = sort_segments(backend, keys, groups.start)
+    worse, ties = worse[order], groups.ties(keys[order])
+    through = groups.running_total(worse)
+    tied = through[ties.stop - 1] - (through - worse)[ties.start]
+    below = through[groups.stop - 1] - through[ties.stop - 1]
+    return jnp.where(worse == 0, below.astype(jnp.float32) + tied.astype(jnp.float32) / 2, 0)
