@@ -1,5 +1,6 @@
 """A table as small integers, ready for any number of fits."""
 
+import dataclasses
 import functools
 from collections.abc import Callable
 from typing import Any
@@ -12,12 +13,15 @@ from jax import Array, lax
 from jboost._data.arrays import check_weights, read_weights
 from jboost._data.cuts import find_cuts
 from jboost._data.schema import Schema
+from jboost._data.sparse_bins import bin_sparse
+from jboost._data.sparse_input import rounded_up
 from jboost._data.tables import Encoded, check_agreement, read_like, read_table
 from jboost._errors import OnError, Report, check_choice, enforce
 from jboost._kernels import Backend, BackendName, choose_backend
-from jboost._kernels.interface import TILE, BinMatrix, index_dtype
+from jboost._kernels.interface import TILE, BinMatrix, DenseBins, Table, index_dtype
+from jboost._kernels.sparse import SparseBins, SparseRows
 from jboost._params import Params
-from jboost._transforms import pytree, static
+from jboost._transforms import is_traced, pytree, static
 
 # A partition reads one column. Up to this width, a second copy by column repays its memory.
 WIDEST_WITH_COLUMNS = 128
@@ -28,8 +32,10 @@ class Bins:
     """A binned table, from `bin_features`. `fit`, `init` and `step` take it in place of `X`."""
 
     _matrix: BinMatrix
-    _edges: Array  # float32[features, max_bin + 1]: bin b holds [edges[b], edges[b + 1]); both ends are infinite
+    # Where each bin begins. Dense: float32[features, max_bin + 1], with infinite ends. Sparse: float32[cells].
+    _edges: Array
     _schema: Schema = static()
+    _max_bin: int = static()
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -38,16 +44,21 @@ class Bins:
 
     @property
     def max_bin(self) -> int:
-        return self._edges.shape[-1] - 1
+        return self._max_bin
 
     @property
     def cuts(self) -> Array:
         """float32[features, max_bin - 1], ascending and filled up with infinity. A bin begins at each cut."""
-        return self._edges[..., 1:-1]
+        if isinstance(self._matrix, DenseBins):
+            return self._edges[..., 1:-1]
+        check_bins(self)
+        return self._thresholds(*(jnp.indices((self.shape[1], self.max_bin), jnp.int32)[:, :, 1:]))
 
     def _thresholds(self, feature: Array, cut: Array) -> Array:
         """The values at which these bins begin."""
-        return self._edges[feature, cut]
+        if isinstance(matrix := self._matrix, DenseBins):
+            return self._edges[feature, cut]
+        return jnp.where(cut < matrix.n_bins[feature], self._edges[matrix.offsets[feature] + cut], jnp.inf)
 
     def __repr__(self) -> str:
         return f"Bins({self._schema.n_features} features)"
@@ -89,13 +100,32 @@ def bin_features(
     return enforce(report, bins, on_error)
 
 
-@functools.partial(jax.jit, static_argnames=("schema", "max_bin", "backend"))
 def make_bins(
-    values: Array, weights: Array | None, schema: Schema, max_bin: int, backend: Backend
+    table: Table, weights: Array | None, schema: Schema, max_bin: int, backend: Backend
 ) -> tuple[Bins, Report]:
-    values, weights = lax.stop_gradient((values, weights))
-    n_rows, n_features = values.shape
+    bins, report = _make_bins(table, weights, schema, max_bin, backend)
+    if isinstance(matrix := bins._matrix, SparseBins) and not is_traced(matrix.offsets):
+        # Most columns have a few bins, so histograms need far less room than their shapes alone could promise.
+        n_cells = min(rounded_up(int(np.asarray(matrix.offsets)[-1])), matrix.n_cells)
+        bins = Bins(dataclasses.replace(matrix, n_cells=n_cells), bins._edges[:n_cells], schema, max_bin)
+    return bins, report
+
+
+@functools.partial(jax.jit, static_argnames=("schema", "max_bin", "backend"))
+def _make_bins(
+    table: Table, weights: Array | None, schema: Schema, max_bin: int, backend: Backend
+) -> tuple[Bins, Report]:
+    table, weights = lax.stop_gradient((table, weights))
     categorical = tuple((column, max(len(levels), 1)) for column, levels in schema.categorical)
+    bin_table: Any = bin_sparse if isinstance(table, SparseRows) else _bin_dense
+    matrix, edges = bin_table(table, weights, categorical, max_bin, backend)
+    return Bins(matrix, edges, schema, max_bin), check_weights(weights)
+
+
+def _bin_dense(
+    values: Array, weights: Array | None, categorical: tuple[tuple[int, int], ...], max_bin: int, backend: Backend
+) -> tuple[DenseBins, Array]:
+    n_rows, n_features = values.shape
     n_cells = (n_features - len(categorical)) * min(max_bin, n_rows + 1) + sum(count + 1 for _, count in categorical)
     if max(n_features * max_bin, n_cells) >= 2**30:
         raise ValueError(f"features x max_bin must be below 2^30, but is {n_features} x {max_bin}")
@@ -117,7 +147,7 @@ def make_bins(
             edges = edges.at[which, 1:-1].set(np.where(starts < counts[:, None], starts, np.inf).astype(np.float32))
         columns = tiles.swapaxes(1, 2).reshape(-1, n_rows)[:n_features] if n_features <= WIDEST_WITH_COLUMNS else None
     offsets = jnp.pad(jnp.cumsum(n_bins + has_missing.astype(jnp.int32), dtype=jnp.int32), (1, 0))
-    return Bins(BinMatrix(tiles, columns, n_bins, offsets, n_cells, categorical), edges, schema), check_weights(weights)
+    return DenseBins(tiles, columns, n_bins, offsets, n_cells, categorical), edges
 
 
 def read_or_take_bins(
@@ -145,5 +175,5 @@ def read_or_take_bins(
 def check_bins(bins: Bins) -> None:
     if not isinstance(bins, Bins):
         raise TypeError(f"Expected the result of jboost.bin_features, but got a {type(bins).__name__}")
-    if bins._edges.ndim != 2:
-        raise ValueError(f"These are bins of several tables, with shape {bins._edges.shape[:-2]}. Use jax.vmap.")
+    if lanes := bins._matrix.n_bins.shape[:-1]:
+        raise ValueError(f"These are bins of several tables, with shape {lanes}. Use jax.vmap.")

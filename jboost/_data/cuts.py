@@ -2,6 +2,7 @@
 
 Cuts come from three summaries: a sample chosen by row number, a few of each column's distinct values, and whether it
 has missing values. None depends on how the rows are divided among threads or devices.
+`_kernels/sparse_binning.py` finds the same cuts in a sparse table, so a change of rule belongs in both.
 """
 
 import jax
@@ -26,13 +27,23 @@ def sample_rows(n_rows: int, max_bin: int) -> Array:
     return scatter.astype(jnp.int32) + starts[:-1].astype(np.int32)
 
 
+def whole_weights(weights: Array | None, sample: Array) -> Array:
+    """The sampled rows' weights as int32, which add up the same in any order."""
+    unit = 2 ** (30 - len(sample).bit_length())
+    if weights is None:
+        return jnp.full(len(sample), unit, jnp.int32)
+    weights = weights[sample]
+    return jnp.clip((weights / weights.max() * unit).astype(jnp.int32), 1, unit) * (weights > 0).astype(jnp.int32)
+
+
 def find_cuts(values: Array, weights: Array | None, max_bin: int, backend: Backend) -> tuple[Array, Array]:
     """Returns each column's cuts, float32[features, max_bin - 1] filled up with infinity, and whether it has NaN."""
     rows = sample_rows(len(values), max_bin)
     has_missing = jnp.isnan(values).any(axis=0)
     budget = max_bin - has_missing.astype(jnp.int32)
-    sample_weights = None if weights is None else weights[rows]
-    quantiles, lowest, n_distinct = sample_quantiles(values[rows], sample_weights, budget, max_bin, backend)
+    quantiles, lowest, n_distinct = sample_quantiles(
+        values[rows], whole_weights(weights, rows), budget, max_bin, backend
+    )
 
     # Where the sample leaves bins to spare, the values that it missed get them.
     counted = jnp.ones(len(values), bool) if weights is None else weights > 0
@@ -43,15 +54,10 @@ def find_cuts(values: Array, weights: Array | None, max_bin: int, backend: Backe
 
 
 def sample_quantiles(
-    sample: Array, weights: Array | None, budget: Array, max_bin: int, backend: Backend
+    sample: Array, whole: Array, budget: Array, max_bin: int, backend: Backend
 ) -> tuple[Array, Array, Array]:
     """Each column's weighted quantiles and lowest value, as ordered bits, and its number of distinct values."""
     size = len(sample)
-    # Whole weights add up the same in any order.
-    unit = 2 ** (30 - size.bit_length())
-    whole = jnp.full(size, unit, jnp.int32)
-    if weights is not None:
-        whole = jnp.maximum((weights / weights.max() * unit).astype(jnp.int32), 1) * (weights > 0).astype(jnp.int32)
 
     def one_column(column: Array, budget: Array) -> tuple[Array, Array, Array]:
         keys = jnp.where(whole > 0, ordered_bits(canonical(column)), NO_VALUE)

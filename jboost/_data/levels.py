@@ -12,6 +12,7 @@ from jax import Array
 
 from jboost._data.frames import Factor, is_number
 from jboost._data.schema import Level, Schema
+from jboost._kernels.sparse import SparseRows, search_runs
 
 MOST_LEVELS = 2**16 - 1  # bins have two bytes, and missing values take one
 
@@ -47,9 +48,7 @@ def code_factor(column: Factor, levels: tuple[Level, ...], schema: Schema, label
 @functools.partial(jax.jit, static_argnames=("schema", "name"))
 def code_array(values: Array, schema: Schema, name: str) -> Array:
     """A table on the device as float32, with NaN for what is missing and codes in its categorical columns."""
-    floats = values.astype(jnp.float32)
-    if schema.missing is not None:
-        floats = jnp.where(floats == schema.missing, jnp.nan, floats)
+    floats = _mark_missing(values.astype(jnp.float32), schema)
     if not schema.categorical:
         return floats
     columns = np.array([column for column, _ in schema.categorical], np.int32)
@@ -65,6 +64,33 @@ def code_array(values: Array, schema: Schema, name: str) -> Array:
         codes, seen = jax.vmap(_look_up, (1, 0, 0), 1)(exact, *_sorted_levels(schema, exact.dtype, name))
     codes = jnp.where(seen, codes, _unseen_code(schema))
     return floats.at[:, columns].set(jnp.where(jnp.isnan(given), jnp.nan, codes))
+
+
+@functools.partial(jax.jit, static_argnames=("schema", "name"))
+def code_entries(table: SparseRows, schema: Schema, name: str) -> SparseRows:
+    """The same for a sparse table of float32, and for what its absent entries stand for."""
+    absent = jnp.full((1, schema.n_features), 0 if schema.sparse_absent == "zero" else jnp.nan, jnp.float32)
+    values = _mark_missing(table.values, schema)
+    if schema.categorical:
+        columns, counts = np.array([(column, len(levels)) for column, levels in schema.categorical], np.int32).T
+        nth = jnp.full(schema.n_features, -1, jnp.int32).at[columns].set(np.arange(len(columns), dtype=np.int32))
+        nth = nth[table.columns]
+        if schema.arrays_hold_codes:
+            codes = jnp.floor(values)
+            seen = (codes >= 0) & (codes < jnp.asarray(counts, jnp.float32)[nth])
+        else:
+            levels, all_codes = map(jnp.asarray, _sorted_levels(schema, values.dtype, name))
+            width = levels.shape[1]
+            first = jnp.maximum(nth, 0) * width
+            place = search_runs(levels.ravel(), first, first + width - 1, values, width)
+            codes = all_codes.ravel()[place]
+            seen = (levels.ravel()[place] == values) & (codes >= 0)
+        values = jnp.where((nth < 0) | jnp.isnan(values), values, jnp.where(seen, codes, _unseen_code(schema)))
+    return SparseRows(table.starts, table.columns, values, code_array(absent, schema, name)[0])
+
+
+def _mark_missing(values: Array, schema: Schema) -> Array:
+    return values if schema.missing is None else jnp.where(values == schema.missing, jnp.nan, values)
 
 
 def _look_up(column: Array, levels: Any, codes: Any) -> tuple[Array, Array]:

@@ -10,6 +10,7 @@ from jboost._errors import warn
 from jboost._transforms import is_traced
 
 SAMPLE_ROWS = 1024
+SAMPLE_ENTRIES = 2**15
 NOISE = 1e-13  # a relative difference that float64 arithmetic leaves between values that were meant to be equal
 
 
@@ -19,9 +20,10 @@ def may_round(values: Any) -> bool:
     return (size > 4 if kind == "f" else kind in "iu" and size >= 4) and not is_traced(values)
 
 
-def sample_of(values: Any) -> np.ndarray:
-    if len(values) > SAMPLE_ROWS:
-        rows = np.sort(np.random.default_rng(0).integers(len(values), size=SAMPLE_ROWS, dtype=np.int32))
+def sample_of(values: Any, size: int = SAMPLE_ROWS) -> np.ndarray:
+    """The same rows of any arrays of one length."""
+    if len(values) > size:
+        rows = np.sort(np.random.default_rng(0).integers(len(values), size=size, dtype=np.int32))
         with jax.ensure_compile_time_eval():  # a concrete array may be closed over under jit
             values = values[rows]
     return np.asarray(values)
@@ -29,14 +31,30 @@ def sample_of(values: Any) -> np.ndarray:
 
 def merges(sample: np.ndarray) -> np.ndarray:
     """For each column, whether float32 makes enough distinct values equal to change its bins."""
-    exact = np.sort(sample, axis=0)
+    differ, lost = _steps(np.sort(sample, axis=0))
+    return _matters(differ.sum(axis=0), lost.sum(axis=0))
+
+
+def merged_sparse_columns(columns: Any, values: Any) -> list[int]:
+    """The same for the entries of a sparse table."""
+    columns, values = sample_of(columns, SAMPLE_ENTRIES), sample_of(values, SAMPLE_ENTRIES)
+    order = np.lexsort((values, columns))
+    columns = columns[order]
+    differ, lost = (np.bincount(columns[1:], step & (columns[1:] == columns[:-1])) for step in _steps(values[order]))
+    return np.flatnonzero(_matters(differ, lost)).tolist()
+
+
+def _steps(ascending: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Which neighbours differ, and which of those no longer do in float32."""
     with np.errstate(all="ignore"):
-        rounded = exact.astype(np.float32)
+        rounded = ascending.astype(np.float32)
         rounded[np.abs(rounded) < np.finfo(np.float32).tiny] = 0
-        low, high = exact[:-1], exact[1:]
-        differ = high - low > NOISE * np.abs(low) if exact.dtype.kind == "f" else high > low
-    steps = differ.sum(axis=0)
-    lost = (differ & (rounded[1:] == rounded[:-1])).sum(axis=0)
+        low, high = ascending[:-1], ascending[1:]
+        differ = high - low > NOISE * np.abs(low) if ascending.dtype.kind == "f" else high > low
+    return differ, differ & (rounded[1:] == rounded[:-1])
+
+
+def _matters(steps: np.ndarray, lost: np.ndarray) -> np.ndarray:
     # Among many distinct values a few always merge, and would have shared a bin anyway.
     return (lost > 0) & ((steps - lost < 256) | (4 * lost > steps))
 

@@ -25,6 +25,5 @@ class Schema:
     def reads_as(self, other: "Schema") -> bool:
         """Whether a table that was read by this schema means the same under the other."""
         same_names = self.names is None or other.names is None or self.names == other.names
-        return same_names and all(
-            getattr(self, field) == getattr(other, field) for field in ("n_features", "missing", "categorical")
-        )
+        fields = ("n_features", "missing", "categorical", "sparse_absent")
+        return same_names and all(getattr(self, field) == getattr(other, field) for field in fields)

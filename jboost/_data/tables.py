@@ -13,14 +13,17 @@ from jax import Array
 from jboost._columns import position_of
 from jboost._data.arrays import as_array, in_own_precision, to_float32
 from jboost._data.frames import Factor, as_frame, as_numbers, own_codes, read_column
-from jboost._data.levels import check_level_count, code_array, code_factor, find_levels
-from jboost._data.precision import may_round, merges, sample_of, warn_of_merges
+from jboost._data.levels import check_level_count, code_array, code_entries, code_factor, find_levels
+from jboost._data.precision import may_round, merged_sparse_columns, merges, sample_of, warn_of_merges
 from jboost._data.schema import Level, Schema
+from jboost._data.sparse_input import is_sparse, open_sparse, take_rows, with_room
 from jboost._errors import enforce, require
+from jboost._kernels.sparse import SparseRows
 from jboost._params import Params
 from jboost._transforms import is_traced, pytree, static
 
 MOST_ROWS = 2**31 - 2**16  # row numbers are int32, with room for a kernel's last block
+OUTSIDE_CODES = "outside the codes that categorical_features gives its column"
 
 
 @pytree
@@ -41,6 +44,8 @@ class Encoded:
     def __getitem__(self, rows: Any) -> "Encoded":
         if isinstance(rows, tuple) or (not isinstance(rows, slice) and np.ndim(rows) != 1):
             raise TypeError(f"An encoded table takes a slice, a mask or an array of row numbers, but got {rows!r}")
+        if isinstance(self._values, SparseRows):
+            return Encoded(take_rows(self._values, rows), self._schema)
         return Encoded(self._values[rows if isinstance(rows, slice) else jnp.asarray(rows)], self._schema)
 
     def __repr__(self) -> str:
@@ -74,7 +79,7 @@ def encode(
 
 
 def read_table(X: Any, params: Params) -> tuple[Any, Schema]:
-    """A training table as float32[rows, features], with codes for categories and NaN where a value is missing."""
+    """A training table as float32[rows, features] or `SparseRows`, with codes for categories and NaN for missing."""
     table = _open(X, "X")
     if 0 in table.shape:
         raise ValueError(f"X must have at least one row and one column, but has shape {table.shape}")
@@ -85,6 +90,8 @@ def read_table(X: Any, params: Params) -> tuple[Any, Schema]:
     declared = _declared_levels(params, schema)
     if isinstance(table, nw.DataFrame) or (isinstance(table, np.ndarray) and (declared or _holds_objects(table))):
         return _learn_columns(table, schema, declared)
+    if isinstance(table, SparseRows):
+        return _learn_sparse(table, schema, declared)
     with in_own_precision(table):
         return _learn_array(table, schema, declared)
 
@@ -100,6 +107,8 @@ def read_like(X: Any, schema: Schema, name: str = "X") -> Any:
         if not table._schema.reads_as(schema):
             raise ValueError(f"{name} was encoded with other columns, levels or settings. Use encode(X, like=model).")
         return table._values
+    if isinstance(table, SparseRows):
+        return _code_sparse(with_room(table), schema, name)
     if isinstance(table, np.ndarray) and (
         _holds_objects(table) or (schema.categorical and not schema.arrays_hold_codes)
     ):
@@ -123,10 +132,10 @@ def check_agreement(params: Params, schema: Schema, origin: str) -> None:
 
 
 def _open(X: Any, name: str) -> Any:
-    """An array, a narwhals frame or an `Encoded`, with two axes."""
+    """An array, a narwhals frame, `SparseRows` or an `Encoded`, with two axes."""
     if isinstance(X, np.ndarray | jax.Array | list | tuple):
         table = as_array(X, name)
-    elif isinstance(X, Encoded):
+    elif isinstance(X, Encoded) or is_sparse(X):
         table = X
     elif hasattr(X, "_schema") and isinstance(X._schema, Schema):
         raise TypeError(f"{name} must be a table of values, but is a {type(X).__name__}")
@@ -136,7 +145,7 @@ def _open(X: Any, name: str) -> Any:
         raise ValueError(f"{name} must be [rows, features], but is a {type(X).__name__} of shape {table.shape}")
     if table.shape[0] > MOST_ROWS:
         raise ValueError(f"{name} has {table.shape[0]} rows, but the most on one device is {MOST_ROWS}")
-    return table
+    return open_sparse(table, name) if not isinstance(table, np.ndarray | jax.Array) and is_sparse(table) else table
 
 
 def _holds_objects(array: np.ndarray) -> bool:
@@ -172,12 +181,7 @@ def _learn_array(array: Any, schema: Schema, declared: dict[int, Any]) -> tuple[
     if not declared:
         return read_like(array, schema), schema
     counted = [column for column, levels in declared.items() if levels]
-    if unknown := [column for column in declared if column not in counted]:
-        if is_traced(array):
-            raise ValueError(
-                f"X is traced, so the levels of column {unknown[0]} cannot be found. Give their number, as in "
-                f"categorical_features={{{unknown[0]}: 10}} for the codes 0 to 9, or use jboost.encode outside jit."
-            )
+    if unknown := _columns_to_scan(array, declared):
         with jax.ensure_compile_time_eval():
             on_host = np.asarray(array[:, np.array(unknown, np.int32)])
         for column, given in zip(unknown, on_host.T):
@@ -187,9 +191,46 @@ def _learn_array(array: Any, schema: Schema, declared: dict[int, Any]) -> tuple[
     if counted:
         given = code_array(array[:, np.array(counted, np.int32)], plain, "X")
         ok = jnp.isnan(given) | ~jnp.isnan(values[:, np.array(counted, np.int32)])
-        message = "X holds {value} in row {index}, outside the codes that categorical_features gives its column"
-        values = enforce(require(ok, given, message), values)
+        values = enforce(require(ok, given, f"X holds {{value}} in row {{index}}, {OUTSIDE_CODES}"), values)
     return values, schema
+
+
+def _learn_sparse(given: SparseRows, schema: Schema, declared: dict[int, Any]) -> tuple[SparseRows, Schema]:
+    if may_round(given.values):
+        warn_of_merges(merged_sparse_columns(given.columns, given.values), schema.label)
+    any_counted, table = any(declared.values()), with_room(given)
+    if unknown := _columns_to_scan(given, declared):
+        end = np.asarray(given.starts)[-1]
+        columns, values = np.asarray(given.columns)[:end], np.asarray(given.values)[:end]
+        wanted = np.isin(columns, unknown)
+        columns, values = columns[wanted], values[wanted].astype(np.float32)
+        for column in unknown:
+            stored = values[columns == column]
+            absent = [0] if len(stored) < table.shape[0] and schema.sparse_absent == "zero" else []
+            declared[column] = find_levels(np.unique(stored).tolist() + absent, schema.missing, schema.label(column))
+    plain, schema = schema, dataclasses.replace(schema, categorical=tuple(declared.items()))
+    coded = _code_sparse(table, schema, "X")
+    if any_counted:
+        ok = jnp.isnan(_code_sparse(table, plain, "X").values) | ~jnp.isnan(coded.values)
+        ok |= jnp.arange(len(ok), dtype=jnp.int32) >= table.starts[-1]
+        coded = enforce(require(ok, table.values, f"X holds {{value}}, {OUTSIDE_CODES}"), coded)
+    return coded, schema
+
+
+def _code_sparse(table: SparseRows, schema: Schema, name: str) -> SparseRows:
+    as_given = schema.missing is None and not schema.categorical and schema.sparse_absent == "zero"
+    return table if as_given else code_entries(table, schema, name)
+
+
+def _columns_to_scan(table: Any, declared: dict[int, Any]) -> list[int]:
+    """The categorical columns whose levels must be found among their values."""
+    unknown = [column for column, levels in declared.items() if levels is None]
+    if unknown and is_traced(table):
+        raise ValueError(
+            f"X is traced, so the levels of column {unknown[0]} cannot be found. Give their number, as in "
+            f"categorical_features={{{unknown[0]}: 10}} for the codes 0 to 9, or use jboost.encode outside jit."
+        )
+    return unknown
 
 
 def _learn_columns(table: Any, schema: Schema, declared: dict[int, Any]) -> tuple[Array, Schema]:

@@ -6,6 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from jboost._kernels.sparse import SparseBins, SparseRows
 from jboost._transforms import pytree, static
 
 TILE = 32  # features that lie side by side: one row of a tile of bytes is one sector of GPU memory
@@ -24,7 +25,7 @@ def index_dtype(count: int) -> np.dtype:
 
 
 @pytree
-class BinMatrix:
+class DenseBins:
     """A table of bins. A feature's values take bins [0, n_bins), and its missing values, if any, take the next."""
 
     tiles: Array  # uint8 or uint16 [tiles, rows, TILE]
@@ -37,6 +38,10 @@ class BinMatrix:
     @property
     def shape(self) -> tuple[int, int]:
         return self.tiles.shape[-2], self.n_bins.shape[-1]
+
+
+BinMatrix = DenseBins | SparseBins
+Table = Array | SparseRows
 
 
 class Routes(NamedTuple):
@@ -113,5 +118,5 @@ class Kernels(Protocol):
     ) -> tuple[Array, Candidates]: ...
     def draw_columns(self, seeds: Array, counts: Array, n_features: int) -> Array: ...
     def best_first(self, children: Array, gains: Array, length: int) -> Array: ...
-    def find_leaves(self, table: BinMatrix | Array, trees: Routes) -> Array: ...
-    def sum_leaves(self, table: Array, trees: Routes, values: Array, n_rounds: Array) -> Array: ...
+    def find_leaves(self, table: BinMatrix | Table, trees: Routes) -> Array: ...
+    def sum_leaves(self, table: Table, trees: Routes, values: Array, n_rounds: Array) -> Array: ...

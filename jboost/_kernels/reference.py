@@ -17,12 +17,15 @@ from jboost._kernels.interface import (
     BinMatrix,
     Budget,
     Candidates,
+    DenseBins,
     Penalties,
     Routes,
     SplitJobs,
+    Table,
     canonical,
     index_dtype,
 )
+from jboost._kernels.sparse import SparseBins, SparseRows, owners
 from jboost._random import draw, mix
 from jboost._transforms import first_true, pad_axis
 
@@ -107,14 +110,22 @@ def partition(bins: BinMatrix, rows: Rows, nodes: Array, routes: Routes) -> tupl
 
 def histogram(bins: BinMatrix, rows: Rows, pool: Array, nodes: Array, slots: Array) -> Array:
     """Writes the histograms of `nodes` (-1 for none) into `slots` of the pool."""
-    n_rows, n_features = bins.shape
-    n_jobs = nodes.shape[1]
-    blocks = -(-len(pool) * n_rows * n_features // CELLS_AT_ONCE)
-    block = -(-n_rows // blocks)
-    table = bins.tiles.swapaxes(0, 1).reshape(n_rows, -1)[:, :n_features]
+    n_jobs, most = nodes.shape[1], max(CELLS_AT_ONCE // len(pool), 1)
 
-    def in_blocks(x: Array) -> Array:
-        return pad_axis(x, blocks * block).reshape(blocks, block, *x.shape[1:])
+    def one_model(rows: Rows, pool: Array, nodes: Array, slots: Array) -> Array:
+        job = _job_of_each_row(rows, nodes)
+        if isinstance(bins, SparseBins):
+            sums = _sparse_sums(bins, rows.pairs, job, n_jobs, most)
+        else:
+            sums = _dense_sums(bins, rows.pairs, job, n_jobs, most)
+        return pool.at[jnp.where(nodes >= 0, slots, len(pool))].set(sums, mode="drop")
+
+    return jax.vmap(one_model)(rows, pool, nodes, slots)
+
+
+def _dense_sums(bins: DenseBins, pairs: Array, job: Array, n_jobs: int, most: int) -> Array:
+    n_rows, n_features = bins.shape
+    table = bins.tiles.swapaxes(0, 1).reshape(n_rows, -1)[:, :n_features]
 
     def add_block(sums: Array, block: tuple[Array, Array, Array]) -> tuple[Array, None]:
         table, pairs, job = block
@@ -122,12 +133,29 @@ def histogram(bins: BinMatrix, rows: Rows, pool: Array, nodes: Array, slots: Arr
         pairs = jnp.broadcast_to(pairs[:, None], (*cells.shape, 2))
         return sums + jax.ops.segment_sum(pairs.reshape(-1, 2), cells.ravel(), len(sums)), None
 
-    def one_model(rows: Rows, pool: Array, nodes: Array, slots: Array) -> Array:
-        blocks = jax.tree.map(in_blocks, (table, rows.pairs, _job_of_each_row(rows, nodes)))
-        sums, _ = lax.scan(add_block, jnp.zeros((n_jobs * bins.n_cells, 2), jnp.int64), blocks)
-        return pool.at[jnp.where(nodes >= 0, slots, len(pool))].set(sums.reshape(n_jobs, -1, 2), mode="drop")
+    blocks = _in_blocks((table, pairs, job), -(-n_rows * n_features // most))
+    return lax.scan(add_block, jnp.zeros((n_jobs * bins.n_cells, 2), jnp.int64), blocks)[0].reshape(n_jobs, -1, 2)
 
-    return jax.vmap(one_model)(rows, pool, nodes, slots)
+
+def _sparse_sums(bins: SparseBins, pairs: Array, job: Array, n_jobs: int, most: int) -> Array:
+    """Adds up the stored entries. What a feature then lacks of the node's total belongs to its absent bin."""
+    row = owners(bins.starts, len(bins.cells))
+
+    def add_block(sums: Array, block: tuple[Array, Array, Array]) -> tuple[Array, None]:
+        row, cells, real = block
+        return sums.at[jnp.where(real, job[row], n_jobs), cells].add(pairs[row], mode="drop"), None
+
+    blocks = _in_blocks((row, bins.cells, row < len(job)), -(-len(row) // most))
+    sums, _ = lax.scan(add_block, jnp.zeros((n_jobs, bins.n_cells, 2), jnp.int64), blocks)
+    before = jnp.cumsum(lax.pad(sums, jnp.int64(0), [(0, 0, 0), (1, 0, 0), (0, 0, 0)]), axis=1)
+    stored = before[:, bins.offsets[1:]] - before[:, bins.offsets[:-1]]
+    return sums.at[:, bins.offsets[:-1] + bins.absent].add(jax.ops.segment_sum(pairs, job, n_jobs)[:, None] - stored)
+
+
+def _in_blocks(arrays: tuple[Array, Array, Array], blocks: int) -> Any:
+    """Divides the leading axis. Zeros fill the last block."""
+    size = -(-len(arrays[0]) // blocks)
+    return jax.tree.map(lambda x: pad_axis(x, blocks * size).reshape(blocks, size, *x.shape[1:]), arrays)
 
 
 def best_splits(
@@ -213,12 +241,12 @@ def best_first(children: Array, gains: Array, length: int) -> Array:
     return jax.vmap(one_model)(children, gains)
 
 
-def find_leaves(table: BinMatrix | Array, trees: Routes) -> Array:
+def find_leaves(table: BinMatrix | Table, trees: Routes) -> Array:
     """The leaf that each row reaches in each of the sanitized [trees, nodes], as narrow integers [trees, rows]."""
     return lax.map(lambda tree: _leaves(table, tree).astype(index_dtype(len(tree.left))), trees)
 
 
-def sum_leaves(table: Array, trees: Routes, values: Array, n_rounds: Array) -> Array:
+def sum_leaves(table: Table, trees: Routes, values: Array, n_rounds: Array) -> Array:
     """Adds up the values that rows reach in each model's first rounds, in order, as [models, outputs, rows].
 
     The sanitized trees and their values are [models, rounds, outputs, parallel trees, nodes].
@@ -247,14 +275,17 @@ def _job_of_each_row(rows: Rows, nodes: Array) -> Array:
     return jnp.where(rows.node >= 0, job_of_node[rows.node], len(nodes))
 
 
-def _child(table: BinMatrix | Array, routes: Routes, at: Array) -> Array:
+def _child(table: BinMatrix | Table, routes: Routes, at: Array) -> Array:
     """Where each row goes from its route `at`."""
     row, feature = jnp.arange(table.shape[0], dtype=jnp.int32), routes.feature[at]
     if isinstance(table, BinMatrix):
-        value = table.tiles[feature // TILE, row, feature % TILE].astype(jnp.int32)
+        if isinstance(table, SparseBins):
+            value = table.read(row, feature)
+        else:
+            value = table.tiles[feature // TILE, row, feature % TILE].astype(jnp.int32)
         missing = value == table.n_bins[feature]
     else:
-        value = canonical(table[row, feature])
+        value = canonical(table.read(row, feature) if isinstance(table, SparseRows) else table[row, feature])
         missing = jnp.isnan(value)
     right = value >= routes.threshold[at]
     if words := routes.categories.shape[-1]:
@@ -264,7 +295,7 @@ def _child(table: BinMatrix | Array, routes: Routes, at: Array) -> Array:
     return routes.left[at] + jnp.where(missing, ~routes.missing_left[at], right).astype(jnp.int32)
 
 
-def _leaves(table: BinMatrix | Array, tree: Routes) -> Array:
+def _leaves(table: BinMatrix | Table, tree: Routes) -> Array:
     def descend(node: Array) -> Array:
         return jnp.where(tree.left[node] >= 0, _child(table, tree, node), node)
 

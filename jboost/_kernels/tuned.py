@@ -6,7 +6,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jboost._kernels import launches, reference
+from jboost._kernels import launches, reference, sparse_launches
 from jboost._kernels.calls import Device, InPlace, Out, Word
 from jboost._kernels.interface import (
     NO_VALUE,
@@ -17,9 +17,11 @@ from jboost._kernels.interface import (
     Penalties,
     Routes,
     SplitJobs,
+    Table,
     index_dtype,
 )
 from jboost._kernels.launches import ceil_div
+from jboost._kernels.sparse import SparseBins, SparseRows
 
 
 class Rows(NamedTuple):
@@ -107,6 +109,12 @@ class Tuned:
         words: list[Word] = [*matrix_words(bins), bins.offsets, rows.pairs, jnp.stack([nodes, slots], axis=-1)]
         words += [rows.order, rows.spans, n_rows, rows.spans.shape[1], *_pool_words(pool)]
         words += [Out((models * batch + 1,), jnp.int64), models, batch, features]
+        if isinstance(bins, SparseBins):
+            return self.device.run(
+                "sparse_histogram",
+                [*words, InPlace(jnp.zeros((models, batch, 2), jnp.int64))],
+                lambda gpu: sparse_launches.histogram(gpu, features, bins.n_cells, models, batch),
+            )[0]
         return self.device.run(
             "histogram",
             words,
@@ -150,7 +158,7 @@ class Tuned:
             lambda _: launches.best_first(models),
         )[0]
 
-    def find_leaves(self, table: BinMatrix | Array, trees: Routes) -> Array:
+    def find_leaves(self, table: BinMatrix | Table, trees: Routes) -> Array:
         (n_trees, nodes), rows = trees.left.shape, table.shape[0]
         dtype = index_dtype(nodes)
         if rows == 0 or n_trees == 0:
@@ -162,27 +170,40 @@ class Tuned:
             lambda _: launches.find_leaves(rows, n_trees),
         )[0]
 
-    def sum_leaves(self, table: Array, trees: Routes, values: Array, n_rounds: Array) -> Array:
+    def sum_leaves(self, table: Table, trees: Routes, values: Array, n_rounds: Array) -> Array:
         (models, rounds, outputs, parallel, nodes), (rows, features) = values.shape, table.shape
         if rows == 0 or values.size == 0:
             return jnp.zeros((models, outputs, rows), jnp.float32)
 
         words: list[Word] = [*matrix_words(table), *route_words(table, trees), nodes, values, n_rounds]
         words += [Out((models, outputs, rows), jnp.float32), models, rounds, outputs, parallel]
-        return self.device.run("sum_leaves", words, lambda _: launches.sum_leaves(rows, features, models * outputs))[0]
+        dense = not isinstance(table, SparseRows)
+        # Spreading a row out costs about as much as a few searches of it.
+        spread = not (dense or self.device.is_gpu) and rounds * parallel >= 4
+        return self.device.run(
+            "sum_leaves_spread" if spread else "sum_leaves",
+            [*words, features] if spread else words,
+            lambda _: launches.sum_leaves(rows, features, models * outputs, dense),
+        )[0]
 
 
-def matrix_words(table: BinMatrix | Array, by_column: bool = False) -> list[Word]:
+def matrix_words(table: BinMatrix | Table, by_column: bool = False) -> list[Word]:
     """A `Matrix`."""
     rows, features = table.shape
+    if isinstance(table, SparseBins):
+        return [0, 4, rows, 0, 0, 0, table.starts, table.cells, table.absent, table.offsets]
+    if isinstance(table, SparseRows):
+        return [table.values, 4, rows, 0, 0, 0, table.starts, table.columns, table.absent, 0]
     if not isinstance(table, BinMatrix):
-        return [table, 4, rows, TILE, 1, features]
-    if by_column and table.columns is not None:
-        return [table.columns, table.columns.dtype.itemsize, rows, TILE * rows, rows, 1]
-    return [table.tiles, table.tiles.dtype.itemsize, rows, TILE * rows, 1, TILE]
+        dense: list[Word] = [table, 4, rows, TILE, 1, features]
+    elif by_column and table.columns is not None:
+        dense = [table.columns, table.columns.dtype.itemsize, rows, TILE * rows, rows, 1]
+    else:
+        dense = [table.tiles, table.tiles.dtype.itemsize, rows, TILE * rows, 1, TILE]
+    return [*dense, 0, 0, 0, 0]
 
 
-def route_words(table: BinMatrix | Array, routes: Routes) -> list[Word]:
+def route_words(table: BinMatrix | Table, routes: Routes) -> list[Word]:
     """An array of `Route`, and its `CategorySets`."""
     flags = routes.missing_left.astype(jnp.int32) | routes.categorical.astype(jnp.int32) << 1
     if isinstance(table, BinMatrix):

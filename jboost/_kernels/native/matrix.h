@@ -6,6 +6,11 @@
 struct Matrix {
   const void* data;
   i64 item_size, rows, tile_stride, feature_stride, row_stride;
+  // Null unless the table is sparse. sparse.py describes both kinds.
+  const int* starts;   // [rows + 1]
+  const int* keys;     // each entry's column if `data` holds its value, or else its cell
+  const void* absent;  // [features]
+  const int* offsets;  // [features + 1], for bins alone
 };
 
 template <class T>
@@ -19,12 +24,40 @@ struct DenseReader {
   INLINE T operator()(i64 row, u32 feature) const { return *address(row, feature); }
 };
 
+// The place of a row's last key that is at most `most`. Without one, of its first key, and -1 in an empty row.
+INLINE int search_row(const Matrix& matrix, i64 row, int most) {
+  const int begin = matrix.starts[row], length = matrix.starts[row + 1] - begin;
+  return length ? begin + last_at_most(matrix.keys + begin, length, most) : -1;
+}
+
+struct SparseBinReader {
+  Matrix matrix;
+
+  INLINE int operator()(i64 row, u32 feature) const {
+    const int first = matrix.offsets[feature], end = matrix.offsets[feature + 1], at = search_row(matrix, row, end - 1);
+    const int bin = at < 0 ? -1 : matrix.keys[at] - first, absent = static_cast<const int*>(matrix.absent)[feature];
+    return u32(bin) < u32(end - first) ? bin : absent;
+  }
+};
+
+struct SparseValueReader {
+  Matrix matrix;
+
+  INLINE float operator()(i64 row, u32 feature) const {
+    const int at = search_row(matrix, row, feature);
+    const bool stored = at >= 0 && u32(matrix.keys[at]) == feature;
+    return stored ? static_cast<const float*>(matrix.data)[at] : static_cast<const float*>(matrix.absent)[feature];
+  }
+};
+
 // Calls `body` with the reader that suits the matrix.
 template <class Body>
 INLINE void with_reader(const Matrix& matrix, Body body) {
   if (matrix.item_size == 1) body(DenseReader<u8>{matrix});
   else if (matrix.item_size == 2) body(DenseReader<u16>{matrix});
-  else body(DenseReader<float>{matrix});
+  else if (!matrix.starts) body(DenseReader<float>{matrix});
+  else if (matrix.offsets) body(SparseBinReader{matrix});
+  else body(SparseValueReader{matrix});
 }
 
 // One node, as `pack_routes` in tuned.py lays it out.

@@ -1,5 +1,8 @@
+#include <type_traits>
+
 #include "../growing.h"
 #include "runtime.h"
+#include "sparse_rows.h"
 
 namespace {
 
@@ -21,6 +24,7 @@ void partition_chunk(const Partition& call, const Reader read, Task task) {
   int lefts[kChunk], rights[kChunk], n_right = 0;
   for (int i = 0; i < task.length; i++) {
     const int row = rows[i];
+    if constexpr (std::is_same_v<Reader, SparseBinReader>) prefetch_rows_ahead(read.matrix, rows, i, task.length);
     lefts[i - n_right] = rights[n_right] = row;
     n_right += goes_right(read(row, route.feature), route, sets, task.job);
   }
@@ -44,6 +48,6 @@ CPU_KERNEL(partition, Partition) {
     rows += count;
   }
   with_reader(call.bins, [&](auto read) {
-    threads.run(tasks.size(), rows, [&](i64 task) { partition_chunk(call, read, tasks[task]); });
+    threads.run(tasks.size(), call.bins.starts ? 16 * rows : rows, [&](i64 task) { partition_chunk(call, read, tasks[task]); });
   });
 }

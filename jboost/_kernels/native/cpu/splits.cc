@@ -4,6 +4,7 @@
 namespace {
 
 constexpr int kWindow = 256;
+constexpr int kFewBins = 8;
 
 // The running sums after each bin that holds something. Empty bins repeat a split, and deep nodes are mostly empty.
 struct Window {
@@ -30,8 +31,8 @@ INLINE int score_window(Window& window, int first, const Scorer scorer, Sums ext
 }
 
 template <bool kBounded>
-INLINE void scan_feature(const Sums* cells, int n_bins, Sums missing, Sums total, int feature, const Scorer& scorer,
-                         Candidate& best) {
+INLINE void scan_many_bins(const Sums* cells, int n_bins, Sums missing, Sums total, int feature, const Scorer& scorer,
+                           Candidate& best) {
   Window window;
   Candidate missing_left = Candidate::none();
   Sums running = {0, 0};
@@ -65,16 +66,49 @@ INLINE void scan_feature(const Sums* cells, int n_bins, Sums missing, Sums total
   if (missing_left.score() > best.score()) best = missing_left;
 }
 
+// The same for a feature with too few bins to fill a vector. In a sparse table most have only one in use, and so no
+// split that leaves enough on both sides.
+template <bool kBounded>
+INLINE void scan_few_bins(const Sums* cells, int n_bins, Sums missing, Sums total, int feature, const Scorer& scorer,
+                          Candidate& best) {
+  const auto offer = [&](Sums left, int cut, bool missing_left) {
+    const float score = scorer.split<kBounded>(left, total - left);
+    if (score > best.score()) best = {bits_as<u32>(score), feature, cut, missing_left, left};
+  };
+  Sums left = {0, 0};
+  for (int bin = 0; bin < n_bins; bin++) {
+    if (is_empty(cells[bin])) continue;
+    left = left + cells[bin];
+    if (float(total.hess - left.hess) >= scorer.penalties.min_hess) offer(left, bin + 1, false);
+  }
+  if (is_empty(missing)) return;
+  left = left + missing;
+  for (int bin = n_bins - 1; bin >= 0; bin--)
+    if (!is_empty(cells[bin])) offer(left = left - cells[bin], bin, true);
+}
+
+template <bool kBounded>
+INLINE void scan_feature(const Sums* cells, int n_bins, Sums missing, Sums total, int feature, const Scorer& scorer,
+                         Candidate& best) {
+  if (n_bins <= kFewBins) scan_few_bins<kBounded>(cells, n_bins, missing, total, feature, scorer, best);
+  else scan_many_bins<kBounded>(cells, n_bins, missing, total, feature, scorer, best);
+}
+
 VECTORIZED void scan_chunk(const BestSplits& call, i64 job, i64 chunk) {
   const i64 model = job / call.batch;
   const SplitJob slots = call.jobs[job];
   Candidate best = Candidate::none();
-  for (i64 f = call.chunk_begin(chunk), end = call.chunk_begin(chunk + 1); f < end; f++) {
+  Sums* slot = call.pool.slot(model, slots.slot);
+  const Sums* sibling = call.pool.slot(model, greater(slots.sibling, 0));
+  const i64 begin = call.chunk_begin(chunk), end = call.chunk_begin(chunk + 1);
+  int ready = slots.sibling >= 0 ? call.offsets[begin] : call.offsets[end];  // the cells before this need no subtraction
+  for (i64 f = begin; f < end; f++) {
     const int n_bins = call.n_bins[f], width = call.offsets[f + 1] - call.offsets[f];
-    Sums* cells = call.pool.slot(model, slots.slot) + call.offsets[f];
-    if (slots.sibling >= 0) {
-      const Sums* sibling = call.pool.slot(model, slots.sibling) + call.offsets[f];
-      for (int i = 0; i < width; i++) cells[i].grad -= sibling[i].grad, cells[i].hess -= sibling[i].hess;
+    const Sums* cells = slot + call.offsets[f];
+    if (ready < call.offsets[f + 1]) {  // many narrow features at a time
+      const int stop = lesser(greater(call.offsets[f + 1], ready + kWindow), call.offsets[end]);
+      for (int i = ready; i < stop; i++) slot[i].grad -= sibling[i].grad, slot[i].hess -= sibling[i].hess;
+      ready = stop;
     }
     if (!call.allowed[job * call.features + f]) continue;
     const Scorer scorer = {call.penalties[model], call.bounds[job], call.directions[f]};

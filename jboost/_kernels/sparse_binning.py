@@ -1,0 +1,151 @@
+"""Cuts and bins of a sparse table, at a cost that follows its entries.
+
+The cuts are those that `_data/cuts.py` gives the dense table. They lie as a histogram's cells do, so each feature
+has only the room that it needs.
+"""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jboost._kernels import sparse_launches
+from jboost._kernels.calls import Out, Word
+from jboost._kernels.interface import NO_VALUE, Kernels, canonical
+from jboost._kernels.sorting import from_ordered_bits, ordered_bits
+from jboost._kernels.sparse import SparseRows, owners, search_runs
+from jboost._kernels.tuned import Tuned, matrix_words
+from jboost._random import mix
+
+
+class Cuts(NamedTuple):
+    edges: Array  # float32[cells]: where each bin begins; infinity for missing values and after the last cell
+    n_bins: Array  # int32[features]
+    offsets: Array  # int32[features + 1]
+
+
+def sparse_cuts(kernels: Kernels, table: SparseRows, weights: Array, levels: Array, max_bin: int, room: int) -> Cuts:
+    """Cuts every column.
+
+    Args:
+        kernels: Those to use.
+        table: Its categorical columns hold codes or NaN.
+        weights: int32[rows]: a row's weight if it is in the sample, or else 0, or -1 if it counts for nothing.
+        levels: int32[features]: the bins of a categorical column, or else 0.
+        max_bin: The most bins of any other.
+        room: At least the number of cells.
+    """
+    if not isinstance(kernels, Tuned) or kernels.device.is_gpu:  # there XLA's radix sorts and scans are fast
+        return _reference_cuts(kernels, table, weights, levels, max_bin, room)
+    features = table.shape[1]
+    cuts = [Out((room,), jnp.float32), Out((features,), jnp.int32), Out((features + 1,), jnp.int32)]
+    words: list[Word] = [*matrix_words(table), weights, levels, *cuts, features, max_bin, room]
+    return Cuts(*kernels.device.run("sparse_cuts", words, lambda _: []))
+
+
+def assign_cells(kernels: Kernels, columns: Array, values: Array, cuts: Cuts) -> Array:
+    """The histogram cell of each value, as int32. Every column must be in range."""
+    if isinstance(kernels, Tuned):
+        return kernels.device.run(
+            "assign_cells",
+            [columns, values, *cuts, Out(values.shape, jnp.int32), len(values)],
+            lambda gpu: sparse_launches.assign_cells(gpu, len(values)),
+        )[0]
+    first = cuts.offsets[columns]
+    missing = first + cuts.n_bins[columns]
+    after = search_runs(cuts.edges, first, missing, canonical(values), min(len(cuts.edges), 2**16), side="right")
+    return jnp.where(jnp.isnan(values), missing, after - 1)
+
+
+class _Columns(NamedTuple):
+    """Items that are sorted by column. Those at the end that belong to none have the number of features."""
+
+    column: Array  # int32[items]
+    begin: Array  # int32[features + 1]
+
+    def running(self, counts: Array) -> tuple[Array, Array]:
+        """The sum over each item's column up to and with the item, and over all of it. Earlier columns may overflow."""
+        sums = jnp.pad(jnp.cumsum(counts.astype(jnp.int32), dtype=jnp.int32), (1, 0))
+        before = sums[self.begin]
+        return sums[1:] - before[self.column], jnp.diff(before)
+
+
+def _reference_cuts(
+    kernels: Kernels, table: SparseRows, weights: Array, levels: Array, max_bin: int, room: int
+) -> Cuts:
+    features = table.shape[1]
+    column, keys, weight, has_missing = _distinct_values(kernels, table, weights, levels)
+    items = _Columns(column, jnp.searchsorted(column, lax.iota(jnp.int32, features + 1)).astype(jnp.int32))
+    place, first = lax.iota(jnp.int32, len(keys)), items.begin[column]
+    most_cuts, sampled = (max_bin - 1 - has_missing)[column], weight > 0
+
+    # A quantile's cut goes to the nearer end of a value's weight, so a value takes those between two midpoints.
+    through, totals = items.running(weight)
+    step = totals[column] // (most_cuts + 1)
+    midpoint = through - weight + weight // 2
+    reached = jnp.where(step > 0, jnp.minimum(midpoint // jnp.maximum(step, 1), most_cuts), most_cuts)
+    previous = jnp.pad(lax.cummax(jnp.where(sampled, place, -1))[:-1], (1, 0), constant_values=-1)
+    is_quantile = sampled & (reached > jnp.where(previous >= first, reached[previous], 0))
+
+    # Where the sample leaves bins to spare, other values get them in the order of their hashes.
+    hashes = ~mix(~lax.bitcast_convert_type(from_ordered_bits(keys), jnp.uint32))
+    _, by_hash = _sort_within(kernels, column, hashes)
+    turn = jnp.zeros_like(place).at[by_hash].set(place, unique_indices=True)
+    listed = (column < features) & (items.running(sampled)[1][column] <= most_cuts + 1) & (turn - first < max_bin)
+    above_lowest = items.running(sampled | listed)[0] > 1
+    is_quantile &= above_lowest
+    waiting = listed & above_lowest & ~is_quantile
+    spare = most_cuts - items.running(is_quantile)[1][column]
+    is_cut = is_quantile | (waiting & (items.running(waiting[by_hash])[0][turn] <= spare))
+
+    nth, n_cuts = items.running(is_cut)
+    n_bins = jnp.maximum(n_cuts + 1, levels)
+    offsets = jnp.pad(jnp.cumsum(n_bins + has_missing, dtype=jnp.int32), (1, 0))
+    feature = owners(offsets, room)
+    bin = lax.iota(jnp.int32, room) - offsets[feature]
+    edges = jnp.where(bin == 0, jnp.float32(-jnp.inf), bin.astype(jnp.float32))
+    edges = jnp.where((feature < features) & (bin < n_bins[feature]), edges, jnp.inf)
+    edges = edges.at[jnp.where(is_cut, offsets[column] + nth, room)].set(from_ordered_bits(keys), mode="drop")
+    return Cuts(edges, n_bins, offsets)
+
+
+def _distinct_values(kernels: Kernels, table: SparseRows, weights: Array, levels: Array) -> tuple[Array, ...]:
+    """The column, ordered bits and sample weight of each distinct value, ascending, and which columns have NaN."""
+    rows, features = table.shape
+    row = owners(table.starts, len(table.values))
+    column, weight = jnp.where(row < rows, table.columns, features), weights[row]
+
+    def stored(counts: Array) -> Array:
+        return jax.ops.segment_sum(counts.astype(jnp.int32), column, features)
+
+    has_absent = stored(jnp.ones_like(row)) < rows
+    has_missing = (stored(jnp.isnan(table.values)) > 0) | (has_absent & jnp.isnan(table.absent))
+    absent_counts = stored(weight >= 0) < (weights >= 0).sum(dtype=jnp.int32)
+    absent_weight = jnp.maximum(weights, 0).sum(dtype=jnp.int32) - stored(jnp.maximum(weight, 0))
+
+    # All of a column's absent entries become one more entry.
+    column = jnp.concatenate([column, lax.iota(jnp.int32, features)])
+    values = jnp.concatenate([table.values, table.absent])
+    weight = jnp.concatenate([weight, jnp.where(absent_counts, absent_weight, -1)])
+    column = jnp.where((weight >= 0) & ~jnp.isnan(values) & (levels[column] == 0), column, features)
+    keys = ordered_bits(canonical(values))
+    column, order = _sort_within(kernels, column, keys)
+    keys, weight = keys[order], weight[order]
+
+    is_first = jnp.pad((column[1:] != column[:-1]) | (keys[1:] != keys[:-1]), (1, 0), constant_values=True)
+    nth = jnp.where(column < features, jnp.cumsum(is_first, dtype=jnp.int32) - 1, len(keys))
+    target = jnp.where(is_first, nth, len(keys))
+    return (
+        jnp.full_like(column, features).at[target].set(column, mode="drop"),
+        jnp.full_like(keys, NO_VALUE).at[target].set(keys, mode="drop"),
+        jax.ops.segment_sum(weight, jnp.where(weight > 0, nth, len(keys)), len(keys)),
+        has_missing.astype(jnp.int32),
+    )
+
+
+def _sort_within(kernels: Kernels, column: Array, keys: Array) -> tuple[Array, Array]:
+    """The columns and the places of the items, ordered by column and then by key."""
+    _, order = kernels.sort(keys[None], lax.iota(jnp.int32, len(keys))[None])
+    sorted_columns, order = kernels.sort(column[order].astype(jnp.uint32), order)
+    return sorted_columns[0].astype(jnp.int32), order[0]
