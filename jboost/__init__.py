@@ -2,6 +2,9 @@
 
 from jboost import metrics, objectives
 from jboost._data.bins import Bins, bin_features
+from jboost._io.saving import load, save
+from jboost._io.xgboost_export import to_xgboost
+from jboost._io.xgboost_import import from_xgboost
 from jboost._model import Model
 from jboost._params import Params
 from jboost._predict.predict import predict
@@ -21,9 +24,13 @@ __all__ = [
     "StepInfo",
     "bin_features",
     "fit",
+    "from_xgboost",
     "init",
+    "load",
     "metrics",
     "objectives",
     "predict",
+    "save",
     "step",
+    "to_xgboost",
 ]

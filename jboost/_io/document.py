@@ -1,0 +1,103 @@
+"""Takes values out of a parsed file that may hold anything. Each error names the place."""
+
+import collections
+import dataclasses
+import reprlib
+from collections.abc import Iterable
+from typing import Any, TypeVar
+
+import numpy as np
+
+T = TypeVar("T")
+
+_REQUIRED: Any = object()
+_KINDS = {dict: "an object", list: "a list", str: "a string", bool: "true or false"}
+NOT_FINITE = ("inf", "-inf", "nan")  # as strings, because JSON has no such numbers
+
+
+@dataclasses.dataclass(frozen=True)
+class Entry:
+    """A value, and the path that leads to it."""
+
+    value: Any
+    path: str = ""
+
+    def wrong(self, rule: str) -> ValueError:
+        return ValueError(f"{self.path or 'the file'} must be {rule}, but is {reprlib.repr(self.value)}")
+
+    def of_type(self, kind: type[T]) -> T:
+        if not isinstance(self.value, kind):
+            raise self.wrong(_KINDS[kind])
+        return self.value
+
+    def get(self, key: str, default: Any = _REQUIRED) -> "Entry":
+        value, path = self.of_type(dict).get(key, default), f"{self.path}.{key}" if self.path else key
+        if value is _REQUIRED:
+            raise ValueError(f"{path} is missing")
+        return Entry(value, path)
+
+    def __getitem__(self, key: str) -> "Entry":
+        return self.get(key)
+
+    def __contains__(self, key: str) -> bool:
+        return key in self.of_type(dict)
+
+    def members(self) -> dict[str, "Entry"]:
+        return {key: self[key] for key in self.of_type(dict)}
+
+    def items(self, length: int | None = None) -> list["Entry"]:
+        values = self.of_type(list)
+        self._check_length(len(values), length)
+        return [Entry(value, f"{self.path}[{i}]") for i, value in enumerate(values)]
+
+    def distinct(self, values: Iterable[T]) -> tuple[T, ...]:
+        """The values that were read from this entry, if none comes twice."""
+        counts = collections.Counter(values)
+        for value, count in counts.items():
+            if count > 1:
+                raise ValueError(f"{self.path} holds {reprlib.repr(value)} more than once")
+        return tuple(counts)
+
+    def integer(self, low: int, high: int) -> int:
+        """A whole number, which may be written as a string, as XGBoost's parameters are."""
+        value = self.value
+        if isinstance(value, str) and len(value) < 24 and value.removeprefix("-").isdecimal():
+            value = int(value)
+        if type(value) is not int or not low <= value <= high:
+            raise self.wrong(f"a whole number from {low} to {high}")
+        return value
+
+    def integers(self, length: int | None = None, low: int = -(2**63), high: int = 2**63 - 1) -> np.ndarray:
+        array = self._vector(length, {int, bool}, "iu", np.int64, "whole numbers")
+        if (outside := (array < low) | (array > high)).any():
+            at = outside.argmax()
+            raise ValueError(f"{self.path}[{at}] is out of range: it must be from {low} to {high}, but is {array[at]}")
+        return array
+
+    def flags(self, length: int) -> np.ndarray:
+        return self.integers(length, 0, 1).astype(bool)
+
+    def floats(self, length: int | None = None) -> np.ndarray:
+        return self._vector(length, {int, float}, "iuf", np.float32, "numbers")
+
+    def _vector(self, length: int | None, types: set[type], kinds: str, dtype: type, noun: str) -> np.ndarray:
+        values = self.value
+        if isinstance(values, np.ndarray):
+            valid = values.dtype.kind in kinds
+        else:
+            valid = isinstance(values, list) and (
+                set(map(type, values)) <= types
+                or (float in types and all(type(x) in types or (type(x) is str and x in NOT_FINITE) for x in values))
+            )
+        if not valid:
+            raise self.wrong(f"a list of {noun}")
+        self._check_length(len(values), length)
+        try:
+            with np.errstate(over="raise", invalid="ignore"):
+                return np.array(values, dtype)
+        except (OverflowError, FloatingPointError):
+            raise self.wrong(f"a list of {noun} that fit in {np.dtype(dtype)}") from None
+
+    def _check_length(self, found: int, length: int | None) -> None:
+        if length is not None and found != length:
+            raise ValueError(f"{self.path} must have {length} entries, but has {found}")

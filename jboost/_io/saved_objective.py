@@ -1,0 +1,118 @@
+"""An objective in a jboost file: its name and settings, and never its code."""
+
+import json
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jboost._io.document import Entry
+from jboost._settings import Kind, setting
+from jboost.objectives import Objective
+from jboost.objectives._base import Pair
+from jboost.objectives._registry import class_named
+
+
+class Absent(Objective):
+    """Stands in for an objective whose code this process does not have."""
+
+    record: str = setting(Kind())  # as JSON, so that saving again loses nothing
+
+    @property
+    def name(self) -> str:  # type: ignore[override]
+        return json.loads(self.record)["name"]
+
+    def row_gradients(self, margins: Array, labels: Array) -> Pair:
+        raise self._missing("Put it back")
+
+    def inverse_link(self, margins: Array) -> Array:
+        if not json.loads(self.record)["predicts_margins"]:
+            raise self._missing('Predict with output="margin", or put it back')
+        return margins
+
+    def _missing(self, cure: str) -> ValueError:
+        return ValueError(
+            f"This model was loaded without the code of its objective, {self.name!r}. {cure} with "
+            "model.replace(objective=...)."
+        )
+
+
+def predicts_margins(objective: Objective) -> bool:
+    """Whether the objective's predictions are the margins themselves."""
+    if isinstance(objective, Absent):
+        return json.loads(objective.record)["predicts_margins"]
+    return type(objective).inverse_link is Objective.inverse_link
+
+
+def is_registered(objective: Objective) -> bool:
+    """False too for a subclass that only borrows a registered name."""
+    return _class_named(objective.name) is type(objective)
+
+
+def _class_named(name: str) -> type[Objective] | None:
+    try:
+        return class_named(name)
+    except ValueError:
+        return None
+
+
+def write_objective(objective: Objective) -> dict[str, Any]:
+    if isinstance(objective, Absent):
+        return json.loads(objective.record)
+    name, values = objective.name, objective._values()
+    settings = {key: _as_data(value) for key, value in values.items() if _is_data(value)}
+    borrows_name = _class_named(name) is not None and not is_registered(objective)
+    return {
+        "name": name,
+        "settings": settings,
+        "complete": len(settings) == len(values) and not borrows_name,
+        "predicts_margins": predicts_margins(objective),
+    }
+
+
+def _is_data(value: Any) -> bool:
+    if isinstance(value, tuple):
+        return all(map(_is_data, value))
+    if isinstance(value, float | np.generic | np.ndarray | Array):
+        return np.asarray(value).dtype.kind in "biuf" and bool(np.isfinite(value).all())
+    return value is None or isinstance(value, str | int)
+
+
+def _as_data(value: Any) -> Any:
+    if isinstance(value, tuple):
+        return list(map(_as_data, value))
+    return np.asarray(value).tolist() if isinstance(value, np.generic | np.ndarray | Array) else value
+
+
+def read_objective(entry: Entry) -> Objective:
+    name, settings = entry["name"].of_type(str), entry["settings"].of_type(dict)
+    entry["predicts_margins"].of_type(bool)
+    kind = _class_named(name)
+    if not entry["complete"].of_type(bool) or kind is None:
+        return Absent(record=json.dumps(entry.value))
+    return make_objective(kind, {key: _hashable(value) for key, value in settings.items()})
+
+
+def _hashable(value: Any) -> Any:
+    if isinstance(value, dict):
+        raise ValueError("a setting of the objective is an object, but must be a number, a string or a list")
+    return tuple(map(_hashable, value)) if isinstance(value, list) else value
+
+
+def make_objective(kind: type[Objective], settings: dict[str, Any]) -> Objective:
+    """An objective as a fitted model holds it, from settings that came out of a file."""
+    try:
+        return jax.tree.map(lambda x: jnp.asarray(x, jnp.float32), kind(**settings))
+    except (TypeError, ValueError, OverflowError) as error:
+        raise ValueError(f"the settings of its objective, {kind.name}, are wrong: {error}") from None
+
+
+def check_outputs(objective: Objective, outputs: int) -> None:
+    """Raises if the objective's settings call for another number of outputs."""
+    if (num_class := getattr(objective, "num_class", outputs)) != outputs:
+        raise ValueError(f"its objective has {num_class} classes, but its trees have {outputs} outputs")
+    for name in ("quantile_alpha", "expectile_alpha"):
+        if hasattr(objective, name) and (count := np.size(getattr(objective, name))) != outputs:
+            raise ValueError(f"its objective has {count} of {name}, but its trees have {outputs} outputs")

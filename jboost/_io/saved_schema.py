@@ -1,0 +1,57 @@
+"""A table's schema in a jboost file."""
+
+import math
+import sys
+from typing import Any
+
+from jboost._data.schema import Level, Schema
+from jboost._io import limits
+from jboost._io.document import Entry
+
+_FLAGS = ("arrays_hold_codes", "frames_hold_codes", "unseen_goes_left")
+
+
+def write_schema(schema: Schema) -> dict[str, Any]:
+    missing = schema.missing
+    return {
+        "count": schema.n_features,
+        "names": schema.names,
+        "missing": missing if missing is None or math.isfinite(missing) else str(missing),
+        "sparse_absent": schema.sparse_absent,
+        "categorical": [{"column": column, "levels": levels} for column, levels in schema.categorical],
+        **{flag: getattr(schema, flag) for flag in _FLAGS},
+    }
+
+
+def read_schema(entry: Entry) -> Schema:
+    count = entry["count"].integer(1, limits.FEATURES)
+    names, missing, sparse_absent = entry["names"], entry["missing"], entry["sparse_absent"]
+    if sparse_absent.value not in ("zero", "missing"):
+        raise sparse_absent.wrong('"zero" or "missing"')
+    if missing.value not in (None, "inf", "-inf") and not _is_finite(missing.value):
+        raise missing.wrong("a number or null")
+    categorical: list[tuple[int, tuple[Level, ...]]] = []
+    for column in entry["categorical"].items():
+        lowest = categorical[-1][0] + 1 if categorical else 0
+        categorical.append((column["column"].integer(lowest, count - 1), _read_levels(column["levels"])))
+    return Schema(
+        n_features=count,
+        missing=None if missing.value is None else float(missing.value),
+        names=None if names.value is None else names.distinct(name.of_type(str) for name in names.items(count)),
+        categorical=tuple(categorical),
+        sparse_absent=sparse_absent.value,
+        **{flag: entry[flag].of_type(bool) for flag in _FLAGS},
+    )
+
+
+def _read_levels(entry: Entry) -> tuple[Level, ...]:
+    levels = entry.of_type(list)
+    if len(levels) > limits.LEVELS:
+        raise ValueError(f"{entry.path} has {len(levels):,} levels, but the most is {limits.LEVELS:,}")
+    if not all(isinstance(level, str) or _is_finite(level) for level in levels):
+        raise entry.wrong("a list of strings, finite numbers, true or false")
+    return entry.distinct(levels)
+
+
+def _is_finite(value: Any) -> bool:
+    return isinstance(value, int | float) and abs(value) <= sys.float_info.max

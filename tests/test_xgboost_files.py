@@ -1,0 +1,75 @@
+"""XGBoost's files, read without XGBoost: those of old versions, and trees of awkward shapes."""
+
+import numpy as np
+import pytest
+from fixtures.train_xgboost import frame, table
+from helpers import assert_same_bits, column
+from model_files import FIXTURES, assert_agree, edited, from_document, read_json, reloaded, staircase, xgboost_document
+
+import jboost
+from jboost._io import limits
+
+VERSIONS = ["1.7.6", "2.1.4", "3.0.5", "3.2.0"]
+SAMPLES = sorted(path for path in FIXTURES.glob("xgboost/*/*") if path.name != "predictions.json")
+ENSEMBLE = "learner.gradient_booster.model"
+
+
+def test_the_samples_span_the_versions():
+    assert {path.parent.name for path in SAMPLES} == set(VERSIONS)
+
+
+@pytest.mark.parametrize("path", SAMPLES, ids=lambda path: f"{path.parent.name}-{path.name}")
+def test_an_old_model_predicts_as_its_xgboost_did(path):
+    expected = read_json(path.parent / "predictions.json")[path.name]
+    assert_agree(jboost.predict(jboost.from_xgboost(path), table()), expected)
+
+
+@pytest.mark.parametrize("version", VERSIONS)
+def test_an_old_model_reads_a_frame_as_its_xgboost_did(version):
+    pytest.importorskip("pandas")
+    folder = FIXTURES / "xgboost" / version
+    predictions = jboost.predict(jboost.from_xgboost(folder / "frame.json"), frame(table()))
+    assert_agree(predictions, read_json(folder / "predictions.json")["frame.json"])
+
+
+def test_a_very_deep_tree_takes_room_for_its_nodes_only(tmp_path):
+    model, X = from_document(staircase(20_000)), column(0.5, 77.5, 19_999.5, 1e6)
+    assert model.leaf_values.size == 40_001
+    np.testing.assert_array_equal(jboost.predict(model, X), [0, 77, 19_999, 20_000])
+    assert_same_bits(reloaded(model, tmp_path), model)
+    jboost.to_xgboost(model, tmp_path / "deep.ubj")
+    assert_same_bits(jboost.from_xgboost(tmp_path / "deep.ubj"), model)
+
+
+def test_depth_has_a_limit(monkeypatch):
+    monkeypatch.setattr(limits, "DEPTH", 50)
+    from_document(staircase(50))
+    with pytest.raises(ValueError, match="depth of more than 50"):
+        from_document(staircase(51))
+
+
+def test_nodes_may_come_in_any_order():
+    # The root's children are 4 and 2, and node 4's come before it.
+    document = xgboost_document([4, -1, -1, -1, 3], [2, 20, 30, 10, 1], right=[2, -1, -1, -1, 1])
+    np.testing.assert_array_equal(jboost.predict(from_document(document), column(0, 1, 2)), [10, 20, 30])
+
+
+@pytest.mark.parametrize(("threshold", "expected"), [(1e-44, [1, 1, 2]), (-1e-44, [1, 2, 2])])
+def test_a_subnormal_threshold_still_divides_the_normal_numbers(threshold, expected):
+    with pytest.warns(UserWarning, match="nearer to 0"):
+        model = from_document(xgboost_document([1, -1, -1], [threshold, 1, 2]))
+    np.testing.assert_array_equal(jboost.predict(model, column(-1.2e-38, 0, 1.2e-38)), expected)
+
+
+def test_quantiles_that_an_old_version_let_cross_come_with_a_warning():
+    objective = {"name": "reg:quantileerror", "quantile_loss_param": {"quantile_alpha": "[1E-1,9E-1]"}}
+    document = edited(read_json(FIXTURES / "xgboost/3.0.5/targets.json"), "learner.objective", objective)
+    with pytest.warns(UserWarning, match="XGBoost 3.0 lets quantiles cross"):
+        from_document(document)
+
+
+def test_category_names_that_xgboost_garbled_are_an_error():
+    garbled = {"offsets": [0, 1, 2], "values": [97, -61]}  # how 3.2 saves "a" and "é"
+    document = edited(read_json(FIXTURES / "xgboost/3.2.0/frame.json"), f"{ENSEMBLE}.cats.enc.2", garbled)
+    with pytest.raises(ValueError, match="XGBoost 3.2 garbled the category names"):
+        from_document(document)
