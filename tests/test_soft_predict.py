@@ -9,8 +9,8 @@ from jboost._predict.soft import soft_predict
 
 X, SCALE = random_rows(0), np.array([1, 2, 0.5, 1, 1], np.float32)
 MODEL = random_model(0, trees=(3, 2, 2))
-THRESHOLDS = MODEL._forest.routes.threshold.at[0, 0, :, 0].set(jnp.array([jnp.inf, -jnp.inf]))
-MODEL = with_routes(MODEL, threshold=THRESHOLDS)
+THRESHOLDS = MODEL.thresholds.at[0, 0, :, 0].set(jnp.array([jnp.inf, -jnp.inf]))
+MODEL = MODEL.replace(thresholds=THRESHOLDS)
 
 
 def by_recursion(X, thresholds, values, temperature):
@@ -37,7 +37,7 @@ def by_recursion(X, thresholds, values, temperature):
 
 
 def soft(X, thresholds, values, temperature):
-    model = with_routes(MODEL, threshold=thresholds).replace(leaf_values=values)
+    model = MODEL.replace(thresholds=thresholds, leaf_values=values)
     return soft_predict(model, X, temperature=temperature, scale=SCALE)
 
 

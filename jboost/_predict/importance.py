@@ -15,6 +15,7 @@ from jboost._predict.predict import rounds_to_use
 from jboost._transforms import with_64_bits
 
 ImportanceType = Literal["weight", "gain", "cover", "total_gain", "total_cover"]
+IMPORTANCE_TYPES = get_args(ImportanceType)
 
 
 def feature_importance(
@@ -31,7 +32,7 @@ def feature_importance(
     Returns:
         float32 `[features]`, over all outputs. A feature that no split tests gets 0.
     """
-    check_choice("importance_type", importance_type, get_args(ImportanceType))
+    check_choice("importance_type", importance_type, IMPORTANCE_TYPES)
     check_model(model)
     return _importance(model, rounds_to_use(model, n_rounds), importance_type)
 

@@ -1,0 +1,128 @@
+"""`JBoostClassifier`."""
+
+import dataclasses
+from typing import Any, Self
+
+import numpy as np
+from scipy import sparse, special
+from sklearn.base import ClassifierMixin
+from sklearn.utils import Tags, check_array, column_or_1d
+from sklearn.utils.metaestimators import available_if
+from sklearn.utils.multiclass import check_classification_targets
+
+from jboost.sklearn._base import Booster, pad_eval_sets
+from jboost.sklearn._padding import pad
+
+
+@dataclasses.dataclass(kw_only=True, eq=False, repr=False)
+class JBoostClassifier(ClassifierMixin, Booster):
+    """Gradient-boosted trees for classes with any labels, in place of `XGBClassifier`.
+
+    The parameters are those of `jboost.Params`, under the names that XGBoost's estimators give them. With more than
+    two classes, "binary:logistic" becomes "multi:softprob". A table of 0 and 1 as `y` holds several labels for each row.
+
+    Attributes:
+        model_: The fitted `jboost.Model`, whose class numbers are positions in `classes_`.
+        classes_: The labels in ascending order.
+    """
+
+    objective: Any = "binary:logistic"
+    num_class: int | None = None
+
+    def fit(
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        *,
+        base_margin: Any = None,
+        eval_set: Any = None,
+        sample_weight_eval_set: Any = None,
+        base_margin_eval_set: Any = None,
+        init_model: Any = None,
+        verbose: bool | int | None = None,
+    ) -> Self:
+        """Fits the trees. The arguments are as for `JBoostRegressor.fit`."""
+        (table, earlier), labels = self._start_fit(X, y, init_model), _read_labels(y)
+        self._multilabel = labels.ndim == 2
+        if isinstance(init_model, JBoostClassifier):
+            self.classes_ = init_model.classes_
+        else:
+            self.classes_ = np.arange(labels.shape[1]) if self._multilabel else np.unique(labels)
+        self.n_classes_ = len(self.classes_)
+        settings = self._objective_settings()
+        train = pad(table, self._numbered(labels), sample_weight, base_margin, None)
+        eval_sets = pad_eval_sets(
+            eval_set, sample_weight_eval_set, base_margin_eval_set, lambda y: self._numbered(_read_labels(y))
+        )
+        self._fit(train, eval_sets, verbose, earlier, **settings)
+        if (outputs := self.model_.n_outputs) != self.n_classes_ and (outputs, self.n_classes_) != (1, 2):
+            del self.model_
+            raise ValueError(f"y has {self.n_classes_} classes, but the objective gives each row {outputs} margins")
+        return self
+
+    def decision_function(self, X: Any, *, base_margin: Any = None, n_rounds: int | None = None) -> np.ndarray:
+        """Margins: `[rows]` in favour of the second of two classes, or else `[rows, classes]`."""
+        margins = self._predict(X, "margin", base_margin, n_rounds).astype(np.float64)
+        return margins[:, 1] - margins[:, 0] if margins.shape[1:] == (2,) and not self._multilabel else margins
+
+    @available_if(lambda self: getattr(self.objective, "name", self.objective) != "binary:hinge")
+    def predict_proba(self, X: Any, *, base_margin: Any = None, n_rounds: int | None = None) -> np.ndarray:
+        """`[rows, classes]`: the sigmoid or the softmax of the margins."""
+        scores = self.decision_function(X, base_margin=base_margin, n_rounds=n_rounds)
+        if self._multilabel:
+            return special.expit(scores)
+        return special.expit(np.stack([-scores, scores], axis=1)) if scores.ndim == 1 else special.softmax(scores, 1)
+
+    def predict(
+        self, X: Any, *, output_margin: bool = False, base_margin: Any = None, n_rounds: int | None = None
+    ) -> np.ndarray:
+        """Each row's likeliest class, from the first `n_rounds` rounds: by default, those up to the best."""
+        if output_margin:
+            return self._predict(X, "margin", base_margin, n_rounds)
+        scores = self.decision_function(X, base_margin=base_margin, n_rounds=n_rounds)
+        if self._multilabel:
+            return (scores > 0).astype(int)
+        return self.classes_[(scores > 0).astype(int) if scores.ndim == 1 else scores.argmax(axis=1)]
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.classifier_tags.multi_label = True
+        return tags
+
+    def _objective_settings(self) -> dict[str, Any]:
+        if self.n_classes_ < 2:
+            raise ValueError(f"y must have at least two classes, but has one class, {self.classes_.tolist()[0]!r}")
+        if self.num_class not in (None, 0, self.n_classes_):
+            raise ValueError(f"num_class is {self.num_class}, but y has {self.n_classes_} classes")
+        objective = "binary:logistic" if self.objective is None else self.objective
+        several = self.n_classes_ > 2 and not self._multilabel
+        if several and objective == "binary:logistic":
+            objective = "multi:softprob"
+        name = str(getattr(objective, "name", objective))
+        return {"objective": objective, "num_class": self.n_classes_ if several or name.startswith("multi:") else None}
+
+    def _numbered(self, labels: np.ndarray) -> np.ndarray:
+        if self._multilabel:
+            return labels
+        distinct, places = np.unique(labels, return_inverse=True)
+        numbers = {label: number for number, label in enumerate(self.classes_.tolist())}
+        if unknown := [label for label in distinct.tolist() if label not in numbers]:
+            raise ValueError(f"y holds the label {unknown[0]!r}, which is not among the classes of the training data")
+        return np.array([numbers[label] for label in distinct.tolist()], np.float32)[places]
+
+
+def _read_labels(y: Any) -> np.ndarray:
+    """`[rows]` of anything, or `[rows, labels]` of 0 and 1."""
+    labels = check_array(y.toarray() if sparse.issparse(y) else y, dtype=None, ensure_2d=False, input_name="y")
+    if labels.shape[1:] == (1,):
+        labels = column_or_1d(labels, warn=True)
+    if labels.dtype == object:  # scikit-learn takes objects only if they are strings
+        kinds = {isinstance(label, str) for label in labels.flat}
+        if len(kinds) > 1 or None in labels:
+            raise ValueError("y must hold strings or numbers, but mixes them or has a missing label")
+        labels = labels if True in kinds else np.array(labels.tolist())
+    check_classification_targets(labels)
+    if labels.ndim == 2 and not np.isin(labels, (0, 1)).all():
+        raise ValueError("y has several columns, so each must hold only 0 and 1")
+    return labels

@@ -1,0 +1,105 @@
+"""`JBoostRanker`."""
+
+import dataclasses
+from typing import Any, Self
+
+import narwhals as nw
+import numpy as np
+
+from jboost._data.frames import as_frame
+from jboost.sklearn._base import Booster, as_table, eval_entries
+from jboost.sklearn._padding import pad
+
+
+@dataclasses.dataclass(kw_only=True, eq=False, repr=False)
+class JBoostRanker(Booster):
+    """Gradient-boosted trees that order the rows within queries, in place of `XGBRanker`.
+
+    The parameters are those of `jboost.Params`, under the names that XGBoost's estimators give them. A data frame's
+    column named "qid" names the queries and is no feature, which lets them travel through cross-validation.
+
+    Attributes:
+        model_: The fitted `jboost.Model`.
+    """
+
+    objective: Any = "rank:ndcg"
+    lambdarank_pair_method: str | None = None
+    lambdarank_num_pair_per_sample: int | None = None
+    lambdarank_normalization: bool | None = None
+    lambdarank_score_normalization: bool | None = None
+    ndcg_exp_gain: bool | None = None
+
+    def fit(
+        self,
+        X: Any,
+        y: Any,
+        *,
+        qid: Any = None,
+        group: Any = None,
+        sample_weight: Any = None,
+        base_margin: Any = None,
+        eval_set: Any = None,
+        eval_qid: Any = None,
+        eval_group: Any = None,
+        sample_weight_eval_set: Any = None,
+        base_margin_eval_set: Any = None,
+        init_model: Any = None,
+        verbose: bool | int | None = None,
+    ) -> Self:
+        """Fits the trees. Arguments that are not described here are as for `JBoostRegressor.fit`.
+
+        Args:
+            y: Each row's relevance.
+            qid: Each row's query, in any order. Without queries, all rows form one list.
+            group: In place of `qid`, the lengths of consecutive queries.
+            sample_weight: A weight for each query in ascending order of `qid`, or the same for each of its rows.
+            eval_qid: A list with the `qid` of each evaluation set.
+            eval_group: A list with the `group` of each evaluation set.
+        """
+        X, qid = _with_queries(X, qid, group)
+        self._has_queries = qid is not None
+        table, earlier = self._start_fit(X, y, init_model)
+        train = pad(table, y, sample_weight, base_margin, qid)
+        extras = {"sample_weight_eval_set": sample_weight_eval_set, "base_margin_eval_set": base_margin_eval_set}
+        eval_sets = []
+        for X, y, qid, group, weight, margin, name in eval_entries(
+            eval_set, eval_qid=eval_qid, eval_group=eval_group, **extras
+        ):
+            X, qid = _with_queries(X, qid, group)
+            self._require_queries(qid, "Pass eval_qid or eval_group")
+            eval_sets.append(pad(as_table(X), y, weight, margin, qid, name))
+        return self._fit(train, eval_sets, verbose, earlier, objective=self.objective or "rank:ndcg")
+
+    def predict(self, X: Any, *, base_margin: Any = None, n_rounds: int | None = None) -> np.ndarray:
+        """A score for each row: within a query, the highest comes first."""
+        return self._predict(_with_queries(X)[0], "margin", base_margin, n_rounds)
+
+    def apply(self, X: Any, *, n_rounds: int | None = None) -> np.ndarray:
+        """The leaf that each row reaches in each tree, as `[rows, trees]`."""
+        return super().apply(_with_queries(X)[0], n_rounds=n_rounds)
+
+    def score(self, X: Any, y: Any, *, qid: Any = None, sample_weight: Any = None) -> float:
+        """The last `eval_metric`, or else the objective's own. It is negated if smaller is better."""
+        X, qid = _with_queries(X, qid)
+        scores = self.predict(X)
+        self._require_queries(qid, "Pass qid")
+        padded, metric = pad(scores, y, sample_weight, None, qid), self._metric
+        score = float(metric(padded.X, padded.y, padded.sample_weight, qid=padded.qid))
+        return score if metric.maximize else -score
+
+    def _require_queries(self, qid: Any, cure: str) -> None:
+        if self._has_queries and qid is None:
+            raise ValueError(f"The training data has queries, but these rows have none. {cure}, or a column 'qid'.")
+
+
+def _with_queries(X: Any, qid: Any = None, group: Any = None) -> tuple[Any, Any]:
+    """The features, and each row's query if there are any."""
+    frame, found = as_frame(X, "X"), [] if qid is None else [qid]
+    if group is not None:
+        found.append(np.repeat(np.arange(len(group)), group))
+    if isinstance(frame, nw.DataFrame) and "qid" in frame.columns:
+        found.append(frame["qid"].to_numpy())
+        X = frame.drop("qid").to_native()
+    if len(found) > 1:
+        raise ValueError("Name the queries in one way only: by qid, by group or by a column 'qid'")
+    return X, found[0] if found else None

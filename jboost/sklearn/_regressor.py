@@ -1,0 +1,72 @@
+"""`JBoostRegressor`."""
+
+import dataclasses
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import RegressorMixin
+from sklearn.utils import Tags
+
+from jboost.sklearn._base import Booster, pad_eval_sets
+from jboost.sklearn._padding import pad
+
+
+@dataclasses.dataclass(kw_only=True, eq=False, repr=False)
+class JBoostRegressor(RegressorMixin, Booster):
+    """Gradient-boosted trees for one or several numeric targets, in place of `XGBRegressor`.
+
+    The parameters are those of `jboost.Params`, under the names that XGBoost's estimators give them.
+
+    Attributes:
+        model_: The fitted `jboost.Model`.
+    """
+
+    objective: Any = "reg:squarederror"
+    tweedie_variance_power: float | None = None
+    huber_slope: float | None = None
+    quantile_alpha: Any = None
+    expectile_alpha: Any = None
+    aft_loss_distribution: str | None = None
+    aft_loss_distribution_scale: float | None = None
+
+    def fit(
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        *,
+        base_margin: Any = None,
+        eval_set: Any = None,
+        sample_weight_eval_set: Any = None,
+        base_margin_eval_set: Any = None,
+        init_model: Any = None,
+        verbose: bool | int | None = None,
+    ) -> Self:
+        """Fits the trees.
+
+        Args:
+            X: Any table that `jboost.fit` takes.
+            y: `[rows]`, or `[rows, targets]`.
+            sample_weight: `[rows]`, not negative.
+            base_margin: Where each row's margin starts, in place of the intercept.
+            eval_set: A list of `(X, y)`, scored after each round. Early stopping watches the last.
+            sample_weight_eval_set: A list with the weights of each of those.
+            base_margin_eval_set: A list with the base margins of each of those.
+            init_model: A fitted estimator or a `jboost.Model` to go on from.
+            verbose: Whether to show a progress bar. By default, for long fits in a terminal or notebook.
+        """
+        table, earlier = self._start_fit(X, y, init_model)
+        train = pad(table, y, sample_weight, base_margin, None)
+        eval_sets = pad_eval_sets(eval_set, sample_weight_eval_set, base_margin_eval_set)
+        return self._fit(train, eval_sets, verbose, earlier)
+
+    def predict(
+        self, X: Any, *, output_margin: bool = False, base_margin: Any = None, n_rounds: int | None = None
+    ) -> np.ndarray:
+        """`[rows]` or `[rows, outputs]`, from the first `n_rounds` rounds: by default, those up to the best."""
+        return self._predict(X, "margin" if output_margin else "value", base_margin, n_rounds)
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.multi_output = True
+        return tags
