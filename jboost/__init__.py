@@ -1,36 +1,64 @@
 """Gradient-boosted trees as a pure JAX function."""
 
+import importlib as _importlib
+from types import ModuleType as _ModuleType
+
 from jboost import metrics, objectives
 from jboost._data.bins import Bins, bin_features
+from jboost._data.tables import Encoded, encode
 from jboost._io.saving import load, save
 from jboost._io.xgboost_export import to_xgboost
 from jboost._io.xgboost_import import from_xgboost
 from jboost._model import Model
 from jboost._params import Params
+from jboost._predict.dump import dump
+from jboost._predict.importance import feature_importance
 from jboost._predict.predict import predict
+from jboost._predict.shap import shap_values
+from jboost._predict.soft import soft_predict
 from jboost._settings import PerRound
+from jboost._train.cross_validate import CrossValidation, cross_validate
+from jboost._train.evaluation import EvalSet
 from jboost._train.fit import fit
 from jboost._train.state import State
 from jboost._train.step import StepInfo, init, step
+from jboost._train.sweep import grid
 
 __version__ = "0.1.0"
 
 __all__ = [
     "Bins",
+    "CrossValidation",
+    "Encoded",
+    "EvalSet",
     "Model",
     "Params",
     "PerRound",
     "State",
     "StepInfo",
     "bin_features",
+    "cross_validate",
+    "dump",
+    "encode",
+    "feature_importance",
     "fit",
     "from_xgboost",
+    "grid",
     "init",
     "load",
     "metrics",
     "objectives",
     "predict",
     "save",
+    "shap_values",
+    "soft_predict",
     "step",
     "to_xgboost",
 ]
+
+
+def __getattr__(name: str) -> _ModuleType:
+    """These two need optional packages, so they are imported on first use."""
+    if name in ("plot", "sklearn"):
+        return _importlib.import_module(f"jboost.{name}")
+    raise AttributeError(f"module 'jboost' has no attribute {name!r}")

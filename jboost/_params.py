@@ -14,10 +14,23 @@ from jax import Array
 from jboost import metrics, objectives
 from jboost._columns import parse_columns, parse_interactions, parse_monotone
 from jboost._errors import warn
-from jboost._settings import Choice, Count, Flag, Kind, Number, PerRound, Rate, Settings, Static, UpTo, as_float32, setting
+from jboost._settings import (
+    Choice,
+    Count,
+    Flag,
+    Kind,
+    Number,
+    PerRound,
+    Rate,
+    Settings,
+    Static,
+    UpTo,
+    as_float32,
+    setting,
+)
 from jboost._transforms import is_traced
 from jboost.objectives import Objective
-from jboost.objectives._registry import class_named
+from jboost.objectives._registry import class_named, current_name
 
 Scalar = float | Array
 
@@ -44,7 +57,7 @@ class _ObjectiveKind(Kind):
             return objectives.from_gradients(value)
         if not isinstance(value, str | Objective):
             raise TypeError(f"objective must be a name, a function or a jboost.objectives.Objective, but is {value!r}")
-        return value
+        return current_name(value) if isinstance(value, str) else value
 
     def is_traced(self, value: Any) -> bool:
         return isinstance(value, Objective)
@@ -197,7 +210,9 @@ class Params(Settings):
         result = self._unchecked(values | swept)
         for name, value in result._swept().items():
             if _lanes_of(value) != lanes:
-                raise ValueError(f"{name} has lanes of shape {_lanes_of(value)}, but others have {lanes}. Use jboost.grid.")
+                raise ValueError(
+                    f"{name} has lanes of shape {_lanes_of(value)}, but others have {lanes}. Use jboost.grid."
+                )
         result._check_together()
         return result
 
@@ -211,7 +226,9 @@ class Params(Settings):
             )
 
     def _check_together(self) -> None:
-        depth, leaves = (count.value if isinstance(count, UpTo) else count for count in (self.max_depth, self.max_leaves))
+        depth, leaves = (
+            count.value if isinstance(count, UpTo) else count for count in (self.max_depth, self.max_leaves)
+        )
         if not is_traced((depth, leaves)) and np.any((np.asarray(depth) == 0) & (np.asarray(leaves) == 0)):
             raise ValueError("max_depth and max_leaves are both 0, but one of them must limit the tree")
         objective = self._objective()

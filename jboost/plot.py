@@ -112,7 +112,11 @@ def partial_dependence(
     column, table = position_of("feature", feature, schema.n_features, schema.names), read_like(X, schema)
     size = min(table.shape[0], Count(1).clean("max_rows", max_rows))
     rows = dense_rows(table, np.sort(np.random.default_rng(0).choice(table.shape[0], size, replace=False)))
-    name, levels, seen = feature_names(schema)[column], dict(schema.categorical).get(column), np.asarray(rows)[:, column]
+    name, levels, seen = (
+        feature_names(schema)[column],
+        dict(schema.categorical).get(column),
+        np.asarray(rows)[:, column],
+    )
     seen = seen[np.isfinite(seen) if levels is None else seen >= 0]
     if not len(seen):
         raise ValueError(f"{schema.label(column)} has no values to draw")

@@ -12,13 +12,17 @@ import jboost
 from jboost import _kernels
 
 X, SCORE = make_table(rows=50, features=3)
-GOOD = dict(y=np.float32(SCORE > 0), weights=np.ones(50, np.float32), margins=np.zeros(50, np.float32), subsample=np.float32(1))
+GOOD = dict(
+    y=np.float32(SCORE > 0), weights=np.ones(50, np.float32), margins=np.zeros(50, np.float32), subsample=np.float32(1)
+)
 PARAMS = jboost.Params(objective="binary:logistic", n_rounds=3, max_depth=2)
 
 
 def fit(inputs, on_error="raise"):
     params = PARAMS.replace(subsample=inputs["subsample"])
-    return jboost.fit(params, X, inputs["y"], sample_weight=inputs["weights"], base_margin=inputs["margins"], on_error=on_error)
+    return jboost.fit(
+        params, X, inputs["y"], sample_weight=inputs["weights"], base_margin=inputs["margins"], on_error=on_error
+    )
 
 
 def spoiled(name, value, row=7):
@@ -45,7 +49,9 @@ def beside_good(inputs):
     return jax.tree.map(lambda *lanes: np.stack(lanes), GOOD, inputs)
 
 
-@pytest.mark.parametrize("run", [fit, jitted, lambda inputs: batched(beside_good(inputs))], ids=["eager", "jit", "vmap"])
+@pytest.mark.parametrize(
+    "run", [fit, jitted, lambda inputs: batched(beside_good(inputs))], ids=["eager", "jit", "vmap"]
+)
 @pytest.mark.parametrize(("inputs", "message"), BAD_VALUES)
 def test_bad_values(run, inputs, message):
     with pytest.raises((ValueError, jax.errors.JaxRuntimeError), match=re.escape(message)):
@@ -128,7 +134,15 @@ def test_a_traced_depth_points_to_grid():
 
 
 def test_a_pasted_xgboost_dict():
-    pasted = {"eta": 0.1, "lambda": "2", "n_estimators": 7, "tree_method": "gpu_hist", "device": "cuda", "nthread": 4, "gamma": None}
+    pasted = {
+        "eta": 0.1,
+        "lambda": "2",
+        "n_estimators": 7,
+        "tree_method": "gpu_hist",
+        "device": "cuda",
+        "nthread": 4,
+        "gamma": None,
+    }
     assert jboost.Params.from_dict(pasted) == jboost.Params(learning_rate=0.1, reg_lambda=2, n_rounds=7)
     assert repr(jboost.Params(eta=0.1).replace(alpha=1)) == "Params(learning_rate=0.1, reg_alpha=1.0)"
     with pytest.warns(UserWarning, match="huber_slope has no effect"):

@@ -27,11 +27,15 @@ def test_a_small_memory_budget_changes_nothing(shape, monkeypatch):
         monkeypatch.setattr(device, "budget", tight)
     # Another number of rounds is another compilation.
     model = jboost.fit(params.replace(n_rounds=3), X, Y)
-    assert_same_bits(jax.tree.map(lambda x: x[:2], (model._forest, model.leaf_values)), (expected._forest, expected.leaf_values))
+    assert_same_bits(
+        jax.tree.map(lambda x: x[:2], (model._forest, model.leaf_values)), (expected._forest, expected.leaf_values)
+    )
 
 
 def test_parallel_trees_share_the_learning_rate():
-    expected = import_xgboost().train({"max_depth": 4, "min_child_weight": 0, "nthread": 1}, import_xgboost().DMatrix(X, Y), 20)
+    expected = import_xgboost().train(
+        {"max_depth": 4, "min_child_weight": 0, "nthread": 1}, import_xgboost().DMatrix(X, Y), 20
+    )
     np.testing.assert_allclose(jboost.predict(jboost.fit(FOREST, X, Y), X), expected.inplace_predict(X), atol=1e-5)
 
 
@@ -89,7 +93,11 @@ def test_feature_weights_are_the_chances_of_a_single_draw():
 
 def test_sampling_by_gradient_is_unbiased_and_keeps_its_share():
     grad = jnp.tile(np.random.default_rng(0).standard_cauchy((1, 500)).astype(np.float32), (2000, 1))
-    sample = jax.jit(lambda share: sample_rows(grad, jnp.ones_like(grad), jnp.arange(2000, dtype=jnp.uint32), share, "gradient_based"))
+    sample = jax.jit(
+        lambda share: sample_rows(
+            grad, jnp.ones_like(grad), jnp.arange(2000, dtype=jnp.uint32), share, "gradient_based"
+        )
+    )
     factors = np.asarray(sample(0.4))
     assert abs((factors > 0).mean() - 0.4) < 0.003
     np.testing.assert_allclose(factors.mean(axis=0), 1, atol=0.25)
@@ -102,7 +110,12 @@ def test_monotone_constraints_hold_and_still_fit(objective):
     X = rng.uniform(-2, 2, (600, 3)).astype(np.float32)
     y = 1000 * (X[:, 0] + np.sin(4 * X[:, 0]) / 2 - X[:, 1] + X[:, 2] ** 2)
     params = jboost.Params(objective=objective, n_rounds=40, max_depth=4, monotone_constraints={0: 1, 1: -1})
-    sampling = {"sampling_method": "gradient_based", "subsample": 0.7, "feature_weights": [1, 2, 3], "colsample_bynode": 0.7}
+    sampling = {
+        "sampling_method": "gradient_based",
+        "subsample": 0.7,
+        "feature_weights": [1, 2, 3],
+        "colsample_bynode": 0.7,
+    }
     model = jboost.fit(params.replace(**sampling) if objective == "reg:squarederror" else params, X, y)
     assert np.abs(jboost.predict(model, X) - y).mean() < 0.2 * y.std()
     for feature, sign in ((0, 1), (1, -1)):

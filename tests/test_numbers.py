@@ -26,7 +26,12 @@ def test_extreme_labels(scale):
 
 @pytest.mark.parametrize(
     ("x", "y"),
-    [([1e-37, 2e-37, 3e-37, 4e-37], Y), ([2e38, 2.2e38, 3e38, 3.3e38], Y), ([-np.inf, 1, 2, np.inf], [0, 0, 0, 1]), ([-np.inf, 1, 2, np.inf], [1, 0, 0, 0])],
+    [
+        ([1e-37, 2e-37, 3e-37, 4e-37], Y),
+        ([2e38, 2.2e38, 3e38, 3.3e38], Y),
+        ([-np.inf, 1, 2, np.inf], [0, 0, 0, 1]),
+        ([-np.inf, 1, 2, np.inf], [1, 0, 0, 0]),
+    ],
 )
 def test_extreme_features(x, y):
     np.testing.assert_allclose(jboost.predict(stump(column(*x), np.float32(y)), column(*x)), y, atol=1e-6)
@@ -38,7 +43,9 @@ def test_every_present_value_goes_one_way(empty_columns):
         return np.pad(column(*values), ((0, 0), (empty_columns, 0)), constant_values=np.nan)
 
     model = stump(table(3, 3, np.nan, np.nan))
-    np.testing.assert_array_equal(jboost.predict(model, table(3, np.nan, 100, -100, np.inf, -np.inf)), [0, 1, 0, 0, 0, 0])
+    np.testing.assert_array_equal(
+        jboost.predict(model, table(3, np.nan, 100, -100, np.inf, -np.inf)), [0, 1, 0, 0, 0, 0]
+    )
 
 
 def test_a_tiny_hessian_is_not_an_empty_node():

@@ -136,7 +136,9 @@ def test_labels_of_zero_predict_zero(name):
 
 def test_pseudo_huber_is_finite_for_huge_residuals():
     objective = objectives.get("reg:pseudohubererror", huber_slope=2)
-    assert_allclose(objective.gradients(np.zeros(ROWS), np.full(ROWS, 1e30), WEIGHTS), [-2 * WEIGHTS, 0 * WEIGHTS], 1e-6)
+    assert_allclose(
+        objective.gradients(np.zeros(ROWS), np.full(ROWS, 1e30), WEIGHTS), [-2 * WEIGHTS, 0 * WEIGHTS], 1e-6
+    )
 
 
 ONE_OF_EACH = list({name: (name, *rest) for name, *rest in AS_IN_XGBOOST + OWN_INTERCEPT + OWN_GRADIENTS}.values())

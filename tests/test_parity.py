@@ -36,7 +36,10 @@ def random_case(seed, objective, policy):
 
 def fit_case(params, X, y, weights, **options):
     """Traced limits let all cases of an objective and a policy share one compilation."""
-    limits = {"max_depth": UpTo(jnp.int32(params["max_depth"]), 24), "max_leaves": UpTo(jnp.int32(params["max_leaves"] or 64), 64)}
+    limits = {
+        "max_depth": UpTo(jnp.int32(params["max_depth"]), 24),
+        "max_leaves": UpTo(jnp.int32(params["max_leaves"] or 64), 64),
+    }
     return jboost.fit(params | limits | {"n_rounds": ROUNDS}, X, y, sample_weight=weights, **options)
 
 
@@ -46,7 +49,10 @@ def excuse(model, theirs, params, X, y, weights):
     if (tree := first_difference(ours, theirs)) is None:
         return None
     margins = jboost.predict(model, X, output="margin", n_rounds=tree // model.n_outputs)
-    pair = (np.float64(x).reshape(len(X), -1)[:, tree % model.n_outputs] for x in model.objective.gradients(margins, y, weights))
+    pair = (
+        np.float64(x).reshape(len(X), -1)[:, tree % model.n_outputs]
+        for x in model.objective.gradients(margins, y, weights)
+    )
     return explain(ours[tree], theirs[tree], X, *pair, params)
 
 
@@ -62,7 +68,9 @@ def test_trees_and_predictions_match_xgboost(objective, policy):
         if why is None:
             unseen = make_table(seed + 1000, levels=57)[0].clip(np.nanmin(X, axis=0), np.nanmax(X, axis=0))
             for table in (X, unseen):
-                np.testing.assert_allclose(jboost.predict(model, table), booster.inplace_predict(table), rtol=1e-5, atol=1e-5)
+                np.testing.assert_allclose(
+                    jboost.predict(model, table), booster.inplace_predict(table), rtol=1e-5, atol=1e-5
+                )
     print(dict(excuses))
     assert excuses[None] >= 30, excuses
 
@@ -89,7 +97,11 @@ def test_a_wrong_split_has_no_excuse():
 
 def test_constraints_and_categories_match_xgboost():
     xgboost, pandas = import_xgboost(), pytest.importorskip("pandas")
-    params = {"max_depth": 4, "monotone_constraints": (1, -1, 0, 0, 0, 0), "interaction_constraints": "[[0, 1, 3], [1, 4, 5]]"}
+    params = {
+        "max_depth": 4,
+        "monotone_constraints": (1, -1, 0, 0, 0, 0),
+        "interaction_constraints": "[[0, 1, 3], [1, 4, 5]]",
+    }
     for seed in range(5):
         rng = np.random.default_rng(seed)
         X, y = make_table(seed, rows=3000)
@@ -99,7 +111,11 @@ def test_constraints_and_categories_match_xgboost():
             frame[feature] = pandas.Categorical.from_codes(codes, range(levels))
             y += rng.normal(0, 0.7, levels + 1)[codes]
         frame.columns = map(str, frame.columns)
-        expected = xgboost.train(params | {"nthread": 1, "interaction_constraints": [["0", "1", "3"], ["1", "4", "5"]]}, xgboost.DMatrix(frame, y), 8)
+        expected = xgboost.train(
+            params | {"nthread": 1, "interaction_constraints": [["0", "1", "3"], ["1", "4", "5"]]},
+            xgboost.DMatrix(frame, y),
+            8,
+        )
         model = jboost.fit(params | {"n_rounds": 8}, frame, y)
         assert set(np.unique(model._forest.routes.feature)) >= {2, 3, 4}
         np.testing.assert_allclose(jboost.predict(model, frame), expected.inplace_predict(frame), rtol=1e-5, atol=1e-5)

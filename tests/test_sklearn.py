@@ -12,7 +12,6 @@ from jboost._predict.importance import feature_importance
 pd = pytest.importorskip("pandas")
 pytest.importorskip("sklearn")
 
-from scipy import sparse  # noqa: E402
 from sklearn import metrics  # noqa: E402
 from sklearn.base import clone  # noqa: E402
 from sklearn.model_selection import GridSearchCV, GroupKFold, cross_val_score  # noqa: E402
@@ -106,7 +105,9 @@ def test_ranker_takes_queries_in_three_ways():
     grades, weights = np.digitize(y, [-0.5, 0.5]), np.linspace(1, 2, 40)
     ranker = JBoostRanker(ndcg_exp_gain=False, **SMALL)
     scores = ranker.fit(table, grades, qid=qid + 2**40, sample_weight=weights).predict(table)
-    model = jboost.fit(dict(objective="rank:ndcg", ndcg_exp_gain=False, **SMALL), X, grades, qid=qid, sample_weight=weights)
+    model = jboost.fit(
+        dict(objective="rank:ndcg", ndcg_exp_gain=False, **SMALL), X, grades, qid=qid, sample_weight=weights
+    )
     np.testing.assert_allclose(scores, jboost.predict(model, X), atol=1e-5)
     assert (ranker.fit(table, grades, group=[10] * 40, sample_weight=weights).predict(table) == scores).all()
 

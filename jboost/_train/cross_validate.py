@@ -77,7 +77,9 @@ def cross_validate(
     chosen = choose_backend(backend, table, targets, params, key)
     groups = targets.qid if groups is None else read_queries(groups, None, table.shape[0], "groups as ")[0]
     train, test = read_folds(folds, targets.labels, groups, stratified, for_compilation(first, key)[1], chosen)
-    prepared = jax.vmap(lambda lane: for_compilation(lane, key))(params) if params._lanes else for_compilation(params, key)
+    prepared = (
+        jax.vmap(lambda lane: for_compilation(lane, key))(params) if params._lanes else for_compilation(params, key)
+    )
     result, report = _validate(*prepared, Data(to_bins(targets.weights, chosen), targets, ()), train, test, chosen)
     return enforce(report.over_lanes(), result, on_error)
 
@@ -99,7 +101,9 @@ def _one_lane(
 ) -> tuple[CrossValidation, Report]:
     def one_fold(train: Array, test: Array) -> tuple[Any, ...]:
         weights = data.targets.weights
-        own, held_out = (dataclasses.replace(data.targets, weights=n if weights is None else n * weights) for n in (train, test))
+        own, held_out = (
+            dataclasses.replace(data.targets, weights=n if weights is None else n * weights) for n in (train, test)
+        )
         fold = Data(data.bins, own, (Evaluation(None, own, "train"), Evaluation(None, held_out, "test")))
         state, report = first_state(Problem(params, fold, key, None, None, backend), None, "raise")
         watch = Watch.across_folds(params, state.model.objective, fold.sets, FOLDS, state._sums)

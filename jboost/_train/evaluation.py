@@ -120,7 +120,7 @@ def make_scorer(
     objective = model.objective
     bound = [
         {
-            m.label: m._bind(s.targets.labels, s.targets.weights, s.targets.qid, backend)
+            m.label: m._bind_margins(objective, s.targets.labels, s.targets.weights, s.targets.qid, backend)
             for m in metrics_of(params, objective)
         }
         for s in sets
@@ -129,8 +129,8 @@ def make_scorer(
     def score(all_sums: list[Array]) -> Scores:
         scores = {}
         for evaluation, functions, sums in zip(sets, bound, all_sums):
-            preds = objective._for_metrics(by_row(with_start(sums, model.intercept, evaluation.targets.base_margin)))
-            scores[evaluation.name] = {label: function(preds) for label, function in functions.items()}
+            margins = by_row(with_start(sums, model.intercept, evaluation.targets.base_margin))
+            scores[evaluation.name] = {label: function(margins) for label, function in functions.items()}
         return scores
 
     return score
@@ -152,7 +152,9 @@ class Watch:
     @classmethod
     def of(cls, params: Params, objective: Objective, sets: tuple[Evaluation, ...]) -> "Watch":
         metric, patience = metrics_of(params, objective)[-1], value_of(params.early_stopping_rounds or 0)
-        return cls(jnp.float32(jnp.nan), jnp.maximum(patience, 1), patience, sets[-1].name, metric.label, metric.maximize)
+        return cls(
+            jnp.float32(jnp.nan), jnp.maximum(patience, 1), patience, sets[-1].name, metric.label, metric.maximize
+        )
 
     @classmethod
     def across_folds(

@@ -22,7 +22,9 @@ def read_folds(
     if isinstance(folds, numbers.Integral):
         most = rows if groups is None or is_traced(groups) else len(np.unique(groups))
         if not 2 <= (count := int(folds)) <= most:
-            raise ValueError(f"folds must be from 2 to the number of {'rows' if groups is None else 'groups'}, {most}, but is {folds}")
+            raise ValueError(
+                f"folds must be from 2 to the number of {'rows' if groups is None else 'groups'}, {most}, but is {folds}"
+            )
         if stratified and (groups is not None or labels.ndim > 1):
             raise ValueError("Stratified folds need one label per row, and no groups. Pass the folds yourself instead.")
         return _from_numbers(_deal(labels if stratified else None, groups, key, rows, count, backend), count)
@@ -37,12 +39,16 @@ def read_folds(
     if len(folds) and not isinstance(folds[0], tuple | list):
         numbers_given = np.asarray(folds)
         if numbers_given.shape != (rows,) or numbers_given.dtype.kind not in "iu":
-            raise ValueError(f"folds must give each of {rows} rows a whole number, but is {numbers_given.dtype}{list(numbers_given.shape)}")
+            raise ValueError(
+                f"folds must give each of {rows} rows a whole number, but is {numbers_given.dtype}{list(numbers_given.shape)}"
+            )
         names = np.unique(numbers_given[numbers_given >= 0])
         folds = [(numbers_given != name, numbers_given == name) for name in names]
     if not len(folds):
         raise ValueError("folds must hold at least one fold, but is empty")
-    counts = np.array([[_count(side, rows, fold) for side in (train, test)] for fold, (train, test) in enumerate(folds)])
+    counts = np.array(
+        [[_count(side, rows, fold) for side in (train, test)] for fold, (train, test) in enumerate(folds)]
+    )
     return jnp.asarray(counts[:, 0]), jnp.asarray(counts[:, 1])
 
 
@@ -50,7 +56,9 @@ def _count(chosen: Any, rows: int, fold: int) -> np.ndarray:
     chosen = np.asarray(chosen)
     chosen = np.flatnonzero(chosen) if chosen.dtype == bool and chosen.shape == (rows,) else chosen
     if chosen.ndim != 1 or not chosen.size or chosen.dtype.kind not in "iu" or chosen.min() < 0 or chosen.max() >= rows:
-        raise ValueError(f"Each side of fold {fold} must be some row numbers from 0 to {rows - 1}, or a mask, but one is {chosen}")
+        raise ValueError(
+            f"Each side of fold {fold} must be some row numbers from 0 to {rows - 1}, or a mask, but one is {chosen}"
+        )
     return np.bincount(chosen, minlength=rows).astype(np.float32)
 
 

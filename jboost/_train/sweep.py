@@ -24,7 +24,12 @@ def grid(params: Params | Mapping[str, Any], /, **axes: Any) -> Params:
     if params._lanes:
         raise ValueError(f"params has lanes of shape {params._lanes} already. Give all the axes to one call of grid.")
     for name, values in axes.items():
-        if isinstance(values, str) or not hasattr(values, "__len__") or getattr(values, "ndim", 1) == 0 or not len(values):
+        if (
+            isinstance(values, str)
+            or not hasattr(values, "__len__")
+            or getattr(values, "ndim", 1) == 0
+            or not len(values)
+        ):
             raise ValueError(f"grid needs a list of values for {name}, but got {values!r}")
     if not axes:
         raise ValueError("grid needs at least one list of values, such as learning_rate=[0.1, 0.3]")
