@@ -32,6 +32,11 @@ def histogram(gpu: Gpu, features: int, item_size: int, n_cells: int, models: int
     return [prepare_histograms(gpu, n_cells, models, batch), sum_rows]
 
 
+def longest_whole(rows: int, features: int) -> int:
+    """About a tenth of the rows that a block of a large GPU sums below the root."""
+    return min(rows * ceil_div(features, TILE) // 4096, 8192)
+
+
 def _shares(tiles: int, processors: int) -> int:
     """The fewest blocks per tile that leave no more than a tenth of the processors idle in the last wave."""
     return next(
@@ -57,8 +62,10 @@ def draw_columns(nodes: int, features: int) -> list[Launch]:
     return [Launch("selection.draw_columns", (nodes,), 32 if features <= 128 else 256)]
 
 
-def best_first(models: int) -> list[Launch]:
-    return [Launch("selection.best_first", (models,), 32)]
+def best_first(gpu: Gpu, models: int, scratch_bytes: int) -> list[Launch]:
+    if scratch_bytes <= gpu.shared_bytes:
+        return [Launch("selection.best_first_in_shared", (models,), 1024, scratch_bytes)]
+    return [Launch("selection.best_first", (models,), 1024)]
 
 
 def find_leaves(rows: int, trees: int) -> list[Launch]:

@@ -112,12 +112,12 @@ class Tuned:
         if isinstance(bins, SparseBins):
             return self.device.run(
                 "sparse_histogram",
-                [*words, InPlace(jnp.zeros((models, batch, 2), jnp.int64))],
+                [*words, 0, InPlace(jnp.zeros((models, batch, 2), jnp.int64))],
                 lambda gpu: sparse_launches.histogram(gpu, features, bins.n_cells, models, batch),
             )[0]
         return self.device.run(
             "histogram",
-            words,
+            [*words, launches.longest_whole(models * n_rows, features)],
             lambda gpu: launches.histogram(gpu, features, bins.tiles.dtype.itemsize, bins.n_cells, models, batch),
         )[0]
 
@@ -151,11 +151,12 @@ class Tuned:
 
     def best_first(self, children: Array, gains: Array, length: int) -> Array:
         models, entries = gains.shape
-        order, frontier = Out((models, length), jnp.int32), Out((models, length + 1), jnp.int64)
+        scratch_words = 2 * entries + ceil_div(length + 1, 256) * 384
+        order, scratch = Out((models, length), jnp.int32), Out((models, scratch_words), jnp.int64)
         return self.device.run(
             "best_first",
-            [children, gains, order, frontier, models, entries, length],
-            lambda _: launches.best_first(models),
+            [children, gains, order, scratch, models, entries, length, scratch_words],
+            lambda gpu: launches.best_first(gpu, models, 8 * scratch_words),
         )[0]
 
     def find_leaves(self, table: BinMatrix | Table, trees: Routes) -> Array:

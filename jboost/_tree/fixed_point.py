@@ -5,19 +5,21 @@ far from its limits whatever the scale of the labels and weights.
 """
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from jboost._exact import times_power_of_two
 from jboost._kernels.interface import FLOAT32
 from jboost._tree.rules import Rules
 
-LARGEST_BITS = 22  # enough for float32's precision, and few enough that 32-bit counters rarely wrap
+# Of gradients and of Hessians: about float32's precision, and few enough that 32-bit counters rarely fill up.
+LARGEST_BITS = np.int32([22, 20])
 MEDIAN_BITS = 16  # what ordinary rows keep beside an outlier
 TOTAL_BITS = 61
 
 
 def choose_powers(counts: Array) -> Array:
-    """The powers of two for values whose exponents have these counts, int32[..., 256]."""
+    """The powers of two for values whose exponents have these counts, int32[models, 2, 256]."""
     field = lax.broadcasted_iota(jnp.int32, counts.shape, counts.ndim - 1)
     counts = jnp.where((field > 0) & (field < 255), counts, 0)  # zeros and what is not finite set no scale
     running = jnp.cumsum(counts, axis=-1, dtype=jnp.int32)
@@ -27,7 +29,7 @@ def choose_powers(counts: Array) -> Array:
     shifts = jnp.clip(field - largest[..., None] + 31, 0, 31)
     bound = (counts.astype(jnp.int64) << shifts.astype(jnp.int64)).sum(axis=-1)
     total = largest - 31 + 64 - lax.clz(bound).astype(jnp.int32)
-    power = jnp.minimum(jnp.maximum(LARGEST_BITS - largest, MEDIAN_BITS - median), TOTAL_BITS - total) + 126
+    power = jnp.minimum(jnp.maximum(LARGEST_BITS[None] - largest, MEDIAN_BITS - median), TOTAL_BITS - total) + 126
     return jnp.clip(power, -126, 127)
 
 

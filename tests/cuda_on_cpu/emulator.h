@@ -170,6 +170,12 @@ T atomicMin(T* at, T value) { return atomicExch(at, value < *at ? value : *at); 
 template <class T>
 T atomicMax(T* at, T value) { return atomicExch(at, value > *at ? value : *at); }
 
+template <class T>
+T __ldcs(const T* at) { return *at; }
+template <class T>
+void __stcs(T* at, T value) { *at = value; }
+
+inline float __fdividef(float a, float b) { return a * (1 / b); }
 inline int __popc(unsigned x) { return __builtin_popcount(x); }
 inline int __ffs(unsigned x) { return __builtin_ffs(x); }
 

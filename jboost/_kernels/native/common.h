@@ -54,6 +54,8 @@ INLINE u32 ordered_bits(float x) {
   return bits >> 31 ? ~bits : bits | 0x80000000u;
 }
 
+INLINE float from_ordered_bits(u32 key) { return bits_as<float>(key >> 31 ? key & 0x7fffffffu : ~key); }
+
 // As `mix` and `draw` in _random.py.
 INLINE u32 mix(u32 x) {
   x = (x ^ x >> 16) * 0x85ebca6bu;

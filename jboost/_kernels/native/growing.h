@@ -94,7 +94,9 @@ struct Histogram {
   Pool pool;
   i64* rows_before;  // [models * batch + 1], scratch
   i64 models, batch, features;
+  i64 longest_whole;  // on a GPU, a job of at most this many rows is not divided among blocks
 
+  INLINE bool is_whole(int rows) const { return rows > 0 && rows <= longest_whole; }
   INLINE int rows_in(i64 job) const { return jobs[job].node < 0 ? 0 : index.span(job / batch, jobs[job].node).count; }
 };
 
@@ -129,7 +131,7 @@ struct BestSplits {
   Candidate* best;     // [models, batch]
   i64 models, batch, features, chunks;
 
-  INLINE i64 chunk_begin(i64 chunk) const { return chunk * features / chunks; }
+  INLINE i64 chunk_begin(u32 chunk) const { return chunk * (u32(features) / u32(chunks)) + lesser(chunk, u32(features) % u32(chunks)); }
 };
 
 constexpr int kStages = 3;  // by tree, by level, by node
@@ -145,8 +147,8 @@ struct BestFirst {
   const int* children;  // [models, entries, 2], negative for none
   const float* gains;   // [models, entries]
   int* order;           // [models, length]
-  u64* frontier;        // [models, length + 1], scratch
-  i64 models, entries, length;
+  u64* scratch;         // [models, scratch_words]
+  i64 models, entries, length, scratch_words;
 
   // A node is known by its place, 2 * (its parent's rank + 1) + side. Equal gains go to the lower place.
   INLINE u64 key(i64 model, int entry, u32 place) const {

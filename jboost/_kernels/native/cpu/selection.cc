@@ -26,7 +26,7 @@ CPU_KERNEL(draw_columns, DrawColumns) {
 
 CPU_KERNEL(best_first, BestFirst) {
   threads.run(call.models, call.models * call.length * 30, [&](i64 model) {
-    u64* heap = call.frontier + model * (call.length + 1);
+    u64* heap = call.scratch + model * call.scratch_words;
     i64 size = 0;
     for (i64 rank = 0, entry = 0; rank < call.length; rank++) {
       for (int side = 0; side < 2 && entry >= 0; side++)

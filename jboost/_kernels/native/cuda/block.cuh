@@ -5,6 +5,9 @@
 #ifdef __CUDACC__
 #define KERNEL(most_threads) extern "C" __global__ void __launch_bounds__(most_threads)
 #define DYNAMIC_SHARED(Type, name) extern __shared__ Type name[]
+#define OUT_OF_LINE __device__ __noinline__
+#else
+#define OUT_OF_LINE static
 #endif
 
 constexpr u32 kWholeWarp = ~0u;
@@ -26,6 +29,16 @@ INLINE u64 warp_max(u64 value) {
   for (int step = 16; step; step /= 2) value = greater(value, __shfl_xor_sync(kWholeWarp, value, step));
   return value;
 #endif
+}
+
+INLINE float warp_highest(float value) {
+  u32 bits = ordered_bits(value);
+#if __CUDA_ARCH__ >= 800
+  bits = __reduce_max_sync(kWholeWarp, bits);
+#else
+  for (int step = 16; step; step /= 2) bits = greater(bits, __shfl_xor_sync(kWholeWarp, bits, step));
+#endif
+  return from_ordered_bits(bits);
 }
 
 // Includes the lane's own value.

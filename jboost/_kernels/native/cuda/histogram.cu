@@ -1,14 +1,11 @@
-// A block sums some rows of one tile in shared memory, then adds that to the pool.
-//
-// Shared counters have 32 bits and lie as [gradient or Hessian][bin][feature], so a feature keeps to one bank. They may
-// wrap: the thread that wraps one adds the lost 2^32 to the pool, which keeps the sums exact.
+// A block sums some rows of one tile in shared memory, then adds that to the pool. A few rows add straight to the pool.
 #include "../growing.h"
 #include "block.cuh"
 
-constexpr int kWindow = 256, kPlane = kWindow * kTile;
-constexpr int kSmallestShare = 512;  // rows that pay for a block's flush
+constexpr int kWindow = 256, kCounters = kWindow * 2 * kTile;
+constexpr int kRowsWorthAFlush = 160;
 
-// Zeroes the jobs' slots, and counts the rows before each job. Grid: cell blocks x batch x models.
+// Zeroes the slots that blocks share, and counts the rows before each job. Grid: cell blocks x batch x models.
 KERNEL(256) prepare_histograms(const Histogram call) {
   const i64 job = blockIdx.z * call.batch + blockIdx.y;
   if (job == 0 && blockIdx.x == 0) {
@@ -20,7 +17,7 @@ KERNEL(256) prepare_histograms(const Histogram call) {
     for (i64 j = begin; j < end; j++) call.rows_before[j] = rows, rows += call.rows_in(j);
     if (threadIdx.x == 0) call.rows_before[jobs] = total;
   }
-  if (call.jobs[job].node < 0) return;
+  if (call.jobs[job].node < 0 || call.is_whole(call.rows_in(job))) return;
   Sums* cells = call.pool.slot(blockIdx.z, call.jobs[job].slot);
   const int size = call.offsets[call.features];
   for (i64 i = blockIdx.x * blockDim.x + threadIdx.x; i < size; i += gridDim.x * blockDim.x) cells[i] = {0, 0};
@@ -31,138 +28,246 @@ struct Target {
   Sums* cells;
   const int* offsets;
   int width;
+  bool* wanted;  // if not null, the cells hold junk, and `add` only sets this
 
-  INLINE void add(int feature, int bin, Sums sums) const {
-    if (feature >= width) return;
-    Sums& cell = cells[offsets[feature] + bin];
-    if (sums.grad) atomic_add(cell.grad, sums.grad);
-    if (sums.hess) atomic_add(cell.hess, sums.hess);
+  INLINE i64* part_of(int feature, int bin, int part) const { return &cells[offsets[feature] + bin].grad + part; }
+  INLINE void add(int feature, int bin, int part, i64 value) const {
+    if (wanted) *wanted = true;
+    else atomic_add(*part_of(feature, bin, part), value);
   }
 };
 
-// Negative if old + value wrapped.
-INLINE int wrapped(int old, int value) {
-  const int sum = int(u32(old) + u32(value));
-  return (old ^ sum) & (value ^ sum);
+// Counters have 32 bits and lie as [bin][gradient or Hessian][feature], so a feature keeps to one bank.
+//
+// A counter stands for a number in [-2^30, 3 * 2^30), and a row adds less than 2^30. So one whose top bit is clear
+// cannot wrap, and testing that bit is all that exact sums cost. Whoever finds it set moves the counter to the pool.
+constexpr u32 kQuarter = 1u << 30;
+
+INLINE u32 empty_counter(int part) { return part ? 0 : kQuarter; }  // Hessians only rise
+INLINE i64 number_in(u32 counter) { return i64(int(counter - kQuarter)) + kQuarter; }
+INLINE bool fits_counters(Pair pair) { return fabsf(pair.grad) < kQuarter && fabsf(pair.hess) < kQuarter; }
+
+OUT_OF_LINE void rescue(u32* counters, u32 place, u32 old, int added, Target target) {
+  const int feature = place % kTile, part = place / kTile % 2, bin = place / (2 * kTile);
+  const i64 lost = number_in(old) + added - number_in(old + added);
+  const i64 held = number_in(atomicExch(counters + place, empty_counter(part))) - empty_counter(part);
+  if (feature < target.width) target.add(feature, bin, part, lost + held);
 }
 
-INLINE i64 lost(int old, int value) { return wrapped(old, value) >= 0 ? 0 : value < 0 ? -(1LL << 32) : 1LL << 32; }
-
-INLINE bool fits_counters(Pair pair) { return fabsf(pair.grad) < 0x1p30f && fabsf(pair.hess) < 0x1p30f; }
+template <int kCells>
+INLINE void add_to_counters(u32* counters, const u32 (&bytes)[kCells], int grad, int hess, const Target& target) {
+  u32 old[kCells][2], any = 0;
+#pragma unroll
+  for (int j = 0; j < kCells; j++) {
+    u32* counter = reinterpret_cast<u32*>(reinterpret_cast<char*>(counters) + bytes[j]);
+    old[j][0] = atomicAdd(counter, u32(grad)), old[j][1] = atomicAdd(counter + kTile, u32(hess));
+    any |= old[j][0] | old[j][1];
+  }
+  if (!(any >> 31)) return;
+#pragma unroll
+  for (int j = 0; j < 2 * kCells; j++)
+    if (old[j / 2][j % 2] >> 31) rescue(counters, bytes[j / 2] / 4 + j % 2 * kTile, old[j / 2][j % 2], j % 2 ? hess : grad, target);
+}
 
 struct alignas(16) Words {
   u32 at[4];
 };
 
-// A thread takes a row. At step j lane l adds feature j ^ l, so a warp's 32 atomics fall in 32 banks.
-INLINE void add_byte_row(Words low, Words high, int grad, int hess, int* counters, const Target& target) {
-  const int lane = lane_id();
-  u32 words[8] = {low.at[0], low.at[1], low.at[2], low.at[3], high.at[0], high.at[1], high.at[2], high.at[3]};
+// Leaves the cache to the gradients, of which a sector holds several rows.
+INLINE Words read_once(const Words* words) {
+#ifdef __CUDACC__
+  return bits_as<Words>(__ldcs(reinterpret_cast<const uint4*>(words)));
+#else
+  return *words;
+#endif
+}
+
+// 256 times byte j of `high` plus byte j of `low`, whose top bit must be clear.
+INLINE u32 join_bytes(u32 high, u32 low, int j) {
+#ifdef __CUDACC__
+  u32 joined;  // a selector of 8 or more repeats a byte's top bit
+  asm("prmt.b32 %0, %1, %2, %3;" : "=r"(joined) : "r"(low), "r"(high), "r"(0x8840 + 0x11 * j));
+  return joined;
+#else
+  return (high >> 8 * j & 255) << 8 | (low >> 8 * j & 255);
+#endif
+}
+
+// Two lanes take a row, half each. At step j the r-th row of a warp adds feature j ^ r of its halves, so that the 32
+// atomics fall in 32 banks.
+INLINE void add_half_row(Words half, int grad, int hess, u32* counters, const Target& target) {
+  const u32 turn = lane_id() / 2, first_bank = turn | lane_id() % 2 * 16;
 #pragma unroll
-  for (int step = 1; step < 8; step *= 2)
+  for (int step = 1; step < 4; step *= 2)
 #pragma unroll
-    for (int k = 0; k < 8; k++)
+    for (int k = 0; k < 4; k++)
       if (!(k & step)) {
-        const bool swap = lane & 4 * step;
-        const u32 a = words[k], b = words[k + step];
-        words[k] = swap ? b : a, words[k + step] = swap ? a : b;
+        const u32 a = half.at[k], b = half.at[k + step];
+        half.at[k] = turn & 4 * step ? b : a, half.at[k + step] = turn & 4 * step ? a : b;
       }
 #pragma unroll
-  for (int k = 0; k < 8; k++) {
-    const u32 word = __byte_perm(words[k], 0, 0x3210 ^ 0x1111 * (lane & 3));
-    int old_grad[4], old_hess[4], any_wrapped = 0;
-#pragma unroll
-    for (int j = 0; j < 4; j++) {
-      int* counter = counters + (word >> 8 * j & 255) * kTile + ((4 * k + j) ^ lane);
-      old_grad[j] = atomicAdd(counter, grad), old_hess[j] = atomicAdd(counter + kPlane, hess);
-    }
-#pragma unroll
-    for (int j = 0; j < 4; j++) any_wrapped |= wrapped(old_grad[j], grad) | wrapped(old_hess[j], hess);
-    if (any_wrapped < 0)
-#pragma unroll
-      for (int j = 0; j < 4; j++)
-        target.add((4 * k + j) ^ lane, word >> 8 * j & 255, {lost(old_grad[j], grad), lost(old_hess[j], hess)});
+  for (int k = 0; k < 4; k++) {
+    const u32 bins = __byte_perm(half.at[k], 0, 0x3210 ^ 0x1111 * (turn & 3));
+    const u32 banks = 0x04040404u * first_bank ^ (0x0c080400u + 0x10101010u * k);
+    const u32 bytes[4] = {join_bytes(bins, banks, 0), join_bytes(bins, banks, 1), join_bytes(bins, banks, 2),
+                          join_bytes(bins, banks, 3)};
+    add_to_counters(counters, bytes, grad, hess, target);
   }
 }
 
-INLINE void add_byte_rows(const u8* tile, const Pair* pairs, const int* rows, int length, int* counters, const Target& target) {
-  int next = threadIdx.x < length ? rows[threadIdx.x] : 0;
-  for (int i = threadIdx.x; i < length; i += blockDim.x) {
-    const u8* bins = tile + i64(next) * kTile;
-    const Words low = reinterpret_cast<const Words*>(bins)[0], high = reinterpret_cast<const Words*>(bins)[1];
-    const Pair pair = pairs[next];
-    if (i + blockDim.x < length) next = rows[i + blockDim.x];
-    if (fits_counters(pair)) add_byte_row(low, high, int(pair.grad), int(pair.hess), counters, target);
-    else
-      for (int f = 0; f < target.width; f++) target.add(f, bins[f], widen(pair));
+// Some rows of one job.
+template <class Bin>
+struct Segment {
+  const Bin* tile;
+  const Pair* pairs;
+  const int* rows;
+  int length;
+};
+
+OUT_OF_LINE void add_outlier(const u8* bins, Pair pair, Target target) {
+  for (int f = 0; f < target.width; f++) target.add(f, bins[f], lane_id() % 2, lane_id() % 2 ? pair.hess : pair.grad);
+}
+
+INLINE void add_byte_rows(Segment<u8> segment, u32* counters, const Target& target) {
+  constexpr int kAtOnce = 4;
+  const u32 last = segment.length - 1, stride = blockDim.x / 2;
+  int rows[kAtOnce];
+#pragma unroll
+  for (int k = 0; k < kAtOnce; k++) rows[k] = segment.rows[lesser(threadIdx.x / 2 + k * stride, last)];
+  for (u32 first = threadIdx.x / 2; first <= last; first += kAtOnce * stride) {
+    Words halves[kAtOnce];
+    Pair pairs[kAtOnce];
+#pragma unroll
+    for (int k = 0; k < kAtOnce; k++) {
+      halves[k] = read_once(reinterpret_cast<const Words*>(segment.tile + i64(rows[k]) * kTile) + lane_id() % 2);
+      pairs[k] = segment.pairs[rows[k]];
+      rows[k] = segment.rows[lesser(first + (kAtOnce + k) * stride, last)];
+    }
+#pragma unroll
+    for (int k = 0; k < kAtOnce; k++) {
+      if (first + k * stride > last) break;
+      if (fits_counters(pairs[k])) add_half_row(halves[k], int(pairs[k].grad), int(pairs[k].hess), counters, target);
+      else add_outlier(segment.tile + i64(segment.rows[first + k * stride]) * kTile, pairs[k], target);
+    }
   }
 }
 
 // Two-byte bins pass through the counters a window at a time. A warp takes a row, a feature to a lane.
-INLINE void add_window(const u16* tile, const Pair* pairs, const int* rows, int length, int first_bin, int* counters,
-                       const Target& target) {
+INLINE void add_window(Segment<u16> segment, int first_bin, u32* counters, const Target& window) {
 #pragma unroll 4
-  for (int i = warp_id(); i < length; i += blockDim.x / 32) {
-    const int bin = tile[i64(rows[i]) * kTile + lane_id()];
-    const Pair pair = pairs[rows[i]];
-    if (bin < first_bin || bin >= first_bin + kWindow) continue;
-    Sums rest = widen(pair);
-    if (fits_counters(pair)) {
-      int* counter = counters + (bin - first_bin) * kTile + lane_id();
-      const int grad = int(pair.grad), hess = int(pair.hess);
-      rest = {lost(atomicAdd(counter, grad), grad), lost(atomicAdd(counter + kPlane, hess), hess)};
-    }
-    if (!is_empty(rest)) target.add(lane_id(), bin, rest);
+  for (int i = warp_id(); i < segment.length; i += blockDim.x / 32) {
+    const u32 bin = segment.tile[i64(segment.rows[i]) * kTile + lane_id()] - first_bin;
+    const Pair pair = segment.pairs[segment.rows[i]];
+    if (bin >= kWindow || lane_id() >= window.width) continue;
+    if (fits_counters(pair)) add_to_counters<1>(counters, {bin * 256 + 4 * lane_id()}, int(pair.grad), int(pair.hess), window);
+    else
+      for (int part = 0; part < 2; part++) window.add(lane_id(), bin, part, part ? pair.hess : pair.grad);
   }
 }
 
-// Adds the counters to the pool and zeroes them. Four lanes fill one 32-byte sector: two bins of a feature.
-INLINE void flush(int* counters, int first_bin, const Target& target) {
+// Two warps take a row, and two lanes a cell.
+template <class Bin>
+INLINE void add_straight(Segment<Bin> segment, const Target& target) {
+  constexpr int kAtOnce = 5;
+  const int feature = threadIdx.x / 2 % kTile, part = threadIdx.x % 2, stride = blockDim.x / (2 * kTile);
+  if (feature >= target.width) return;
+  i64* cells = target.part_of(feature, 0, part);
+  for (int first = threadIdx.x / (2 * kTile); first < segment.length; first += kAtOnce * stride) {
+    int bins[kAtOnce];
+    float values[kAtOnce];
+#pragma unroll
+    for (int k = 0; k < kAtOnce; k++) {
+      const i64 row = segment.rows[lesser(first + k * stride, segment.length - 1)];
+      bins[k] = segment.tile[row * kTile + feature], values[k] = (&segment.pairs[row].grad)[part];
+    }
+#pragma unroll
+    for (int k = 0; k < kAtOnce; k++)
+      if (first + k * stride < segment.length) atomic_add(cells[2 * bins[k]], i64(values[k]));
+  }
+}
+
+// Adds the counters to the pool and empties them. Four lanes fill one 32-byte sector: two bins of a feature.
+INLINE void flush(u32* counters, const Target& target) {
   const int feature = threadIdx.x / 4 % kTile, part = threadIdx.x % 2;
   const bool real = feature < target.width;
-  i64* cells = &target.cells[target.offsets[real ? feature : 0] + first_bin].grad + part;
+  i64* cells = target.part_of(real ? feature : 0, 0, part);
   __syncthreads();
-#pragma unroll 4
-  for (int bin = threadIdx.x / (4 * kTile) * 2 + threadIdx.x / 2 % 2; bin < kWindow; bin += blockDim.x / (2 * kTile)) {
-    int& counter = counters[part * kPlane + bin * kTile + feature];
-    if (const int value = counter) {
-      counter = 0;
-      if (real) atomic_add(cells[2 * bin], value);
-    }
+#pragma unroll 8
+  for (int bin = threadIdx.x / (4 * kTile) * 2 + threadIdx.x / 2 % 2; real && bin < kWindow; bin += blockDim.x / (2 * kTile)) {
+    u32& counter = counters[(2 * bin + part) * kTile + feature];
+    if (const i64 value = number_in(counter) - empty_counter(part)) counter = empty_counter(part), atomic_add(cells[2 * bin], value);
   }
   __syncthreads();
 }
 
-// The blocks of a tile share the rows of all jobs evenly. Grid: tiles x shares, with a multiple of 128 threads.
+// The same for cells that hold junk and that no other block touches. Two lanes fill a sector.
+INLINE void store(u32* counters, const Target& target) {
+  const int feature = threadIdx.x / 2 % kTile;
+  const int bins = feature < target.width ? target.offsets[feature + 1] - target.offsets[feature] : 0;
+  Sums* cells = target.cells + target.offsets[bins ? feature : 0];
+#pragma unroll 8
+  for (int bin = threadIdx.x / (2 * kTile) * 2 + threadIdx.x % 2; bin < bins; bin += blockDim.x / kTile) {
+    u32 &grad = counters[2 * bin * kTile + feature], &hess = (&grad)[kTile];
+    cells[bin] = {number_in(grad) - empty_counter(0), number_in(hess) - empty_counter(1)};
+    grad = empty_counter(0), hess = empty_counter(1);
+  }
+}
+
+template <class Bin>
+INLINE void sum_segment(Segment<Bin> segment, bool whole, Target target, u32* counters, bool& counters_empty) {
+  __shared__ bool pool_wanted;
+  // A whole job is stored without zeroing and atomics, unless a counter fills up. Then it is summed once more.
+  for (bool storing = whole && sizeof(Bin) == 1;; storing = counters_empty = false) {
+    if (whole && !storing) {
+      for (int i = target.offsets[0] + threadIdx.x; i < target.offsets[target.width]; i += blockDim.x) target.cells[i] = {0, 0};
+      __syncthreads();
+    }
+    if (!storing && segment.length < kRowsWorthAFlush) return add_straight(segment, target);
+    if (!counters_empty)
+      for (int i = threadIdx.x; i < kCounters; i += blockDim.x) counters[i] = empty_counter(i / kTile % 2);
+    if (threadIdx.x == 0) pool_wanted = false;
+    counters_empty = true;
+    __syncthreads();
+    if constexpr (sizeof(Bin) == 1) {
+      target.wanted = storing ? &pool_wanted : nullptr;
+      add_byte_rows(segment, counters, target);
+      if (!storing) return flush(counters, target);
+      __syncthreads();
+      const bool again = pool_wanted;
+      if (!again) store(counters, target);
+      __syncthreads();
+      if (!again) return;
+    } else {
+      const int bins = warp_max(lane_id() < target.width ? target.offsets[lane_id() + 1] - target.offsets[lane_id()] : 0);
+      for (int first_bin = 0; first_bin < bins; first_bin += kWindow, target.cells += kWindow) {
+        add_window(segment, first_bin, counters, target);
+        flush(counters, target);
+      }
+      return;
+    }
+  }
+}
+
+// The blocks of a tile share the rows of all jobs evenly, but a short job goes whole to the share that it begins in.
+// Grid: tiles x shares, with a multiple of 128 threads.
 template <class Bin>
 INLINE void sum_share(const Histogram& call) {
-  DYNAMIC_SHARED(int, counters);
-  const i64 jobs = call.models * call.batch, total = call.rows_before[jobs];
-  const i64 share = greater<i64>(ceil_div(total, gridDim.y), kSmallestShare);
-  i64 at = blockIdx.y * share;
-  const i64 end = lesser(at + share, total);
-  if (at >= end) return;
-  for (int i = threadIdx.x; i < 2 * kPlane; i += blockDim.x) counters[i] = 0;
-  __syncthreads();
+  DYNAMIC_SHARED(u32, counters);
+  const int jobs = call.models * call.batch;
+  const i64 total = call.rows_before[jobs], share = ceil_div(total, gridDim.y), end = lesser((blockIdx.y + 1) * share, total);
   const int first_feature = blockIdx.x * kTile, width = lesser<i64>(kTile, call.features - first_feature);
   const Bin* tile = DenseReader<Bin>{call.bins}.address(0, first_feature);
-  for (i64 job = -1; at < end;) {
+  bool counters_empty = false;
+  int job = -1;
+  for (i64 at = blockIdx.y * share; at < end; at = call.rows_before[job + 1]) {
     job = job >= 0 && call.rows_before[job + 2] > at ? job + 1 : last_at_most<i64>(call.rows_before, jobs, at);
-    const i64 model = job / call.batch, stop = lesser(end, call.rows_before[job + 1]);
-    const Target target = {call.pool.slot(model, call.jobs[job].slot), call.offsets + first_feature, width};
-    const int* rows = call.index.rows_of(model, call.jobs[job].node) + (at - call.rows_before[job]);
-    const Pair* pairs = call.pairs + model * call.index.rows;
-    if constexpr (sizeof(Bin) == 1) {
-      add_byte_rows(tile, pairs, rows, stop - at, counters, target);
-      flush(counters, 0, target);
-    } else {
-      const int bins = warp_max(lane_id() < width ? target.offsets[lane_id() + 1] - target.offsets[lane_id()] : 0);
-      for (int first_bin = 0; first_bin < bins; first_bin += kWindow) {
-        add_window(tile, pairs, rows, stop - at, first_bin, counters, target);
-        flush(counters, first_bin, target);
-      }
-    }
-    at = stop;
+    const int model = job / int(call.batch), done = at - call.rows_before[job], left = call.rows_before[job + 1] - at;
+    const bool whole = call.is_whole(done + left);
+    if (whole && done) continue;
+    const int* rows = call.index.rows_of(model, call.jobs[job].node) + done;
+    const Segment<Bin> segment = {tile, call.pairs + model * call.index.rows, rows, whole ? left : int(lesser<i64>(left, end - at))};
+    const Target target = {call.pool.slot(model, call.jobs[job].slot), call.offsets + first_feature, width, nullptr};
+    sum_segment(segment, whole, target, counters, counters_empty);
   }
 }
 

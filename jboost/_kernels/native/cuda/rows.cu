@@ -63,6 +63,7 @@ KERNEL(kThreads) start_tree(const StartTree call) {
   if (threadIdx.x == 0) atomic_add(call.totals[model].grad, total.grad), atomic_add(call.totals[model].hess, total.hess);
 }
 
+// The lists stream past the cache, which the columns of bins need.
 template <class Reader>
 INLINE void partition_chunk(const Partition& call, const Reader& read, i64 job, const int* rows, int length, Span children) {
   const i64 model = blockIdx.y;
@@ -71,7 +72,7 @@ INLINE void partition_chunk(const Partition& call, const Reader& read, i64 job, 
   decltype(read(0, 0)) bin[kEach];
   u32 lefts[kEach], rights[kEach];
 #pragma unroll
-  for (int k = 0; k < kEach; k++) row[k] = rows[lesser(place_in_chunk() + 32 * k, length - 1)];
+  for (int k = 0; k < kEach; k++) row[k] = __ldcs(rows + lesser(place_in_chunk() + 32 * k, length - 1));
 #pragma unroll
   for (int k = 0; k < kEach; k++) bin[k] = read(row[k], route.feature);
 #pragma unroll
@@ -86,7 +87,7 @@ INLINE void partition_chunk(const Partition& call, const Reader& read, i64 job, 
 #pragma unroll
   for (int k = 0; k < kEach; k++) {
     if ((lefts[k] | rights[k]) >> lane_id() & 1)
-      out[lefts[k] >> lane_id() & 1 ? left + lanes_below(lefts[k]) : right - lanes_below(rights[k])] = row[k];
+      __stcs(out + (lefts[k] >> lane_id() & 1 ? left + lanes_below(lefts[k]) : right - lanes_below(rights[k])), row[k]);
     left += __popc(lefts[k]), right -= __popc(rights[k]);
   }
 }

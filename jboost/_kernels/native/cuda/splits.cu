@@ -18,16 +18,39 @@ struct Leader {
 // Ties go to the lowest cut with missing on the right, and then to the highest with missing on the left.
 constexpr u32 kLastPlace = 1 << 20;
 
+// Within a few units of the last place, and without the branches of an exact division.
 template <bool kBounded>
-INLINE void offer_cuts(Leader& leader, const Scorer& scorer, const Sums* cells, int count, int first_bin, Sums left,
-                       Sums missing, Sums total) {
-  for (int k = 0; k < count; k++) {
-    if (is_empty(cells[k])) continue;  // it repeats a neighbour's split
-    if (!is_empty(missing))
-      leader.offer(scorer.split<kBounded>(left + missing, total - left - missing), kLastPlace - first_bin - k, left + missing);
+INLINE float rough_score(const Scorer& scorer, Sums left, Sums right) {
+  if (kBounded) return scorer.split<true>(left, right);
+  const Penalties& penalties = scorer.penalties;
+  const float left_hess = float(left.hess), right_hess = float(right.hess);
+  const float a = fmaxf(fabsf(float(left.grad)) - penalties.reg_alpha, 0), b = fmaxf(fabsf(float(right.grad)) - penalties.reg_alpha, 0);
+  const float score = __fdividef(a * a, left_hess + penalties.reg_lambda) + __fdividef(b * b, right_hess + penalties.reg_lambda);
+  return fminf(left_hess, right_hess) >= penalties.min_hess ? score : -infinity();
+}
+
+// Scores the cuts just above each of a lane's cells, or with missing values on the left those just below. Only those
+// that are roughly as good as `best` and as the warp's others are scored exactly.
+template <bool kBounded>
+INLINE void offer_cuts(Leader& leader, const Scorer& scorer, const Sums* cells, int first_bin, Sums before, Sums total,
+                       bool missing_left, float best) {
+  float rough[kEach], top = best;
+  Sums left = before;
+  cells -= missing_left;
+#pragma unroll
+  for (int k = 0; k < kEach; k++) {
     left = left + cells[k];
-    leader.offer(scorer.split<kBounded>(left, total - left), first_bin + k + 1, left);
+    rough[k] = rough_score<kBounded>(scorer, left, total - left), top = fmaxf(top, rough[k]);
   }
+  top = warp_highest(top);
+  const float bar = fmaxf(top - fabsf(top) * 0x1p-18f - 0x1p-100f, -kLargestFloat);
+  u32 close = 0;
+#pragma unroll
+  for (int k = 0; k < kEach; k++) close |= (rough[k] >= bar) << k;
+#pragma unroll 1
+  for (int k = kEach - 1; close; close &= ~(1u << k), left = left - cells[k--])
+    if (close >> k && !is_empty(cells[k + missing_left]))  // an empty cell repeats a neighbour's split
+      leader.offer(scorer.split<kBounded>(left, total - left), missing_left ? kLastPlace - first_bin - k : first_bin + k + 1, left);
 }
 
 // Keeps the best of the warp's candidates, in every lane.
@@ -41,7 +64,7 @@ INLINE Candidate warp_best(Candidate own) {
 
 // Grid: (chunks * batch) x models. Siblings run side by side, so the histogram that both read is in cache.
 KERNEL(32 * kWarps) scan_features(const BestSplits call) {
-  __shared__ Sums staged[kWarps][32 * (kEach + 1)];  // a spare cell per lane avoids bank conflicts
+  __shared__ Sums staged[kWarps][32 * (kEach + 1)];  // an empty cell before each lane's also avoids bank conflicts
   __shared__ Candidate best[kWarps];
   const i64 model = blockIdx.y, job = model * call.batch + blockIdx.x % u32(call.batch), chunk = blockIdx.x / u32(call.batch);
   const SplitJob slots = call.jobs[job];
@@ -50,6 +73,7 @@ KERNEL(32 * kWarps) scan_features(const BestSplits call) {
   const Sums total = call.totals[job];
   Sums* stage = staged[warp_id()];
   if (lane == 0) best[warp_id()] = Candidate::none();
+  stage[lane * (kEach + 1)] = {0, 0};
   float best_score = -infinity();
 
   for (int f = call.chunk_begin(chunk) + warp_id(), end = call.chunk_begin(chunk + 1); f < end; f += kWarps) {
@@ -58,39 +82,47 @@ KERNEL(32 * kWarps) scan_features(const BestSplits call) {
     const int offset = call.offsets[f], n_bins = call.n_bins[f], width = call.offsets[f + 1] - offset;
     Sums* cells = call.pool.slot(model, slots.slot) + offset;
     const Sums* sibling = call.pool.slot(model, greater(slots.sibling, 0)) + offset;
-    const auto load = [&](int bin) { return slots.sibling >= 0 ? cells[bin] - sibling[bin] : cells[bin]; };
-    const Sums missing = width > n_bins ? load(n_bins) : Sums{0, 0};
+    const auto load = [&](const Sums* from, int bin) { return from[lesser(bin, width - 1)]; };
     const Scorer scorer = {call.penalties[model], call.bounds[job], call.directions[f]};
     Leader leader = {0, {0, 0}};
-    Sums before = {0, 0};
+    Sums before = {0, 0}, missing = {0, 0};
+    if (width > n_bins) missing = slots.sibling >= 0 ? cells[n_bins] - sibling[n_bins] : cells[n_bins];
     for (int window = 0; window < width; window += kWindow) {
-      __syncwarp();
       Sums loaded[kEach];
 #pragma unroll
-      for (int k = 0; k < kEach; k++) loaded[k] = window + 32 * k + lane < width ? load(window + 32 * k + lane) : Sums{0, 0};
+      for (int k = 0; k < kEach; k++) loaded[k] = load(cells, window + 32 * k + lane);
+      if (slots.sibling >= 0)
+#pragma unroll
+        for (int k = 0; k < kEach; k++) loaded[k] = loaded[k] - load(sibling, window + 32 * k + lane);
+      __syncwarp();
 #pragma unroll
       for (int k = 0; k < kEach; k++) {
         const int i = 32 * k + lane;
         if (store && window + i < width) cells[window + i] = loaded[k];
-        stage[i + i / kEach] = loaded[k];
+        stage[i + i / kEach + 1] = window + i < n_bins ? loaded[k] : Sums{0, 0};
       }
       __syncwarp();
       if (!allowed) continue;
-      const Sums* own = stage + lane * (kEach + 1);
-      const int first_bin = window + lane * kEach, count = lesser(kEach, n_bins - first_bin);
+      const Sums* own = stage + lane * (kEach + 1) + 1;
       Sums sum = {0, 0};
-      for (int k = 0; k < count; k++) sum = sum + own[k];
+#pragma unroll
+      for (int k = 0; k < kEach; k++) sum = sum + own[k];
       const Sums running = before + Sums{warp_running_sum(sum.grad), warp_running_sum(sum.hess)};
-      if (scorer.is_bounded()) offer_cuts<true>(leader, scorer, own, count, first_bin, running - sum, missing, total);
-      else offer_cuts<false>(leader, scorer, own, count, first_bin, running - sum, missing, total);
+#pragma unroll 1
+      for (int missing_left = 0; missing_left <= !is_empty(missing); missing_left++) {
+        const Sums left = missing_left ? running - sum + missing : running - sum;
+        if (scorer.is_bounded()) offer_cuts<true>(leader, scorer, own, window + lane * kEach, left, total, missing_left, best_score);
+        else offer_cuts<false>(leader, scorer, own, window + lane * kEach, left, total, missing_left, best_score);
+      }
       before = {__shfl_sync(kWholeWarp, running.grad, 31), __shfl_sync(kWholeWarp, running.hess, 31)};
     }
     const u64 key = warp_max(leader.key);
     if (key >> 32 <= ordered_bits(best_score)) continue;
-    const u32 bits = key >> 63 ? u32(key >> 32) & 0x7fffffff : ~u32(key >> 32), place = ~u32(key);
+    const u32 place = ~u32(key);
     const bool missing_left = place > kLastPlace / 2;
-    best_score = bits_as<float>(bits);
-    if (leader.key == key) best[warp_id()] = {bits, f, missing_left ? kLastPlace - place : place, missing_left, leader.left};
+    best_score = from_ordered_bits(key >> 32);
+    if (leader.key == key)
+      best[warp_id()] = {bits_as<u32>(best_score), f, missing_left ? kLastPlace - place : place, missing_left, leader.left};
   }
   __syncthreads();
   if (threadIdx.x == 0) {
