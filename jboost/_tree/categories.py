@@ -11,6 +11,7 @@ from jax import Array, lax
 from jboost._kernels.gain import split_score, weight_and_score
 from jboost._kernels.interface import TILE, BinMatrix, Candidates, Kernels, Penalties, SplitJobs
 from jboost._kernels.sorting import ordered_bits
+from jboost._kernels.sparse import SparseBins, owners
 from jboost._transforms import first_true, pad_axis
 from jboost._tree.constraints import Constraints
 from jboost._tree.rules import Rules
@@ -33,10 +34,23 @@ def seen_levels(bins: BinMatrix, weights: Array | None) -> Array | None:
     if not bins.categorical:
         return None
     features, width = np.array(bins.categorical, np.int32)[:, 0], 32 * set_words(bins)
+    if isinstance(bins, SparseBins):
+        return _seen_in_sparse(bins, weights, features, width)
     codes = bins.tiles[features // TILE, :, features % TILE].astype(jnp.int32)
     if weights is not None:
         codes = jnp.where(weights[None] > 0, codes, width)
     return jax.vmap(lambda codes: jnp.zeros(width, bool).at[codes].set(True, mode="drop"))(codes)
+
+
+def _seen_in_sparse(bins: SparseBins, weights: Array | None, features: np.ndarray, width: int) -> Array:
+    counted = jnp.ones(bins.shape[0], jnp.int32) if weights is None else (weights > 0).astype(jnp.int32)
+    by_entry = jnp.pad(counted, (0, 1))[owners(bins.starts, len(bins.cells))]
+    by_cell = jax.ops.segment_sum(by_entry, bins.cells, bins.n_cells)
+    level = jnp.arange(width + 1, dtype=jnp.int32)[None]  # the last may be that of missing values
+    cells = bins.offsets[features][:, None] + level
+    stored = jnp.where(cells < bins.offsets[features + 1][:, None], by_cell[cells], 0)
+    any_absent = stored.sum(axis=1, keepdims=True) < counted.sum()
+    return ((stored > 0) | (any_absent & (level == bins.absent[features][:, None])))[:, :width]
 
 
 def with_categorical_splits(
