@@ -50,12 +50,35 @@ def _exact_mean_tangent(primals: tuple[Array], tangents: tuple[Array]) -> tuple[
     return exact_mean(*primals), tangents[0].mean(axis=0)
 
 
+@jax.custom_jvp
+@with_64_bits
+def _ratio_of_sums(x: Array, y: Array) -> Array:
+    def total(x):
+        high, low = x.max(axis=0, initial=0), x.min(axis=0, initial=0)
+        shift = jnp.clip(29 - exponent(jnp.maximum(high, -low)), -126, 127)
+        scaled = x * power_of_two(shift)[None]
+        whole = lax.round(scaled, lax.RoundingMethod.TO_NEAREST_EVEN)
+        wholes, parts = (
+            limb.astype(jnp.int32).sum(axis=0, dtype=jnp.int64).astype(jnp.float64)
+            for limb in (whole, (scaled - whole) * 2.0**31)
+        )
+        return jnp.where(jnp.isfinite(high + low), wholes + parts * 2.0**-31, (high + low).astype(jnp.float64)), shift
+    (a, s), (b, t) = total(x), total(y)
+    return times_power_of_two(a / b, t - s)
+
+
+@_ratio_of_sums.defjvp
+def _t(p, t):
+    r = _ratio_of_sums(*p)
+    return r, (t[0].sum(0) - r * t[1].sum(0)) / p[1].sum(0)
+
+
 def weighted_mean(x: Array, weights: Array | None) -> Array:
     """The weighted mean along the first axis. Rows of weight 0 count for nothing, even if they are not finite."""
     if weights is None:
         return exact_mean(x)
     weights = per_row(normalized(weights), x)
-    return exact_mean(jnp.where((weights == 0) & ~jnp.isfinite(x), 0, x) * weights) / exact_mean(weights)
+    return _ratio_of_sums(jnp.where((weights == 0) & ~jnp.isfinite(x), 0, x) * weights, weights)
 
 
 def per_row(values: Array, like: Array) -> Array:

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jboost._exact import power_of_two
+from jboost._exact import exponent, power_of_two
 from jboost._transforms import with_64_bits
 
 
@@ -37,6 +37,17 @@ class Segments(NamedTuple):
         """The sum over each place's segment, of float32 from -1 to 1."""
         return sum_into(fractions, self.start, self.size)[self.start]
 
+    def largest(self, values: Array) -> Array:
+        """The maximum over each place's segment. It has no derivative."""
+        return jax.ops.segment_max(lax.stop_gradient(values), self.start, len(values))[self.start]
+
+    def total_at_start(self, sizes: Array) -> Array:
+        """Each segment's sum at its first place, and 0 elsewhere, of float32 that are not negative, at any scale."""
+        largest = self.largest(sizes)
+        power = jnp.clip(exponent(largest) + 1, -126, 126)
+        sums = sum_into(sizes * power_of_two(-power), self.start, self.size) * power_of_two(power)
+        return jnp.where(jnp.isfinite(largest), sums, largest)
+
     def running_total(self, integers: Array) -> Array:
         """The sum from the segment's start up to and with each place. Earlier segments may overflow."""
         sums = lax.cumsum(integers)
@@ -50,6 +61,15 @@ def positions(like: Array) -> Array:
 def changes(values: Array) -> Array:
     """Whether each value is the first, or differs from the one before."""
     return (values != jnp.roll(values, 1)) | (positions(values) == 0)
+
+
+@with_64_bits
+def total_exponent(sizes: Array) -> Array:
+    """An e with the sum of the last axis below 2^(e + 1), and not far below. Zeros among the sizes never change it."""
+    sizes = lax.stop_gradient(sizes)
+    top = jnp.clip(exponent(sizes.max(axis=-1)), -126, 126)
+    units = jnp.ceil(sizes * power_of_two(-top)[..., None] * 2.0**28).astype(jnp.int32)
+    return top - 28 + 63 - lax.clz(units.sum(axis=-1, dtype=jnp.int64)).astype(jnp.int32)
 
 
 @jax.custom_jvp

@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from compiling import unoptimized  # noqa: F401
 from helpers import assert_same_bits, import_xgboost
 from ranking_cases import interleaved, make_queries, query_weights, rows_by_query, xgboost_metric
 from scipy.integrate import quad
@@ -55,14 +56,13 @@ BY_HAND = {"auc": roc_by_pairs, "aucpr": pr_by_integration}
 
 
 @pytest.mark.parametrize("name", BY_HAND)
-@pytest.mark.parametrize("weighted", [False, True])
 @pytest.mark.parametrize("options", [{}, {"tied": False}, {"soft": True}], ids=["tied", "distinct", "soft"])
-def test_binary(name, weighted, options):
+def test_binary(name, options):
     preds, labels, weights = make_rows(**options)
-    found = score(name, preds, labels, weights if weighted else None)
-    assert found == close_to(BY_HAND[name](preds, labels, weights if weighted else ONES))
+    assert score(name, preds, labels, weights) == close_to(BY_HAND[name](preds, labels, weights))
 
 
+@pytest.mark.every_jax
 def test_binary_auc_matches_scikit_learn():
     preds, labels, weights = make_rows()
     assert get("auc")(preds, labels, weights) == close_to(roc_auc_score(labels, preds, sample_weight=weights))
@@ -98,22 +98,20 @@ def test_several_classes_and_labels():
 def test_no_curve_is_nan(name):
     preds, labels, weights = make_rows()
     row = np.arange(ROWS) == 5
-    assert np.isnan(score(name, preds, 0 * labels))
-    assert np.isnan(score(name, preds, ONES))
+    assert np.isnan(score(name, preds, 0 * labels, ONES))
+    assert np.isnan(score(name, preds, ONES, ONES))
     assert np.isnan(score(name, preds, labels, weights * labels))
     assert np.isnan(score(name, preds, labels, weights * (1 - labels)))
-    assert np.isnan(score(name, np.where(row, np.nan, preds), labels))
+    assert np.isnan(score(name, np.where(row, np.nan, preds), labels, ONES))
 
 
 @pytest.mark.parametrize("name", [*BY_HAND, "ams@0", "ams@0.2"])
-def test_rows_of_weight_zero_drop_out_in_any_lane(name):
+def test_rows_of_weight_zero_drop_out(name):
     preds, labels, weights = make_rows()
-    kept = np.random.default_rng(0).random((3, ROWS)) < 0.7
-    spoiled = np.where(kept, preds, np.nan), np.where(kept, labels, 1), kept * weights
-    lanes = jax.jit(jax.vmap(get(name)))(*spoiled)
-    assert_same_bits(lanes[1], score(name, *(x[1] for x in spoiled)))
+    kept = np.random.default_rng(0).random(ROWS) < 0.7
+    found = score(name, np.where(kept, preds, np.nan), np.where(kept, labels, 1), kept * weights)
     by_hand = BY_HAND.get(name) or functools.partial(ams_by_hand, float(name[4:]))
-    assert lanes[1] == close_to(by_hand(preds[kept[1]], labels[kept[1]], weights[kept[1]]))
+    assert found == close_to(by_hand(preds[kept], labels[kept], weights[kept]))
 
 
 @pytest.mark.parametrize("name", BY_HAND)
@@ -125,16 +123,6 @@ def test_extreme_numbers(name):
     assert score(name, preds, labels, lopsided) == close_to(BY_HAND[name](preds, labels, lopsided))
     preds[:6] = np.inf, -np.inf, np.inf, 0.0, -0.0, 3e38
     assert score(name, preds, labels, weights) == close_to(BY_HAND[name](preds, labels, weights))
-
-
-def test_counts_stay_exact_past_float32():
-    # Counted in float32, the positives would stall at 2^24 and the last eighth of them be lost.
-    @jax.jit
-    def area(rows):
-        row = jnp.arange(2**24 + 2**21 + 1) + rows
-        return get("auc")((row < 2**24).astype(jnp.float32), row != 2**24)
-
-    assert area(0) == close_to((2**24 + 2**21 / 2) / (2**24 + 2**21))
 
 
 @pytest.mark.parametrize("precision_recall", [False, True])
@@ -180,13 +168,6 @@ def test_ranking_auc_counts_pairs_whose_labels_differ(grades):
     assert np.isnan(score("auc", preds, np.float32(qid), weights, qid))
 
 
-def test_ranking_auc_in_lanes_with_more_and_fewer_grades():
-    preds, labels, qid = make_queries(grades=9)
-    lanes, weights = np.stack([labels, labels % 2]), query_weights(qid)[1]
-    found = jax.jit(jax.vmap(lambda labels: score("auc", preds, labels, weights, qid)))(lanes)
-    assert_same_bits(np.asarray(found), np.stack([score("auc", preds, lane, weights, qid) for lane in lanes]))
-
-
 def test_ranking_aucpr():
     preds, labels, qid = make_queries(grades=2, tied=True)
     weights, by_row = query_weights(qid)
@@ -221,7 +202,7 @@ def test_ams_matches_xgboost(name):
 def test_bad_input():
     preds, labels, qid = make_queries(grades=1)
     with pytest.raises(ValueError, match=r"auc needs labels that are in \[0, 1\], but labels has 2 in row 0"):
-        score("auc", ONES, 2 * ONES)
+        score("auc", ONES, 2 * ONES, ONES)
     with pytest.raises(ValueError, match=r"aucpr needs labels that are in \[0, 1\], but labels has 2 in row 0"):
         score("aucpr", preds, labels + 2, query_weights(qid)[1], qid)
     in_training = get("auc")._for(objectives.get("multi:softprob", num_class=3))

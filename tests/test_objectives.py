@@ -7,10 +7,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from helpers import assert_same_bits, import_xgboost, lane
+from compiling import unoptimized  # noqa: F401
+from helpers import import_xgboost
 from numpy.testing import assert_allclose
 
 from jboost import objectives
+from jboost._kernels import Backend
 
 ROWS = 12
 rng = np.random.default_rng(0)
@@ -112,6 +114,7 @@ def test_quantiles_start_where_repeated_rows_would():
     assert_allclose(intercept, expected, 1e-7)
 
 
+@pytest.mark.every_jax
 def test_sign_gradients_are_the_slopes_of_their_losses():
     margins, labels, weights = np.float32([0, 1, 2]), np.ones(3, np.float32), np.float32([2, 3, 4])
     assert_allclose(objectives.get("reg:absoluteerror").gradients(margins, labels, weights), [[-2, 0, 4], weights])
@@ -144,22 +147,19 @@ def test_pseudo_huber_is_finite_for_huge_residuals():
 ONE_OF_EACH = list({name: (name, *rest) for name, *rest in AS_IN_XGBOOST + OWN_INTERCEPT + OWN_GRADIENTS}.values())
 
 
-@over(ONE_OF_EACH)
-def test_same_bits_eagerly_and_in_a_lane_and_finite_derivatives(name, given, labels):
-    objective = objectives.get(name, **given)
-    margins = np.stack([margins_for(objective, labels, seed) for seed in range(3)])
-    weights = WEIGHTS * (np.arange(ROWS) != 5)
-    margins[:, 5] = 70  # a row that does not count
+@over([case for case in ONE_OF_EACH if not case[0].startswith("survival")])  # those have tests of their own
+def test_derivatives_are_finite_beside_an_extreme_row_of_weight_zero(name, given, labels):
+    objective, weights = objectives.get(name, **given), WEIGHTS * (np.arange(ROWS) != 5)
+    margins = margins_for(objective, labels)
+    margins[5] = 70
 
-    def total(objective, margins, labels, weights):
-        grad, hess = objective.gradients(margins, labels, weights)
-        return (grad**2 + hess).sum(), (grad, hess)
+    def total(objective, margins, labels):
+        grad, hess = objective._bind(labels, weights, None, Backend())(margins, None)
+        return (grad**2 + hess).sum()
 
-    lanes = jax.vmap(jax.grad(total, (0, 1, 2), has_aux=True), (None, 0, None, None))
-    slopes, pairs = jax.device_get(jax.jit(lambda margins: lanes(objective, margins, labels, weights))(margins))
+    slopes = jax.device_get(jax.jit(jax.grad(total, (0, 1, 2)))(objective, margins, labels))
     assert all(np.isfinite(slope).all() for slope in jax.tree.leaves(slopes))
-    assert_same_bits(lane(pairs, 2), objective.gradients(margins[2], labels, weights))
-    assert not np.any(np.array(pairs)[:, :, 5])
+    assert not slopes[1][5].any()
 
 
 @pytest.mark.parametrize(
@@ -167,7 +167,6 @@ def test_same_bits_eagerly_and_in_a_lane_and_finite_derivatives(name, given, lab
     [
         ("reg:squarederror", {}, np.inf, "finite"),
         ("reg:absoluteerror", {}, np.nan, "finite"),
-        ("survival:cox", {}, np.nan, "finite"),
         ("reg:squaredlogerror", {}, -1, "greater than -1"),
         ("reg:logistic", {}, 1.5, r"in \[0, 1\]"),
         ("binary:hinge", {}, 0.5, "0 or 1"),

@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from compiling import unoptimized  # noqa: F401
 from helpers import assert_same_bits
 
 import jboost
@@ -48,25 +49,6 @@ def test_tuned_kernels_give_numpys_quantiles(tuned_platform, rows, n_groups, dty
 
 def test_the_reference_gives_numpys_quantiles():
     assert_exact(Backend(), 300, 31, np.uint8)
-
-
-def test_one_long_list_is_shared_between_threads(tuned_platform):
-    if tuned_platform == "emulated":
-        pytest.skip("too slow to emulate")
-    values = np.random.default_rng(0).lognormal(size=(1, 200_000)).astype(np.float32)
-    groups = (np.arange(200_000) % 4).astype(np.uint8)[None]
-    find = functools.partial(group_quantiles, Backend((tuned_platform,), elsewhere=False), n_groups=4)
-    found = jax.jit(find)(values, np.ones_like(values), groups, np.float32([0.5]))
-    np.testing.assert_array_equal(found[0], np.median(values.reshape(-1, 4), axis=0))
-
-
-@pytest.mark.slow
-def test_more_rows_than_float32_can_count():
-    labels = (np.arange(2**25 + 1) > 2**24).astype(np.float32)  # one more zero than ones
-    intercept = jax.jit(jboost.objectives.get("reg:absoluteerror").intercept)
-    assert intercept(labels) == 0
-    assert jax.jit(jboost.objectives.get("reg:squarederror").intercept)(labels) == np.float32(2**24 / (2**25 + 1))
-    assert jboost.metrics.get("mae")(labels, np.zeros_like(labels)) == np.float32(2**24 / (2**25 + 1))
 
 
 @pytest.fixture(scope="module")

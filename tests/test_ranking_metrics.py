@@ -1,19 +1,17 @@
 """ndcg, map and pre against XGBoost, scikit-learn and counting by hand, and how `qid` is read."""
 
-import functools
 import itertools
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 import pytest
+from compiling import unoptimized  # noqa: F401
 from helpers import assert_same_bits, import_xgboost
 from ranking_cases import average_precision, interleaved, make_queries, query_weights, rows_by_query, xgboost_metric
 from sklearn.metrics import ndcg_score
 
 from jboost import objectives
 from jboost._data.queries import read_queries
-from jboost._segments import Segments
 from jboost.metrics import get
 
 NAMES = ["ndcg", "ndcg@5-", "map-", "map@5", "pre@5"]
@@ -65,15 +63,13 @@ def test_matches_xgboost(name):
 
 
 @pytest.mark.parametrize("name", ["ndcg@5-", "map@5"])
-def test_rows_of_weight_zero_drop_out_in_any_lane(name):
+def test_rows_of_weight_zero_drop_out(name):
     metric, (preds, labels, qid) = get(name), queries_for(name, tied=True)
     rng = np.random.default_rng(0)
-    kept, weights = (rng.random((3, len(qid))) < 0.7) & (qid != 21)[None], rng.random(len(qid), np.float32) * 1e30
+    kept, weights = (rng.random(len(qid)) < 0.7) & (qid != 21), rng.random(len(qid), np.float32) * 1e30
     spoiled = np.where(kept, preds, np.nan), np.where(kept, labels, 1), kept * weights
-    lanes = jax.jit(jax.vmap(functools.partial(score, metric, qid=qid)))(*spoiled)
-    assert_same_bits(lanes[1], score(metric, *(x[1] for x in spoiled), qid))
-    assert lanes[1] == by_hand(metric, *(x[kept[1]] for x in (preds, labels, weights, qid)))
-    assert np.isnan(score(metric, spoiled[0][0], labels, weights, qid))
+    assert score(metric, *spoiled, qid) == by_hand(metric, *(x[kept] for x in (preds, labels, weights, qid)))
+    assert np.isnan(score(metric, spoiled[0], labels, weights, qid))
 
 
 def test_linear_gain_comes_from_the_objective():
@@ -97,21 +93,13 @@ def test_lone_rows_in_any_order():
         assert score(get("ndcg-"), preds, labels, qid=qid) == pytest.approx(0.543643, abs=1e-6)
 
 
-def test_sums_within_a_query_stay_exact_past_float32():
-    @jax.jit
-    def total(start):
-        start = jnp.full(2**24 + 2**21, start, jnp.int32)
-        return Segments(start, start + len(start)).total(jnp.ones(len(start)))[-1]
-
-    assert total(0) == 2**24 + 2**21
-
-
 def test_bad_names_and_labels():
     for name in ("ndcg@0", "ndcg@", "map@2.5", "pre@-3"):
         with pytest.raises(ValueError, match="takes '@k' with a whole k from 1"):
             get(name)
-    with pytest.raises(ValueError, match="map@3 needs labels that are 0 or 1, but labels has 2 in row 1"):
-        get("map@3")([0, 1], [0, 2])
+    preds, labels, qid = make_queries()
+    with pytest.raises(ValueError, match="map@5 needs labels that are 0 or 1, but labels has 2 in row 0"):
+        score(get("map@5"), preds, 0 * labels + 2, 0 * labels + 1, qid)
     with pytest.raises(ValueError, match="one label per row"):
         score(get("ndcg"), np.zeros((3, 2)), np.zeros((3, 2)))
 

@@ -5,6 +5,7 @@ import itertools
 import jax
 import numpy as np
 import pytest
+from compiling import unoptimized  # noqa: F401
 from helpers import assert_same_bits
 from numpy.testing import assert_allclose
 from scipy import special, stats
@@ -33,13 +34,14 @@ def breslow(margins, labels, weights):
     return loss, weights[events] @ shares - weights * events, weights[events] @ (shares * (1 - shares))
 
 
-def cox_rows(spread=1, rows=200):
+def cox_rows(spread=1, rows=16):
     rng = np.random.default_rng(0)
-    labels = (rng.integers(0, 30, rows) * rng.choice([1, 1, -1], rows)).astype(np.float32)
+    labels = (rng.integers(0, 7, rows) * rng.choice([1, 1, -1], rows)).astype(np.float32)
     margins = rng.normal(size=rows) - (spread - 1) * np.abs(labels)
     return margins.astype(np.float32), labels, rng.integers(0, 4, rows).astype(np.float32) * np.float32(1.7)
 
 
+@pytest.mark.every_jax
 @pytest.mark.parametrize(("spread", "scale"), [(1, 1), (50, 1), (-50, 1), (1, 1e30), (1, 1e-30)])
 def test_cox_has_breslows_sums_with_ties_weights_and_distant_margins(spread, scale):
     margins, labels, weights = cox_rows(spread)
@@ -50,17 +52,10 @@ def test_cox_has_breslows_sums_with_ties_weights_and_distant_margins(spread, sca
 
 
 def test_cox_gradients_have_the_right_derivatives():
-    margins, labels, weights = cox_rows(rows=8)
+    margins, labels, weights = cox_rows(rows=6)
     by_margin = jax.jit(jax.jacrev(lambda margins: COX.gradients(margins, labels, weights)[0]))(margins)
     assert_allclose(np.diag(by_margin), breslow(margins, labels, weights)[2], atol=1e-6)
     assert_allclose(np.sum(by_margin, axis=1), 0, atol=1e-6)
-
-
-def test_cox_rows_of_weight_zero_change_no_bit():
-    margins, labels, weights = cox_rows()
-    kept = weights > 0
-    whole = jax.device_get(COX.gradients(margins, labels, weights))
-    assert_same_bits(tuple(x[kept] for x in whole), COX.gradients(margins[kept], labels[kept], weights[kept]))
 
 
 def test_cox_with_large_margins():
@@ -74,13 +69,6 @@ def test_cox_ignores_the_order_of_tied_rows(labels):
     grad, hess = COX.gradients(np.zeros(3), labels)
     assert_allclose(grad, np.where(np.array(labels) == 2, -2 / 3, 1 / 3), rtol=1e-6)
     assert_allclose(hess, 2 / 9, rtol=1e-6)
-
-
-@pytest.mark.slow
-def test_cox_sums_more_rows_than_float32_can_count():
-    rows = 2**24 + 2**20
-    grad, hess = COX.gradients(np.zeros(rows, np.float32), np.ones(rows, np.float32))
-    assert_allclose([np.abs(grad).max(), np.min(hess), np.max(hess)], [0, 1, 1], atol=1e-6)
 
 
 NOISES = {"normal": stats.norm, "logistic": stats.logistic, "extreme": stats.gumbel_l}

@@ -2,16 +2,19 @@
 
 Running sums are kept as `sum * exp(top)`, where `top` is the largest exponent so far, so margins may lie any distance
 apart. They are added up as a tree, whose shape is fixed and whose error grows only with the logarithm of the rows.
+Rows with the same time enter it as one exact sum, so their order changes no bit.
 """
 
 from typing import NamedTuple, Self
 
+import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
 from jboost._exact import exponent, normalized, rounded, weighted_mean
 from jboost._kernels import Backend
 from jboost._kernels.sorting import sort_by_key
+from jboost._segments import Segments, changes
 
 EMPTY = -1e30  # the top of a sum without terms
 
@@ -23,27 +26,35 @@ class RiskSets(NamedTuple):
     events: Array  # bool
     latest_first: Array
     earliest_first: Array
-    risk_end: Array  # for each of `earliest_first`, where its ties end in `latest_first`
-    past_end: Array  # for each row, where its ties end in `earliest_first`
+    ties: Segments  # of `latest_first`
+    deaths: Array  # by `earliest_first`: the normalised weight of a time's events, at its first place
+    risk_place: Array  # for each of `earliest_first`, where its ties start in `latest_first`
+    past_place: Array  # for each row, where its ties start in `earliest_first`
 
     @classmethod
     def of(cls, labels: Array, weights: Array | None, backend: Backend) -> Self:
         weights = jnp.ones_like(labels) if weights is None else weights
+        events = (labels > 0) & (weights > 0)
         keys = jnp.where(weights[None] > 0, jnp.stack([-jnp.abs(labels), jnp.abs(labels)]), jnp.nan)
         times, orders = sort_by_key(backend, keys)
-        places = lax.broadcasted_iota(jnp.int32, keys.shape, 1)
-        is_last = times != jnp.roll(times, -1, axis=1)
-        ends = lax.cummin(jnp.where(is_last, places, len(labels) - 1), axis=1, reverse=True)
-        risk_end, past_end = (jnp.zeros_like(o).at[o].set(e, unique_indices=True) for o, e in zip(orders, ends))
-        return cls(weights, (labels > 0) & (weights > 0), orders[0], orders[1], risk_end[orders[1]], past_end)
+        latest_first, earliest_first = orders
+        ties = jax.vmap(lambda times: Segments.beginning_at(changes(times)))(times)
+        risk_place, past_place = (
+            jnp.zeros_like(order).at[order].set(start, unique_indices=True) for order, start in zip(orders, ties.start)
+        )
+        latest_ties, earliest_ties = (Segments(*ends) for ends in zip(*ties))
+        deaths = earliest_ties.total_at_start(jnp.where(events, normalized(weights), 0)[earliest_first])
+        return cls(
+            weights, events, latest_first, earliest_first, latest_ties, deaths, risk_place[earliest_first], past_place
+        )
 
     def gradients(self, margins: Array) -> tuple[Array, Array]:
         """The gradient of the summed loss, and the diagonal of its Hessian."""
-        weights, order = normalized(self.weights), self.earliest_first
+        weights = normalized(self.weights)
         top, at_risk = self._at_risk(margins)
-        hazard = rounded(jnp.where(self.events, weights, 0)[order] / at_risk)
-        sums = _running_sums(jnp.where(self.events[order], -top, EMPTY), hazard, hazard / at_risk)
-        top, hazards, squares = (_take(x, self.past_end) for x in sums)
+        hazard = rounded(self.deaths / at_risk)
+        sums = _running_sums(jnp.where(self.deaths > 0, -top, EMPTY), hazard, hazard / at_risk)
+        top, hazards, squares = (_take(x, self.past_place) for x in sums)
         risk = jnp.exp(jnp.where(weights > 0, margins + top, EMPTY))
         expected = rounded(risk * hazards)
         curvature = jnp.maximum(expected - rounded(weights * risk * squares * risk), 0)
@@ -61,9 +72,9 @@ class RiskSets(NamedTuple):
         """For each of `earliest_first`, the normalised weight times exp(margin) of the rows that last as long."""
         weights = normalized(self.weights)[self.latest_first]
         margins = jnp.where(weights > 0, _take(margins, self.latest_first), EMPTY)
-        top = lax.stop_gradient(margins)
-        top, sums = _running_sums(top, weights * jnp.exp(margins - top))
-        return _take(top, self.risk_end), _take(sums, self.risk_end)
+        top = self.ties.largest(margins)
+        top, sums = _running_sums(top, self.ties.total_at_start(weights * jnp.exp(margins - top)))
+        return _take(top, self.risk_place), _take(sums, self.risk_place)
 
 
 def _take(x: Array, places: Array) -> Array:

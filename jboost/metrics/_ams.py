@@ -6,10 +6,10 @@ from typing import Any
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jboost._exact import exact_mean, exponent, power_of_two
+from jboost._exact import power_of_two
 from jboost._kernels import Backend
 from jboost._kernels.sorting import descending_bits, sort_by_key
-from jboost._segments import changes
+from jboost._segments import changes, total_exponent
 from jboost._settings import Number, setting
 from jboost._transforms import with_64_bits
 from jboost.metrics._base import BoundMetric, Metric, fixed, number_after_at
@@ -43,7 +43,7 @@ class ApproximateMedianSignificance(Metric):
             raise ValueError(f"{self.label} needs one label per row, but they have shape {labels.shape}")
         sizes = jnp.ones(len(labels), jnp.float32) if weights is None else lax.stop_gradient(weights)
         signed = jnp.where(labels > 0.5, sizes, -sizes)
-        shift = jnp.minimum(59 - len(labels).bit_length() - exponent(exact_mean(sizes)), 126)
+        shift = jnp.minimum(59 - total_exponent(sizes), 126)
 
         def score(preds: Array) -> Array:
             self._check_shapes(preds.shape, labels.shape)

@@ -11,11 +11,11 @@ from jax.typing import ArrayLike
 from jboost._data.arrays import as_floats, by_output
 from jboost._data.query_lists import QueryLists, ratio
 from jboost._errors import Report, require
-from jboost._exact import exact_mean, exponent, normalized, power_of_two, weighted_mean
+from jboost._exact import exact_mean, normalized, power_of_two, weighted_mean
 from jboost._kernels import Backend
 from jboost._kernels.curves import Curve, areas, step_areas
 from jboost._kernels.sorting import descending_bits, sort_by_key, sort_segments
-from jboost._segments import Segments, changes
+from jboost._segments import Segments, changes, total_exponent
 from jboost._settings import Count, Settings, setting
 from jboost._transforms import any_lane, with_64_bits
 from jboost.metrics._base import BoundMetric, Metric
@@ -85,7 +85,7 @@ class AreaUnderCurve(Metric):
         if weights is not None:
             classes *= normalized(weights)[None, :, None]
         # Each class gets its own unit, so that neither is rounded away beside the other.
-        shifts = jnp.minimum(59 - exponent(exact_mean(classes.swapaxes(0, 1)) * labels.shape[1]), 127)
+        shifts = jnp.minimum(59 - total_exponent(classes.swapaxes(1, 2)), 127)
         scales = power_of_two(shifts)[:, None]
 
         def column_areas(scores: Array) -> Array:

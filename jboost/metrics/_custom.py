@@ -1,5 +1,6 @@
 """A user's function as a metric."""
 
+import inspect
 from collections.abc import Callable
 from typing import Any
 
@@ -23,8 +24,16 @@ class FunctionMetric(Metric):
         return self.title
 
     def _bind(self, labels: Array, weights: Array | None, qid: Array | None, backend: Backend) -> BoundMetric:
+        function = self.closure.function
+        signature = inspect.signature(function)
+        queries = {"qid": qid} if "qid" in signature.parameters else {}
+        try:
+            signature.bind(labels, labels, weights, **queries)
+        except TypeError as error:
+            raise TypeError(f"The metric {self.label} must take (preds, labels, weights), but: {error}") from None
+
         def score(preds: Array) -> Array:
-            value = jnp.asarray(self.closure.function(preds, labels, weights, **({} if qid is None else {"qid": qid})))
+            value = jnp.asarray(function(preds, labels, weights, **queries))
             if value.ndim:
                 raise ValueError(f"The metric {self.label} must return a scalar, but returned shape {value.shape}")
             return value.astype(jnp.float32)
@@ -44,6 +53,12 @@ class MeanLoss(Metric):
 
 
 def from_function(function: Callable[..., Any], *, name: str | None = None, maximize: bool = False) -> Metric:
-    """A metric from a JAX function of `(preds, labels, weights)`. `weights` may be None; `qid=` comes if given."""
+    """A metric from a JAX function of all rows, `(preds, labels, weights)`, that returns a scalar.
+
+    Args:
+        function: It gets predictions, and `weights` may be None. If it has a parameter `qid`, it gets the queries too.
+        name: Its key in `model.history`. By default, the function's name.
+        maximize: Whether larger is better.
+    """
     title = name or getattr(getattr(function, "func", function), "__name__", "custom")
     return FunctionMetric(closure=Closure.of(function), title=title, maximize=maximize)

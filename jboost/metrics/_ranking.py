@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jboost._data.query_lists import QueryLists, grade_domain, ratio, relevance_domain
-from jboost._exact import exact_mean, per_row
+from jboost._exact import per_row, weighted_mean
 from jboost._kernels import Backend
 from jboost._kernels.sorting import descending_bits
 from jboost._segments import Segments
@@ -128,7 +128,7 @@ class Precision(RankingMetric):
 
 def mean_over_queries(queries: Segments, shares: Array, weights: Array) -> Array:
     """The weighted mean of the queries' scores, each the sum of its places' shares. NaN if no query has weight."""
-    mean = exact_mean(shares * weights) / exact_mean(jnp.where(queries.rank == 0, weights, 0))
+    mean = weighted_mean(shares, weights) / weighted_mean((queries.rank == 0).astype(jnp.float32), weights)
     return jnp.minimum(mean, 1)  # rounding may carry a perfect score past it
 
 

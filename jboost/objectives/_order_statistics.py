@@ -5,9 +5,10 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.ad_checkpoint import checkpoint_name
 
-from jboost._exact import exact_mean, exponent, normalized, power_of_two
+from jboost._exact import normalized, power_of_two
 from jboost._kernels import Backend
 from jboost._kernels.quantiles import bracket_quantiles
+from jboost._segments import total_exponent
 from jboost._transforms import with_64_bits
 
 # A multiple of the denominators that people mean: every decimal of five places, thirds, sevenths and ninths.
@@ -20,7 +21,7 @@ def whole_weights(weights: Array | None, rows: int) -> Array:
         return jnp.ones(rows, jnp.float32)
     weights = lax.stop_gradient(weights)
     scaled = normalized(weights)
-    scaled = scaled * power_of_two(60 - exponent(exact_mean(scaled) * rows))
+    scaled = scaled * power_of_two(60 - total_exponent(scaled))
     return jnp.where(weights > 0, jnp.maximum(jnp.round(scaled), 1), 0)
 
 

@@ -89,7 +89,7 @@ class LambdaRank(Objective):
     def _bind_drawn_pairs(self, lists: QueryLists, labels: Array) -> Callable[[Ranking, Array, Array | None], Pair]:
         draws, queries = self.lambdarank_num_pair_per_sample or 1, lists.queries
         by_label = lists.best_first(labels := lists.by_place(labels))
-        equals, rows = queries.ties(labels[by_label]), lists.rows[by_label]
+        equals = queries.ties(labels[by_label])
         choices = (queries.size - equals.size).astype(jnp.uint32)
 
         def sum_pairs(ranking: Ranking, order: Array, key: Array | None) -> Pair:
@@ -97,7 +97,8 @@ class LambdaRank(Objective):
             ranked_at = _moved(positions(order), order)[by_label]
 
             def partners(turn: Array) -> Array:
-                chosen = queries.start + (draw(draw(seed, turn), rows) % jnp.maximum(choices, 1)).astype(jnp.int32)
+                bits = draw(draw(seed, turn), by_label)  # by place, not row: rows of weight 0 move no place
+                chosen = queries.start + (bits % jnp.maximum(choices, 1)).astype(jnp.int32)
                 chosen += jnp.where(chosen >= equals.start, equals.size, 0)
                 return _moved(jnp.where(choices > 0, ranked_at[chosen], ranked_at), ranked_at)
 
