@@ -2,27 +2,31 @@
 
 import dataclasses
 import math
-from collections.abc import Mapping
+import numbers
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from jboost._data.arrays import by_row
 from jboost._data.bins import read_or_take_bins
 from jboost._data.queries import read_queries
+from jboost._dependence import depends_on
 from jboost._errors import OnError, Report, check_choice, enforce
 from jboost._exact import per_row
 from jboost._kernels import Backend, BackendName, choose_backend
 from jboost._params import Params, as_params
 from jboost._predict.predict import with_start
-from jboost._train.data import read_targets
-from jboost._train.evaluation import Evaluation, Scores, Watch
+from jboost._train.data import Targets, read_targets
+from jboost._train.evaluation import Evaluation, Scores, Watch, metrics_of
 from jboost._train.folds import read_folds
 from jboost._train.loop import run_all
 from jboost._train.problem import Data, Problem, for_compilation
 from jboost._train.state import first_state
+from jboost.metrics._custom import FunctionMetric
 
 FOLDS = "folds"
 MARGINS_AT_ONCE = 2**27  # over all lanes and folds; each takes some 30 bytes during a round
@@ -66,6 +70,7 @@ def cross_validate(
         stratified: Whether every fold gets the same spread of labels.
         groups: Rows of one group stay in one fold. The default is `qid`.
         key: Shuffles the folds, and overrides `params.seed` in the fits. All lanes of a grid get the same folds.
+        on_error: As for `fit`. With "nan", only the lanes that fail become NaN.
     """
     check_choice("on_error", on_error, ("raise", "nan"))
     params = as_params(params)
@@ -73,32 +78,67 @@ def cross_validate(
         raise ValueError(f"cross_validate takes one axis of lanes, but params has {params._lanes}. Use jboost.grid.")
     first = jax.tree.map(lambda x: x[0], params) if params._lanes else params
     table, to_bins = read_or_take_bins(X, first)
-    targets = read_targets(first._objective(), table.shape[0], y, sample_weight, base_margin, qid)
+    if groups is not None and not (isinstance(folds, numbers.Integral) or hasattr(folds, "split")):
+        raise ValueError("groups applies only when folds is a number or a splitter")
+    with jax.ensure_compile_time_eval():  # a splitter needs the values of what a user's `jit` has closed over
+        targets = read_targets(first._objective(), table.shape[0], y, sample_weight, base_margin, qid)
+        groups = targets.qid if groups is None else read_queries(groups, None, table.shape[0], "groups as ")[0]
     chosen = choose_backend(backend, table, targets, params, key)
-    groups = targets.qid if groups is None else read_queries(groups, None, table.shape[0], "groups as ")[0]
     train, test = read_folds(folds, targets.labels, groups, stratified, for_compilation(first, key)[1], chosen)
     prepared = (
         jax.vmap(lambda lane: for_compilation(lane, key))(params) if params._lanes else for_compilation(params, key)
     )
-    result, report = _validate(*prepared, Data(to_bins(targets.weights, chosen), targets, ()), train, test, chosen)
-    return enforce(report.over_lanes(), result, on_error)
+    data = Data(to_bins(targets.weights, chosen), targets, ())
+    result, report = _validate(*prepared, data, train, test, chosen, on_error)
+    return enforce(report, result)
 
 
-@jax.jit(static_argnames="backend")
+@jax.jit(static_argnames=("backend", "on_error"))
 def _validate(
-    params: Params, key: Array, data: Data, train: Array, test: Array, backend: Backend
+    params: Params, key: Array, data: Data, train: Array, test: Array, backend: Backend, on_error: OnError
 ) -> tuple[CrossValidation, Report]:
+    def one_lane(lane: tuple[Params, Array]) -> tuple[CrossValidation, Report]:
+        result, report = _one_lane(*lane, data, train, test, backend)
+        report = report.over_lanes()
+        return (enforce(report, result, "nan"), Report()) if on_error == "nan" else (result, report)
+
     if not params._lanes:
-        return _one_lane(params, key, data, train, test, backend)
-    first = jax.tree.map(lambda x: x[0], params)
-    most = max(MARGINS_AT_ONCE // (train.size * first._objective().n_outputs(data.targets.labels.shape)), 1)
-    size = math.ceil(len(key) / math.ceil(len(key) / most))
-    return lax.map(lambda lane: _one_lane(*lane, data, train, test, backend), (params, key), batch_size=size)
+        return one_lane((params, key))
+    outputs = jax.tree.map(lambda x: x[0], params)._objective().n_outputs(data.targets.labels.shape)
+    result, report = _map_lanes(one_lane, (params, key), len(key), max(MARGINS_AT_ONCE // (train.size * outputs), 1))
+    return result, report.over_lanes()
+
+
+def _map_lanes(function: Callable[[Any], Any], lanes: Any, count: int, most: int) -> Any:
+    """`vmap` over equal batches. The last lane fills the last batch, since a shorter one would be compiled anew."""
+    if count <= most:
+        return jax.vmap(function)(lanes)
+    batches = math.ceil(count / most)
+    picks = np.minimum(np.arange(batches * math.ceil(count / batches), dtype=np.int32), count - 1).reshape(batches, -1)
+    results = lax.map(jax.vmap(function), jax.tree.map(lambda x: x[picks], lanes))
+    return jax.tree.map(lambda x: x.reshape(picks.size, *x.shape[2:])[:count], results)
+
+
+def _check_metrics(params: Params, targets: Targets, margins: Array, backend: Backend) -> None:
+    """A fold is a set of weights, so a function that ignores them would score the training rows too."""
+    objective = params._objective()
+    for metric in metrics_of(params, objective):
+
+        def score(weights: Array, metric: Any = metric) -> Array:
+            return metric._bind_margins(objective, targets.labels, weights, targets.qid, backend)(margins)
+
+        if isinstance(metric, FunctionMetric) and not depends_on(score, jnp.ones(len(margins), jnp.float32)):
+            raise ValueError(
+                f"The metric {metric.label} ignores its weights, which cross_validate uses to pick each fold's rows"
+            )
 
 
 def _one_lane(
     params: Params, key: Array, data: Data, train: Array, test: Array, backend: Backend
 ) -> tuple[CrossValidation, Report]:
+    outputs = params._objective().n_outputs(data.targets.labels.shape)
+    _check_metrics(params, data.targets, by_row(jnp.zeros((outputs, train.shape[1]), jnp.float32)), backend)
+
     def one_fold(train: Array, test: Array) -> tuple[Any, ...]:
         weights = data.targets.weights
         own, held_out = (

@@ -22,34 +22,40 @@ def read_folds(
     if isinstance(folds, numbers.Integral):
         most = rows if groups is None or is_traced(groups) else len(np.unique(groups))
         if not 2 <= (count := int(folds)) <= most:
-            raise ValueError(
-                f"folds must be from 2 to the number of {'rows' if groups is None else 'groups'}, {most}, but is {folds}"
-            )
+            units = "rows" if groups is None else "groups"
+            raise ValueError(f"folds must be from 2 to the number of {units}, {most}, but is {folds}")
         if stratified and (groups is not None or labels.ndim > 1):
             raise ValueError("Stratified folds need one label per row, and no groups. Pass the folds yourself instead.")
         return _from_numbers(_deal(labels if stratified else None, groups, key, rows, count, backend), count)
+    if isinstance(folds, str | numbers.Number | None):
+        raise TypeError(f"folds must be a whole number, each row's fold, a list of folds or a splitter, but is {folds!r}")
     if stratified:
         raise ValueError("stratified applies only when folds is a number")
     if hasattr(folds, "split"):  # one of scikit-learn's splitters
+        if is_traced(groups):
+            raise TypeError("A splitter cannot read traced groups. Close over them, or give folds as a number.")
         named = {} if groups is None else {"groups": np.asarray(groups)}
-        folds = folds.split(np.zeros((rows, 0)), np.asarray(labels), **named)
+        folds = folds.split(np.zeros((rows, 0)), None if is_traced(labels) else np.asarray(labels), **named)
     if is_traced(folds):
         raise TypeError("Given folds set the size of arrays, so they cannot be traced. Close over them.")
     folds = np.asarray(folds) if hasattr(folds, "dtype") else list(folds)
-    if len(folds) and not isinstance(folds[0], tuple | list):
+    if len(folds) and not isinstance(folds[0], tuple | list) and np.ndim(folds[0]) == 0:
         numbers_given = np.asarray(folds)
         if numbers_given.shape != (rows,) or numbers_given.dtype.kind not in "iu":
-            raise ValueError(
-                f"folds must give each of {rows} rows a whole number, but is {numbers_given.dtype}{list(numbers_given.shape)}"
-            )
+            found = f"{numbers_given.dtype}{list(numbers_given.shape)}"
+            raise ValueError(f"folds must give each of {rows} rows a whole number, but is {found}")
         names = np.unique(numbers_given[numbers_given >= 0])
         folds = [(numbers_given != name, numbers_given == name) for name in names]
     if not len(folds):
         raise ValueError("folds must hold at least one fold, but is empty")
-    counts = np.array(
-        [[_count(side, rows, fold) for side in (train, test)] for fold, (train, test) in enumerate(folds)]
-    )
+    counts = np.array([_count_sides(sides, rows, fold) for fold, sides in enumerate(folds)])
     return jnp.asarray(counts[:, 0]), jnp.asarray(counts[:, 1])
+
+
+def _count_sides(sides: Any, rows: int, fold: int) -> list[np.ndarray]:
+    if len(sides) != 2:
+        raise ValueError(f"Fold {fold} must be a pair (train, test), but has {len(sides)} items")
+    return [_count(side, rows, fold) for side in sides]
 
 
 def _count(chosen: Any, rows: int, fold: int) -> np.ndarray:

@@ -14,7 +14,10 @@ def leaf_weights(tree: Tree, leaves: Array, grad: Array, hess: Array, rules: Rul
     shrunk = jnp.where(jnp.abs(grad_sum) >= rules.reg_alpha, grad_sum - jnp.copysign(rules.reg_alpha, grad_sum), 0)
     ok = (tree.routes.left < 0) & (hess_sum > 0)
     weights = -shrunk / jnp.where(ok, hess_sum + rules.reg_lambda, 1)
-    return jnp.where(ok, jnp.clip(weights, tree.bounds[:, 0], tree.bounds[:, 1]), 0)
+    # The same numbers, but a bound that is max_delta_step carries its slope.
+    widest = jnp.stack([-rules.max_weight, rules.max_weight])[None]
+    bounds = jnp.where(tree.bounds == widest, widest, tree.bounds)
+    return jnp.where(ok, jnp.clip(weights, bounds[:, 0], bounds[:, 1]), 0)
 
 
 @jax.custom_jvp

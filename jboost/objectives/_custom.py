@@ -9,11 +9,12 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from jboost._dependence import depends_on
 from jboost._extensible import Closure, Traced
 from jboost._kernels import Backend
 from jboost._settings import Count, Kind, Number, setting
 from jboost.metrics._custom import MeanLoss
-from jboost.objectives._base import BoundGradients, Objective, Pair
+from jboost.objectives._base import BoundGradients, Objective, Pair, weighted
 from jboost.objectives._intercept import best_constant
 
 
@@ -53,7 +54,19 @@ class FromGradients(Custom):
                 "use jboost.objectives.from_loss."
             ) from None
         function = functools.partial(function, qid=qid) if self._takes_queries else function
-        return lambda margins, key: self._checked_pair(function(margins, labels, weights), margins)
+
+        def gradients(margins: Array, key: Array | None) -> Pair:
+            def pair(weights: Array | None) -> Pair:
+                return self._checked_pair(function(margins, labels, weights), margins)
+
+            grad, hess = pair(weights)
+            if weights is not None and not depends_on(lambda weights: pair(weights)[0], weights):
+                grad = weighted(grad, weights)
+            if weights is not None and not depends_on(lambda weights: pair(weights)[1], weights):
+                hess = weighted(hess, weights)
+            return grad, hess
+
+        return gradients
 
 
 class FromLoss(Custom):
@@ -73,7 +86,10 @@ class FromLoss(Custom):
 
     def label_domain(self, labels: Array) -> tuple[Array, str]:
         if self._as_taken(labels).dtype == jnp.int32:
-            return (labels >= 0) & (labels < 2**24) & (labels == jnp.floor(labels)), "whole numbers from 0"
+            # JAX clamps an index that is out of range, and so would train on another class without a word.
+            outputs = self.n_outputs(labels.shape)
+            last = outputs - 1 if outputs > 1 and labels.ndim == 1 else 2**24
+            return (labels >= 0) & (labels <= last) & (labels == jnp.floor(labels)), f"whole numbers from 0 to {last}"
         return super().label_domain(labels)
 
     def _row_losses(self, margins: Array, labels: Array) -> Array:
@@ -110,8 +126,9 @@ def from_gradients(
     """An objective from a JAX function of all rows, `(preds, labels, weights)`, that returns weighted `(grad, hess)`.
 
     Args:
-        function: It gets margins, and `weights` may be None. If it has a parameter `qid`, it gets the queries too.
-            The arrays in a callable pytree, such as a `jax.tree_util.Partial`, are traced.
+        function: It gets margins, and `weights` may be None. A result that does not depend on the weights is
+            multiplied by them. If it has a parameter `qid`, it gets the queries too. The arrays in a callable pytree,
+            such as a `jax.tree_util.Partial`, are traced.
         n_outputs: Margins per row. By default, one for each column of the labels.
         inverse_link: From margins to predictions. By default they are the same.
     """
@@ -132,7 +149,7 @@ def from_loss(
     Args:
         loss: A JAX function of `(margin, label)`, such as one of `optax.losses`. The margin is a scalar, or a vector
             with several outputs. A result that is not a scalar is summed. The label is float32, or int32 if the loss
-            refuses floats.
+            refuses floats. Beside a vector margin it is then a class, and must be below `n_outputs`.
         n_outputs: Margins per row. By default, one for each column of the labels.
         inverse_link: From the margins of all rows to predictions. By default they are the same.
         min_hessian: The floor under each row's second derivative. Give 1 for a loss that has no curvature.

@@ -50,8 +50,13 @@ def best_constant(objective: Objective, labels: Array, weights: Array | None) ->
 
     zeros = jnp.zeros(objective.n_outputs(labels.shape), jnp.float32)
     margin = lax.while_loop(goes_on, advance, Search(zeros, zeros, zeros, zeros + 1, zeros > 0, jnp.int32(0))).margin
-    grad = _at_constant(objective, labels, weights, margin)[0].mean(axis=0)
-    return _as_root(margin, grad, lax.stop_gradient((objective, labels, weights)))
+
+    def mean_grad(margin: Array) -> Array:
+        return _at_constant(objective, labels, weights, margin)[0].mean(axis=0)
+
+    # Only a derivative uses these two, so a plain fit does not compute them. The rule for the derivative cannot
+    # call the loss itself, which may have closed over a tracer.
+    return _as_root(margin, mean_grad(margin), lax.stop_gradient(jax.jacfwd(mean_grad)(margin)))
 
 
 def _at_constant(objective: Objective, labels: Array, weights: Array | None, margin: Array) -> Pair:
@@ -62,18 +67,17 @@ def _at_constant(objective: Objective, labels: Array, weights: Array | None, mar
 
 
 @jax.custom_jvp
-def _as_root(margin: Array, grad: Array, problem: tuple[Objective, Array, Array | None]) -> Array:
+def _as_root(margin: Array, grad: Array, hessian: Array) -> Array:
     """The margin, which moves so as to keep its mean gradient `grad` at zero."""
     return margin
 
 
 @_as_root.defjvp
 def _root_tangent(primals: tuple, tangents: tuple) -> Pair:
-    margin, _, (objective, labels, weights) = primals
-    hessian = jax.jacfwd(lambda margin: _at_constant(objective, labels, weights, margin)[0].mean(axis=0))(margin)
+    hessian = lax.stop_gradient(primals[2])
     # Outputs may differ in scale by more than the pseudo-inverse would keep.
     diagonal = jnp.abs(jnp.diagonal(hessian))
     units = lax.rsqrt(jnp.where(diagonal > 0, diagonal, 1))
     units = units[:, None] * units[None]
-    inverse = lax.stop_gradient(jnp.linalg.pinv(hessian * units, rtol=1e-5) * units)
+    inverse = jnp.linalg.pinv(hessian * units, rtol=1e-5) * units
     return _as_root(*primals), -(inverse * tangents[1][None]).sum(axis=1)

@@ -1,0 +1,17 @@
+"""Whether a user's function reads an argument. One that ignores its weights would see held-out rows."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+from jax import Array
+
+
+def depends_on(function: Callable[[Array], Any], argument: Array) -> bool:
+    """False only if no operation leads from the argument to the result. Nothing is computed."""
+    one_lane = jax.ShapeDtypeStruct((1, *argument.shape), argument.dtype)
+    try:
+        jax.eval_shape(jax.vmap(function, out_axes=None), one_lane)
+    except Exception:  # a result that varies by lane has no `out_axes=None`; other faults show in the real call
+        return True
+    return False
