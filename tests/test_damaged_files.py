@@ -58,7 +58,7 @@ def scratch(tmp_path_factory):
         ("trees.0.left", [], "has no nodes"),
         ("trees.0.feature.0", 3, "feature that is out of range: the model has 3"),
         ("trees.0.value.0", ..., r"value must have \d+ entries"),
-        ("trees.0.value.0", None, "must be a list of numbers"),
+        ("trees.0.value.0", None, "must be a list of numbers, but its item 0 is None"),
         ("trees.0.value.0", 1e99, "that fit in float32"),
         ("features.categorical", [], "splits on categories, but feature 2 has none"),
         ("features.categorical.0.levels", ["ash"], "names category .* out of range"),

@@ -1,16 +1,20 @@
 """A sparse matrix is read, binned, fitted and predicted as its dense form is."""
 
+import dataclasses
+import functools
+
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from helpers import assert_same_bits, read_data_set
+from forests import random_model, random_rows
+from helpers import assert_same_bits, exhaustive, read_data_set
 from jax.experimental.sparse import BCOO, BCSR
 from numpy.testing import assert_array_equal
 
 import jboost
 from jboost._data.schema import Schema
-from jboost._data.tables import encode, read_like
+from jboost._data.tables import Encoded, encode, read_like
 from jboost._kernels import reference
 from jboost._kernels.interface import Routes
 
@@ -35,16 +39,35 @@ def varied(rows, features=24, seed=0):
 
 
 def as_dense(encoded):
-    return np.asarray(jax.jit(lambda table: table.dense(0, table.shape[0]))(encoded._values))
+    table = jax.device_get(encoded._values)
+    return spread(table.starts, table.columns, table.values, table.absent)
 
 
+def spread(starts, columns, values, absent):
+    dense, rows = np.tile(absent, (len(starts) - 1, 1)), np.repeat(np.arange(len(starts) - 1), np.diff(starts))
+    dense[rows, columns[: len(rows)]] = values[: len(rows)]
+    return dense
+
+
+def small_bcoo(column=3):
+    """`SMALL`, filled up as JAX does it."""
+    places = np.int32([[0, 1], [0, column], [2, 0], [2, 1], [2, 3], [3, 4], [3, 4], [3, 4]])
+    return BCOO((np.float32([2, -1, 3, nan, 5, 0, 0, 0]), places), shape=(3, 4))
+
+
+def small_bcsr(end=5):
+    X = small_bcoo()
+    return BCSR((X.data, np.asarray(X.indices)[:, 1], np.int32([0, 2, 2, end])), shape=(3, 4))
+
+
+@pytest.mark.every_jax
 def test_every_format():
     formats = [sparse.csr_array(SMALL).asformat(name) for name in ("csr", "csc", "coo", "bsr", "lil", "dok", "dia")]
-    in_jax = [BCOO.fromdense(SMALL, nse=8), BCSR.fromdense(SMALL, nse=8), BCOO.fromdense(SMALL, n_batch=1)]
-    for X in (*formats, sparse.csr_matrix(SMALL, dtype=np.float64), *in_jax):
+    by_row = BCOO((SMALL, np.tile(np.int32([[0], [1], [2], [3]]), (3, 1, 1))), shape=(3, 4))
+    for X in (*formats, sparse.csr_matrix(SMALL, dtype=np.float64), small_bcoo(), small_bcsr(), by_row):
         assert_array_equal(as_dense(encode(X)), SMALL, strict=True)
     assert_array_equal(as_dense(encode(sparse.csr_array(SMALL > 0))), SMALL > 0)
-    for empty in (sparse.csr_array((3, 4)), BCOO.fromdense(np.zeros((3, 4), np.float32))):
+    for empty in (sparse.csr_array((3, 4)), BCOO((np.zeros(0, np.float32), np.zeros((0, 2), np.int32)), shape=(3, 4))):
         assert_array_equal(as_dense(encode(empty)), np.zeros((3, 4)))
 
 
@@ -66,8 +89,7 @@ def test_indices_out_of_range(index):
         (X.col if name == "coo" else X.indices)[0] = index
         with pytest.raises(ValueError, match="not a valid sparse matrix"):
             encode(X)
-    X = BCOO.fromdense(SMALL, nse=8)
-    X = BCOO((X.data, X.indices.at[1, 1].set(index)), shape=X.shape)
+    X = small_bcoo(index)
     with pytest.raises(ValueError, match=f"entry 1 has the index {index}"):
         encode(X)
     with pytest.raises(Exception, match=f"entry 1 has the index {index}"):
@@ -79,9 +101,8 @@ def test_other_bad_matrices():
     X.indptr[1] = 4
     with pytest.raises(ValueError, match="indptr must not decrease"):
         encode(X)
-    X = BCSR.fromdense(SMALL, nse=8)
     with pytest.raises(ValueError, match="indptr must rise from 0 to at most nse, but holds 99"):
-        encode(BCSR((X.data, X.indices, X.indptr.at[3].set(99)), shape=X.shape))
+        encode(small_bcsr(99))
     with pytest.raises(ValueError, match=r"\[rows, features\]"):
         encode(sparse.coo_array(SMALL[0]))
     with pytest.raises(ValueError, match="4 features, but the model was fitted on 5"):
@@ -115,46 +136,50 @@ def test_xgboost_rules():
     X = sparse.csr_array((np.float32([0, 7, 0]), [0, 0, 1], [0, 1, 3, 3]), shape=(3, 2))
     levels = ((0, ("a", "b")),)
     schema = Schema(2, categorical=levels, arrays_hold_codes=True, unseen_goes_left=True, sparse_absent="missing")
-    assert_array_equal(read_like(X, schema).dense(0, 3), [[0, nan], [-1, 0], [nan, nan]])
+    assert_array_equal(as_dense(Encoded(read_like(X, schema), schema)), [[0, nan], [-1, 0], [nan, nan]])
 
 
 def test_picking_rows():
     table = encode(sparse.csr_array(SMALL))
     assert_array_equal(as_dense(table[np.array([2, 2, 1])]), SMALL[[2, 2, 1]])
-    assert_array_equal(table._values.dense(2, 2), [SMALL[2], np.zeros(4)])
+    assert_array_equal(jax.jit(lambda rows: rows.dense(2, 2))(table._values), [SMALL[2], np.zeros(4)])
 
 
 def assert_same_bins(got, expected):
-    assert_array_equal(got.cuts, expected.cuts)
-    assert_array_equal(got._matrix.offsets, expected._matrix.offsets)
-    rows, features = np.indices(got.shape, np.int32)
-    assert_array_equal(jax.jit(type(got._matrix).read)(got._matrix, rows, features), expected._matrix.columns.T)
+    ours, theirs = jax.device_get((got._matrix, expected._matrix))
+    assert_array_equal(ours.offsets, theirs.offsets)
+    for edges, first, count in zip(np.asarray(expected.cuts), ours.offsets, np.minimum(theirs.n_bins, got.max_bin)):
+        assert_array_equal(np.asarray(got._edges)[first + 1 : first + count], edges[: count - 1])
+    features = np.searchsorted(ours.offsets, ours.cells, side="right") - 1
+    bins = spread(ours.starts, features, ours.cells - ours.offsets[features], ours.absent)
+    assert_array_equal(bins, theirs.tiles[0, :, : bins.shape[1]])
 
 
-@pytest.mark.parametrize("backend", ["auto", "reference"])
-def test_cuts_and_bins_are_the_dense_ones(backend):
+def test_cuts_and_bins_are_the_dense_ones():
     """With more rows than the sample holds, so that rare values come from outside it."""
     rows, rng = 50_000, np.random.default_rng(0)
-    few = np.where(np.arange(rows) % 2000 == 0, 1.0, 0)
-    for seed, weights in enumerate([np.ones(rows), rng.integers(0, 3, rows), rng.lognormal(0, 8, rows), few]):
-        X = varied(rows, seed=seed)
-        for absent, dense in (("zero", X), ("missing", np.where(X == 0, nan, X))):
-            table = encode(sparse.csr_array(X), sparse_absent=absent, categorical_features={6: 40})
+    X, few = varied(rows), np.where(np.arange(rows) % 2000 == 0, 1.0, 0)
+    zeros = encode(sparse.csr_array(X), categorical_features={6: 40})
+    holes = Encoded(dataclasses.replace(zeros._values, absent=jnp.full(X.shape[1], nan, jnp.float32)), zeros._schema)
+    for weights in (np.ones(rows), rng.integers(0, 3, rows), rng.lognormal(0, 8, rows), few):
+        for table, dense in ((zeros, X), (holes, np.where(X == 0, nan, X))):
             expected = jboost.bin_features(dense, 8, weights, categorical_features={6: 40})
-            assert_same_bins(jboost.bin_features(table, 8, weights, backend=backend), expected)
+            for backend in ("auto", "reference"):
+                assert_same_bins(jboost.bin_features(table, 8, weights, backend=backend), expected)
 
 
-@pytest.mark.parametrize("max_bin", [2, 300])
+@pytest.mark.parametrize("max_bin", [pytest.param(2, marks=exhaustive), 300])
 def test_tuned_binning(tuned, max_bin):
     X = sparse.csr_array(varied(2000))
     assert_same_bits(*(jboost.bin_features(X, max_bin, backend=name) for name in ("tuned", "reference")))
 
 
-def test_histograms_have_room_only_for_the_bins_in_use():
-    X = sparse.random_array((2000, 5000), density=0.01, rng=0, format="csr") > 0
-    assert 10_000 <= jboost.bin_features(X)._matrix.n_cells <= 2**14
+def test_histograms_have_room_only_for_the_bins_in_use(both_forms):
+    _, dense, bins = both_forms
+    assert bins.offsets[-1] <= bins.n_cells < min(2 * bins.offsets[-1], dense.n_cells)
 
 
+@functools.partial(jax.jit, static_argnums=0)
 def grow_two_levels(kernels, bins, grad, hess, routes):
     def each(*values):
         return jnp.tile(jnp.array(values, jnp.int32)[None], (2, 1))
@@ -188,53 +213,55 @@ def test_histograms_and_partitions(kernels, both_forms):
     grad[:, ::97] *= 1000
     grad[1, 3::5] = hess[1, 3::5] = 0
     used, common = int(dense.offsets[-1]), np.flatnonzero((X != 0).mean(axis=0)[:-1] > 0.1)
-    run = jax.jit(grow_two_levels, static_argnums=0)
     for _ in range(3):
         routes = random_routes(rng, (2, 2), np.asarray(dense.n_bins), common)
         with jax.enable_x64(True):
             results = [
-                run(k, b, grad, hess, routes) for k, b in [(reference, dense), (reference, bins), (kernels, bins)]
+                grow_two_levels(k, b, grad, hess, routes)
+                for k, b in [(reference, dense), (reference, bins), (kernels, bins)]
             ]
             expected, *others = [(*counts, pool[:, :, :used]) for *counts, pool in jax.device_get(results)]
         assert_same_bits(others, [expected, expected])
 
 
-@pytest.mark.parametrize("rounds", [1, 5])
-def test_walking(kernels, both_forms, rounds):
+@functools.partial(jax.jit, static_argnums=0)
+def walk(kernels, bins, table, routes, thresholds, values):
+    """With many rounds and with one, for which a CPU has different kernels."""
+    routes = routes.sanitized(table.shape[1])[0]
+    leaves = kernels.find_leaves(bins, jax.tree.map(lambda x: x.reshape(-1, *x.shape[4:]), routes))
+    trees = routes._replace(threshold=thresholds), values
+    first = jax.tree.map(lambda x: x[:, :1], trees)
+    return leaves, [kernels.sum_leaves(table, *some, jnp.array([7, 2])) for some in (trees, first)]
+
+
+def test_walking(kernels, both_forms):
     X, dense, bins = both_forms
-    rng, shape = np.random.default_rng(0), (2, rounds, 2, 1, 31)
+    rng, shape = np.random.default_rng(0), (2, 5, 2, 1, 31)
     routes = random_routes(rng, shape, np.asarray(dense.n_bins), X.shape[1])
-    on_bins = jax.tree.map(jnp.asarray, routes).sanitized(X.shape[1])[0]
-    flat = jax.tree.map(lambda x: x.reshape(4 * rounds, *x.shape[4:]), on_bins)
-    on_values = on_bins._replace(threshold=jnp.asarray(rng.choice([-np.inf, -1, 0, 0.5, 1, np.inf], shape), "float32"))
-    rest = (on_values, jnp.asarray(rng.normal(size=shape), jnp.float32), jnp.array([7, 2]))
-    expected = reference.find_leaves(dense, flat), reference.sum_leaves(jnp.asarray(X), *rest)
-    table = encode(sparse.csr_array(X))._values
-    for k in (kernels, reference):
-        assert_same_bits((k.find_leaves(bins, flat), k.sum_leaves(table, *rest)), expected)
+    trees = routes, np.float32(rng.choice([-np.inf, -1, 0, 0.5, 1, np.inf], shape)), np.float32(rng.normal(size=shape))
+    expected, table = walk(reference, dense, X, *trees), encode(sparse.csr_array(X))._values
+    for some in (kernels, reference):
+        assert_same_bits(walk(some, bins, table, *trees), expected)
 
 
-@pytest.fixture(scope="module")
-def fitted():
+def test_a_fit_under_jit_is_the_dense_one():
     X = varied(600)
     y = np.nan_to_num(X, posinf=0, neginf=0) @ np.random.default_rng(0).normal(size=X.shape[1])
-    return X, y, jboost.fit(PARAMS, X, y)
+    assert_same_bits(
+        jax.jit(jboost.fit)(PARAMS, BCSR.from_scipy_sparse(sparse.csr_array(X)), y), jboost.fit(PARAMS, X, y)
+    )
 
 
-def test_fit_and_predict(fitted):
-    X, y, model = fitted
-    assert_same_bits(jboost.fit(PARAMS, sparse.csr_array(X), y), model)
-    for output in ("value", "leaf"):
-        expected = jboost.predict(model, X, output=output)
-        assert_same_bits(jboost.predict(model, sparse.csc_array(X), output=output), expected)
-    assert jboost.predict(model, sparse.csr_array(X[:0])).shape == (0,)
-
-
-def test_under_jit_and_vmap(fitted):
-    X, y, model = fitted
-    assert_same_bits(jax.jit(jboost.fit)(PARAMS, BCSR.fromdense(X), y), model)
-    stack = BCOO.fromdense(X.reshape(2, 300, -1), n_batch=1)
-    assert_same_bits(jax.vmap(jboost.predict, (None, 0))(model, stack).ravel(), jboost.predict(model, X))
+def test_every_use_of_a_model(monkeypatch):
+    model, X = random_model(0), random_rows(0)
+    matrix = sparse.csc_array(X)
+    monkeypatch.setattr("jboost._predict.shap.CELLS_AT_ONCE", 50)  # four blocks, and a part of the last is empty
+    for use in (jboost.predict, functools.partial(jboost.predict, output="leaf"), jboost.shap_values):
+        assert_same_bits(use(model, matrix), use(model, X))
+    assert jboost.predict(model, matrix[:0]).shape == (0,)
+    places = np.tile(np.indices((18, 5), np.int32).reshape(2, -1).T, (2, 1, 1))
+    stack = BCOO((X[:36].reshape(2, -1), places), shape=(2, 18, 5))
+    assert_array_equal(np.ravel(jax.vmap(jboost.predict, (None, 0))(model, stack)), jboost.predict(model, X)[:36])
 
 
 @pytest.mark.slow

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from helpers import assert_same_bits, column, import_xgboost, lane
+from helpers import assert_same_bits, column, exhaustive, import_xgboost, lane
 from model_files import assert_agree, edited, from_document, read_json, reloaded, staircase, xgboost_document
 
 import jboost
@@ -126,14 +126,12 @@ def check_fitted_model(objective, folder):
 
 
 def test_a_fitted_model_keeps_its_shap_values(tmp_path):
-    from jboost._predict.shap import shap_values
-
     model, X = check_fitted_model("multi:softprob", tmp_path), table()[0][:50]
     theirs = exported(model, tmp_path).predict(xgb.DMatrix(X), pred_contribs=True)
-    np.testing.assert_allclose(shap_values(model, X), theirs, atol=1e-4 * np.abs(theirs).max())
+    np.testing.assert_allclose(jboost.shap_values(model, X), theirs, atol=1e-4 * np.abs(theirs).max())
 
 
-@pytest.mark.slow
+@exhaustive
 @pytest.mark.parametrize("objective", OBJECTIVES)
 def test_a_fitted_model_of_each_objective_runs_in_xgboost(objective, tmp_path):
     check_fitted_model(objective, tmp_path)

@@ -82,15 +82,12 @@ class Entry:
 
     def _vector(self, length: int | None, types: set[type], kinds: str, dtype: type, noun: str) -> np.ndarray:
         values = self.value
-        if isinstance(values, np.ndarray):
-            valid = values.dtype.kind in kinds
-        else:
-            valid = isinstance(values, list) and (
-                set(map(type, values)) <= types
-                or (float in types and all(type(x) in types or (type(x) is str and x in NOT_FINITE) for x in values))
-            )
-        if not valid:
+        if not (values.dtype.kind in kinds if isinstance(values, np.ndarray) else isinstance(values, list)):
             raise self.wrong(f"a list of {noun}")
+        if isinstance(values, list) and not set(map(type, values)) <= types:
+            for at, x in enumerate(values):
+                if not (type(x) in types or (float in types and type(x) is str and x in NOT_FINITE)):
+                    raise ValueError(f"{self.path} must be a list of {noun}, but its item {at} is {reprlib.repr(x)}")
         self._check_length(len(values), length)
         try:
             with np.errstate(over="raise", invalid="ignore"):
