@@ -4,7 +4,8 @@ import importlib as _importlib
 from types import ModuleType as _ModuleType
 
 from jboost import metrics, objectives
-from jboost._data.bins import Bins, bin_features
+from jboost._data.bins import Bins
+from jboost._data.sources import bin_features
 from jboost._data.tables import Encoded, encode
 from jboost._io.saving import load, save
 from jboost._io.xgboost_export import to_xgboost
@@ -17,6 +18,7 @@ from jboost._predict.predict import predict
 from jboost._predict.shap import shap_values
 from jboost._predict.soft import soft_predict
 from jboost._settings import PerRound
+from jboost._train.checkpoint import Checkpoint
 from jboost._train.cross_validate import CrossValidation, cross_validate
 from jboost._train.evaluation import EvalSet
 from jboost._train.fit import fit
@@ -28,6 +30,7 @@ __version__ = "0.1.0"
 
 __all__ = [
     "Bins",
+    "Checkpoint",
     "CrossValidation",
     "Encoded",
     "EvalSet",

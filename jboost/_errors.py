@@ -3,12 +3,13 @@
 Compiled code only fills in a `Report`. The public function that called it then passes the report to `enforce`.
 """
 
+import contextlib
 import difflib
 import functools
 import os
 import sys
 import warnings
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, Literal, TypeVar
 
 import jax
@@ -36,6 +37,14 @@ class Report:
         """One report from a stack of them, with each check's first failure."""
         stacks = (outcome.reshape(-1, 2) for outcome in self.outcomes)
         return Report(self.messages, _first_failures(tuple(stacks)))
+
+    def by_number(self, number_at: Callable[[Array], Array]) -> "Report":
+        """The same, where indices of rows were places among padded shards."""
+        outcomes = (
+            outcome.at[0].set(jnp.where(outcome[0] < 0, -1, number_at(outcome[0]))) if "{index}" in message else outcome
+            for message, outcome in zip(self.messages, self.outcomes)
+        )
+        return Report(self.messages, tuple(outcomes))
 
     @property
     def failed(self) -> Array:
@@ -89,6 +98,21 @@ def enforce(report: Report, result: T, on_error: OnError = "raise") -> T:
         return result
     # A product spoils derivatives too; `where` would leave them a plausible zero.
     return jax.tree.map(lambda x: x * factor if x.dtype == jnp.float32 else x, result)
+
+
+@contextlib.contextmanager
+def explaining_memory() -> Iterator[None]:
+    try:
+        yield
+    except (jax.errors.JaxRuntimeError, ValueError) as error:
+        if "RESOURCE_EXHAUSTED" not in str(error) and "Out of memory" not in str(error):
+            raise
+        raise MemoryError(
+            f"The device ran out of memory. XLA says: {str(error).splitlines()[0]}\n"
+            "A fit takes up to 2 bytes for each cell of the table, about 40 for each row and output, and 22 for each "
+            "node that n_rounds and max_depth make room for. To need less, pass X in chunks so that its floats are "
+            "never held, spread the rows with mesh=, keep max_bin at 256 or below, or set max_leaves."
+        ) from error
 
 
 def unknown_name(kind: str, name: object, known: Iterable[str], *, list_known: bool = True) -> ValueError:

@@ -1,5 +1,7 @@
 """Sums over rows that do not depend on the order of the rows, so neither on threads, lanes nor shards."""
 
+import functools
+
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
@@ -29,10 +31,11 @@ def normalized(weights: Array) -> Array:
     return weights * power_of_two(-exponent(lax.stop_gradient(weights).max()))
 
 
-@jax.custom_jvp
-@with_64_bits
-def exact_mean(x: Array) -> Array:
-    """The mean of float32 along the first axis, summed in fixed point with 60 bits below the largest term."""
+def _scaled_sum(x: Array) -> tuple[Array, Array]:
+    """The sum of float32 along the first axis times 2^shift, as float64, and that shift.
+
+    It is added up in fixed point, with 60 bits below the largest term.
+    """
     high, low = x.max(axis=0, initial=0), x.min(axis=0, initial=0)
     shift = jnp.clip(29 - exponent(jnp.maximum(high, -low)), -126, 127)
     scaled = x * power_of_two(shift)[None]
@@ -41,36 +44,40 @@ def exact_mean(x: Array) -> Array:
         limb.astype(jnp.int32).sum(axis=0, dtype=jnp.int64).astype(jnp.float64)
         for limb in (whole, (scaled - whole) * 2.0**31)
     )
-    mean = times_power_of_two((wholes + parts * 2.0**-31) / len(x), -shift)
-    return jnp.where(jnp.isfinite(high + low), mean, high + low)
+    # A maximum across devices may lose a NaN.
+    special = jnp.where(jnp.isnan(x).any(axis=0), jnp.nan, high + low)
+    return jnp.where(jnp.isfinite(special), wholes + parts * 2.0**-31, special.astype(jnp.float64)), shift
 
 
-@exact_mean.defjvp
-def _exact_mean_tangent(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
-    return exact_mean(*primals), tangents[0].mean(axis=0)
+@functools.partial(jax.custom_jvp, nondiff_argnums=(1,))
+@with_64_bits
+def exact_sum(x: Array, divisor: int = 1) -> Array:
+    """Along the first axis. The division comes before the rounding to float32."""
+    total, shift = _scaled_sum(x)
+    return times_power_of_two(total / divisor, -shift)
+
+
+@exact_sum.defjvp
+def _exact_sum_tangent(divisor: int, primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
+    return exact_sum(primals[0], divisor), tangents[0].sum(axis=0) / divisor
+
+
+def exact_mean(x: Array) -> Array:
+    return exact_sum(x, len(x))
 
 
 @jax.custom_jvp
 @with_64_bits
-def _ratio_of_sums(x: Array, y: Array) -> Array:
-    def total(x):
-        high, low = x.max(axis=0, initial=0), x.min(axis=0, initial=0)
-        shift = jnp.clip(29 - exponent(jnp.maximum(high, -low)), -126, 127)
-        scaled = x * power_of_two(shift)[None]
-        whole = lax.round(scaled, lax.RoundingMethod.TO_NEAREST_EVEN)
-        wholes, parts = (
-            limb.astype(jnp.int32).sum(axis=0, dtype=jnp.int64).astype(jnp.float64)
-            for limb in (whole, (scaled - whole) * 2.0**31)
-        )
-        return jnp.where(jnp.isfinite(high + low), wholes + parts * 2.0**-31, (high + low).astype(jnp.float64)), shift
-    (a, s), (b, t) = total(x), total(y)
-    return times_power_of_two(a / b, t - s)
+def _ratio_of_sums(above: Array, below: Array) -> Array:
+    """Rows of zeros change no bit of it, as they would in a ratio of means."""
+    (numerator, its_shift), (denominator, shift) = _scaled_sum(above), _scaled_sum(below)
+    return times_power_of_two(numerator / denominator, shift - its_shift)
 
 
 @_ratio_of_sums.defjvp
-def _t(p, t):
-    r = _ratio_of_sums(*p)
-    return r, (t[0].sum(0) - r * t[1].sum(0)) / p[1].sum(0)
+def _ratio_tangent(primals: tuple[Array, Array], tangents: tuple[Array, Array]) -> tuple[Array, Array]:
+    ratio = _ratio_of_sums(*primals)
+    return ratio, (tangents[0].sum(axis=0) - ratio * tangents[1].sum(axis=0)) / primals[1].sum(axis=0)
 
 
 def weighted_mean(x: Array, weights: Array | None) -> Array:

@@ -45,6 +45,11 @@ def is_traced(tree: Any) -> bool:
     return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(tree))
 
 
+def is_compiling() -> bool:
+    """Whether even operations on constants are traced, as under `jit`, but not under `vmap` or `grad` alone."""
+    return is_traced(lax.iota(jnp.int32, 0))
+
+
 @custom_vmap
 def any_lane(flag: Array) -> Array:
     """Whether the flag is set in any `vmap` lane. A branch on the result stays a branch."""

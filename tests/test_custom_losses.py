@@ -108,7 +108,11 @@ def test_parameters_are_leaves_that_can_be_swept():
         (lambda: from_loss("mse"), Y, "A function is needed"),
         (lambda: from_loss(gaussian), Y, "n_outputs sets the length of the margin"),
         (lambda: from_loss(optax.l2_loss, min_hessian=-1), Y, "min_hessian must be finite and at least 0"),
-        (lambda: from_gradients(lambda margin, label: margin), Y, "For one row's loss, use jboost.objectives.from_loss"),
+        (
+            lambda: from_gradients(lambda margin, label: margin),
+            Y,
+            "For one row's loss, use jboost.objectives.from_loss",
+        ),
         (lambda: from_gradients(lambda preds, labels, weights: preds), Y, "must return (grad, hess)"),
         (lambda: from_gradients(lambda preds, labels, weights: (preds[:3], 1)), Y, "in the margins' shape (41,)"),
     ],

@@ -38,7 +38,9 @@ def signature(function):
 @pytest.mark.parametrize("name", MODULES)
 def test_the_reference_has_every_public_name_with_its_signature(name):
     module = importlib.import_module(name)
-    section = re.search(rf"^## {re.escape(name)}\n(.*?)(?=^## |\Z)", (ROOT / "docs/reference.md").read_text(), re.M | re.S)
+    section = re.search(
+        rf"^## {re.escape(name)}\n(.*?)(?=^## |\Z)", (ROOT / "docs/reference.md").read_text(), re.M | re.S
+    )
     listed = dict(re.findall(r"^\| `(\w+)([^`]*)` \| \S", section[1], re.MULTILINE))
     assert listed.keys() == set(module.__all__) - {"metrics", "objectives"}
     functions = {name: value for name in listed if inspect.isfunction(value := getattr(module, name))}

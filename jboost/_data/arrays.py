@@ -12,6 +12,7 @@ from jax import Array
 from jboost._data.frames import as_frame, as_numbers, read_column
 from jboost._data.precision import warn_of_rounded_labels
 from jboost._errors import Report, require
+from jboost._meshes import on_auto_axes
 from jboost._transforms import is_traced
 
 DLPACK_CPU = 1
@@ -24,7 +25,7 @@ def as_array(values: Any, name: str) -> Any:
     if isinstance(values, np.ndarray):
         array: Any = np.asarray(values)
     elif isinstance(values, jax.Array):
-        array = values
+        array = on_auto_axes(values)
     elif isinstance(values, list | tuple):
         array = _from_list(values, name)
     elif hasattr(values, "__dlpack__") and not (

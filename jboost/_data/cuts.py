@@ -5,6 +5,8 @@ has missing values. None depends on how the rows are divided among threads or de
 `_kernels/sparse_binning.py` finds the same cuts in a sparse table, so a change of rule belongs in both.
 """
 
+from collections.abc import Callable
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -27,30 +29,34 @@ def sample_rows(n_rows: int, max_bin: int) -> Array:
     return scatter.astype(jnp.int32) + starts[:-1].astype(np.int32)
 
 
-def whole_weights(weights: Array | None, sample: Array) -> Array:
+def whole_weights(sampled: Array) -> Array:
     """The sampled rows' weights as int32, which add up the same in any order."""
-    unit = 2 ** (30 - len(sample).bit_length())
-    if weights is None:
-        return jnp.full(len(sample), unit, jnp.int32)
-    weights = weights[sample]
-    return jnp.clip((weights / weights.max() * unit).astype(jnp.int32), 1, unit) * (weights > 0).astype(jnp.int32)
+    unit = 2 ** (30 - len(sampled).bit_length())
+    return jnp.clip((sampled / sampled.max() * unit).astype(jnp.int32), 1, unit) * (sampled > 0).astype(jnp.int32)
 
 
-def find_cuts(values: Array, weights: Array | None, max_bin: int, backend: Backend) -> tuple[Array, Array]:
-    """Returns each column's cuts, float32[features, max_bin - 1] filled up with infinity, and whether it has NaN."""
-    rows = sample_rows(len(values), max_bin)
-    has_missing = jnp.isnan(values).any(axis=0)
+def distinct_hashes(values: Array, counted: Array, wanted: Array, limit: int, backend: Backend) -> Array:
+    """uint32[features, limit]: the lowest hashes of each wanted column's values in the rows that count."""
+    return backend.run(lambda kernels, *arrays: kernels.distinct_values(*arrays, limit), values, counted, wanted)
+
+
+def lowest_hashes(hashes: Array, limit: int, backend: Backend) -> Array:
+    """Merges the hashes of several parts of a table, which lie side by side."""
+    if hashes.shape[1] == limit:
+        return hashes
+    hashes, _ = sort_by_key(backend, hashes)
+    return sort_by_key(backend, jnp.where(jax.vmap(_is_first)(hashes), hashes, NO_VALUE))[0][:, :limit]
+
+
+def find_cuts(
+    sample: Array, whole: Array, has_missing: Array, hashes_of: Callable[[Array], Array], max_bin: int, backend: Backend
+) -> Array:
+    """Each column's cuts, float32[features, max_bin - 1], filled up with infinity."""
     budget = max_bin - has_missing.astype(jnp.int32)
-    quantiles, lowest, n_distinct = sample_quantiles(
-        values[rows], whole_weights(weights, rows), budget, max_bin, backend
-    )
-
+    quantiles, lowest, n_distinct = sample_quantiles(sample, whole, budget, max_bin, backend)
     # Where the sample leaves bins to spare, the values that it missed get them.
-    counted = jnp.ones(len(values), bool) if weights is None else weights > 0
-    hashes = backend.run(
-        lambda kernels, *arrays: kernels.distinct_values(*arrays, max_bin), values, counted, n_distinct <= budget
-    )
-    return merge_cuts(quantiles, lowest, hashes, budget, backend), has_missing
+    wanted = n_distinct <= budget
+    return merge_cuts(quantiles, lowest, jnp.where(wanted[:, None], hashes_of(wanted), NO_VALUE), budget, backend)
 
 
 def sample_quantiles(

@@ -17,7 +17,8 @@ NOISE = 1e-13  # a relative difference that float64 arithmetic leaves between va
 def may_round(values: Any) -> bool:
     """Whether an array's type has more digits than float32, and its values can be looked at."""
     kind, size = values.dtype.kind, values.dtype.itemsize
-    return (size > 4 if kind == "f" else kind in "iu" and size >= 4) and not is_traced(values)
+    wide = size > 4 if kind == "f" else kind in "iu" and size >= 4
+    return wide and not is_traced(values) and getattr(values, "is_fully_addressable", True)
 
 
 def sample_of(values: Any, size: int = SAMPLE_ROWS) -> np.ndarray:

@@ -9,6 +9,8 @@ from jax import Array
 
 from jboost._data.arrays import as_floats, read_weights
 from jboost._errors import enforce, require
+from jboost._meshes import on_auto_axes
+from jboost._processes import Processes
 from jboost._transforms import is_traced
 
 
@@ -20,7 +22,7 @@ def read_queries(qid: Any, sample_weight: Any, rows: int, prefix: str = "") -> t
     name = f"{prefix}sample_weight"
     if qid is None:
         return None, read_weights(sample_weight, rows, name)
-    ids = jnp.asarray(qid) if isinstance(qid, jax.Array) or is_traced(qid) else np.asarray(qid)
+    ids = on_auto_axes(jnp.asarray(qid)) if isinstance(qid, jax.Array) or is_traced(qid) else np.asarray(qid)
     if ids.shape != (rows,):
         raise ValueError(f"{prefix}qid has shape {ids.shape}, but must name a query for each of {rows} rows")
     weights = None if sample_weight is None else as_floats(sample_weight, name)
@@ -35,6 +37,15 @@ def read_queries(qid: Any, sample_weight: Any, rows: int, prefix: str = "") -> t
     if weights.ndim != 1 or not 0 < len(weights) < rows:
         raise ValueError(message.replace("{value}", "the" if is_traced(queries) else str(queries)))
     return numbers, enforce(require(queries == len(weights), queries, message), weights[numbers])
+
+
+def agreed_queries(qid: Any, processes: Processes) -> np.ndarray:
+    """This process's queries as int32, such that a number means one query in all processes."""
+    ids = np.asarray(qid)
+    if all(processes.exchange(ids.size == 0 or _fits_int32(ids))):
+        return ids.astype(np.int32)
+    distinct = np.unique(np.concatenate([theirs for theirs in processes.exchange(np.unique(ids)) if theirs.size]))
+    return np.searchsorted(distinct, ids.astype(distinct.dtype)).astype(np.int32)
 
 
 def _fits_int32(ids: Array | np.ndarray) -> bool:

@@ -20,9 +20,9 @@ from jboost._data.sparse_input import is_sparse, open_sparse, take_rows, with_ro
 from jboost._errors import enforce, require
 from jboost._kernels.sparse import SparseRows
 from jboost._params import Params
+from jboost._sharding import MOST_ROWS
 from jboost._transforms import is_traced, pytree, static
 
-MOST_ROWS = 2**31 - 2**16  # row numbers are int32, with room for a kernel's last block
 OUTSIDE_CODES = "outside the codes that categorical_features gives its column"
 
 
@@ -80,7 +80,7 @@ def encode(
 
 def read_table(X: Any, params: Params) -> tuple[Any, Schema]:
     """A training table as float32[rows, features] or `SparseRows`, with codes for categories and NaN for missing."""
-    table = _open(X, "X")
+    table = open_table(X, "X")
     if 0 in table.shape:
         raise ValueError(f"X must have at least one row and one column, but has shape {table.shape}")
     if isinstance(table, Encoded):
@@ -98,7 +98,7 @@ def read_table(X: Any, params: Params) -> tuple[Any, Schema]:
 
 def read_like(X: Any, schema: Schema, name: str = "X") -> Any:
     """Another table, read as the training table was. A level that it did not have is missing, or -1 to go left."""
-    table = _open(X, name)
+    table = open_table(X, name)
     if isinstance(table, nw.DataFrame):
         return _code_columns(_aligned_columns(table, schema, name), schema, name)
     if table.shape[1] != schema.n_features:
@@ -131,11 +131,11 @@ def check_agreement(params: Params, schema: Schema, origin: str) -> None:
             raise ValueError(f"categorical_features names column {column}, but {origin} without that setting")
 
 
-def _open(X: Any, name: str) -> Any:
+def open_table(X: Any, name: str) -> Any:
     """An array, a narwhals frame, `SparseRows` or an `Encoded`, with two axes."""
     if isinstance(X, np.ndarray | jax.Array | list | tuple):
         table = as_array(X, name)
-    elif isinstance(X, Encoded) or is_sparse(X):
+    elif isinstance(X, Encoded | SparseRows) or is_sparse(X):
         table = X
     elif hasattr(X, "_schema") and isinstance(X._schema, Schema):
         raise TypeError(f"{name} must be a table of values, but is a {type(X).__name__}")
@@ -144,7 +144,7 @@ def _open(X: Any, name: str) -> Any:
     if len(table.shape) != 2:
         raise ValueError(f"{name} must be [rows, features], but is a {type(X).__name__} of shape {table.shape}")
     if table.shape[0] > MOST_ROWS:
-        raise ValueError(f"{name} has {table.shape[0]} rows, but the most on one device is {MOST_ROWS}")
+        raise ValueError(f"{name} has {table.shape[0]} rows, but the most is {MOST_ROWS}")
     return open_sparse(table, name) if not isinstance(table, np.ndarray | jax.Array) and is_sparse(table) else table
 
 

@@ -63,6 +63,8 @@ def _possible_platforms(inputs: Any) -> tuple[str, ...]:
 
 def _platform_of(inputs: Any) -> str:
     for leaf in jax.tree.leaves(inputs):
+        if isinstance(leaf, jax.sharding.Mesh):
+            return _platform(leaf.devices.flat[0])
         if isinstance(leaf, jax.Array) and not isinstance(leaf, jax.core.Tracer) and leaf.committed:
             return _platform(next(iter(leaf.devices())))
     default = jax.config.jax_default_device

@@ -37,7 +37,7 @@ def sparse_cuts(kernels: Kernels, table: SparseRows, weights: Array, levels: Arr
         room: At least the number of cells.
     """
     if not isinstance(kernels, Tuned) or kernels.device.is_gpu:  # there XLA's radix sorts and scans are fast
-        return _reference_cuts(kernels, table, weights, levels, max_bin, room)
+        return cuts_of_distinct(kernels, _distinct_values(kernels, table, weights, levels), levels, max_bin, room)
     features = table.shape[1]
     cuts = [Out((room,), jnp.float32), Out((features,), jnp.int32), Out((features + 1,), jnp.int32)]
     words: list[Word] = [*matrix_words(table), weights, levels, *cuts, features, max_bin, room]
@@ -71,11 +71,9 @@ class _Columns(NamedTuple):
         return sums[1:] - before[self.column], jnp.diff(before)
 
 
-def _reference_cuts(
-    kernels: Kernels, table: SparseRows, weights: Array, levels: Array, max_bin: int, room: int
-) -> Cuts:
-    features = table.shape[1]
-    column, keys, weight, has_missing = _distinct_values(kernels, table, weights, levels)
+def cuts_of_distinct(kernels: Kernels, distinct: tuple[Array, ...], levels: Array, max_bin: int, room: int) -> Cuts:
+    """The cuts, from what `_distinct_values` finds."""
+    features, (column, keys, weight, has_missing) = len(levels), distinct
     items = _Columns(column, jnp.searchsorted(column, lax.iota(jnp.int32, features + 1)).astype(jnp.int32))
     place, first = lax.iota(jnp.int32, len(keys)), items.begin[column]
     most_cuts, sampled = (max_bin - 1 - has_missing)[column], weight > 0

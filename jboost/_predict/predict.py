@@ -13,12 +13,15 @@ from jboost._data.arrays import by_row, read_margins
 from jboost._data.tables import read_like
 from jboost._errors import check_choice
 from jboost._kernels import Backend, BackendName, choose_backend
+from jboost._meshes import ignoring_current_mesh
 from jboost._model import Model, check_model
+from jboost._predict.shards import in_shards_of
 from jboost._predict.walk import find_leaves, safe_trees, sum_leaves
 from jboost._settings import Count
 from jboost._transforms import is_traced
 
 
+@ignoring_current_mesh
 def predict(
     model: Model,
     X: Any,
@@ -32,7 +35,7 @@ def predict(
 
     Args:
         model: From `fit`.
-        X: `[rows, features]`.
+        X: `[rows, features]`. If its rows are sharded, so are the predictions.
         output: "value" is the objective's prediction, such as a probability, and "margin" is the sum before the
             link. "leaf" is the node that each row reaches in each tree, ordered by round, output and parallel tree.
         base_margin: Takes the place of the intercept, in the shape of the margins.
@@ -51,8 +54,8 @@ def predict(
     if output == "leaf":
         # A traced count cannot set a shape. The trees beyond it give -1.
         rounds = model.best_round + 1 if rounds is None else rounds
-        return _leaves(model, table, rounds, None if is_traced(rounds) else int(rounds), chosen)
-    return _predict(model, table, margins, rounds, output, chosen)
+        return in_shards_of(X, _leaves, None if is_traced(rounds) else int(rounds), chosen)(model, table, None, rounds)
+    return in_shards_of(X, _predict, output, chosen)(model, table, margins, rounds)
 
 
 def rounds_to_use(model: Model, n_rounds: int | Array | None) -> Any:
@@ -85,7 +88,7 @@ def _predict(
 
 
 @functools.partial(jax.jit, static_argnames=("width", "backend"))
-def _leaves(model: Model, table: Array, n_rounds: Array, width: int | None, backend: Backend) -> Array:
+def _leaves(model: Model, table: Array, _: None, n_rounds: Array, width: int | None, backend: Backend) -> Array:
     routes = jax.tree.map(lambda x: x[:width], safe_trees(model)[0])
     leaves = find_leaves(backend, table, routes).astype(jnp.int32)
     used = jnp.arange(len(leaves), dtype=jnp.int32) < n_rounds

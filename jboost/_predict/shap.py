@@ -11,7 +11,7 @@ from jax import Array, lax
 from jboost._data.arrays import read_margins
 from jboost._data.tables import read_like
 from jboost._errors import Report, enforce, require
-from jboost._exact import exact_mean, exponent, times_power_of_two
+from jboost._exact import exact_sum, exponent, times_power_of_two
 from jboost._kernels import Backend, BackendName, choose_backend
 from jboost._kernels.shapley import MOST_DEPTH, SUM_BITS, Odds, shapley
 from jboost._model import Model, check_model
@@ -70,7 +70,7 @@ def _shap_values(
     )
     odds, reach = _odds(trees, cover)
     terms = (reach * trees.values).reshape(outputs, -1).T
-    mean = exact_mean(terms) * len(terms) if len(terms) else jnp.zeros(outputs, jnp.float32)
+    mean = exact_sum(terms)
 
     # Whole numbers would hide NaN, so the mean, which every leaf enters, brings it back.
     sound = jnp.where(jnp.isfinite(mean), one_if_grown(model, n_rounds), jnp.nan)

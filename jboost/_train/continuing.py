@@ -1,6 +1,7 @@
 """Starting from a fitted model."""
 
 import dataclasses
+import functools
 from typing import Any
 
 import jax
@@ -8,11 +9,13 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jboost._data.bins import Bins
+from jboost._data.shards import over_shards
 from jboost._errors import Report, require
 from jboost._kernels import Backend
 from jboost._kernels.interface import Routes
 from jboost._model import Forest, Model
 from jboost._predict.walk import find_leaves, safe_trees, sum_leaves
+from jboost._sharding import Layout
 from jboost._transforms import pad_axis
 
 
@@ -44,23 +47,25 @@ def with_earlier_rounds(empty: Model, earlier: Model) -> Model:
     )
 
 
-def earlier_sums(model: Model, table: Any, backend: Backend) -> tuple[Array, Report]:
-    """What all of a model's rounds add to the margins of a table or of its bins, as [outputs, rows]."""
+def earlier_sums(model: Model, table: Any, layout: Layout, backend: Backend) -> Array:
+    """What all of a model's rounds add to the margins of a table, as [outputs, rows]."""
+    add_up = functools.partial(sum_leaves, backend)
+    return over_shards(layout, add_up, table, *safe_trees(model), model.n_rounds, axis=1)
+
+
+def add_rounds(sums: Array, model: Model, first: Array | int, bins: Bins, backend: Backend) -> tuple[Array, Report]:
+    """Adds a model's rounds, from the first that is given, to the sums of binned rows."""
     routes, values = safe_trees(model)
-    if not isinstance(table, Bins):
-        return sum_leaves(backend, table, routes, values, model.n_rounds), Report()
-    used = jnp.arange(len(values), dtype=jnp.int32)[:, None, None, None] < model.n_rounds
-    cut = _first_cut_from(table, routes)
-    exact = (
-        (table._thresholds(routes.feature, cut) == routes.threshold) | (routes.left < 0) | routes.categorical | ~used
-    )
+    rounds = jnp.arange(len(values), dtype=jnp.int32)[:, None, None, None]
+    used, cut = (rounds >= first) & (rounds < model.n_rounds), _first_cut_from(bins, routes)
+    exact = (bins._thresholds(routes.feature, cut) == routes.threshold) | (routes.left < 0) | routes.categorical | ~used
     message = "init_model has the threshold {value}, which is no cut of these bins. Pass X itself, not its bins."
 
     def add_round(sums: Array, round: tuple[Routes, Array]) -> tuple[Array, None]:
-        return add_trees(sums, round[1], find_leaves(backend, table._matrix, round[0])), None
+        leaves = over_shards(bins._layout, functools.partial(find_leaves, backend), bins._matrix, round[0], axis=2)
+        return add_trees(sums, round[1], leaves), None
 
-    start = jnp.zeros((model.n_outputs, table.shape[0]), jnp.float32)
-    sums, _ = lax.scan(add_round, start, (routes._replace(threshold=cut), jnp.where(used, values, 0)))
+    sums, _ = lax.scan(add_round, sums, (routes._replace(threshold=cut), jnp.where(used, values, 0)))
     return sums, require(exact, routes.threshold, message)
 
 

@@ -12,12 +12,13 @@ import numpy as np
 from jax import Array, lax
 
 from jboost._data.arrays import by_row
-from jboost._data.bins import read_or_take_bins
 from jboost._data.queries import read_queries
+from jboost._data.sources import devices_for, open_source
 from jboost._dependence import depends_on
 from jboost._errors import OnError, Report, check_choice, enforce
 from jboost._exact import per_row
 from jboost._kernels import Backend, BackendName, choose_backend
+from jboost._meshes import ignoring_current_mesh
 from jboost._params import Params, as_params
 from jboost._predict.predict import with_start
 from jboost._train.data import Targets, read_targets
@@ -41,6 +42,7 @@ class CrossValidation(NamedTuple):
     predictions: Array  # each row's, at the best round, by the folds that held it out; NaN if none did
 
 
+@ignoring_current_mesh
 def cross_validate(
     params: Params | Mapping[str, Any],
     X: Any,
@@ -77,18 +79,22 @@ def cross_validate(
     if len(params._lanes) > 1:
         raise ValueError(f"cross_validate takes one axis of lanes, but params has {params._lanes}. Use jboost.grid.")
     first = jax.tree.map(lambda x: x[0], params) if params._lanes else params
-    table, to_bins = read_or_take_bins(X, first)
+    source = open_source(X, first, devices_for(X, None), others=sample_weight)
+    layout = source.layout
     if groups is not None and not (isinstance(folds, numbers.Integral) or hasattr(folds, "split")):
         raise ValueError("groups applies only when folds is a number or a splitter")
     with jax.ensure_compile_time_eval():  # a splitter needs the values of what a user's `jit` has closed over
-        targets = read_targets(first._objective(), table.shape[0], y, sample_weight, base_margin, qid)
-        groups = targets.qid if groups is None else read_queries(groups, None, table.shape[0], "groups as ")[0]
-    chosen = choose_backend(backend, table, targets, params, key)
-    train, test = read_folds(folds, targets.labels, groups, stratified, for_compilation(first, key)[1], chosen)
+        targets = read_targets(first._objective(), layout, y, sample_weight, base_margin, qid)
+        labels, queries = layout.gather((targets.labels, targets.qid))
+        groups = queries if groups is None else read_queries(groups, None, layout.rows, "groups as ")[0]
+    chosen = choose_backend(backend, layout.mesh, source.arrays, targets, params, key)
+    train, test = layout.spread(
+        read_folds(folds, labels, groups, stratified, for_compilation(first, key)[1], chosen), 1
+    )
     prepared = (
         jax.vmap(lambda lane: for_compilation(lane, key))(params) if params._lanes else for_compilation(params, key)
     )
-    data = Data(to_bins(targets.weights, chosen), targets, ())
+    data = Data(source.to_bins(targets.weights, chosen), targets, ())
     result, report = _validate(*prepared, data, train, test, chosen, on_error)
     return enforce(report, result)
 
@@ -157,4 +163,4 @@ def _one_lane(
     margins = (margins * held_out[:, None]).sum(axis=0) / jnp.maximum(held_out.sum(axis=0), 1)[None]
     predictions = params._objective().inverse_link(by_row(margins))
     predictions = jnp.where(per_row(held_out.any(axis=0), predictions), predictions, jnp.nan)
-    return CrossValidation(history, best_round[0], best_score[0], predictions), report
+    return CrossValidation(history, best_round[0], best_score[0], data.targets.layout.gather(predictions)), report

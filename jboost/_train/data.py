@@ -1,42 +1,100 @@
-"""The training data of one fit, read and checked."""
+"""Everything about some rows but their features, and the objectives and metrics that are bound to it.
+
+On a mesh, what works row by row stays in its shard. Anything else is given all rows, as it would be on one device.
+"""
 
 from typing import Any
 
+import jax
+import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from jboost._data.arrays import check_margins, check_weights, read_labels, read_margins
-from jboost._data.queries import read_queries
+from jboost._data.queries import agreed_queries, read_queries
 from jboost._errors import Report
-from jboost._transforms import pytree
-from jboost.objectives import Objective
+from jboost._kernels import Backend
+from jboost._processes import Processes
+from jboost._sharding import Layout
+from jboost._transforms import pytree, static
+from jboost.metrics._base import BoundMetric, Metric
+from jboost.objectives._base import BoundGradients, BoundRefit, Objective
 
 
 @pytree
 class Targets:
-    """Everything about the rows but their features."""
-
     labels: Array
     weights: Array | None
     base_margin: Array | None  # [outputs, rows]
     qid: Array | None
+    layout: Layout = static()
 
     def report(self, objective: Objective, prefix: str = "") -> Report:
-        return (
-            objective._check_labels(self.labels, f"{prefix}y")
-            + check_weights(self.weights, f"{prefix}sample_weight")
-            + objective._check_queries(self.qid, self.weights, prefix)
-            + check_margins(self.base_margin, f"{prefix}base_margin")
-        )
+        own = objective._check_labels(self.labels, f"{prefix}y") + check_weights(self.weights, f"{prefix}sample_weight")
+        own += check_margins(self.base_margin, f"{prefix}base_margin")
+        _, weights, qid = self._arrays(by_row=False)
+        return own.by_number(self.layout.number_at) + objective._check_queries(qid, weights, prefix)
+
+    def intercept(self, objective: Objective) -> Array:
+        return jnp.asarray(objective.intercept(*self._arrays(objective._intercept_by_sums)[:2]), jnp.float32)
+
+    def bind_gradients(self, objective: Objective, backend: Backend) -> BoundGradients:
+        bound, layout = objective._bind(*self._arrays(objective._by_row), backend), self.layout
+        if objective._by_row:
+            return bound
+        return lambda margins, key: layout.spread(layout.copy(bound(layout.gather(margins), key)))
+
+    def bind_refit(self, objective: Objective, backend: Backend) -> BoundRefit | None:
+        if (bound := objective._bind_refit(*self._arrays(by_row=False)[:2], backend)) is None:
+            return None
+        gather = self.layout.gather
+        return lambda margins, leaves, sampled, nodes: bound(gather(margins, 1), *gather((leaves, sampled), 2), nodes)
+
+    def bind_metric(self, metric: Metric, objective: Objective, backend: Backend) -> BoundMetric:
+        bound = metric._bind_margins(objective, *self._arrays(metric._by_row), backend)
+        return bound if metric._by_row else lambda margins: bound(self.layout.gather(margins))
+
+    def _arrays(self, by_row: bool) -> tuple[Array, Array | None, Array | None]:
+        if by_row:
+            return self.labels, self.layout.weights(self.weights), self.qid
+        return self.layout.gather((self.labels, self.weights, self.qid))
 
 
 def read_targets(
-    objective: Objective, rows: int, y: Any, sample_weight: Any, base_margin: Any, qid: Any, prefix: str = ""
+    objective: Objective, layout: Layout, y: Any, sample_weight: Any, base_margin: Any, qid: Any, prefix: str = ""
 ) -> Targets:
-    labels = read_labels(y, rows, f"{prefix}y")
-    queries, weights = read_queries(qid, sample_weight, rows, prefix)
+    """Across processes, each array is either global or holds this process's rows."""
+    processes = Processes(layout.mesh)
+
+    def is_own(given: Any) -> bool:
+        return processes.several and layout.is_own(given if isinstance(given, jax.Array) else None)
+
+    def rows(given: Any) -> int:
+        return layout.own_rows if is_own(given) else layout.rows
+
+    def laid_out(x: Any, given: Any, axis: int = 0, fill: Any = None) -> Any:
+        if x is None or layout.mesh is None:
+            return x
+        if is_own(given) or (not processes.several and layout.is_own(x)):
+            return layout.place(x, axis, 0 if fill is None else fill)
+        return layout.spread(x, axis, "constant" if fill is None else "edge")
+
+    labels = read_labels(y, rows(y), f"{prefix}y")
+    queries, weights = read_queries(qid, sample_weight, rows(sample_weight if qid is None else qid), prefix)
+    margins = read_margins(base_margin, rows(base_margin), objective.n_outputs(labels.shape), f"{prefix}base_margin")
+    if layout.mesh is None:
+        return Targets(labels, weights, margins, queries, layout)
+    named = {"sample_weight": weights, "base_margin": margins, "qid": queries}
+    given = [f"y of shape {('rows', *labels.shape[1:])}", *(name for name, x in named.items() if x is not None)]
+    processes.check_same(given, f"{prefix}arguments")
+    if qid is not None and is_own(qid):
+        queries = agreed_queries(qid, processes)  # type: ignore[assignment]
+    # Padding needs a valid label, and this process may have none.
+    a_label = np.concatenate(processes.exchange(np.asarray(labels)[:1]))[0] if layout.is_own(labels) else True
     return Targets(
-        labels,
-        weights,
-        read_margins(base_margin, rows, objective.n_outputs(labels.shape), f"{prefix}base_margin"),
-        queries,
+        laid_out(labels, y, fill=a_label),
+        laid_out(weights, sample_weight),
+        laid_out(margins, base_margin, axis=1),
+        laid_out(queries, qid),
+        layout,
     )

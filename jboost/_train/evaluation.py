@@ -11,6 +11,7 @@ from jboost import metrics
 from jboost._data.arrays import by_row
 from jboost._data.bins import Bins
 from jboost._data.schema import Schema
+from jboost._data.shards import shard_table
 from jboost._data.tables import read_like
 from jboost._errors import Report
 from jboost._exact import exact_mean
@@ -18,6 +19,7 @@ from jboost._kernels import Backend
 from jboost._model import Model
 from jboost._params import Params
 from jboost._predict.predict import with_start
+from jboost._processes import Processes
 from jboost._settings import value_of
 from jboost._train.data import Targets, read_targets
 from jboost._transforms import pytree, static
@@ -47,18 +49,16 @@ class Evaluation:
 
 
 def read_eval_sets(eval_set: Any, schema: Schema, objective: Objective, training: Targets) -> tuple[Evaluation, ...]:
-    if eval_set is None:
-        return ()
+    eval_set = () if eval_set is None else eval_set
     if isinstance(eval_set, EvalSet) or (
         isinstance(eval_set, tuple) and _is_pair(eval_set) and not _is_set(eval_set[0])
     ):
         eval_set = [eval_set]
     if not isinstance(eval_set, Mapping | list | tuple):
         raise TypeError(f"eval_set must be a list or a dict of (X, y) or EvalSet, but is a {type(eval_set).__name__}")
-    named = (
-        eval_set.items() if isinstance(eval_set, Mapping) else ((f"validation_{i}", s) for i, s in enumerate(eval_set))
-    )
-    return tuple(_read(str(name), given, schema, objective, training) for name, given in named)
+    named = eval_set if isinstance(eval_set, Mapping) else {f"validation_{i}": s for i, s in enumerate(eval_set)}
+    Processes(training.layout.mesh).check_same(list(named), "evaluation sets")
+    return tuple(_read(str(name), given, schema, objective, training) for name, given in named.items())
 
 
 def _is_pair(value: Any) -> bool:
@@ -77,9 +77,10 @@ def _read(name: str, given: Any, schema: Schema, objective: Objective, training:
     if isinstance(given.X, Bins):
         raise TypeError(f"The evaluation set {name} must hold feature values, not bins")
     table = read_like(given.X, schema, f"{name}'s X")
-    if not (rows := table.shape[0]):
+    layout = training.layout.with_rows(table.shape[0], own=training.layout.is_own(table))
+    if not layout.rows:
         raise ValueError(f"The evaluation set {name} must have at least one row, but has none")
-    targets = read_targets(objective, rows, given.y, given.sample_weight, given.base_margin, given.qid, f"{name}'s ")
+    targets = read_targets(objective, layout, given.y, given.sample_weight, given.base_margin, given.qid, f"{name}'s ")
     if targets.labels.shape[1:] != training.labels.shape[1:]:
         raise ValueError(
             f"{name}'s y has shape {targets.labels.shape}, but the training labels {training.labels.shape}"
@@ -89,7 +90,7 @@ def _read(name: str, given: Any, schema: Schema, objective: Objective, training:
             raise ValueError(
                 f"The training data has {field}, so {name} needs it too: jboost.EvalSet(X, y, {field}=...)"
             )
-    return Evaluation(table, targets, name)
+    return Evaluation(shard_table(table, layout, f"{name}'s X"), targets, name)
 
 
 def metrics_of(params: Params, objective: Objective) -> list[metrics.Metric]:
@@ -109,7 +110,8 @@ def check_evaluations(params: Params, objective: Objective, sets: tuple[Evaluati
         targets, prefix = evaluation.targets, f"{evaluation.name}'s "
         report += targets.report(objective, prefix)
         for metric in metrics_of(params, objective):
-            report += metric._report() + metric._check_labels(targets.labels, targets.qid, f"{prefix}y")
+            on_labels = metric._check_labels(targets.labels, targets.qid, f"{prefix}y")
+            report += metric._report() + on_labels.by_number(targets.layout.number_at)
     return report
 
 
@@ -119,11 +121,7 @@ def make_scorer(
     """A function from what the trees add to each set's margins, to all scores."""
     objective = model.objective
     bound = [
-        {
-            m.label: m._bind_margins(objective, s.targets.labels, s.targets.weights, s.targets.qid, backend)
-            for m in metrics_of(params, objective)
-        }
-        for s in sets
+        {m.label: s.targets.bind_metric(m, objective, backend) for m in metrics_of(params, objective)} for s in sets
     ]
 
     def score(all_sums: list[Array]) -> Scores:

@@ -4,11 +4,15 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 from jax import Array
+from jax.sharding import Mesh
 
-from jboost._errors import OnError, check_choice, enforce, warn
+from jboost._errors import OnError, check_choice, enforce, explaining_memory, warn
+from jboost._io.files import FilePath
 from jboost._kernels import BackendName
+from jboost._meshes import ignoring_current_mesh, uncommitted
 from jboost._model import Model
 from jboost._params import Params
+from jboost._train.checkpoint import Checkpoint, Keeper, as_checkpoint
 from jboost._train.loop import Status, run
 from jboost._train.optimizer import check_optimizer
 from jboost._train.problem import read_problem
@@ -19,6 +23,7 @@ if TYPE_CHECKING:
     import optax
 
 
+@ignoring_current_mesh
 def fit(
     params: Params | Mapping[str, Any],
     X: Any,
@@ -31,6 +36,8 @@ def fit(
     key: Array | None = None,
     init_model: Model | None = None,
     optimizer: "optax.GradientTransformation | None" = None,
+    mesh: Mesh | None = None,
+    checkpoint: Checkpoint | FilePath | None = None,
     backend: BackendName = "auto",
     on_error: OnError = "raise",
     progress: bool | None = None,
@@ -39,7 +46,7 @@ def fit(
 
     Args:
         params: A `Params`, or a dict of XGBoost parameters.
-        X: `[rows, features]`, or the result of `bin_features`. NaN is missing.
+        X: `[rows, features]`, its chunks, or the result of `bin_features`. NaN is missing.
         y: `[rows]`, or `[rows, targets]`.
         sample_weight: `[rows]`, not negative.
         base_margin: Where each row's margin starts, in place of the intercept.
@@ -49,6 +56,9 @@ def fit(
         key: Overrides `params.seed`.
         init_model: A model to add `params.n_rounds` more rounds to.
         optimizer: An optax transformation of the per-row gradients, applied before each round's trees.
+        mesh: Devices to divide the rows among, along its axis "rows" or else its last. Other axes divide `vmap` lanes
+            and outputs. Across processes, each passes its own rows. By default, the mesh that `X` lies on, if any.
+        checkpoint: A `Checkpoint` or its path. An eager fit writes its progress there, and goes on from what it finds.
         backend: "auto" takes the fastest kernels that are present, "tuned" raises where native ones are missing, and
             "reference" is plain JAX.
         on_error: What bad values in arrays lead to: "raise", or "nan" for a model that predicts NaN.
@@ -56,23 +66,29 @@ def fit(
     """
     check_choice("on_error", on_error, ("raise", "nan"))
     check_optimizer(optimizer)
-    problem = read_problem(
-        params,
-        X,
-        y,
-        sample_weight=sample_weight,
-        base_margin=base_margin,
-        qid=qid,
-        eval_set=eval_set,
-        key=key,
-        init_model=init_model,
-        backend=backend,
-    )
-    state, report = first_state(problem, optimizer, on_error)
-    if not is_traced(report):
-        enforce(report, (), on_error)  # before the work, not after
-    state, status = run(state, problem.data, progress)
+    checkpoint = as_checkpoint(checkpoint)
+    with explaining_memory():
+        problem = read_problem(
+            params,
+            X,
+            y,
+            sample_weight=sample_weight,
+            base_margin=base_margin,
+            qid=qid,
+            eval_set=eval_set,
+            key=key,
+            init_model=init_model,
+            mesh=mesh,
+            backend=backend,
+        )
+        state, report = first_state(problem, optimizer, on_error)
+        if not is_traced(report):
+            enforce(report, (), on_error)  # before the work, not after
+        keeper = None if checkpoint is None else Keeper(checkpoint, state, problem.data)
+        state, status = run(state if keeper is None else keeper.resume(), problem.data, progress, keeper)
     model = enforce(report + status.report, state.model, on_error)
+    if problem.data.targets.layout.mesh is not None and not is_traced(model):
+        model = uncommitted(model)
     if not is_traced(status) and on_error == "raise":
         _warn_if_useless(status)
     return model

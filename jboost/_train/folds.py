@@ -28,7 +28,9 @@ def read_folds(
             raise ValueError("Stratified folds need one label per row, and no groups. Pass the folds yourself instead.")
         return _from_numbers(_deal(labels if stratified else None, groups, key, rows, count, backend), count)
     if isinstance(folds, str | numbers.Number | None):
-        raise TypeError(f"folds must be a whole number, each row's fold, a list of folds or a splitter, but is {folds!r}")
+        raise TypeError(
+            f"folds must be a whole number, each row's fold, a list of folds or a splitter, but is {folds!r}"
+        )
     if stratified:
         raise ValueError("stratified applies only when folds is a number")
     if hasattr(folds, "split"):  # one of scikit-learn's splitters

@@ -2,15 +2,16 @@
 
 import sys
 import time
-from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
-import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from jboost._errors import Report
+from jboost._processes import Processes
 from jboost._settings import UpTo, capacity_of
+from jboost._train.checkpoint import Keeper
 from jboost._train.problem import Data
 from jboost._train.round import Round, remade_for_derivatives
 from jboost._train.state import State
@@ -52,32 +53,31 @@ def run_all(state: State, data: Data) -> tuple[State, Status]:
 
     one_round = remade_for_derivatives(boost_if_wanted)
     state, _ = lax.scan(lambda state, _: (one_round(state), None), state, length=capacity_of(rounds))
-    return state, Status.of(state)
+    return state, data.targets.layout.copy(Status.of(state))
 
 
 @jax.jit
 def _run_some(state: State, data: Data, rounds: Array) -> tuple[State, Status]:
     end = state.model.n_rounds + rounds
     state = lax.while_loop(lambda state: state._live & (state.model.n_rounds < end), Round(state, data), state)
-    return state, Status.of(state)
+    return state._in_shards(data), data.targets.layout.copy(Status.of(state))
 
 
-def run(
-    first: State, data: Data, progress: bool | None, after_stretch: Callable[[State, Status], None] | None = None
-) -> tuple[State, Status]:
+def run(first: State, data: Data, progress: bool | None, keeper: Keeper | None) -> tuple[State, Status]:
     """Grows all rounds. The stretches and `run_all` repeat the same compiled round, and give the same bits."""
     if is_traced((first, data)):
         return run_all(first, data)
     state, rounds, bar, started = first, 1, None, time.perf_counter()
+    processes = Processes(data.targets.layout.mesh)
     try:
         while True:
-            before = time.perf_counter()
-            state, status = _run_some(state, data, jnp.int32(rounds))
+            before, rounds = time.perf_counter(), rounds if keeper is None else min(rounds, keeper.rounds_left)
+            state, status = _run_some(state, data, np.int32(rounds))
             if is_traced(state):  # a function of the user's has closed over a tracer
                 return run_all(first, data)
             live, now = bool(status.live), time.perf_counter()
-            if after_stretch is not None:
-                after_stretch(state, status)
+            if keeper is not None:
+                keeper.update(state, live)
             if bar is None and (progress or (progress is None and live and _wants_bar(now - started))):
                 from tqdm.auto import tqdm
 
@@ -90,6 +90,7 @@ def run(
             if not live:
                 return state, status
             rounds = min(max(int(rounds * STRETCH_SECONDS / (now - before)), 1), 2**20)
+            rounds = min(processes.exchange(rounds))
     finally:
         if bar is not None:
             bar.close()

@@ -1,5 +1,7 @@
 """The arguments of `fit`, read into what the compiled code takes."""
 
+import hashlib
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -7,15 +9,19 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.sharding import Mesh
 
-from jboost._data.bins import Bins, read_or_take_bins
+from jboost._data.bins import Bins
+from jboost._data.sources import devices_for, open_source
 from jboost._kernels import Backend, BackendName, choose_backend
+from jboost._meshes import uncommitted
 from jboost._model import Model, check_model
 from jboost._params import OBJECTIVE_SETTINGS, Params, as_params
+from jboost._processes import Processes
 from jboost._settings import PerRound, as_float32, capacity_of
 from jboost._train.data import Targets, read_targets
 from jboost._train.evaluation import Evaluation, read_eval_sets
-from jboost._transforms import pytree, static
+from jboost._transforms import is_traced, pytree, static
 
 
 @pytree
@@ -48,23 +54,37 @@ def read_problem(
     eval_set: Any,
     key: Array | None,
     init_model: Model | None,
+    mesh: Mesh | None,
     backend: BackendName,
 ) -> Problem:
     """Checks shapes and types, and bins `X` unless it is binned."""
-    params = as_params(params)
-    params._check_single()
-    if init_model is not None:
-        check_model(init_model)
-    table, to_bins = read_or_take_bins(X, params, like=None if init_model is None else init_model._schema)
-    objective = params._objective()
-    targets = read_targets(objective, table.shape[0], y, sample_weight, base_margin, qid)
-    params, key = for_compilation(params, key, 0 if init_model is None else init_model.n_rounds)
-    chosen = choose_backend(backend, table, targets, params, key, init_model)
-    bins = to_bins(targets.weights, chosen)
-    data = Data(bins, targets, read_eval_sets(eval_set, bins._schema, objective, targets))
-    return Problem(
-        params, data, key, init_model, None if init_model is None or isinstance(table, Bins) else table, chosen
-    )
+    devices = devices_for(X, mesh)
+    with (processes := Processes(devices.mesh)).failing_together():
+        params = as_params(params)
+        params._check_single()
+        if init_model is not None:
+            check_model(init_model)
+        if devices.mesh is not None:
+            key, init_model = uncommitted((key, init_model))
+        like, objective = None if init_model is None else init_model._schema, params._objective()
+        source = open_source(X, params, devices, like, sample_weight)
+        targets = read_targets(objective, source.layout, y, sample_weight, base_margin, qid)
+        sets = read_eval_sets(eval_set, source.schema, objective, targets)
+        params, key = for_compilation(params, key, 0 if init_model is None else init_model.n_rounds)
+        chosen = choose_backend(backend, devices.mesh, source.arrays, targets, params, key, init_model)
+        if processes.several:
+            processes.check_same(digest((params, key, init_model)), "params, key and init_model")
+    data = Data(source.to_bins(targets.weights, chosen), targets, sets)
+    return Problem(params, data, key, init_model, None if init_model is None else source.values, chosen)
+
+
+def digest(tree: Any) -> str:
+    """A short text that is the same for equal settings in any process. Of a tracer only the place counts."""
+    leaves, structure = jax.tree.flatten(tree)
+    hashed = hashlib.sha256(re.sub(r" at 0x\w+", "", str(structure)).encode())
+    for leaf in leaves:
+        hashed.update(b"" if is_traced(leaf) else np.asarray(leaf).tobytes())
+    return hashed.hexdigest()[:16]
 
 
 def for_compilation(params: Params, key: Array | None, first_round: Array | int = 0) -> tuple[Params, Array]:

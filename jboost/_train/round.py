@@ -1,6 +1,7 @@
 """One round of boosting: margins -> gradients -> trees -> leaf values -> margins -> scores."""
 
 import dataclasses
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -11,13 +12,14 @@ from jax.ad_checkpoint import checkpoint_name
 
 from jboost._data.arrays import by_output, by_row
 from jboost._data.bins import Bins
+from jboost._data.shards import over_shards
 from jboost._model import Forest
 from jboost._predict.predict import with_start
 from jboost._predict.walk import find_leaves
 from jboost._random import draw
 from jboost._settings import PerRound
 from jboost._train.continuing import add_trees
-from jboost._train.evaluation import Scores, make_scorer
+from jboost._train.evaluation import Evaluation, Scores, make_scorer
 from jboost._train.problem import Data
 from jboost._train.state import State
 from jboost._tree.categories import seen_levels
@@ -27,6 +29,7 @@ from jboost._tree.leaves import leaf_weights
 from jboost._tree.rules import Capacity, Rules
 from jboost._tree.sampling import sample_rows
 from jboost._tree.tree import Tree
+from jboost.objectives._base import weighted
 
 KEPT = "grown"
 
@@ -48,14 +51,14 @@ class Round:
         self.first, self.data, self.params, self.backend = first, data, first._params, first._backend
         params, objective, targets = self.params, first.model.objective, data.targets
         self.outputs, self.parallel = first.model.leaf_values.shape[1:3]
-        self.gradients = objective._bind(targets.labels, targets.weights, targets.qid, self.backend)
-        self.refit = objective._bind_refit(targets.labels, targets.weights, self.backend)
+        self.gradients = targets.bind_gradients(objective, self.backend)
+        self.refit = targets.bind_refit(objective, self.backend)
         self.score = make_scorer(params, first.model, data.sets, self.backend)
-        n_rows, n_features = data.bins.shape
-        self.grow = Grower(Capacity.of(params, n_rows), Constraints.of(params, data.bins._schema), self.backend)
+        (n_rows, n_features), layout = data.bins.shape, targets.layout
+        self.grow = Grower(Capacity.of(params, n_rows), Constraints.of(params, data.bins._schema), self.backend, layout)
         max_delta_step = jnp.asarray(getattr(objective, "max_delta_step", params.max_delta_step), jnp.float32)
         rules = Rules.of(params, max_delta_step, self.grow.capacity, n_features)
-        rules = rules._replace(seen_levels=seen_levels(data.bins._matrix, targets.weights))
+        rules = rules._replace(seen_levels=seen_levels(data.bins._matrix, targets.weights, layout))
         self.rules = jax.tree.map(lambda x: jnp.broadcast_to(x, (self.outputs * self.parallel, *x.shape)), rules)
 
     def __call__(self, state: State) -> State:
@@ -80,21 +83,22 @@ class Round:
         with jax.named_scope("evaluate"):
             state, scores = self._evaluate(state, forest, values)
         with jax.named_scope("update"):
-            return _record(state, forest, values, scores, live)
+            return _record(state, forest, values, scores, live)._in_shards(self.data)
 
     def _task(self, state: State, margins: Array) -> tuple[State, Task, Array]:
         """Each tree's gradient pairs, and which rows it has sampled."""
-        key, round = self.first._key, state.model.n_rounds
+        key, round, layout = self.first._key, state.model.n_rounds, self.data.targets.layout
         round_key = jax.random.fold_in(jax.random.wrap_key_data(key, impl="threefry2x32"), round)
         grad, hess = self.gradients(by_row(margins), round_key)
         if state._optimizer is not None:
             grad, optimizer = state._optimizer.apply(grad, by_row(margins))
-            state = dataclasses.replace(state, _optimizer=optimizer)
+            grad, state = weighted(grad, layout.weights(None)), dataclasses.replace(state, _optimizer=optimizer)
         # A lane that has finished gets no gradients, and so costs the grower nothing.
         grad, hess = (jnp.repeat(jnp.where(state._live, by_output(x), 0), self.parallel, axis=0) for x in (grad, hess))
         by_tree = draw(draw(draw(key[0], key[1]), round), jnp.arange(self.outputs, dtype=jnp.int32))
         seeds = draw(by_tree[:, None], jnp.arange(self.parallel, dtype=jnp.int32)[None]).ravel()
-        factors = sample_rows(grad, hess, seeds, jnp.asarray(self.params.subsample), self.params.sampling_method)
+        share, method = jnp.asarray(self.params.subsample), self.params.sampling_method
+        factors = sample_rows(grad, hess, layout.numbers(), seeds, share, method)
         return state, Task(grad * factors, hess * factors, self.rules, seeds), factors > 0
 
     def _refit_weights(self, refit: Any, tree: Tree, margins: Array, leaves: Array, sampled: Array) -> Array:
@@ -112,8 +116,12 @@ class Round:
         return rate.values[round - self.first._first_round] if isinstance(rate, PerRound) else rate
 
     def _evaluate(self, state: State, forest: Forest, values: Array) -> tuple[State, Scores]:
+        def leaves(s: Evaluation) -> Array:
+            find = functools.partial(find_leaves, self.backend)
+            return kept(over_shards(s.targets.layout, find, s.table, lax.stop_gradient(forest.routes), axis=2))
+
         sums = {
-            s.name: add_trees(state._eval_sums[s.name], values, kept(find_leaves(self.backend, s.table, forest.routes)))
+            s.name: add_trees(state._eval_sums[s.name], values, leaves(s))
             for s in self.data.sets
             if s.table is not None
         }

@@ -1,5 +1,6 @@
 """What changes from round to round, and how it begins."""
 
+import dataclasses
 import functools
 from typing import Any
 
@@ -14,7 +15,7 @@ from jboost._model import Forest, Model
 from jboost._params import Params
 from jboost._predict.predict import with_start
 from jboost._settings import capacity_of, value_of
-from jboost._train.continuing import earlier_sums, with_earlier_rounds
+from jboost._train.continuing import add_rounds, earlier_sums, with_earlier_rounds
 from jboost._train.data import Targets
 from jboost._train.evaluation import Watch, check_evaluations, metrics_of
 from jboost._train.optimizer import RowOptimizer
@@ -55,6 +56,15 @@ class State:
         live = (self._rounds_left > 0) & (self._failed_round < 0)
         return live if self._watch is None else live & (self._watch.rounds_left > 0)
 
+    def _in_shards(self, data: Data) -> "State":
+        """Says where the arrays belong, so that XLA leaves them there from round to round."""
+        layout = data.targets.layout
+        if layout.mesh is None:
+            return self
+        whole = layout.copy(dataclasses.replace(self, _sums=None, _eval_sums={}, _optimizer=None))  # type: ignore[arg-type]
+        sums, eval_sums = layout.keep((self._sums, self._eval_sums), axis=1)
+        return dataclasses.replace(whole, _sums=sums, _eval_sums=eval_sums, _optimizer=self._optimizer)
+
     def _report(self) -> Report:
         message = (
             "Gradients or leaf values became NaN or infinite in round {value}. Check the objective, or lower "
@@ -71,20 +81,22 @@ def first_state(problem: Problem, optimizer: Any, on_error: OnError) -> tuple[St
     report += objective._report() + data.targets.report(objective) + check_evaluations(params, objective, data.sets)
 
     model, intercept_report = _empty_model(params, data)
-    tables = {evaluation.name: evaluation.table for evaluation in data.sets if evaluation.table is not None}
+    layout, sets = data.targets.layout, [evaluation for evaluation in data.sets if evaluation.table is not None]
     if earlier is None:
         sums, eval_sums = jax.tree.map(
             lambda rows: jnp.zeros((model.n_outputs, rows), jnp.float32),
-            (data.bins.shape[0], {name: table.shape[0] for name, table in tables.items()}),
+            (layout.room, {s.name: s.targets.layout.room for s in sets}),
         )
         report += intercept_report
     else:
         model = with_earlier_rounds(model, earlier)
-        sums, cuts_report = earlier_sums(
-            earlier, data.bins if problem.table is None else problem.table, problem.backend
-        )
-        eval_sums = {name: earlier_sums(earlier, table, problem.backend)[0] for name, table in tables.items()}
-        report += cuts_report
+        if problem.table is None:
+            sums = jnp.zeros((model.n_outputs, layout.room), jnp.float32)
+            sums, cuts_report = add_rounds(sums, earlier, 0, data.bins, problem.backend)
+            report += cuts_report
+        else:
+            sums = earlier_sums(earlier, problem.table, layout, problem.backend)
+        eval_sums = {s.name: earlier_sums(earlier, s.table, s.targets.layout, problem.backend) for s in sets}
 
     margins = by_row(with_start(sums, model.intercept, data.targets.base_margin))
     state = State(
@@ -102,7 +114,7 @@ def first_state(problem: Problem, optimizer: Any, on_error: OnError) -> tuple[St
         _backend=problem.backend,
         _on_error=on_error,
     )
-    return state, report
+    return state._in_shards(data), layout.copy(report)
 
 
 def _empty_model(params: Params, data: Data) -> tuple[Model, Report]:
@@ -129,8 +141,7 @@ def _intercept(params: Params, targets: Targets, outputs: int) -> tuple[Array, R
     if targets.base_margin is not None:
         return jnp.zeros(outputs, jnp.float32), Report()
     if score is None:
-        intercept = jnp.asarray(objective.intercept(targets.labels, targets.weights), jnp.float32)
-        return jnp.broadcast_to(intercept, (outputs,)), Report()
+        return jnp.broadcast_to(targets.intercept(objective), (outputs,)), Report()
     if jnp.shape(score) not in ((), (1,), (outputs,)):
         raise ValueError(
             f"base_score has shape {jnp.shape(score)}, but must be one number, or one for each of {outputs} outputs"

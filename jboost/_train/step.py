@@ -1,5 +1,6 @@
 """`init` and `step`: boosting one round at a time, inside the user's own loop."""
 
+import dataclasses
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -7,10 +8,13 @@ import jax
 from jax import Array
 
 from jboost._data.bins import Bins, check_bins
+from jboost._data.sources import devices_for
 from jboost._errors import OnError, Report, check_choice, enforce, require
 from jboost._kernels import BackendName
+from jboost._meshes import ignoring_current_mesh
 from jboost._model import Model
 from jboost._params import Params
+from jboost._processes import Processes
 from jboost._train.data import read_targets
 from jboost._train.evaluation import Scores, check_evaluations, read_eval_sets
 from jboost._train.loop import Status
@@ -31,6 +35,7 @@ class StepInfo(NamedTuple):
     done: Array  # whether that was the last round, by n_rounds or by early stopping
 
 
+@ignoring_current_mesh
 def init(
     params: Params | Mapping[str, Any],
     bins: Bins,
@@ -60,12 +65,14 @@ def init(
         eval_set=eval_set,
         key=key,
         init_model=init_model,
+        mesh=None,
         backend=backend,
     )
     state, report = first_state(problem, optimizer, on_error)
     return enforce(report, state, on_error)
 
 
+@ignoring_current_mesh
 def step(
     state: State,
     bins: Bins,
@@ -83,15 +90,20 @@ def step(
     """
     check_bins(bins)
     (outputs, n_rows), objective = state._sums.shape, state.model.objective
-    if bins.shape != (n_rows, state.model.n_features):
+    bins = dataclasses.replace(bins, _layout=devices_for(bins, None))
+    if (bins._layout.room, bins.shape[1]) != (n_rows, state.model.n_features):
         raise ValueError(f"bins has shape {bins.shape}, but the state was made for {(n_rows, state.model.n_features)}")
     if (base_margin is not None) != state._has_base_margin:
         raise ValueError("base_margin must be given to both init and step, or to neither")
-    targets = read_targets(objective, n_rows, y, sample_weight, base_margin, qid)
+    with Processes(bins._layout.mesh).failing_together():
+        targets = read_targets(objective, bins._layout, y, sample_weight, base_margin, qid)
+        sets = read_eval_sets(eval_set, bins._schema, objective, targets)
     if objective.n_outputs(targets.labels.shape) != outputs:
         raise ValueError(f"y has shape {targets.labels.shape}, but the state was made for {outputs} outputs")
-    sets = read_eval_sets(eval_set, bins._schema, objective, targets)
-    given, expected = {s.name: s.table.shape[0] for s in sets}, {k: v.shape[1] for k, v in state._eval_sums.items()}
+    given, expected = (
+        {s.name: s.targets.layout.room for s in sets},
+        {k: v.shape[1] for k, v in state._eval_sums.items()},
+    )
     if given != expected:
         raise ValueError(f"eval_set has the sets and rows {given}, but init had {expected}")
     state, info, report = _step(state, Data(bins, targets, sets))
@@ -105,4 +117,4 @@ def _step(state: State, data: Data) -> tuple[State, StepInfo, Report]:
     report += data.targets.report(objective) + check_evaluations(state._params, objective, data.sets)
     state = remade_for_derivatives(Round(state, data))(state)
     status = Status.of(state)
-    return state, StepInfo(round, status.latest, ~status.live), report + status.report
+    return state, StepInfo(round, status.latest, ~status.live), data.targets.layout.copy(report + status.report)

@@ -8,10 +8,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from jboost._data.shards import table_specs
 from jboost._kernels.gain import split_score, weight_and_score
 from jboost._kernels.interface import TILE, BinMatrix, Candidates, Kernels, Penalties, SplitJobs
 from jboost._kernels.sorting import ordered_bits
 from jboost._kernels.sparse import SparseBins, owners
+from jboost._sharding import WHOLE, Layout
 from jboost._transforms import first_true, pad_axis
 from jboost._tree.constraints import Constraints
 from jboost._tree.rules import Rules
@@ -29,10 +31,16 @@ def set_words(bins: BinMatrix) -> int:
     return max((-(-levels // 32) for _, levels in bins.categorical), default=0)
 
 
-def seen_levels(bins: BinMatrix, weights: Array | None) -> Array | None:
+def seen_levels(bins: BinMatrix, weights: Array | None, layout: Layout) -> Array | None:
     """bool[categorical features, 32 * words]: the levels that some row of positive weight has."""
     if not bins.categorical:
         return None
+    in_specs = table_specs(bins, layout), layout.spec()
+    count = layout.map(lambda *shard: layout.sum(_seen_in_shard(*shard).astype(jnp.int32)), in_specs, WHOLE)
+    return count(bins, lax.stop_gradient(layout.weights(weights))) > 0
+
+
+def _seen_in_shard(bins: BinMatrix, weights: Array | None) -> Array:
     features, width = np.array(bins.categorical, np.int32)[:, 0], 32 * set_words(bins)
     if isinstance(bins, SparseBins):
         return _seen_in_sparse(bins, weights, features, width)

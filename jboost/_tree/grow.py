@@ -7,11 +7,14 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
+from jax.sharding import PartitionSpec
 
+from jboost._data.shards import table_specs
 from jboost._exact import power_of_two
 from jboost._kernels import Backend
 from jboost._kernels.interface import BinMatrix, Kernels
-from jboost._transforms import fold_lanes, in_batches, with_64_bits
+from jboost._sharding import Layout
+from jboost._transforms import fold_lanes, in_batches, pad_axis, with_64_bits
 from jboost._tree.categories import set_words
 from jboost._tree.constraints import Constraints
 from jboost._tree.fixed_point import choose_powers, in_fixed_point
@@ -56,9 +59,23 @@ class Grower:
     capacity: Capacity
     constraints: Constraints
     backend: Backend
+    layout: Layout
 
     def __call__(self, bins: BinMatrix, task: Task) -> Grown:
-        return fold_lanes(with_64_bits(functools.partial(self.backend.run, self._grow_in_batches)))(bins, task)
+        return fold_lanes(self._grow_in_shards)(bins, task)
+
+    def _grow_in_shards(self, bins: BinMatrix, task: Task) -> Grown:
+        """Devices along the mesh's row axes grow the same trees together. Its other axes divide the models."""
+        layout, grow = self.layout, with_64_bits(functools.partial(self.backend.run, self._grow_in_batches))
+        if layout.mesh is None:
+            return grow(bins, task)
+        by_model: Any = PartitionSpec(layout.lane_axes or None)
+        by_row: Any = PartitionSpec(layout.lane_axes or None, layout.row_axes)
+        in_specs = table_specs(bins, layout), Task(by_row, by_row, by_model, by_model)
+        models, groups = len(task.seed), layout.mesh.size // len(layout.counts)
+        task = jax.tree.map(lambda x: pad_axis(x, -(-models // groups) * groups), task)
+        grown = layout.map(grow, in_specs, Grown(by_model, by_row, by_model))(bins, task)
+        return jax.tree.map(lambda x: x[:models], grown)
 
     def _grow_in_batches(self, kernels: Kernels, bins: BinMatrix, task: Task) -> Grown:
         budget, slot_bytes = kernels.budget, bins.n_cells * CELL_BYTES
@@ -73,11 +90,12 @@ class Grower:
 
     def _grow(self, kernels: Kernels, bins: BinMatrix, task: Task, policy: Policy, plan: PoolPlan) -> Grown:
         with jax.named_scope("quantize"):
-            exponents = kernels.count_exponents(task.grad, task.hess)
+            exponents = self.layout.sum(kernels.count_exponents(task.grad, task.hess))
             powers = choose_powers(exponents)
             rules = jax.vmap(in_fixed_point)(task.rules, powers)
             scales, pool_shape = power_of_two(powers), (plan.kept + plan.scratch, bins.n_cells)
             rows, pool, totals = kernels.start_tree(task.grad, task.hess, scales, 2 * policy.entries, pool_shape)
+            totals = self.layout.sum(totals)
 
         def expand(progress: _Progress) -> _Progress:
             step, agenda, table, rows, pool = progress
@@ -87,8 +105,9 @@ class Grower:
             with jax.named_scope("partition"):
                 rows, row_counts = kernels.partition(bins, rows, parents.node, parents.routes(left=2 * entries))
             with jax.named_scope("histogram"):
-                placement = plan.place(agenda.entries, agenda.n_expanded, parents.slot, row_counts)
-                pool = kernels.histogram(bins, rows, pool, *plan.to_sum(placement, children))
+                placement = plan.place(agenda.entries, agenda.n_expanded, parents.slot, self.layout.sum(row_counts))
+                summed, slots = plan.to_sum(placement, children)
+                pool = self._over_shards(kernels.histogram(bins, rows, pool, summed, slots), slots)
             with jax.named_scope("split"):
                 nodes = children_of(parents, children, *placement)
                 pool, splits, wanted = find_splits(kernels, bins, pool, nodes, rules, task.seed, self.constraints)
@@ -114,3 +133,11 @@ class Grower:
         with jax.named_scope("leaves"):
             tree = jax.vmap(finish)(table, policy.final_order(kernels, table, rules), powers)
             return Grown(tree, kernels.find_leaves(bins, tree.routes), (exponents[..., 255] == 0).all(axis=1))
+
+    def _over_shards(self, pool: Array, slots: Array) -> Array:
+        """Adds up the shards' new histograms."""
+        if self.layout.mesh is None:
+            return pool
+        totals = self.layout.sum(jax.vmap(lambda pool, slots: pool[slots])(pool, slots))
+        slots = jnp.where(slots >= 0, slots, pool.shape[1])
+        return jax.vmap(lambda pool, slots, totals: pool.at[slots].set(totals, mode="drop"))(pool, slots, totals)

@@ -4,17 +4,16 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jboost._exact import exact_mean, normalized
+from jboost._exact import exact_sum, normalized
 from jboost._kernels.interface import NO_VALUE, Kernels
 from jboost._kernels.sorting import ordered_bits
 from jboost._random import Purpose, draw, uniform
 from jboost._tree.rules import Rules
 
 
-def sample_rows(grad: Array, hess: Array, seeds: Array, subsample: Array, method: str) -> Array:
+def sample_rows(grad: Array, hess: Array, rows: Array, seeds: Array, subsample: Array, method: str) -> Array:
     """A factor for each gradient pair, [models, rows]: 0 for the rows that each model's tree leaves out."""
-    rows = jnp.arange(grad.shape[1], dtype=jnp.int32)[None]
-    draws = uniform(draw(draw(seeds, Purpose.ROWS)[:, None], rows))
+    draws = uniform(draw(draw(seeds, Purpose.ROWS)[:, None], rows[None]))
     if method == "uniform":
         return (draws < subsample).astype(jnp.float32)
     chances = jax.vmap(_chances_by_gradient, (0, 0, None))(*lax.stop_gradient((grad, hess, subsample)))
@@ -31,7 +30,7 @@ def _chances_by_gradient(grad: Array, hess: Array, subsample: Array) -> Array:
     def lower(limits: tuple[Array, Array]) -> tuple[Array, Array]:
         certain = size >= limits[1]
         places_left = jnp.maximum(wanted - certain.sum(dtype=jnp.int32).astype(jnp.float32), 1)
-        return limits[1], exact_mean(jnp.where(certain, 0, size)) * (len(size) / places_left)
+        return limits[1], exact_sum(jnp.where(certain, 0, size)) / places_left
 
     start = jnp.float32(2.0**126), jnp.where(subsample < 1, jnp.float32(2.0**125), 0)
     limit, _ = lax.while_loop(lambda limits: (limits[1] < limits[0]) & (limits[1] > 0), lower, start)

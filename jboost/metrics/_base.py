@@ -56,6 +56,11 @@ class Metric(Extensible):
         """The metric's key in `model.history`, such as "ndcg@10"."""
         return self.name
 
+    @property
+    def _by_row(self) -> bool:
+        """Whether it follows from a weighted mean of terms that each need one row."""
+        return type(self)._bind is Metric._bind
+
     @classmethod
     def _parse_suffix(cls, suffix: str) -> dict[str, Any]:
         """The parameters that follow the name, such as "@10-"."""

@@ -15,6 +15,7 @@ from jboost.metrics._registry import register
 @register
 class RootMeanSquaredError(Metric):
     name = "rmse"
+    _by_row = True
 
     def _errors(self, preds: Array, labels: Array) -> Array:
         return labels - preds

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any
+from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
@@ -32,6 +32,8 @@ class Objective(Extensible):
     A subclass sets `name`, declares its parameters as annotated fields, and defines `row_gradients`. It may override
     `n_outputs`, `label_domain`, `link`, `inverse_link`, `intercept` and `default_metric`.
     """
+
+    _by_row: ClassVar[bool] = True  # whether a row's gradients need no other row
 
     def gradients(
         self,
@@ -84,6 +86,11 @@ class Objective(Extensible):
     @property
     def default_metric(self) -> Any:
         return "rmse"
+
+    @property
+    def _intercept_by_sums(self) -> bool:
+        """Whether `intercept` is known to need only exact weighted sums, which shards can find together."""
+        return type(self).__module__.startswith("jboost.")
 
     def _bind(self, labels: Array, weights: Array | None, qid: Array | None, backend: Backend) -> BoundGradients:
         """Does once whatever depends on the data alone, and returns a function of the margins and a key."""

@@ -19,6 +19,7 @@ from jboost.objectives._intercept import best_constant
 
 
 class Custom(Objective):
+    _intercept_by_sums = False
     closure: Closure = setting(Traced())
     outputs: int | None = setting(Count(1))
     to_predictions: Any = setting(Kind())
@@ -36,6 +37,7 @@ class Custom(Objective):
 
 class FromGradients(Custom):
     name = "custom"
+    _by_row = False
 
     def intercept(self, labels: Array, weights: Array | None = None) -> Array:
         return jnp.float32(0) if self._takes_queries else super().intercept(labels, weights)

@@ -42,6 +42,8 @@ class Ascending(Number):
 class RefitsLeaves(Objective):
     """A loss without curvature. The gradients choose the splits, and each leaf is a quantile of its residuals."""
 
+    _intercept_by_sums = False
+
     @property
     def _alphas(self) -> Array:
         return jnp.full(1, 0.5, jnp.float32)

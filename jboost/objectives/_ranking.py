@@ -30,6 +30,7 @@ Worths = Callable[[Array], tuple[Array, Array] | None]
 class LambdaRank(Objective):
     """What the ranking objectives share. They differ in what is at stake in a pair."""
 
+    _by_row = False
     _metric: ClassVar[str] = "ndcg"
     lambdarank_pair_method: str = setting(Choice("topk", "mean"), default="topk")
     lambdarank_num_pair_per_sample: int | None = setting(Count(1))  # 32 for "topk", and 1 for "mean"

@@ -20,6 +20,7 @@ class Cox(LogLink):
     """Proportional hazards. A label is a time, negative if censored, and a prediction is a hazard ratio."""
 
     name = "survival:cox"
+    _by_row = False
     default_metric = "cox-nloglik"
 
     def n_outputs(self, label_shape: tuple[int, ...]) -> int:

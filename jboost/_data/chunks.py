@@ -1,0 +1,135 @@
+"""A table that is read a piece at a time, and of which each process may have only a part."""
+
+import dataclasses
+import itertools
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jboost._data.levels import find_levels
+from jboost._data.precision import sample_of
+from jboost._data.schema import Schema
+from jboost._data.sparse_input import take_rows, with_room
+from jboost._data.tables import Encoded, check_agreement, open_table, read_like, read_table
+from jboost._kernels.interface import Table
+from jboost._kernels.sparse import SparseRows
+from jboost._params import Params
+from jboost._processes import Processes
+from jboost._sharding import Layout
+
+CELLS_AT_ONCE = 2**26
+
+
+class Piece(NamedTuple):
+    """Some rows of one shard."""
+
+    table: Table
+    shard: int
+    start: int  # within the shard
+    own: slice  # among this process's rows
+
+
+class Survey(NamedTuple):
+    """What some chunks have in common."""
+
+    schema: Schema
+    is_sparse: bool
+    numeric: frozenset[int]  # the columns that were seen to hold a plain number
+
+    def __add__(self, other: "Survey") -> "Survey":  # type: ignore[override]
+        ours, theirs = self.schema, other.schema
+        if ours.n_features != theirs.n_features or ours.names != theirs.names or self.is_sparse != other.is_sparse:
+            raise ValueError(f"All parts of X need the same columns, but one has {self} and another {other}")
+        levels, numeric = dict(ours.categorical), self.numeric | other.numeric
+        for column, more in theirs.categorical:
+            if levels.get(column) != more:
+                levels[column] = find_levels(levels.get(column, ()) + more, None, ours.label(column))
+        if mixed := numeric & levels.keys():
+            raise ValueError(f"{ours.label(min(mixed))} is categorical in one part, but holds numbers in another")
+        return Survey(dataclasses.replace(ours, categorical=tuple(sorted(levels.items()))), self.is_sparse, numeric)
+
+    def __str__(self) -> str:
+        return f"{self.schema.names or self.schema.n_features} ({'sparse' if self.is_sparse else 'dense'})"
+
+
+def is_chunked(X: Any) -> bool:
+    """Whether `X` yields tables, and is not one."""
+    if isinstance(X, list | tuple):
+        return len(X) > 0 and len(getattr(X[0], "shape", ())) == 2
+    is_table = any(hasattr(X, name) for name in ("shape", "__array__", "__dlpack__", "columns", "_schema"))
+    return not is_table and (callable(X) or isinstance(X, Iterable)) and not isinstance(X, str | bytes | dict)
+
+
+class Chunks:
+    """Making it takes one pass, which counts the rows and finds the levels of categories."""
+
+    def __init__(self, X: Any, params: Params, like: Schema | None, devices: Layout) -> None:
+        if isinstance(X, Iterator):
+            raise TypeError(
+                "X is read three times, but an iterator yields its chunks once. Pass a function that makes it."
+            )
+        self.source: Callable[[], Iterable[Any]] = (
+            (lambda: [X]) if not is_chunked(X) else X if callable(X) else lambda: X
+        )
+        if like is not None:
+            check_agreement(params, like, "the model was fitted")
+        rows, surveys = 0, []
+        for block in self._blocks():
+            rows, survey = rows + block.shape[0], _survey(block, params, like)
+            surveys = [sum(surveys, survey)]
+        surveys = list(itertools.chain(*Processes(devices.mesh).exchange(surveys)))
+        if not surveys:
+            raise ValueError("X must have at least one row, but has none")
+        self.schema, self.is_sparse, _ = sum(surveys[1:], surveys[0])
+        self.layout = devices.with_rows(rows, own=True)
+
+    def pieces(self) -> Iterator[Piece]:
+        """Another pass."""
+        runs, done = list(zip(self.layout.own_shards, self.layout.own_runs())), 0
+        for block in self._blocks():
+            end = done + block.shape[0]
+            for shard, run in runs:
+                if (first := max(done, run.start)) < (last := min(end, run.stop)):
+                    table = read_like(_rows(block, first - done, last - done), self.schema)
+                    yield Piece(table, shard, first - run.start, slice(first, last))
+            done = end
+        if done != self.layout.own_rows:
+            raise ValueError(
+                f"X must yield the same rows in every pass, but had {self.layout.own_rows} and then {done}"
+            )
+
+    def no_rows(self) -> SparseRows:
+        """A sparse table with these columns, which tells what their absent entries stand for."""
+        empty: Any = np.zeros(1, np.int32), np.zeros(0, np.int32), np.zeros(0), np.zeros(self.schema.n_features, "f")
+        return read_like(SparseRows(*empty), self.schema)
+
+    def _blocks(self) -> Iterator[Any]:
+        for chunk in self.source():
+            table = open_table(chunk, "X")
+            rows, features = table.shape
+            most = max(rows if _is_sparse(table) else CELLS_AT_ONCE // max(features, 1), 1)
+            for first in range(0, rows, most):
+                yield _rows(table, first, min(first + most, rows))
+
+
+def _is_sparse(table: Any) -> bool:
+    return isinstance(table._values if isinstance(table, Encoded) else table, SparseRows)
+
+
+def _rows(table: Any, first: int, end: int) -> Any:
+    if (first, end) == (0, table.shape[0]):
+        return table
+    return take_rows(with_room(table), slice(first, end)) if isinstance(table, SparseRows) else table[first:end]
+
+
+def _survey(block: Any, params: Params, like: Schema | None) -> Survey:
+    if like is not None:
+        return Survey(like, _is_sparse(block), frozenset())
+    if isinstance(block, np.ndarray | jax.Array) and block.dtype.kind in "fiub" and not params.categorical_features:
+        return Survey(read_table(sample_of(block), params)[1], False, frozenset())  # it has no levels to find
+    values, schema = read_table(block, params)
+    numeric = set() if _is_sparse(values) else set(np.flatnonzero(~jnp.isnan(values).all(axis=0)).tolist())
+    return Survey(schema, _is_sparse(values), frozenset(numeric - dict(schema.categorical).keys()))

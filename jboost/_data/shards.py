@@ -1,0 +1,56 @@
+"""Tables whose rows lie in shards. Inside `Layout.map`, each shard is an ordinary table."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jboost._data.sparse_input import rounded_up
+from jboost._kernels.interface import BinMatrix, DenseBins, Table
+from jboost._kernels.sparse import SparseBins, SparseRows
+from jboost._processes import Processes
+from jboost._sharding import WHOLE, Layout
+
+
+def table_specs(table: BinMatrix | Table, layout: Layout) -> Any:
+    """How `Layout.map` is to divide each of a table's arrays."""
+    rows: Any = layout.spec()
+    if isinstance(table, DenseBins):
+        divided: Any = dict(tiles=layout.spec(1), columns=None if table.columns is None else layout.spec(1))
+    elif isinstance(table, SparseBins):
+        divided = dict(starts=rows, cells=rows)
+    elif isinstance(table, SparseRows):
+        divided = dict(starts=rows, columns=rows, values=rows)
+    else:
+        return rows
+    return dataclasses.replace(jax.tree.map(lambda _: WHOLE, table), **divided)
+
+
+def over_shards(layout: Layout, function: Callable[..., Array], table: Any, *whole: Any, axis: int) -> Array:
+    """`function(table, *whole)` for each shard, with the results side by side on that axis."""
+    return layout.map(function, (table_specs(table, layout), *[WHOLE] * len(whole)), layout.spec(axis))(table, *whole)
+
+
+def shard_table(table: Table, layout: Layout, name: str = "X") -> Table:
+    if layout.mesh is None:
+        return table
+    if not isinstance(table, SparseRows):
+        return layout.place(table) if layout.is_own(table) else layout.spread(table)
+    if not layout.is_own(table):
+        raise TypeError(f"{name} is sparse, so it can be sharded only outside jit. Use jboost.bin_features(mesh=).")
+    starts, columns, values = shard_entries(layout, np.asarray(table.starts), table.columns, table.values)
+    return SparseRows(starts, columns, values, jnp.asarray(np.asarray(table.absent)))
+
+
+def shard_entries(layout: Layout, starts: np.ndarray, *by_entry: Any) -> list[Array]:
+    """The starts of this process's rows and arrays of their entries, with the same room for entries in each shard."""
+    runs = [starts[run.start : run.stop + 1] for run in layout.own_runs()]
+    room = rounded_up(max(Processes(layout.mesh).exchange(max(int(run[-1] - run[0]) for run in runs))))
+    shards = [[np.pad(run - run[0], (0, layout.size + 1 - len(run)), "edge").astype(np.int32) for run in runs]]
+    for entries in map(np.asarray, by_entry):
+        shards.append([np.pad(entries[run[0] : run[-1]], (0, room - (run[-1] - run[0]))) for run in runs])
+    return [layout.assemble(arrays) for arrays in shards]
