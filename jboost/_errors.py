@@ -61,9 +61,11 @@ def require(ok: Array, values: Any, message: str) -> Report:
     if ok.size == 0:
         return Report()
     bad = first_true(~ok.ravel())
-    value = jnp.broadcast_to(lax.stop_gradient(jnp.asarray(values)), ok.shape).ravel()[jnp.minimum(bad, ok.size - 1)]
+    values = jnp.broadcast_to(lax.stop_gradient(jnp.asarray(values)), ok.shape).ravel().astype(jnp.float32)
+    # Indexing would gather sharded values on every device.
+    bits = jnp.where(lax.iota(jnp.int32, ok.size) == bad, values.view(jnp.int32), 0).sum(dtype=jnp.int32)
     index = jnp.where(bad < ok.size, bad // (ok.size // len(ok) if ok.ndim else 1), -1)
-    return Report((message,), (jnp.stack([index, lax.bitcast_convert_type(value.astype(jnp.float32), jnp.int32)]),))
+    return Report((message,), (jnp.stack([index, bits]),))
 
 
 def _raise_first(messages: tuple[str, ...], *outcomes: Any) -> np.ndarray:
@@ -94,6 +96,7 @@ def enforce(report: Report, result: T, on_error: OnError = "raise") -> T:
             lambda: jnp.float32(1),
         )
     else:
+        jax.block_until_ready(report.outcomes[0])  # on a CPU, fetching the result of a failed program never returns
         _raise_first(report.messages, *jax.device_get(report.outcomes))
         return result
     # A product spoils derivatives too; `where` would leave them a plausible zero.

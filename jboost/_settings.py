@@ -1,6 +1,7 @@
 """Named settings, each declared once with its default, its rule and its aliases. `Params` and objectives hold them."""
 
 import dataclasses
+import functools
 import math
 import numbers
 from collections.abc import Callable
@@ -192,7 +193,7 @@ class Settings:
 
     def __init_subclass__(cls) -> None:
         dataclasses.dataclass(cls, frozen=True, init=False, repr=False, eq=False, kw_only=True)  # type: ignore[call-overload]
-        jax.tree_util.register_pytree_with_keys(cls, cls._flatten, cls._unflatten)
+        jax.tree_util.register_pytree_with_keys(cls, cls._flatten_with_keys, cls._unflatten, cls._flatten)
 
     def __init__(self, /, **values: Any) -> None:
         given = self._by_own_name(values)
@@ -214,6 +215,7 @@ class Settings:
         return sum((self._kind(name).check(name, value) for name, value in traced), Report())
 
     @classmethod
+    @functools.cache
     def _fields(cls) -> dict[str, dataclasses.Field]:
         return {field.name: field for field in dataclasses.fields(cls)}  # type: ignore[arg-type]
 
@@ -242,16 +244,24 @@ class Settings:
     def _is_traced(self, name: str, value: Any) -> bool:
         return value is not None and self._kind(name).is_traced(value)
 
-    def _flatten(self) -> tuple[list[tuple[Any, Any]], Any]:
+    @functools.cached_property
+    def _structure(self) -> tuple[tuple[str, ...], tuple[tuple[str, Any], ...]]:
+        """The names of the leaves, and the other settings."""
         values = self._values()
         traced = tuple(name for name, value in values.items() if self._is_traced(name, value))
-        children = [(jax.tree_util.GetAttrKey(name), values.pop(name)) for name in traced]
-        return children, (traced, tuple(values.items()))
+        return traced, tuple(item for item in values.items() if item[0] not in traced)
+
+    def _flatten(self) -> tuple[list[Any], Any]:
+        return [vars(self)[name] for name in self._structure[0]], self._structure
+
+    def _flatten_with_keys(self) -> tuple[list[tuple[Any, Any]], Any]:
+        return [(jax.tree_util.GetAttrKey(name), vars(self)[name]) for name in self._structure[0]], self._structure
 
     @classmethod
     def _unflatten(cls, structure: Any, children: Any) -> Self:
         traced, fixed = structure
-        return cls._unchecked(dict([*fixed, *zip(traced, children)]))
+        # The structure stays, whatever stands in for the leaves.
+        return cls._unchecked(dict([*fixed, *zip(traced, children)], _structure=structure))
 
     @classmethod
     def _unchecked(cls, values: dict[str, Any]) -> Self:

@@ -7,8 +7,9 @@ os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 import jax
 import pytest
 
-from jboost import _kernels
+from jboost import _kernels, metrics, objectives
 
+jax.config.update("jax_num_cpu_devices", 4)
 jax.config.update("jax_numpy_dtype_promotion", "strict")
 jax.config.update("jax_numpy_rank_promotion", "raise")
 
@@ -41,6 +42,12 @@ def tuned(tuned_platform, monkeypatch):
     if tuned_platform == "emulated":
         monkeypatch.setattr(_kernels, "_possible_platforms", lambda inputs: ("emulated",))
     return tuned_platform
+
+
+@pytest.fixture(autouse=True)
+def _forget_registered_names(monkeypatch):
+    for package in (metrics, objectives):
+        monkeypatch.setattr(package._registry, "_BY_NAME", dict(package._registry._BY_NAME))
 
 
 @pytest.fixture(scope="module", autouse=True)

@@ -1,5 +1,6 @@
 """Fits that must give the same bits on any devices."""
 
+import jax
 import numpy as np
 from helpers import make_table
 
@@ -8,11 +9,16 @@ import jboost
 ROWS, HELD_OUT = 401, 101  # so that no number of devices divides them
 SAMPLED = dict(n_rounds=4, max_depth=3, subsample=0.8, colsample_bynode=0.7, max_bin=16)
 LOSSGUIDE = dict(grow_policy="lossguide", max_leaves=6, max_depth=0)
+LONG = dict(n_rounds=18)
 
 
 def count_rows(preds, labels, weights):
     """It ignores the weights, so it would see any padding."""
     return np.float32(len(preds)) + labels.max()
+
+
+def quartic(margin, label):
+    return (margin - label) ** 4 / 8 + (margin - label) ** 2
 
 
 def make_case(name):
@@ -52,7 +58,7 @@ def make_case(name):
             {"objective": "rank:ndcg"},
             {"y": grades, "qid": np.array([f"query {q}" for q in qid]), "sample_weight": np.float32(1 + qid % 3)},
         ),
-        "custom": ({"objective": jboost.objectives.from_loss(lambda m, y: (m - y) ** 4 / 8 + (m - y) ** 2)}, {"y": y}),
+        "custom": ({"objective": jboost.objectives.from_loss(quartic)}, {"y": y}),
         "frame": ({"max_cat_to_onehot": 2}, {"y": y}),
         "sparse": ({"sparse_absent": "missing", "categorical_features": [1]}, {"y": y, "sample_weight": weights}),
     }[name]
@@ -70,10 +76,14 @@ def make_case(name):
     return SAMPLED | params, {"X": X, **arrays}
 
 
-def fit_case(name, training=slice(ROWS), held_out=slice(ROWS, None), **options):
+def mesh_of(devices, platform="cpu"):
+    return jax.sharding.Mesh(np.array(jax.devices(platform)[:devices]), ("rows",))
+
+
+def fit_case(name, training=slice(ROWS), held_out=slice(ROWS, None), changes=(), **options):
     params, arrays = make_case(name)
     own, other = ({key: value[rows] for key, value in arrays.items()} for rows in (training, held_out))
-    return jboost.fit(params, **own, eval_set=[jboost.EvalSet(**other)], **options)
+    return jboost.fit(params | dict(changes), **own, eval_set=[jboost.EvalSet(**other)], **options)
 
 
 FAMILIES = ["regression", "binary", "multiclass", "quantile", "cox", "aft", "ranking", "custom", "frame", "sparse"]

@@ -69,6 +69,7 @@ def test_thousands_of_levels_give_xgboosts_trees():
 @pytest.fixture(scope="module")
 def on_the_reference():
     X, y, weights = make_case(0)
+    y += np.float32(3) * (X[:, 2] % 3 == 1)  # so that this column is split beside the one with heavy tails
     weights[(X[:, 2] == 0) | (X[:, 3] < 100)] = 0  # levels without weight, the absent ones of a sparse table too
     model = fit(X, y, weights, backend="reference")
     return X, y, weights, model, jboost.predict(model, X, backend="reference")

@@ -38,7 +38,7 @@ def with_slopes():
     chex.clear_trace_counter()
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("jboost._train.cross_validate.MARGINS_AT_ONCE", 2 * 3 * ROWS)
-        yield jax.jit(chex.assert_max_traces(jax.grad(validate, has_aux=True), n=1))
+        yield jax.jit(jax.grad(chex.assert_max_traces(validate, n=1), has_aux=True))
 
 
 def by_loop(rate):

@@ -165,8 +165,8 @@ def test_a_small_file_cannot_ask_for_absurd_memory():
 
 def test_levels_have_a_limit(monkeypatch):
     monkeypatch.setattr(limits, "LEVELS", 5)
-    for sample in OURS, THEIRS:
-        with pytest.raises(ValueError, match="has 6 levels, but the most is 5"):
+    for sample, message in (OURS, "has 6 levels, but the most is 5"), (THEIRS, "must be from 0 to 4, but is 5"):
+        with pytest.raises(ValueError, match=message):
             READERS[sample](sample)
 
 

@@ -148,7 +148,9 @@ def test_by_default_only_a_long_fit_in_a_terminal_has_a_bar(progress, terminal, 
     assert ("jboost" in capsys.readouterr().err) == shown
 
 
-def test_ctrl_c_is_answered_after_the_round_and_harms_no_later_fit(model, monkeypatch):
+def test_ctrl_c_is_answered_after_the_round_and_harms_no_later_fit(model, monkeypatch, request):
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)  # a job in the background ignores it
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, before))
     monkeypatch.setattr(loop, "STRETCH_SECONDS", 0)  # as if each round were slow
     monkeypatch.setattr(sys.modules[__name__], "interrupt_after", [2])
     with pytest.raises(KeyboardInterrupt):

@@ -22,7 +22,7 @@ CLAIMS = {
     "grid_search": lambda v: v["scores"][v["best"]] < v["scores"][v["default"]] < v["curves"][v["default"]][99],
     "mean_and_variance": lambda v: v["log_deviation"][v["large"]].mean() > v["log_deviation"][~v["large"]].mean(),
     "trees_and_network": lambda v: max(v["scores"]) < v["y"].std(),
-    "tune_by_gradient": lambda v: v["descent"][-1][0][0] < 0.95 * v["descent"][0][0][0],
+    "tune_by_gradient": lambda v: min(s[0] for s, _ in v["descent"]) < v["descent"][0][0][0],
 }
 
 

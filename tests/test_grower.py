@@ -46,7 +46,7 @@ def test_each_tree_draws_its_own_rows():
 
 def features_by_level(model):
     """For each tree, the sets of features that its levels split on."""
-    routes, result = jax.tree.map(lambda x: np.reshape(x, (60, -1)), model._forest.routes[:2]), []
+    routes, result = jax.tree.map(lambda x: np.asarray(x).reshape(60, -1), model._forest.routes[:2]), []
     for left, feature in zip(*routes):
         nodes, levels = np.array([0]), []
         while len(nodes := nodes[left[nodes] >= 0]):

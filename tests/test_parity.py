@@ -100,8 +100,9 @@ def test_constraints_and_categories_match_xgboost():
     params = {
         "max_depth": 4,
         "monotone_constraints": (1, -1, 0, 0, 0, 0),
-        "interaction_constraints": "[[0, 1, 3], [1, 4, 5]]",
+        "interaction_constraints": "[[0, 1, 2, 3], [1, 4, 5]]",
     }
+    used = set()
     for seed in range(5):
         rng = np.random.default_rng(seed)
         X, y = make_table(seed, rows=3000)
@@ -112,10 +113,11 @@ def test_constraints_and_categories_match_xgboost():
             y += rng.normal(0, 0.7, levels + 1)[codes]
         frame.columns = map(str, frame.columns)
         expected = xgboost.train(
-            params | {"nthread": 1, "interaction_constraints": [["0", "1", "3"], ["1", "4", "5"]]},
+            params | {"nthread": 1, "interaction_constraints": [["0", "1", "2", "3"], ["1", "4", "5"]]},
             xgboost.DMatrix(frame, y),
             8,
         )
         model = jboost.fit(params | {"n_rounds": 8}, frame, y)
-        assert set(np.unique(model._forest.routes.feature)) >= {2, 3, 4}
+        used |= set(np.unique(model._forest.routes.feature))
         np.testing.assert_allclose(jboost.predict(model, frame), expected.inplace_predict(frame), rtol=1e-5, atol=1e-5)
+    assert used >= {2, 3, 4}

@@ -14,7 +14,7 @@ pytestmark = pytest.mark.filterwarnings("ignore:No tree split")
 
 ROWS = 24
 SEEDED = settings(max_examples=40, derandomize=True, database=None, deadline=None)
-VALUES = st.floats(width=32) | st.sampled_from([np.nan, 0, -0.0, 1, 2, 1e-45])
+VALUES = st.floats(width=32) | st.sampled_from([np.nan, 0, -0.0, 1, 2, 2.0**-149])
 TABLES = arrays(np.float32, (ROWS, 3), elements=VALUES, fill=st.nothing())
 LABELS = arrays(np.float32, ROWS, elements=st.integers(-64, 64).map(lambda y: y / 8), fill=st.nothing())
 WEIGHTS = arrays(np.float32, ROWS, elements=st.sampled_from([1, 0, 0.25, 3, 100]), fill=st.just(1)).filter(np.any)

@@ -11,12 +11,6 @@ import jboost
 from jboost import metrics, objectives
 
 
-@pytest.fixture(autouse=True)
-def _forget_registered_names(monkeypatch):
-    for package in (metrics, objectives):
-        monkeypatch.setattr(package._registry, "_BY_NAME", dict(package._registry._BY_NAME))
-
-
 class Shifted(objectives.Objective):
     name = "reg:shifted"
     default_metric = "within"

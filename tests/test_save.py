@@ -46,7 +46,7 @@ def test_the_file_is_strict_json_without_the_padding(model, tmp_path):
     document = json.loads((tmp_path / "m").read_bytes(), parse_constant=pytest.fail)
     assert document["history"]["a"]["b"][:3] == ["inf", "-inf", "nan"]
     stored = sum(len(tree["left"]) for tree in document["trees"])
-    assert stored == model.n_rounds + 2 * (model._forest.routes.left >= 0).sum() < model.leaf_values.size / 20
+    assert stored == int(model.n_rounds + 2 * (model._forest.routes.left >= 0).sum()) < model.leaf_values.size / 20
 
 
 def test_every_float_reads_back_as_itself():

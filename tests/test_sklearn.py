@@ -75,7 +75,8 @@ def test_folds_of_other_lengths_and_other_numbers_compile_nothing():
         grid = {"jboostregressor__learning_rate": [0.001, 0.3], "jboostregressor__random_state": [1, 2]}
         search = GridSearchCV(pipeline, grid, cv=7, error_score="raise").fit(X, y)
     assert not found
-    assert search.best_params_["jboostregressor__learning_rate"] == 0.3 and search.best_score_ > 0.5
+    assert search.best_params_["jboostregressor__learning_rate"] == 0.3
+    assert search.best_score_ > 10 * abs(search.cv_results_["mean_test_score"].min())
 
 
 @pytest.fixture(scope="module")

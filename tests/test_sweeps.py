@@ -76,6 +76,7 @@ def test_new_values_in_a_grid_never_retrace(monkeypatch):
     assert after.n_rounds[0] == 6 and before.n_rounds[0] == 4
 
 
+@pytest.mark.filterwarnings("ignore:No tree split")
 def test_nested_lanes_over_data_sets_labels_weights_numbers_and_keys_in_batches(monkeypatch):
     rng = np.random.default_rng(1)
     tables = np.stack([X, X[::-1] ** 2])

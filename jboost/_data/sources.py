@@ -107,7 +107,7 @@ def open_source(X: Any, params: Params, devices: Layout, like: Schema | None = N
     if isinstance(X, Bins):
         _check_binned_as(X, params, like)
         return Source(devices, X._schema, X, None, lambda *_: dataclasses.replace(X, _layout=devices))
-    concrete = not (is_compiling() or is_traced((X, others)))
+    concrete = not (is_compiling() or is_traced(others) or (not is_chunked(X) and is_traced(X)))
     if is_chunked(X) and not concrete:
         raise TypeError("Chunks can be read only outside jit, with weights that are not traced. Use bin_features.")
     if is_chunked(X) or (concrete and like is None and not is_global(X) and (devices.mesh or _is_large(X))):

@@ -143,7 +143,7 @@ def open_table(X: Any, name: str) -> Any:
         table = as_array(X, name)
     if len(table.shape) != 2:
         raise ValueError(f"{name} must be [rows, features], but is a {type(X).__name__} of shape {table.shape}")
-    if table.shape[0] > MOST_ROWS:
+    if isinstance(table.shape[0], int) and table.shape[0] > MOST_ROWS:
         raise ValueError(f"{name} has {table.shape[0]} rows, but the most is {MOST_ROWS}")
     return open_sparse(table, name) if not isinstance(table, np.ndarray | jax.Array) and is_sparse(table) else table
 

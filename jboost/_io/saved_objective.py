@@ -12,6 +12,7 @@ from jboost._io.document import Entry
 from jboost._settings import Kind, setting
 from jboost.objectives import Objective
 from jboost.objectives._base import Pair
+from jboost.objectives._custom import Custom
 from jboost.objectives._registry import class_named
 
 
@@ -43,6 +44,8 @@ def predicts_margins(objective: Objective) -> bool:
     """Whether the objective's predictions are the margins themselves."""
     if isinstance(objective, Absent):
         return json.loads(objective.record)["predicts_margins"]
+    if isinstance(objective, Custom):
+        return objective.to_predictions is None
     return type(objective).inverse_link is Objective.inverse_link
 
 

@@ -59,7 +59,7 @@ class Keeper:
         self.path, self.every, self.first, self.data = Path(checkpoint.path), checkpoint.every, first, data
         self.processes = Processes(data.targets.layout.mesh)
         self.processes.check_same(self.every, "interval between checkpoints")
-        self.fit = digest((first._params, first._key, _saved_part(first, data), data.bins._schema, _checksums(data)))
+        self.fit = digest((first._params, first._key, _saved_part(first, data), _checksums(data)))
         self.written = self.round = int(first.model.n_rounds)
 
     @property

@@ -38,9 +38,10 @@ def read_folds(
             raise TypeError("A splitter cannot read traced groups. Close over them, or give folds as a number.")
         named = {} if groups is None else {"groups": np.asarray(groups)}
         folds = folds.split(np.zeros((rows, 0)), None if is_traced(labels) else np.asarray(labels), **named)
+    folds = folds if hasattr(folds, "dtype") else list(folds)
     if is_traced(folds):
         raise TypeError("Given folds set the size of arrays, so they cannot be traced. Close over them.")
-    folds = np.asarray(folds) if hasattr(folds, "dtype") else list(folds)
+    folds = np.asarray(folds) if hasattr(folds, "dtype") else folds
     if len(folds) and not isinstance(folds[0], tuple | list) and np.ndim(folds[0]) == 0:
         numbers_given = np.asarray(folds)
         if numbers_given.shape != (rows,) or numbers_given.dtype.kind not in "iu":

@@ -75,7 +75,7 @@ def run(first: State, data: Data, progress: bool | None, keeper: Keeper | None) 
             state, status = _run_some(state, data, np.int32(rounds))
             if is_traced(state):  # a function of the user's has closed over a tracer
                 return run_all(first, data)
-            live, now = bool(status.live), time.perf_counter()
+            live, now = bool(status.live.block_until_ready()), time.perf_counter()
             if keeper is not None:
                 keeper.update(state, live)
             if bar is None and (progress or (progress is None and live and _wants_bar(now - started))):

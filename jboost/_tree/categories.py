@@ -95,14 +95,15 @@ def with_categorical_splits(
         other = jax.vmap(jax.vmap(search, (0, 0, 0, None)))(cells, order, jobs, penalties)
         best = jax.vmap(jax.vmap(_better))(best, other)
     if rules.seen_levels is not None:
-        features = jnp.array(bins.categorical, jnp.int32)[:, 0]
-        best = jax.vmap(jax.vmap(_unseen_as_missing, (0, None, None)), (0, 0, None))(best, rules.seen_levels, features)
+        known = jnp.array(bins.categorical, jnp.int32)
+        best = jax.vmap(jax.vmap(_unseen_as_missing, (0, None, None)), (0, 0, None))(best, rules.seen_levels, known)
     return best
 
 
-def _unseen_as_missing(best: Best, seen: Array, features: Array) -> Best:
-    seen = _packed(seen[first_true(features == best.candidate.feature)])
-    right = jnp.where(best.candidate.missing_left, best.categories & seen, best.categories | ~seen)
+def _unseen_as_missing(best: Best, seen: Array, categorical: Array) -> Best:
+    nth = first_true(categorical[:, 0] == best.candidate.feature)
+    seen, levels = _packed(seen[nth]), _packed(lax.iota(jnp.int32, seen.shape[1]) < categorical[nth, 1])
+    right = jnp.where(best.candidate.missing_left, best.categories & seen, best.categories | ~seen) & levels
     return best._replace(categories=jnp.where(best.categorical, right, 0))
 
 

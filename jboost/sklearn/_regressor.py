@@ -64,7 +64,7 @@ class JBoostRegressor(RegressorMixin, Booster):
         self, X: Any, *, output_margin: bool = False, base_margin: Any = None, n_rounds: int | None = None
     ) -> np.ndarray:
         """`[rows]` or `[rows, outputs]`, from the first `n_rounds` rounds: by default, those up to the best."""
-        return self._predict(X, "margin" if output_margin else "value", base_margin, n_rounds)
+        return self._predict(X, "margin" if output_margin else "value", base_margin, n_rounds).astype(np.float64)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
