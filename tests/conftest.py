@@ -51,6 +51,13 @@ def _forget_registered_names(monkeypatch):
 
 
 @pytest.fixture(scope="module", autouse=True)
+def _compile_quickly(request):
+    """Most tests check values on few rows, and would spend a third of their time in LLVM's optimiser."""
+    quickly = not request.node.get_closest_marker("optimized") and not os.environ.get("JBOOST_EXHAUSTIVE")
+    jax.config.update("jax_disable_most_optimizations", quickly and jax.default_backend() == "cpu")
+
+
+@pytest.fixture(scope="module", autouse=True)
 def _forget_compiled_programs():
     """Each holds memory maps, of which a process may have only so many."""
     yield

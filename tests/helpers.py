@@ -13,7 +13,7 @@ STUMP = dict(n_rounds=1, max_depth=1, learning_rate=1, reg_lambda=0, min_child_w
 
 DATA = Path(os.environ.get("JBOOST_DATA", Path(__file__).parents[2] / "shared" / "data"))
 
-# For sweeps that compile a fit for each case, and whose kind a quicker test covers.
+# For tests that take gigabytes, and for further cases of a kind that a quicker test covers.
 exhaustive = pytest.mark.skipif(not os.environ.get("JBOOST_EXHAUSTIVE"), reason="set JBOOST_EXHAUSTIVE=1 to run")
 
 

@@ -10,6 +10,8 @@ from jboost import metrics, objectives
 from jboost._kernels import choose_backend
 from jboost._segments import total_exponent
 
+pytestmark = pytest.mark.optimized
+
 ROWS, PADDED = 53, 70
 rng = np.random.default_rng(0)
 POSITIVE = np.float32(rng.lognormal(size=ROWS))

@@ -6,7 +6,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from compiling import unoptimized  # noqa: F401
 from helpers import assert_same_bits, import_xgboost
 from ranking_cases import interleaved, make_queries, query_weights, rows_by_query, xgboost_metric
 from scipy.integrate import quad

@@ -16,6 +16,8 @@ from helpers import assert_same_bits, labels_for, lane, make_table
 import jboost
 from jboost._train import loop
 
+pytestmark = pytest.mark.optimized
+
 X, SCORE = make_table(rows=30_000, levels=1000)  # enough rows for several threads
 WEIGHTS = np.random.default_rng(0).uniform(0.5, 2, len(X)).astype(np.float32)
 SAMPLED = dict(
@@ -55,7 +57,8 @@ def test_repeated_jitted_and_as_a_lane(objective):
     ],
 )
 def test_any_number_of_threads(setup, name):
-    script = f"import os, pickle, sys; {setup}; import test_determinism as t; pickle.dump(t.fit('binary:logistic'), sys.stdout.buffer)"
+    script = f"import os, pickle, sys; {setup}; import test_determinism as t; "
+    script += "pickle.dump(t.fit('binary:logistic'), sys.stdout.buffer)"
     environment = os.environ | {"PYTHONPATH": os.pathsep.join([str(Path(__file__).parent), *sys.path])}
     result = subprocess.run(
         [sys.executable, "-W", "error", "-c", script], env=environment, stdout=subprocess.PIPE, check=True
@@ -98,6 +101,7 @@ def test_continuing_gives_the_bits_of_one_long_fit():
         )
 
 
+@pytest.mark.every_jax
 def test_steps_in_a_scan_give_the_bits_of_fit():
     y, params = labels_for("binary:logistic", SCORE)
     bins, eval_set = jboost.bin_features(X, sample_weight=WEIGHTS), [(X[:999], y[:999])]

@@ -17,7 +17,7 @@ from sharding_cases import FAMILIES, LONG, fit_case, make_case, mesh_of
 import jboost
 
 ROOT = Path(__file__).parents[1]
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.optimized]
 
 
 @pytest.fixture(autouse=True)
@@ -40,7 +40,9 @@ def run_two(command_of, seconds=400):
     with socket.socket() as listener:
         listener.bind(("127.0.0.1", 0))
         port = listener.getsockname()[1]
-    options = dict(env=os.environ | {"JAX_PLATFORMS": "cpu"}, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
+    options = dict(
+        env=os.environ | {"JAX_PLATFORMS": "cpu"}, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
+    )
     jobs = [subprocess.Popen([sys.executable, *map(str, command_of(rank, port))], **options) for rank in range(2)]
     try:
         output = [job.communicate(timeout=seconds)[0] for job in jobs]
@@ -88,7 +90,6 @@ def test_bad_input_in_one_process_raises_in_both(two_processes):
     assert two_processes[0]["length"].startswith("Process 1 failed")
 
 
-@pytest.mark.every_jax
 def test_a_killed_process_ends_the_other_and_a_restart_gives_the_same_bits(tmp_path):
     codes, output = run_task("killed", tmp_path)
     assert codes[0] != 0 and codes[1] == -9 and not (tmp_path / "0.pickle").exists(), output

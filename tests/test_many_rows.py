@@ -11,6 +11,8 @@ from jboost._kernels import Backend, choose_backend
 from jboost._segments import Segments
 from jboost.objectives._order_statistics import group_quantiles
 
+pytestmark = pytest.mark.optimized
+
 LIMIT = 2**24  # where a float32 count stalls
 
 

@@ -3,7 +3,6 @@
 import jax
 import numpy as np
 import pytest
-from compiling import unoptimized  # noqa: F401
 from helpers import assert_same_bits, import_xgboost
 from scipy import special, stats
 from sklearn import metrics as reference

@@ -3,9 +3,11 @@
 import jax
 import numpy as np
 import pytest
-from helpers import STUMP, column, n_leaves
+from helpers import STUMP, column, exhaustive, n_leaves
 
 import jboost
+
+pytestmark = pytest.mark.optimized
 
 X, Y, ONES = column(0, 1, 2, 3), np.float32([0, 0, 1, 1]), np.ones(4, np.float32)
 
@@ -89,6 +91,7 @@ def test_one_row():
 
 
 @pytest.mark.slow
+@exhaustive
 def test_rows_times_features_past_two_to_the_31():
     rows, features = 1_100_000, 2000
     if pytest.importorskip("psutil").virtual_memory().available < 8e9:

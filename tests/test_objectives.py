@@ -7,7 +7,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from compiling import unoptimized  # noqa: F401
 from helpers import import_xgboost
 from numpy.testing import assert_allclose
 

@@ -6,7 +6,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from compiling import unoptimized  # noqa: F401
 from helpers import assert_same_bits
 
 import jboost

@@ -5,7 +5,6 @@ import itertools
 import jax
 import numpy as np
 import pytest
-from compiling import unoptimized  # noqa: F401
 from helpers import assert_same_bits, import_xgboost
 from ranking_cases import average_precision, interleaved, make_queries, query_weights, rows_by_query, xgboost_metric
 from sklearn.metrics import ndcg_score

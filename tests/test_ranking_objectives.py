@@ -6,7 +6,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from compiling import unoptimized  # noqa: F401
 from helpers import assert_same_bits, import_xgboost, make_table
 from ranking_cases import average_precision, dcg, interleaved, make_queries, query_weights, rows_by_query
 from scipy.special import expit

@@ -1,5 +1,4 @@
 import pytest
-from compiling import unoptimized  # noqa: F401
 
 checks = pytest.importorskip("sklearn.utils.estimator_checks")
 estimators = pytest.importorskip("jboost.sklearn")
@@ -14,6 +13,8 @@ def beyond_reach(estimator):
 
 @pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:No tree split", "ignore:.*become equal in float32")
-@checks.parametrize_with_checks([getattr(estimators, name)(n_estimators=10) for name in estimators.__all__], expected_failed_checks=beyond_reach)
+@checks.parametrize_with_checks(
+    [getattr(estimators, name)(n_estimators=10) for name in estimators.__all__], expected_failed_checks=beyond_reach
+)
 def test_scikit_learn_conventions(estimator, check):
     check(estimator)

@@ -5,7 +5,6 @@ import itertools
 import jax
 import numpy as np
 import pytest
-from compiling import unoptimized  # noqa: F401
 from helpers import assert_same_bits
 from numpy.testing import assert_allclose
 from scipy import special, stats

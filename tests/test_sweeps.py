@@ -14,6 +14,8 @@ import jboost
 from jboost import _kernels
 from jboost._train import loop
 
+pytestmark = pytest.mark.optimized
+
 X, SCORE = make_table(rows=200, features=4, levels=1000)
 Y = np.float32(SCORE > 0)
 WEIGHTS = np.random.default_rng(0).uniform(0.5, 2, len(X)).astype(np.float32)

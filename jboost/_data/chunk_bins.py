@@ -151,5 +151,5 @@ def _bin_sparse(
         lengths.append(np.diff(starts))
         cells.append(np.asarray(_cells_of(piece.table, cuts, categorical, backend)[0])[: starts[-1]])
     absent = _cells_of(chunks.no_rows(), cuts, categorical, backend)[1]
-    shards = shard_entries(layout, np.cumsum(np.concatenate(lengths), dtype=np.int64), np.concatenate(cells))
-    return SparseBins(*shards, absent, cuts.n_bins, cuts.offsets, len(cuts.edges), categorical), cuts.edges  # type: ignore[call-arg]
+    rows, entries = shard_entries(layout, np.cumsum(np.concatenate(lengths), dtype=np.int64), np.concatenate(cells))
+    return SparseBins(rows, entries, absent, cuts.n_bins, cuts.offsets, len(cuts.edges), categorical), cuts.edges

@@ -76,14 +76,17 @@ class Chunks:
         )
         if like is not None:
             check_agreement(params, like, "the model was fitted")
-        rows, surveys = 0, []
+        rows = 0
+        surveys: list[Survey] = []
         for block in self._blocks():
             rows, survey = rows + block.shape[0], _survey(block, params, like)
             surveys = [sum(surveys, survey)]
         surveys = list(itertools.chain(*Processes(devices.mesh).exchange(surveys)))
         if not surveys:
             raise ValueError("X must have at least one row, but has none")
-        self.schema, self.is_sparse, _ = sum(surveys[1:], surveys[0])
+        survey = sum(surveys[1:], surveys[0])
+        self.schema: Schema = survey.schema
+        self.is_sparse: bool = survey.is_sparse
         self.layout = devices.with_rows(rows, own=True)
 
     def pieces(self) -> Iterator[Piece]:

@@ -1,6 +1,7 @@
 """Bins a dense table."""
 
 import dataclasses
+import functools
 from typing import Any
 
 import jax
@@ -28,7 +29,7 @@ def bin_dense(
 
     def hashes_of(wanted: Array) -> Array:
         find = layout.map(
-            lambda *arrays: distinct_hashes(*arrays, max_bin, backend), (by_row, by_row, WHOLE), layout.spec(1)
+            functools.partial(distinct_hashes, limit=max_bin, backend=backend), (by_row, by_row, WHOLE), layout.spec(1)
         )
         return lowest_hashes(layout.copy(find(values, counted, wanted)), max_bin, backend)
 
@@ -38,7 +39,7 @@ def bin_dense(
         cuts = find_cuts(_take(values, rows, layout), whole, has_missing, hashes_of, max_bin, backend)
     matrix, edges = layout.copy(plan_bins(cuts, has_missing, layout.rows, categorical))
     assign = layout.map(
-        lambda *arrays: assign_bins(*arrays, categorical, backend), (by_row, WHOLE, WHOLE), layout.spec(1)
+        functools.partial(assign_bins, categorical=categorical, backend=backend), (by_row, WHOLE, WHOLE), layout.spec(1)
     )
     tiles, columns = assign(values, edges, matrix.n_bins)
     return dataclasses.replace(matrix, tiles=tiles, columns=columns), edges
@@ -55,7 +56,7 @@ def _take(x: Array, rows: Array, layout: Layout) -> Array:
 
     by_row = layout.spec()
     return layout.map(from_shard, (by_row, WHOLE, by_row, by_row), WHOLE)(
-        x, rows, layout.firsts, np.int32(layout.counts)
+        x, rows, layout.firsts, np.array(layout.counts, np.int32)
     )
 
 

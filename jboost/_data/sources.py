@@ -1,6 +1,7 @@
 """The ways from `X` to bins: at once in one program, or a piece at a time."""
 
 import dataclasses
+import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -129,7 +130,7 @@ def open_source(X: Any, params: Params, devices: Layout, like: Schema | None = N
 
 def _is_large(X: Any) -> bool:
     on_host = isinstance(X, np.ndarray) or hasattr(X, "columns")
-    return on_host and np.prod(getattr(X, "shape", ()), dtype=np.int64) > MOST_CELLS_AT_ONCE
+    return on_host and math.prod(getattr(X, "shape", ())) > MOST_CELLS_AT_ONCE
 
 
 def _check_binned_as(bins: Bins, params: Params, like: Schema | None) -> None:

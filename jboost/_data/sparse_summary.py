@@ -42,7 +42,8 @@ def summarize(table: SparseRows, weights: np.ndarray, categorical: Categorical, 
     weight = np.concatenate([weight, absent_weight])
     counted = (weight >= 0) & ~np.isnan(values) & ~np.isin(column, [feature for feature, _ in categorical])
     values = np.where(np.abs(values) < FLOAT32.tiny, 0, np.minimum(values, FLOAT32.max))[counted]
-    items = column[counted].astype(np.uint64) << np.uint64(32) | np.asarray(~mix(~values.view(np.uint32)))
+    bits: Any = values.view(np.uint32)
+    items = column[counted].astype(np.uint64) << np.uint64(32) | ~mix(~bits)
     return merge([Summary(items, weight[counted], has_missing)], max_bin)
 
 

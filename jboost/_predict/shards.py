@@ -14,7 +14,7 @@ from jboost._sharding import WHOLE, Layout
 
 
 def in_shards_of(X: Any, function: Callable[..., Array], *static: Any) -> Callable[..., Array]:
-    """`function(model, table, base_margin, numbers, *static)`, with a result whose rows are divided like those of `X`."""
+    """`function(model, table, base_margin, numbers, *static)`, with its result divided like the rows of `X`."""
     given = X._values if isinstance(X, Encoded) else X
     if (sharding := row_sharding(given)) is None:
         return lambda *arrays: function(*arrays, *static)

@@ -75,8 +75,8 @@ class Keeper:
         if arrays is None:
             self._write(self.first)
             return self.first
-        structure = jax.tree.structure(jax.eval_shape(_saved_part, self.first, self.data))
-        saved = jax.tree.unflatten(structure, [arrays[str(i)] for i in range(structure.num_leaves)])
+        leaves, structure = jax.tree.flatten(jax.eval_shape(_saved_part, self.first, self.data))
+        saved = jax.tree.unflatten(structure, [arrays[str(i)] for i in range(len(leaves))])
         state = _restored(self.first, saved, self.data)
         if _margin_checksums(state, self.data).tolist() != arrays["margins"].tolist():
             raise self._refusal("was written by a fit on other feature values")

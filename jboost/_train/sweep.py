@@ -35,7 +35,7 @@ def grid(params: Params | Mapping[str, Any], /, **axes: Any) -> Params:
 
 
 def _as_list(name: str, values: Any) -> list[Any]:
-    is_list = isinstance(values, Iterable) and not isinstance(values, str | Mapping) and getattr(values, "ndim", 1)
+    is_list = isinstance(values, Iterable) and not isinstance(values, str | Mapping) and getattr(values, "ndim", 1) > 0
     items = list(values if is_traced(values) else jax.device_get(values)) if is_list else []
     if not items:
         raise ValueError(f"grid needs a list of values for {name}, but got {values!r}")

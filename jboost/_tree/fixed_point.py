@@ -13,7 +13,7 @@ from jboost._kernels.interface import FLOAT32
 from jboost._tree.rules import Rules
 
 # Of gradients and of Hessians: about float32's precision, and few enough that 32-bit counters rarely fill up.
-LARGEST_BITS = np.int32([22, 20])
+LARGEST_BITS = np.array([22, 20], np.int32)
 MEDIAN_BITS = 16  # what ordinary rows keep beside an outlier
 TOTAL_BITS = 61
 

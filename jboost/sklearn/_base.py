@@ -119,7 +119,8 @@ class Booster(BaseEstimator):
         if isinstance(init_model, Booster):
             check_is_fitted(init_model)
             init_model = init_model.model_
-        vars(self).pop("model_", None)
+        if self.__sklearn_is_fitted__():
+            del self.model_
         table = as_table(X)
         validate_data(self, table, y, skip_check_array=True)
         return table, init_model

@@ -19,7 +19,7 @@ class JBoostClassifier(ClassifierMixin, Booster):
     """Gradient-boosted trees for classes with any labels, in place of `XGBClassifier`.
 
     The parameters are those of `jboost.Params`, under the names that XGBoost's estimators give them. With more than
-    two classes, "binary:logistic" becomes "multi:softprob". A table of 0 and 1 as `y` holds several labels for each row.
+    two classes, "binary:logistic" becomes "multi:softprob". A table of 0 and 1 as `y` gives rows several labels.
 
     Attributes:
         model_: The fitted `jboost.Model`, whose class numbers are positions in `classes_`.
@@ -46,7 +46,7 @@ class JBoostClassifier(ClassifierMixin, Booster):
         (table, earlier), labels = self._start_fit(X, y, init_model), _read_labels(y)
         self._multilabel = labels.ndim == 2
         if isinstance(init_model, JBoostClassifier):
-            self.classes_ = init_model.classes_
+            self.classes_: np.ndarray = init_model.classes_
         else:
             self.classes_ = np.arange(labels.shape[1]) if self._multilabel else np.unique(labels)
         self.n_classes_ = len(self.classes_)
