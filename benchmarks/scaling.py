@@ -58,9 +58,8 @@ def chunks(options: argparse.Namespace) -> None:
             bin_time, bins = clock(jboost.bin_features, source)
             train_time, _ = clock(jboost.fit, params, bins, labels)
         peak = jax.devices()[0].memory_stats()["peak_bytes_in_use"]
-        print(
-            f"{rows:11,} {bin_time:8.3f} {train_time:8.3f} {(bin_time + train_time) / rows * 1e9:9.2f} {peak / rows:8.1f}"
-        )
+        per_row = (bin_time + train_time) / rows * 1e9
+        print(f"{rows:11,} {bin_time:8.3f} {train_time:8.3f} {per_row:9.2f} {peak / rows:8.1f}")
 
 
 CASES = {"exchange": exchange, "chunks": chunks}

@@ -28,32 +28,31 @@ class Report:
     """The outcome of some checks. Reports add up, and the first failure is the one that is raised."""
 
     messages: tuple[str, ...] = static(default=())  # each may hold {value} and {index}
-    outcomes: tuple[Array, ...] = ()  # int32[2]: the index, or -1 for a pass, and the bits of the value
+    outcomes: Any = None  # int32[checks, 2]: the index, or -1 for a pass, and the bits of the value
 
     def __add__(self, other: "Report") -> "Report":
-        return Report(self.messages + other.messages, self.outcomes + other.outcomes)
+        if not (self.messages and other.messages):
+            return self if self.messages else other
+        return Report(self.messages + other.messages, jnp.concatenate([self.outcomes, other.outcomes], axis=-2))
 
     def over_lanes(self) -> "Report":
         """One report from a stack of them, with each check's first failure."""
-        stacks = (outcome.reshape(-1, 2) for outcome in self.outcomes)
-        return Report(self.messages, _first_failures(tuple(stacks)))
+        if not self.messages:
+            return self
+        stack = self.outcomes.reshape(-1, len(self.messages), 2)
+        lane = jnp.minimum(first_true(stack[..., 0].T >= 0), len(stack) - 1)
+        return Report(self.messages, jnp.take_along_axis(stack, lane[None, :, None], axis=0)[0])
 
     def by_number(self, number_at: Callable[[Array], Array]) -> "Report":
         """The same, where indices of rows were places among padded shards."""
-        outcomes = (
-            outcome.at[0].set(jnp.where(outcome[0] < 0, -1, number_at(outcome[0]))) if "{index}" in message else outcome
-            for message, outcome in zip(self.messages, self.outcomes)
-        )
-        return Report(self.messages, tuple(outcomes))
+        if not self.messages:
+            return self
+        index, bits = self.outcomes.T
+        return Report(self.messages, jnp.stack([jnp.where(index < 0, -1, number_at(index)), bits], axis=-1))
 
     @property
     def failed(self) -> Array:
-        return jnp.stack(self.outcomes)[:, 0].max() >= 0 if self.outcomes else jnp.asarray(False)
-
-
-@jax.jit
-def _first_failures(stacks: tuple[Array, ...]) -> tuple[Array, ...]:
-    return tuple(stack[jnp.minimum(first_true(stack[:, 0] >= 0), len(stack) - 1)] for stack in stacks)
+        return self.outcomes[:, 0].max() >= 0
 
 
 def require(ok: Array, values: Any, message: str) -> Report:
@@ -65,17 +64,17 @@ def require(ok: Array, values: Any, message: str) -> Report:
     # Indexing would gather sharded values on every device.
     bits = jnp.where(lax.iota(jnp.int32, ok.size) == bad, values.view(jnp.int32), 0).sum(dtype=jnp.int32)
     index = jnp.where(bad < ok.size, bad // (ok.size // len(ok) if ok.ndim else 1), -1)
-    return Report((message,), (jnp.stack([index, bits]),))
+    return Report((message,), jnp.stack([index, bits])[None])
 
 
-def _raise_first(messages: tuple[str, ...], *outcomes: Any) -> np.ndarray:
+def _raise_first(messages: tuple[str, ...], outcomes: Any) -> np.ndarray:
     """Raises the first failure in any lane."""
-    for message, outcome in zip(messages, outcomes):
-        for index, bits in np.asarray(outcome).reshape(-1, 2):
+    for message, by_lane in zip(messages, np.asarray(outcomes).reshape(-1, len(messages), 2).swapaxes(0, 1)):
+        for index, bits in by_lane:
             if index >= 0:
                 value = f"{bits.view(np.float32):.8g}"
                 raise ValueError(message.replace("{value}", value).replace("{index}", str(index)))
-    return np.ones(np.shape(outcomes[0])[:-1], np.float32)
+    return np.ones(np.shape(outcomes)[:-2], np.float32)
 
 
 def enforce(report: Report, result: T, on_error: OnError = "raise") -> T:
@@ -83,7 +82,7 @@ def enforce(report: Report, result: T, on_error: OnError = "raise") -> T:
 
     Under a transformation the check runs only if those floats are used.
     """
-    if not report.outcomes:
+    if not report.messages:
         return result
     if on_error == "nan":
         factor = jnp.where(report.failed, jnp.float32(jnp.nan), jnp.float32(1))
@@ -92,12 +91,12 @@ def enforce(report: Report, result: T, on_error: OnError = "raise") -> T:
         shape = jax.ShapeDtypeStruct((), jnp.float32)
         factor = lax.cond(
             any_lane(report.failed),
-            lambda: jax.pure_callback(on_host, shape, *report.outcomes, vmap_method="broadcast_all"),
+            lambda: jax.pure_callback(on_host, shape, report.outcomes, vmap_method="broadcast_all"),
             lambda: jnp.float32(1),
         )
     else:
-        jax.block_until_ready(report.outcomes[0])  # on a CPU, fetching the result of a failed program never returns
-        _raise_first(report.messages, *jax.device_get(report.outcomes))
+        # On a CPU, fetching the result of a program that ran out of memory never returns, but waiting raises.
+        _raise_first(report.messages, jax.block_until_ready(report.outcomes))
         return result
     # A product spoils derivatives too; `where` would leave them a plausible zero.
     return jax.tree.map(lambda x: x * factor if x.dtype == jnp.float32 else x, result)

@@ -247,5 +247,7 @@ def _name_outputs(ax: Axes, handles: Sequence[Any]) -> None:
 
 def _legend(ax: Axes, handles: Sequence[Any], labels: Sequence[str]) -> None:
     # Matplotlib would drop a label that begins with an underscore.
-    for text, label in zip(ax.legend(handles, [" "] * len(labels), frameon=False).get_texts(), labels):
+    for text, label in zip(
+        ax.legend(handles, [" "] * len(labels), edgecolor="none", framealpha=0.9).get_texts(), labels
+    ):
         text.set(text=label, **VERBATIM)

@@ -162,7 +162,7 @@ def test_best_first(kernels, length):
     assert_same_bits(kernels.best_first(*arguments), reference.best_first(*arguments))
 
 
-@pytest.mark.parametrize(("nodes", "features", "words"), [(15, 4, 0), (301, 70, 2), (1, 2, 0)])
+@pytest.mark.parametrize(("nodes", "features", "words"), [(15, 4, 0), (301, 70, 2), (1001, 70, 0), (1, 2, 0)])
 def test_walking_any_trees_at_all(kernels, nodes, features, words):
     """Cycles and indices out of range included."""
     rng = np.random.default_rng(0)
@@ -173,7 +173,7 @@ def test_walking_any_trees_at_all(kernels, nodes, features, words):
     routes = routes._replace(left=left.astype(np.int32), feature=routes.feature + np.int32(rng.random(shape) < 0.05))
     on_bins = jax.tree.map(jnp.asarray, routes).sanitized(features)[0]
     on_values = on_bins._replace(
-        threshold=jnp.asarray(rng.choice([-np.inf, -1, 0, 0.5, 1, np.inf], shape), jnp.float32)
+        threshold=jnp.asarray(rng.choice([-np.inf, -1, -0.0, 0, 0.5, 1, np.inf, np.nan], shape), jnp.float32)
     )
     X = jnp.asarray(X)
     for table, trees in ((bins, on_bins), (X, on_values)):

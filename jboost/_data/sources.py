@@ -84,11 +84,11 @@ def bin_features(
         if weights is not None and layout.mesh is not None:
             weights = layout.place(weights) if own else layout.spread(weights)
         bins = source.to_bins(weights, choose_backend(backend, layout.mesh, source.arrays, weights))
-        return enforce(_check_weights(weights, layout), bins, on_error)
+        return bins if weights is None else enforce(_check_weights(weights, layout), bins, on_error)
 
 
 @jax.jit(static_argnums=1)
-def _check_weights(weights: Array | None, layout: Layout) -> Report:
+def _check_weights(weights: Array, layout: Layout) -> Report:
     return layout.copy(check_weights(weights).by_number(layout.number_at))
 
 
@@ -108,16 +108,18 @@ def open_source(X: Any, params: Params, devices: Layout, like: Schema | None = N
     if isinstance(X, Bins):
         _check_binned_as(X, params, like)
         return Source(devices, X._schema, X, None, lambda *_: dataclasses.replace(X, _layout=devices))
-    concrete = not (is_compiling() or is_traced(others) or (not is_chunked(X) and is_traced(X)))
-    if is_chunked(X) and not concrete:
+    chunked = is_chunked(X)
+    wants_pieces = chunked or devices.mesh is not None or _is_large(X)
+    in_pieces = wants_pieces and not (is_compiling() or is_traced(others) or (not chunked and is_global(X)))
+    if chunked and not in_pieces:
         raise TypeError("Chunks can be read only outside jit, with weights that are not traced. Use bin_features.")
-    if is_chunked(X) or (concrete and like is None and not is_global(X) and (devices.mesh or _is_large(X))):
+    if chunked or (in_pieces and like is None):
         chunks = Chunks(X, params, like, devices)
         return Source(chunks.layout, chunks.schema, None, None, lambda w, b: bin_chunks(chunks, w, params.max_bin, b))
     if like is not None:
         check_agreement(params, like, "the model was fitted")
         X = Encoded(read_like(X, like), like)
-        if concrete and devices.mesh is not None and not is_global(X):
+        if in_pieces and devices.mesh is not None:
             source = open_source([X], params, devices, like)
             return source._replace(values=shard_table(X._values, source.layout))
     table, schema = read_table(X, params)

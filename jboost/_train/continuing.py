@@ -71,6 +71,7 @@ def add_rounds(sums: Array, model: Model, first: Array | int, bins: Bins, backen
 
 def add_trees(sums: Array, values: Array, leaves: Array) -> Array:
     """Adds a round's [outputs, parallel] trees one after another, as `predict` does, so both give the same bits."""
+    values = lax.optimization_barrier(values)  # or XLA works out a leaf's value again for each of its rows
     steps = jnp.take_along_axis(values, leaves.astype(jnp.int32), axis=-1, mode="promise_in_bounds")
     if steps.shape[1] == 1:
         return sums + steps[:, 0]

@@ -82,11 +82,9 @@ def fit(
             backend=backend,
         )
         state, report = first_state(problem, optimizer, on_error)
-        if not is_traced(report):
-            enforce(report, (), on_error)  # before the work, not after
         keeper = None if checkpoint is None else Keeper(checkpoint, state, problem.data)
-        state, status = run(state if keeper is None else keeper.resume(), problem.data, progress, keeper)
-    model = enforce(report + status.report, state.model, on_error)
+        state, status = run(state, problem.data, report, progress, keeper)
+    model = enforce(status.report, state.model, on_error)
     if problem.data.targets.layout.mesh is not None and not is_traced(model):
         model = uncommitted(model)
     if not is_traced(status) and on_error == "raise":

@@ -1,14 +1,16 @@
 """All rounds of a fit: as one program under a transformation, and in timed stretches when eager."""
 
+import dataclasses
+import functools
 import sys
 import time
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 from jax import Array, lax
 
-from jboost._errors import Report
+from jboost._errors import Report, enforce
 from jboost._processes import Processes
 from jboost._settings import UpTo, capacity_of
 from jboost._train.checkpoint import Keeper
@@ -20,14 +22,22 @@ from jboost._transforms import any_lane, is_traced
 STRETCH_SECONDS = 0.3  # how long Ctrl-C may have to wait
 BAR_DELAY_SECONDS = 1.0
 
+# These make a whole stretch one CUDA graph. They are XLA's debug options, so they are used only with the versions of
+# jax on which they have been tested.
+ONE_GRAPH = {
+    "xla_gpu_enable_command_buffer": "FUSION,CUSTOM_CALL,WHILE,CONDITIONAL,DYNAMIC_SLICE_FUSION",
+    "xla_gpu_command_buffer_scheduling_mode": "CONCURRENT",
+}
+ONE_GRAPH_VERSIONS = ("0.11.",)
+
 
 class Status(NamedTuple):
     """What the host wants to know about a state."""
 
-    live: Array
-    rounds_done: Array
-    any_split: Array
-    best_round: Array
+    live: Any
+    rounds_done: Any
+    any_split: Any
+    best_round: Any
     latest: dict[str, dict[str, Array]]
     report: Report
 
@@ -56,29 +66,62 @@ def run_all(state: State, data: Data) -> tuple[State, Status]:
     return state, data.targets.layout.copy(Status.of(state))
 
 
-@jax.jit
-def _run_some(state: State, data: Data, rounds: Array) -> tuple[State, Status]:
+def _stretch(state: State, data: Data, rounds: Array) -> tuple[State, Status]:
     end = state.model.n_rounds + rounds
     state = lax.while_loop(lambda state: state._live & (state.model.n_rounds < end), Round(state, data), state)
     return state._in_shards(data), data.targets.layout.copy(Status.of(state))
 
 
-def run(first: State, data: Data, progress: bool | None, keeper: Keeper | None) -> tuple[State, Status]:
-    """Grows all rounds. The stretches and `run_all` repeat the same compiled round, and give the same bits."""
+_run_some = jax.jit(_stretch)
+_run_some_as_graph = jax.jit(_stretch, compiler_options=ONE_GRAPH)
+
+
+@dataclasses.dataclass
+class _Pace:
+    rounds_a_second: float = 0
+
+    def rounds(self, seconds: float) -> int:
+        return min(max(int(self.rounds_a_second * seconds), 1), 2**20)
+
+
+@functools.lru_cache(maxsize=64)
+def _pace_of(program: Any) -> _Pace:
+    """Remembered, so that a short fit that is repeated takes one stretch."""
+    return _Pace()
+
+
+def run(first: State, data: Data, checks: Report, progress: bool | None, keeper: Keeper | None) -> tuple[State, Status]:
+    """Grows all rounds. The stretches and `run_all` repeat the same compiled round, and give the same bits.
+
+    The status reports on the rounds, and on those `checks` of the input that have not been enforced.
+    """
     if is_traced((first, data)):
-        return run_all(first, data)
-    state, rounds, bar, started = first, 1, None, time.perf_counter()
-    processes = Processes(data.targets.layout.mesh)
+        state, status = run_all(first, data)
+        return state, status._replace(report=checks + status.report)
+    mesh = data.targets.layout.mesh
+    as_graph = mesh is None and first._backend.tuned == ("cuda",) and jax.__version__.startswith(ONE_GRAPH_VERSIONS)
+    run_some, processes = _run_some_as_graph if as_graph else _run_some, Processes(mesh)
+    if keeper is not None:
+        enforce(checks, (), first._on_error)
+    state, bar, started = first if keeper is None else keeper.resume(), None, time.perf_counter()
+    pace = _pace_of(jax.tree.structure((first, data)))
+    rounds = min(processes.exchange(pace.rounds(0.5 * STRETCH_SECONDS)))
+    done = 0 if keeper is None else keeper.round - int(first._first_round)
     try:
         while True:
             before, rounds = time.perf_counter(), rounds if keeper is None else min(rounds, keeper.rounds_left)
-            state, status = _run_some(state, data, np.int32(rounds))
-            if is_traced(state):  # a function of the user's has closed over a tracer
-                return run_all(first, data)
-            live, now = bool(status.live.block_until_ready()), time.perf_counter()
+            state, status = run_some(state, data, np.int32(rounds))
+            if is_traced(status):  # a function of the user's has closed over a tracer
+                state, status = run_all(first, data)
+                break
+            if first._on_error == "raise":  # while the device is busy, and before most of the work
+                checks = enforce(checks, Report())
+            status.live.block_until_ready()
+            status, now = jax.device_get(status), time.perf_counter()
+            pace.rounds_a_second, done = (status.rounds_done - done) / (now - before), status.rounds_done
             if keeper is not None:
-                keeper.update(state, live)
-            if bar is None and (progress or (progress is None and live and _wants_bar(now - started))):
+                keeper.update(state, status.live)
+            if bar is None and (progress or (progress is None and status.live and _wants_bar(now - started))):
                 from tqdm.auto import tqdm
 
                 bar = tqdm(total=capacity_of(first._params.n_rounds), unit="round", desc="jboost")
@@ -87,13 +130,13 @@ def run(first: State, data: Data, progress: bool | None, keeper: Keeper | None) 
                     name = first._eval_names[-1]
                     bar.set_postfix({f"{name} {k}": f"{v:.5g}" for k, v in status.latest[name].items()}, refresh=False)
                 bar.update(int(status.rounds_done) - bar.n)
-            if not live:
-                return state, status
-            rounds = min(max(int(rounds * STRETCH_SECONDS / (now - before)), 1), 2**20)
-            rounds = min(processes.exchange(rounds))
+            if not status.live:
+                break
+            rounds = min(processes.exchange(pace.rounds(STRETCH_SECONDS)))
     finally:
         if bar is not None:
             bar.close()
+    return state, status._replace(report=checks + status.report)
 
 
 def _wants_bar(seconds: float) -> bool:

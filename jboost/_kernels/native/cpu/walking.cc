@@ -1,6 +1,4 @@
-#include "../walking.h"
-
-#include "runtime.h"
+#include "steps.h"
 
 namespace {
 
@@ -34,9 +32,86 @@ void walk_tree(const Forest& tree, const Reader& read, i64 begin, i64 end, Found
   else walk({tree.routes, {nullptr, 0}, tree.nodes}, read, begin, end, found);
 }
 
+// Steps cost about a walk of one row for each node, and hold 32-bit offsets.
+bool steps_pay(const Matrix& matrix, const Forest& forest) {
+  return !matrix.starts && !forest.sets.words && matrix.rows >= greater<i64>(forest.nodes / 4, kGroup) && forest.nodes < 1 << 24;
+}
+
+struct StepForest {
+  std::vector<Step> steps;
+  std::vector<int> depths;
+};
+
+template <class Key, class OffsetOf>
+StepForest steps_of(const Forest& forest, i64 trees, const Threads& threads, OffsetOf offset_of) {
+  StepForest result = {std::vector<Step>(trees * forest.nodes), std::vector<int>(trees)};
+  threads.run(trees, 4 * trees * forest.nodes, [&](i64 tree) {
+    result.depths[tree] = write_steps<Key>(forest.from(tree), &result.steps[tree * forest.nodes], offset_of);
+  });
+  return result;
+}
+
+bool fits_offsets(const FindLeaves& call) {
+  for (i64 node = 0; node < call.trees * call.forest.nodes; node++)
+    if ((call.forest.routes[node].feature / kTile + 1) * call.matrix.tile_stride >> 32) return false;
+  return true;
+}
+
+// For tiles of bytes.
+void find_leaves_by_steps(const FindLeaves& call, const Threads& threads) {
+  constexpr i64 kRows = 32 * kBlock;
+  const DenseReader<u8> read = {call.matrix};
+  const u8* bins = read.address(0, 0);
+  const auto forest = steps_of<u8>(call.forest, call.trees, threads, [&](int f) { return read.address(0, f) - bins; });
+  const i64 rows = call.matrix.rows;
+  threads.run(ceil_div(rows, kRows) * call.trees, call.trees * rows * 4, [&](i64 task) {
+    const FindLeaves own = call;  // stores of bytes could change anything that is not local
+    const i64 tree = task % own.trees, end = lesser((task / own.trees + 1) * kRows, rows);
+    const Step* steps = &forest.steps[tree * own.forest.nodes];
+    i64 row = task / own.trees * kRows;
+    for (; row + kGroup <= end; row += kGroup)
+      descend<kTile>(steps, forest.depths[tree], bins + row * kTile, [&](int i, int leaf) { own.store(tree, row + i, leaf); });
+    for (; row < end; row++) own.store(tree, row, own.forest.from(tree).leaf(read, row));
+  });
+}
+
+// Lays rows of floats out as [group][feature][row of the group].
+VECTORIZED void write_keys(const float* values, i64 rows, i64 features, u32* keys) {
+  for (i64 row = 0; row < rows; row++)
+    for (i64 f = 0; f < features; f++)
+      keys[(row / kGroup * features + f) * kGroup + row % kGroup] = bits_as<u32>(values[row * features + f]);
+  for (i64 i = 0; i < ceil_div(rows, kGroup) * kGroup * features; i++) keys[i] = key_of(bits_as<float>(keys[i]));
+}
+
+void sum_leaves_by_steps(const SumLeaves& call, const Threads& threads) {
+  const i64 rows = call.matrix.rows, features = call.matrix.row_stride, lanes = call.models * call.outputs;
+  const i64 trees = lanes * call.rounds * call.parallel, nodes = call.forest.nodes;
+  const i64 block = std::clamp<i64>(lesser<i64>(32768 / features, rows / 8) / kGroup, 1, 64) * kGroup;
+  const auto forest = steps_of<u32>(call.forest, trees, threads, [](int feature) { return feature * kGroup; });
+  threads.run(ceil_div(rows, block), trees * rows * 4, [&](i64 task) {
+    const i64 begin = task * block, count = lesser(block, rows - begin);
+    std::vector<u32> keys(block * features);
+    std::vector<float> sums;
+    write_keys(DenseReader<float>{call.matrix}.address(begin, 0), count, features, keys.data());
+    for (i64 lane = 0; lane < lanes; lane++) {
+      sums.assign(block, 0);
+      for (i64 nth = 0, model = lane / call.outputs; nth < call.trees_used(model); nth++) {
+        const i64 tree = call.tree(model, lane % call.outputs, nth);
+        const float* values = call.values + tree * nodes;
+        for (i64 row = 0; row < count; row += kGroup)
+          descend<1>(&forest.steps[tree * nodes], forest.depths[tree], &keys[row * features],
+                     [values, own = &sums[row]](int i, int leaf) { own[i] += values[leaf]; });
+      }
+      std::copy_n(sums.data(), count, call.sums + lane * rows + begin);
+    }
+  });
+}
+
 }  // namespace
 
 CPU_KERNEL(find_leaves, FindLeaves) {
+  if (call.matrix.item_size == 1 && steps_pay(call.matrix, call.forest) && fits_offsets(call))
+    return find_leaves_by_steps(call, threads);
   constexpr i64 kRows = 8 * kBlock;
   const i64 rows = call.matrix.rows, blocks = ceil_div(rows, kRows);
   with_reader(call.matrix, [&](auto read) {
@@ -50,6 +125,9 @@ CPU_KERNEL(find_leaves, FindLeaves) {
 
 CPU_KERNEL(sum_leaves, SumLeaves) {
   const i64 rows = call.matrix.rows, blocks = ceil_div(rows, kBlock), lanes = call.models * call.outputs;
+  // Keys are written for every feature, which a few trees do not repay.
+  if (steps_pay(call.matrix, call.forest) && call.matrix.row_stride < lesser<i64>(16 * lanes * call.rounds * call.parallel, 1 << 16))
+    return sum_leaves_by_steps(call, threads);
   with_reader(call.matrix, [&](auto read) {
     threads.run(lanes * blocks, lanes * call.rounds * call.parallel * rows * 8, [&](i64 task) {
       const i64 lane = task / blocks, model = lane / call.outputs;

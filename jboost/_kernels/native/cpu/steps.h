@@ -1,0 +1,65 @@
+// Numeric trees in a form that takes one comparison a node, for walks of many rows.
+#pragma once
+#include "../walking.h"
+#include "runtime.h"
+
+// A row goes right if its key lies in [first, first + span]. Missing values have the highest key, so the end of that
+// range decides their way. A leaf sends every row right, to itself.
+struct Step {
+  u32 offset, first, span;
+  int left;  // in bytes
+};
+
+constexpr int kGroup = 16;  // rows that descend side by side, so that their loads overlap
+constexpr u32 kMissingKey = ~0u;
+
+INLINE u32 key_of(float x) { return x != x ? kMissingKey : ordered_bits(canonical(x)); }
+
+// Writes a tree's steps and returns its depth. `offset_of(feature)` is the distance from a row's first key.
+template <class Key, class OffsetOf>
+int write_steps(const Forest& tree, Step* steps, OffsetOf offset_of) {
+  std::vector<int> depths(tree.nodes);
+  for (int node = 0; node < tree.nodes; node++) {
+    const Route route = tree.routes[node];
+    const auto always = [](int next) { return Step{0, 0, ~0u, (next - 1) * int(sizeof(Step))}; };
+    if (route.left < 0) {
+      steps[node] = always(node);
+      continue;
+    }
+    for (int child : {route.left, route.left + 1}) depths[child] = greater(depths[child], depths[node] + 1);
+    u32 first = greater(route.threshold, 0), missing = route.flags >> 2;
+    if constexpr (sizeof(Key) == 4) {
+      const float threshold = bits_as<float>(route.threshold);
+      first = threshold < infinity() ? key_of(threshold) : kMissingKey, missing = kMissingKey;
+    }
+    first = lesser(first, missing);
+    const bool missing_left = route.flags & 1;
+    if (missing_left && first == missing) steps[node] = always(route.left);
+    else steps[node] = {u32(offset_of(route.feature)), first, missing - missing_left - first, route.left * int(sizeof(Step))};
+  }
+  return *std::max_element(depths.begin(), depths.end());
+}
+
+// Calls found(i, leaf) for a group of rows, the i-th of which has its first key at keys[i * kStride].
+template <int kStride, class Key, class Found>
+INLINE void descend(const Step* steps, int depth, const Key* keys, Found found) {
+  constexpr int kSurelyNeeded = 8;  // below this depth it pays to ask whether any row still moves
+  u32 at[kGroup] = {};
+  const auto next = [&](int i) {
+    const Step& step = *reinterpret_cast<const Step*>(reinterpret_cast<const char*>(steps) + at[i]);
+    return step.left + (keys[i64(step.offset) + i * kStride] - step.first <= step.span) * u32(sizeof(Step));
+  };
+  for (int level = 0; level < lesser(depth, kSurelyNeeded); level++)
+#pragma GCC unroll 16
+    for (int i = 0; i < kGroup; i++) at[i] = next(i);
+  for (u32 level = kSurelyNeeded, moved = 1; int(level) < depth && moved; level++) {
+    moved = 0;
+#pragma GCC unroll 16
+    for (int i = 0; i < kGroup; i++) {
+      const u32 to = next(i);
+      moved |= to ^ at[i], at[i] = to;
+    }
+  }
+#pragma GCC unroll 16
+  for (int i = 0; i < kGroup; i++) found(i, at[i] / sizeof(Step));
+}
