@@ -1,6 +1,8 @@
 """Seeded synthetic tables in the shapes of the usual public benchmarks, and real tables."""
 
 import dataclasses
+import os
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,6 +21,7 @@ class Workload:
     rounds: int = 100
     skewed: bool = False  # half the columns binary or mostly one value, and a tenth of all values missing
     on_host: bool = False  # a GPU fit starts from NumPy arrays
+    file: str = ""  # of a real table, in the folder that JBOOST_DATA names
 
     @property
     def params(self) -> dict[str, Any]:
@@ -52,6 +55,9 @@ WORKLOADS = {
         "digits": DIGITS,
     },
 }
+# The flights from New York in 2013, by the US Bureau of Transportation Statistics. Categories count as their codes.
+if Path(os.environ.get("JBOOST_DATA", ""), "nyc_flights.parquet").exists():
+    WORKLOADS["cpu"]["flights"] = Workload(0, 19, "binary:logistic", 8, file="nyc_flights.parquet")
 
 
 class Data(NamedTuple):
@@ -63,6 +69,8 @@ class Data(NamedTuple):
 
 def make_data(workload: Workload, device: str) -> Data:
     """float32 arrays: NumPy's for a CPU, and CuPy's for a GPU."""
+    if workload.file:
+        return _read(workload.file)
     xp: Any = __import__("cupy") if device == "gpu" else np
     X, y = _digits() if workload == DIGITS else _synthetic(workload, xp)
     X, y, n = xp.asarray(X, "float32"), xp.asarray(y, "float32"), workload.rows
@@ -82,6 +90,13 @@ def held_out_loss(workload: Workload, predictions: Any, y: Any) -> float:
         positive = predictions[:, 1] if predictions.ndim == 2 else predictions
         return float(-np.log(np.where(y > 0, positive, 1 - positive) + 1e-12).mean())
     return float(np.sqrt(np.mean((predictions - y) ** 2)))
+
+
+def _read(file: str) -> Data:
+    frame = __import__("pandas").read_parquet(Path(os.environ["JBOOST_DATA"], file))
+    is_test, y = frame.pop("is_test").to_numpy(bool), frame.pop("target").to_numpy(np.float32)
+    X = np.stack([(x.cat.codes if hasattr(x, "cat") else x).to_numpy(np.float32) for _, x in frame.items()], axis=1)
+    return Data(X[~is_test], y[~is_test], X[is_test], y[is_test])
 
 
 def _digits() -> tuple[np.ndarray, np.ndarray]:

@@ -70,7 +70,8 @@ def test_a_grid_in_batches_matches_a_loop_of_fits(with_slopes):
 def test_the_best_score_has_a_slope(with_slopes):
     step = np.float32(1e-3)  # too short to change a split here
     up, down = (np.asarray(with_slopes(RATES + s)[1].best_score, float) for s in (step, -step))
-    np.testing.assert_allclose(with_slopes(RATES)[0], (up - down) / (2 * step), rtol=2e-3)
+    resolution = np.spacing(np.float32(up.max())) / step  # of a difference of float32 scores
+    np.testing.assert_allclose(with_slopes(RATES)[0], (up - down) / (2 * step), rtol=2e-3, atol=resolution)
 
 
 def test_a_bad_lane_spoils_only_itself(with_slopes):

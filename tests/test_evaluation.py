@@ -21,13 +21,10 @@ ROUNDS, PATIENCE = 30, 3
 SHARED = dict(objective="binary:logistic", max_depth=3, eta=0.4)
 
 rounds_run = []
-interrupt_after = []
 
 
 def count_round():
     rounds_run.append(1)
-    if len(rounds_run) in interrupt_after:
-        signal.raise_signal(signal.SIGINT)
 
 
 def brier(preds, labels, weights):
@@ -143,6 +140,7 @@ def test_the_bar_shows_the_latest_scores_and_changes_no_bit(model, capsys, monke
 )
 def test_by_default_only_a_long_fit_in_a_terminal_has_a_bar(progress, terminal, delay, shown, capsys, monkeypatch):
     monkeypatch.setattr(loop, "BAR_DELAY_SECONDS", delay)
+    monkeypatch.setattr(loop, "STRETCH_SECONDS", 0)
     monkeypatch.setattr(sys.stderr, "isatty", lambda: terminal)
     fit(progress=progress)
     assert ("jboost" in capsys.readouterr().err) == shown
@@ -152,7 +150,18 @@ def test_ctrl_c_is_answered_after_the_round_and_harms_no_later_fit(model, monkey
     before = signal.signal(signal.SIGINT, signal.default_int_handler)  # a job in the background ignores it
     request.addfinalizer(lambda: signal.signal(signal.SIGINT, before))
     monkeypatch.setattr(loop, "STRETCH_SECONDS", 0)  # as if each round were slow
-    monkeypatch.setattr(sys.modules[__name__], "interrupt_after", [2])
+
+    def interrupted(run_some):
+        def run(state, *arguments):
+            result = run_some(state, *arguments)
+            if state.model.n_rounds == 1:
+                signal.raise_signal(signal.SIGINT)
+            return result
+
+        return run
+
+    for name in "_run_some", "_run_some_as_graph":
+        monkeypatch.setattr(loop, name, interrupted(getattr(loop, name)))
     with pytest.raises(KeyboardInterrupt):
         fit()
     jax.effects_barrier()

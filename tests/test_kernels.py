@@ -44,47 +44,54 @@ def random_routes(rng, shape, n_bins, words=0):
     )
 
 
-def two_levels(kernels, bins, grad, hess, routes, bounds, allowed, directions):
+def two_levels(kernels, bins, grad, hess, routes, bounds, allowed, directions, in_tree):
     """Splits node 0 into 2 and 3, and those into 4 to 7. Searches 2 and 3, of which 3 comes by subtraction."""
 
     def each(*values):
         return jnp.tile(jnp.array(values, jnp.int32)[None], (MODELS, 1))
 
     rows, pool, totals = kernels.start_tree(grad, hess, jnp.ones((MODELS, 2), jnp.float32), 8, (6, bins.n_cells))
-    pool = kernels.histogram(bins, rows, pool, each(0, -1), each(0, 0))
+    pool = kernels.histogram(bins, rows, pool, each(0, -1), each(0, 0), in_tree)
     rows, counts = kernels.partition(bins, rows, each(0, -1), routes._replace(left=each(2, 0)))
-    pool = kernels.histogram(bins, rows, pool, each(-1, 2), each(-1, 1))
+    pool = kernels.histogram(bins, rows, pool, each(-1, 2), each(-1, 1), in_tree)
     first_feature = jnp.arange(bins.n_cells, dtype=jnp.int32)[None, :, None] < bins.offsets[1]
     left = jnp.where(first_feature, pool[:, 1], 0).sum(axis=1)
     sums = jnp.stack([left, totals - left, left, left], axis=1)
     jobs = SplitJobs(each(1, 0, -1, -1), each(-1, 1, -1, -1), each(1, 1, 1, 1) > 0, sums, bounds, allowed)
     penalties = Penalties(*jnp.array([[0, 2**28], [0, 2**26], [1, 2**29]], jnp.float32))
-    pool, best = kernels.best_splits(bins, pool, jobs, penalties, directions)
+    pool, best = kernels.best_splits(bins, pool, jobs, penalties, directions, in_tree)
     reversed_routes = jax.tree.map(lambda x: x[:, ::-1], routes)
     rows, deeper = kernels.partition(bins, rows, each(2, 3), reversed_routes._replace(left=each(4, 6)))
-    pool = kernels.histogram(bins, rows, pool, each(4, 5, 6, 7), each(2, 3, 4, 5))
+    pool = kernels.histogram(bins, rows, pool, each(4, 5, 6, 7), each(2, 3, 4, 5), in_tree)
     return totals, counts[:, 0], deeper, pool, best
 
 
 @pytest.mark.parametrize(
-    ("rows", "features", "max_bin", "words"),
-    [(9000, 35, 256, 0), (3000, 5, 700, 3), (37, 130, 4, 0), (2500, 13, 64, 1)],
+    ("rows", "features", "max_bin", "words", "longest_whole"),
+    [(9000, 35, 256, 0, 2500), (3000, 5, 700, 3, 900), (37, 130, 4, 0, 20), (2500, 13, 64, 1, 0)],
 )
-def test_histograms_partitions_and_splits(kernels, tuned_platform, rows, features, max_bin, words):
+def test_histograms_partitions_and_splits(
+    kernels, tuned_platform, monkeypatch, rows, features, max_bin, words, longest_whole
+):
+    monkeypatch.setattr("jboost._kernels.launches.longest_whole", lambda *_: longest_whole)
     rng = np.random.default_rng(rows)
     bins = jboost.bin_features(varied_table(rng, rows, features), max_bin, backend="reference")._matrix
     bounds = np.tile(np.float32([[-np.inf, np.inf], [-0.7, 0.4]])[:, None], (1, 4, 1))
     directions = rng.integers(-1, 2, features, dtype=np.int32) * (words > 0)
     routes = random_routes(rng, (MODELS, 2), np.asarray(bins.n_bins), words)
-    arguments = (bins, *gradient_pairs(rng, rows), routes, bounds, rng.random((MODELS, 4, features)) < 0.8, directions)
+    in_tree = (rng.random((MODELS, features)) < [[0.4], [1]]) | (np.arange(features) == 0)
+    in_tree[0, 32:64] = False
+    allowed = (rng.random((MODELS, 4, features)) < 0.8) & in_tree[:, None]
+    arguments = (bins, *gradient_pairs(rng, rows), routes, bounds, allowed, directions, in_tree)
     with jax.enable_x64(True):
         *expected, expected_pool, expected_best = jax.device_get(
             jax.jit(lambda *a: two_levels(reference, *a))(*arguments)
         )
         *got, pool, best = jax.device_get(jax.jit(lambda *a: two_levels(kernels, *a))(*arguments))
     assert_same_bits(got, expected)
-    used = int(bins.offsets[-1])
-    assert_same_bits(pool[:, :, :used], expected_pool[:, :, :used])
+    for model, wanted in enumerate(in_tree):
+        cells = np.flatnonzero(np.repeat(wanted, np.diff(bins.offsets)))
+        assert_same_bits(pool[model][:, cells], expected_pool[model][:, cells])
     # XLA's division on a GPU is within two units of the last place. On a CPU it is exact.
     np.testing.assert_allclose(best.score, expected_best.score, rtol=1e-6 if tuned_platform == "cuda" else 0)
     found = np.isfinite(best.score)

@@ -60,7 +60,9 @@ def test_padding_leaves_the_model_as_it_is():
     regressor = JBoostRegressor(**settings).fit(smooth, y)
     model = jboost.fit(settings, smooth, y)
     np.testing.assert_array_equal(regressor.apply(smooth), jboost.predict(model, smooth, output="leaf"))
-    np.testing.assert_allclose(regressor.predict(smooth), jboost.predict(model, smooth), atol=1e-6, strict=True)
+    np.testing.assert_allclose(
+        regressor.predict(smooth), np.float64(jboost.predict(model, smooth)), atol=1e-6, strict=True
+    )
     scores = np.asarray(feature_importance(model))
     np.testing.assert_allclose(regressor.feature_importances_, scores / scores.sum(), rtol=1e-5)
 

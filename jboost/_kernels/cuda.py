@@ -2,10 +2,12 @@
 
 import contextlib
 import ctypes
+import functools
 import hashlib
 import os
 import tempfile
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +21,7 @@ from jboost._kernels.interface import Budget
 
 SOURCES = Path(__file__).parent / "native"
 SHARED_BYTES_NEEDED = 2**16
+EVERY_FIT_NEEDS = ("binning", "rows", "histogram", "selection", "splits", "walking")
 
 
 class Cuda:
@@ -46,6 +49,11 @@ class Cuda:
         if self.gpu.shared_bytes < SHARED_BYTES_NEEDED:
             raise KernelsMissing(f"They need 64 KiB of shared memory, and this GPU has {self.gpu.shared_bytes} bytes.")
         self.launch = ctypes.cast(ctypes.CDLL("libcuda.so.1").cuLaunchKernel, ctypes.c_void_p)
+        # NVRTC works on other threads while JAX traces.
+        self.compile = functools.partial(cached_binary, nvrtc, architectures=self.architectures)
+        compilers = ThreadPoolExecutor(len(EVERY_FIT_NEEDS))
+        self.under_way = {file: compilers.submit(self.compile, file) for file in EVERY_FIT_NEEDS}
+        compilers.shutdown(wait=False)
         self.modules: dict[str, tuple[str, Any]] = {}
         jax.ffi.register_ffi_target(self.target, jax.ffi.pycapsule(self.library.jboost_cuda), platform="CUDA")
 
@@ -59,7 +67,7 @@ class Cuda:
         """Hands a kernel to the launcher, under a name that is safe in JAX's persistent compilation cache."""
         file, function = launch.kernel.split(".")
         if file not in self.modules:
-            digest, binary = cached_binary(self.nvrtc, file, self.architectures)
+            digest, binary = self.under_way[file].result() if file in self.under_way else self.compile(file)
             self.modules[file] = digest, _checked(self.driver.cuLibraryLoadData(binary, [], [], 0, [], [], 0))
         digest, module = self.modules[file]
         kernel = _checked(self.driver.cuLibraryGetKernel(module, function.encode()))

@@ -5,6 +5,7 @@ from jboost._kernels.interface import TILE
 
 GRID_LIMIT = 65535  # of a grid's second and third axes
 CHUNK = 2048  # rows that a block of rows.cu takes at a time
+CACHED_CELLS = 2**23
 
 
 def ceil_div(a: int, b: int) -> int:
@@ -32,9 +33,13 @@ def histogram(gpu: Gpu, features: int, item_size: int, n_cells: int, models: int
     return [prepare_histograms(gpu, n_cells, models, batch), sum_rows]
 
 
-def longest_whole(rows: int, features: int) -> int:
-    """About a tenth of the rows that a block of a large GPU sums below the root."""
-    return min(rows * ceil_div(features, TILE) // 4096, 8192)
+def longest_whole(rows: int, features: int, cells: int) -> int:
+    """The most rows of a job that one block sums and stores alone, of a step with so many rows and cells in all.
+
+    That saves zeroing and atomics, but spreads the work less evenly, which pays once the cells outgrow the cache. The
+    limit is about a tenth of what a block of a large GPU sums below the root.
+    """
+    return min(rows * ceil_div(features, TILE) // 4096, 8192) if cells > CACHED_CELLS else 0
 
 
 def _shares(tiles: int, processors: int) -> int:

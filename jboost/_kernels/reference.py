@@ -108,8 +108,13 @@ def partition(bins: BinMatrix, rows: Rows, nodes: Array, routes: Routes) -> tupl
     return jax.vmap(one_model)(rows, nodes, routes)
 
 
-def histogram(bins: BinMatrix, rows: Rows, pool: Array, nodes: Array, slots: Array) -> Array:
-    """Writes the histograms of `nodes` (-1 for none) into `slots` of the pool."""
+def histogram(
+    bins: BinMatrix, rows: Rows, pool: Array, nodes: Array, slots: Array, in_tree: Array | None = None
+) -> Array:
+    """Writes the histograms of `nodes` (-1 for none) into `slots` of the pool.
+
+    Other kernels may leave junk in the cells of the features that bool[models, features] `in_tree` leaves out.
+    """
     n_jobs, most = nodes.shape[1], max(CELLS_AT_ONCE // len(pool), 1)
 
     def one_model(rows: Rows, pool: Array, nodes: Array, slots: Array) -> Array:
@@ -159,12 +164,12 @@ def _in_blocks(arrays: tuple[Array, Array, Array], blocks: int) -> Any:
 
 
 def best_splits(
-    bins: BinMatrix, pool: Array, jobs: SplitJobs, penalties: Penalties, directions: Array
+    bins: BinMatrix, pool: Array, jobs: SplitJobs, penalties: Penalties, directions: Array, in_tree: Array
 ) -> tuple[Array, Candidates]:
     """Finishes the histograms that come by subtraction, and finds each node's best numeric split.
 
     Ties go to the lowest feature; within it to the lowest cut with missing values on the right, and then to the
-    highest with them on the left.
+    highest with them on the left. `in_tree` is as for `histogram`.
     """
     cell = jnp.arange(bins.n_cells, dtype=jnp.int32)
     feature = jnp.searchsorted(bins.offsets[1:-1], cell, side="right").astype(jnp.int32)

@@ -103,11 +103,20 @@ class Tuned:
         model = lax.broadcasted_iota(jnp.int32, children.shape, 0)
         return Rows(rows.pairs, order, spans), spans[model, children, jnp.int32(3)]
 
-    def histogram(self, bins: BinMatrix, rows: Rows, pool: Array, nodes: Array, slots: Array) -> Array:
+    def histogram(
+        self, bins: BinMatrix, rows: Rows, pool: Array, nodes: Array, slots: Array, in_tree: Array | None = None
+    ) -> Array:
         (models, batch), (n_rows, features) = nodes.shape, bins.shape
 
         words: list[Word] = [*matrix_words(bins), bins.offsets, rows.pairs, jnp.stack([nodes, slots], axis=-1)]
-        words += [rows.order, rows.spans, n_rows, rows.spans.shape[1], *_pool_words(pool)]
+        words += [
+            0 if in_tree is None else in_tree,
+            rows.order,
+            rows.spans,
+            n_rows,
+            rows.spans.shape[1],
+            *_pool_words(pool),
+        ]
         words += [Out((models * batch + 1,), jnp.int64), models, batch, features]
         if isinstance(bins, SparseBins):
             return self.device.run(
@@ -117,12 +126,12 @@ class Tuned:
             )[0]
         return self.device.run(
             "histogram",
-            [*words, launches.longest_whole(models * n_rows, features)],
+            [*words, launches.longest_whole(models * n_rows, features, models * batch * bins.n_cells)],
             lambda gpu: launches.histogram(gpu, features, bins.tiles.dtype.itemsize, bins.n_cells, models, batch),
         )[0]
 
     def best_splits(
-        self, bins: BinMatrix, pool: Array, jobs: SplitJobs, penalties: Penalties, directions: Array
+        self, bins: BinMatrix, pool: Array, jobs: SplitJobs, penalties: Penalties, directions: Array, in_tree: Array
     ) -> tuple[Array, Candidates]:
         (models, batch), (_, features) = jobs.slot.shape, bins.shape
         chunks = (
@@ -130,7 +139,7 @@ class Tuned:
         )
         slots = jnp.stack([jobs.slot, jobs.sibling, jobs.keep.astype(jnp.int32)], axis=-1)
         words: list[Word] = [bins.offsets, bins.n_bins, directions, slots, jobs.totals, jobs.bounds, jobs.allowed]
-        words += [jnp.stack(penalties, axis=-1), *_pool_words(pool)]
+        words += [in_tree, jnp.stack(penalties, axis=-1), *_pool_words(pool)]
         words += [Out((models, batch, chunks, 6), jnp.int64), Out((models, batch, 6), jnp.int64)]
         pool, _, best = self.device.run(
             "best_splits",
@@ -164,10 +173,10 @@ class Tuned:
         dtype = index_dtype(nodes)
         if rows == 0 or n_trees == 0:
             return jnp.zeros((n_trees, rows), dtype)
-        leaves = Out((n_trees, rows), dtype)
+        leaves, by_column = Out((n_trees, rows), dtype), self.device.is_gpu and table.shape[1] > TILE
         return self.device.run(
             "find_leaves",
-            [*matrix_words(table), *route_words(table, trees), nodes, leaves, dtype.itemsize, n_trees],
+            [*matrix_words(table, by_column), *route_words(table, trees), nodes, leaves, dtype.itemsize, n_trees],
             lambda _: launches.find_leaves(rows, n_trees),
         )[0]
 

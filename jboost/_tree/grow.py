@@ -21,6 +21,7 @@ from jboost._tree.fixed_point import choose_powers, in_fixed_point
 from jboost._tree.policy import Agenda, Policy, choose_policy
 from jboost._tree.pool import PoolPlan
 from jboost._tree.rules import Capacity, Rules
+from jboost._tree.sampling import tree_columns
 from jboost._tree.splits import above_root, children_of, find_splits
 from jboost._tree.table import SplitTable
 from jboost._tree.tree import Tree, finish
@@ -96,6 +97,7 @@ class Grower:
             scales, pool_shape = power_of_two(powers), (plan.kept + plan.scratch, bins.n_cells)
             rows, pool, totals = kernels.start_tree(task.grad, task.hess, scales, 2 * policy.entries, pool_shape)
             totals = self.layout.sum(totals)
+        in_tree = tree_columns(kernels, task.seed, rules, bins.shape[1])
 
         def expand(progress: _Progress) -> _Progress:
             step, agenda, table, rows, pool = progress
@@ -107,10 +109,12 @@ class Grower:
             with jax.named_scope("histogram"):
                 placement = plan.place(agenda.entries, agenda.n_expanded, parents.slot, self.layout.sum(row_counts))
                 summed, slots = plan.to_sum(placement, children)
-                pool = self._over_shards(kernels.histogram(bins, rows, pool, summed, slots), slots)
+                pool = self._over_shards(kernels.histogram(bins, rows, pool, summed, slots, in_tree), slots)
             with jax.named_scope("split"):
                 nodes = children_of(parents, children, *placement)
-                pool, splits, wanted = find_splits(kernels, bins, pool, nodes, rules, task.seed, self.constraints)
+                pool, splits, wanted = find_splits(
+                    kernels, bins, pool, nodes, rules, task.seed, in_tree, self.constraints
+                )
             with jax.named_scope("pick"):
                 splits = splits._replace(slot=plan.lasting(splits.slot))
                 table = jax.vmap(SplitTable.append)(table, splits, wanted, policy.entry_limit(rules))

@@ -51,6 +51,15 @@ def sample_columns(
     return drawn.reshape(*path.shape, n_features)
 
 
+def tree_columns(kernels: Kernels, seeds: Array, rules: Rules, n_features: int) -> Array:
+    """bool[models, features]: the first of those samples alone."""
+    rules, zero = (
+        rules._replace(column_counts=rules.column_counts[:, :1].repeat(3, axis=1)),
+        jnp.zeros_like(seeds)[:, None],
+    )
+    return sample_columns(kernels, seeds, rules, zero, zero, zero == 0, n_features)[:, 0]
+
+
 def _draw_weighted(kernels: Kernels, seeds: Array, counts: Array, weights: Array) -> Array:
     """Sampling without replacement is a race: each column takes an exponential time at the rate of its weight."""
     columns = lax.broadcasted_iota(jnp.int32, weights.shape, 1)

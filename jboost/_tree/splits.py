@@ -67,7 +67,14 @@ def children_of(parents: Split, ids: Array, slots: Array, siblings: Array) -> No
 
 
 def find_splits(
-    kernels: Kernels, bins: BinMatrix, pool: Array, nodes: Nodes, rules: Rules, seeds: Array, constraints: Constraints
+    kernels: Kernels,
+    bins: BinMatrix,
+    pool: Array,
+    nodes: Nodes,
+    rules: Rules,
+    seeds: Array,
+    in_tree: Array,
+    constraints: Constraints,
 ) -> tuple[Array, Split, Array]:
     """Returns the pool, each node's best split, and whether that is worth making."""
     n_features, penalties = bins.shape[1], _penalties(rules)
@@ -79,7 +86,7 @@ def find_splits(
     if bins.categorical:
         is_numeric = ~np.isin(np.arange(n_features), [feature for feature, _ in bins.categorical])
         numeric_jobs = jobs._replace(allowed=allowed & is_numeric[None, None])
-    pool, numeric = kernels.best_splits(bins, pool, numeric_jobs, penalties, constraints.directions)
+    pool, numeric = kernels.best_splits(bins, pool, numeric_jobs, penalties, constraints.directions, in_tree)
     best = with_categorical_splits(kernels, bins, pool, jobs, penalties, rules, constraints, numeric)
     return pool, *jax.vmap(jax.vmap(functools.partial(_judge, constraints), (0, 0, None)))(nodes, best, rules)
 

@@ -90,12 +90,16 @@ struct Histogram {
   const int* offsets;        // [features + 1]
   const Pair* pairs;         // [models, rows]
   const HistogramJob* jobs;  // [models, batch]
+  const u8* in_tree;         // [models, features], or null for all: the cells of the others may be left as junk
   RowIndex index;
   Pool pool;
   i64* rows_before;  // [models * batch + 1], scratch
   i64 models, batch, features;
   i64 longest_whole;  // on a GPU, a job of at most this many rows is not divided among blocks
 
+  INLINE bool needs(i64 model, i64 feature) const {
+    return feature < features && (!in_tree || in_tree[model * features + feature]);
+  }
   INLINE bool is_whole(int rows) const { return rows > 0 && rows <= longest_whole; }
   INLINE int rows_in(i64 job) const { return jobs[job].node < 0 ? 0 : index.span(job / batch, jobs[job].node).count; }
 };
@@ -125,6 +129,7 @@ struct BestSplits {
   const Sums* totals;          // [models, batch]
   const Bounds* bounds;        // [models, batch]
   const u8* allowed;           // [models, batch, features]
+  const u8* in_tree;           // [models, features]: the cells of the others are junk
   const Penalties* penalties;  // [models]
   Pool pool;
   Candidate* partial;  // [models, batch, chunks], scratch

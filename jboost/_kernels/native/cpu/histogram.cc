@@ -17,34 +17,38 @@ struct Task {
 };
 
 // `cells` begins at the tile's first feature.
-template <class Bin>
+template <class Bin, bool kEveryFeature>
 INLINE void add_rows(const Histogram& call, const Task& task, Cell* cells) {
   const i64 model = task.job / call.batch;
-  const int width = lesser<i64>(kTile, call.features - task.tile * kTile);
   const Bin* tile = DenseReader<Bin>{call.bins}.address(0, task.tile * kTile);
   const Pair* pairs = call.pairs + model * call.index.rows;
   const int* rows = call.index.rows_of(model, call.jobs[task.job].node);
   const int* offsets = call.offsets + task.tile * kTile;
   Cell* columns[kTile];
-  for (int f = 0; f < width; f++) columns[f] = cells + (offsets[f] - offsets[0]);
+  int features[kTile], width = 0;
+  for (int f = 0; f < kTile; f++)
+    if (call.needs(model, task.tile * kTile + f)) features[width] = f, columns[width++] = cells + (offsets[f] - offsets[0]);
   for (int i = task.begin, end = task.end; i < end; i++) {
     const i64 row = rows[i], ahead = rows[lesser(i + kLookAhead, end - 1)];
     __builtin_prefetch(tile + ahead * kTile), __builtin_prefetch(pairs + ahead);
     const Bin* bins = tile + row * kTile;
     const Cell pair = {i64(pairs[row].grad), i64(pairs[row].hess)};
+    const auto cell = [&](int f) { return columns[f] + bins[kEveryFeature ? f : features[f]]; };
     int f = 0;
     for (; f + 4 <= width; f += 4) {
-      Cell *a = columns[f] + bins[f], *b = columns[f + 1] + bins[f + 1];
-      Cell *c = columns[f + 2] + bins[f + 2], *d = columns[f + 3] + bins[f + 3];
+      Cell *a = cell(f), *b = cell(f + 1), *c = cell(f + 2), *d = cell(f + 3);
       *a += pair, *b += pair, *c += pair, *d += pair;
     }
-    for (; f < width; f++) columns[f][bins[f]] += pair;
+    for (; f < width; f++) *cell(f) += pair;
   }
 }
 
 VECTORIZED void add_rows(const Histogram& call, const Task& task, Sums* cells) {
   Cell* vectors = reinterpret_cast<Cell*>(cells);
-  call.bins.item_size == 1 ? add_rows<u8>(call, task, vectors) : add_rows<u16>(call, task, vectors);
+  bool every = true;
+  for (i64 f = task.tile * kTile; f < lesser((task.tile + 1) * kTile, call.features); f++) every &= call.needs(task.job / call.batch, f);
+  if (call.bins.item_size == 2) add_rows<u16, false>(call, task, vectors);
+  else every ? add_rows<u8, true>(call, task, vectors) : add_rows<u8, false>(call, task, vectors);
 }
 
 }  // namespace

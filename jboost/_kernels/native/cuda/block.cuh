@@ -5,9 +5,6 @@
 #ifdef __CUDACC__
 #define KERNEL(most_threads) extern "C" __global__ void __launch_bounds__(most_threads)
 #define DYNAMIC_SHARED(Type, name) extern __shared__ Type name[]
-#define OUT_OF_LINE __device__ __noinline__
-#else
-#define OUT_OF_LINE static
 #endif
 
 constexpr u32 kWholeWarp = ~0u;

@@ -28,8 +28,10 @@ struct Target {
   Sums* cells;
   const int* offsets;
   int width;
+  u32 needed;    // a bit for each feature
   bool* wanted;  // if not null, the cells hold junk, and `add` only sets this
 
+  INLINE bool needs(int feature) const { return needed >> feature & 1; }
   INLINE i64* part_of(int feature, int bin, int part) const { return &cells[offsets[feature] + bin].grad + part; }
   INLINE void add(int feature, int bin, int part, i64 value) const {
     if (wanted) *wanted = true;
@@ -37,36 +39,36 @@ struct Target {
   }
 };
 
-// Counters have 32 bits and lie as [bin][gradient or Hessian][feature], so a feature keeps to one bank.
-//
-// A counter stands for a number in [-2^30, 3 * 2^30), and a row adds less than 2^30. So one whose top bit is clear
-// cannot wrap, and testing that bit is all that exact sums cost. Whoever finds it set moves the counter to the pool.
-constexpr u32 kQuarter = 1u << 30;
+// Counters have 32 bits and lie as [bin][gradient or Hessian][feature], so a feature keeps to one bank. The thread
+// whose addition wraps a counter adds the difference to the pool.
+INLINE u32 empty_counter(int part) { return part ? 0 : 1u << 31; }  // Hessians only rise
+INLINE i64 number_in(u32 counter, int part) { return i64(counter) - empty_counter(part); }
+INLINE bool fits_counters(Pair pair) { return fabsf(pair.grad) < 0x1p31f && pair.hess < 0x1p31f && pair.hess >= 0; }
 
-INLINE u32 empty_counter(int part) { return part ? 0 : kQuarter; }  // Hessians only rise
-INLINE i64 number_in(u32 counter) { return i64(int(counter - kQuarter)) + kQuarter; }
-INLINE bool fits_counters(Pair pair) { return fabsf(pair.grad) < kQuarter && fabsf(pair.hess) < kQuarter; }
+// Adding `value` to `old` wraps if lifted(old, value) > room_for(value). So one maximum tests many additions.
+INLINE u32 lifted(u32 old, int value) { return old + lesser(value, 0); }
+INLINE u32 room_for(int value) { return ~u32(value < 0 ? -value : value); }
 
-OUT_OF_LINE void rescue(u32* counters, u32 place, u32 old, int added, Target target) {
+INLINE void carry(u32 place, int added, Target target) {
   const int feature = place % kTile, part = place / kTile % 2, bin = place / (2 * kTile);
-  const i64 lost = number_in(old) + added - number_in(old + added);
-  const i64 held = number_in(atomicExch(counters + place, empty_counter(part))) - empty_counter(part);
-  if (feature < target.width) target.add(feature, bin, part, lost + held);
+  if (target.needs(feature)) target.add(feature, bin, part, added < 0 ? -(1LL << 32) : 1LL << 32);
 }
 
 template <int kCells>
 INLINE void add_to_counters(u32* counters, const u32 (&bytes)[kCells], int grad, int hess, const Target& target) {
-  u32 old[kCells][2], any = 0;
+  u32 old[kCells][2], most_grad = 0, most_hess = 0;
 #pragma unroll
   for (int j = 0; j < kCells; j++) {
     u32* counter = reinterpret_cast<u32*>(reinterpret_cast<char*>(counters) + bytes[j]);
     old[j][0] = atomicAdd(counter, u32(grad)), old[j][1] = atomicAdd(counter + kTile, u32(hess));
-    any |= old[j][0] | old[j][1];
+    most_grad = greater(most_grad, lifted(old[j][0], grad)), most_hess = greater(most_hess, old[j][1]);
   }
-  if (!(any >> 31)) return;
+  if (most_grad <= room_for(grad) && most_hess <= ~u32(hess)) return;
 #pragma unroll
-  for (int j = 0; j < 2 * kCells; j++)
-    if (old[j / 2][j % 2] >> 31) rescue(counters, bytes[j / 2] / 4 + j % 2 * kTile, old[j / 2][j % 2], j % 2 ? hess : grad, target);
+  for (int j = 0; j < kCells; j++) {
+    if (lifted(old[j][0], grad) > room_for(grad)) carry(bytes[j] / 4, grad, target);
+    if (old[j][1] > ~u32(hess)) carry(bytes[j] / 4 + kTile, hess, target);
+  }
 }
 
 struct alignas(16) Words {
@@ -93,28 +95,6 @@ INLINE u32 join_bytes(u32 high, u32 low, int j) {
 #endif
 }
 
-// Two lanes take a row, half each. At step j the r-th row of a warp adds feature j ^ r of its halves, so that the 32
-// atomics fall in 32 banks.
-INLINE void add_half_row(Words half, int grad, int hess, u32* counters, const Target& target) {
-  const u32 turn = lane_id() / 2, first_bank = turn | lane_id() % 2 * 16;
-#pragma unroll
-  for (int step = 1; step < 4; step *= 2)
-#pragma unroll
-    for (int k = 0; k < 4; k++)
-      if (!(k & step)) {
-        const u32 a = half.at[k], b = half.at[k + step];
-        half.at[k] = turn & 4 * step ? b : a, half.at[k + step] = turn & 4 * step ? a : b;
-      }
-#pragma unroll
-  for (int k = 0; k < 4; k++) {
-    const u32 bins = __byte_perm(half.at[k], 0, 0x3210 ^ 0x1111 * (turn & 3));
-    const u32 banks = 0x04040404u * first_bank ^ (0x0c080400u + 0x10101010u * k);
-    const u32 bytes[4] = {join_bytes(bins, banks, 0), join_bytes(bins, banks, 1), join_bytes(bins, banks, 2),
-                          join_bytes(bins, banks, 3)};
-    add_to_counters(counters, bytes, grad, hess, target);
-  }
-}
-
 // Some rows of one job.
 template <class Bin>
 struct Segment {
@@ -124,31 +104,41 @@ struct Segment {
   int length;
 };
 
-OUT_OF_LINE void add_outlier(const u8* bins, Pair pair, Target target) {
-  for (int f = 0; f < target.width; f++) target.add(f, bins[f], lane_id() % 2, lane_id() % 2 ? pair.hess : pair.grad);
+// A thread takes a row. At step j lane l adds feature j ^ l, so a warp's 32 atomics fall in 32 banks. The upper half of
+// the warp has read the halves of its rows in the other order.
+INLINE void add_row(Words first, Words second, int grad, int hess, u32* counters, const Target& target) {
+  const u32 lane = lane_id();
+  u32 words[8] = {first.at[0], first.at[1], first.at[2], first.at[3], second.at[0], second.at[1], second.at[2], second.at[3]};
+#pragma unroll
+  for (int step = 1; step < 4; step *= 2)
+#pragma unroll
+    for (int k = 0; k < 8; k++)
+      if (!(k & step)) {
+        const u32 a = words[k], b = words[k + step];
+        words[k] = lane & 4 * step ? b : a, words[k + step] = lane & 4 * step ? a : b;
+      }
+#pragma unroll
+  for (int k = 0; k < 8; k++) {
+    const u32 bins = __byte_perm(words[k], 0, 0x3210 ^ 0x1111 * (lane & 3));
+    const u32 banks = 0x04040404u * lane ^ (0x0c080400u + 0x10101010u * k);
+    const u32 bytes[4] = {join_bytes(bins, banks, 0), join_bytes(bins, banks, 1), join_bytes(bins, banks, 2),
+                          join_bytes(bins, banks, 3)};
+    add_to_counters(counters, bytes, grad, hess, target);
+  }
 }
 
 INLINE void add_byte_rows(Segment<u8> segment, u32* counters, const Target& target) {
-  constexpr int kAtOnce = 4;
-  const u32 last = segment.length - 1, stride = blockDim.x / 2;
-  int rows[kAtOnce];
-#pragma unroll
-  for (int k = 0; k < kAtOnce; k++) rows[k] = segment.rows[lesser(threadIdx.x / 2 + k * stride, last)];
-  for (u32 first = threadIdx.x / 2; first <= last; first += kAtOnce * stride) {
-    Words halves[kAtOnce];
-    Pair pairs[kAtOnce];
-#pragma unroll
-    for (int k = 0; k < kAtOnce; k++) {
-      halves[k] = read_once(reinterpret_cast<const Words*>(segment.tile + i64(rows[k]) * kTile) + lane_id() % 2);
-      pairs[k] = segment.pairs[rows[k]];
-      rows[k] = segment.rows[lesser(first + (kAtOnce + k) * stride, last)];
-    }
-#pragma unroll
-    for (int k = 0; k < kAtOnce; k++) {
-      if (first + k * stride > last) break;
-      if (fits_counters(pairs[k])) add_half_row(halves[k], int(pairs[k].grad), int(pairs[k].hess), counters, target);
-      else add_outlier(segment.tile + i64(segment.rows[first + k * stride]) * kTile, pairs[k], target);
-    }
+  const u32 last = segment.length - 1;
+  int next = segment.rows[lesser(threadIdx.x, last)];
+  for (u32 i = threadIdx.x; i <= last; i += blockDim.x) {
+    const Words* halves = reinterpret_cast<const Words*>(segment.tile + i64(next) * kTile);
+    const Words first = read_once(halves + lane_id() / 16), second = read_once(halves + 1 - lane_id() / 16);
+    const Pair pair = segment.pairs[next];
+    next = segment.rows[lesser(i + blockDim.x, last)];
+    if (fits_counters(pair)) add_row(first, second, int(pair.grad), int(pair.hess), counters, target);
+    else
+      for (int k = 0; k < 2 * target.width; k++)
+        target.add(k / 2, segment.tile[i64(segment.rows[i]) * kTile + k / 2], k % 2, k % 2 ? pair.hess : pair.grad);
   }
 }
 
@@ -158,7 +148,7 @@ INLINE void add_window(Segment<u16> segment, int first_bin, u32* counters, const
   for (int i = warp_id(); i < segment.length; i += blockDim.x / 32) {
     const u32 bin = segment.tile[i64(segment.rows[i]) * kTile + lane_id()] - first_bin;
     const Pair pair = segment.pairs[segment.rows[i]];
-    if (bin >= kWindow || lane_id() >= window.width) continue;
+    if (bin >= kWindow || !window.needs(lane_id())) continue;
     if (fits_counters(pair)) add_to_counters<1>(counters, {bin * 256 + 4 * lane_id()}, int(pair.grad), int(pair.hess), window);
     else
       for (int part = 0; part < 2; part++) window.add(lane_id(), bin, part, part ? pair.hess : pair.grad);
@@ -170,7 +160,7 @@ template <class Bin>
 INLINE void add_straight(Segment<Bin> segment, const Target& target) {
   constexpr int kAtOnce = 5;
   const int feature = threadIdx.x / 2 % kTile, part = threadIdx.x % 2, stride = blockDim.x / (2 * kTile);
-  if (feature >= target.width) return;
+  if (!target.needs(feature)) return;
   i64* cells = target.part_of(feature, 0, part);
   for (int first = threadIdx.x / (2 * kTile); first < segment.length; first += kAtOnce * stride) {
     int bins[kAtOnce];
@@ -189,13 +179,13 @@ INLINE void add_straight(Segment<Bin> segment, const Target& target) {
 // Adds the counters to the pool and empties them. Four lanes fill one 32-byte sector: two bins of a feature.
 INLINE void flush(u32* counters, const Target& target) {
   const int feature = threadIdx.x / 4 % kTile, part = threadIdx.x % 2;
-  const bool real = feature < target.width;
+  const bool real = target.needs(feature);
   i64* cells = target.part_of(real ? feature : 0, 0, part);
   __syncthreads();
 #pragma unroll 8
   for (int bin = threadIdx.x / (4 * kTile) * 2 + threadIdx.x / 2 % 2; real && bin < kWindow; bin += blockDim.x / (2 * kTile)) {
     u32& counter = counters[(2 * bin + part) * kTile + feature];
-    if (const i64 value = number_in(counter) - empty_counter(part)) counter = empty_counter(part), atomic_add(cells[2 * bin], value);
+    if (const i64 value = number_in(counter, part)) counter = empty_counter(part), atomic_add(cells[2 * bin], value);
   }
   __syncthreads();
 }
@@ -203,12 +193,12 @@ INLINE void flush(u32* counters, const Target& target) {
 // The same for cells that hold junk and that no other block touches. Two lanes fill a sector.
 INLINE void store(u32* counters, const Target& target) {
   const int feature = threadIdx.x / 2 % kTile;
-  const int bins = feature < target.width ? target.offsets[feature + 1] - target.offsets[feature] : 0;
+  const int bins = target.needs(feature) ? target.offsets[feature + 1] - target.offsets[feature] : 0;
   Sums* cells = target.cells + target.offsets[bins ? feature : 0];
 #pragma unroll 8
   for (int bin = threadIdx.x / (2 * kTile) * 2 + threadIdx.x % 2; bin < bins; bin += blockDim.x / kTile) {
     u32 &grad = counters[2 * bin * kTile + feature], &hess = (&grad)[kTile];
-    cells[bin] = {number_in(grad) - empty_counter(0), number_in(hess) - empty_counter(1)};
+    cells[bin] = {number_in(grad, 0), number_in(hess, 1)};
     grad = empty_counter(0), hess = empty_counter(1);
   }
 }
@@ -216,7 +206,7 @@ INLINE void store(u32* counters, const Target& target) {
 template <class Bin>
 INLINE void sum_segment(Segment<Bin> segment, bool whole, Target target, u32* counters, bool& counters_empty) {
   __shared__ bool pool_wanted;
-  // A whole job is stored without zeroing and atomics, unless a counter fills up. Then it is summed once more.
+  // A whole job is stored without zeroing and atomics, unless a counter wraps. Then it is summed once more.
   for (bool storing = whole && sizeof(Bin) == 1;; storing = counters_empty = false) {
     if (whole && !storing) {
       for (int i = target.offsets[0] + threadIdx.x; i < target.offsets[target.width]; i += blockDim.x) target.cells[i] = {0, 0};
@@ -258,15 +248,21 @@ INLINE void sum_share(const Histogram& call) {
   const int first_feature = blockIdx.x * kTile, width = lesser<i64>(kTile, call.features - first_feature);
   const Bin* tile = DenseReader<Bin>{call.bins}.address(0, first_feature);
   bool counters_empty = false;
-  int job = -1;
+  int job = -1, last_model = -1;
+  u32 needed = 0;
   for (i64 at = blockIdx.y * share; at < end; at = call.rows_before[job + 1]) {
     job = job >= 0 && call.rows_before[job + 2] > at ? job + 1 : last_at_most<i64>(call.rows_before, jobs, at);
     const int model = job / int(call.batch), done = at - call.rows_before[job], left = call.rows_before[job + 1] - at;
     const bool whole = call.is_whole(done + left);
-    if (whole && done) continue;
+    if (model != last_model) {
+      const u32 before = needed;
+      needed = __ballot_sync(kWholeWarp, call.needs(model, first_feature + lane_id())), last_model = model;
+      counters_empty &= needed == before;  // the counters of other features are never emptied
+    }
+    if ((whole && done) || !needed) continue;
     const int* rows = call.index.rows_of(model, call.jobs[job].node) + done;
     const Segment<Bin> segment = {tile, call.pairs + model * call.index.rows, rows, whole ? left : int(lesser<i64>(left, end - at))};
-    const Target target = {call.pool.slot(model, call.jobs[job].slot), call.offsets + first_feature, width, nullptr};
+    const Target target = {call.pool.slot(model, call.jobs[job].slot), call.offsets + first_feature, width, needed, nullptr};
     sum_segment(segment, whole, target, counters, counters_empty);
   }
 }

@@ -77,7 +77,8 @@ KERNEL(32 * kWarps) scan_features(const BestSplits call) {
   float best_score = -infinity();
 
   for (int f = call.chunk_begin(chunk) + warp_id(), end = call.chunk_begin(chunk + 1); f < end; f += kWarps) {
-    const bool allowed = call.allowed[job * call.features + f], store = slots.sibling >= 0 && slots.keep;
+    const bool allowed = call.allowed[job * call.features + f];
+    const bool store = slots.sibling >= 0 && slots.keep && (allowed || call.in_tree[model * call.features + f]);
     if (!allowed && !store) continue;
     const int offset = call.offsets[f], n_bins = call.n_bins[f], width = call.offsets[f + 1] - offset;
     Sums* cells = call.pool.slot(model, slots.slot) + offset;

@@ -1,0 +1,80 @@
+"""How jboost's time and memory grow with the problem, what sampling saves, and what a first call costs."""
+
+import argparse
+import dataclasses
+import multiprocessing
+import os
+import statistics
+import tempfile
+from concurrent.futures import ProcessPoolExecutor
+
+from benchmarks.libraries import Jboost
+from benchmarks.measure import clock
+from benchmarks.workloads import WORKLOADS, Workload, make_data
+
+BASE = {"gpu": Workload(1_000_000, 50, "reg:squarederror", 6), "cpu": Workload(50_000, 20, "reg:squarederror", 6)}
+
+
+def sizes(device: str) -> None:
+    """Memory is what XLA sets aside for the whole fit, the table included."""
+
+    def cost(workload: Workload) -> tuple[float, int]:
+        own = Jboost(workload, device)
+        X, y = map(own.adopt, make_data(workload, device)[:2])
+        fit = own.jax.jit(lambda *inputs: own.module.fit(*inputs, on_error="nan")).lower(own.params, X, y).compile()
+        sizes, seconds = fit.memory_analysis(), [clock(own, fit, own.params, X, y)[0] for _ in range(3)]
+        return min(seconds), sizes.argument_size_in_bytes + sizes.temp_size_in_bytes + sizes.output_size_in_bytes
+
+    base = BASE[device]
+    seconds, memory = cost(base)
+    print(f"{base.rows} x {base.features}, {base.rounds} rounds: {seconds:.3f} s, {memory / 1e6:.0f} MB")
+    for name in ("rows", "features", "rounds"):
+        its_seconds, its_memory = cost(dataclasses.replace(base, **{name: 10 * getattr(base, name)}))
+        print(f"  10x the {name:8} {its_seconds / seconds:5.1f}x the time, {its_memory / memory:5.1f}x the memory")
+
+
+def sampling(device: str) -> None:
+    for name, setting in (("tall", "subsample"), ("wide" if device == "gpu" else "mid", "colsample_bytree")):
+        own = Jboost(WORKLOADS[device][name], device)
+        binned, seconds = own.bin(*map(own.adopt, make_data(own.workload, device)[:2])), []
+        for share in (1, 0.1):
+            own.params = own.params.replace(**{setting: share})
+            seconds.append(statistics.median(clock(own, own.train, binned)[0] for _ in range(3)))
+        print(f"{name} trains in {seconds[0]:.3f} s, and with {setting}=0.1 in {seconds[1] / seconds[0]:.2f} of that")
+
+
+def _first_call(device: str, rounds: int, cache: str) -> float:
+    os.environ.update(JBOOST_CACHE_DIR=cache, JAX_COMPILATION_CACHE_DIR=cache)
+    os.environ.update(JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS="0", JAX_PERSISTENT_CACHE_MIN_ENTRY_SIZE_BYTES="0")
+    own = Jboost(dataclasses.replace(WORKLOADS[device]["small"], rounds=rounds), device)
+    X, y = map(own.adopt, make_data(own.workload, device)[:2])
+    first, warm = (clock(own, own.module.fit, own.params, X, y)[0] for _ in range(2))
+    return first - warm
+
+
+def first_call(device: str) -> None:
+    for rounds, processes in ((100, ("with empty caches", "in a second process")), (2000, ("with empty caches",))):
+        with tempfile.TemporaryDirectory() as cache:
+            for label in processes:
+                with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+                    seconds = process.submit(_first_call, device, rounds, cache).result()
+                print(f"The first call of {rounds} rounds adds {seconds:.1f} s {label}")
+
+
+CASES = {"first-call": first_call, "sizes": sizes, "sampling": sampling}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.growth", description=__doc__)
+    parser.add_argument("device", choices=WORKLOADS)
+    parser.add_argument("cases", nargs="*", help=f"of {list(CASES)}; by default, all")
+    options = parser.parse_args()
+    if unknown := set(options.cases) - set(CASES):
+        parser.error(f"unknown cases {sorted(unknown)}; choose from {list(CASES)}")
+    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+    for case in options.cases or CASES:
+        CASES[case](options.device)
+
+
+if __name__ == "__main__":
+    main()
