@@ -81,3 +81,10 @@ def print_phases(workload_name: str, device: str, n_operations: int) -> None:
             print(f"  {phase:10} {seconds * 1e3:9.1f} ms {seconds / total:6.1%}")
     for phase, name, runs, seconds in operations[:n_operations]:
         print(f"    {phase:10} {name[:44]:44} {runs:6} x {seconds * 1e3:9.2f} ms")
+    if device == "gpu" and not workload.classes:
+        stumps = library.params.replace(max_depth=1, max_leaves=0)
+        operations = time_operations(lambda *inputs: jboost.fit(*inputs, on_error="nan"), stumps, X, y)
+        seconds = next(seconds / runs for _, name, runs, seconds in operations if name == "histogram_1")
+        row_bytes = -(-workload.features // 32) * 32 + 8 + 4  # tiles, a gradient pair and a row number
+        rate = workload.rows * row_bytes / seconds
+        print(f"  The root's histogram takes {seconds * 1e6:.0f} us, and reads {rate / 1e12:.2f} TB/s")

@@ -93,8 +93,10 @@ def test_each_lane_stops_by_itself_and_the_work_ends_with_the_last():
     lanes = jax.block_until_ready(jax.vmap(lambda rate: fit(eta=rate))(rates))
     assert len(rounds_run) == lanes.n_rounds.max() < ROUNDS and len(set(lanes.n_rounds.tolist())) > 1
     for index, rate in enumerate(rates):
-        alone = fit(eta=rate)
-        assert_same_bits(jax.tree.leaves(lane(lanes, index)), jax.tree.leaves(alone))
+        own, alone = lane(lanes, index), fit(eta=rate)
+        for name in "az":  # a user's own sum of floats may be taken in another order under vmap
+            np.testing.assert_allclose(own.history[name].pop("brier"), alone.history[name].pop("brier"), rtol=1e-6)
+        assert_same_bits(jax.tree.leaves(own), jax.tree.leaves(alone))
 
 
 def test_a_metric_that_is_always_nan_has_no_best_round():

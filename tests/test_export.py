@@ -1,5 +1,7 @@
 """`jax.export` of the reference path."""
 
+import re
+
 import jax
 import numpy as np
 import pytest
@@ -14,7 +16,8 @@ PLATFORMS = ("cpu", "cuda", "rocm", "tpu")
 
 def export(function, *arguments):
     exported = jax.export.export(jax.jit(function), platforms=PLATFORMS)(*arguments)
-    assert exported.platforms == PLATFORMS and "custom_call" not in exported.mlir_module()
+    assert exported.platforms == PLATFORMS
+    assert set(re.findall(r"custom_call @(\w+)", exported.mlir_module())) <= {"shape_assertion"}
     return exported
 
 

@@ -95,7 +95,7 @@ def test_sampling_by_gradient_is_unbiased_and_keeps_its_share():
     grad = jnp.tile(np.random.default_rng(0).standard_cauchy((1, 500)).astype(np.float32), (2000, 1))
     sample = jax.jit(
         lambda share: sample_rows(
-            grad, jnp.ones_like(grad), jnp.arange(2000, dtype=jnp.uint32), share, "gradient_based"
+            grad, jnp.ones_like(grad), jnp.arange(500), jnp.arange(2000, dtype=jnp.uint32), share, "gradient_based"
         )
     )
     factors = np.asarray(sample(0.4))
