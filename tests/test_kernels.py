@@ -169,7 +169,7 @@ def test_best_first(kernels, length):
     assert_same_bits(kernels.best_first(*arguments), reference.best_first(*arguments))
 
 
-@pytest.mark.parametrize(("nodes", "features", "words"), [(15, 4, 0), (301, 70, 2), (1001, 70, 0), (1, 2, 0)])
+@pytest.mark.parametrize(("nodes", "features", "words"), [(15, 4, 0), (301, 70, 2), (1001, 270, 0), (1, 2, 0)])
 def test_walking_any_trees_at_all(kernels, nodes, features, words):
     """Cycles and indices out of range included."""
     rng = np.random.default_rng(0)

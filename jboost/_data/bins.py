@@ -1,7 +1,6 @@
 """A table as small integers, ready for any number of fits."""
 
 import dataclasses
-import functools
 from typing import Any
 
 import jax
@@ -17,7 +16,7 @@ from jboost._kernels import Backend
 from jboost._kernels.interface import BinMatrix, DenseBins, Table
 from jboost._kernels.sparse import SparseBins, SparseRows
 from jboost._sharding import Layout
-from jboost._transforms import is_traced, pytree, static
+from jboost._transforms import is_compiling, is_traced, pytree, static
 
 
 @pytree
@@ -61,7 +60,8 @@ class Bins:
 def make_bins(
     table: Table, weights: Array | None, schema: Schema, max_bin: int, backend: Backend, layout: Layout
 ) -> Bins:
-    bins = _make_bins(table, weights, schema, max_bin, backend, layout)
+    by_itself = backend.tuned == ("cuda",) and not (is_traced((table, weights)) or is_compiling())
+    bins = (_bin_without_autotuning if by_itself else _bin)(table, weights, schema, max_bin, backend, layout)
     if isinstance(matrix := bins._matrix, SparseBins) and not is_traced(matrix.offsets):
         # Most columns have a few bins, so histograms need far less room than their shapes alone could promise.
         n_cells = min(rounded_up(int(np.asarray(matrix.offsets)[-1])), matrix.n_cells)
@@ -69,7 +69,6 @@ def make_bins(
     return bins
 
 
-@functools.partial(jax.jit, static_argnums=(2, 3, 4, 5))
 def _make_bins(
     table: Any, weights: Array | None, schema: Schema, max_bin: int, backend: Backend, layout: Layout
 ) -> Bins:
@@ -77,6 +76,13 @@ def _make_bins(
     arguments = (table, weights, categorical_bins(schema), max_bin, backend)
     matrix, edges = bin_sparse(*arguments) if isinstance(table, SparseRows) else bin_dense(*arguments, layout)
     return Bins(matrix, edges, schema, max_bin, layout)
+
+
+_bin = jax.jit(_make_bins, static_argnums=(2, 3, 4, 5))
+# To time its kernels, XLA's autotuner would hold a second table of floats, which is more than all the rest of a fit.
+_bin_without_autotuning = jax.jit(
+    _make_bins, static_argnums=(2, 3, 4, 5), compiler_options={"xla_gpu_autotune_level": 0}
+)
 
 
 def categorical_bins(schema: Schema) -> Categorical:

@@ -78,7 +78,8 @@ def find_leaves(rows: int, trees: int) -> list[Launch]:
 
 
 def sum_leaves(rows: int, features: int, outputs: int, dense: bool = True) -> list[Launch]:
-    grid, staged_bytes = (ceil_div(rows, 256), min(outputs, GRID_LIMIT)), 256 * features * 4
-    if dense and staged_bytes <= 2**16:
-        return [Launch("walking.sum_leaves_staged", grid, 256, staged_bytes)]
-    return [Launch("walking.sum_leaves", grid, 256)]
+    outputs = min(outputs, GRID_LIMIT)
+    for threads in (256, 128, 64):
+        if dense and (staged_bytes := threads * features * 4) <= 2**16:
+            return [Launch("walking.sum_leaves_staged", (ceil_div(rows, threads), outputs), threads, staged_bytes)]
+    return [Launch("walking.sum_leaves", (ceil_div(rows, 256), outputs), 256)]

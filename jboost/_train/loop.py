@@ -19,7 +19,7 @@ from jboost._train.round import Round, remade_for_derivatives
 from jboost._train.state import State
 from jboost._transforms import any_lane, is_traced
 
-STRETCH_SECONDS = 0.3  # how long Ctrl-C may have to wait
+STRETCH_SECONDS = 0.5  # how long Ctrl-C may have to wait
 BAR_DELAY_SECONDS = 1.0
 
 # These make a whole stretch one CUDA graph. They are XLA's debug options, so they are used only with the versions of
@@ -105,7 +105,7 @@ def run(first: State, data: Data, checks: Report, progress: bool | None, keeper:
         enforce(checks, (), first._on_error)
     state, bar, started = first if keeper is None else keeper.resume(), None, time.perf_counter()
     pace = _pace_of(jax.tree.structure((first, data)))
-    rounds = min(processes.exchange(pace.rounds(0.5 * STRETCH_SECONDS)))
+    rounds = min(processes.exchange(pace.rounds(0.7 * STRETCH_SECONDS)))
     done = 0 if keeper is None else keeper.round - int(first._first_round)
     try:
         while True:

@@ -81,21 +81,23 @@ class AreaUnderCurve(Metric):
 
     def _bind_columns(self, labels: Array, weights: Array | None, backend: Backend) -> Callable[[Array], Array]:
         """From scores to the area of each column. Both they and the labels are [columns, rows]."""
-        classes = jnp.stack([labels, 1 - labels], axis=-1)
+        classes = [labels, 1 - labels]
         if weights is not None:
-            classes *= normalized(weights)[None, :, None]
+            classes = [shares * normalized(weights)[None] for shares in classes]
         # Each class gets its own unit, so that neither is rounded away beside the other.
-        shifts = jnp.minimum(59 - total_exponent(classes.swapaxes(1, 2)), 127)
-        scales = power_of_two(shifts)[:, None]
+        shifts = [jnp.minimum(59 - total_exponent(shares), 127) for shares in classes]
+        pairs = jnp.stack(classes, axis=-1)
 
         def column_areas(scores: Array) -> Array:
             if weights is None:  # the labels travel with the keys, which spares a gather
                 keys, moved = sort_by_key(backend, descending_bits(scores), labels)
-                units = jnp.stack([moved, 1 - moved], axis=-1) * scales
+                hits, misses = moved, 1 - moved
             else:
                 keys, order = sort_by_key(backend, descending_bits(scores))
-                units = jnp.take_along_axis(classes, order[..., None], axis=1, mode="promise_in_bounds") * scales
-            curves = Curve(keys, units[..., 0], units[..., 1], shifts[:, 0] - shifts[:, 1])
+                moved = jnp.take_along_axis(pairs, order[..., None], axis=1, mode="promise_in_bounds")
+                hits, misses = moved[..., 0], moved[..., 1]
+            scales = [power_of_two(shift)[:, None] for shift in shifts]
+            curves = Curve(keys, hits * scales[0], misses * scales[1], shifts[0] - shifts[1])
             return areas(backend, self._precision_recall, curves)
 
         return column_areas
