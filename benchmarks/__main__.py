@@ -22,10 +22,8 @@ def row(result: dict[str, Any], own: dict[str, Any] | None) -> str:
     ).format(**result, megabytes=result["peak_bytes"] / 1e6)
     if own is None or own is result:
         return text
-    names = {"total": "total", "predict": "predict", "one row": "one_row", "memory": "peak_bytes", "loss": "loss"}
-    return f"{text} | " + ", ".join(
-        f"{label} {result[key] / own[key]:.3g}x" for label, key in names.items() if own[key]
-    )
+    names = {"total": "total", "predict": "predict", "memory": "peak_bytes", "loss": "loss"}
+    return f"{text} | " + ", ".join(f"{label} {result[key] / own[key]:.3g}x" for label, key in names.items())
 
 
 def main() -> None:

@@ -2,7 +2,6 @@
 
 import importlib
 import importlib.util
-from collections.abc import Callable
 from typing import Any
 
 from benchmarks.workloads import Workload, to_numpy
@@ -34,10 +33,6 @@ class Library:
     def predict(self, model: Any, X: Any) -> Any:
         raise NotImplementedError
 
-    def server(self, model: Any) -> Callable[[Any], Any]:
-        """The quickest way from a few rows in NumPy to their predictions."""
-        return lambda rows: self.predict(model, rows)
-
 
 class Jboost(Library):
     name = "jboost"
@@ -66,10 +61,6 @@ class Jboost(Library):
 
     def predict(self, model: Any, X: Any) -> Any:
         return self.module.predict(model, X, backend="tuned")
-
-    def server(self, model: Any) -> Callable[[Any], Any]:
-        predict = self.jax.jit(lambda rows: self.predict(model, rows))
-        return lambda rows: to_numpy(predict(rows))
 
 
 class XGBoost(Library):

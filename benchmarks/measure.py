@@ -3,14 +3,13 @@
 import statistics
 import threading
 import time
-import timeit
 from collections.abc import Callable
 from typing import Any
 
 import psutil
 
 from benchmarks.libraries import LIBRARIES, Jboost, Library
-from benchmarks.workloads import WORKLOADS, Data, held_out_loss, make_data, to_numpy
+from benchmarks.workloads import WORKLOADS, Data, held_out_loss, make_data
 
 
 def clock(library: Library, function: Callable[..., Any], *arguments: Any) -> tuple[float, Any]:
@@ -61,10 +60,6 @@ def measure(name: str, workload_name: str, device: str, repeats: int) -> dict[st
         del binned
     totals = [sum(run) for run in runs]
     loss = held_out_loss(workload, library.predict(model, data.X_test), data.y_test)
-    one_row = None
-    if device == "cpu":
-        serve, row = library.server(model), to_numpy(data.X_test)[:1]
-        one_row = statistics.median(timeit.repeat(lambda: serve(row), number=1, repeat=300))
     return {
         "workload": workload_name,
         "library": name,
@@ -74,7 +69,6 @@ def measure(name: str, workload_name: str, device: str, repeats: int) -> dict[st
         "total": statistics.median(totals),
         "spread": max(totals) / min(totals) - 1,
         "predict": min(clock(library, library.predict, model, data.X)[0] for _ in range(2)),
-        "one_row": one_row,
         "first_call": first_call,
         "peak_bytes": memory,
         "loss": loss,

@@ -1,6 +1,7 @@
-"""Compares jboost with XGBoost, if that is installed, on a sparse matrix, on SHAP values and on real tables."""
+"""Compares jboost with XGBoost, if that is installed, on a sparse matrix, SHAP values, one row and real tables."""
 
 import argparse
+import functools
 import importlib
 import importlib.util
 import json
@@ -114,19 +115,37 @@ def shap_case(options: argparse.Namespace) -> None:
         )
         print(f"{depth:5} {warm:9.3f} {first:9.3f}", end="")
         if "xgboost" in libraries():
-            other, expected = xgboost_contributions(jboost, model, X, options)
+            other, expected = xgboost_contributions(model, X, options)
             difference = np.abs(values - expected).max() / np.abs(expected).max()
             print(f" {other:10.3f} {other / warm:7.2f}x {difference:11.1e}", end="")
         print()
 
 
-def xgboost_contributions(jboost: Any, model: Any, X: Any, options: argparse.Namespace) -> tuple[float, np.ndarray]:
-    xgboost = importlib.import_module("xgboost")
+def as_booster(model: Any, device: str) -> Any:
     with tempfile.TemporaryDirectory() as folder:
-        jboost.to_xgboost(model, Path(folder, "model.json"))
-        booster = xgboost.Booster(for_xgboost({}, options.device), model_file=Path(folder, "model.json"))
-    matrix = xgboost.DMatrix(X)
+        sys.modules["jboost"].to_xgboost(model, path := Path(folder, "model.json"))
+        return importlib.import_module("xgboost").Booster(for_xgboost({}, device), model_file=path)
+
+
+def xgboost_contributions(model: Any, X: Any, options: argparse.Namespace) -> tuple[float, np.ndarray]:
+    booster, matrix = as_booster(model, options.device), importlib.import_module("xgboost").DMatrix(X)
     return first_and_warm(lambda: booster.predict(matrix, pred_contribs=True), options.repeats)[1:]
+
+
+def row_case(options: argparse.Namespace) -> None:
+    """One row from NumPy to NumPy, through the same 100 trees. jboost's function closes over its model."""
+    jboost, jax = jboost_on(options.device), sys.modules["jax"]
+    print("One row of 28 features.\ndepth  jboost us  xgboost us    ratio")
+    for depth in (6, 8, 10):
+        workload = Workload(100_000, 28, "binary:logistic", depth)
+        data = make_data(workload, "cpu")
+        model, row = jboost.fit(workload.params, data.X, data.y), data.X_test[:1]
+        servers = [jax.jit(functools.partial(jboost.predict, model))]
+        servers += [as_booster(model, options.device).inplace_predict] if "xgboost" in libraries() else []
+        own, *others = (
+            1e6 * first_and_warm(lambda serve=serve, row=row: np.asarray(serve(row)), 2000)[1] for serve in servers
+        )
+        print(f"{depth:5} {own:10.0f}", *(f"{other:11.0f} {other / own:7.2f}x" for other in others))
 
 
 def read_halves(path: Path, objective: str, numeric_only: bool) -> list[tuple[Any, Any, dict[str, Any]]]:
@@ -191,7 +210,7 @@ def real_case(options: argparse.Namespace) -> None:
         sys.modules["jax"].clear_caches()  # a process may map only so many compiled programs
 
 
-CASES = {"sparse": sparse_case, "shap": shap_case, "real": real_case}
+CASES = {"sparse": sparse_case, "shap": shap_case, "row": row_case, "real": real_case}
 
 
 def main() -> None:

@@ -25,7 +25,7 @@ X, y = load_breast_cancer(return_X_y=True)
 training, held_out = np.flatnonzero(np.arange(len(y)) % 5), np.arange(0, len(y), 5)
 own = np.array_split(training, processes)[process]
 
-params = jboost.Params(objective="binary:logistic", n_rounds=50, max_depth=4, subsample=0.8)
+params = jboost.Params(objective="binary:logistic", n_rounds=20, max_depth=4, subsample=0.8)
 model = jboost.fit(params, X[own], y[own], mesh=mesh)  # every process gets the whole model
 
 if process == 0:

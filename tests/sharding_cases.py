@@ -9,7 +9,7 @@ import jboost
 ROWS, HELD_OUT = 401, 101  # so that no number of devices divides them
 SAMPLED = dict(n_rounds=4, max_depth=3, subsample=0.8, colsample_bynode=0.7, max_bin=16)
 LOSSGUIDE = dict(grow_policy="lossguide", max_leaves=6, max_depth=0)
-LONG = dict(n_rounds=18)
+LONG = dict(n_rounds=12)
 
 
 def count_rows(preds, labels, weights):

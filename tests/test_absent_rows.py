@@ -4,13 +4,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from helpers import assert_same_bits, lane
+from helpers import assert_same_bits, exhaustive, lane
 
 from jboost import metrics, objectives
 from jboost._kernels import choose_backend
 from jboost._segments import total_exponent
 
-pytestmark = pytest.mark.optimized
+pytestmark = [pytest.mark.optimized, exhaustive]
 
 ROWS, PADDED = 53, 70
 rng = np.random.default_rng(0)

@@ -11,7 +11,7 @@ from pathlib import Path
 import jax
 import numpy as np
 import pytest
-from helpers import assert_same_bits
+from helpers import assert_same_bits, exhaustive
 from sharding_cases import FAMILIES, LONG, fit_case, make_case, mesh_of
 
 import jboost
@@ -29,8 +29,15 @@ def _on_the_cpu():
 on_one_device = functools.cache(fit_case)
 
 
-@pytest.mark.parametrize("devices", [2, 3, 4])
-@pytest.mark.parametrize("family", FAMILIES[:-2])
+# The two processes below have four devices between them, for every family.
+@pytest.mark.parametrize(
+    ("family", "devices"),
+    [
+        pytest.param(family, devices, marks=[exhaustive] * (devices == 4 and family != "binary"))
+        for family in FAMILIES[:-2]
+        for devices in (2, 3, 4)
+    ],
+)
 def test_every_objective_family(family, devices):
     assert_same_bits(fit_case(family, mesh=mesh_of(devices)), on_one_device(family))
 

@@ -74,6 +74,7 @@ def test_a_git_url(source, tmp_path):
     assert install_and_fit(f"git+{source.as_uri()}", tmp_path) == ["[2. 4.]"]
 
 
+@exhaustive
 def test_without_a_compiler_it_warns_once_and_fits(source, tmp_path):
     predictions, warning = install_and_fit(source, tmp_path, "auto", CXX="/no/compiler")
     assert predictions == "[2. 4.]" and "installed without a C++ compiler" in warning

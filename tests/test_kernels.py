@@ -9,6 +9,7 @@ from helpers import assert_same_bits
 import jboost
 from jboost._kernels import reference
 from jboost._kernels.interface import Penalties, Routes, SplitJobs
+from jboost._kernels.unchecked import sum_unchecked_leaves
 
 MODELS = 2
 
@@ -188,3 +189,7 @@ def test_walking_any_trees_at_all(kernels, nodes, features, words):
         assert_same_bits(kernels.find_leaves(table, flat), reference.find_leaves(table, flat))
     arguments = (X, on_values, jnp.asarray(rng.normal(size=shape), jnp.float32), jnp.array([7, 2]))
     assert_same_bits(kernels.sum_leaves(*arguments), reference.sum_leaves(*arguments))
+    unchecked = jax.tree.map(jnp.asarray, routes)._replace(threshold=on_values.threshold)
+    few, reference_sums = (sum_unchecked_leaves(k, X[:8], unchecked, *arguments[2:]) for k in (kernels, reference))
+    assert np.isfinite(few).any() or nodes == 1
+    assert_same_bits(few, reference_sums)

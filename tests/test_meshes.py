@@ -109,6 +109,7 @@ def test_cross_validation_on_sharded_bins():
     assert_same_bits(found, expected)
 
 
+@exhaustive
 def test_fewer_rows_than_devices_on_the_reference_kernels():
     params = PARAMS.replace(subsample=1)
     found = jboost.fit(params, X[:3], Y[:3], mesh=mesh_of(4), backend="reference")

@@ -80,7 +80,8 @@ def _predict(
     model: Model, table: Array, base_margin: Array | None, n_rounds: Array | None, output: str, backend: Backend
 ) -> Array:
     with jax.named_scope("predict"):
-        sums = sum_leaves(backend, table, *safe_trees(model), model.best_round + 1 if n_rounds is None else n_rounds)
+        rounds = model.best_round + 1 if n_rounds is None else n_rounds
+        sums = sum_leaves(backend, table, model._forest.routes, model.leaf_values, rounds)
         if n_rounds is not None:  # a traced count that the model does not have
             sums *= jnp.where((n_rounds < 0) | (n_rounds > model.n_rounds), jnp.float32(jnp.nan), jnp.float32(1))
         margins = by_row(with_start(sums, model.intercept, base_margin))

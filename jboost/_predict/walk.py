@@ -10,14 +10,13 @@ from jax.custom_batching import custom_vmap
 
 from jboost._kernels import Backend
 from jboost._kernels.interface import Routes
+from jboost._kernels.unchecked import made_safe, sum_unchecked_leaves
 from jboost._model import Model
 from jboost._transforms import fold_lanes
 
 
 def safe_trees(model: Model) -> tuple[Routes, Array]:
-    """The model's routes and leaf values. A node that points outside the model becomes a leaf of NaN."""
-    routes, broken = model._forest.routes.sanitized(model.n_features)
-    return routes, model.leaf_values * jnp.where(broken, jnp.float32(jnp.nan), jnp.float32(1))
+    return made_safe(model._forest.routes, model.leaf_values, model.n_features)
 
 
 def find_leaves(backend: Backend, table: Any, routes: Routes) -> Array:
@@ -33,7 +32,7 @@ def sum_leaves(backend: Backend, table: Array, routes: Routes, values: Array, n_
     """What the first rounds add to each row's margin, as [outputs, rows]. Its derivative is by the values alone."""
 
     def of_models(table: Array, models: tuple[Routes, Array, Array]) -> Array:
-        return backend.run(lambda kernels, *arrays: kernels.sum_leaves(*arrays), table, *models)
+        return backend.run(sum_unchecked_leaves, table, *models)
 
     return _fold_rows(fold_lanes(of_models))(table, jax.tree.map(lambda x: x[None], (routes, values, n_rounds)))[0]
 
@@ -48,7 +47,8 @@ def _sum_leaves_tangent(backend: Backend, primals: Any, tangents: Any) -> tuple[
         return jnp.take_along_axis(values, find_leaves(backend, table, routes).astype(jnp.int32), axis=-1).sum(axis=1)
 
     used = jnp.arange(len(values), dtype=jnp.int32) < n_rounds
-    by_round = (routes, jnp.where(used[:, None, None, None], tangents[2], 0))
+    routes, slopes = made_safe(routes, tangents[2], table.shape[1])
+    by_round = (routes, jnp.where(used[:, None, None, None], slopes, 0))
     sums = sum_leaves(backend, *primals)
     return sums, lax.scan(lambda total, item: (total + of_round(*item), None), jnp.zeros_like(sums), by_round)[0]
 

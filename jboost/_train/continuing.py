@@ -50,7 +50,7 @@ def with_earlier_rounds(empty: Model, earlier: Model) -> Model:
 def earlier_sums(model: Model, table: Any, layout: Layout, backend: Backend) -> Array:
     """What all of a model's rounds add to the margins of a table, as [outputs, rows]."""
     add_up = functools.partial(sum_leaves, backend)
-    return over_shards(layout, add_up, table, *safe_trees(model), model.n_rounds, axis=1)
+    return over_shards(layout, add_up, table, model._forest.routes, model.leaf_values, model.n_rounds, axis=1)
 
 
 def add_rounds(sums: Array, model: Model, first: Array | int, bins: Bins, backend: Backend) -> tuple[Array, Report]:
