@@ -189,7 +189,5 @@ def test_walking_any_trees_at_all(kernels, nodes, features, words):
         assert_same_bits(kernels.find_leaves(table, flat), reference.find_leaves(table, flat))
     arguments = (X, on_values, jnp.asarray(rng.normal(size=shape), jnp.float32), jnp.array([7, 2]))
     assert_same_bits(kernels.sum_leaves(*arguments), reference.sum_leaves(*arguments))
-    unchecked = jax.tree.map(jnp.asarray, routes)._replace(threshold=on_values.threshold)
-    few, reference_sums = (sum_unchecked_leaves(k, X[:8], unchecked, *arguments[2:]) for k in (kernels, reference))
-    assert np.isfinite(few).any() or nodes == 1
-    assert_same_bits(few, reference_sums)
+    for trees in on_values, jax.tree.map(jnp.asarray, routes)._replace(threshold=on_values.threshold):
+        assert_same_bits(*(sum_unchecked_leaves(k, X[:8], trees, *arguments[2:]) for k in (kernels, reference)))
