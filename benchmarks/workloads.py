@@ -57,7 +57,7 @@ WORKLOADS = {
 }
 # The flights from New York in 2013, by the US Bureau of Transportation Statistics. Categories count as their codes.
 if Path(os.environ.get("JBOOST_DATA", ""), "nyc_flights.parquet").exists():
-    WORKLOADS["cpu"]["flights"] = Workload(0, 19, "binary:logistic", 8, file="nyc_flights.parquet")
+    WORKLOADS["cpu"]["flights"] = Workload(261_877, 19, "binary:logistic", 8, file="nyc_flights.parquet")
 
 
 class Data(NamedTuple):

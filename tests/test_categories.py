@@ -28,7 +28,6 @@ def fit(X, y, weights, backend="auto", **changes):
     return jboost.fit(PARAMS.replace(**changes), X, y, sample_weight=weights, backend=backend)
 
 
-@pytest.mark.every_jax
 @pytest.mark.parametrize("column", [1, 2])
 def test_the_root_takes_the_best_of_all_subsets(column):
     for seed in range(4):

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from helpers import lane, make_table
+from helpers import exhaustive, lane, make_table
 from sklearn import model_selection
 from sklearn.metrics import log_loss
 
@@ -80,6 +80,7 @@ def test_a_bad_lane_spoils_only_itself(with_slopes):
     np.testing.assert_array_equal(found.predictions[::2], good.predictions[::2])
 
 
+@exhaustive
 def test_queries_stay_whole_and_a_bad_label_raises():
     labels = np.digitize(SCORE, [-0.5, 0.5])
     params = jboost.Params(objective="rank:ndcg", n_rounds=3, max_depth=2, eval_metric="ndcg@3")
@@ -98,7 +99,6 @@ def folds_of(folds, labels=Y, groups=None, stratified=False, seed=0):
     return jax.device_get(read_folds(folds, jnp.asarray(labels), groups, stratified, key, choose_backend("auto")))
 
 
-@pytest.mark.every_jax
 @pytest.mark.parametrize("count", [3, 7])
 def test_made_folds_are_as_even_as_scikit_learns(count):
     classes = np.float32(np.digitize(SCORE, [-1, 1]))

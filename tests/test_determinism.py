@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from helpers import assert_same_bits, labels_for, lane, make_table
+from helpers import assert_same_bits, exhaustive, labels_for, lane, make_table
 
 import jboost
 from jboost._train import loop
@@ -36,7 +36,7 @@ def fit(objective, **changes):
     )
 
 
-@pytest.mark.parametrize("objective", CASES)
+@pytest.mark.parametrize("objective", ["binary:logistic", pytest.param("multi:softprob", marks=exhaustive)])
 def test_repeated_jitted_and_as_a_lane(objective):
     expected = fit(objective)
     assert_same_bits(fit(objective), expected)
@@ -52,7 +52,7 @@ def test_repeated_jitted_and_as_a_lane(objective):
 @pytest.mark.parametrize(
     ("setup", "name"),
     [
-        ("os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])", "one core"),
+        pytest.param("os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])", "one core", marks=exhaustive),
         ("os.environ.update(NPROC='7', PJRT_NPROC='7', JAX_ENABLE_X64='1')", "seven threads, x64"),
     ],
 )

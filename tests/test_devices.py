@@ -105,6 +105,7 @@ def test_a_killed_process_ends_the_other_and_a_restart_gives_the_same_bits(tmp_p
         assert_same_bits(results["model"], on_one_device("multiclass", changes=frozenset(LONG.items())))
 
 
+@exhaustive
 def test_the_example():
     codes, output = run_two(lambda rank, port: [ROOT / "examples/many_processes.py", f"127.0.0.1:{port}", 2, rank])
     assert codes == [0, 0] and "the same bits as one device: True" in output, output

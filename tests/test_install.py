@@ -10,7 +10,11 @@ import pytest
 from helpers import exhaustive
 
 ROOT = Path(__file__).parents[1]
-pytestmark = [pytest.mark.slow, pytest.mark.skipif(not (ROOT / ".git").exists(), reason="needs a git checkout")]
+pytestmark = [
+    pytest.mark.slow,
+    exhaustive,
+    pytest.mark.skipif(not (ROOT / ".git").exists(), reason="needs a git checkout"),
+]
 
 FIT = """
 import sys, warnings
@@ -64,17 +68,14 @@ def test_a_wheel_that_is_built_from_the_sdist(built, tmp_path):
     assert install_and_fit(*built.glob("*.whl"), tmp_path) == ["[2. 4.]"]
 
 
-@exhaustive
 def test_the_sdist(built, tmp_path):
     assert install_and_fit(*built.glob("*.tar.gz"), tmp_path) == ["[2. 4.]"]
 
 
-@exhaustive
 def test_a_git_url(source, tmp_path):
     assert install_and_fit(f"git+{source.as_uri()}", tmp_path) == ["[2. 4.]"]
 
 
-@exhaustive
 def test_without_a_compiler_it_warns_once_and_fits(source, tmp_path):
     predictions, warning = install_and_fit(source, tmp_path, "auto", CXX="/no/compiler")
     assert predictions == "[2. 4.]" and "installed without a C++ compiler" in warning

@@ -33,7 +33,6 @@ def on_four(axis_type, *arrays):
     return mesh, *(jax.device_put(x, NamedSharding(mesh, P("data"))) for x in arrays)
 
 
-@pytest.mark.every_jax
 @pytest.mark.parametrize("axis_type", [AxisType.Auto, AxisType.Explicit])
 def test_sharded_input_brings_its_own_mesh_and_predict_keeps_it(model, axis_type):
     mesh, table, labels = on_four(axis_type, X, Y)

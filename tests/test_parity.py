@@ -5,7 +5,7 @@ import collections
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from helpers import assert_same_bits, import_xgboost, labels_for, make_table
+from helpers import assert_same_bits, exhaustive, import_xgboost, labels_for, make_table
 from trees import explain, first_difference, jboost_splits, xgboost_splits
 
 import jboost
@@ -75,7 +75,10 @@ def test_trees_and_predictions_match_xgboost(objective, policy):
     assert excuses[None] >= 30, excuses
 
 
-@pytest.mark.parametrize(("objective", "policy"), [("multi:softprob", "depthwise"), ("reg:squarederror", "lossguide")])
+@pytest.mark.parametrize(
+    ("objective", "policy"),
+    [("reg:squarederror", "lossguide"), pytest.param("multi:softprob", "depthwise", marks=exhaustive)],
+)
 def test_tuned_trees_match_the_reference(tuned, objective, policy):
     for seed in range(1 if tuned == "emulated" else 12):
         case = random_case(seed, objective, policy)

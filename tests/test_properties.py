@@ -31,7 +31,6 @@ def fit(params, X, y, weights):
     return jboost.fit(params, X, y, sample_weight=weights)
 
 
-@pytest.mark.every_jax
 @SEEDED
 @given(PARAMS, TABLES, LABELS, WEIGHTS)
 def test_predict_sends_the_training_rows_where_the_fit_did(params, X, y, weights):

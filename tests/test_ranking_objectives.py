@@ -132,7 +132,6 @@ def test_queries_may_be_interleaved_and_a_lone_row_has_no_gradient():
     assert not expected[:, (qid == 0) | (qid == 12)].any()
 
 
-@pytest.mark.every_jax
 def test_rows_of_weight_zero_drop_out():
     objective = get("rank:ndcg")
     scores, labels, weights, qid = data = queries_for("rank:ndcg")

@@ -19,6 +19,6 @@ def beyond_reach(estimator):
     [getattr(estimators, name)(n_estimators=10) for name in estimators.__all__], expected_failed_checks=beyond_reach
 )
 def test_scikit_learn_conventions(estimator, check):
-    if isinstance(estimator, estimators.JBoostRanker) and not os.environ.get("JBOOST_EXHAUSTIVE"):
+    if not isinstance(estimator, estimators.JBoostClassifier) and not os.environ.get("JBOOST_EXHAUSTIVE"):
         pytest.skip("set JBOOST_EXHAUSTIVE=1 to run")
     check(estimator)

@@ -46,7 +46,6 @@ def fit(params, X=X, y=Y, weights=WEIGHTS, key=None):
 fit_grid = jax.jit(jax.vmap(fit, (0, None)))
 
 
-@pytest.mark.every_jax
 def test_a_grid_of_sizes_gives_the_bits_of_single_fits(tmp_path):
     sizes = dict(max_depth=2, max_leaves=12, n_rounds=6)
     models = fit_grid(jboost.grid(BASE, **AXES), X)
