@@ -13,7 +13,7 @@ from jboost._data import sparse_summary
 from jboost._data.bins import Bins, categorical_bins
 from jboost._data.chunks import Chunks, Piece
 from jboost._data.cuts import distinct_hashes, find_cuts, lowest_hashes, sample_rows, whole_weights
-from jboost._data.dense_bins import Categorical, assign_bins, known_codes, plan_bins
+from jboost._data.dense_bins import Categorical, assign_bins, columns_with_missing, plan_bins
 from jboost._data.shards import shard_entries
 from jboost._data.sparse_bins import cells_of
 from jboost._data.sparse_input import rounded_up
@@ -108,7 +108,7 @@ def _with_piece(
     hashes = distinct_hashes(values, counted, jnp.ones(values.shape[1], bool), limit, backend)
     return Summary(
         jnp.where(rows[:, None] >= 0, values[rows], summary.sample),
-        summary.has_missing | jnp.isnan(known_codes(values, categorical)).any(axis=0),
+        summary.has_missing | columns_with_missing(values, categorical),
         lowest_hashes(jnp.hstack([summary.hashes, hashes]), limit, backend),
     )
 

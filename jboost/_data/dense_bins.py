@@ -34,7 +34,7 @@ def bin_dense(
         return lowest_hashes(layout.copy(find(values, counted, wanted)), max_bin, backend)
 
     with jax.named_scope("cuts"):
-        rows, has_missing = sample_rows(layout.rows, max_bin), jnp.isnan(known_codes(values, categorical)).any(axis=0)
+        rows, has_missing = sample_rows(layout.rows, max_bin), columns_with_missing(values, categorical)
         whole = whole_weights(jnp.ones(len(rows), jnp.float32) if weights is None else _take(weights, rows, layout))
         cuts = find_cuts(_take(values, rows, layout), whole, has_missing, hashes_of, max_bin, backend)
     matrix, edges = layout.copy(plan_bins(cuts, has_missing, layout.rows, categorical))
@@ -60,13 +60,21 @@ def _take(x: Array, rows: Array, layout: Layout) -> Array:
     )
 
 
-def known_codes(values: Array, categorical: Categorical) -> Array:
+def levels_by_column(features: int, categorical: Categorical) -> Array:
+    """The bins of each categorical column, and 0 for the others."""
+    which, counts = np.array(categorical, np.int32).reshape(-1, 2).T
+    return jnp.zeros(features, jnp.int32).at[which].set(counts)
+
+
+def known_codes(values: Array, levels: Array) -> Array:
     """Makes a code that is no level missing."""
-    if not categorical:
-        return values
-    levels = np.zeros((1, values.shape[1]), np.float32)
-    levels[0, [feature for feature, _ in categorical]] = [count for _, count in categorical]
-    return jnp.where((levels > 0) & ((values < 0) | (values >= levels)), jnp.nan, values)
+    return jnp.where((levels > 0) & ((values < 0) | (values >= levels.astype(jnp.float32))), jnp.nan, values)
+
+
+def columns_with_missing(values: Array, categorical: Categorical) -> Array:
+    if categorical:
+        values = known_codes(values, levels_by_column(values.shape[1], categorical)[None])
+    return jnp.isnan(values).any(axis=0)
 
 
 def plan_bins(cuts: Array, has_missing: Array, n_rows: int, categorical: Categorical) -> tuple[DenseBins, Array]:

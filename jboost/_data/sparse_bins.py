@@ -4,11 +4,10 @@ import functools
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array, lax
 
 from jboost._data.cuts import sample_rows, whole_weights
-from jboost._data.dense_bins import Categorical
+from jboost._data.dense_bins import Categorical, known_codes, levels_by_column
 from jboost._kernels import Backend
 from jboost._kernels.sparse import SparseBins, SparseRows
 from jboost._kernels.sparse_binning import Cuts, assign_cells, sparse_cuts
@@ -47,20 +46,10 @@ def cells_of(table: SparseRows, cuts: Cuts, categorical: Categorical, backend: B
     return cells, jnp.minimum(absent, cuts.offsets[1:] - 1) - cuts.offsets[:-1]
 
 
-def levels_by_column(features: int, categorical: Categorical) -> Array:
-    """The bins of each categorical column, and 0 for the others."""
-    which, counts = np.array(categorical, np.int32).reshape(-1, 2).T
-    return jnp.zeros(features, jnp.int32).at[which].set(counts)
-
-
 def known_entries(table: SparseRows, categorical: Categorical) -> SparseRows:
-    """Makes a code that is no level missing."""
-
-    def known(values: Array, levels: Array) -> Array:
-        return jnp.where((levels > 0) & ((values < 0) | (values >= levels.astype(jnp.float32))), jnp.nan, values)
-
+    """`known_codes` of the entries, and of what absent ones stand for."""
     if not categorical:
         return table
     levels = levels_by_column(table.shape[1], categorical)
-    values = known(table.values, levels[table.columns])
-    return SparseRows(table.starts, table.columns, values, known(table.absent, levels))
+    values = known_codes(table.values, levels[table.columns])
+    return SparseRows(table.starts, table.columns, values, known_codes(table.absent, levels))

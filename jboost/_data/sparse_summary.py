@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from jboost._data.dense_bins import Categorical
-from jboost._data.sparse_bins import known_entries, levels_by_column, room_for_cells
+from jboost._data.dense_bins import Categorical, levels_by_column
+from jboost._data.sparse_bins import known_entries, room_for_cells
 from jboost._data.sparse_input import rounded_up
 from jboost._kernels import Backend
 from jboost._kernels.interface import FLOAT32, NO_VALUE
