@@ -33,6 +33,8 @@ CUDA_KERNELS = {
     "count_exponents": "quantize",
     "start_tree": "quantize",
     "partition": "partition",
+    "partition_bytes": "partition",
+    "copy_columns": "histogram",
     "prepare_histograms": "histogram",
     "histogram_1": "histogram",
     "histogram_2": "histogram",
@@ -40,7 +42,9 @@ CUDA_KERNELS = {
     "scan_features": "split",
     "pick_best": "split",
     "best_first": "pick",
+    "best_first_in_shared": "pick",
     "find_leaves": "leaves",
+    "find_leaves_staged": "leaves",
 }
 
 
@@ -85,6 +89,6 @@ def print_phases(workload_name: str, device: str, n_operations: int) -> None:
         stumps = library.params.replace(max_depth=1, max_leaves=0)
         operations = time_operations(lambda *inputs: jboost.fit(*inputs, on_error="nan"), stumps, X, y)
         seconds = next(seconds / runs for _, name, runs, seconds in operations if name == "histogram_1")
-        row_bytes = -(-workload.features // 32) * 32 + 8 + 4  # tiles, a gradient pair and a row number
+        row_bytes = -(-workload.features // 32) * 32 + 8  # tiles and a gradient pair
         rate = workload.rows * row_bytes / seconds
         print(f"  The root's histogram takes {seconds * 1e6:.0f} us, and reads {rate / 1e12:.2f} TB/s")

@@ -17,7 +17,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jboost._transforms import any_lane, first_true, is_traced, pytree, static
+from jboost._transforms import any_lane, fetch, first_true, is_traced, pytree, static
 
 T = TypeVar("T")
 OnError = Literal["raise", "nan"]
@@ -95,8 +95,7 @@ def enforce(report: Report, result: T, on_error: OnError = "raise") -> T:
             lambda: jnp.float32(1),
         )
     else:
-        # On a CPU, fetching the result of a program that ran out of memory never returns, but waiting raises.
-        _raise_first(report.messages, jax.block_until_ready(report.outcomes))
+        _raise_first(report.messages, fetch(report.outcomes))
         return result
     # A product spoils derivatives too; `where` would leave them a plausible zero.
     return jax.tree.map(lambda x: x * factor if x.dtype == jnp.float32 else x, result)

@@ -7,6 +7,7 @@ from typing import Any, ParamSpec, TypeVar, dataclass_transform
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 from jax.custom_batching import custom_vmap
 
@@ -47,7 +48,24 @@ def is_traced(tree: Any) -> bool:
 
 def is_compiling() -> bool:
     """Whether even operations on constants are traced, as under `jit`, but not under `vmap` or `grad` alone."""
-    return is_traced(lax.iota(jnp.int32, 0))
+    return is_traced(lax.stop_gradient(np.float32(0)))
+
+
+@jax.jit
+def _to_host_memory(tree: T) -> T:
+    return jax.device_put(tree, jax.memory.Space.Host)
+
+
+def fetch(tree: T) -> T:
+    """`device_get` for a few small arrays.
+
+    A GPU is told to write them to the host as soon as it has them, which spares a second round trip after the wait.
+    """
+    devices = {device for leaf in jax.tree.leaves(tree) if isinstance(leaf, Array) for device in leaf.devices()}
+    if len(devices) == 1 and devices.pop().platform == "gpu" and not is_compiling():
+        tree = _to_host_memory(tree)
+    # On a CPU, fetching the result of a program that ran out of memory never returns, but waiting raises.
+    return jax.tree.map(np.asarray, jax.block_until_ready(tree))
 
 
 @custom_vmap

@@ -14,7 +14,7 @@ from sklearn.metrics import roc_auc_score
 
 from jboost import objectives
 from jboost._kernels import Backend
-from jboost._kernels.curves import Curve, areas
+from jboost._kernels.curves import Ranked, areas
 from jboost.metrics import get
 
 ROWS = 300
@@ -124,13 +124,14 @@ def test_extreme_numbers(name):
     assert score(name, preds, labels, weights) == close_to(BY_HAND[name](preds, labels, weights))
 
 
-@pytest.mark.parametrize("precision_recall", [False, True])
-def test_kernels_match_the_reference(tuned_platform, precision_recall):
-    rng, shape = np.random.default_rng(0), (4, 6200)
+@pytest.mark.parametrize(("precision_recall", "weighted"), [(False, True), (True, True), (False, False)])
+def test_kernels_match_the_reference(tuned_platform, precision_recall, weighted):
+    rng, shape = np.random.default_rng(0), (4, 6201)
     keys = np.sort(rng.integers(0, [[2**32], [900], [2], [5]], shape), axis=1).astype(np.uint32)
-    positives, negatives = np.float32(rng.random((2, *shape)) * 2**45 * (rng.random((2, *shape)) < 0.6))
-    negatives[3] = 0
-    curves = Curve(keys, positives, negatives, np.int32([0, 3, -2, 0]))
+    positives, negatives = np.float32(rng.random((2, *shape)) * (rng.random((2, *shape)) < 0.6))
+    positives[3], negatives[3] = 1, 0
+    shifts = np.int32([[45, 45], [45, 42], [43, 45], [45, 45]])
+    curves = Ranked(keys, positives, negatives if weighted else None, shifts)
     tuned, reference = (
         jax.jit(functools.partial(areas, backend, precision_recall))(curves)
         for backend in (Backend((tuned_platform,), elsewhere=False), Backend())
@@ -140,9 +141,9 @@ def test_kernels_match_the_reference(tuned_platform, precision_recall):
 
 
 def test_kernels_join_more_chunks_than_a_block_has_threads(tuned_platform):
-    places = 2048 * 258
+    places = 2048 * 1026
     keys, positives = np.arange(places, dtype=np.uint32) // 5000, np.float32(np.arange(places) % 3000 < 700)
-    curves = Curve(keys[None], positives[None], 1 - positives[None], np.int32([0]))
+    curves = Ranked(keys[None], positives[None], None, np.int32([[0, 0]]))
     area = jax.jit(functools.partial(areas, Backend((tuned_platform,), elsewhere=False), False))(curves)
     assert area[0] == close_to(roc_auc_score(positives, -np.float32(keys)))
 

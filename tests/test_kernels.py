@@ -45,16 +45,20 @@ def random_routes(rng, shape, n_bins, words=0):
     )
 
 
-def two_levels(kernels, bins, grad, hess, routes, bounds, allowed, directions, in_tree):
+def two_levels(kernels, unused, bins, grad, hess, routes, bounds, allowed, directions, in_tree):
     """Splits node 0 into 2 and 3, and those into 4 to 7. Searches 2 and 3, of which 3 comes by subtraction."""
 
     def each(*values):
         return jnp.tile(jnp.array(values, jnp.int32)[None], (MODELS, 1))
 
-    rows, pool, totals = kernels.start_tree(grad, hess, jnp.ones((MODELS, 2), jnp.float32), 8, (6, bins.n_cells))
-    pool = kernels.histogram(bins, rows, pool, each(0, -1), each(0, 0), in_tree)
+    scales, keep_all = jnp.ones((MODELS, 2), jnp.float32), jnp.array([unused, False])
+    rows, pool, totals = kernels.start_tree(grad, hess, scales, keep_all, 8, (6, bins.n_cells))
+    rows = kernels.focus(bins, rows, in_tree)
+    if not unused:
+        pool += 77
+    pool = kernels.histogram(bins, rows, pool, each(0, -1), each(0, 0), in_tree, unused)
     rows, counts = kernels.partition(bins, rows, each(0, -1), routes._replace(left=each(2, 0)))
-    pool = kernels.histogram(bins, rows, pool, each(-1, 2), each(-1, 1), in_tree)
+    pool = kernels.histogram(bins, rows, pool, each(-1, 2), each(-1, 1), in_tree, unused)
     first_feature = jnp.arange(bins.n_cells, dtype=jnp.int32)[None, :, None] < bins.offsets[1]
     left = jnp.where(first_feature, pool[:, 1], 0).sum(axis=1)
     sums = jnp.stack([left, totals - left, left, left], axis=1)
@@ -63,32 +67,41 @@ def two_levels(kernels, bins, grad, hess, routes, bounds, allowed, directions, i
     pool, best = kernels.best_splits(bins, pool, jobs, penalties, directions, in_tree)
     reversed_routes = jax.tree.map(lambda x: x[:, ::-1], routes)
     rows, deeper = kernels.partition(bins, rows, each(2, 3), reversed_routes._replace(left=each(4, 6)))
-    pool = kernels.histogram(bins, rows, pool, each(4, 5, 6, 7), each(2, 3, 4, 5), in_tree)
+    pool = kernels.histogram(bins, rows, pool, each(4, 5, 6, 7), each(2, 3, 4, 5), in_tree, unused)
     return totals, counts[:, 0], deeper, pool, best
 
 
 @pytest.mark.parametrize(
-    ("rows", "features", "max_bin", "words", "longest_whole"),
-    [(9000, 35, 256, 0, 2500), (3000, 5, 700, 3, 900), (37, 130, 4, 0, 20), (2500, 13, 64, 1, 0)],
+    ("rows", "features", "max_bin", "words", "longest_whole", "unused", "sampled"),
+    [
+        (9000, 35, 256, 0, 2500, False, 1),
+        (3000, 5, 700, 3, 900, False, 1),
+        (37, 130, 4, 0, 20, True, 1),
+        (2500, 13, 64, 1, 0, False, 1),
+        (23_000, 7, 256, 0, 0, True, 1),
+        (700, 200, 16, 0, 200, False, 0.25),
+    ],
 )
 def test_histograms_partitions_and_splits(
-    kernels, tuned_platform, monkeypatch, rows, features, max_bin, words, longest_whole
+    kernels, tuned_platform, monkeypatch, rows, features, max_bin, words, longest_whole, unused, sampled
 ):
     monkeypatch.setattr("jboost._kernels.launches.longest_whole", lambda *_: longest_whole)
+    monkeypatch.setattr("jboost._kernels.launches.partition_phases", lambda _: 3 if unused else 1)
+    monkeypatch.setattr("jboost._kernels.launches.job_cost", lambda *_: 500)
     rng = np.random.default_rng(rows)
     bins = jboost.bin_features(varied_table(rng, rows, features), max_bin, backend="reference")._matrix
     bounds = np.tile(np.float32([[-np.inf, np.inf], [-0.7, 0.4]])[:, None], (1, 4, 1))
     directions = rng.integers(-1, 2, features, dtype=np.int32) * (words > 0)
     routes = random_routes(rng, (MODELS, 2), np.asarray(bins.n_bins), words)
-    in_tree = (rng.random((MODELS, features)) < [[0.4], [1]]) | (np.arange(features) == 0)
+    in_tree = (rng.random((MODELS, features)) < [[0.4], [sampled]]) | (np.arange(features) == 0)
     in_tree[0, 32:64] = False
     allowed = (rng.random((MODELS, 4, features)) < 0.8) & in_tree[:, None]
     arguments = (bins, *gradient_pairs(rng, rows), routes, bounds, allowed, directions, in_tree)
     with jax.enable_x64(True):
         *expected, expected_pool, expected_best = jax.device_get(
-            jax.jit(lambda *a: two_levels(reference, *a))(*arguments)
+            jax.jit(lambda *a: two_levels(reference, unused, *a))(*arguments)
         )
-        *got, pool, best = jax.device_get(jax.jit(lambda *a: two_levels(kernels, *a))(*arguments))
+        *got, pool, best = jax.device_get(jax.jit(lambda *a: two_levels(kernels, unused, *a))(*arguments))
     assert_same_bits(got, expected)
     for model, wanted in enumerate(in_tree):
         cells = np.flatnonzero(np.repeat(wanted, np.diff(bins.offsets)))
@@ -106,9 +119,10 @@ def test_reference_histogram_is_a_plain_sum(monkeypatch):
     bins = jboost.bin_features(varied_table(rng, 501, 5), 16, backend="reference")._matrix
     grad, hess = gradient_pairs(rng, 501)
     with jax.enable_x64(True):
-        rows, pool, _ = reference.start_tree(grad, hess, jnp.ones((MODELS, 2), jnp.float32), 2, (1, bins.n_cells))
+        scales = jnp.ones((MODELS, 2), jnp.float32)
+        rows, pool, _ = reference.start_tree(grad, hess, scales, jnp.zeros(MODELS, bool), 2, (1, bins.n_cells))
         root = jnp.zeros((MODELS, 1), jnp.int32)
-        pool = np.asarray(reference.histogram(bins, rows, pool, root, root))
+        pool = np.asarray(reference.histogram(bins, rows, pool, root, root, jnp.ones((MODELS, 5), bool), True))
     expected = np.zeros_like(pool)
     pairs = np.stack([np.rint(grad), np.maximum(np.rint(hess), hess > 0)], axis=-1).astype(np.int64)
     for model, feature in np.ndindex(MODELS, 5):

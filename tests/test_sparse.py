@@ -184,13 +184,15 @@ def grow_two_levels(kernels, bins, grad, hess, routes):
     def each(*values):
         return jnp.tile(jnp.array(values, jnp.int32)[None], (2, 1))
 
-    rows, pool, _ = kernels.start_tree(grad, hess, jnp.ones((2, 2), jnp.float32), 8, (5, bins.n_cells))
-    pool = kernels.histogram(bins, rows, pool, each(0, -1), each(0, 0))
+    scales, keep_all, in_tree = jnp.ones((2, 2), jnp.float32), jnp.array([True, False]), jnp.ones((2, 40), bool)
+    rows, pool, _ = kernels.start_tree(grad, hess, scales, keep_all, 8, (5, bins.n_cells))
+    pool = kernels.histogram(bins, rows, pool, each(0, -1), each(0, 0), in_tree, False)
     rows, counts = kernels.partition(bins, rows, each(0, -1), routes._replace(left=each(2, 0)))
     rows, deeper = kernels.partition(
         bins, rows, each(3, 2), routes._replace(left=each(4, 6), feature=routes.feature + 1)
     )
-    return counts[:, 0], deeper, kernels.histogram(bins, rows, pool, each(4, 5, -1, 6, 7), each(1, 2, 0, 3, 4))
+    pool = kernels.histogram(bins, rows, pool, each(4, 5, -1, 6, 7), each(1, 2, 0, 3, 4), in_tree, False)
+    return counts[:, 0], deeper, pool
 
 
 def random_routes(rng, shape, n_bins, features):

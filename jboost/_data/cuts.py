@@ -5,6 +5,7 @@ has missing values. None depends on how the rows are divided among threads or de
 `_kernels/sparse_binning.py` finds the same cuts in a sparse table, so a change of rule belongs in both.
 """
 
+import functools
 from collections.abc import Callable
 
 import jax
@@ -64,6 +65,8 @@ def sample_quantiles(
 ) -> tuple[Array, Array, Array]:
     """Each column's weighted quantiles and lowest value, as ordered bits, and its number of distinct values."""
     size = len(sample)
+    # On a GPU, each turn of a loop is a launch.
+    search = functools.partial(jnp.searchsorted, method="scan_unrolled" if "cuda" in backend.tuned else "scan")
 
     def one_column(column: Array, budget: Array) -> tuple[Array, Array, Array]:
         keys = jnp.where(whole > 0, ordered_bits(canonical(column)), NO_VALUE)
@@ -72,9 +75,9 @@ def sample_quantiles(
         before = jnp.pad(jnp.cumsum(jnp.where(present, sorted_weights, 0), dtype=jnp.int32), (1, 0))
         step = jnp.arange(1, max_bin, dtype=jnp.int32)
         target = before[-1] // budget * step
-        hit = keys[jnp.searchsorted(before[1:], target, side="right")]
+        hit = keys[search(before[1:], target, side="right")]
         # Cut at the nearer end of the run of equal values, so that a frequent value gets a bin of its own.
-        begin, end = jnp.searchsorted(keys, hit, side="left"), jnp.searchsorted(keys, hit, side="right")
+        begin, end = search(keys, hit, side="left"), search(keys, hit, side="right")
         nearer = jnp.where(target - before[begin] <= before[end] - target, begin, end)
         quantiles = jnp.where((step < budget) & (nearer < size), keys[nearer], NO_VALUE)
         return quantiles, keys[0], (present & _is_first(keys)).sum(dtype=jnp.int32)

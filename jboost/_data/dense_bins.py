@@ -11,13 +11,10 @@ from jax import Array, lax
 
 from jboost._data.cuts import distinct_hashes, find_cuts, lowest_hashes, sample_rows, whole_weights
 from jboost._kernels import Backend
-from jboost._kernels.interface import TILE, DenseBins, index_dtype
+from jboost._kernels.interface import TILE, WIDEST_WITH_COLUMNS, DenseBins, index_dtype
 from jboost._sharding import WHOLE, Layout
 
 Categorical = tuple[tuple[int, int], ...]  # each such feature and its number of bins
-
-# A partition reads one column. Up to this width, a second copy by column repays its memory.
-WIDEST_WITH_COLUMNS = 128
 
 
 def bin_dense(

@@ -21,7 +21,7 @@ from jboost._kernels.interface import Budget
 
 SOURCES = Path(__file__).parent / "native"
 SHARED_BYTES_NEEDED = 2**16
-EVERY_FIT_NEEDS = ("binning", "rows", "histogram", "selection", "splits", "walking")
+EVERY_FIT_NEEDS = ("binning", "rows", "partition", "histogram", "selection", "splits", "walking")
 
 
 class Cuda:
@@ -34,8 +34,8 @@ class Cuda:
         try:
             from cuda.bindings import driver, nvrtc
 
-            self.driver, self.nvrtc = driver, nvrtc
-            self.nvrtc_version = nvrtc.nvrtcVersion()[1:]
+            self.driver = driver
+            nvrtc.nvrtcVersion()  # the first call loads the library
         except Exception as error:  # the loader of NVRTC raises types of its own
             raise KernelsMissing(f"NVRTC is missing ({error}). Install jboost with its extra 'cuda'.") from error
         self.cards = [

@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jboost._exact import power_of_two
 from jboost._kernels import Backend
 from jboost._kernels.calls import Gpu, Launch, Out, Word
 from jboost._kernels.interface import Kernels
@@ -28,7 +29,16 @@ class Curve(NamedTuple):
     exchange: Array  # int32: a negative unit weighs 2**exchange positive ones
 
 
-def areas(backend: Backend, precision_recall: bool, curves: Curve) -> Array:
+class Ranked(NamedTuple):
+    """The makings of a curve."""
+
+    keys: Array  # uint32[places], ascending
+    positives: Array  # float32[places]
+    negatives: Array | None  # likewise, or None for 1 - positives
+    shifts: Array  # int32[2]: the powers of two that turn each into whole units
+
+
+def areas(backend: Backend, precision_recall: bool, curves: Ranked) -> Array:
     """The area under each of a batch of curves, or NaN where a class has no weight."""
     return fold_lanes(lambda _, curves: backend.run(functools.partial(_on_kernels, precision_recall), curves))(
         (), curves
@@ -60,7 +70,10 @@ def step_areas(precision_recall: bool, curve: Curve, queries: Segments) -> Array
     return jnp.where((positions(curve.keys) == steps.stop - 1) & (all_hits > 0) & (all_misses > 0), area, 0)
 
 
-def _reference(precision_recall: bool, curve: Curve) -> Array:
+def _reference(precision_recall: bool, ranked: Ranked) -> Array:
+    keys, positives, negatives, shifts = ranked
+    negatives, scales = 1 - positives if negatives is None else negatives, power_of_two(shifts)
+    curve = Curve(keys, positives * scales[0], negatives * scales[1], shifts[0] - shifts[1])
     zeros = jnp.zeros(len(curve.keys), jnp.int32)
     shares = step_areas(precision_recall, curve, Segments(zeros, zeros + len(zeros)))
     area = (shares * WHOLE_AREA).astype(jnp.int64).sum()
@@ -68,16 +81,17 @@ def _reference(precision_recall: bool, curve: Curve) -> Array:
 
 
 @with_64_bits
-def _on_kernels(precision_recall: bool, kernels: Kernels, curves: Curve) -> Array:
+def _on_kernels(precision_recall: bool, kernels: Kernels, curves: Ranked) -> Array:
     if isinstance(kernels, Tuned):
         batch, places = curves.keys.shape
         chunks = ceil_div(places, CHUNK)
-        words: list[Word] = [*curves, Out((batch, 3), jnp.int64), Out((batch, chunks, 5), jnp.int64)]
+        words: list[Word] = [0 if x is None else x for x in curves]
+        words += [Out((batch, 3), jnp.int64), Out((batch, chunks, 5), jnp.int64)]
 
         def launches(gpu: Gpu) -> list[Launch]:
             return [
                 Launch("curves.sum_chunks", (batch * chunks,), 256),
-                Launch("curves.join_chunks", (batch,), 256),
+                Launch("curves.join_chunks", (batch,), 1024 if chunks > 256 else 256),
                 Launch("curves.add_steps", (batch * chunks,), 256),
             ]
 

@@ -10,6 +10,8 @@ from jboost._kernels.sparse import SparseBins, SparseRows
 from jboost._transforms import pytree, static
 
 TILE = 32  # features that lie side by side: one row of a tile of bytes is one sector of GPU memory
+# A partition reads one column. Up to this width, a second copy by column repays its memory.
+WIDEST_WITH_COLUMNS = 128
 NO_VALUE = np.uint32(2**32 - 1)
 FLOAT32 = np.finfo(np.float32)
 
@@ -109,11 +111,12 @@ class Kernels(Protocol):
     def assign_bins(self, values: Array, edges: Array, n_bins: Array) -> Array: ...
     def count_exponents(self, grad: Array, hess: Array) -> Array: ...
     def start_tree(
-        self, grad: Array, hess: Array, scales: Array, n_nodes: int, pool_shape: tuple[int, int]
+        self, grad: Array, hess: Array, scales: Array, keep_all: Array, n_nodes: int, pool_shape: tuple[int, int]
     ) -> tuple[Any, Array, Array]: ...
+    def focus(self, bins: BinMatrix, rows: Any, in_tree: Array) -> Any: ...
     def partition(self, bins: BinMatrix, rows: Any, nodes: Array, routes: Routes) -> tuple[Any, Array]: ...
     def histogram(
-        self, bins: BinMatrix, rows: Any, pool: Array, nodes: Array, slots: Array, in_tree: Array | None = None
+        self, bins: BinMatrix, rows: Any, pool: Array, nodes: Array, slots: Array, in_tree: Array, unused: bool
     ) -> Array: ...
     def best_splits(
         self, bins: BinMatrix, pool: Array, jobs: SplitJobs, penalties: Penalties, directions: Array, in_tree: Array

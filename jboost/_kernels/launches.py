@@ -4,7 +4,8 @@ from jboost._kernels.calls import Gpu, Launch
 from jboost._kernels.interface import TILE
 
 GRID_LIMIT = 65535  # of a grid's second and third axes
-CHUNK = 2048  # rows that a block of rows.cu takes at a time
+CHUNK = 2048  # rows that a block of rows.cu or partition.cu takes at a time
+FEW_JOBS = 256  # as in histogram.cu
 CACHED_CELLS = 2**23
 
 
@@ -17,8 +18,18 @@ def over_tiles(gpu: Gpu, kernel: str, rows: int, features: int) -> list[Launch]:
     return [Launch(kernel, (min(ceil_div(rows, 1024), ceil_div(12 * gpu.processors, tiles)), tiles), 512)]
 
 
-def over_rows(gpu: Gpu, kernel: str, rows: int, models: int, nodes: int = 1) -> list[Launch]:
-    return [Launch(kernel, (min(rows // CHUNK + nodes, ceil_div(8 * gpu.processors, models)), models), 256)]
+def over_rows(gpu: Gpu, kernel: str, rows: int, models: int) -> list[Launch]:
+    return [Launch(kernel, (min(ceil_div(rows, CHUNK), ceil_div(8 * gpu.processors, models)), models), 256)]
+
+
+def partition(gpu: Gpu, rows: int, models: int, batch: int, numeric_bytes: bool) -> list[Launch]:
+    blocks = min(rows // CHUNK + batch, ceil_div(6 * gpu.processors, models))
+    return [Launch("partition.partition_bytes" if numeric_bytes else "partition.partition", (blocks, models), 256)]
+
+
+def partition_phases(rows: int) -> int:
+    """Phases pay once a few columns outgrow the cache."""
+    return 8 if rows > 2**22 else 1
 
 
 def prepare_histograms(gpu: Gpu, n_cells: int, models: int, batch: int) -> Launch:
@@ -26,11 +37,15 @@ def prepare_histograms(gpu: Gpu, n_cells: int, models: int, batch: int) -> Launc
     return Launch("histogram.prepare_histograms", (cell_blocks, batch, models), 256)
 
 
-def histogram(gpu: Gpu, features: int, item_size: int, n_cells: int, models: int, batch: int) -> list[Launch]:
+def histogram(gpu: Gpu, features: int, item_size: int) -> Launch:
     tiles = ceil_div(features, TILE)
     grid = (tiles, _shares(tiles, gpu.processors))
-    sum_rows = Launch(f"histogram.histogram_{item_size}", grid, 1024, shared_bytes=2 * 256 * TILE * 4)
-    return [prepare_histograms(gpu, n_cells, models, batch), sum_rows]
+    return Launch(f"histogram.histogram_{item_size}", grid, 1024, shared_bytes=2 * 256 * TILE * 4)
+
+
+def job_cost(rows: int, features: int) -> int:
+    """What a block spends on a job besides its rows, in rows. Few rows add straight to the pool, which costs nothing."""
+    return min(rows * ceil_div(features, TILE) // 1024, 3000)
 
 
 def longest_whole(rows: int, features: int, cells: int) -> int:
@@ -73,8 +88,9 @@ def best_first(gpu: Gpu, models: int, scratch_bytes: int) -> list[Launch]:
     return [Launch("selection.best_first", (models,), 1024)]
 
 
-def find_leaves(rows: int, trees: int) -> list[Launch]:
-    return [Launch("walking.find_leaves", (ceil_div(rows, 256), min(trees, GRID_LIMIT)), 256)]
+def find_leaves(rows: int, trees: int, one_tile_of_bytes: bool) -> list[Launch]:
+    kernel = "walking.find_leaves_staged" if one_tile_of_bytes else "walking.find_leaves"
+    return [Launch(kernel, (ceil_div(rows, 256), min(trees, GRID_LIMIT)), 256)]
 
 
 def sum_leaves(rows: int, features: int, outputs: int, dense: bool = True) -> list[Launch]:

@@ -78,9 +78,9 @@ def count_exponents(grad: Array, hess: Array) -> Array:
 
 
 def start_tree(
-    grad: Array, hess: Array, scales: Array, n_nodes: int, pool_shape: tuple[int, int]
+    grad: Array, hess: Array, scales: Array, keep_all: Array, n_nodes: int, pool_shape: tuple[int, int]
 ) -> tuple[Rows, Array, Array]:
-    """Rounds the gradients to fixed point and puts the rows in node 0.
+    """Rounds the gradients to fixed point and puts the rows in node 0. Those that add nothing stay out, unless `keep_all`.
 
     Returns:
         The rows; a pool of histograms, int64[models, slots, cells, 2], which may hold junk; and the totals.
@@ -90,10 +90,15 @@ def start_tree(
     # A tiny Hessian is not an empty node.
     pairs = pairs.at[..., 1].max(jnp.where(hess > 0, jnp.float32(1), -jnp.inf))
     pairs = jnp.where(finite, pairs, 0).astype(jnp.int64)
-    used = (pairs != 0).any(axis=-1)
+    used = (pairs != 0).any(axis=-1) | keep_all[:, None]
     counts = pad_axis(used.sum(axis=1, dtype=jnp.int32, keepdims=True), n_nodes, axis=1)
     pool = jnp.zeros((len(grad), *pool_shape, 2), jnp.int64)
     return Rows(pairs, used.astype(jnp.int32) - 1, counts), pool, pairs.sum(axis=1)
+
+
+def focus(bins: BinMatrix, rows: Rows, in_tree: Array) -> Rows:
+    """A chance to prepare for many histograms of the columns in bool[models, features] `in_tree`, and no others."""
+    return rows
 
 
 def partition(bins: BinMatrix, rows: Rows, nodes: Array, routes: Routes) -> tuple[Rows, Array]:
@@ -109,11 +114,12 @@ def partition(bins: BinMatrix, rows: Rows, nodes: Array, routes: Routes) -> tupl
 
 
 def histogram(
-    bins: BinMatrix, rows: Rows, pool: Array, nodes: Array, slots: Array, in_tree: Array | None = None
+    bins: BinMatrix, rows: Rows, pool: Array, nodes: Array, slots: Array, in_tree: Array, unused: bool
 ) -> Array:
     """Writes the histograms of `nodes` (-1 for none) into `slots` of the pool.
 
     Other kernels may leave junk in the cells of the features that bool[models, features] `in_tree` leaves out.
+    `unused` promises that no kernel has written these slots since `start_tree`.
     """
     n_jobs, most = nodes.shape[1], max(CELLS_AT_ONCE // len(pool), 1)
 

@@ -1,19 +1,22 @@
 """The native kernels behind the reference's signatures. Each list of words mirrors a struct in `native/*.h`."""
 
 import dataclasses
+import math
 from typing import NamedTuple
 
 import jax.numpy as jnp
 from jax import Array, lax
 
 from jboost._kernels import launches, reference, sparse_launches
-from jboost._kernels.calls import Device, InPlace, Out, Word
+from jboost._kernels.calls import Device, Gpu, InPlace, Launch, Out, Word
 from jboost._kernels.interface import (
     NO_VALUE,
     TILE,
+    WIDEST_WITH_COLUMNS,
     BinMatrix,
     Budget,
     Candidates,
+    DenseBins,
     Penalties,
     Routes,
     SplitJobs,
@@ -24,10 +27,17 @@ from jboost._kernels.launches import ceil_div
 from jboost._kernels.sparse import SparseBins, SparseRows
 
 
+class ColumnSample(NamedTuple):
+    tiles: Array  # uint8[models, room, rows, TILE]
+    features: Array  # int32[models, room * TILE]
+    used: Array  # int32
+
+
 class Rows(NamedTuple):
     pairs: Array  # float32[models, rows, 2], whole numbers
     order: Array  # int32[models, 2, rows]: two buffers of row numbers
     spans: Array  # int32[models, nodes, 4]: where each node's rows are; the last is their count
+    sample: ColumnSample | None = None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -74,7 +84,7 @@ class Tuned:
         )[0]
 
     def start_tree(
-        self, grad: Array, hess: Array, scales: Array, n_nodes: int, pool_shape: tuple[int, int]
+        self, grad: Array, hess: Array, scales: Array, keep_all: Array, n_nodes: int, pool_shape: tuple[int, int]
     ) -> tuple[Rows, Array, Array]:
         models, rows = grad.shape
         index: list[Word] = [
@@ -83,52 +93,84 @@ class Tuned:
             rows,
             n_nodes,
         ]
-        totals, pool = InPlace(jnp.zeros((models, 2), jnp.int64)), Out((models, *pool_shape, 2), jnp.int64)
+        totals, shape = InPlace(jnp.zeros((models, 2), jnp.int64)), (models, *pool_shape, 2)
+        pairs, pool = Out((models, rows, 2), jnp.float32), Out(shape, jnp.int64)
+        to_zero = math.prod(pool_shape) if self._starts_zeroed(shape) else 0
         results = self.device.run(
             "start_tree",
-            [grad, hess, scales, Out((models, rows, 2), jnp.float32), *index, totals, pool, models],
-            lambda gpu: launches.over_rows(gpu, "rows.start_tree", rows, models),
+            [grad, hess, scales, keep_all, pairs, *index, totals, pool, to_zero, models],
+            lambda gpu: launches.over_rows(gpu, "rows.start_tree", max(rows, to_zero), models),
         )
         return Rows(*results[:3]), results[4], results[3]
+
+    def _starts_zeroed(self, pool_shape: tuple[int, ...]) -> bool:
+        """Zeroing a small pool once spares a GPU a launch at every step."""
+        return self.device.is_gpu and math.prod(pool_shape[:-1]) <= launches.CACHED_CELLS
+
+    def focus(self, bins: BinMatrix, rows: Rows, in_tree: Array) -> Rows:
+        (models, features), n_rows = in_tree.shape, bins.shape[0]
+        room = min(features // (2 * TILE), self.budget.batch_bytes // (models * n_rows * TILE))
+        # A GPU reads whole tiles. A narrow table has a second copy already, and gets no third.
+        if not (self.device.is_gpu and room and _has_byte_tiles(bins) and features > WIDEST_WITH_COLUMNS):
+            return rows
+        counts = jnp.cumsum(in_tree, axis=1, dtype=jnp.int32)
+        model, feature = jnp.indices(in_tree.shape, jnp.int32)
+        drawn = jnp.full((models, room * TILE), -1, jnp.int32)
+        drawn = drawn.at[model, jnp.where(in_tree, counts - 1, features)].set(feature, mode="drop")
+        needed = (counts[:, -1].max() + TILE - 1) // TILE
+        used = jnp.where(needed <= room, needed, 0)
+        words = [*matrix_words(bins), rows.order, rows.spans, n_rows, rows.spans.shape[1]]
+        (tiles,) = self.device.run(
+            "copy_columns",
+            [*words, Out((models, room, n_rows, TILE), jnp.uint8), drawn, used, room],
+            lambda gpu: launches.over_rows(gpu, "rows.copy_columns", n_rows * TILE, models),
+        )
+        return rows._replace(sample=ColumnSample(tiles, drawn, used))
 
     def partition(self, bins: BinMatrix, rows: Rows, nodes: Array, routes: Routes) -> tuple[Rows, Array]:
         (models, batch), (n_rows, _) = nodes.shape, bins.shape
         index: list[Word] = [InPlace(rows.order), InPlace(rows.spans), n_rows, rows.spans.shape[1]]
+        words = [*matrix_words(bins, by_column=True), nodes, *route_words(bins, routes), *index, models, batch]
+        numeric_bytes = _has_byte_tiles(bins) and routes.categories.size == 0
         order, spans = self.device.run(
             "partition",
-            [*matrix_words(bins, by_column=True), nodes, *route_words(bins, routes), *index, models, batch],
-            lambda gpu: launches.over_rows(gpu, "rows.partition", n_rows, models, batch),
+            [*words, launches.partition_phases(n_rows)],
+            lambda gpu: launches.partition(gpu, n_rows, models, batch, numeric_bytes),
         )
         children = jnp.stack([routes.left, routes.left + 1], axis=-1)
         model = lax.broadcasted_iota(jnp.int32, children.shape, 0)
-        return Rows(rows.pairs, order, spans), spans[model, children, jnp.int32(3)]
+        return rows._replace(order=order, spans=spans), spans[model, children, jnp.int32(3)]
 
     def histogram(
-        self, bins: BinMatrix, rows: Rows, pool: Array, nodes: Array, slots: Array, in_tree: Array | None = None
+        self, bins: BinMatrix, rows: Rows, pool: Array, nodes: Array, slots: Array, in_tree: Array, unused: bool
     ) -> Array:
         (models, batch), (n_rows, features) = nodes.shape, bins.shape
-
-        words: list[Word] = [*matrix_words(bins), bins.offsets, rows.pairs, jnp.stack([nodes, slots], axis=-1)]
-        words += [
-            0 if in_tree is None else in_tree,
-            rows.order,
-            rows.spans,
-            n_rows,
-            rows.spans.shape[1],
-            *_pool_words(pool),
-        ]
-        words += [Out((models * batch + 1,), jnp.int64), models, batch, features]
+        words: list[Word] = [*matrix_words(bins), bins.offsets, rows.pairs, nodes, slots, in_tree]
+        words += [rows.order, rows.spans, n_rows, rows.spans.shape[1], *_pool_words(pool)]
+        work_before, sizes = Out((models * batch + 1,), jnp.int64), [models, batch, features]
         if isinstance(bins, SparseBins):
             return self.device.run(
                 "sparse_histogram",
-                [*words, 0, InPlace(jnp.zeros((models, batch, 2), jnp.int64))],
+                [
+                    *words,
+                    work_before,
+                    *sizes,
+                    0,
+                    0,
+                    *_sample_words(None),
+                    InPlace(jnp.zeros((models, batch, 2), jnp.int64)),
+                ],
                 lambda gpu: sparse_launches.histogram(gpu, features, bins.n_cells, models, batch),
             )[0]
-        return self.device.run(
-            "histogram",
-            [*words, launches.longest_whole(models * n_rows, features, models * batch * bins.n_cells)],
-            lambda gpu: launches.histogram(gpu, features, bins.tiles.dtype.itemsize, bins.n_cells, models, batch),
-        )[0]
+        ready = unused and self._starts_zeroed(pool.shape) and models * batch <= launches.FEW_JOBS
+
+        def plan(gpu: Gpu) -> list[Launch]:
+            prepare = [] if ready else [launches.prepare_histograms(gpu, bins.n_cells, models, batch)]
+            return [*prepare, launches.histogram(gpu, features, bins.tiles.dtype.itemsize)]
+
+        longest_whole = launches.longest_whole(models * n_rows, features, models * batch * bins.n_cells)
+        words += [0 if ready else work_before, *sizes, longest_whole, launches.job_cost(models * n_rows, features)]
+        return self.device.run("histogram", [*words, *_sample_words(rows.sample)], plan)[0]
 
     def best_splits(
         self, bins: BinMatrix, pool: Array, jobs: SplitJobs, penalties: Penalties, directions: Array, in_tree: Array
@@ -177,7 +219,7 @@ class Tuned:
         return self.device.run(
             "find_leaves",
             [*matrix_words(table, by_column), *route_words(table, trees), nodes, leaves, dtype.itemsize, n_trees],
-            lambda _: launches.find_leaves(rows, n_trees),
+            lambda _: launches.find_leaves(rows, n_trees, _has_byte_tiles(table) and table.shape[1] <= TILE),
         )[0]
 
     def sum_leaves(self, table: Table, trees: Routes, values: Array, n_rounds: Array) -> Array:
@@ -221,6 +263,14 @@ def route_words(table: BinMatrix | Table, routes: Routes) -> list[Word]:
     packed = jnp.stack([routes.left, routes.feature, lax.bitcast_convert_type(routes.threshold, jnp.int32), flags], -1)
     words = routes.categories.shape[-1]
     return [packed, routes.categories if words else 0, words]
+
+
+def _has_byte_tiles(table: BinMatrix | Table) -> bool:
+    return isinstance(table, DenseBins) and table.tiles.dtype == jnp.uint8
+
+
+def _sample_words(sample: ColumnSample | None) -> list[Word]:
+    return [0, 0, 0, 0] if sample is None else [*sample, sample.tiles.shape[1]]
 
 
 def _pool_words(pool: Array) -> list[Word]:

@@ -17,7 +17,7 @@ from jboost._train.checkpoint import Keeper
 from jboost._train.problem import Data
 from jboost._train.round import Round, remade_for_derivatives
 from jboost._train.state import State
-from jboost._transforms import any_lane, is_traced
+from jboost._transforms import any_lane, fetch, is_traced
 
 STRETCH_SECONDS = 0.5  # how long Ctrl-C may have to wait
 BAR_DELAY_SECONDS = 1.0
@@ -27,6 +27,7 @@ BAR_DELAY_SECONDS = 1.0
 ONE_GRAPH = {
     "xla_gpu_enable_command_buffer": "FUSION,CUSTOM_CALL,WHILE,CONDITIONAL,DYNAMIC_SLICE_FUSION",
     "xla_gpu_command_buffer_scheduling_mode": "CONCURRENT",
+    "xla_gpu_command_buffer_unroll_loops": True,
 }
 ONE_GRAPH_VERSIONS = ("0.11.",)
 
@@ -116,8 +117,7 @@ def run(first: State, data: Data, checks: Report, progress: bool | None, keeper:
                 break
             if first._on_error == "raise":  # while the device is busy, and before most of the work
                 checks = enforce(checks, Report())
-            status.live.block_until_ready()
-            status, now = jax.device_get(status), time.perf_counter()
+            status, now = fetch(status), time.perf_counter()
             pace.rounds_a_second, done = (status.rounds_done - done) / (now - before), status.rounds_done
             if keeper is not None:
                 keeper.update(state, status.live)

@@ -95,9 +95,15 @@ class Grower:
             powers = choose_powers(exponents)
             rules = jax.vmap(in_fixed_point)(task.rules, powers)
             scales, pool_shape = power_of_two(powers), (plan.kept + plan.scratch, bins.n_cells)
-            rows, pool, totals = kernels.start_tree(task.grad, task.hess, scales, 2 * policy.entries, pool_shape)
+            keep_all = exponents[:, 1, 0] == 0  # no Hessian is zero, so every row counts
+            rows, pool, totals = kernels.start_tree(
+                task.grad, task.hess, scales, keep_all, 2 * policy.entries, pool_shape
+            )
             totals = self.layout.sum(totals)
         in_tree = tree_columns(kernels, task.seed, rules, bins.shape[1])
+        if self.capacity.depth > 2:
+            with jax.named_scope("histogram"):
+                rows = kernels.focus(bins, rows, in_tree)
 
         def expand(progress: _Progress) -> _Progress:
             step, agenda, table, rows, pool = progress
@@ -109,7 +115,8 @@ class Grower:
             with jax.named_scope("histogram"):
                 placement = plan.place(agenda.entries, agenda.n_expanded, parents.slot, self.layout.sum(row_counts))
                 summed, slots = plan.to_sum(placement, children)
-                pool = self._over_shards(kernels.histogram(bins, rows, pool, summed, slots, in_tree), slots)
+                pool = kernels.histogram(bins, rows, pool, summed, slots, in_tree, unused=not plan.scratch)
+                pool = self._over_shards(pool, slots)
             with jax.named_scope("split"):
                 nodes = children_of(parents, children, *placement)
                 pool, splits, wanted = find_splits(

@@ -48,9 +48,10 @@ class SplitTable:
         return cls(rows, jnp.int32(1), tuple((field.shape, field.dtype) for field in first))
 
     def __getitem__(self, entries: Array | slice) -> Split:
-        rows, fields, start = self.rows[entries], [], 0
-        for shape, dtype in self.layout:
-            words = rows[:, start : start + math.prod(shape)].reshape(len(rows), *shape)
+        fields, start = [], 0
+        for shape, dtype in self.layout:  # a gather for each field fuses into whatever uses it
+            words = self.rows[:, start : start + math.prod(shape)][entries]
+            words = words.reshape(len(words), *shape)
             is_float = dtype == jnp.float32
             fields.append(lax.bitcast_convert_type(words.astype(jnp.int32), dtype) if is_float else words.astype(dtype))
             start += math.prod(shape)

@@ -13,7 +13,7 @@ from jboost._data.query_lists import QueryLists, ratio
 from jboost._errors import Report, require
 from jboost._exact import exact_mean, normalized, power_of_two, weighted_mean
 from jboost._kernels import Backend
-from jboost._kernels.curves import Curve, areas, step_areas
+from jboost._kernels.curves import Curve, Ranked, areas, step_areas
 from jboost._kernels.sorting import descending_bits, sort_by_key, sort_segments
 from jboost._segments import Segments, changes, total_exponent
 from jboost._settings import Count, Settings, setting
@@ -85,19 +85,16 @@ class AreaUnderCurve(Metric):
         if weights is not None:
             classes = [shares * normalized(weights)[None] for shares in classes]
         # Each class gets its own unit, so that neither is rounded away beside the other.
-        shifts = [jnp.minimum(59 - total_exponent(shares), 127) for shares in classes]
+        shifts = jnp.stack([jnp.clip(59 - total_exponent(shares), -126, 127) for shares in classes], axis=-1)
         pairs = jnp.stack(classes, axis=-1)
 
         def column_areas(scores: Array) -> Array:
             if weights is None:  # the labels travel with the keys, which spares a gather
-                keys, moved = sort_by_key(backend, descending_bits(scores), labels)
-                hits, misses = moved, 1 - moved
+                curves = Ranked(*sort_by_key(backend, descending_bits(scores), labels), None, shifts)
             else:
                 keys, order = sort_by_key(backend, descending_bits(scores))
                 moved = jnp.take_along_axis(pairs, order[..., None], axis=1, mode="promise_in_bounds")
-                hits, misses = moved[..., 0], moved[..., 1]
-            scales = [power_of_two(shift)[:, None] for shift in shifts]
-            curves = Curve(keys, hits * scales[0], misses * scales[1], shifts[0] - shifts[1])
+                curves = Ranked(keys, moved[..., 0], moved[..., 1], shifts)
             return areas(backend, self._precision_recall, curves)
 
         return column_areas

@@ -11,7 +11,7 @@
 #include <mutex>
 
 #define __shared__ static
-#define KERNEL(most_threads) extern "C" void
+#define KERNEL(...) extern "C" void
 #define DYNAMIC_SHARED(Type, name) Type* name = reinterpret_cast<Type*>(emulator::shared)
 
 struct Index {

@@ -26,14 +26,21 @@ struct Area {
 
 struct CurveAreas {
   const u32* keys;  // [batch, places]
-  const float *positives, *negatives;
-  const int* exchange;  // [batch]
+  const float* positives;
+  const float* negatives;  // or null
+  const int* shifts;       // [batch, 2]
   Area* areas;
   Stretch* stretches;  // scratch: [batch, chunks]
   i64 batch, places, chunks, precision_recall;
 
+  INLINE Point units(i64 curve, float positive, float negative) const {
+    const auto scale = [&](int which) { return bits_as<float>(u32(shifts[2 * curve + which] + 127) << 23); };
+    return {u64(i64(positive * scale(0))), u64(i64(negative * scale(1)))};
+  }
+
   INLINE Point weight(i64 curve, i64 place) const {
-    return {u64(i64(positives[curve * places + place])), u64(i64(negatives[curve * places + place]))};
+    const i64 at = curve * places + place;
+    return units(curve, positives[at], negatives ? negatives[at] : 1 - positives[at]);
   }
 
   INLINE bool ends_step(i64 curve, i64 place) const {
@@ -46,7 +53,7 @@ class StepArea {
  public:
   INLINE StepArea(const CurveAreas& call, i64 curve, Point total)
       : precision_recall_(call.precision_recall),
-        rate_(bits_as<double>(u64(call.exchange[curve] + 1023ll) << 52)),
+        rate_(bits_as<double>(u64(call.shifts[2 * curve] - call.shifts[2 * curve + 1] + 1023ll) << 52)),
         scale_(total.hits && total.misses ? 0x1p61 / total.hits / (precision_recall_ ? 1 : total.misses) : 0) {}
 
   INLINE u64 operator()(Point from, Point to) const {

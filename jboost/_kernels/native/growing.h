@@ -56,10 +56,12 @@ struct Pool {
 struct StartTree {
   const float *grad, *hess;  // [models, rows]
   const Pair* scales;        // [models]
+  const u8* keep_all;        // [models]: whether rows that add nothing may stay in the root
   Pair* pairs;               // [models, rows]
   RowIndex index;            // spans zeroed
   Sums* totals;              // [models], zeroed
-  Sums* pool;                // allocated here and never written: only the slots in use are cleared
+  Sums* pool;                // [models, slots, cells]
+  i64 cells_to_zero;         // of each model: all or none
   i64 models;
 };
 
@@ -70,6 +72,7 @@ struct Partition {
   CategorySets sets;
   RowIndex index;
   i64 models, batch;
+  i64 phases;  // on a GPU, the jobs go through the table side by side in this many parts, and so share the cache
 
   INLINE void open_children(i64 model, i64 job) const {
     const Span& parent = index.span(model, nodes[job]);
@@ -81,27 +84,45 @@ struct Partition {
   }
 };
 
-struct HistogramJob {
-  int node, slot;  // node is negative for no job
+// On a GPU, a copy of the columns that each model's tree has drawn, so that histograms read fewer tiles.
+struct ColumnSample {
+  u8* tiles;            // [models, room, rows, kTile], or null
+  const int* features;  // [models, room * kTile], followed by -1
+  const int* used;      // how many tiles: 0 if some model's columns do not fit
+  i64 room;
+
+  INLINE int tiles_used() const { return tiles ? *used : 0; }
+  INLINE int feature(i64 model, int tile, int lane) const { return features[(model * room + tile) * kTile + lane]; }
+  INLINE u8* tile(i64 model, int which, i64 rows) const { return tiles + (model * room + which) * rows * kTile; }
+};
+
+struct CopyColumns {
+  Matrix bins;
+  RowIndex index;
+  ColumnSample sample;
 };
 
 struct Histogram {
   Matrix bins;
-  const int* offsets;        // [features + 1]
-  const Pair* pairs;         // [models, rows]
-  const HistogramJob* jobs;  // [models, batch]
-  const u8* in_tree;         // [models, features], or null for all: the cells of the others may be left as junk
+  const int* offsets;  // [features + 1]
+  const Pair* pairs;   // [models, rows]
+  const int* nodes;    // [models, batch], negative for no job
+  const int* slots;    // [models, batch]
+  const u8* in_tree;   // [models, features]: the cells of the others may be left as junk
   RowIndex index;
   Pool pool;
-  i64* rows_before;  // [models * batch + 1], scratch
+  i64* work_before;  // [models * batch + 1], scratch. On a GPU, null if the slots are zero already and the jobs few.
   i64 models, batch, features;
   i64 longest_whole;  // on a GPU, a job of at most this many rows is not divided among blocks
+  i64 job_cost;       // on a GPU, beginning and ending a job takes as long as this many rows
+  ColumnSample sample;
 
   INLINE bool needs(i64 model, i64 feature) const {
-    return feature < features && (!in_tree || in_tree[model * features + feature]);
+    return u64(feature) < u64(features) && in_tree[model * features + feature];
   }
   INLINE bool is_whole(int rows) const { return rows > 0 && rows <= longest_whole; }
-  INLINE int rows_in(i64 job) const { return jobs[job].node < 0 ? 0 : index.span(job / batch, jobs[job].node).count; }
+  INLINE int rows_in(i64 job) const { return nodes[job] < 0 ? 0 : index.span(u32(job) / u32(batch), nodes[job]).count; }
+  INLINE i64 work_in(i64 job) const { return rows_in(job) ? rows_in(job) + job_cost : 0; }
 };
 
 struct SplitJob {

@@ -31,7 +31,7 @@ struct AssignCells {
 struct SparseHistogram : Histogram {
   Sums* totals;  // [models, batch], zeroed
 
-  INLINE Sums* cells_of(i64 job) const { return pool.slot(job / batch, jobs[job].slot); }
+  INLINE Sums* cells_of(i64 job) const { return pool.slot(job / batch, slots[job]); }
 
   // What a feature's stored entries lack of the node's total belongs to the rows that store nothing.
   INLINE void add_absent(Sums* cells, Sums total, i64 feature) const {

@@ -22,7 +22,7 @@ INLINE void add_rows(const Histogram& call, const Task& task, Cell* cells) {
   const i64 model = task.job / call.batch;
   const Bin* tile = DenseReader<Bin>{call.bins}.address(0, task.tile * kTile);
   const Pair* pairs = call.pairs + model * call.index.rows;
-  const int* rows = call.index.rows_of(model, call.jobs[task.job].node);
+  const int* rows = call.index.rows_of(model, call.nodes[task.job]);
   const int* offsets = call.offsets + task.tile * kTile;
   Cell* columns[kTile];
   int features[kTile], width = 0;
@@ -56,18 +56,18 @@ VECTORIZED void add_rows(const Histogram& call, const Task& task, Sums* cells) {
 CPU_KERNEL(histogram, Histogram) {
   const i64 jobs = call.models * call.batch, tiles = ceil_div(call.features, kTile);
   const auto cells_of = [&](i64 job, i64 tile) {
-    Sums* slot = call.pool.slot(job / call.batch, call.jobs[job].slot);
+    Sums* slot = call.pool.slot(job / call.batch, call.slots[job]);
     return std::pair(slot + call.offsets[tile * kTile], slot + call.offsets[lesser((tile + 1) * kTile, call.features)]);
   };
   i64 rows = 0, live = 0;
-  for (i64 job = 0; job < jobs; job++) rows += call.rows_in(job), live += call.jobs[job].node >= 0;
+  for (i64 job = 0; job < jobs; job++) rows += call.rows_in(job), live += call.nodes[job] >= 0;
   const i64 nanoseconds = (rows * call.features + live * call.offsets[call.features]) / 2;
   const int workers = threads.worth(nanoseconds);
   const i64 piece = workers == 1 ? rows + 1 : greater<i64>(kSmallestPiece, rows * tiles / (8 * workers));
 
   std::vector<Task> tasks;
   for (i64 job = 0; job < jobs; job++) {
-    if (call.jobs[job].node < 0) continue;
+    if (call.nodes[job] < 0) continue;
     const i64 count = call.rows_in(job), pieces = greater<i64>(count / piece, 1);
     for (i64 tile = 0; tile < tiles; tile++) {
       if (const auto [begin, end] = cells_of(job, tile); pieces > 1) std::fill(begin, end, Sums{});

@@ -22,7 +22,7 @@ VECTORIZED Sums add_entries(const SparseHistogram& call, const Piece& piece, Sum
   const i64 model = piece.job / call.batch;
   const Matrix bins = call.bins;
   const Pair* pairs = call.pairs + model * call.index.rows;
-  const int* rows = call.index.rows_of(model, call.jobs[piece.job].node);
+  const int* rows = call.index.rows_of(model, call.nodes[piece.job]);
   Cell *cells = reinterpret_cast<Cell*>(sums), total = {0, 0};
   for (int i = piece.begin, end = piece.end; i < end; i++) {
     prefetch_rows_ahead(bins, rows, i, end);
@@ -41,13 +41,13 @@ CPU_KERNEL(sparse_histogram, SparseHistogram) {
   const i64 jobs = call.models * call.batch, n_cells = call.offsets[call.features];
   const i64 row_length = call.bins.starts[call.bins.rows] / call.bins.rows + 1;
   i64 rows = 0, live = 0;
-  for (i64 job = 0; job < jobs; job++) rows += call.rows_in(job), live += call.jobs[job].node >= 0;
+  for (i64 job = 0; job < jobs; job++) rows += call.rows_in(job), live += call.nodes[job] >= 0;
   const i64 nanoseconds = rows * row_length * 2 + live * n_cells, workers = threads.worth(nanoseconds);
 
   std::vector<Piece> pieces;
   std::vector<size_t> first_pieces;
   for (i64 job = 0; job < jobs; job++) {
-    if (call.jobs[job].node < 0) continue;
+    if (call.nodes[job] < 0) continue;
     // A piece must have more entries than cells to repay clearing and merging them.
     const i64 count = call.rows_in(job), share = ceil_div(count * workers, rows + 1);
     const i64 parts = greater<i64>(lesser(share, count * row_length / (2 * n_cells)), 1);

@@ -32,6 +32,7 @@ VECTORIZED void start_block(const StartTree& call, i64 model, int begin, int len
     kept += (pair.grad != 0) | (pair.hess != 0);
   }
   fetch_add(call.totals[model].grad, grad_sum), fetch_add(call.totals[model].hess, hess_sum);
+  if (call.keep_all[model]) kept = length;
   int* order = call.index.buffer(model, 0) + fetch_add(call.index.span(model, 0).count, kept);
   if (kept == length)
     for (int i = 0; i < length; i++) order[i] = begin + i;

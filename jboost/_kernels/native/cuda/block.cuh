@@ -3,7 +3,7 @@
 #include "../common.h"
 
 #ifdef __CUDACC__
-#define KERNEL(most_threads) extern "C" __global__ void __launch_bounds__(most_threads)
+#define KERNEL(...) extern "C" __global__ void __launch_bounds__(__VA_ARGS__)
 #define DYNAMIC_SHARED(Type, name) extern __shared__ Type name[]
 #endif
 
@@ -17,6 +17,10 @@ INLINE T warp_sum(T value) {
   for (int step = 16; step; step /= 2) value += __shfl_xor_sync(kWholeWarp, value, step);
   return value;
 }
+
+#if __CUDA_ARCH__ >= 800
+INLINE int warp_sum(int value) { return __reduce_add_sync(kWholeWarp, value); }
+#endif
 
 INLINE u64 warp_max(u64 value) {
 #if __CUDA_ARCH__ >= 800
@@ -56,35 +60,24 @@ INLINE T block_sum_before(T value, T& total) {
   __syncthreads();
   if (lane_id() == 31) by_warp[warp_id()] = running;
   __syncthreads();
-  T before = running - value;
-  total = 0;
-  for (int warp = 0; warp < blockDim.x / 32; warp++) {
-    if (warp < warp_id()) before += by_warp[warp];
-    total += by_warp[warp];
-  }
-  return before;
+  const T in_warp = lane_id() < blockDim.x / 32 ? by_warp[lane_id()] : 0;
+  total = warp_sum(in_warp);
+  return running - value + warp_sum(lane_id() < warp_id() ? in_warp : 0);
+}
+
+struct alignas(16) Words {
+  u32 at[4];
+};
+
+// For rows of bins. It leaves the cache to what is smaller and read again.
+INLINE Words read_once(const Words* words) {
+#ifdef __CUDACC__
+  return bits_as<Words>(__ldcs(reinterpret_cast<const uint4*>(words)));
+#else
+  return *words;
+#endif
 }
 
 INLINE void atomic_add(i64& target, i64 value) { atomicAdd(reinterpret_cast<u64*>(&target), u64(value)); }
-
-// A block claims room in each list for the items that its warps hold, with one global atomic. Every lane passes its
-// warp's count and gets the warp's first place.
-template <int kLists>
-INLINE void claim(int* const (&lengths)[kLists], int (&counts)[kLists]) {
-  __shared__ int places[kLists][32];
-  __syncthreads();
-  if (lane_id() == 0)
-    for (int list = 0; list < kLists; list++) places[list][warp_id()] = counts[list];
-  __syncthreads();
-  for (int list = 0; list < kLists; list++)
-    if (warp_id() == list) {
-      const int count = lane_id() < blockDim.x / 32 ? places[list][lane_id()] : 0;
-      const int running = warp_running_sum(count);
-      const int first = lane_id() == 31 ? atomicAdd(lengths[list], running) : 0;
-      places[list][lane_id()] = __shfl_sync(kWholeWarp, first, 31) + running - count;
-    }
-  __syncthreads();
-  for (int list = 0; list < kLists; list++) counts[list] = places[list][warp_id()];
-}
 
 INLINE int lanes_below(u32 lanes) { return __popc(lanes & ((1u << lane_id()) - 1)); }

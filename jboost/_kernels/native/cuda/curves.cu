@@ -14,7 +14,7 @@ INLINE Stretch from_below(Stretch stretch, int by) {
 
 // Joins the stretches of the threads before this one. A kernel may call it once.
 INLINE Stretch block_before(Stretch own) {
-  __shared__ Stretch by_warp[kThreads / 32];
+  __shared__ Stretch by_warp[32];
   for (int step = 1; step < 32; step *= 2) {
     const Stretch below = from_below(own, step);
     if (lane_id() >= step) own = below + own;
@@ -27,23 +27,44 @@ INLINE Stretch block_before(Stretch own) {
   return lane_id() ? before + in_warp : before;
 }
 
+// Reads a thread's places, 16 bytes at a time where it can. Past the curve's end it gives zeros.
+template <class T>
+INLINE void read_places(const T* from, i64 left, T (&to)[kPerThread]) {
+  if (left >= kPerThread && reinterpret_cast<u64>(from) % sizeof(Words) == 0) {
+    const Words words[2] = {reinterpret_cast<const Words*>(from)[0], reinterpret_cast<const Words*>(from)[1]};
+#pragma unroll
+    for (int i = 0; i < kPerThread; i++) to[i] = bits_as<T>(words[i / 4].at[i % 4]);
+  } else {
+#pragma unroll
+    for (int i = 0; i < kPerThread; i++) to[i] = i < left ? from[i] : 0;
+  }
+}
+
 // A thread's places. Those past the curve's end weigh nothing and end no step.
 struct Places {
   i64 curve;
-  Point weights[kPerThread];
-  bool ends[kPerThread];
+  float positives[kPerThread], negatives[kPerThread];
+  u32 ends = 0;  // a bit for each
   Stretch whole{};
 
   INLINE explicit Places(const CurveAreas& call) : curve(blockIdx.x / u32(call.chunks)) {
     const i64 first = (i64(blockIdx.x % u32(call.chunks)) * kThreads + threadIdx.x) * kPerThread;
+    const i64 at = curve * call.places + first;
+    const int left = greater<i64>(lesser<i64>(call.places - first, kPerThread + 1), 0);
+    u32 keys[kPerThread];
+    read_places(call.keys + at, left, keys), read_places(call.positives + at, left, positives);
+    if (call.negatives) read_places(call.negatives + at, left, negatives);
+    const u32 following = left > kPerThread ? call.keys[at + kPerThread] : 0;
 #pragma unroll
     for (int i = 0; i < kPerThread; i++) {
-      const bool inside = first + i < call.places;
-      weights[i] = inside ? call.weight(curve, first + i) : Point{};
-      ends[i] = inside && call.ends_step(curve, first + i);
-      whole = whole + Stretch{weights[i], weights[i], ends[i]};
+      if (!call.negatives) negatives[i] = i < left ? 1 - positives[i] : 0;
+      const bool end = i + 1 == left || (i < left && keys[i] != (i + 1 < kPerThread ? keys[(i + 1) % kPerThread] : following));
+      whole.total = whole.total + weight(call, i), ends |= end << i;
+      if (end) whole.last_end = whole.total, whole.has_end = 1;
     }
   }
+
+  INLINE Point weight(const CurveAreas& call, int i) const { return call.units(curve, positives[i], negatives[i]); }
 };
 
 KERNEL(kThreads) sum_chunks(const CurveAreas call) {
@@ -52,9 +73,9 @@ KERNEL(kThreads) sum_chunks(const CurveAreas call) {
 }
 
 // A block for each curve. Replaces each chunk's stretch with all that lies before the chunk.
-KERNEL(kThreads) join_chunks(const CurveAreas call) {
+KERNEL(1024) join_chunks(const CurveAreas call) {
   Stretch* stretches = call.stretches + blockIdx.x * call.chunks;
-  const i64 share = ceil_div(call.chunks, kThreads), first = threadIdx.x * share, end = lesser(first + share, call.chunks);
+  const i64 share = ceil_div(call.chunks, blockDim.x), first = threadIdx.x * share, end = lesser(first + share, call.chunks);
   Stretch own{};
   for (i64 chunk = first; chunk < end; chunk++) own = own + stretches[chunk];
   Stretch before = block_before(own);
@@ -62,10 +83,10 @@ KERNEL(kThreads) join_chunks(const CurveAreas call) {
     const Stretch next = before + stretches[chunk];
     stretches[chunk] = before, before = next;
   }
-  if (threadIdx.x == kThreads - 1) call.areas[blockIdx.x] = {0, before.total};
+  if (threadIdx.x == blockDim.x - 1) call.areas[blockIdx.x] = {0, before.total};
 }
 
-KERNEL(kThreads) add_steps(const CurveAreas call) {
+KERNEL(kThreads, 4) add_steps(const CurveAreas call) {
   const Places places(call);
   const Stretch before = call.stretches[blockIdx.x] + block_before(places.whole);
   const StepArea step_area(call, places.curve, call.areas[places.curve].total);
@@ -73,8 +94,8 @@ KERNEL(kThreads) add_steps(const CurveAreas call) {
   u64 own = 0, area;
 #pragma unroll
   for (int i = 0; i < kPerThread; i++) {
-    to = to + places.weights[i];
-    if (places.ends[i]) own += step_area(from, to), from = to;
+    to = to + places.weight(call, i);
+    if (places.ends >> i & 1) own += step_area(from, to), from = to;
   }
   block_sum_before(own, area);
   if (threadIdx.x == 0) atomic_add(call.areas[places.curve].area, area);

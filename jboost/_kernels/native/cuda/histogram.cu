@@ -1,39 +1,51 @@
 // A block sums some rows of one tile in shared memory, then adds that to the pool. A few rows add straight to the pool.
-#include "../growing.h"
 #include "block.cuh"
+#include "row_list.cuh"
 
 constexpr int kWindow = 256, kCounters = kWindow * 2 * kTile;
 constexpr int kRowsWorthAFlush = 160;
+constexpr int kFewJobs = 256;  // which each block can count for itself
 
-// Zeroes the slots that blocks share, and counts the rows before each job. Grid: cell blocks x batch x models.
+// A block fills in the work before each job, and that of all jobs.
+INLINE void count_work(const Histogram& call, i64* work_before) {
+  const u32 jobs = call.models * call.batch, each = (jobs - 1) / blockDim.x + 1;
+  const u32 begin = lesser(threadIdx.x * each, jobs), end = lesser(begin + each, jobs);
+  i64 work = 0, total;
+  for (u32 job = begin; job < end; job++) work_before[job] = work, work += call.work_in(job);
+  work = block_sum_before(work, total);
+  for (u32 job = begin; job < end; job++) work_before[job] += work;
+  if (threadIdx.x == 0) work_before[jobs] = total;
+}
+
+// Zeroes the slots that blocks share, and counts the work. Grid: cell blocks x batch x models.
 KERNEL(256) prepare_histograms(const Histogram call) {
   const i64 job = blockIdx.z * call.batch + blockIdx.y;
-  if (job == 0 && blockIdx.x == 0) {
-    const i64 jobs = call.models * call.batch, each = ceil_div(jobs, blockDim.x);
-    const i64 begin = lesser(threadIdx.x * each, jobs), end = lesser(begin + each, jobs);
-    i64 rows = 0, total;
-    for (i64 j = begin; j < end; j++) rows += call.rows_in(j);
-    rows = block_sum_before(rows, total);
-    for (i64 j = begin; j < end; j++) call.rows_before[j] = rows, rows += call.rows_in(j);
-    if (threadIdx.x == 0) call.rows_before[jobs] = total;
-  }
-  if (call.jobs[job].node < 0 || call.is_whole(call.rows_in(job))) return;
-  Sums* cells = call.pool.slot(blockIdx.z, call.jobs[job].slot);
+  if (job == 0 && blockIdx.x == 0) count_work(call, call.work_before);
+  if (call.nodes[job] < 0 || call.is_whole(call.rows_in(job))) return;
+  Sums* cells = call.pool.slot(blockIdx.z, call.slots[job]);
   const int size = call.offsets[call.features];
   for (i64 i = blockIdx.x * blockDim.x + threadIdx.x; i < size; i += gridDim.x * blockDim.x) cells[i] = {0, 0};
 }
 
-// One tile of one slot in the pool.
+// Where the features of the block's tile lie in a histogram. One that is not needed has no cells.
+struct Column {
+  int begin, size;
+};
+
+INLINE Column& column(int feature) {
+  __shared__ Column columns[kTile];
+  return columns[feature];
+}
+
+// That tile of one slot in the pool.
 struct Target {
   Sums* cells;
-  const int* offsets;
-  int width;
-  u32 needed;    // a bit for each feature
   bool* wanted;  // if not null, the cells hold junk, and `add` only sets this
 
-  INLINE bool needs(int feature) const { return needed >> feature & 1; }
-  INLINE i64* part_of(int feature, int bin, int part) const { return &cells[offsets[feature] + bin].grad + part; }
+  INLINE bool needs(int feature) const { return column(feature).size; }
+  INLINE i64* part_of(int feature, int bin, int part) const { return &cells[column(feature).begin + bin].grad + part; }
   INLINE void add(int feature, int bin, int part, i64 value) const {
+    if (!needs(feature)) return;
     if (wanted) *wanted = true;
     else atomic_add(*part_of(feature, bin, part), value);
   }
@@ -51,7 +63,7 @@ INLINE u32 room_for(int value) { return ~u32(value < 0 ? -value : value); }
 
 INLINE void carry(u32 place, int added, Target target) {
   const int feature = place % kTile, part = place / kTile % 2, bin = place / (2 * kTile);
-  if (target.needs(feature)) target.add(feature, bin, part, added < 0 ? -(1LL << 32) : 1LL << 32);
+  target.add(feature, bin, part, added < 0 ? -(1LL << 32) : 1LL << 32);
 }
 
 template <int kCells>
@@ -71,19 +83,6 @@ INLINE void add_to_counters(u32* counters, const u32 (&bytes)[kCells], int grad,
   }
 }
 
-struct alignas(16) Words {
-  u32 at[4];
-};
-
-// Leaves the cache to the gradients, of which a sector holds several rows.
-INLINE Words read_once(const Words* words) {
-#ifdef __CUDACC__
-  return bits_as<Words>(__ldcs(reinterpret_cast<const uint4*>(words)));
-#else
-  return *words;
-#endif
-}
-
 // 256 times byte j of `high` plus byte j of `low`, whose top bit must be clear.
 INLINE u32 join_bytes(u32 high, u32 low, int j) {
 #ifdef __CUDACC__
@@ -100,7 +99,7 @@ template <class Bin>
 struct Segment {
   const Bin* tile;
   const Pair* pairs;
-  const int* rows;
+  RowList rows;
   int length;
 };
 
@@ -137,7 +136,7 @@ INLINE void add_byte_rows(Segment<u8> segment, u32* counters, const Target& targ
     next = segment.rows[lesser(i + blockDim.x, last)];
     if (fits_counters(pair)) add_row(first, second, int(pair.grad), int(pair.hess), counters, target);
     else
-      for (int k = 0; k < 2 * target.width; k++)
+      for (int k = 0; k < 2 * kTile; k++)
         target.add(k / 2, segment.tile[i64(segment.rows[i]) * kTile + k / 2], k % 2, k % 2 ? pair.hess : pair.grad);
   }
 }
@@ -180,7 +179,7 @@ INLINE void add_straight(Segment<Bin> segment, const Target& target) {
 INLINE void flush(u32* counters, const Target& target) {
   const int feature = threadIdx.x / 4 % kTile, part = threadIdx.x % 2;
   const bool real = target.needs(feature);
-  i64* cells = target.part_of(real ? feature : 0, 0, part);
+  i64* cells = target.part_of(feature, 0, part);
   __syncthreads();
 #pragma unroll 8
   for (int bin = threadIdx.x / (4 * kTile) * 2 + threadIdx.x / 2 % 2; real && bin < kWindow; bin += blockDim.x / (2 * kTile)) {
@@ -192,9 +191,8 @@ INLINE void flush(u32* counters, const Target& target) {
 
 // The same for cells that hold junk and that no other block touches. Two lanes fill a sector.
 INLINE void store(u32* counters, const Target& target) {
-  const int feature = threadIdx.x / 2 % kTile;
-  const int bins = target.needs(feature) ? target.offsets[feature + 1] - target.offsets[feature] : 0;
-  Sums* cells = target.cells + target.offsets[bins ? feature : 0];
+  const int feature = threadIdx.x / 2 % kTile, bins = column(feature).size;
+  Sums* cells = target.cells + column(feature).begin;
 #pragma unroll 8
   for (int bin = threadIdx.x / (2 * kTile) * 2 + threadIdx.x % 2; bin < bins; bin += blockDim.x / kTile) {
     u32 &grad = counters[2 * bin * kTile + feature], &hess = (&grad)[kTile];
@@ -209,7 +207,8 @@ INLINE void sum_segment(Segment<Bin> segment, bool whole, Target target, u32* co
   // A whole job is stored without zeroing and atomics, unless a counter wraps. Then it is summed once more.
   for (bool storing = whole && sizeof(Bin) == 1;; storing = counters_empty = false) {
     if (whole && !storing) {
-      for (int i = target.offsets[0] + threadIdx.x; i < target.offsets[target.width]; i += blockDim.x) target.cells[i] = {0, 0};
+      for (int feature = warp_id(); feature < kTile; feature += blockDim.x / 32)
+        for (int bin = lane_id(); bin < column(feature).size; bin += 32) target.cells[column(feature).begin + bin] = {0, 0};
       __syncthreads();
     }
     if (!storing && segment.length < kRowsWorthAFlush) return add_straight(segment, target);
@@ -228,7 +227,7 @@ INLINE void sum_segment(Segment<Bin> segment, bool whole, Target target, u32* co
       __syncthreads();
       if (!again) return;
     } else {
-      const int bins = warp_max(lane_id() < target.width ? target.offsets[lane_id() + 1] - target.offsets[lane_id()] : 0);
+      const int bins = warp_max(column(lane_id()).size);
       for (int first_bin = 0; first_bin < bins; first_bin += kWindow, target.cells += kWindow) {
         add_window(segment, first_bin, counters, target);
         flush(counters, target);
@@ -238,32 +237,49 @@ INLINE void sum_segment(Segment<Bin> segment, bool whole, Target target, u32* co
   }
 }
 
-// The blocks of a tile share the rows of all jobs evenly, but a short job goes whole to the share that it begins in.
-// Grid: tiles x shares, with a multiple of 128 threads.
+// Fills in the columns of one model's tile. Returns whether any is needed.
+INLINE bool choose_columns(const Histogram& call, int model, int tile, bool sampled) {
+  const int feature = sampled ? call.sample.feature(model, tile, lane_id()) : tile * kTile + lane_id();
+  const int* offsets = call.offsets + (u32(feature) < call.features ? feature : 0);
+  const Column own = {offsets[0], offsets[1] - offsets[0]};
+  const bool needed = call.needs(model, feature);
+  __syncthreads();
+  if (warp_id() == 0) column(lane_id()) = {own.begin, needed ? own.size : 0};
+  return __syncthreads_count(needed);
+}
+
+// The blocks of a tile share the work of all jobs evenly, but a short job goes whole to the share that it begins in.
+// Grid: tiles x shares, with a multiple of 128 threads. A sample of columns has fewer tiles, and so more shares.
 template <class Bin>
 INLINE void sum_share(const Histogram& call) {
   DYNAMIC_SHARED(u32, counters);
+  __shared__ i64 own_count[kFewJobs + 1];
+  const i64* work_before = call.work_before ? call.work_before : own_count;
+  if (!call.work_before) count_work(call, own_count), __syncthreads();
+  const u32 sampled = call.sample.tiles_used(), tiles = sampled ? sampled : gridDim.x;
+  const u32 block = blockIdx.y * gridDim.x + blockIdx.x, tile = block % tiles;
   const int jobs = call.models * call.batch;
-  const i64 total = call.rows_before[jobs], share = ceil_div(total, gridDim.y), end = lesser((blockIdx.y + 1) * share, total);
-  const int first_feature = blockIdx.x * kTile, width = lesser<i64>(kTile, call.features - first_feature);
-  const Bin* tile = DenseReader<Bin>{call.bins}.address(0, first_feature);
-  bool counters_empty = false;
+  const i64 total = work_before[jobs], share = ceil_div(total, gridDim.x * gridDim.y / tiles);
+  const i64 begin = block / tiles * share, end = lesser(begin + share, total);
+  bool counters_empty = false, needed = false;
   int job = -1, last_model = -1;
-  u32 needed = 0;
-  for (i64 at = blockIdx.y * share; at < end; at = call.rows_before[job + 1]) {
-    job = job >= 0 && call.rows_before[job + 2] > at ? job + 1 : last_at_most<i64>(call.rows_before, jobs, at);
-    const int model = job / int(call.batch), done = at - call.rows_before[job], left = call.rows_before[job + 1] - at;
-    const bool whole = call.is_whole(done + left);
+  for (i64 at = begin; at < end; at = work_before[job + 1]) {
+    job = job >= 0 && work_before[job + 2] > at ? job + 1 : last_at_most<i64>(work_before, jobs, at);
+    const i64 done = at - work_before[job], work = work_before[job + 1] - work_before[job];
+    const int model = job / int(call.batch), count = work - call.job_cost;
+    const bool whole = call.is_whole(count);
+    const auto rows_within = [&](i64 part) { return part >= work ? count : part ? int(part * count / work) : 0; };
+    const int first = rows_within(done), length = (whole ? count : rows_within(end - work_before[job])) - first;
+    const RowList rows = RowList::of(call.index, model, call.nodes[job]).from(first);
     if (model != last_model) {
-      const u32 before = needed;
-      needed = __ballot_sync(kWholeWarp, call.needs(model, first_feature + lane_id())), last_model = model;
-      counters_empty &= needed == before;  // the counters of other features are never emptied
+      needed = choose_columns(call, model, tile, sampled), last_model = model;
+      counters_empty = false;  // those of the features that were not needed are never emptied
     }
-    if ((whole && done) || !needed) continue;
-    const int* rows = call.index.rows_of(model, call.jobs[job].node) + done;
-    const Segment<Bin> segment = {tile, call.pairs + model * call.index.rows, rows, whole ? left : int(lesser<i64>(left, end - at))};
-    const Target target = {call.pool.slot(model, call.jobs[job].slot), call.offsets + first_feature, width, needed, nullptr};
-    sum_segment(segment, whole, target, counters, counters_empty);
+    if ((whole && done) || !length || !needed) continue;
+    const Bin* bins = sampled ? reinterpret_cast<const Bin*>(call.sample.tile(model, tile, call.index.rows))
+                              : DenseReader<Bin>{call.bins}.address(0, tile * kTile);
+    const Segment<Bin> segment = {bins, call.pairs + model * call.index.rows, rows, length};
+    sum_segment(segment, whole, {call.pool.slot(model, call.slots[job]), nullptr}, counters, counters_empty);
   }
 }
 

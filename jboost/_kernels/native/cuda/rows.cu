@@ -1,18 +1,20 @@
-// The kernels that list each node's rows. Grid: row blocks x models.
-#include "../growing.h"
+// The passes over the rows that come before a tree. Grid: row blocks x models.
 #include "block.cuh"
+#include "row_list.cuh"
 
 constexpr int kThreads = 256, kEach = 8, kChunk = kThreads * kEach;
 
 // The first of a lane's places in a chunk. The others follow 32 apart, so each warp keeps a run of rows in order.
 INLINE int place_in_chunk() { return warp_id() * 32 * kEach + lane_id(); }
 
+// It goes backwards, as the cache still holds the last gradients, and so leaves the first there for `start_tree`.
 KERNEL(kThreads) count_exponents(const CountExponents call) {
   __shared__ int counts[2 * 256];
   const i64 model = blockIdx.y;
   counts[threadIdx.x] = counts[256 + threadIdx.x] = 0;
   __syncthreads();
-  for (i64 first = i64(blockIdx.x) * kChunk + place_in_chunk(); first < call.rows; first += i64(gridDim.x) * kChunk) {
+  for (i64 chunk = ceil_div(call.rows, kChunk) - 1 - blockIdx.x; chunk >= 0; chunk -= gridDim.x) {
+    const i64 first = chunk * kChunk + place_in_chunk();
     float grad[kEach], hess[kEach];
 #pragma unroll
     for (int k = 0; k < kEach; k++) {
@@ -32,6 +34,10 @@ KERNEL(kThreads) count_exponents(const CountExponents call) {
 KERNEL(kThreads) start_tree(const StartTree call) {
   const i64 model = blockIdx.y, rows = call.index.rows;
   const Pair scale = call.scales[model];
+  for (i64 i = blockIdx.x * kThreads + threadIdx.x; i < call.cells_to_zero; i += gridDim.x * kThreads)
+    call.pool[model * call.cells_to_zero + i] = {0, 0};
+  const bool keep_all = call.keep_all[model];
+  if (keep_all && blockIdx.x == 0 && threadIdx.x == 0) call.index.span(model, 0).count = rows;
   Sums sum = {0, 0};
   for (i64 chunk = i64(blockIdx.x) * kChunk; chunk < rows; chunk += i64(gridDim.x) * kChunk) {
     const i64 first = chunk + place_in_chunk();
@@ -50,7 +56,8 @@ KERNEL(kThreads) start_tree(const StartTree call) {
       kept[k] = __ballot_sync(kWholeWarp, pairs[k].grad != 0 || pairs[k].hess != 0);
       place[0] += __popc(kept[k]);
     }
-    claim<1>({&call.index.span(model, 0).count}, place);
+    if (keep_all) continue;
+    claim(&call.index.span(model, 0), place);
     int* order = call.index.buffer(model, 0) + place[0];
 #pragma unroll
     for (int k = 0; k < kEach; k++) {
@@ -58,62 +65,27 @@ KERNEL(kThreads) start_tree(const StartTree call) {
       order += __popc(kept[k]);
     }
   }
+  if (i64(blockIdx.x) * kChunk >= rows) return;
   Sums total;
   block_sum_before(sum.grad, total.grad), block_sum_before(sum.hess, total.hess);
   if (threadIdx.x == 0) atomic_add(call.totals[model].grad, total.grad), atomic_add(call.totals[model].hess, total.hess);
 }
 
-// The lists stream past the cache, which the columns of bins need.
-template <class Reader>
-INLINE void partition_chunk(const Partition& call, const Reader& read, i64 job, const int* rows, int length, Span children) {
+// Copies the rows of the root. A warp takes a few rows of one new tile at a time, a feature to a lane.
+KERNEL(kThreads) copy_columns(const CopyColumns call) {
   const i64 model = blockIdx.y;
-  const Route route = call.routes[job];
-  int row[kEach], places[2] = {0, 0};
-  decltype(read(0, 0)) bin[kEach];
-  u32 lefts[kEach], rights[kEach];
+  const RowList rows = RowList::of(call.index, model, 0);
+  const int count = call.index.span(model, 0).count, stride = gridDim.x * (kThreads / 32) * kEach;
+  for (int tile = 0, tiles = call.sample.tiles_used(); tile < tiles; tile++) {
+    const u8* from = DenseReader<u8>{call.bins}.address(0, greater(call.sample.feature(model, tile, lane_id()), 0));
+    u8* to = call.sample.tile(model, tile, call.index.rows) + lane_id();
+    for (i64 first = (blockIdx.x * (kThreads / 32) + warp_id()) * kEach; first < count; first += stride) {
+      i64 at[kEach];
+      u8 bins[kEach];
 #pragma unroll
-  for (int k = 0; k < kEach; k++) row[k] = __ldcs(rows + lesser(place_in_chunk() + 32 * k, length - 1));
+      for (int k = 0; k < kEach; k++) at[k] = i64(rows[lesser<i64>(first + k, count - 1)]) * kTile, bins[k] = from[at[k]];
 #pragma unroll
-  for (int k = 0; k < kEach; k++) bin[k] = read(row[k], route.feature);
-#pragma unroll
-  for (int k = 0; k < kEach; k++) {
-    const bool real = place_in_chunk() + 32 * k < length, right = goes_right(bin[k], route, call.sets, job);
-    lefts[k] = __ballot_sync(kWholeWarp, real && !right), rights[k] = __ballot_sync(kWholeWarp, real && right);
-    places[0] += __popc(lefts[k]), places[1] += __popc(rights[k]);
-  }
-  claim<2>({&call.index.span(model, route.left).count, &call.index.span(model, route.left + 1).count}, places);
-  int* out = call.index.buffer(model, children.buffer);
-  int left = children.parent_begin + places[0], right = children.parent_end - 1 - places[1];
-#pragma unroll
-  for (int k = 0; k < kEach; k++) {
-    if ((lefts[k] | rights[k]) >> lane_id() & 1)
-      __stcs(out + (lefts[k] >> lane_id() & 1 ? left + lanes_below(lefts[k]) : right - lanes_below(rights[k])), row[k]);
-    left += __popc(lefts[k]), right -= __popc(rights[k]);
-  }
-}
-
-// The batch is at most kThreads. Integer sums do not mind which chunk reaches a child first, so one pass is enough.
-KERNEL(kThreads) partition(const Partition call) {
-  __shared__ int chunks_before[kThreads];
-  __shared__ Span children[kThreads];
-  const i64 model = blockIdx.y, own_job = model * call.batch + threadIdx.x;
-  int count = 0, chunks;
-  if (const int node = threadIdx.x < call.batch ? call.nodes[own_job] : -1; node >= 0) {
-    const Span span = call.index.span(model, node);
-    const int begin = call.index.begin(model, node);
-    count = span.count;
-    children[threadIdx.x] = {begin, begin + count, !span.buffer, 0};
-    if (blockIdx.x == 0) call.open_children(model, own_job);
-  }
-  chunks_before[threadIdx.x] = block_sum_before(int(ceil_div(count, kChunk)), chunks);
-  __syncthreads();
-  with_reader(call.bins, [&](auto read) {
-    for (int chunk = blockIdx.x; chunk < chunks; chunk += gridDim.x) {
-      const int job = last_at_most(chunks_before, kThreads, chunk);
-      const Span span = children[job];
-      const int begin = span.parent_begin + (chunk - chunks_before[job]) * kChunk;
-      partition_chunk(call, read, model * call.batch + job, call.index.buffer(model, !span.buffer) + begin,
-                      lesser(kChunk, span.parent_end - begin), span);
+      for (int k = 0; k < kEach; k++) to[at[k]] = bins[k];
     }
-  });
+  }
 }

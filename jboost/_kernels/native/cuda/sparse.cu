@@ -5,6 +5,7 @@
 // at a few thousand entries: the more common a cell, the likelier it is to take its place in that table.
 #include "../sparse.h"
 #include "block.cuh"
+#include "row_list.cuh"
 
 constexpr int kThreads = 512;
 constexpr int kRowLanes = 8;  // threads that share a row: one sector of memory at a time
@@ -59,16 +60,16 @@ struct CommonCells {
   }
 };
 
-// The blocks share the rows of all jobs evenly. It follows `prepare_histograms`.
+// The blocks share the rows of all jobs evenly. It follows `prepare_histograms`, with a `job_cost` of 0.
 KERNEL(kThreads) add_entries(const SparseHistogram call) {
   __shared__ CommonCells common;
-  const i64 jobs = call.models * call.batch, rows_in_all = call.rows_before[jobs];
+  const i64 jobs = call.models * call.batch, rows_in_all = call.work_before[jobs];
   const i64 share = greater<i64>(ceil_div(rows_in_all, gridDim.x), kSmallestShare);
   const int *starts = call.bins.starts, *cells = call.bins.keys;
   for (i64 begin = blockIdx.x * share, end = lesser(begin + share, rows_in_all), at = begin; at < end;) {
-    const i64 job = last_at_most<i64>(call.rows_before, jobs, at), model = job / call.batch;
-    const int length = lesser(end, call.rows_before[job + 1]) - at;
-    const int* rows = call.index.rows_of(model, call.jobs[job].node) + (at - call.rows_before[job]);
+    const i64 job = last_at_most<i64>(call.work_before, jobs, at), model = job / call.batch;
+    const int length = lesser(end, call.work_before[job + 1]) - at;
+    const RowList rows = RowList::of(call.index, model, call.nodes[job]).from(at - call.work_before[job]);
     const Pair* pairs = call.pairs + model * call.index.rows;
     if (at == begin) common.pick(cells + starts[rows[0]], lesser(kEntriesToLookAt, starts[call.bins.rows] - starts[rows[0]]));
     Sums *pool = call.cells_of(job), total = {0, 0};
@@ -89,7 +90,7 @@ KERNEL(kThreads) add_entries(const SparseHistogram call) {
 // A thread takes a feature. Grid: feature blocks x batch x models.
 KERNEL(256) add_absent(const SparseHistogram call) {
   const i64 job = blockIdx.z * call.batch + blockIdx.y;
-  if (call.jobs[job].node < 0) return;
+  if (call.nodes[job] < 0) return;
   for (i64 feature = blockIdx.x * blockDim.x + threadIdx.x; feature < call.features; feature += gridDim.x * blockDim.x)
     call.add_absent(call.cells_of(job), call.totals[job], feature);
 }

@@ -11,6 +11,18 @@ KERNEL(256) find_leaves(const FindLeaves call) {
   });
 }
 
+// For a single tile of bytes. A row is read at once, and lies in shared memory as [word][thread].
+KERNEL(256) find_leaves_staged(const FindLeaves call) {
+  __shared__ u32 staged[kTile / 4][256];
+  const i64 row = i64(blockIdx.x) * blockDim.x + threadIdx.x;
+  if (row >= call.matrix.rows) return;
+  const Words* halves = static_cast<const Words*>(call.matrix.data) + 2 * row;
+  const Words first = read_once(halves), second = read_once(halves + 1);
+  for (int k = 0; k < 4; k++) staged[k][threadIdx.x] = first.at[k], staged[4 + k][threadIdx.x] = second.at[k];
+  const auto read = [&](i64, u32 feature) { return reinterpret_cast<const u8*>(&staged[feature / 4][threadIdx.x])[feature % 4]; };
+  for (i64 tree = blockIdx.y; tree < call.trees; tree += gridDim.y) call.store(tree, row, call.forest.from(tree).leaf(read, row));
+}
+
 template <class Reader>
 INLINE void sum_row(const SumLeaves& call, const Reader& read, i64 row) {
   for (i64 lane = blockIdx.y; lane < call.models * call.outputs; lane += gridDim.y) {
