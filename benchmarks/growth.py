@@ -8,8 +8,8 @@ import statistics
 import tempfile
 from concurrent.futures import ProcessPoolExecutor
 
-from benchmarks.libraries import Jboost
-from benchmarks.measure import clock
+from benchmarks.libraries import LIBRARIES, Jboost, installed
+from benchmarks.measure import clock, peak_bytes
 from benchmarks.workloads import WORKLOADS, Workload, make_data
 
 BASE = {"gpu": Workload(1_000_000, 50, "reg:squarederror", 6), "cpu": Workload(50_000, 20, "reg:squarederror", 6)}
@@ -43,6 +43,22 @@ def sampling(device: str) -> None:
         print(f"{name} trains in {seconds[0]:.3f} s, and with {setting}=0.1 in {seconds[1] / seconds[0]:.2f} of that")
 
 
+def _peak(name: str, workload: Workload, device: str) -> int:
+    library = LIBRARIES[name](workload, device)
+    X, y = map(library.adopt, make_data(workload, device)[:2])
+    return peak_bytes(library, lambda: library.wait(library.train(library.bin(X, y))))[0]
+
+
+def memory(device: str) -> None:
+    """A first fit of three rounds, on the GPU's large tables whatever the device."""
+    for workload_name in ("tall", "wide"):
+        workload = dataclasses.replace(WORKLOADS["gpu"][workload_name], rounds=3)
+        for name in (name for name in ("jboost", "xgboost") if name in installed(device)):
+            with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+                peak = process.submit(_peak, name, workload, device).result()
+            print(f"{workload.rows} x {workload.features}: {name} adds {peak / 1e6:.0f} MB at its peak", flush=True)
+
+
 def _first_call(device: str, rounds: int, cache: str) -> float:
     os.environ.update(JBOOST_CACHE_DIR=cache, JAX_COMPILATION_CACHE_DIR=cache)
     os.environ.update(JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS="0", JAX_PERSISTENT_CACHE_MIN_ENTRY_SIZE_BYTES="0")
@@ -61,7 +77,7 @@ def first_call(device: str) -> None:
                 print(f"The first call of {rounds} rounds adds {seconds:.1f} s {label}")
 
 
-CASES = {"first-call": first_call, "sizes": sizes, "sampling": sampling}
+CASES = {"first-call": first_call, "sizes": sizes, "sampling": sampling, "memory": memory}
 
 
 def main() -> None:

@@ -51,7 +51,7 @@ class Jboost:
 
     def auc(self, scores: Any, y: Any) -> Work:
         scores, y, metric = self.adopt(scores), self.adopt(y), self.jboost.metrics.get("auc")
-        return lambda: float(metric(scores, y))
+        return lambda: metric(scores, y).block_until_ready()
 
 
 class XGBoost:
@@ -127,11 +127,13 @@ class Bench:
         scores, noise = rng.standard_normal((2, rows), dtype=self.xp.float32)
         labels = (scores + noise > 0).astype("float32")
 
-        def run(library: Any) -> tuple[float, str]:
-            seconds, area = self.clock(library.auc(scores, labels))
+        def run(finish: Callable[[Any], Any], library: Any) -> tuple[float, str]:
+            work = library.auc(scores, labels)
+            seconds, area = self.clock(lambda: finish(work()))
             return seconds, f"auc {area:.6f}"
 
-        self.race("auc", run)
+        self.race("auc", functools.partial(run, lambda area: area))
+        self.race("auc float", functools.partial(run, float))  # jboost's result is on the device until then
 
     def objective(self, case: str, objective: str, metric: str, label: Callable[[Rows], Rows]) -> None:
         rows, held_out = map(label, self.tables)

@@ -27,6 +27,25 @@ def pytree(cls: type[T]) -> type[T]:
     return jax.tree_util.register_dataclass(dataclasses.dataclass(frozen=True, eq=False, repr=not own_repr)(cls))
 
 
+@pytree
+class Bundle:
+    """A pytree whose float32 scalars on the host lie in one array, as each array is a transfer of its own."""
+
+    scalars: Any
+    others: list[Any]  # None in the place of each scalar
+    structure: Any = static()
+
+    @classmethod
+    def of(cls, tree: Any) -> "Bundle":
+        leaves, structure = jax.tree.flatten(tree)
+        scalars = np.array([leaf for leaf in leaves if isinstance(leaf, np.float32)], np.float32)
+        return cls(scalars, [None if isinstance(leaf, np.float32) else leaf for leaf in leaves], structure)
+
+    def open(self) -> Any:
+        scalars = iter(self.scalars)
+        return jax.tree.unflatten(self.structure, [next(scalars) if leaf is None else leaf for leaf in self.others])
+
+
 def with_64_bits(function: Callable[P, T]) -> Callable[P, T]:
     """Lets a function use 64-bit types, whatever the user's setting.
 
@@ -62,6 +81,8 @@ def fetch(tree: T) -> T:
     A GPU is told to write them to the host as soon as it has them, which spares a second round trip after the wait.
     """
     devices = {device for leaf in jax.tree.leaves(tree) if isinstance(leaf, Array) for device in leaf.devices()}
+    if not devices:
+        return tree
     if len(devices) == 1 and devices.pop().platform == "gpu" and not is_compiling():
         tree = _to_host_memory(tree)
     # On a CPU, fetching the result of a program that ran out of memory never returns, but waiting raises.

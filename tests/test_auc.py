@@ -141,7 +141,7 @@ def test_kernels_match_the_reference(tuned_platform, precision_recall, weighted)
 
 
 def test_kernels_join_more_chunks_than_a_block_has_threads(tuned_platform):
-    places = 2048 * 1026
+    places = 2048 * 258
     keys, positives = np.arange(places, dtype=np.uint32) // 5000, np.float32(np.arange(places) % 3000 < 700)
     curves = Ranked(keys[None], positives[None], None, np.int32([[0, 0]]))
     area = jax.jit(functools.partial(areas, Backend((tuned_platform,), elsewhere=False), False))(curves)

@@ -32,6 +32,18 @@ def test_a_small_memory_budget_changes_nothing(shape, monkeypatch):
     )
 
 
+def test_columns_that_a_tree_has_drawn_are_summed_alone(tuned):
+    """A GPU copies them where that halves the tiles. With rows that are left out, and two trees that differ."""
+    X, y = make_table(features=200)
+    params = jboost.Params(n_rounds=1, num_parallel_tree=2, max_depth=3, max_bin=16, subsample=0.8)
+    for share in (0.2, 0.7):
+        model, expected = (
+            jboost.fit(params.replace(colsample_bytree=share), X, y, backend=name) for name in ("tuned", "reference")
+        )
+        assert n_leaves(model).min() > 4
+        assert_same_bits((model._forest.routes, model.leaf_values), (expected._forest.routes, expected.leaf_values))
+
+
 def test_parallel_trees_share_the_learning_rate():
     expected = import_xgboost().train(
         {"max_depth": 4, "min_child_weight": 0, "nthread": 1}, import_xgboost().DMatrix(X, Y), 20

@@ -72,19 +72,22 @@ def two_levels(kernels, unused, bins, grad, hess, routes, bounds, allowed, direc
 
 
 @pytest.mark.parametrize(
-    ("rows", "features", "max_bin", "words", "longest_whole", "unused", "sampled"),
+    ("rows", "features", "max_bin", "words", "longest_whole", "unused", "sampled", "shared_bytes"),
     [
-        (9000, 35, 256, 0, 2500, False, 1),
-        (3000, 5, 700, 3, 900, False, 1),
-        (37, 130, 4, 0, 20, True, 1),
-        (2500, 13, 64, 1, 0, False, 1),
-        (23_000, 7, 256, 0, 0, True, 1),
-        (700, 200, 16, 0, 200, False, 0.25),
+        (9000, 35, 256, 0, 2500, False, 1, None),
+        (3000, 5, 700, 3, 900, False, 1, None),
+        (37, 130, 4, 0, 20, True, 1, None),
+        (2500, 13, 64, 1, 0, False, 1, None),
+        (2500, 13, 200, 1, 700, False, 1, 2**16),
+        (23_000, 7, 256, 0, 0, True, 1, None),
+        (700, 200, 16, 0, 200, False, 0.25, None),
     ],
 )
 def test_histograms_partitions_and_splits(
-    kernels, tuned_platform, monkeypatch, rows, features, max_bin, words, longest_whole, unused, sampled
+    kernels, tuned_platform, monkeypatch, rows, features, max_bin, words, longest_whole, unused, sampled, shared_bytes
 ):
+    if shared_bytes and kernels.device.is_gpu:
+        monkeypatch.setattr(kernels.device, "gpu", kernels.device.gpu._replace(shared_bytes=shared_bytes))
     monkeypatch.setattr("jboost._kernels.launches.longest_whole", lambda *_: longest_whole)
     monkeypatch.setattr("jboost._kernels.launches.partition_phases", lambda _: 3 if unused else 1)
     monkeypatch.setattr("jboost._kernels.launches.job_cost", lambda *_: 500)

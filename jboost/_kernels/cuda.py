@@ -27,7 +27,7 @@ EVERY_FIT_NEEDS = ("binning", "rows", "partition", "histogram", "selection", "sp
 class Cuda:
     is_gpu = True
     target = "jboost_cuda"
-    budget = Budget(pool_bytes=2**31, batch_bytes=2**31, lossguide_batch=128, free_branches=False)
+    budget = Budget(pool_bytes=2**31, batch_bytes=2**31, lossguide_batch=128, free_branches=False, few_cells=2**21)
 
     def __init__(self) -> None:
         self.library = load_library()

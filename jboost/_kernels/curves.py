@@ -84,18 +84,20 @@ def _reference(precision_recall: bool, ranked: Ranked) -> Array:
 def _on_kernels(precision_recall: bool, kernels: Kernels, curves: Ranked) -> Array:
     if isinstance(kernels, Tuned):
         batch, places = curves.keys.shape
-        chunks = ceil_div(places, CHUNK)
+        chunks, groups = ceil_div(places, CHUNK), ceil_div(places, 256 * CHUNK)
         words: list[Word] = [0 if x is None else x for x in curves]
-        words += [Out((batch, 3), jnp.int64), Out((batch, chunks, 5), jnp.int64)]
+        words += [Out((batch, 3), jnp.int64), Out((batch, chunks, 5), jnp.int64), Out((batch, groups, 5), jnp.int64)]
+        words += [batch, places, chunks, groups, int(precision_recall)]
 
         def launches(gpu: Gpu) -> list[Launch]:
             return [
                 Launch("curves.sum_chunks", (batch * chunks,), 256),
-                Launch("curves.join_chunks", (batch,), 1024 if chunks > 256 else 256),
+                Launch("curves.join_chunks", (batch * groups,), 256),
+                Launch("curves.join_groups", (batch,), 256),
                 Launch("curves.add_steps", (batch * chunks,), 256),
             ]
 
-        sums, _ = kernels.device.run("curve_areas", [*words, batch, places, chunks, int(precision_recall)], launches)
+        sums = kernels.device.run("curve_areas", words, launches)[0]
     else:
         sums = jax.vmap(functools.partial(_reference, precision_recall))(curves)
     return jnp.where((sums[:, 1:] > 0).all(axis=1), sums[:, 0].astype(jnp.float32) * (1 / WHOLE_AREA), jnp.nan)

@@ -99,6 +99,7 @@ class Budget(NamedTuple):
     batch_bytes: int  # the scratch space of the models that grow together
     lossguide_batch: int  # the nodes that a step may expand on speculation
     free_branches: bool  # whether a loop can test data without stalling the device
+    few_cells: int = 0  # so many of the table take less time to sum than a launch does
 
 
 class Kernels(Protocol):

@@ -5,7 +5,7 @@ from jboost._kernels.interface import TILE
 
 GRID_LIMIT = 65535  # of a grid's second and third axes
 CHUNK = 2048  # rows that a block of rows.cu or partition.cu takes at a time
-FEW_JOBS = 256  # as in histogram.cu
+FEW_JOBS = 256  # as in shares.cuh
 CACHED_CELLS = 2**23
 
 
@@ -23,7 +23,8 @@ def over_rows(gpu: Gpu, kernel: str, rows: int, models: int) -> list[Launch]:
 
 
 def partition(gpu: Gpu, rows: int, models: int, batch: int, numeric_bytes: bool) -> list[Launch]:
-    blocks = min(rows // CHUNK + batch, ceil_div(6 * gpu.processors, models))
+    """A block to a chunk where it can, as blocks begin in order, and so keep to the phases."""
+    blocks = min(rows // CHUNK + batch * partition_phases(rows), ceil_div(48 * gpu.processors, models))
     return [Launch("partition.partition_bytes" if numeric_bytes else "partition.partition", (blocks, models), 256)]
 
 
@@ -40,12 +41,14 @@ def prepare_histograms(gpu: Gpu, n_cells: int, models: int, batch: int) -> Launc
 def histogram(gpu: Gpu, features: int, item_size: int) -> Launch:
     tiles = ceil_div(features, TILE)
     grid = (tiles, _shares(tiles, gpu.processors))
-    return Launch(f"histogram.histogram_{item_size}", grid, 1024, shared_bytes=2 * 256 * TILE * 4)
+    # 64 KiB of counters, and a little besides.
+    name, window = ("histogram", 256) if gpu.shared_bytes >= 2**16 + 4096 else ("histogram_compact", 128)
+    return Launch(f"{name}.{name}_{item_size}", grid, 1024, shared_bytes=2 * window * TILE * 4)
 
 
 def job_cost(rows: int, features: int) -> int:
-    """What a block spends on a job besides its rows, in rows. Few rows add straight to the pool, which costs nothing."""
-    return min(rows * ceil_div(features, TILE) // 1024, 3000)
+    """What a block spends on a job besides its rows, in rows. Few rows add straight to the pool, at no cost."""
+    return min(rows * ceil_div(features, TILE) // 4096, 3000)
 
 
 def longest_whole(rows: int, features: int, cells: int) -> int:
@@ -93,9 +96,10 @@ def find_leaves(rows: int, trees: int, one_tile_of_bytes: bool) -> list[Launch]:
     return [Launch(kernel, (ceil_div(rows, 256), min(trees, GRID_LIMIT)), 256)]
 
 
-def sum_leaves(rows: int, features: int, outputs: int, dense: bool = True) -> list[Launch]:
-    outputs = min(outputs, GRID_LIMIT)
+def sum_leaves(gpu: Gpu, rows: int, features: int, outputs: int, trees: int, dense: bool) -> list[Launch]:
+    outputs, fills_the_gpu = min(outputs, GRID_LIMIT), rows * outputs > 128 * gpu.processors
     for threads in (256, 128, 64):
-        if dense and (staged_bytes := threads * features * 4) <= 2**16:
+        if dense and fills_the_gpu and (staged_bytes := threads * features * 4) <= 2**16:
             return [Launch("walking.sum_leaves_staged", (ceil_div(rows, threads), outputs), threads, staged_bytes)]
-    return [Launch("walking.sum_leaves", (ceil_div(rows, 256), outputs), 256)]
+    warps = ceil_div(trees, ceil_div(trees, 32))
+    return [Launch("walking.sum_leaves", (ceil_div(rows, 32), outputs), 32 * warps)]

@@ -80,7 +80,9 @@ def count_exponents(grad: Array, hess: Array) -> Array:
 def start_tree(
     grad: Array, hess: Array, scales: Array, keep_all: Array, n_nodes: int, pool_shape: tuple[int, int]
 ) -> tuple[Rows, Array, Array]:
-    """Rounds the gradients to fixed point and puts the rows in node 0. Those that add nothing stay out, unless `keep_all`.
+    """Rounds the gradients to fixed point and puts the rows in node 0.
+
+    Rows that add nothing stay out, unless bool[models] `keep_all` is set.
 
     Returns:
         The rows; a pool of histograms, int64[models, slots, cells, 2], which may hold junk; and the totals.

@@ -96,12 +96,12 @@ class Tuned:
         totals, shape = InPlace(jnp.zeros((models, 2), jnp.int64)), (models, *pool_shape, 2)
         pairs, pool = Out((models, rows, 2), jnp.float32), Out(shape, jnp.int64)
         to_zero = math.prod(pool_shape) if self._starts_zeroed(shape) else 0
-        results = self.device.run(
+        quantized, order, spans, sums, cells = self.device.run(
             "start_tree",
             [grad, hess, scales, keep_all, pairs, *index, totals, pool, to_zero, models],
             lambda gpu: launches.over_rows(gpu, "rows.start_tree", max(rows, to_zero), models),
         )
-        return Rows(*results[:3]), results[4], results[3]
+        return Rows(quantized, order, spans), cells, sums
 
     def _starts_zeroed(self, pool_shape: tuple[int, ...]) -> bool:
         """Zeroing a small pool once spares a GPU a launch at every step."""
@@ -130,7 +130,7 @@ class Tuned:
     def partition(self, bins: BinMatrix, rows: Rows, nodes: Array, routes: Routes) -> tuple[Rows, Array]:
         (models, batch), (n_rows, _) = nodes.shape, bins.shape
         index: list[Word] = [InPlace(rows.order), InPlace(rows.spans), n_rows, rows.spans.shape[1]]
-        words = [*matrix_words(bins, by_column=True), nodes, *route_words(bins, routes), *index, models, batch]
+        words = [*matrix_words(bins, by_column=True), *route_words(bins, routes, nodes), *index, models, batch]
         numeric_bytes = _has_byte_tiles(bins) and routes.categories.size == 0
         order, spans = self.device.run(
             "partition",
@@ -169,7 +169,8 @@ class Tuned:
             return [*prepare, launches.histogram(gpu, features, bins.tiles.dtype.itemsize)]
 
         longest_whole = launches.longest_whole(models * n_rows, features, models * batch * bins.n_cells)
-        words += [0 if ready else work_before, *sizes, longest_whole, launches.job_cost(models * n_rows, features)]
+        job_cost = 0 if longest_whole else launches.job_cost(models * n_rows, features)
+        words += [0 if ready else work_before, *sizes, longest_whole, job_cost]
         return self.device.run("histogram", [*words, *_sample_words(rows.sample)], plan)[0]
 
     def best_splits(
@@ -235,7 +236,7 @@ class Tuned:
         return self.device.run(
             "sum_leaves_spread" if spread else "sum_leaves",
             [*words, features] if spread else words,
-            lambda _: launches.sum_leaves(rows, features, models * outputs, dense),
+            lambda gpu: launches.sum_leaves(gpu, rows, features, models * outputs, rounds * parallel, dense),
         )[0]
 
 
@@ -255,12 +256,13 @@ def matrix_words(table: BinMatrix | Table, by_column: bool = False) -> list[Word
     return [*dense, 0, 0, 0, 0]
 
 
-def route_words(table: BinMatrix | Table, routes: Routes) -> list[Word]:
-    """An array of `Route`, and its `CategorySets`."""
+def route_words(table: BinMatrix | Table, routes: Routes, *more: Array) -> list[Word]:
+    """An array of `Route`, each followed by any more fields, and its `CategorySets`."""
     flags = routes.missing_left.astype(jnp.int32) | routes.categorical.astype(jnp.int32) << 1
     if isinstance(table, BinMatrix):
         flags |= table.n_bins[routes.feature] << 2
-    packed = jnp.stack([routes.left, routes.feature, lax.bitcast_convert_type(routes.threshold, jnp.int32), flags], -1)
+    threshold = lax.bitcast_convert_type(routes.threshold, jnp.int32)
+    packed = jnp.stack([routes.left, routes.feature, threshold, flags, *more], axis=-1)
     words = routes.categories.shape[-1]
     return [packed, routes.categories if words else 0, words]
 

@@ -68,9 +68,11 @@ def run_all(state: State, data: Data) -> tuple[State, Status]:
 
 
 def _stretch(state: State, data: Data, rounds: Array) -> tuple[State, Status]:
+    """The new state lacks its parameters, since each would be a buffer to copy."""
     end = state.model.n_rounds + rounds
     state = lax.while_loop(lambda state: state._live & (state.model.n_rounds < end), Round(state, data), state)
-    return state._in_shards(data), data.targets.layout.copy(Status.of(state))
+    status = data.targets.layout.copy(Status.of(state))
+    return dataclasses.replace(state._in_shards(data), _params=None), status  # type: ignore[arg-type]
 
 
 _run_some = jax.jit(_stretch)
@@ -112,10 +114,12 @@ def run(first: State, data: Data, checks: Report, progress: bool | None, keeper:
         while True:
             before, rounds = time.perf_counter(), rounds if keeper is None else min(rounds, keeper.rounds_left)
             state, status = run_some(state, data, np.int32(rounds))
+            state = dataclasses.replace(state, _params=first._params)
             if is_traced(status):  # a function of the user's has closed over a tracer
                 state, status = run_all(first, data)
                 break
-            if first._on_error == "raise":  # while the device is busy, and before most of the work
+            if first._on_error == "raise":  # before most of the work
+                status, checks = fetch((status, checks))
                 checks = enforce(checks, Report())
             status, now = fetch(status), time.perf_counter()
             pace.rounds_a_second, done = (status.rounds_done - done) / (now - before), status.rounds_done

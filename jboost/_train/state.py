@@ -20,7 +20,7 @@ from jboost._train.data import Targets
 from jboost._train.evaluation import Watch, check_evaluations, metrics_of
 from jboost._train.optimizer import RowOptimizer
 from jboost._train.problem import Data, Problem
-from jboost._transforms import pytree, static
+from jboost._transforms import Bundle, pytree, static
 from jboost._tree.categories import set_words
 from jboost._tree.rules import Capacity
 
@@ -73,8 +73,13 @@ class State:
         return require(self._failed_round < 0, self._failed_round, message)
 
 
-@functools.partial(jax.jit, static_argnames=("optimizer", "on_error"))
 def first_state(problem: Problem, optimizer: Any, on_error: OnError) -> tuple[State, Report]:
+    return _first_state(Bundle.of(problem), optimizer, on_error)
+
+
+@functools.partial(jax.jit, static_argnames=("optimizer", "on_error"))
+def _first_state(bundle: Bundle, optimizer: Any, on_error: OnError) -> tuple[State, Report]:
+    problem: Problem = bundle.open()
     report = problem.params._report()
     params = lax.optimization_barrier(problem.params)  # a constant would be folded, and round differently
     data, earlier, objective = problem.data, problem.init_model, params._objective()

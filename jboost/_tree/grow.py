@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import math
 from typing import Any, NamedTuple
 
 import jax
@@ -104,6 +105,8 @@ class Grower:
         if self.capacity.depth > 2:
             with jax.named_scope("histogram"):
                 rows = kernels.focus(bins, rows, in_tree)
+        # Then the child to sum is chosen by its Hessians, which does not have to wait for the partition.
+        few_cells = len(totals) * math.prod(bins.shape) <= kernels.budget.few_cells
 
         def expand(progress: _Progress) -> _Progress:
             step, agenda, table, rows, pool = progress
@@ -113,7 +116,8 @@ class Grower:
             with jax.named_scope("partition"):
                 rows, row_counts = kernels.partition(bins, rows, parents.node, parents.routes(left=2 * entries))
             with jax.named_scope("histogram"):
-                placement = plan.place(agenda.entries, agenda.n_expanded, parents.slot, self.layout.sum(row_counts))
+                sizes = parents.sums[..., 1] if few_cells else self.layout.sum(row_counts)
+                placement = plan.place(agenda.entries, agenda.n_expanded, parents.slot, sizes)
                 summed, slots = plan.to_sum(placement, children)
                 pool = kernels.histogram(bins, rows, pool, summed, slots, in_tree, unused=not plan.scratch)
                 pool = self._over_shards(pool, slots)

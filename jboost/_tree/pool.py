@@ -16,7 +16,7 @@ class Placement(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class PoolPlan:
-    """The child with fewer rows is summed into a fresh slot. The other is its parent less that, in the parent's slot.
+    """The smaller child is summed into a fresh slot. The other is its parent less that, in the parent's slot.
 
     When the slots run out, children get scratch slots that last one step, and their own children are both summed.
     """
@@ -28,13 +28,13 @@ class PoolPlan:
     def within(cls, slots: int, expansions: int, batch: int) -> "PoolPlan":
         return cls(expansions, 0) if expansions <= slots else cls(max(slots - 2 * batch, 1), 2 * batch)
 
-    def place(self, entries: Array, n_expanded: Array, parent_slots: Array, row_counts: Array) -> Placement:
+    def place(self, entries: Array, n_expanded: Array, parent_slots: Array, sizes: Array) -> Placement:
         turn = jnp.arange(entries.shape[1], dtype=jnp.int32)[None]
         fresh, inherited = n_expanded[:, None] + turn, parent_slots
         if self.scratch:
             fresh = jnp.where(fresh < self.kept, fresh, self.kept + 2 * turn)
             inherited = jnp.where(parent_slots >= 0, parent_slots, self.kept + 2 * turn + 1)
-        left_is_small = (row_counts[..., 0] <= row_counts[..., 1]) | (entries == 0)
+        left_is_small = (sizes[..., 0] <= sizes[..., 1]) | (entries == 0)
         small = jnp.stack([left_is_small, ~left_is_small], axis=-1)
         exists = jnp.stack([entries >= 0, entries > 0], axis=-1)
         slot = jnp.where(exists, jnp.where(small, fresh[..., None], inherited[..., None]), -1)

@@ -85,7 +85,10 @@ class AreaUnderCurve(Metric):
         if weights is not None:
             classes = [shares * normalized(weights)[None] for shares in classes]
         # Each class gets its own unit, so that neither is rounded away beside the other.
-        shifts = jnp.stack([jnp.clip(59 - total_exponent(shares), -126, 127) for shares in classes], axis=-1)
+        exponents = [total_exponent(shares) for shares in classes]
+        if weights is None:  # 1 - label has no bit below 2^-24, so any unit will do
+            exponents[1] = jnp.full_like(exponents[0], labels.shape[1].bit_length())
+        shifts = jnp.clip(59 - jnp.stack(exponents, axis=-1), -126, 127)
         pairs = jnp.stack(classes, axis=-1)
 
         def column_areas(scores: Array) -> Array:

@@ -36,7 +36,7 @@ class EmulatedCuda(Cuda):
     target = "jboost_cuda_on_host"
 
     def __init__(self):
-        self.library, self.gpu = load_library(), Gpu(processors=3, shared_bytes=2**16)
+        self.library, self.gpu = load_library(), Gpu(processors=3, shared_bytes=96 * 1024)
         jax.ffi.register_ffi_target(self.target, jax.ffi.pycapsule(self.library.jboost_cuda_on_host), platform="cpu")
 
     def load(self, launch):

@@ -30,8 +30,8 @@ struct CurveAreas {
   const float* negatives;  // or null
   const int* shifts;       // [batch, 2]
   Area* areas;
-  Stretch* stretches;  // scratch: [batch, chunks]
-  i64 batch, places, chunks, precision_recall;
+  Stretch *by_chunk, *by_group;  // scratch: [batch, chunks] and [batch, groups]
+  i64 batch, places, chunks, groups, precision_recall;
 
   INLINE Point units(i64 curve, float positive, float negative) const {
     const auto scale = [&](int which) { return bits_as<float>(u32(shifts[2 * curve + which] + 127) << 23); };

@@ -65,20 +65,26 @@ struct StartTree {
   i64 models;
 };
 
+struct PartitionJob {
+  int left, feature, threshold, flags;
+  int node;  // negative for no job
+
+  INLINE Route route() const { return {left, feature, threshold, flags}; }
+};
+
 struct Partition {
   Matrix bins;
-  const int* nodes;     // [models, batch], negative for no job
-  const Route* routes;  // [models, batch]
+  const PartitionJob* jobs;  // [models, batch]
   CategorySets sets;
   RowIndex index;
   i64 models, batch;
   i64 phases;  // on a GPU, the jobs go through the table side by side in this many parts, and so share the cache
 
   INLINE void open_children(i64 model, i64 job) const {
-    const Span& parent = index.span(model, nodes[job]);
-    const int begin = index.begin(model, nodes[job]);
+    const Span& parent = index.span(model, jobs[job].node);
+    const int begin = index.begin(model, jobs[job].node);
     for (int side = 0; side < 2; side++) {
-      Span& child = index.span(model, routes[job].left + side);
+      Span& child = index.span(model, jobs[job].left + side);
       child.parent_begin = begin, child.parent_end = begin + parent.count, child.buffer = !parent.buffer;
     }
   }

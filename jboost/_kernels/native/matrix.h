@@ -60,7 +60,7 @@ INLINE void with_reader(const Matrix& matrix, Body body) {
   else body(SparseValueReader{matrix});
 }
 
-// One node, as `pack_routes` in tuned.py lays it out.
+// One node, as `route_words` in tuned.py lays it out.
 struct alignas(16) Route {
   int left;       // the right child is left + 1; negative at a leaf
   int feature;    // in range at leaves too

@@ -46,4 +46,8 @@ struct SumLeaves {
   INLINE i64 tree(i64 model, i64 output, int nth) const {
     return ((model * rounds + nth / int(parallel)) * outputs + output) * parallel + nth % int(parallel);
   }
+  template <class Reader>
+  INLINE float value(i64 tree, const Reader& read, i64 row) const {
+    return values[tree * forest.nodes + forest.from(tree).leaf(read, row)];
+  }
 };

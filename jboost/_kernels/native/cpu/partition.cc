@@ -18,9 +18,9 @@ struct Task {
 template <class Reader>
 void partition_chunk(const Partition& call, const Reader read, Task task) {
   const i64 model = task.job / call.batch;
-  const Route route = call.routes[task.job];
+  const Route route = call.jobs[task.job].route();
   const CategorySets sets = call.sets;
-  const int* rows = call.index.rows_of(model, call.nodes[task.job]) + task.begin;
+  const int* rows = call.index.rows_of(model, call.jobs[task.job].node) + task.begin;
   int lefts[kChunk], rights[kChunk], n_right = 0;
   for (int i = 0; i < task.length; i++) {
     const int row = rows[i];
@@ -41,9 +41,9 @@ CPU_KERNEL(partition, Partition) {
   std::vector<Task> tasks;
   i64 rows = 0;
   for (i64 job = 0; job < call.models * call.batch; job++) {
-    if (call.nodes[job] < 0) continue;
+    if (call.jobs[job].node < 0) continue;
     call.open_children(job / call.batch, job);
-    const int count = call.index.span(job / call.batch, call.nodes[job]).count;
+    const int count = call.index.span(job / call.batch, call.jobs[job].node).count;
     for (int begin = 0; begin < count; begin += kChunk) tasks.push_back({job, begin, lesser(kChunk, count - begin)});
     rows += count;
   }

@@ -1,4 +1,4 @@
-// A scan in three launches. A block takes a chunk of one curve, and a thread a few neighbouring places.
+// A scan in four launches. A block takes a chunk of one curve, and a thread a few neighbouring places.
 #include "../curves.h"
 #include "block.cuh"
 
@@ -14,7 +14,7 @@ INLINE Stretch from_below(Stretch stretch, int by) {
 
 // Joins the stretches of the threads before this one. A kernel may call it once.
 INLINE Stretch block_before(Stretch own) {
-  __shared__ Stretch by_warp[32];
+  __shared__ Stretch by_warp[kThreads / 32];
   for (int step = 1; step < 32; step *= 2) {
     const Stretch below = from_below(own, step);
     if (lane_id() >= step) own = below + own;
@@ -69,26 +69,39 @@ struct Places {
 
 KERNEL(kThreads) sum_chunks(const CurveAreas call) {
   const Stretch own = Places(call).whole, before = block_before(own);
-  if (threadIdx.x == kThreads - 1) call.stretches[blockIdx.x] = before + own;
+  if (threadIdx.x == kThreads - 1) call.by_chunk[blockIdx.x] = before + own;
 }
 
-// A block for each curve. Replaces each chunk's stretch with all that lies before the chunk.
-KERNEL(1024) join_chunks(const CurveAreas call) {
-  Stretch* stretches = call.stretches + blockIdx.x * call.chunks;
-  const i64 share = ceil_div(call.chunks, blockDim.x), first = threadIdx.x * share, end = lesser(first + share, call.chunks);
+// Replaces each stretch with all that lies before it. The last thread gets the whole.
+INLINE Stretch join(Stretch* stretches, int count) {
+  const int share = ceil_div(count, kThreads), first = threadIdx.x * share, end = lesser(first + share, count);
   Stretch own{};
-  for (i64 chunk = first; chunk < end; chunk++) own = own + stretches[chunk];
+  for (int i = first; i < end; i++) own = own + stretches[i];
   Stretch before = block_before(own);
-  for (i64 chunk = first; chunk < end; chunk++) {
-    const Stretch next = before + stretches[chunk];
-    stretches[chunk] = before, before = next;
+  for (int i = first; i < end; i++) {
+    const Stretch next = before + stretches[i];
+    stretches[i] = before, before = next;
   }
-  if (threadIdx.x == blockDim.x - 1) call.areas[blockIdx.x] = {0, before.total};
+  return before;
+}
+
+// A block for each group of as many chunks as it has threads.
+KERNEL(kThreads) join_chunks(const CurveAreas call) {
+  const i64 curve = blockIdx.x / u32(call.groups), first = blockIdx.x % u32(call.groups) * kThreads;
+  const Stretch whole = join(call.by_chunk + curve * call.chunks + first, lesser<i64>(call.chunks - first, kThreads));
+  if (threadIdx.x == kThreads - 1) call.by_group[blockIdx.x] = whole;
+}
+
+// A block for each curve.
+KERNEL(kThreads) join_groups(const CurveAreas call) {
+  const Stretch whole = join(call.by_group + blockIdx.x * call.groups, call.groups);
+  if (threadIdx.x == kThreads - 1) call.areas[blockIdx.x] = {0, whole.total};
 }
 
 KERNEL(kThreads, 4) add_steps(const CurveAreas call) {
   const Places places(call);
-  const Stretch before = call.stretches[blockIdx.x] + block_before(places.whole);
+  const i64 group = places.curve * call.groups + blockIdx.x % u32(call.chunks) / kThreads;
+  const Stretch before = call.by_group[group] + call.by_chunk[blockIdx.x] + block_before(places.whole);
   const StepArea step_area(call, places.curve, call.areas[places.curve].total);
   Point from = before.last_end, to = before.total;
   u64 own = 0, area;

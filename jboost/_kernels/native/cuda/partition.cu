@@ -48,14 +48,12 @@ INLINE void for_chunks(const Partition& call, Body body) {
   const i64 model = blockIdx.y, first_job = model * call.batch;
   const u32 phases = call.phases;
   int own_turns = 0, turns;
-  if (threadIdx.x < call.batch) {
-    const Route route = call.routes[first_job + threadIdx.x];
-    if (const int node = call.nodes[first_job + threadIdx.x]; node >= 0) {
-      const Span span = call.index.span(model, node);
-      jobs[threadIdx.x] = {route, RowList::of(call.index, model, node), span.count, !span.buffer, bool(node & 1)};
-      own_turns = (u32(ceil_div(span.count, kChunk)) + phases - 1) / phases;
-      if (blockIdx.x == 0) call.open_children(model, first_job + threadIdx.x);
-    }
+  const PartitionJob own = call.jobs[first_job + lesser<i64>(threadIdx.x, call.batch - 1)];
+  if (threadIdx.x < call.batch && own.node >= 0) {
+    const Span span = call.index.span(model, own.node);
+    jobs[threadIdx.x] = {own.route(), RowList::of(call.index, model, own.node), span.count, !span.buffer, bool(own.node & 1)};
+    own_turns = (u32(ceil_div(span.count, kChunk)) + phases - 1) / phases;
+    if (blockIdx.x == 0) call.open_children(model, first_job + threadIdx.x);
   }
   turns_before[threadIdx.x] = block_sum_before(own_turns, turns);
   __syncthreads();

@@ -1,4 +1,4 @@
-// A thread takes a row. Grid: row blocks x trees, or x outputs of all models.
+// Sends rows down trees. Grid: row blocks x trees, or x outputs of all models.
 #include "../walking.h"
 #include "block.cuh"
 
@@ -23,22 +23,23 @@ KERNEL(256) find_leaves_staged(const FindLeaves call) {
   for (i64 tree = blockIdx.y; tree < call.trees; tree += gridDim.y) call.store(tree, row, call.forest.from(tree).leaf(read, row));
 }
 
-template <class Reader>
-INLINE void sum_row(const SumLeaves& call, const Reader& read, i64 row) {
+// A block takes 32 rows, and a warp a tree, so that rows too wide to stage are still read from the cache.
+KERNEL(1024) sum_leaves(const SumLeaves call) {
+  __shared__ float values[32][32];
+  const i64 row = lesser(i64(blockIdx.x) * 32 + lane_id(), call.matrix.rows - 1);
+  const int warps = blockDim.x / 32;
   for (i64 lane = blockIdx.y; lane < call.models * call.outputs; lane += gridDim.y) {
     const i64 model = lane / call.outputs, output = lane % call.outputs;
     float sum = 0;
-    for (int nth = 0, trees = call.trees_used(model); nth < trees; nth++) {
-      const i64 tree = call.tree(model, output, nth);
-      sum += call.values[tree * call.forest.nodes + call.forest.from(tree).leaf(read, row)];
+    for (int first = 0, trees = call.trees_used(model); first < trees; first += warps) {
+      if (const int nth = first + warp_id(); nth < trees)
+        with_reader(call.matrix, [&](auto read) { values[warp_id()][lane_id()] = call.value(call.tree(model, output, nth), read, row); });
+      __syncthreads();
+      for (int k = 0; warp_id() == 0 && k < lesser(warps, trees - first); k++) sum += values[k][lane_id()];
+      __syncthreads();
     }
-    call.sums[lane * call.matrix.rows + row] = sum;
+    if (warp_id() == 0) call.sums[lane * call.matrix.rows + row] = sum;
   }
-}
-
-KERNEL(256) sum_leaves(const SumLeaves call) {
-  const i64 row = i64(blockIdx.x) * blockDim.x + threadIdx.x;
-  if (row < call.matrix.rows) with_reader(call.matrix, [&](auto read) { sum_row(call, read, row); });
 }
 
 // For rows of floats that fit in shared memory, where they lie as [feature][thread] and never share a bank.
@@ -48,5 +49,11 @@ KERNEL(256) sum_leaves_staged(const SumLeaves call) {
   if (row >= call.matrix.rows) return;
   float* own = staged + threadIdx.x;
   for (int f = 0; f < call.matrix.row_stride; f++) own[f * blockDim.x] = DenseReader<float>{call.matrix}(row, f);
-  sum_row(call, [own](i64, int feature) { return own[feature * blockDim.x]; }, row);
+  const auto read = [own](i64, int feature) { return own[feature * blockDim.x]; };
+  for (i64 lane = blockIdx.y; lane < call.models * call.outputs; lane += gridDim.y) {
+    const i64 model = lane / call.outputs, output = lane % call.outputs;
+    float sum = 0;
+    for (int nth = 0, trees = call.trees_used(model); nth < trees; nth++) sum += call.value(call.tree(model, output, nth), read, row);
+    call.sums[lane * call.matrix.rows + row] = sum;
+  }
 }

@@ -1,0 +1,6 @@
+// The same as histogram.cu, for a GPU that has only 64 KiB of shared memory.
+constexpr int kWindow = 128;
+#include "shares.cuh"
+
+KERNEL(1024) histogram_compact_1(const Histogram call) { sum_share<u8>(call); }
+KERNEL(1024) histogram_compact_2(const Histogram call) { sum_share<u16>(call); }
