@@ -70,23 +70,27 @@ def is_compiling() -> bool:
     return is_traced(lax.stop_gradient(np.float32(0)))
 
 
+def is_eager_on_one_gpu(tree: Any) -> bool:
+    if is_traced(tree):
+        return False
+    devices = {device for leaf in jax.tree.leaves(tree) if isinstance(leaf, Array) for device in leaf.devices()}
+    return len(devices) == 1 and devices.pop().platform == "gpu" and not is_compiling()
+
+
 @jax.jit
-def _to_host_memory(tree: T) -> T:
+def to_host_memory(tree: T) -> T:
+    """Has a GPU write arrays to the host as soon as it has them, which spares a second round trip after the wait."""
     return jax.device_put(tree, jax.memory.Space.Host)
 
 
 def fetch(tree: T) -> T:
-    """`device_get` for a few small arrays.
-
-    A GPU is told to write them to the host as soon as it has them, which spares a second round trip after the wait.
-    """
-    devices = {device for leaf in jax.tree.leaves(tree) if isinstance(leaf, Array) for device in leaf.devices()}
-    if not devices:
-        return tree
-    if len(devices) == 1 and devices.pop().platform == "gpu" and not is_compiling():
-        tree = _to_host_memory(tree)
-    # On a CPU, fetching the result of a program that ran out of memory never returns, but waiting raises.
-    return jax.tree.map(np.asarray, jax.block_until_ready(tree))
+    """`device_get` for a few small arrays."""
+    if not is_eager_on_one_gpu(tree):
+        # On a CPU, fetching the result of a program that ran out of memory never returns, but waiting raises.
+        tree = jax.block_until_ready(tree)
+    elif any(isinstance(leaf, Array) and leaf.sharding.memory_kind == "device" for leaf in jax.tree.leaves(tree)):
+        tree = to_host_memory(tree)
+    return jax.tree.map(np.asarray, tree)
 
 
 @custom_vmap

@@ -162,8 +162,8 @@ def test_ctrl_c_is_answered_after_the_round_and_harms_no_later_fit(model, monkey
 
         return run
 
-    for name in "_run_some", "_run_some_as_graph":
-        monkeypatch.setattr(loop, name, interrupted(getattr(loop, name)))
+    jitted = loop._jitted_stretch
+    monkeypatch.setattr(loop, "_jitted_stretch", lambda options: interrupted(jitted(options)))
     with pytest.raises(KeyboardInterrupt):
         fit()
     jax.effects_barrier()

@@ -145,3 +145,19 @@ def test_a_level_without_rows_goes_the_way_of_missing_values():
     model = jboost.fit({"n_rounds": 10, "max_depth": 2}, frame, rng.normal(size=7).astype(np.float32)[codes])
     never, missing = jboost.predict(model, pandas.DataFrame({"x": pandas.Series(["never", None], dtype=levels)}))
     assert never == missing
+
+
+def test_an_objective_may_hold_loops_within_loops():
+    """On a GPU, XLA cannot unroll such loops into a CUDA graph, as it does the grower's."""
+
+    def nested(margins, labels, weights):
+        def halve(_, x):
+            return jax.lax.while_loop(lambda c: c[0] < jnp.isfinite(x).all(), lambda c: (~c[0], c[1] / 2), (False, x))[
+                1
+            ]
+
+        return jax.lax.fori_loop(0, 2, halve, 4 * (margins - labels)), jnp.ones_like(margins)
+
+    params = jboost.Params(n_rounds=3, max_depth=3, base_score=0)
+    model = jboost.fit(params.replace(objective=jboost.objectives.from_gradients(nested)), X, Y)
+    assert_same_bits(model.leaf_values, jboost.fit(params, X, Y).leaf_values)

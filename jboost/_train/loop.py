@@ -14,6 +14,7 @@ from jboost._errors import Report, enforce
 from jboost._processes import Processes
 from jboost._settings import UpTo, capacity_of
 from jboost._train.checkpoint import Keeper
+from jboost._train.graphs import Options, can_make_graphs, graph_options
 from jboost._train.problem import Data
 from jboost._train.round import Round, remade_for_derivatives
 from jboost._train.state import State
@@ -21,15 +22,6 @@ from jboost._transforms import any_lane, fetch, is_traced
 
 STRETCH_SECONDS = 0.5  # how long Ctrl-C may have to wait
 BAR_DELAY_SECONDS = 1.0
-
-# These make a whole stretch one CUDA graph. They are XLA's debug options, so they are used only with the versions of
-# jax on which they have been tested.
-ONE_GRAPH = {
-    "xla_gpu_enable_command_buffer": "FUSION,CUSTOM_CALL,WHILE,CONDITIONAL,DYNAMIC_SLICE_FUSION",
-    "xla_gpu_command_buffer_scheduling_mode": "CONCURRENT",
-    "xla_gpu_command_buffer_unroll_loops": True,
-}
-ONE_GRAPH_VERSIONS = ("0.11.",)
 
 
 class Status(NamedTuple):
@@ -75,22 +67,36 @@ def _stretch(state: State, data: Data, rounds: Array) -> tuple[State, Status]:
     return dataclasses.replace(state._in_shards(data), _params=None), status  # type: ignore[arg-type]
 
 
-_run_some = jax.jit(_stretch)
-_run_some_as_graph = jax.jit(_stretch, compiler_options=ONE_GRAPH)
+@functools.cache
+def _jitted_stretch(options: Options) -> Any:
+    return jax.jit(_stretch, compiler_options=dict(options) or None)
 
 
 @dataclasses.dataclass
-class _Pace:
+class _Program:
+    """What is remembered about a stretch, so that a short fit that is repeated takes a single one."""
+
+    options: Options | None = None
     rounds_a_second: float = 0
+
+    @classmethod
+    def of(cls, state: State, data: Data) -> "_Program":
+        leaves, structure = jax.tree.flatten((state, data))
+        program = _remembered(structure, tuple(map(np.shape, leaves)))
+        if program.options is None:
+            if data.targets.layout.mesh is None and state._backend.tuned == ("cuda",) and can_make_graphs():
+                program.options = graph_options(_jitted_stretch(()).trace(state, data, np.int32(0)).jaxpr.jaxpr)
+            else:
+                program.options = ()
+        return program
 
     def rounds(self, seconds: float) -> int:
         return min(max(int(self.rounds_a_second * seconds), 1), 2**20)
 
 
 @functools.lru_cache(maxsize=64)
-def _pace_of(program: Any) -> _Pace:
-    """Remembered, so that a short fit that is repeated takes one stretch."""
-    return _Pace()
+def _remembered(structure: Any, shapes: Any) -> _Program:
+    return _Program()
 
 
 def run(first: State, data: Data, checks: Report, progress: bool | None, keeper: Keeper | None) -> tuple[State, Status]:
@@ -101,14 +107,12 @@ def run(first: State, data: Data, checks: Report, progress: bool | None, keeper:
     if is_traced((first, data)):
         state, status = run_all(first, data)
         return state, status._replace(report=checks + status.report)
-    mesh = data.targets.layout.mesh
-    as_graph = mesh is None and first._backend.tuned == ("cuda",) and jax.__version__.startswith(ONE_GRAPH_VERSIONS)
-    run_some, processes = _run_some_as_graph if as_graph else _run_some, Processes(mesh)
+    program, processes = _Program.of(first, data), Processes(data.targets.layout.mesh)
+    run_some = _jitted_stretch(program.options)
     if keeper is not None:
         enforce(checks, (), first._on_error)
     state, bar, started = first if keeper is None else keeper.resume(), None, time.perf_counter()
-    pace = _pace_of(jax.tree.structure((first, data)))
-    rounds = min(processes.exchange(pace.rounds(0.7 * STRETCH_SECONDS)))
+    rounds = min(processes.exchange(program.rounds(0.7 * STRETCH_SECONDS)))
     done = 0 if keeper is None else keeper.round - int(first._first_round)
     try:
         while True:
@@ -122,7 +126,7 @@ def run(first: State, data: Data, checks: Report, progress: bool | None, keeper:
                 status, checks = fetch((status, checks))
                 checks = enforce(checks, Report())
             status, now = fetch(status), time.perf_counter()
-            pace.rounds_a_second, done = (status.rounds_done - done) / (now - before), status.rounds_done
+            program.rounds_a_second, done = (status.rounds_done - done) / (now - before), status.rounds_done
             if keeper is not None:
                 keeper.update(state, status.live)
             if bar is None and (progress or (progress is None and status.live and _wants_bar(now - started))):
@@ -136,7 +140,7 @@ def run(first: State, data: Data, checks: Report, progress: bool | None, keeper:
                 bar.update(int(status.rounds_done) - bar.n)
             if not status.live:
                 break
-            rounds = min(processes.exchange(pace.rounds(STRETCH_SECONDS)))
+            rounds = min(processes.exchange(program.rounds(STRETCH_SECONDS)))
     finally:
         if bar is not None:
             bar.close()

@@ -16,6 +16,7 @@ from jboost._exact import weighted_mean
 from jboost._extensible import Extensible
 from jboost._kernels import Backend, choose_backend
 from jboost._settings import Number, Settings, Static, as_float32
+from jboost._transforms import is_eager_on_one_gpu, to_host_memory
 
 BoundMetric = Callable[[Array], Array]
 
@@ -40,7 +41,8 @@ class Metric(Extensible):
         preds, labels = read_labels(preds, rows, "preds"), read_labels(labels, rows, "labels")
         queries, row_weights = read_queries(qid, weights, rows)
         backend = choose_backend("auto", self, preds, labels, row_weights, queries)
-        score, report = _score(as_float32(self), preds, labels, row_weights, queries, backend)
+        inputs = as_float32(self), preds, labels, row_weights, queries
+        score, report = _score(*inputs, backend, report_to_host=is_eager_on_one_gpu(inputs))
         return enforce(report, score)
 
     def row_scores(self, preds: Array, labels: Array) -> Array:
@@ -107,14 +109,20 @@ class Metric(Extensible):
         return require(valid, labels, message)
 
 
-@functools.partial(jax.jit, static_argnames="backend")
+@functools.partial(jax.jit, static_argnames=("backend", "report_to_host"))
 def _score(
-    metric: Metric, preds: Array, labels: Array, weights: Array | None, qid: Array | None, backend: Backend
+    metric: Metric,
+    preds: Array,
+    labels: Array,
+    weights: Array | None,
+    qid: Array | None,
+    backend: Backend,
+    report_to_host: bool,
 ) -> tuple[Array, Report]:
     # A constant would be folded, and round differently.
     metric, preds, labels, weights = jax.lax.optimization_barrier((metric, preds, labels, weights))
     report = metric._report() + metric._check_labels(labels, qid, "labels") + check_weights(weights, "weights")
-    return metric._bind(labels, weights, qid, backend)(preds), report
+    return metric._bind(labels, weights, qid, backend)(preds), to_host_memory(report) if report_to_host else report
 
 
 def mean_score(scores: Array, weights: Array | None) -> Array:
