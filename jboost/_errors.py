@@ -17,7 +17,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jboost._transforms import any_lane, fetch, first_true, is_traced, pytree, static
+from jboost._transforms import any_lane, fetch, first_true, is_traced, pytree, static, with_64_bits
 
 T = TypeVar("T")
 OnError = Literal["raise", "nan"]
@@ -59,12 +59,18 @@ def require(ok: Array, values: Any, message: str) -> Report:
     """Checks that `ok` holds everywhere. The message gets the first bad value and its index along the first axis."""
     if ok.size == 0:
         return Report()
-    bad = first_true(~ok.ravel())
     values = jnp.broadcast_to(lax.stop_gradient(jnp.asarray(values)), ok.shape).ravel().astype(jnp.float32)
-    # Indexing would gather sharded values on every device.
-    bits = jnp.where(lax.iota(jnp.int32, ok.size) == bad, values.view(jnp.int32), 0).sum(dtype=jnp.int32)
+    bad, bits = _first_failure(ok.ravel(), values.view(jnp.uint32))
     index = jnp.where(bad < ok.size, bad // (ok.size // len(ok) if ok.ndim else 1), -1)
     return Report((message,), jnp.stack([index, bits])[None])
+
+
+@with_64_bits
+def _first_failure(ok: Array, bits: Array) -> tuple[Array, Array]:
+    """Its index, or the length, and its bits, in one pass. Indexing would gather sharded values on every device."""
+    both = lax.iota(jnp.int64, len(ok)) << 32 | bits.astype(jnp.int64)
+    first = jnp.where(ok, len(ok) << 32, both).min()
+    return (first >> 32).astype(jnp.int32), first.astype(jnp.int32)
 
 
 def _raise_first(messages: tuple[str, ...], outcomes: Any) -> np.ndarray:

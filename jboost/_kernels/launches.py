@@ -1,5 +1,7 @@
 """How each CUDA kernel is launched. The sources in `native/cuda` say what the axes of their grids mean."""
 
+import itertools
+
 from jboost._kernels.calls import Gpu, Launch
 from jboost._kernels.interface import TILE
 
@@ -61,12 +63,10 @@ def longest_whole(rows: int, features: int, cells: int) -> int:
 
 
 def _shares(tiles: int, processors: int) -> int:
-    """The fewest blocks per tile that leave no more than a tenth of the processors idle in the last wave."""
-    return next(
-        shares
-        for shares in range(1, processors + 1)
-        if tiles * shares >= 0.9 * processors * ceil_div(tiles * shares, processors)
-    )
+    """Blocks per tile: they fill the fewest waves that leave no more than a tenth of the processors idle."""
+    # A block takes all of a processor's registers, and XLA's small kernels should not have to wait for one.
+    wave = processors - processors // 64
+    return next(room // tiles for room in itertools.count(wave, wave) if room % tiles <= room // 10)
 
 
 def split_chunks(features: int, jobs: int) -> int:

@@ -112,24 +112,22 @@ class Grower:
             step, agenda, table, rows, pool = progress
             entries = jnp.maximum(agenda.entries, 0)
             parents = jax.vmap(SplitTable.__getitem__)(table, entries)
-            children = jnp.stack([2 * entries, 2 * entries + 1], axis=-1)
             with jax.named_scope("partition"):
                 rows, row_counts = kernels.partition(bins, rows, parents.node, parents.routes(left=2 * entries))
             with jax.named_scope("histogram"):
                 sizes = parents.sums[..., 1] if few_cells else self.layout.sum(row_counts)
-                placement = plan.place(agenda.entries, agenda.n_expanded, parents.slot, sizes)
-                summed, slots = plan.to_sum(placement, children)
+                placement, summed, slots = plan.place(agenda.entries, agenda.n_expanded, parents.slot, sizes)
                 pool = kernels.histogram(bins, rows, pool, summed, slots, in_tree, unused=not plan.scratch)
                 pool = self._over_shards(pool, slots)
             with jax.named_scope("split"):
-                nodes = children_of(parents, children, *placement)
+                nodes = children_of(parents, *placement)
                 pool, splits, wanted = find_splits(
                     kernels, bins, pool, nodes, rules, task.seed, in_tree, self.constraints
                 )
             with jax.named_scope("pick"):
                 splits = splits._replace(slot=plan.lasting(splits.slot))
                 table = jax.vmap(SplitTable.append)(table, splits, wanted, policy.entry_limit(rules))
-                return _Progress(step + 1, policy.next(kernels, table, agenda, rules), table, rows, pool)
+                return _Progress(step + 1, policy.next(kernels, table, agenda, rules, step), table, rows, pool)
 
         def unfinished(progress: _Progress) -> Array:
             if policy.steps is not None and not kernels.budget.free_branches:

@@ -50,10 +50,11 @@ class Depthwise:
     def first(self, models: int) -> Agenda:
         return Agenda(_above_root(models, self.batch), jnp.zeros(models, jnp.int32), None)
 
-    def next(self, kernels: Kernels, table: SplitTable, agenda: Agenda, rules: Rules) -> Agenda:
+    def next(self, kernels: Kernels, table: SplitTable, agenda: Agenda, rules: Rules, step: Array) -> Agenda:
         def pick(table: SplitTable, first: Array, rules: Rules) -> Array:
             entries = first + jnp.arange(self.batch, dtype=jnp.int32)
-            worthwhile = (table[entries].depth + 1 < rules.max_depth) & (table.count <= rules.max_splits)
+            depth = table[entries].depth if self.steps is None else step  # which need not wait for the table
+            worthwhile = (depth + 1 < rules.max_depth) & (table.count <= rules.max_splits)
             return jnp.where((entries < table.count) & worthwhile, entries, -1)
 
         n_expanded = _count_expanded(agenda)
@@ -92,7 +93,7 @@ class Lossguide:
         expanded = pad_axis(jnp.ones((models, 1), bool), self.entries, axis=1)
         return Agenda(_above_root(models, self.batch), jnp.zeros(models, jnp.int32), expanded)
 
-    def next(self, kernels: Kernels, table: SplitTable, agenda: Agenda, rules: Rules) -> Agenda:
+    def next(self, kernels: Kernels, table: SplitTable, agenda: Agenda, rules: Rules, step: Array) -> Agenda:
         def pick(
             table: SplitTable, order: Array, expanded: Array, n_expanded: Array, rules: Rules
         ) -> tuple[Array, Array]:

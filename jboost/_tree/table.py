@@ -59,11 +59,12 @@ class SplitTable:
 
     def append(self, splits: Split, wanted: Array, limit: Array | int) -> "SplitTable":
         """Adds the wanted splits in order, until there are `limit` entries."""
-        ends = self.count + running_count(wanted)
-        capacity = len(self.rows)
-        entries = jnp.where(wanted & (ends <= limit), ends - 1, capacity + jnp.arange(len(ends), dtype=jnp.int32))
+        # Without the barrier, XLA would wait for the scatter, and then copy the new count over the old.
+        latest = lax.optimization_barrier(self.count - 1) + running_count(wanted)
+        nowhere = len(self.rows) + jnp.arange(len(wanted), dtype=jnp.int32)
+        entries = jnp.where(wanted & (latest < limit), latest, nowhere)
         rows = self.rows.at[entries].set(_pack(splits), mode="drop", unique_indices=True)
-        return SplitTable(rows, jnp.minimum(ends[-1], limit), self.layout)
+        return SplitTable(rows, jnp.minimum(latest[-1] + 1, limit), self.layout)
 
     def children(self) -> Array:
         """The entries that split each entry's two nodes, or -1: int32[capacity, 2]."""
