@@ -189,9 +189,7 @@ class Tuned:
             [*words, models, batch, features, chunks],
             lambda _: launches.best_splits(chunks, models, batch),
         )
-        score = lax.bitcast_convert_type(best[..., 0].astype(jnp.uint32), jnp.float32)
-        feature, cut = best[..., 1].astype(jnp.int32), best[..., 2].astype(jnp.int32)
-        return pool, Candidates(score, feature, cut, best[..., 3] != 0, best[..., 4:])
+        return pool, as_candidates(best)
 
     def draw_columns(self, seeds: Array, counts: Array, n_features: int) -> Array:
         nodes = len(seeds)
@@ -265,6 +263,13 @@ def route_words(table: BinMatrix | Table, routes: Routes, *more: Array) -> list[
     packed = jnp.stack([routes.left, routes.feature, threshold, flags, *more], axis=-1)
     words = routes.categories.shape[-1]
     return [packed, routes.categories if words else 0, words]
+
+
+def as_candidates(words: Array) -> Candidates:
+    """From an array of `Candidate`."""
+    score = lax.bitcast_convert_type(words[..., 0].astype(jnp.uint32), jnp.float32)
+    feature, cut = words[..., 1].astype(jnp.int32), words[..., 2].astype(jnp.int32)
+    return Candidates(score, feature, cut, words[..., 3] != 0, words[..., 4:])
 
 
 def _has_byte_tiles(table: BinMatrix | Table) -> bool:

@@ -10,8 +10,9 @@ from jax import Array
 
 from jboost._kernels.gain import weight_and_score
 from jboost._kernels.interface import BinMatrix, Kernels, Penalties, SplitJobs
+from jboost._kernels.level_splits import Best
 from jboost._random import Purpose, draw
-from jboost._tree.categories import Best, with_categorical_splits
+from jboost._tree.categories import with_categorical_splits
 from jboost._tree.constraints import Constraints, child_bounds
 from jboost._tree.rules import Rules
 from jboost._tree.sampling import sample_columns
