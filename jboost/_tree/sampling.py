@@ -13,7 +13,8 @@ from jboost._tree.rules import Rules
 
 def sample_rows(grad: Array, hess: Array, rows: Array, seeds: Array, subsample: Array, method: str) -> Array:
     """A factor for each gradient pair, [models, rows]: 0 for the rows that each model's tree leaves out."""
-    draws = uniform(draw(draw(seeds, Purpose.ROWS)[:, None], rows[None]))
+    # Where threads get unequal shares of the rows, XLA would otherwise derive the seed anew for each row.
+    draws = uniform(draw(lax.optimization_barrier(draw(seeds, Purpose.ROWS))[:, None], rows[None]))
     if method == "uniform":
         return (draws < subsample).astype(jnp.float32)
     chances = jax.vmap(_chances_by_gradient, (0, 0, None))(*lax.stop_gradient((grad, hess, subsample)))
