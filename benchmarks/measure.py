@@ -60,6 +60,7 @@ def measure(name: str, workload_name: str, device: str, repeats: int) -> dict[st
         del binned
     totals = [sum(run) for run in runs]
     loss = held_out_loss(workload, library.predict(model, data.X_test), data.y_test)
+    predictions = [clock(library, library.predict, model, data.X)[0] for _ in range(1 + repeats)]
     return {
         "workload": workload_name,
         "library": name,
@@ -68,7 +69,7 @@ def measure(name: str, workload_name: str, device: str, repeats: int) -> dict[st
         "train": statistics.median(run[1] for run in runs),
         "total": statistics.median(totals),
         "spread": max(totals) / min(totals) - 1,
-        "predict": min(clock(library, library.predict, model, data.X)[0] for _ in range(2)),
+        "predict": statistics.median(predictions[1:]),
         "first_call": first_call,
         "peak_bytes": memory,
         "loss": loss,

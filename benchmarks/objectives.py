@@ -94,10 +94,10 @@ class Bench:
         X, y, *_ = make_data(Workload(rows + rows // 5, FEATURES, "reg:squarederror", DEPTH), self.device)
         return Rows(X[:rows], y[:rows]), Rows(X[rows:], y[rows:])
 
-    def clock(self, work: Work) -> tuple[float, Any]:
+    def clock(self, work: Work, times: int = 1) -> tuple[float, Any]:
         """The median of warm runs, and the result."""
         seconds = []
-        for _ in range(1 + self.repeats):
+        for _ in range(1 + times * self.repeats):
             start, result = time.perf_counter(), work()
             if self.device == "gpu":
                 self.xp.cuda.runtime.deviceSynchronize()
@@ -129,7 +129,7 @@ class Bench:
 
         def run(finish: Callable[[Any], Any], library: Any) -> tuple[float, str]:
             work = library.auc(scores, labels)
-            seconds, area = self.clock(lambda: finish(work()))
+            seconds, area = self.clock(lambda: finish(work()), times=20)  # as one call is so short
             return seconds, f"auc {area:.6f}"
 
         self.race("auc", functools.partial(run, lambda area: area))
