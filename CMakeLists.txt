@@ -15,5 +15,7 @@ target_link_libraries(jboost PRIVATE Threads::Threads)
 # A fused multiply-add would round gains differently from the reference. The other two flags change no result; they
 # let loops over floats vectorise.
 target_compile_options(jboost PRIVATE -O3 -ffp-contract=off -fno-math-errno -fno-trapping-math)
+# Jamming two turns of the outer loop of pass_crown leaves its inner loop scalar.
+target_compile_options(jboost PRIVATE $<$<CXX_COMPILER_ID:GNU>:-fno-loop-unroll-and-jam>)
 set_target_properties(jboost PROPERTIES CXX_VISIBILITY_PRESET hidden PREFIX lib SUFFIX .so)
 install(TARGETS jboost LIBRARY DESTINATION jboost/_kernels)

@@ -11,14 +11,24 @@ struct Step {
 };
 
 constexpr int kGroup = 16;  // rows that descend side by side, so that their loads overlap
+constexpr int kBand = 64;   // rows of floats whose keys lie side by side
 constexpr u32 kMissingKey = ~0u;
 
 INLINE u32 key_of(float x) { return x != x ? kMissingKey : ordered_bits(canonical(x)); }
 
-// Writes a tree's steps and returns its depth. `offset_of(feature)` is the distance from a row's first key.
+// Near the root, trying every split on whole vectors of rows beats looking one up for each row.
+inline int crown_depth() { return has_wide_vectors() ? 5 : 3; }
+
+struct Outline {
+  int depth;
+  std::vector<u32> crown;  // the splits above crown_depth(), parents first
+};
+
+// Writes a tree's steps. `offset_of(feature)` is the distance from a row's first key.
 template <class Key, class OffsetOf>
-int write_steps(const Forest& tree, Step* steps, OffsetOf offset_of) {
+Outline write_steps(const Forest& tree, Step* steps, OffsetOf offset_of) {
   std::vector<int> depths(tree.nodes);
+  std::vector<u32> crown;
   for (int node = 0; node < tree.nodes; node++) {
     const Route route = tree.routes[node];
     const auto always = [](int next) { return Step{0, 0, ~0u, (next - 1) * int(sizeof(Step))}; };
@@ -26,6 +36,7 @@ int write_steps(const Forest& tree, Step* steps, OffsetOf offset_of) {
       steps[node] = always(node);
       continue;
     }
+    if (depths[node] < crown_depth()) crown.push_back(node);
     for (int child : {route.left, route.left + 1}) depths[child] = greater(depths[child], depths[node] + 1);
     u32 first = greater(route.threshold, 0), missing = route.flags >> 2;
     if constexpr (sizeof(Key) == 4) {
@@ -37,14 +48,16 @@ int write_steps(const Forest& tree, Step* steps, OffsetOf offset_of) {
     if (missing_left && first == missing) steps[node] = always(route.left);
     else steps[node] = {u32(offset_of(route.feature)), first, missing - missing_left - first, route.left * int(sizeof(Step))};
   }
-  return *std::max_element(depths.begin(), depths.end());
+  return {*std::max_element(depths.begin(), depths.end()), std::move(crown)};
 }
 
-// Calls found(i, leaf) for a group of rows, the i-th of which has its first key at keys[i * kStride].
+// Calls found(i, leaf) for a group of rows, the i-th of which has its first key at keys[i * kStride]. The rows
+// begin at the root, or at `start`, which is in bytes.
 template <int kStride, class Key, class Found>
-INLINE void descend(const Step* steps, int depth, const Key* keys, Found found) {
+INLINE void descend(const Step* steps, int depth, const Key* keys, const u32* start, Found found) {
   constexpr int kSurelyNeeded = 8;  // below this depth it pays to ask whether any row still moves
   u32 at[kGroup] = {};
+  if (start) std::copy_n(start, kGroup, at);
   const auto next = [&](int i) {
     const Step& step = *reinterpret_cast<const Step*>(reinterpret_cast<const char*>(steps) + at[i]);
     return step.left + (keys[i64(step.offset) + i * kStride] - step.first <= step.span) * u32(sizeof(Step));

@@ -39,14 +39,14 @@ bool steps_pay(const Matrix& matrix, const Forest& forest) {
 
 struct StepForest {
   std::vector<Step> steps;
-  std::vector<int> depths;
+  std::vector<Outline> outlines;
 };
 
 template <class Key, class OffsetOf>
 StepForest steps_of(const Forest& forest, i64 trees, const Threads& threads, OffsetOf offset_of) {
-  StepForest result = {std::vector<Step>(trees * forest.nodes), std::vector<int>(trees)};
+  StepForest result = {std::vector<Step>(trees * forest.nodes), std::vector<Outline>(trees)};
   threads.run(trees, 4 * trees * forest.nodes, [&](i64 tree) {
-    result.depths[tree] = write_steps<Key>(forest.from(tree), &result.steps[tree * forest.nodes], offset_of);
+    result.outlines[tree] = write_steps<Key>(forest.from(tree), &result.steps[tree * forest.nodes], offset_of);
   });
   return result;
 }
@@ -70,24 +70,47 @@ void find_leaves_by_steps(const FindLeaves& call, const Threads& threads) {
     const Step* steps = &forest.steps[tree * own.forest.nodes];
     i64 row = task / own.trees * kRows;
     for (; row + kGroup <= end; row += kGroup)
-      descend<kTile>(steps, forest.depths[tree], bins + row * kTile, [&](int i, int leaf) { own.store(tree, row + i, leaf); });
+      descend<kTile>(steps, forest.outlines[tree].depth, bins + row * kTile, nullptr,
+                     [&](int i, int leaf) { own.store(tree, row + i, leaf); });
     for (; row < end; row++) own.store(tree, row, own.forest.from(tree).leaf(read, row));
   });
 }
 
-// Lays rows of floats out as [group][feature][row of the group].
+// Lays rows of floats out as [band][feature][row of the band].
 VECTORIZED void write_keys(const float* values, i64 rows, i64 features, u32* keys) {
   for (i64 row = 0; row < rows; row++)
     for (i64 f = 0; f < features; f++)
-      keys[(row / kGroup * features + f) * kGroup + row % kGroup] = bits_as<u32>(values[row * features + f]);
-  for (i64 i = 0; i < ceil_div(rows, kGroup) * kGroup * features; i++) keys[i] = key_of(bits_as<float>(keys[i]));
+      keys[(row / kBand * features + f) * kBand + row % kBand] = bits_as<u32>(values[row * features + f]);
+  for (i64 i = 0; i < ceil_div(rows, kBand) * kBand * features; i++) keys[i] = key_of(bits_as<float>(keys[i]));
+}
+
+// Takes a band of rows through the crown, and leaves each one's node in `at`, in bytes.
+VECTORIZED void pass_crown(const Step* steps, const Outline& outline, const u32* __restrict keys, u32* __restrict at) {
+  std::fill_n(at, kBand, 0);
+  for (const u32 node : outline.crown) {
+    const Step step = steps[node];
+    const u32 here = node * sizeof(Step), *column = keys + step.offset;
+    for (int i = 0; i < kBand; i++) {  // masks, because a branch would keep the loop from being vectorized
+      const u32 right = -u32(column[i] - step.first <= step.span) & u32(sizeof(Step));
+      at[i] += -u32(at[i] == here) & (step.left - here + right);
+    }
+  }
+}
+
+// Adds a tree's values to the sums of the first rows of a band.
+void add_leaves(const Step* steps, const Outline& outline, const float* values, const u32* keys, int rows, float* sums) {
+  alignas(64) u32 at[kBand];
+  pass_crown(steps, outline, keys, at);
+  for (int row = 0; row < rows; row += kGroup)
+    descend<1>(steps, outline.depth - crown_depth(), keys + row, at + row,
+               [=](int i, int leaf) { sums[row + i] += values[leaf]; });
 }
 
 void sum_leaves_by_steps(const SumLeaves& call, const Threads& threads) {
   const i64 rows = call.matrix.rows, features = call.matrix.row_stride, lanes = call.models * call.outputs;
   const i64 trees = lanes * call.rounds * call.parallel, nodes = call.forest.nodes;
-  const i64 block = std::clamp<i64>(lesser<i64>(32768 / features, rows / 8) / kGroup, 1, 64) * kGroup;
-  const auto forest = steps_of<u32>(call.forest, trees, threads, [](int feature) { return feature * kGroup; });
+  const i64 block = std::clamp<i64>(lesser<i64>(32768 / features, rows / 8) / kBand, 1, 16) * kBand;
+  const auto forest = steps_of<u32>(call.forest, trees, threads, [](int feature) { return feature * kBand; });
   threads.run(ceil_div(rows, block), trees * rows * 4, [&](i64 task) {
     const i64 begin = task * block, count = lesser(block, rows - begin);
     std::vector<u32> keys(block * features);
@@ -97,10 +120,9 @@ void sum_leaves_by_steps(const SumLeaves& call, const Threads& threads) {
       sums.assign(block, 0);
       for (i64 nth = 0, model = lane / call.outputs; nth < call.trees_used(model); nth++) {
         const i64 tree = call.tree(model, lane % call.outputs, nth);
-        const float* values = call.values + tree * nodes;
-        for (i64 row = 0; row < count; row += kGroup)
-          descend<1>(&forest.steps[tree * nodes], forest.depths[tree], &keys[row * features],
-                     [values, own = &sums[row]](int i, int leaf) { own[i] += values[leaf]; });
+        for (i64 row = 0; row < count; row += kBand)
+          add_leaves(&forest.steps[tree * nodes], forest.outlines[tree], call.values + tree * nodes, &keys[row * features],
+                     lesser<i64>(kBand, count - row), &sums[row]);
       }
       std::copy_n(sums.data(), count, call.sums + lane * rows + begin);
     }
