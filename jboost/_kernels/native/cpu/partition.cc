@@ -6,33 +6,74 @@
 
 namespace {
 
-constexpr int kChunk = 8192;
+constexpr int kChunk = 8192, kLanes = 8;
 
 struct Task {
   i64 job;
   int begin, length;
 };
 
-// Sorts a chunk into two local lists, then claims room for each in the child. Integer sums do not mind which chunk
-// gets there first.
+// Reading the bins in a pass of their own lets the comparisons run on vectors.
 template <class Reader>
-void partition_chunk(const Partition& call, const Reader read, Task task) {
-  const i64 model = task.job / call.batch;
-  const Route route = call.jobs[task.job].route();
+INLINE void find_sides(const Partition& call, const Reader read, i64 job, const int* rows, int length, u8* is_right) {
+  const Route route = call.jobs[job].route();
   const CategorySets sets = call.sets;
-  const int* rows = call.index.rows_of(model, call.jobs[task.job].node) + task.begin;
-  int lefts[kChunk], rights[kChunk], n_right = 0;
-  for (int i = 0; i < task.length; i++) {
-    const int row = rows[i];
-    if constexpr (std::is_same_v<Reader, SparseBinReader>) prefetch_rows_ahead(read.matrix, rows, i, task.length);
-    lefts[i - n_right] = rights[n_right] = row;
-    n_right += goes_right(read(row, route.feature), route, sets, task.job);
+  decltype(read(0, 0)) bins[kChunk];
+#pragma GCC unroll 8
+  for (int i = 0; i < length; i++) {
+    if constexpr (std::is_same_v<Reader, SparseBinReader>) prefetch_rows_ahead(read.matrix, rows, i, length);
+    bins[i] = read(rows[i], route.feature);
   }
-  const int n_left = task.length - n_right;
-  Span &left = call.index.span(model, route.left), &right = call.index.span(model, route.left + 1);
+  if (route.flags & 2)
+    for (int i = 0; i < length; i++) is_right[i] = goes_right(bins[i], route, sets, job);
+  else
+    for (int i = 0; i < length; i++) is_right[i] = goes_right(bins[i], route, {nullptr, 0}, job);
+}
+
+using Lanes = int __attribute__((vector_size(kLanes * sizeof(int))));
+
+// For each set of lanes that go right, the order that puts the others first, and these last and reversed.
+const struct Shuffles {
+  Lanes by_mask[1 << kLanes];
+
+  Shuffles() {
+    for (int mask = 0; mask < 1 << kLanes; mask++)
+      for (int lane = 0, front = 0, back = kLanes; lane < kLanes; lane++) by_mask[mask][mask >> lane & 1 ? --back : front++] = lane;
+  }
+} kShuffles;
+
+// Fills `sorted` with the left rows from its front and the right ones from its back, and counts the left. Every row
+// is written to both ends and kept at one, so `sorted` has kLanes places to spare.
+INLINE int sort_by_side(const int* rows, const u8* is_right, int length, int* sorted) {
+  int *front = sorted, *back = sorted + length + kLanes, i = 0;
+#ifndef __clang__  // which has no shuffle by a variable
+  for (const int end = has_wide_vectors() ? length - kLanes : -1; i <= end; i += kLanes) {
+    u64 flags;
+    Lanes lanes;
+    memcpy(&flags, is_right + i, kLanes), memcpy(&lanes, rows + i, sizeof lanes);
+    const int mask = flags * 0x0102040810204080 >> 56, n_right = __builtin_popcount(mask);  // a bit from each byte
+    lanes = __builtin_shuffle(lanes, kShuffles.by_mask[mask]);
+    memcpy(front, &lanes, sizeof lanes), memcpy(back - kLanes, &lanes, sizeof lanes);
+    front += kLanes - n_right, back -= n_right;
+  }
+#endif
+  for (; i < length; i++) *front = back[-1] = rows[i], front += 1 - is_right[i], back -= is_right[i];
+  return front - sorted;
+}
+
+// Sorts a chunk locally, then claims room in each child. Integer sums do not mind which chunk gets there first.
+VECTORIZED void partition_chunk(const Partition& call, Task task) {
+  const i64 model = task.job / call.batch;
+  const int* rows = call.index.rows_of(model, call.jobs[task.job].node) + task.begin;
+  u8 is_right[kChunk];
+  int sorted[kChunk + kLanes];
+  with_reader(call.bins, [&](auto read) { find_sides(call, read, task.job, rows, task.length, is_right); });
+  const int n_left = sort_by_side(rows, is_right, task.length, sorted), n_right = task.length - n_left;
+  const int child = call.jobs[task.job].route().left;
+  Span &left = call.index.span(model, child), &right = call.index.span(model, child + 1);
   int* out = call.index.buffer(model, left.buffer);
-  std::copy_n(lefts, n_left, out + left.parent_begin + fetch_add(left.count, n_left));
-  std::reverse_copy(rights, rights + n_right, out + right.parent_end - fetch_add(right.count, n_right) - n_right);
+  std::copy_n(sorted, n_left, out + left.parent_begin + fetch_add(left.count, n_left));
+  std::copy_n(sorted + n_left + kLanes, n_right, out + right.parent_end - fetch_add(right.count, n_right) - n_right);
 }
 
 }  // namespace
@@ -47,7 +88,5 @@ CPU_KERNEL(partition, Partition) {
     for (int begin = 0; begin < count; begin += kChunk) tasks.push_back({job, begin, lesser(kChunk, count - begin)});
     rows += count;
   }
-  with_reader(call.bins, [&](auto read) {
-    threads.run(tasks.size(), call.bins.starts ? 16 * rows : rows, [&](i64 task) { partition_chunk(call, read, tasks[task]); });
-  });
+  threads.run(tasks.size(), call.bins.starts ? 16 * rows : rows, [&](i64 task) { partition_chunk(call, tasks[task]); });
 }
