@@ -51,7 +51,7 @@ class Jboost:
 
     def auc(self, scores: Any, y: Any) -> Work:
         scores, y, metric = self.adopt(scores), self.adopt(y), self.jboost.metrics.get("auc")
-        return lambda: metric(scores, y).block_until_ready()
+        return lambda: float(metric(scores, y))
 
 
 class XGBoost:
@@ -109,7 +109,7 @@ class Bench:
         for library in self.libraries:
             seconds, score = run(library)
             ratio = "" if own is None else f" | {seconds / own:.2f}x jboost's time"
-            print(f"{case:9} {library.name:8} {seconds:8.4f} s  {score}{ratio}", flush=True)
+            print(f"{case:9} {library.name:8} {seconds:8.5f} s  {score}{ratio}", flush=True)
             own = own or seconds
 
     def evaluation(self) -> None:
@@ -127,13 +127,11 @@ class Bench:
         scores, noise = rng.standard_normal((2, rows), dtype=self.xp.float32)
         labels = (scores + noise > 0).astype("float32")
 
-        def run(finish: Callable[[Any], Any], library: Any) -> tuple[float, str]:
-            work = library.auc(scores, labels)
-            seconds, area = self.clock(lambda: finish(work()), times=20)  # as one call is so short
+        def run(library: Any) -> tuple[float, str]:
+            seconds, area = self.clock(library.auc(scores, labels), times=50)  # as one call is so short
             return seconds, f"auc {area:.6f}"
 
-        self.race("auc", functools.partial(run, lambda area: area))
-        self.race("auc float", functools.partial(run, float))  # jboost's result is on the device until then
+        self.race("auc", run)
 
     def objective(self, case: str, objective: str, metric: str, label: Callable[[Rows], Rows]) -> None:
         rows, held_out = map(label, self.tables)

@@ -17,7 +17,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jboost._transforms import any_lane, fetch, first_true, is_traced, pytree, static, with_64_bits
+from jboost._host import fetch
+from jboost._transforms import any_lane, first_true, is_traced, pytree, static, with_64_bits
 
 T = TypeVar("T")
 OnError = Literal["raise", "nan"]

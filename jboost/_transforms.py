@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-import time
 from collections.abc import Callable
 from typing import Any, ParamSpec, TypeVar, dataclass_transform
 
@@ -14,8 +13,6 @@ from jax.custom_batching import custom_vmap
 
 T = TypeVar("T")
 P = ParamSpec("P")
-
-SPIN_SECONDS = 0.002  # a thread that sleeps through a shorter wait takes a good part of it to wake
 
 
 def static(**options: Any) -> Any:
@@ -70,37 +67,7 @@ def is_traced(tree: Any) -> bool:
 
 def is_compiling() -> bool:
     """Whether even operations on constants are traced, as under `jit`, but not under `vmap` or `grad` alone."""
-    return is_traced(lax.stop_gradient(np.float32(0)))
-
-
-def is_eager_on_one_gpu(tree: Any) -> bool:
-    if is_traced(tree):
-        return False
-    devices = {device for array in _arrays_in(tree) for device in array.devices()}
-    return len(devices) == 1 and devices.pop().platform == "gpu" and not is_compiling()
-
-
-@jax.jit
-def to_host_memory(tree: T) -> T:
-    """Has a GPU write arrays to the host as soon as it has them, which spares a second round trip after the wait."""
-    return jax.device_put(tree, jax.memory.Space.Host)
-
-
-def fetch(tree: T) -> T:
-    """`device_get` for a few small arrays."""
-    if is_eager_on_one_gpu(tree):
-        if any(array.sharding.memory_kind == "device" for array in _arrays_in(tree)):
-            tree = to_host_memory(tree)
-        last, deadline = _arrays_in(tree)[-1], time.perf_counter() + SPIN_SECONDS
-        while not last.is_ready() and time.perf_counter() < deadline:
-            pass
-    else:  # on a CPU, fetching the result of a program that ran out of memory never returns, but waiting raises
-        jax.block_until_ready(tree)
-    return jax.tree.map(np.asarray, tree)
-
-
-def _arrays_in(tree: Any) -> list[Any]:
-    return [leaf for leaf in jax.tree.leaves(tree) if isinstance(leaf, Array)]
+    return is_traced(lax.stop_gradient(np.zeros((), np.float32)))
 
 
 @custom_vmap

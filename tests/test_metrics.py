@@ -7,7 +7,7 @@ from helpers import assert_same_bits, import_xgboost
 from scipy import special, stats
 from sklearn import metrics as reference
 
-from jboost.metrics import get
+from jboost.metrics import _base, from_function, get
 
 ROWS = 60
 rng = np.random.default_rng(0)
@@ -120,6 +120,23 @@ def test_a_parameter_in_lanes_and_its_derivative():
     expected = [reference.mean_pinball_loss(POSITIVE, GUESS, sample_weight=WEIGHTS, alpha=alpha) for alpha in ALPHAS]
     np.testing.assert_allclose(scores, expected, rtol=1e-6)
     np.testing.assert_allclose(slopes, np.average(POSITIVE - GUESS, weights=WEIGHTS), rtol=1e-5)
+
+
+def test_a_score_that_comes_to_the_host_with_its_checks(monkeypatch):
+    if jax.default_backend() == "cpu":
+        monkeypatch.setattr(_base, "is_eager_on_one_gpu", lambda inputs: True)
+    last = jax.devices()[-1]
+    preds, labels = jax.device_put((GUESS, POSITIVE), last)
+    score, expected = get("mae")(preds, labels), reference.mean_absolute_error(POSITIVE, GUESS)
+    assert score.dtype == np.float32 and float(score) == pytest.approx(expected, 1e-6)
+    assert (score * preds).devices() == {last}
+    with pytest.raises(ValueError, match="labels has -1 in row 0"):
+        get("logloss")(preds, -(labels**0))
+
+    def scaled(scale):
+        return from_function(lambda preds, labels, _: scale * abs(preds - labels).mean())(preds, labels)
+
+    assert float(jax.grad(scaled)(2.0)) == pytest.approx(expected, 1e-6)
 
 
 @pytest.mark.parametrize(

@@ -11,6 +11,7 @@ import numpy as np
 from jax import Array, lax
 
 from jboost._errors import Report, enforce
+from jboost._host import fetch
 from jboost._processes import Processes
 from jboost._settings import UpTo, capacity_of
 from jboost._train.checkpoint import Keeper
@@ -18,7 +19,7 @@ from jboost._train.graphs import Options, can_make_graphs, graph_options
 from jboost._train.problem import Data
 from jboost._train.round import Round, remade_for_derivatives
 from jboost._train.state import State
-from jboost._transforms import any_lane, fetch, is_traced
+from jboost._transforms import any_lane, is_traced
 
 STRETCH_SECONDS = 0.5  # how long Ctrl-C may have to wait
 BAR_DELAY_SECONDS = 1.0

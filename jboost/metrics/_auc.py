@@ -6,9 +6,8 @@ from typing import ClassVar, Self
 
 import jax.numpy as jnp
 from jax import Array, lax
-from jax.typing import ArrayLike
 
-from jboost._data.arrays import as_floats, by_output
+from jboost._data.arrays import by_output
 from jboost._data.query_lists import QueryLists, ratio
 from jboost._errors import Report, require
 from jboost._exact import exact_mean, normalized, power_of_two, weighted_mean
@@ -32,11 +31,8 @@ class AreaUnderCurve(Metric):
     _precision_recall: ClassVar[bool]
     _columns: int | None = setting(Count(1))  # of the predictions, once known: labels may then be class numbers
 
-    def __call__(
-        self, preds: ArrayLike, labels: ArrayLike, weights: ArrayLike | None = None, *, qid: ArrayLike | None = None
-    ) -> Array:
-        preds = as_floats(preds, "preds")
-        return Metric.__call__(self.replace(_columns=math.prod(preds.shape[1:])), preds, labels, weights, qid=qid)
+    def _for_shape(self, preds: tuple[int, ...]) -> Self:
+        return self.replace(_columns=math.prod(preds[1:]))
 
     def _for(self, objective: Settings) -> Self:
         return self.replace(_columns=getattr(objective, "num_class", None))

@@ -14,9 +14,10 @@ from jboost._data.queries import read_queries
 from jboost._errors import Report, enforce, require
 from jboost._exact import weighted_mean
 from jboost._extensible import Extensible
+from jboost._host import is_eager_on_one_gpu, on_cpu, to_host_memory, wait_for
 from jboost._kernels import Backend, choose_backend
 from jboost._settings import Number, Settings, Static, as_float32
-from jboost._transforms import is_eager_on_one_gpu, to_host_memory
+from jboost._transforms import is_traced
 
 BoundMetric = Callable[[Array], Array]
 
@@ -42,7 +43,12 @@ class Metric(Extensible):
         queries, row_weights = read_queries(qid, weights, rows)
         backend = choose_backend("auto", self, preds, labels, row_weights, queries)
         inputs = as_float32(self), preds, labels, row_weights, queries
-        score, report = _score(*inputs, backend, report_to_host=is_eager_on_one_gpu(inputs))
+        if is_eager_on_one_gpu(inputs):  # the call waits for its checks anyway, so the score comes with them
+            results = _score(*inputs, backend, to_host=True)
+            if not is_traced(results):  # a function of the user's may have closed over a tracer
+                score, report = wait_for(results)
+                return enforce(report, on_cpu(score))
+        score, report = _score(*inputs, backend, to_host=False)
         return enforce(report, score)
 
     def row_scores(self, preds: Array, labels: Array) -> Array:
@@ -74,6 +80,10 @@ class Metric(Extensible):
         """The metric with whatever it takes over from the objective that is being trained."""
         unset = [name for name in self._adopts if getattr(self, name) is None]
         return self.replace(**{name: getattr(objective, name, None) for name in unset}) if unset else self
+
+    def _for_shape(self, preds: tuple[int, ...]) -> Self:
+        """The same where it is called by itself, and has only the predictions to go by."""
+        return self
 
     def _bind(self, labels: Array, weights: Array | None, qid: Array | None, backend: Backend) -> BoundMetric:
         """Does once whatever depends on the data alone, and returns a function of the predictions."""
@@ -109,7 +119,7 @@ class Metric(Extensible):
         return require(valid, labels, message)
 
 
-@functools.partial(jax.jit, static_argnames=("backend", "report_to_host"))
+@functools.partial(jax.jit, static_argnames=("backend", "to_host"))
 def _score(
     metric: Metric,
     preds: Array,
@@ -117,12 +127,14 @@ def _score(
     weights: Array | None,
     qid: Array | None,
     backend: Backend,
-    report_to_host: bool,
+    to_host: bool,
 ) -> tuple[Array, Report]:
+    metric = metric._for_shape(preds.shape)
     # A constant would be folded, and round differently.
     metric, preds, labels, weights = jax.lax.optimization_barrier((metric, preds, labels, weights))
     report = metric._report() + metric._check_labels(labels, qid, "labels") + check_weights(weights, "weights")
-    return metric._bind(labels, weights, qid, backend)(preds), to_host_memory(report) if report_to_host else report
+    results = metric._bind(labels, weights, qid, backend)(preds), report
+    return to_host_memory(jax.lax.optimization_barrier(results)) if to_host else results
 
 
 def mean_score(scores: Array, weights: Array | None) -> Array:
