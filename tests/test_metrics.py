@@ -7,7 +7,7 @@ from helpers import assert_same_bits, import_xgboost
 from scipy import special, stats
 from sklearn import metrics as reference
 
-from jboost.metrics import _base, from_function, get
+from jboost.metrics import _call, from_function, get
 
 ROWS = 60
 rng = np.random.default_rng(0)
@@ -124,7 +124,7 @@ def test_a_parameter_in_lanes_and_its_derivative():
 
 def test_a_score_that_comes_to_the_host_with_its_checks(monkeypatch):
     if jax.default_backend() == "cpu":
-        monkeypatch.setattr(_base, "is_eager_on_one_gpu", lambda inputs: True)
+        monkeypatch.setattr(_call, "is_float32_on_a_gpu", lambda x: isinstance(x, jax.Array))
     last = jax.devices()[-1]
     preds, labels = jax.device_put((GUESS, POSITIVE), last)
     score, expected = get("mae")(preds, labels), reference.mean_absolute_error(POSITIVE, GUESS)
@@ -132,11 +132,15 @@ def test_a_score_that_comes_to_the_host_with_its_checks(monkeypatch):
     assert (score * preds).devices() == {last}
     with pytest.raises(ValueError, match="labels has -1 in row 0"):
         get("logloss")(preds, -(labels**0))
+    with pytest.raises(ValueError, match=r"labels has shape \(59,\), but there are 60 rows"):
+        get("mae")(preds, labels[1:])
+    assert np.isnan(get("mae")(preds * np.nan, labels))
 
     def scaled(scale):
         return from_function(lambda preds, labels, _: scale * abs(preds - labels).mean())(preds, labels)
 
     assert float(jax.grad(scaled)(2.0)) == pytest.approx(expected, 1e-6)
+    assert_same_bits(jax.jit(lambda: get("mae")(preds, labels))(), score)
 
 
 @pytest.mark.parametrize(

@@ -1,23 +1,18 @@
 """What a metric is."""
 
-import functools
 from collections.abc import Callable
 from typing import Any, ClassVar, Self
 
-import jax
 import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from jboost._data.arrays import as_floats, check_weights, read_labels
-from jboost._data.queries import read_queries
-from jboost._errors import Report, enforce, require
+from jboost._errors import Report, require
 from jboost._exact import weighted_mean
 from jboost._extensible import Extensible
-from jboost._host import is_eager_on_one_gpu, on_cpu, to_host_memory, wait_for
-from jboost._kernels import Backend, choose_backend
-from jboost._settings import Number, Settings, Static, as_float32
-from jboost._transforms import is_traced
+from jboost._kernels import Backend
+from jboost._settings import Number, Settings, Static
+from jboost.metrics._call import call
 
 BoundMetric = Callable[[Array], Array]
 
@@ -36,20 +31,7 @@ class Metric(Extensible):
         self, preds: ArrayLike, labels: ArrayLike, weights: ArrayLike | None = None, *, qid: ArrayLike | None = None
     ) -> Array:
         """The score of predictions, not margins, as a float32 scalar."""
-        preds = as_floats(preds, "preds")
-        if preds.ndim not in (1, 2) or not (rows := len(preds)):
-            raise ValueError(f"preds must be [rows] or [rows, outputs], and not empty, but has shape {preds.shape}")
-        preds, labels = read_labels(preds, rows, "preds"), read_labels(labels, rows, "labels")
-        queries, row_weights = read_queries(qid, weights, rows)
-        backend = choose_backend("auto", self, preds, labels, row_weights, queries)
-        inputs = as_float32(self), preds, labels, row_weights, queries
-        if is_eager_on_one_gpu(inputs):  # the call waits for its checks anyway, so the score comes with them
-            results = _score(*inputs, backend, to_host=True)
-            if not is_traced(results):  # a function of the user's may have closed over a tracer
-                score, report = wait_for(results)
-                return enforce(report, on_cpu(score))
-        score, report = _score(*inputs, backend, to_host=False)
-        return enforce(report, score)
+        return call(self, (preds, labels, weights, qid))
 
     def row_scores(self, preds: Array, labels: Array) -> Array:
         """The terms, `[rows]` or `[rows, outputs]`, whose weighted mean is the metric."""
@@ -117,24 +99,6 @@ class Metric(Extensible):
         valid, rule = domain
         message = f"{self.label} needs labels that are {rule}, but {name} has {{value}} in row {{index}}"
         return require(valid, labels, message)
-
-
-@functools.partial(jax.jit, static_argnames=("backend", "to_host"))
-def _score(
-    metric: Metric,
-    preds: Array,
-    labels: Array,
-    weights: Array | None,
-    qid: Array | None,
-    backend: Backend,
-    to_host: bool,
-) -> tuple[Array, Report]:
-    metric = metric._for_shape(preds.shape)
-    # A constant would be folded, and round differently.
-    metric, preds, labels, weights = jax.lax.optimization_barrier((metric, preds, labels, weights))
-    report = metric._report() + metric._check_labels(labels, qid, "labels") + check_weights(weights, "weights")
-    results = metric._bind(labels, weights, qid, backend)(preds), report
-    return to_host_memory(jax.lax.optimization_barrier(results)) if to_host else results
 
 
 def mean_score(scores: Array, weights: Array | None) -> Array:

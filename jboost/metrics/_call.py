@@ -1,0 +1,63 @@
+"""Calls a metric by itself, outside a fit. A GPU scores millions of rows in the time of a few dozen Python calls."""
+
+import functools
+import math
+from typing import TYPE_CHECKING, Any
+
+import jax
+from jax import Array, lax
+
+from jboost._data.arrays import as_floats, check_weights, read_labels
+from jboost._data.queries import read_queries
+from jboost._errors import Report, enforce
+from jboost._host import is_eager_on_one_gpu, is_float32_on_a_gpu, on_cpu, to_host_memory, wait_for
+from jboost._kernels import Backend, choose_backend
+from jboost._settings import as_float32
+
+if TYPE_CHECKING:
+    from jboost.metrics._base import Metric
+
+Inputs = tuple[Any, Any, Any, Any]  # preds, labels, weights and qid
+
+
+def call(metric: "Metric", inputs: Inputs) -> Array:
+    if not (for_host := _are_ready_on_a_gpu(metric, *inputs)):
+        metric, inputs = as_float32(metric), _read(*inputs)
+    if for_host or is_eager_on_one_gpu((metric, inputs)):
+        score = _score_for_host(metric, inputs)  # under a transformation it can be traced, even if no input is
+        if not isinstance(score, jax.core.Tracer) and not math.isnan(value := wait_for(score)):
+            return on_cpu(value)
+    score, report = _score(metric, inputs, choose_backend("auto", metric, inputs))
+    return enforce(report, score)
+
+
+def _are_ready_on_a_gpu(metric: "Metric", preds: Any, labels: Any, weights: Any, qid: Any) -> bool:
+    """Whether nothing needs converting. Their shapes are then checked only once, while `_score` is traced."""
+    arrays = (preds, labels) if weights is None else (preds, labels, weights)
+    return qid is None and not metric._structure[0] and all(map(is_float32_on_a_gpu, arrays))
+
+
+def _read(preds: Any, labels: Any, weights: Any, qid: Any) -> Inputs:
+    preds = as_floats(preds, "preds")
+    if preds.ndim not in (1, 2) or not (rows := len(preds)):
+        raise ValueError(f"preds must be [rows] or [rows, outputs], and not empty, but has shape {preds.shape}")
+    preds, labels = read_labels(preds, rows, "preds"), read_labels(labels, rows, "labels")
+    qid, weights = read_queries(qid, weights, rows)
+    return preds, labels, weights, qid
+
+
+@functools.partial(jax.jit, static_argnames="backend")
+def _score(metric: "Metric", inputs: Inputs, backend: Backend) -> tuple[Array, Report]:
+    preds, labels, weights, qid = _read(*inputs)
+    metric = metric._for_shape(preds.shape)
+    # A constant would be folded, and round differently.
+    metric, preds, labels, weights = lax.optimization_barrier((metric, preds, labels, weights))
+    report = metric._report() + metric._check_labels(labels, qid, "labels") + check_weights(weights, "weights")
+    return metric._bind(labels, weights, qid, backend)(preds), report
+
+
+@jax.jit
+def _score_for_host(metric: "Metric", inputs: Inputs) -> Array:
+    """NaN if a check fails, so that one number is all that the host waits for."""
+    score, report = _score(metric, inputs, choose_backend("auto", inputs))
+    return to_host_memory(enforce(report, score, "nan"))
