@@ -116,6 +116,27 @@ def test_histograms_partitions_and_splits(
     assert_same_bits([x[found] for x in best[1:]], [x[found] for x in expected_best[1:]])
 
 
+@pytest.mark.parametrize("bits", [20, 44, 54])
+def test_splits_of_small_and_huge_sums(kernels, tuned_platform, bits):
+    """Sums reach 2^61, where a conversion through float64 would round twice. Half the nodes can barely split."""
+    rng, nodes, features = np.random.default_rng(bits), 16, 40
+    bins = jboost.bin_features(varied_table(rng, 100, features), 64, backend="reference")._matrix
+    cells = np.asarray(bins.offsets)[:-1] + np.concatenate(np.asarray(bins.tiles), axis=1)[:, :features]
+    pairs = rng.integers([-(2**bits), 0], 2**bits, (nodes, 100, 2))
+    pairs[::2, :2, 1], pairs[::2, 2:, 1] = 2**bits, 0
+    pool = np.zeros((nodes, bins.n_cells, 2), np.int64)
+    np.add.at(pool, (slice(None), cells), pairs[:, :, None])
+    slots, bounds = np.arange(nodes, dtype=np.int32), np.tile(np.float32([-np.inf, np.inf]), (nodes, 1))
+    jobs = SplitJobs(slots, -np.ones_like(slots), slots >= 0, pairs.sum(1), bounds, np.ones((nodes, features), bool))
+    pool, jobs, in_tree = jax.tree.map(lambda x: x[None], (pool, jobs, np.ones(features, bool)))
+    arguments = (bins, pool, jobs, Penalties(*np.float32([[1], [0], [2**bits]])), np.zeros(features, np.int32), in_tree)
+    with jax.enable_x64(True):
+        expected, best = (jax.device_get(jax.jit(own.best_splits)(*arguments)[1]) for own in (reference, kernels))
+    assert np.isfinite(best.score).all()
+    np.testing.assert_allclose(best.score, expected.score, rtol=1e-6 if tuned_platform == "cuda" else 0)
+    assert_same_bits(best[1:], expected[1:])
+
+
 def test_reference_histogram_is_a_plain_sum(monkeypatch):
     monkeypatch.setattr(reference, "CELLS_AT_ONCE", 1000)
     rng = np.random.default_rng(0)

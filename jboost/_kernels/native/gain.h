@@ -33,13 +33,17 @@ struct Scorer {
 
   // Minus infinity for a split that is not allowed.
   template <bool kBounded>
-  INLINE float split(Sums left, Sums right) const {
-    const float left_hess = float(left.hess), right_hess = float(right.hess);
+  INLINE float split(float left_grad, float left_hess, float right_grad, float right_hess) const {
     float left_weight = 0, right_weight = 0;
-    const float score = node<kBounded>(float(left.grad), left_hess, left_weight) +
-                        node<kBounded>(float(right.grad), right_hess, right_weight);
+    const float score =
+        node<kBounded>(left_grad, left_hess, left_weight) + node<kBounded>(right_grad, right_hess, right_weight);
     bool allowed = (left_hess >= penalties.min_hess) & (right_hess >= penalties.min_hess);
     if (kBounded) allowed &= !(float(direction) * (right_weight - left_weight) < 0) & (score == score);
     return allowed ? score : -infinity();
+  }
+
+  template <bool kBounded>
+  INLINE float split(Sums left, Sums right) const {
+    return split<kBounded>(float(left.grad), float(left.hess), float(right.grad), float(right.hess));
   }
 };

@@ -3,120 +3,119 @@
 
 namespace {
 
-constexpr int kWindow = 256;
-constexpr int kFewBins = 8;
-
-// The running sums after each bin that holds something. Empty bins repeat a split, and deep nodes are mostly empty.
-struct Window {
-  int size;
-  alignas(64) i64 grad[kWindow + 1], hess[kWindow + 1];
-  alignas(64) int bin[kWindow + 1];
-  alignas(64) int keys[kWindow];
-};
+constexpr int kWindow = 512;
 
 // Signed integers that sort as the floats do, which the compiler can take a vector maximum of. Its own inverse.
 INLINE int flip(int bits) { return bits ^ (bits >> 31 & 0x7fffffff); }
 
-// Scores the splits whose left side is `extra` plus entries [first, first + size), and returns the best score's key.
-template <bool kBounded>
-INLINE int score_window(Window& window, int first, const Scorer scorer, Sums extra, Sums total) {
-  int best = flip(bits_as<int>(-infinity()));
-  for (int i = 0, size = window.size; i < size; i++) {
-    const Sums left = {window.grad[first + i] + extra.grad, window.hess[first + i] + extra.hess};
-    const int key = flip(bits_as<int>(scorer.split<kBounded>(left, total - left)));
-    window.keys[i] = key;
-    best = greater(best, key);
+// Before AVX-512 no vector instruction converts 64-bit integers. One below 2^51 can be written into a double's mantissa.
+INLINE float small_to_float(i64 x) {
+  constexpr double kOffset = 0x1.8p52;
+  return float(bits_as<double>(bits_as<u64>(kOffset) + x) - kOffset);
+}
+
+// Zero if both sums are below 2^50, so that a difference of two such is small too.
+INLINE u64 excess(Sums sums) { return (u64(sums.grad + (1ll << 50)) | u64(sums.hess + (1ll << 50))) >> 51; }
+
+// Collects one node's splits, of as many features as fill a window, and scores them in vectors. The first of equals wins.
+class Search {
+ public:
+  INLINE Search(Scorer scorer, Sums total) : scorer_(scorer), total_(total) {}
+
+  // The bins of a feature are cells [begin, end).
+  INLINE void offer(const Sums* cells, int begin, int end, Sums missing, int direction) {
+    if (direction != scorer_.direction) score(), scorer_.direction = direction;
+    const Sums present = sweep<false>(cells, begin, end - begin, {0, 0});
+    if (!is_empty(missing)) sweep<true>(cells, end - 1, end - begin, present + missing);
   }
-  return best;
-}
 
-template <bool kBounded>
-INLINE void scan_many_bins(const Sums* cells, int n_bins, Sums missing, Sums total, int feature, const Scorer& scorer,
-                           Candidate& best) {
-  Window window;
-  Candidate missing_left = Candidate::none();
-  Sums running = {0, 0};
-  for (int begin = 0; begin < n_bins; begin += kWindow) {
-    int size = 0;
-    window.grad[0] = running.grad, window.hess[0] = running.hess;
-    for (int bin = begin, end = lesser(begin + kWindow, n_bins); bin < end; bin++) {
-      const Sums cell = cells[bin];
-      running = running + cell;
-      window.grad[size + 1] = running.grad, window.hess[size + 1] = running.hess, window.bin[size] = bin;
-      size += !is_empty(cell);
-    }
-    window.size = size;
-
-    // Missing goes right: cut just above a bin. The lowest of equals wins.
-    int key = score_window<kBounded>(window, 1, scorer, {0, 0}, total);
-    if (bits_as<float>(flip(key)) > best.score()) {
-      const int i = std::find(window.keys, window.keys + size, key) - window.keys;
-      best = {u32(flip(key)), feature, window.bin[i] + 1, 0, {window.grad[i + 1], window.hess[i + 1]}};
-    }
-    if (is_empty(missing) || !size) continue;
-
-    // Missing goes left: cut just below a bin. The highest of equals wins.
-    key = score_window<kBounded>(window, 0, scorer, missing, total);
-    if (bits_as<float>(flip(key)) >= missing_left.score()) {
-      int i = size - 1;
-      while (window.keys[i] != key) i--;
-      missing_left = {u32(flip(key)), feature, window.bin[i], 1, missing + Sums{window.grad[i], window.hess[i]}};
-    }
+  INLINE Candidate finish(const int* offsets, i64 features) {
+    score();
+    if (best_place_ < 0) return Candidate::none();
+    const int cell = best_place_ / 2, missing_left = best_place_ % 2;
+    const i64 feature = std::upper_bound(offsets, offsets + features, cell) - offsets - 1;
+    return {bits_as<u32>(best_score_), feature, cell - offsets[feature] + !missing_left, missing_left, best_left_};
   }
-  if (missing_left.score() > best.score()) best = missing_left;
-}
 
-// The same for a feature with too few bins to fill a vector. In a sparse table most have only one in use, and so no
-// split that leaves enough on both sides.
-template <bool kBounded>
-INLINE void scan_few_bins(const Sums* cells, int n_bins, Sums missing, Sums total, int feature, const Scorer& scorer,
-                          Candidate& best) {
-  const auto offer = [&](Sums left, int cut, bool missing_left) {
-    const float score = scorer.split<kBounded>(left, total - left);
-    if (score > best.score()) best = {bits_as<u32>(score), feature, cut, missing_left, left};
-  };
-  Sums left = {0, 0};
-  for (int bin = 0; bin < n_bins; bin++) {
-    if (is_empty(cells[bin])) continue;
-    left = left + cells[bin];
-    if (float(total.hess - left.hess) >= scorer.penalties.min_hess) offer(left, bin + 1, false);
+ private:
+  // Cuts above each bin going up, with missing values on the right, or below each going down, with them on the left.
+  // Empty bins repeat a split, and deep nodes are mostly empty.
+  template <bool kMissingLeft>
+  INLINE Sums sweep(const Sums* cells, int cell, int count, Sums left) {
+    while (count) {
+      if (size_ > kWindow / 2) score();
+      int size = size_, turns = lesser(count, kWindow - size);
+      for (count -= turns; turns--; cell += kMissingLeft ? -1 : 1) {
+        const Sums sums = cells[cell];
+        left = kMissingLeft ? left - sums : left + sums;
+        grad_[size] = left.grad, hess_[size] = left.hess, places_[size] = 2 * cell + kMissingLeft;
+        size += !is_empty(sums);
+      }
+      size_ = size;
+    }
+    return left;
   }
-  if (is_empty(missing)) return;
-  left = left + missing;
-  for (int bin = n_bins - 1; bin >= 0; bin--)
-    if (!is_empty(cells[bin])) offer(left = left - cells[bin], bin, true);
-}
 
-template <bool kBounded>
-INLINE void scan_feature(const Sums* cells, int n_bins, Sums missing, Sums total, int feature, const Scorer& scorer,
-                         Candidate& best) {
-  if (n_bins <= kFewBins) scan_few_bins<kBounded>(cells, n_bins, missing, total, feature, scorer, best);
-  else scan_many_bins<kBounded>(cells, n_bins, missing, total, feature, scorer, best);
-}
+  INLINE void score() {
+    const int key = scorer_.is_bounded() ? best_key<true, true>() : best_key<false, true>();
+    if (const float score = bits_as<float>(flip(key)); score > best_score_) {
+      const int i = std::find(keys_, keys_ + size_, key) - keys_;
+      best_score_ = score, best_place_ = places_[i], best_left_ = {grad_[i], hess_[i]};
+    }
+    size_ = 0;
+  }
 
-VECTORIZED void scan_chunk(const BestSplits& call, i64 job, i64 chunk) {
+  template <bool kBounded, bool kSmall>
+  INLINE int best_key() {
+    const auto to_float = [](i64 x) { return kSmall ? small_to_float(x) : float(x); };
+    const Scorer scorer = scorer_;
+    const Sums total = total_;
+    int best = flip(bits_as<int>(-infinity()));
+    u64 too_large = excess(total);
+    for (int i = 0, size = size_; i < size; i++) {
+      const Sums left = {grad_[i], hess_[i]}, right = total - left;
+      const float score =
+          scorer.split<kBounded>(to_float(left.grad), to_float(left.hess), to_float(right.grad), to_float(right.hess));
+      keys_[i] = flip(bits_as<int>(score));
+      best = greater(best, keys_[i]), too_large |= excess(left);
+    }
+    if constexpr (kSmall)
+      if (too_large) return best_key<kBounded, false>();
+    return best;
+  }
+
+  Scorer scorer_;
+  Sums total_, best_left_ = {0, 0};
+  float best_score_ = -infinity();
+  int best_place_ = -1, size_ = 0;
+  alignas(64) i64 grad_[kWindow], hess_[kWindow];  // of the left side
+  alignas(64) int places_[kWindow];                // twice the cell, plus one if missing values go left
+  alignas(64) int keys_[kWindow];
+};
+
+VECTORIZED Candidate scan_features(const BestSplits& call, i64 job, i64 begin, i64 end) {
   const i64 model = job / call.batch;
   const SplitJob slots = call.jobs[job];
-  Candidate best = Candidate::none();
-  Sums* slot = call.pool.slot(model, slots.slot);
+  Sums* cells = call.pool.slot(model, slots.slot);
   const Sums* sibling = call.pool.slot(model, greater(slots.sibling, 0));
-  const i64 begin = call.chunk_begin(chunk), end = call.chunk_begin(chunk + 1);
   int ready = slots.sibling >= 0 ? call.offsets[begin] : call.offsets[end];  // the cells before this need no subtraction
-  for (i64 f = begin; f < end; f++) {
-    const int n_bins = call.n_bins[f], width = call.offsets[f + 1] - call.offsets[f];
-    const Sums* cells = slot + call.offsets[f];
-    if (ready < call.offsets[f + 1]) {  // many narrow features at a time
-      const int stop = lesser(greater(call.offsets[f + 1], ready + kWindow), call.offsets[end]);
-      for (int i = ready; i < stop; i++) slot[i].grad -= sibling[i].grad, slot[i].hess -= sibling[i].hess;
-      ready = stop;
-    }
-    if (!call.allowed[job * call.features + f]) continue;
-    const Scorer scorer = {call.penalties[model], call.bounds[job], call.directions[f]};
-    const Sums missing = width > n_bins ? cells[n_bins] : Sums{0, 0};
-    if (scorer.is_bounded()) scan_feature<true>(cells, n_bins, missing, call.totals[job], f, scorer, best);
-    else scan_feature<false>(cells, n_bins, missing, call.totals[job], f, scorer, best);
+  const auto subtract_until = [&](int stop) {
+    for (int i = ready; i < stop; i++) cells[i].grad -= sibling[i].grad, cells[i].hess -= sibling[i].hess;
+    ready = stop;
+  };
+  // Too light for two children, with a margin for rounding.
+  if (double(call.totals[job].hess) < 1.999 * call.penalties[model].min_hess) {
+    if (slots.keep) subtract_until(call.offsets[end]);
+    return Candidate::none();
   }
-  call.partial[job * call.chunks + chunk] = best;
+  Search search({call.penalties[model], call.bounds[job], 0}, call.totals[job]);
+  for (i64 f = begin; f < end; f++) {
+    const int first = call.offsets[f], missing = first + call.n_bins[f], next = call.offsets[f + 1];
+    if (ready < next) subtract_until(lesser(greater(next, ready + kWindow / 2), call.offsets[end]));
+    if (call.allowed[job * call.features + f])
+      search.offer(cells, first, missing, missing < next ? cells[missing] : Sums{0, 0}, call.directions[f]);
+  }
+  return search.finish(call.offsets, call.features);
 }
 
 }  // namespace
@@ -127,14 +126,17 @@ CPU_KERNEL(best_splits, BestSplits) {
   std::vector<i64> pairs;
   for (i64 job = 0; job < jobs; job += 2)
     if (call.jobs[job].slot >= 0 || call.jobs[job + 1].slot >= 0) pairs.push_back(job);
-  threads.run(pairs.size() * call.chunks, pairs.size() * call.offsets[call.features] * 3, [&](i64 task) {
-    for (i64 first = pairs[task / call.chunks], job = first; job < first + 2; job++)
-      if (call.jobs[job].slot >= 0) scan_chunk(call, job, task % call.chunks);
+  const i64 nanoseconds = pairs.size() * call.offsets[call.features] * 3;
+  const i64 parts = lesser(ceil_div(8 * threads.worth(nanoseconds) - 7, greater<i64>(pairs.size(), 1)), call.chunks);
+  threads.run(pairs.size() * parts, nanoseconds, [&](i64 task) {
+    const i64 part = task % parts, begin = part * call.features / parts, end = (part + 1) * call.features / parts;
+    for (i64 first = pairs[task / parts], job = first; job < first + 2; job++)
+      if (call.jobs[job].slot >= 0) call.partial[job * call.chunks + part] = scan_features(call, job, begin, end);
   });
   for (i64 job = 0; job < jobs; job++) {
     Candidate best = Candidate::none();
-    for (i64 chunk = 0; chunk < call.chunks && call.jobs[job].slot >= 0; chunk++)
-      if (const Candidate& other = call.partial[job * call.chunks + chunk]; other.beats(best)) best = other;
+    for (i64 part = 0; part < parts && call.jobs[job].slot >= 0; part++)
+      if (const Candidate& other = call.partial[job * call.chunks + part]; other.beats(best)) best = other;
     call.best[job] = best;
   }
 }
