@@ -27,8 +27,7 @@ def load_library() -> ctypes.CDLL:
 
 class Cpu:
     is_gpu = False
-    # Models grow in batches that fit the last-level cache.
-    budget = Budget(pool_bytes=2**29, batch_bytes=2**24, lossguide_batch=8, free_branches=True)
+    budget = Budget(pool_bytes=2**29, batch_bytes=2**27, lossguide_batch=8, free_branches=True, cache_bytes=2**24)
 
     def __init__(self) -> None:
         jax.ffi.register_ffi_target("jboost_cpu", jax.ffi.pycapsule(load_library().jboost_cpu), platform="cpu")

@@ -100,6 +100,7 @@ class Budget(NamedTuple):
     lossguide_batch: int  # the nodes that a step may expand on speculation
     free_branches: bool  # whether a loop can test data without stalling the device
     few_cells: int = 0  # so many of the table take less time to sum than a launch does
+    cache_bytes: int = 2**62  # a batch of more than a few models stays within this too
 
 
 class Kernels(Protocol):

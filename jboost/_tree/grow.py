@@ -29,6 +29,7 @@ from jboost._tree.tree import Tree, finish
 
 CELL_BYTES = ROW_BYTES = 16
 MOST_MODELS = 2**15  # a CUDA grid has an axis of models
+FEW_MODELS = 16  # so many gain more by sharing each step's fixed cost than they lose to the cache
 
 
 class Task(NamedTuple):
@@ -87,7 +88,8 @@ class Grower:
             policy = dataclasses.replace(policy, batch=min(policy.batch, slots // 4))
         plan = PoolPlan.within(slots, policy.expansions, policy.batch)
         model_bytes = (plan.kept + plan.scratch) * slot_bytes + bins.shape[0] * ROW_BYTES
-        models = min(max(budget.batch_bytes // model_bytes, 1), MOST_MODELS)
+        cached = max(budget.cache_bytes // model_bytes, FEW_MODELS)
+        models = min(max(budget.batch_bytes // model_bytes, 1), cached, MOST_MODELS)
         return in_batches(lambda task: self._grow(kernels, bins, task, policy, plan), task, models)
 
     def _grow(self, kernels: Kernels, bins: BinMatrix, task: Task, policy: Policy, plan: PoolPlan) -> Grown:
