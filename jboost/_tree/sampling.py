@@ -13,8 +13,9 @@ from jboost._tree.rules import Rules
 
 def sample_rows(grad: Array, hess: Array, rows: Array, seeds: Array, subsample: Array, method: str) -> Array:
     """A factor for each gradient pair, [models, rows]: 0 for the rows that each model's tree leaves out."""
-    # Where threads get unequal shares of the rows, XLA would otherwise derive the seed anew for each row.
-    draws = uniform(draw(lax.optimization_barrier(draw(seeds, Purpose.ROWS))[:, None], rows[None]))
+    # XLA would otherwise derive the seed anew for each row, and keep a hash of every row number between rounds.
+    seeds, zero = lax.optimization_barrier((draw(seeds, Purpose.ROWS), jnp.int32(0)))
+    draws = uniform(draw(seeds[:, None], rows[None] + zero))
     if method == "uniform":
         return (draws < subsample).astype(jnp.float32)
     chances = jax.vmap(_chances_by_gradient, (0, 0, None))(*lax.stop_gradient((grad, hess, subsample)))
