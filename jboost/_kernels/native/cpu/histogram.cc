@@ -51,13 +51,26 @@ VECTORIZED void add_rows(const Histogram& call, const Task& task, Sums* cells) {
   else every ? add_rows<u8, true>(call, task, vectors) : add_rows<u8, false>(call, task, vectors);
 }
 
+// Calls visit(begin, end) for each run of a tile's cells that a job needs, counted from the tile's first.
+template <class Visit>
+void for_needed_cells(const Histogram& call, i64 job, i64 tile, Visit visit) {
+  const i64 model = job / call.batch, first = tile * kTile, last = lesser(first + kTile, call.features);
+  for (i64 f = first; f < last; f++) {
+    const i64 begin = f;
+    while (f < last && call.needs(model, f)) f++;
+    if (f > begin) visit(call.offsets[begin] - call.offsets[first], call.offsets[f] - call.offsets[first]);
+  }
+}
+
 }  // namespace
 
 CPU_KERNEL(histogram, Histogram) {
   const i64 jobs = call.models * call.batch, tiles = ceil_div(call.features, kTile);
   const auto cells_of = [&](i64 job, i64 tile) {
-    Sums* slot = call.pool.slot(job / call.batch, call.slots[job]);
-    return std::pair(slot + call.offsets[tile * kTile], slot + call.offsets[lesser((tile + 1) * kTile, call.features)]);
+    return call.pool.slot(job / call.batch, call.slots[job]) + call.offsets[tile * kTile];
+  };
+  const auto clear = [&](i64 job, i64 tile, Sums* cells) {
+    for_needed_cells(call, job, tile, [=](int begin, int end) { memset(cells + begin, 0, (end - begin) * sizeof(Sums)); });
   };
   i64 rows = 0, live = 0;
   for (i64 job = 0; job < jobs; job++) rows += call.rows_in(job), live += call.nodes[job] >= 0;
@@ -70,7 +83,7 @@ CPU_KERNEL(histogram, Histogram) {
     if (call.nodes[job] < 0) continue;
     const i64 count = call.rows_in(job), pieces = greater<i64>(count / piece, 1);
     for (i64 tile = 0; tile < tiles; tile++) {
-      if (const auto [begin, end] = cells_of(job, tile); pieces > 1) std::fill(begin, end, Sums{});
+      if (pieces > 1) clear(job, tile, cells_of(job, tile));
       for (i64 p = 0; p < pieces; p++)
         tasks.push_back({job, tile, int(p * count / pieces), int((p + 1) * count / pieces), pieces == 1});
     }
@@ -81,15 +94,16 @@ CPU_KERNEL(histogram, Histogram) {
   std::mutex merging[16];
   threads.run(tasks.size(), nanoseconds, [&](i64 i) {
     const Task& task = tasks[i];
-    const auto [begin, end] = cells_of(task.job, task.tile);
-    if (task.whole) {
-      std::fill(begin, end, Sums{});
-      return add_rows(call, task, begin);
-    }
-    thread_local std::vector<Sums> own;
-    own.assign(end - begin, Sums{});
-    add_rows(call, task, own.data());
+    Sums* cells = cells_of(task.job, task.tile);
+    if (task.whole) return clear(task.job, task.tile, cells), add_rows(call, task, cells);
+    thread_local std::vector<Sums> scratch;
+    const size_t size = call.offsets[lesser((task.tile + 1) * kTile, call.features)] - call.offsets[task.tile * kTile];
+    if (scratch.size() < size) scratch.resize(size);
+    Sums* own = scratch.data();
+    clear(task.job, task.tile, own), add_rows(call, task, own);
     std::lock_guard lock(merging[(task.job + task.tile) % std::size(merging)]);
-    std::transform(begin, end, own.begin(), begin, [](Sums a, Sums b) { return a + b; });
+    for_needed_cells(call, task.job, task.tile, [=](int begin, int end) {
+      for (int cell = begin; cell < end; cell++) cells[cell] = cells[cell] + own[cell];
+    });
   });
 }

@@ -17,6 +17,9 @@ INLINE float small_to_float(i64 x) {
 // Zero if both sums are below 2^50, so that a difference of two such is small too.
 INLINE u64 excess(Sums sums) { return (u64(sums.grad + (1ll << 50)) | u64(sums.hess + (1ll << 50))) >> 51; }
 
+// The cells of a feature that the tree has not drawn are junk, and may overflow.
+INLINE Sums wrapping_difference(Sums a, Sums b) { return {i64(u64(a.grad) - b.grad), i64(u64(a.hess) - b.hess)}; }
+
 // Collects one node's splits, of as many features as fill a window, and scores them in vectors. The first of equals wins.
 class Search {
  public:
@@ -98,21 +101,20 @@ VECTORIZED Candidate scan_features(const BestSplits& call, i64 job, i64 begin, i
   const SplitJob slots = call.jobs[job];
   Sums* cells = call.pool.slot(model, slots.slot);
   const Sums* sibling = call.pool.slot(model, greater(slots.sibling, 0));
-  int ready = slots.sibling >= 0 ? call.offsets[begin] : call.offsets[end];  // the cells before this need no subtraction
-  const auto subtract_until = [&](int stop) {
-    for (int i = ready; i < stop; i++) cells[i].grad -= sibling[i].grad, cells[i].hess -= sibling[i].hess;
-    ready = stop;
-  };
-  // Too light for two children, with a margin for rounding.
-  if (double(call.totals[job].hess) < 1.999 * call.penalties[model].min_hess) {
-    if (slots.keep) subtract_until(call.offsets[end]);
-    return Candidate::none();
-  }
+  // Enough for two children, with a margin for rounding.
+  const bool heavy = double(call.totals[job].hess) >= 1.999 * call.penalties[model].min_hess;
+  if (!heavy && (slots.sibling < 0 || !slots.keep)) return Candidate::none();
+  int ready = slots.sibling >= 0 ? 0 : call.offsets[end];  // the cells before this need no subtraction
   Search search({call.penalties[model], call.bounds[job], 0}, call.totals[job]);
   for (i64 f = begin; f < end; f++) {
+    if (!call.in_tree[model * call.features + f]) continue;
     const int first = call.offsets[f], missing = first + call.n_bins[f], next = call.offsets[f + 1];
-    if (ready < next) subtract_until(lesser(greater(next, ready + kWindow / 2), call.offsets[end]));
-    if (call.allowed[job * call.features + f])
+    if (ready < next) {  // many narrow features at a time
+      const int stop = lesser(greater(next, first + kWindow / 4), call.offsets[end]);
+      for (int i = greater(ready, first); i < stop; i++) cells[i] = wrapping_difference(cells[i], sibling[i]);
+      ready = stop;
+    }
+    if (heavy && call.allowed[job * call.features + f])
       search.offer(cells, first, missing, missing < next ? cells[missing] : Sums{0, 0}, call.directions[f]);
   }
   return search.finish(call.offsets, call.features);
