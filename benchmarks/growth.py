@@ -34,8 +34,10 @@ def sizes(device: str) -> None:
 
 
 def sampling(device: str) -> None:
-    for name, setting in (("tall", "subsample"), ("wide" if device == "gpu" else "mid", "colsample_bytree")):
-        own = Jboost(WORKLOADS[device][name], device)
+    """A CPU gets a tenth of the rows and rounds of `wide`."""
+    workloads = {"wide": dataclasses.replace(WORKLOADS["gpu"]["wide"], rows=40_000, rounds=10)} | WORKLOADS[device]
+    for name, setting in (("tall", "subsample"), ("wide", "colsample_bytree"), ("mid", "colsample_bytree")):
+        own = Jboost(workloads[name], device)
         binned, seconds = own.bin(*map(own.adopt, make_data(own.workload, device)[:2])), []
         for share in (1, 0.1):
             own.params = own.params.replace(**{setting: share})
