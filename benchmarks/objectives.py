@@ -94,15 +94,16 @@ class Bench:
         X, y, *_ = make_data(Workload(rows + rows // 5, FEATURES, "reg:squarederror", DEPTH), self.device)
         return Rows(X[:rows], y[:rows]), Rows(X[rows:], y[rows:])
 
+    def once(self, work: Work) -> tuple[float, Any]:
+        start, result = time.perf_counter(), work()
+        if self.device == "gpu":
+            self.xp.cuda.runtime.deviceSynchronize()
+        return time.perf_counter() - start, result
+
     def clock(self, work: Work, times: int = 1) -> tuple[float, Any]:
         """The median of warm runs, and the result."""
-        seconds = []
-        for _ in range(1 + times * self.repeats):
-            start, result = time.perf_counter(), work()
-            if self.device == "gpu":
-                self.xp.cuda.runtime.deviceSynchronize()
-            seconds.append(time.perf_counter() - start)
-        return statistics.median(seconds[1:]), result
+        _, result = self.once(work)
+        return statistics.median(self.once(work)[0] for _ in range(times * self.repeats)), result
 
     def race(self, case: str, run: Callable[[Any], tuple[float, str]]) -> None:
         own = None
@@ -113,14 +114,19 @@ class Bench:
             own = own or seconds
 
     def evaluation(self) -> None:
+        """The fits take turns, as the load on a host drifts by more than an evaluation set costs."""
         rows, held_out = (Rows(X, (y > 0).astype("float32")) for X, y, _ in self.tables)
         params = {"objective": "binary:logistic", "max_depth": DEPTH, "learning_rate": 0.1}
+        metrics = ("logloss", "auc")
         for library in self.libraries:
-            plain, _ = self.clock(library.fit(params, rows))
-            print(f"eval      {library.name:8} {plain:8.4f} s  no evaluation set", flush=True)
-            for metric in ("logloss", "auc"):
-                seconds, _ = self.clock(library.fit(params | {"eval_metric": metric}, rows, held_out))
-                print(f"eval      {library.name:8} {seconds:8.4f} s  {metric}: {seconds / plain - 1:+.1%}", flush=True)
+            fits = [library.fit(params, rows)]
+            fits += [library.fit(params | {"eval_metric": metric}, rows, held_out) for metric in metrics]
+            turns = [[self.once(fit)[0] for fit in fits] for _ in range(1 + self.repeats)]
+            plain, *scored = np.transpose(turns[1:])
+            print(f"eval      {library.name:8} {np.median(plain):8.4f} s  no evaluation set", flush=True)
+            for metric, seconds in zip(metrics, scored):
+                added = np.median(seconds / plain) - 1
+                print(f"eval      {library.name:8} {np.median(seconds):8.4f} s  {metric}: {added:+.1%}", flush=True)
 
     def auc(self) -> None:
         rng, rows = self.xp.random.default_rng(0), int(AUC_ROWS[self.device] * self.scale)
