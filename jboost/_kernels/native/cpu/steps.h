@@ -1,4 +1,4 @@
-// Numeric trees in a form that takes one comparison a node, for walks of many rows.
+// Trees in forms that take one test a node, for walks of many rows.
 #pragma once
 #include "../walking.h"
 #include "runtime.h"
@@ -8,6 +8,17 @@
 struct Step {
   u32 offset, first, span;
   int left;  // in bytes
+
+  INLINE bool sends_right(u32 key) const { return key - first <= span; }
+};
+
+// For trees with categories, on bins of one byte: every node lists the bins that go right.
+struct SetStep {
+  u32 offset;
+  int left;
+  u32 bits[14];  // the first eight, as nodes are found by a shift
+
+  INLINE bool sends_right(u32 bin) const { return bits[bin / 32] >> bin % 32 & 1; }
 };
 
 constexpr int kGroup = 16;  // rows that descend side by side, so that their loads overlap
@@ -24,11 +35,21 @@ struct Outline {
   std::vector<u32> crown;  // the splits above crown_depth(), parents first
 };
 
-// Writes a tree's steps. `offset_of(feature)` is the distance from a row's first key.
-template <class Key, class OffsetOf>
-Outline write_steps(const Forest& tree, Step* steps, OffsetOf offset_of) {
+inline Outline outline_of(const Forest& tree) {
   std::vector<int> depths(tree.nodes);
   std::vector<u32> crown;
+  for (int node = 0; node < tree.nodes; node++) {
+    const int left = tree.routes[node].left;
+    if (left < 0) continue;
+    if (depths[node] < crown_depth()) crown.push_back(node);
+    for (int child : {left, left + 1}) depths[child] = greater(depths[child], depths[node] + 1);
+  }
+  return {*std::max_element(depths.begin(), depths.end()), std::move(crown)};
+}
+
+// Writes a tree's steps. `offset_of(feature)` is the distance from a row's first key.
+template <class Key, class OffsetOf>
+void write_steps(const Forest& tree, Step* steps, OffsetOf offset_of) {
   for (int node = 0; node < tree.nodes; node++) {
     const Route route = tree.routes[node];
     const auto always = [](int next) { return Step{0, 0, ~0u, (next - 1) * int(sizeof(Step))}; };
@@ -36,8 +57,6 @@ Outline write_steps(const Forest& tree, Step* steps, OffsetOf offset_of) {
       steps[node] = always(node);
       continue;
     }
-    if (depths[node] < crown_depth()) crown.push_back(node);
-    for (int child : {route.left, route.left + 1}) depths[child] = greater(depths[child], depths[node] + 1);
     u32 first = greater(route.threshold, 0), missing = route.flags >> 2;
     if constexpr (sizeof(Key) == 4) {
       const float threshold = bits_as<float>(route.threshold);
@@ -48,19 +67,35 @@ Outline write_steps(const Forest& tree, Step* steps, OffsetOf offset_of) {
     if (missing_left && first == missing) steps[node] = always(route.left);
     else steps[node] = {u32(offset_of(route.feature)), first, missing - missing_left - first, route.left * int(sizeof(Step))};
   }
-  return {*std::max_element(depths.begin(), depths.end()), std::move(crown)};
+}
+
+template <class Key, class OffsetOf>
+void write_steps(const Forest& tree, SetStep* steps, OffsetOf offset_of) {
+  static_assert(sizeof(Key) == 1);
+  for (int node = 0; node < tree.nodes; node++) {
+    const Route route = tree.routes[node];
+    SetStep& step = steps[node] = {0, node * int(sizeof(SetStep)), {}};  // a leaf sends every row left, to itself
+    if (route.left < 0) continue;
+    step.offset = offset_of(route.feature), step.left = route.left * sizeof(SetStep);
+    for (int word = 0; word < 8; word++) {
+      if (!(route.flags & 2)) step.bits[word] = ~0ull << std::clamp<i64>(i64(route.threshold) - 32 * word, 0, 32);
+      else if (word < tree.sets.words) step.bits[word] = tree.sets.bits[node * tree.sets.words + word];
+    }
+    if (const u32 missing = route.flags >> 2; missing < 256)
+      step.bits[missing / 32] ^= u32(step.sends_right(missing) == (route.flags & 1)) << missing % 32;
+  }
 }
 
 // Calls found(i, leaf) for a group of rows, the i-th of which has its first key at keys[i * kStride]. The rows
 // begin at the root, or at `start`, which is in bytes.
-template <int kStride, class Key, class Found>
-INLINE void descend(const Step* steps, int depth, const Key* keys, const u32* start, Found found) {
+template <int kStride, class Node, class Key, class Found>
+INLINE void descend(const Node* steps, int depth, const Key* keys, const u32* start, Found found) {
   constexpr int kSurelyNeeded = 8;  // below this depth it pays to ask whether any row still moves
   u32 at[kGroup] = {};
   if (start) std::copy_n(start, kGroup, at);
   const auto next = [&](int i) {
-    const Step& step = *reinterpret_cast<const Step*>(reinterpret_cast<const char*>(steps) + at[i]);
-    return step.left + (keys[i64(step.offset) + i * kStride] - step.first <= step.span) * u32(sizeof(Step));
+    const Node& step = *reinterpret_cast<const Node*>(reinterpret_cast<const char*>(steps) + at[i]);
+    return step.left + step.sends_right(keys[i64(step.offset) + i * kStride]) * u32(sizeof(Node));
   };
   for (int level = 0; level < lesser(depth, kSurelyNeeded); level++)
 #pragma GCC unroll 16
@@ -74,5 +109,5 @@ INLINE void descend(const Step* steps, int depth, const Key* keys, const u32* st
     }
   }
 #pragma GCC unroll 16
-  for (int i = 0; i < kGroup; i++) found(i, at[i] / sizeof(Step));
+  for (int i = 0; i < kGroup; i++) found(i, at[i] / sizeof(Node));
 }

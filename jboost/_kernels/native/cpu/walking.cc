@@ -34,19 +34,21 @@ void walk_tree(const Forest& tree, const Reader& read, i64 begin, i64 end, Found
 
 // Steps cost about a walk of one row for each node, and hold 32-bit offsets.
 bool steps_pay(const Matrix& matrix, const Forest& forest) {
-  return !matrix.starts && !forest.sets.words && matrix.rows >= greater<i64>(forest.nodes / 4, kGroup) && forest.nodes < 1 << 24;
+  return !matrix.starts && matrix.rows >= greater<i64>(forest.nodes / 4, kGroup) && forest.nodes < 1 << 24;
 }
 
+template <class Node>
 struct StepForest {
-  std::vector<Step> steps;
+  std::vector<Node> steps;
   std::vector<Outline> outlines;
 };
 
-template <class Key, class OffsetOf>
-StepForest steps_of(const Forest& forest, i64 trees, const Threads& threads, OffsetOf offset_of) {
-  StepForest result = {std::vector<Step>(trees * forest.nodes), std::vector<Outline>(trees)};
+template <class Node, class Key, class OffsetOf>
+StepForest<Node> steps_of(const Forest& forest, i64 trees, const Threads& threads, OffsetOf offset_of) {
+  StepForest<Node> result = {std::vector<Node>(trees * forest.nodes), std::vector<Outline>(trees)};
   threads.run(trees, 4 * trees * forest.nodes, [&](i64 tree) {
-    result.outlines[tree] = write_steps<Key>(forest.from(tree), &result.steps[tree * forest.nodes], offset_of);
+    result.outlines[tree] = outline_of(forest.from(tree));
+    write_steps<Key>(forest.from(tree), &result.steps[tree * forest.nodes], offset_of);
   });
   return result;
 }
@@ -58,16 +60,17 @@ bool fits_offsets(const FindLeaves& call) {
 }
 
 // For tiles of bytes.
+template <class Node>
 void find_leaves_by_steps(const FindLeaves& call, const Threads& threads) {
   constexpr i64 kRows = 32 * kBlock;
   const DenseReader<u8> read = {call.matrix};
   const u8* bins = read.address(0, 0);
-  const auto forest = steps_of<u8>(call.forest, call.trees, threads, [&](int f) { return read.address(0, f) - bins; });
+  const auto forest = steps_of<Node, u8>(call.forest, call.trees, threads, [&](int f) { return read.address(0, f) - bins; });
   const i64 rows = call.matrix.rows;
   threads.run(ceil_div(rows, kRows) * call.trees, call.trees * rows * 4, [&](i64 task) {
     const FindLeaves own = call;  // stores of bytes could change anything that is not local
     const i64 tree = task % own.trees, end = lesser((task / own.trees + 1) * kRows, rows);
-    const Step* steps = &forest.steps[tree * own.forest.nodes];
+    const Node* steps = &forest.steps[tree * own.forest.nodes];
     i64 row = task / own.trees * kRows;
     for (; row + kGroup <= end; row += kGroup)
       descend<kTile>(steps, forest.outlines[tree].depth, bins + row * kTile, nullptr,
@@ -110,7 +113,7 @@ void sum_leaves_by_steps(const SumLeaves& call, const Threads& threads) {
   const i64 rows = call.matrix.rows, features = call.matrix.row_stride, lanes = call.models * call.outputs;
   const i64 trees = lanes * call.rounds * call.parallel, nodes = call.forest.nodes;
   const i64 block = std::clamp<i64>(lesser<i64>(32768 / features, rows / 8) / kBand, 1, 16) * kBand;
-  const auto forest = steps_of<u32>(call.forest, trees, threads, [](int feature) { return feature * kBand; });
+  const auto forest = steps_of<Step, u32>(call.forest, trees, threads, [](int feature) { return feature * kBand; });
   threads.run(ceil_div(rows, block), trees * rows * 4, [&](i64 task) {
     const i64 begin = task * block, count = lesser(block, rows - begin);
     std::vector<u32> keys(block * features);
@@ -133,7 +136,7 @@ void sum_leaves_by_steps(const SumLeaves& call, const Threads& threads) {
 
 CPU_KERNEL(find_leaves, FindLeaves) {
   if (call.matrix.item_size == 1 && steps_pay(call.matrix, call.forest) && fits_offsets(call))
-    return find_leaves_by_steps(call, threads);
+    return (call.forest.sets.words ? find_leaves_by_steps<SetStep> : find_leaves_by_steps<Step>)(call, threads);
   constexpr i64 kRows = 8 * kBlock;
   const i64 rows = call.matrix.rows, blocks = ceil_div(rows, kRows);
   with_reader(call.matrix, [&](auto read) {
@@ -148,8 +151,8 @@ CPU_KERNEL(find_leaves, FindLeaves) {
 CPU_KERNEL(sum_leaves, SumLeaves) {
   const i64 rows = call.matrix.rows, blocks = ceil_div(rows, kBlock), lanes = call.models * call.outputs;
   // Keys are written for every feature, which a few trees do not repay.
-  if (steps_pay(call.matrix, call.forest) && call.matrix.row_stride < lesser<i64>(16 * lanes * call.rounds * call.parallel, 1 << 16))
-    return sum_leaves_by_steps(call, threads);
+  const bool keys_pay = call.matrix.row_stride < lesser<i64>(16 * lanes * call.rounds * call.parallel, 1 << 16);
+  if (keys_pay && !call.forest.sets.words && steps_pay(call.matrix, call.forest)) return sum_leaves_by_steps(call, threads);
   with_reader(call.matrix, [&](auto read) {
     threads.run(lanes * blocks, lanes * call.rounds * call.parallel * rows * 8, [&](i64 task) {
       const i64 lane = task / blocks, model = lane / call.outputs;
