@@ -32,6 +32,16 @@ void walk_tree(const Forest& tree, const Reader& read, i64 begin, i64 end, Found
   else walk({tree.routes, {nullptr, 0}, tree.nodes}, read, begin, end, found);
 }
 
+// One tree reads long rows too thinly for the processor to fetch ahead. The next rows will want much the same features.
+struct FetchingReader {
+  DenseReader<float> read;
+
+  INLINE float operator()(i64 row, u32 feature) const {
+    __builtin_prefetch(read.address(row, feature) + kAbreast * read.matrix.row_stride);
+    return read(row, feature);
+  }
+};
+
 // Steps cost about a walk of one row for each node, and hold 32-bit offsets.
 bool steps_pay(const Matrix& matrix, const Forest& forest) {
   return !matrix.starts && matrix.rows >= greater<i64>(forest.nodes / 4, kGroup) && forest.nodes < 1 << 24;
@@ -139,13 +149,15 @@ CPU_KERNEL(find_leaves, FindLeaves) {
     return (call.forest.sets.words ? find_leaves_by_steps<SetStep> : find_leaves_by_steps<Step>)(call, threads);
   constexpr i64 kRows = 8 * kBlock;
   const i64 rows = call.matrix.rows, blocks = ceil_div(rows, kRows);
-  with_reader(call.matrix, [&](auto read) {
+  const auto walk_blocks = [&](auto read) {
     threads.run(blocks * call.trees, call.trees * rows * 8, [&](i64 task) {
       const i64 tree = task % call.trees, begin = task / call.trees * kRows;
       walk_tree(call.forest.from(tree), read, begin, lesser(begin + kRows, rows),
                 [call, tree](i64 row, int leaf) { call.store(tree, row, leaf); });
     });
-  });
+  };
+  if (call.matrix.item_size == 4 && call.matrix.row_stride > 32) walk_blocks(FetchingReader{call.matrix});
+  else with_reader(call.matrix, walk_blocks);
 }
 
 CPU_KERNEL(sum_leaves, SumLeaves) {
