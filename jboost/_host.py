@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jboost._transforms import is_compiling
+from jboost._transforms import is_compiling, is_traced
 
 T = TypeVar("T")
 
@@ -17,10 +17,9 @@ SPIN_SECONDS = 0.002  # a thread that sleeps through a shorter wait takes a good
 
 
 def is_eager_on_one_gpu(tree: Any) -> bool:
-    arrays = _arrays_in(tree)
-    if any(isinstance(array, jax.core.Tracer) for array in arrays):
+    if is_traced(tree):
         return False
-    devices = {device for array in arrays for device in array.devices()}
+    devices = {device for leaf in jax.tree.leaves(tree) if isinstance(leaf, Array) for device in leaf.devices()}
     return len(devices) == 1 and devices.pop().platform == "gpu" and not is_compiling()
 
 
@@ -74,7 +73,3 @@ def _cpu() -> Any:
 def _as_array(value: Any) -> Array:
     """A quarter of the time of `device_put`."""
     return jnp.asarray(value)
-
-
-def _arrays_in(tree: Any) -> list[Any]:
-    return [leaf for leaf in jax.tree.leaves(tree) if isinstance(leaf, Array)]

@@ -129,6 +129,7 @@ CPU_KERNEL(best_splits, BestSplits) {
   for (i64 job = 0; job < jobs; job += 2)
     if (call.jobs[job].slot >= 0 || call.jobs[job + 1].slot >= 0) pairs.push_back(job);
   const i64 nanoseconds = pairs.size() * call.offsets[call.features] * 3;
+  // One thread takes each node whole. Each further one gets eight tasks, to even out the load.
   const i64 parts = lesser(ceil_div(8 * threads.worth(nanoseconds) - 7, greater<i64>(pairs.size(), 1)), call.chunks);
   threads.run(pairs.size() * parts, nanoseconds, [&](i64 task) {
     const i64 part = task % parts, begin = part * call.features / parts, end = (part + 1) * call.features / parts;

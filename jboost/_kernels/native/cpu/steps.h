@@ -16,7 +16,7 @@ struct Step {
 struct SetStep {
   u32 offset;
   int left;
-  u32 bits[14];  // the first eight, as nodes are found by a shift
+  u32 bits[14];  // eight are used; the rest pad a node to 64 bytes, so that its number is a shift away
 
   INLINE bool sends_right(u32 bin) const { return bits[bin / 32] >> bin % 32 & 1; }
 };
