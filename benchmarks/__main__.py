@@ -2,27 +2,26 @@
 
 import argparse
 import json
-import multiprocessing
 import os
-from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any
 
 from benchmarks.libraries import installed
-from benchmarks.measure import measure
+from benchmarks.measure import first_call, measure
+from benchmarks.processes import empty_cache, in_new_process
 from benchmarks.workloads import WORKLOADS
 
-HEADER = "workload   library      bin s  train s  total s spread predict s first s peak MB    loss | over jboost's:"
+HEADER = "workload   library      bin s  train s  total s spread predict s  cold s first s peak MB    loss | ratios"
 
 
 def row(result: dict[str, Any], own: dict[str, Any] | None) -> str:
     text = (
         "{workload:10} {library:9} {bin:8.3f} {train:8.3f} {total:8.3f} {spread:6.0%} {predict:9.4f} "
-        "{first_call:7.2f} {megabytes:7.0f} {loss:7.4f}"
+        "{cold_call:7.2f} {first_call:7.2f} {megabytes:7.0f} {loss:7.4f}"
     ).format(**result, megabytes=result["peak_bytes"] / 1e6)
     if own is None or own is result:
         return text
-    names = {"total": "total", "predict": "predict", "memory": "peak_bytes", "loss": "loss"}
+    names = {"total": "total", "first": "first_call", "predict": "predict", "memory": "peak_bytes", "loss": "loss"}
     return f"{text} | " + ", ".join(f"{label} {result[key] / own[key]:.3g}x" for label, key in names.items())
 
 
@@ -52,8 +51,10 @@ def main() -> None:
     for workload in workloads:
         own = None
         for library in options.libraries or installed(options.device):
-            with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
-                results.append(process.submit(measure, library, workload, options.device, options.repeats).result())
+            with empty_cache():
+                cold = in_new_process(first_call, library, workload, options.device) if library == "jboost" else None
+                results.append(in_new_process(measure, library, workload, options.device, options.repeats))
+            results[-1]["cold_call"] = cold or results[-1]["first_call"]
             own = results[-1] if library == "jboost" else own
             print(row(results[-1], own), flush=True)
             if options.save:

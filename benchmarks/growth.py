@@ -1,15 +1,13 @@
-"""How jboost's time and memory grow with the problem, what sampling saves, and what a first call costs."""
+"""How jboost's time and memory grow with the problem, and what sampling saves."""
 
 import argparse
 import dataclasses
-import multiprocessing
 import os
 import statistics
-import tempfile
-from concurrent.futures import ProcessPoolExecutor
 
 from benchmarks.libraries import LIBRARIES, Jboost, installed
 from benchmarks.measure import clock, peak_bytes
+from benchmarks.processes import in_new_process
 from benchmarks.workloads import WORKLOADS, Workload, make_data
 
 BASE = {"gpu": Workload(1_000_000, 50, "reg:squarederror", 6), "cpu": Workload(50_000, 20, "reg:squarederror", 6)}
@@ -48,7 +46,7 @@ def sampling(device: str) -> None:
 def _peak(name: str, workload: Workload, device: str) -> int:
     library = LIBRARIES[name](workload, device)
     X, y = map(library.adopt, make_data(workload, device)[:2])
-    return peak_bytes(library, lambda: library.wait(library.train(library.bin(X, y))))[0]
+    return peak_bytes(library, lambda: library.wait(library.fit(X, y)))[0]
 
 
 def memory(device: str) -> None:
@@ -56,30 +54,11 @@ def memory(device: str) -> None:
     for workload_name in ("tall", "wide"):
         workload = dataclasses.replace(WORKLOADS["gpu"][workload_name], rounds=3)
         for name in (name for name in ("jboost", "xgboost") if name in installed(device)):
-            with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
-                peak = process.submit(_peak, name, workload, device).result()
+            peak = in_new_process(_peak, name, workload, device)
             print(f"{workload.rows} x {workload.features}: {name} adds {peak / 1e6:.0f} MB at its peak", flush=True)
 
 
-def _first_call(device: str, rounds: int, cache: str) -> float:
-    os.environ.update(JBOOST_CACHE_DIR=cache, JAX_COMPILATION_CACHE_DIR=cache)
-    os.environ.update(JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS="0", JAX_PERSISTENT_CACHE_MIN_ENTRY_SIZE_BYTES="0")
-    own = Jboost(dataclasses.replace(WORKLOADS[device]["small"], rounds=rounds), device)
-    X, y = map(own.adopt, make_data(own.workload, device)[:2])
-    first, warm = (clock(own, own.module.fit, own.params, X, y)[0] for _ in range(2))
-    return first - warm
-
-
-def first_call(device: str) -> None:
-    for rounds, processes in ((100, ("with empty caches", "in a second process")), (2000, ("with empty caches",))):
-        with tempfile.TemporaryDirectory() as cache:
-            for label in processes:
-                with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
-                    seconds = process.submit(_first_call, device, rounds, cache).result()
-                print(f"The first call of {rounds} rounds adds {seconds:.1f} s {label}")
-
-
-CASES = {"first-call": first_call, "sizes": sizes, "sampling": sampling, "memory": memory}
+CASES = {"sizes": sizes, "sampling": sampling, "memory": memory}
 
 
 def main() -> None:

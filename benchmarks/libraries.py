@@ -30,6 +30,9 @@ class Library:
     def train(self, binned: Any) -> Any:
         raise NotImplementedError
 
+    def fit(self, X: Any, y: Any) -> Any:
+        return self.train(self.bin(X, y))
+
     def predict(self, model: Any, X: Any) -> Any:
         raise NotImplementedError
 
@@ -58,6 +61,9 @@ class Jboost(Library):
 
     def train(self, binned: Any) -> Any:
         return self.module.fit(self.params, *binned, backend="tuned")
+
+    def fit(self, X: Any, y: Any) -> Any:
+        return self.train((X, y))
 
     def predict(self, model: Any, X: Any) -> Any:
         return self.module.predict(model, X, backend="tuned")

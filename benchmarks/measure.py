@@ -11,6 +11,8 @@ import psutil
 from benchmarks.libraries import LIBRARIES, Jboost, Library
 from benchmarks.workloads import WORKLOADS, Data, held_out_loss, make_data
 
+WARM_UPS = 3  # of predict
+
 
 def clock(library: Library, function: Callable[..., Any], *arguments: Any) -> tuple[float, Any]:
     start = time.perf_counter()
@@ -45,13 +47,17 @@ def peak_bytes(library: Library, work: Callable[[], Any]) -> tuple[int, Any]:
     return max(readings) - readings[0], result
 
 
+def first_call(name: str, workload_name: str, device: str) -> float:
+    library = LIBRARIES[name](workload := WORKLOADS[device][workload_name], device)
+    X, y = map(library.adopt, make_data(workload, device)[:2])
+    return clock(library, library.fit, X, y)[0]
+
+
 def measure(name: str, workload_name: str, device: str, repeats: int) -> dict[str, Any]:
     workload = WORKLOADS[device][workload_name]
     library = LIBRARIES[name](workload, device)
     data = Data(*map(library.adopt, make_data(workload, device)))
-    memory, (first_call, _) = peak_bytes(
-        library, lambda: clock(library, lambda: library.train(library.bin(data.X, data.y)))
-    )
+    memory, (first, _) = peak_bytes(library, lambda: clock(library, library.fit, data.X, data.y))
     runs = []
     for _ in range(repeats):
         bin_time, binned = clock(library, library.bin, data.X, data.y)
@@ -60,7 +66,7 @@ def measure(name: str, workload_name: str, device: str, repeats: int) -> dict[st
         del binned
     totals = [sum(run) for run in runs]
     loss = held_out_loss(workload, library.predict(model, data.X_test), data.y_test)
-    predictions = [clock(library, library.predict, model, data.X)[0] for _ in range(1 + repeats)]
+    predictions = [clock(library, library.predict, model, data.X)[0] for _ in range(WARM_UPS + repeats)]
     return {
         "workload": workload_name,
         "library": name,
@@ -69,8 +75,8 @@ def measure(name: str, workload_name: str, device: str, repeats: int) -> dict[st
         "train": statistics.median(run[1] for run in runs),
         "total": statistics.median(totals),
         "spread": max(totals) / min(totals) - 1,
-        "predict": statistics.median(predictions[1:]),
-        "first_call": first_call,
+        "predict": statistics.median(predictions[WARM_UPS:]),
+        "first_call": first,
         "peak_bytes": memory,
         "loss": loss,
     }

@@ -28,34 +28,21 @@ PHASES = (
 )
 # Inside a CUDA graph, the profiler knows a native kernel only by its own name.
 CUDA_KERNELS = {
-    "distinct_values": "cuts",
-    "assign_bins": "bin",
-    "count_exponents": "quantize",
-    "start_tree": "quantize",
-    "partition": "partition",
-    "partition_bytes": "partition",
-    "copy_columns": "histogram",
-    "prepare_histograms": "histogram",
-    "histogram_1": "histogram",
-    "histogram_2": "histogram",
-    "histogram_compact_1": "histogram",
-    "histogram_compact_2": "histogram",
-    "draw_columns": "split",
-    "scan_features": "split",
-    "pick_best": "split",
-    "scan_levels": "split",
-    "pick_levels": "split",
-    "best_first": "pick",
-    "best_first_in_shared": "pick",
-    "find_leaves": "leaves",
-    "find_leaves_staged": "leaves",
+    "cuts": "find_missing sample_quantiles distinct_values merge_cuts add_up_offsets",
+    "bin": "assign_bins write_columns",
+    "quantize": "count_exponents choose_scales start_tree",
+    "partition": "partition partition_bytes",
+    "histogram": "copy_columns prepare histogram_1 histogram_2 histogram_compact_1 histogram_compact_2",
+    "split": "scan_features scan_categories pick_best",
+    "pick": "start_table open_nodes append_splits best_first best_first_in_shared",
+    "leaves": "finish_tree find_leaves find_leaves_staged",
 }
 
 
 def time_operations(function: Callable[..., Any], *arguments: Any) -> list[tuple[str, str, int, float]]:
     """The phase, name, number of runs and seconds of each operation in a compiled function, slowest first."""
     compiled = jax.jit(function).lower(*arguments).compile()
-    phase_of = dict(CUDA_KERNELS)
+    phase_of = {name: phase for phase, names in CUDA_KERNELS.items() for name in names.split()}
     for name, scopes in re.findall(r'%?([\w.-]+) = .*op_name="([^"]*)"', compiled.as_text()):
         named = [word for word in re.findall(r"\w+", scopes.rpartition("/")[0]) if word in PHASES]
         phase_of.setdefault(re.sub(r"\W", "_", name), named[-1] if named else "other")

@@ -5,7 +5,6 @@ import functools
 import importlib
 import importlib.util
 import json
-import multiprocessing
 import os
 import resource
 import statistics
@@ -13,12 +12,12 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from benchmarks.processes import in_new_process
 from benchmarks.workloads import Workload, make_data, to_numpy
 
 SETTINGS = {"max_depth": 6, "learning_rate": 0.1}
@@ -94,8 +93,7 @@ def sparse_case(options: argparse.Namespace) -> None:
     print("library     fit s  first s predict s  host GB  train loss | over jboost's:")
     results = {}
     for library in libraries():
-        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
-            result = results[library] = process.submit(measure_sparse, library, options).result()
+        result = results[library] = in_new_process(measure_sparse, library, options)
         ratios = ", ".join(f"{key} {result[key] / results['jboost'][key]:.3g}x" for key in ("fit", "predict", "memory"))
         row = "{fit:8.2f} {first:8.2f} {predict:9.3f} {memory:8.2f} {loss:11.4f}".format(**result)
         print(f"{library:8} {row}" + (f" | {ratios}" if library != "jboost" else ""))

@@ -4,27 +4,27 @@ import importlib as _importlib
 from types import ModuleType as _ModuleType
 
 from jboost import metrics, objectives
+from jboost._base.settings import PerRound
+from jboost._config.grid import grid
+from jboost._config.params import Params
 from jboost._data.bins import Bins
 from jboost._data.sources import bin_features
 from jboost._data.tables import Encoded, encode
+from jboost._io import old_pickles as _old_pickles  # noqa: F401
 from jboost._io.saving import load, save
 from jboost._io.xgboost_export import to_xgboost
 from jboost._io.xgboost_import import from_xgboost
-from jboost._model import Model
-from jboost._params import Params
+from jboost._model.model import Model
 from jboost._predict.dump import dump
 from jboost._predict.importance import feature_importance
 from jboost._predict.predict import predict
 from jboost._predict.shap import shap_values
 from jboost._predict.soft import soft_predict
-from jboost._settings import PerRound
 from jboost._train.checkpoint import Checkpoint
 from jboost._train.cross_validate import CrossValidation, cross_validate
 from jboost._train.evaluation import EvalSet
 from jboost._train.fit import fit
-from jboost._train.state import State
-from jboost._train.step import StepInfo, init, step
-from jboost._train.sweep import grid
+from jboost._train.step import State, StepInfo, init, step
 
 __version__ = "0.1.0"
 

@@ -9,15 +9,15 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jboost._columns import position_of
+from jboost._base.columns import position_of
+from jboost._base.errors import check_choice
+from jboost._base.settings import Count
 from jboost._data.tables import Encoded, read_like
-from jboost._errors import check_choice
-from jboost._model import Model, check_model
+from jboost._model.model import Model, check_model
 from jboost._predict.blocks import dense_rows
 from jboost._predict.dump import Node, Outline, as_text, feature_names
 from jboost._predict.importance import ImportanceType, feature_importance
 from jboost._predict.predict import predict
-from jboost._settings import Count
 
 try:
     from matplotlib import colormaps, pyplot, ticker
@@ -76,7 +76,8 @@ def importance(
         max_features: How many bars to draw at most.
         ax: Where to draw.
     """
-    scores, names = np.asarray(feature_importance(model, importance_type)), feature_names(model._schema)
+    scores = np.asarray(feature_importance(model, importance_type))
+    names = feature_names(model._schema)
     order = np.argsort(-scores, kind="stable")[: Count(1).clean("max_features", max_features)]
     ax = _bars(ax, [names[i] for i in order], scores[order, None])
     means = {"weight": "splits", "gain": "mean gain of a split", "cover": "mean cover of a split"}
@@ -109,14 +110,13 @@ def partial_dependence(
     check_choice("output", output, ("value", "margin"))
     check_model(model)
     schema, feature = model._schema, feature if isinstance(feature, str) else Count().clean("feature", feature)
-    column, table = position_of("feature", feature, schema.n_features, schema.names), read_like(X, schema)
+    column = position_of("feature", feature, schema.n_features, schema.names)
+    table = read_like(X, schema)
     size = min(table.shape[0], Count(1).clean("max_rows", max_rows))
     rows = dense_rows(table, np.sort(np.random.default_rng(0).choice(table.shape[0], size, replace=False)))
-    name, levels, seen = (
-        feature_names(schema)[column],
-        dict(schema.categorical).get(column),
-        np.asarray(rows)[:, column],
-    )
+    name = feature_names(schema)[column]
+    levels = dict(schema.categorical).get(column)
+    seen = np.asarray(rows)[:, column]
     seen = seen[np.isfinite(seen) if levels is None else seen >= 0]
     if not len(seen):
         raise ValueError(f"{schema.label(column)} has no values to draw")
@@ -160,7 +160,8 @@ def tree(model: Model, index: int = 0, *, max_depth: int = 4, ax: Axes | None = 
     nodes = {node.number: node for node in trees.nodes(Count(0, len(trees) - 1).clean("index", index), most_levels=3)}
     shown = [node for node in nodes.values() if node.depth <= max_depth]
     ends = [node.number for node in shown if node.question is None or node.depth == max_depth]
-    heights, leaves = {number: float(row) for row, number in enumerate(ends)}, dict.fromkeys(nodes, 1)
+    heights = {number: float(row) for row, number in enumerate(ends)}
+    leaves = dict.fromkeys(nodes, 1)
     for node in reversed(nodes.values()):
         if node.question is not None:
             leaves[node.number] = leaves[node.yes] + leaves[node.no]

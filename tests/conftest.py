@@ -1,17 +1,29 @@
 import os
 import shutil
 import sys
+import tempfile
 
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 
 import jax
 import pytest
 
-from jboost import _kernels, metrics, objectives
+from jboost import metrics, objectives
+from jboost._kernels import backend
+from jboost._programs.program import forget_programs
 
 jax.config.update("jax_num_cpu_devices", 4)
 jax.config.update("jax_numpy_dtype_promotion", "strict")
 jax.config.update("jax_numpy_rank_promotion", "raise")
+
+
+def pytest_configure(config):
+    """The run has a cache folder of its own, which its workers and their children share."""
+    if not hasattr(config, "workerinput"):
+        folder = tempfile.TemporaryDirectory(prefix="jboost-tests-")
+        config.add_cleanup(folder.cleanup)
+        os.environ["JBOOST_CACHE_DIR"] = folder.name
+        os.environ.pop("JBOOST_CACHE_MB", None)
 
 
 @pytest.fixture(params=["cpu", "cuda", "emulated"])
@@ -25,23 +37,40 @@ def tuned_platform(request):
             pytest.skip("emulating CUDA needs Linux and g++")
         from cuda_on_cpu import EmulatedCuda
 
-        _kernels.DEVICES[name] = EmulatedCuda
+        backend.DEVICES[name] = EmulatedCuda
     with jax.default_device(jax.devices("cuda" if name == "cuda" else "cpu")[0]):
         yield name
 
 
 @pytest.fixture
-def kernels(tuned_platform):
+def device(tuned_platform):
     """Each kind of tuned kernels."""
-    return _kernels._tuned_kernels(tuned_platform)
+    return backend.native_device(tuned_platform)
 
 
 @pytest.fixture
 def tuned(tuned_platform, monkeypatch):
     """Makes `backend="tuned"` and `"auto"` mean each kind of tuned kernels."""
     if tuned_platform == "emulated":
-        monkeypatch.setattr(_kernels, "_possible_platforms", lambda inputs: ("emulated",))
+        monkeypatch.setattr(backend, "_possible_platforms", lambda inputs: ("emulated",))
     return tuned_platform
+
+
+@pytest.fixture
+def recompile(monkeypatch):
+    """Sets an attribute that compiled programs depend on, and keeps those of this test apart from all others."""
+
+    def set_attribute(*arguments):
+        monkeypatch.setenv("JBOOST_CACHE_MB", "0")
+        monkeypatch.setattr(*arguments)
+        forget()
+
+    def forget():
+        forget_programs()
+        jax.clear_caches()
+
+    yield set_attribute
+    forget()
 
 
 @pytest.fixture(autouse=True)
@@ -51,14 +80,7 @@ def _forget_registered_names(monkeypatch):
 
 
 @pytest.fixture(scope="module", autouse=True)
-def _compile_quickly(request):
-    """Most tests check values on few rows, and would spend a third of their time in LLVM's optimiser."""
-    quickly = not request.node.get_closest_marker("optimized") and not os.environ.get("JBOOST_EXHAUSTIVE")
-    jax.config.update("jax_disable_most_optimizations", quickly and jax.default_backend() == "cpu")
-
-
-@pytest.fixture(scope="module", autouse=True)
 def _forget_compiled_programs():
-    """Each holds memory maps, of which a process may have only so many."""
+    """Those of the tests' own `jit`. Each holds memory maps, of which a process may have only so many."""
     yield
     jax.clear_caches()

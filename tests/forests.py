@@ -7,8 +7,8 @@ import numpy as np
 
 from jboost import Model, objectives
 from jboost._data.schema import Schema
-from jboost._kernels.interface import Routes
-from jboost._model import Forest
+from jboost._kernels.routes import Routes
+from jboost._model.model import Forest
 
 LEVELS = 40  # of the last feature of a random model, which is categorical
 

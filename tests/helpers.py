@@ -1,5 +1,6 @@
 """Small tables and comparisons that many tests share."""
 
+import contextlib
 import importlib.util
 import os
 from pathlib import Path
@@ -55,6 +56,22 @@ def lane(stacked, index):
 
 def assert_same_bits(first, second):
     jax.tree.map(lambda a, b: np.testing.assert_array_equal(a, b, strict=True), first, second)
+
+
+@contextlib.contextmanager
+def compilations():
+    """Gives a list of the programs that XLA compiles meanwhile, on any thread, however small."""
+    names = []
+
+    def listen(event, seconds, fun_name="", **_):
+        if event.endswith("backend_compile_duration"):
+            names.append(fun_name.removeprefix("jit(").removesuffix(")"))
+
+    jax.monitoring.register_event_duration_secs_listener(listen)
+    try:
+        yield names
+    finally:
+        jax.monitoring.unregister_event_duration_listener(listen)
 
 
 def n_leaves(model):

@@ -18,7 +18,7 @@ jax.distributed.initialize(f"127.0.0.1:{port}", 2, rank, heartbeat_timeout_secon
 from sharding_cases import FAMILIES, LONG, ROWS, fit_case, make_case  # noqa: E402
 
 import jboost  # noqa: E402
-from jboost._train.checkpoint import Keeper  # noqa: E402
+from jboost._train.checkpoint import CheckpointWriter  # noqa: E402
 
 warnings.simplefilter("error")
 mesh, results = jax.make_mesh((jax.device_count(),), ("rows",)), {}
@@ -54,15 +54,15 @@ if task == "families":
     shards = jboost.predict(results["global"], X).addressable_shards
     results["predictions"] = np.concatenate([shard.data for shard in shards])
 else:
-    update = Keeper.update
+    update = CheckpointWriter.update
 
-    def update_and_die(self, state, live):
-        update(self, state, live)
+    def update_and_die(self, *arguments):
+        update(self, *arguments)
         results.setdefault("first seen", self.round)
         if task == "killed" and rank == 1 and self.round > 5:
             os.kill(os.getpid(), signal.SIGKILL)
 
-    Keeper.update = update_and_die
+    CheckpointWriter.update = update_and_die
     checkpoint = jboost.Checkpoint(folder / "progress", every=5)
     held_out = own(ROWS, ROWS + 90, None)
     results["model"] = fit_case("multiclass", own(0, 77, ROWS), held_out, LONG, mesh=mesh, checkpoint=checkpoint)

@@ -7,10 +7,10 @@ import pytest
 from helpers import assert_same_bits, exhaustive, lane
 
 from jboost import metrics, objectives
-from jboost._kernels import choose_backend
-from jboost._segments import total_exponent
+from jboost._kernels.backend import choose_backend
+from jboost._numerics.segments import total_exponent
 
-pytestmark = [pytest.mark.optimized, exhaustive]
+pytestmark = [exhaustive]
 
 ROWS, PADDED = 53, 70
 rng = np.random.default_rng(0)

@@ -13,7 +13,7 @@ from scipy.special import softmax
 from sklearn.metrics import roc_auc_score
 
 from jboost import objectives
-from jboost._kernels import Backend
+from jboost._kernels.backend import Backend
 from jboost._kernels.curves import Ranked, areas
 from jboost.metrics import get
 

@@ -67,7 +67,7 @@ def test_bins_are_what_numpy_finds(X, max_bin):
     bins = jboost.bin_features(X, max_bin)
     for feature, cuts in enumerate(cuts_of(bins)):
         expected = np.where(np.isnan(X[:, feature]), len(cuts) + 1, np.searchsorted(cuts, X[:, feature], side="right"))
-        np.testing.assert_array_equal(np.asarray(bins._matrix.tiles)[0, :, feature], expected)
+        np.testing.assert_array_equal(np.asarray(bins._matrix.tiles)[0, : len(X), feature], expected)
         assert expected.max() < max_bin
     assert len(cuts_of(bins)[0]) == max_bin - 1
 

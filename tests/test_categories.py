@@ -1,17 +1,12 @@
 """Categorical splits, against brute force and XGBoost. All fits have one shape, and so share their compilations."""
 
-import functools
 import itertools
 
-import jax
 import numpy as np
 import pytest
 from helpers import assert_same_bits, import_xgboost
 
 import jboost
-from jboost._kernels import reference
-from jboost._kernels.interface import Penalties, SplitJobs
-from jboost._kernels.level_splits import LevelSearch, better, level_splits
 
 ROWS, LEVELS = 6000, {1: 3, 2: 9, 3: 2500}
 PARAMS = jboost.Params(n_rounds=2, max_depth=3, categorical_features=LEVELS)
@@ -61,10 +56,8 @@ def test_thousands_of_levels_give_xgboosts_trees():
     for seed, numbers in enumerate([{}, {"reg_lambda": 8}, {"min_child_weight": 40}, {"max_delta_step": 3}, {}]):
         X, y, weights = make_case(seed)
         data = xgboost.DMatrix(X, y, weight=weights, feature_types=list("qccc"))
-        booster, model = (
-            xgboost.train({"max_depth": 3, "nthread": 1, **numbers}, data, 2),
-            fit(X, y, weights, **numbers),
-        )
+        booster = xgboost.train({"max_depth": 3, "nthread": 1, **numbers}, data, 2)
+        model = fit(X, y, weights, **numbers)
         np.testing.assert_allclose(jboost.predict(model, X), booster.predict(data), rtol=1e-5, atol=1e-5)
         used |= set(np.asarray(model._forest.routes.feature)[model._forest.routes.left >= 0].tolist())
     assert used >= set(LEVELS)
@@ -107,30 +100,3 @@ def test_levels_without_weight_and_unknown_ones_are_missing(on_the_reference):
     for column, value in ((2, 0), (3, 50), (2, 9), (3, -1), (3, 1e9), (2, 1.5)):
         assert_same_bits(predict_with(column, value), predict_with(column, np.nan))
     assert any((predict_with(2, level) != predict_with(2, np.nan)).any() for level in range(1, 9))
-
-
-@pytest.mark.parametrize(("to_onehot", "threshold"), [(4, 64), (1, 3), (50, 1)])
-def test_the_kernel_searches_levels_as_the_reference_does(kernels, to_onehot, threshold):
-    """With empty and equal cells, missing values, bounds, barred features and absent nodes."""
-    rng, levels, shape = np.random.default_rng(threshold), dict(enumerate([1, 3, 40, 33, 300])), (2, 12)
-    bins = jboost.bin_features(np.zeros((1, 5), np.float32), categorical_features=levels, backend="reference")._matrix
-    # Few values, whose weights are equal or far apart however a GPU's division rounds.
-    pool = rng.choice([[0, 0], [-700, 900], [310, 500], [310, 500], [5000, 1100], [-13, 300]], (*shape, bins.n_cells))
-    pool[..., 0] += rng.integers(0, 2, (*shape, 1)) * pool[..., 1] * 3
-    totals = np.abs(pool).sum(axis=2) * [0, 1] + rng.integers(0, 3000, (*shape, 2))
-    slots = np.where(np.arange(12) == 5, -1, rng.permuted(np.indices(shape)[1], axis=1)).astype(np.int32)
-    bounds = np.where(rng.random((*shape, 1)) < 0.5, np.float32([-np.inf, np.inf]), np.float32([-0.5, 2]))
-    jobs = SplitJobs(slots, slots, slots > 0, totals, bounds, rng.random((*shape, 5)) < 0.3)
-    penalties, max_weight = Penalties(*np.float32([[0, 100], [0, 20], [1, 800]])), np.float32([np.inf, 3.3])
-
-    @functools.partial(jax.jit, static_argnums=0)
-    def best_of(kernels, pool, jobs):
-        search = LevelSearch(bins, pool, jobs, penalties, max_weight, to_onehot, threshold, words=10)
-        return functools.reduce(jax.vmap(jax.vmap(better)), level_splits(kernels, search))
-
-    with jax.enable_x64(True):
-        got, expected = jax.device_get([best_of(each, pool, jobs) for each in (kernels, reference)])
-    np.testing.assert_allclose(got.candidate.score, expected.candidate.score, rtol=1e-6)
-    found = np.isfinite(expected.candidate.score)
-    assert found.sum() > 8 and not found[:, 5].any()
-    assert_same_bits(*([x[found] for x in jax.tree.leaves(best)[1:]] for best in (got, expected)))

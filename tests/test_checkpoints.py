@@ -8,7 +8,7 @@ from helpers import assert_same_bits, make_table
 from sharding_cases import mesh_of
 
 import jboost
-from jboost._train.checkpoint import Keeper
+from jboost._train.checkpoint import CheckpointWriter
 
 X, Y = make_table(rows=301)
 PARAMS = jboost.Params(n_rounds=40, max_depth=3, subsample=0.8, learning_rate=0.6, early_stopping_rounds=4)
@@ -26,15 +26,15 @@ def fit(params=PARAMS, X=X, y=Y, **options):
 
 
 def fit_until(round, path):
-    update = Keeper.update
+    update = CheckpointWriter.update
 
-    def update_and_stop(self, state, live):
-        update(self, state, live)
+    def update_and_stop(self, *arguments):
+        update(self, *arguments)
         if self.round >= round:
             raise KeyboardInterrupt
 
     with pytest.MonkeyPatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(Keeper, "update", update_and_stop)
+        patch.setattr(CheckpointWriter, "update", update_and_stop)
         fit(checkpoint=jboost.Checkpoint(path, every=2))
 
 

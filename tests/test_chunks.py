@@ -1,6 +1,5 @@
 """Bins from chunks are those of the whole table."""
 
-import dataclasses
 import itertools
 
 import jax
@@ -43,8 +42,17 @@ def test_sparse_chunks(absent):
     X, options = sparse.csr_array(X), dict(max_bin=16, sample_weight=weights, categorical_features=[3])
     found, expected = (jboost.bin_features(table, sparse_absent=absent, **options) for table in (pieces(X), X))
     assert found._schema == expected._schema
-    stored = [dataclasses.replace(bins._matrix, cells=bins._matrix.cells[: X.nnz]) for bins in (found, expected)]
-    assert_same_bits((found.cuts, stored[0]), (expected.cuts, stored[1]))
+
+    def stored(matrix):
+        rows, features = X.shape
+        return (
+            matrix.starts[: rows + 1],
+            matrix.cells[: X.nnz],
+            matrix.absent[:features],
+            matrix.offsets[: features + 1],
+        )
+
+    assert_same_bits((found.cuts, stored(found._matrix)), (expected.cuts, stored(expected._matrix)))
 
 
 def test_parquet_row_groups_with_their_own_levels(tmp_path):

@@ -13,7 +13,6 @@ from sklearn import model_selection
 from sklearn.metrics import log_loss
 
 import jboost
-from jboost._kernels import choose_backend
 from jboost._train.folds import read_folds
 
 ROWS, ROUNDS, PATIENCE = 120, 12, 2
@@ -96,7 +95,7 @@ def test_queries_stay_whole_and_a_bad_label_raises():
 
 def folds_of(folds, labels=Y, groups=None, stratified=False, seed=0):
     groups, key = None if groups is None else jnp.asarray(groups), np.uint32([0, seed])
-    return jax.device_get(read_folds(folds, jnp.asarray(labels), groups, stratified, key, choose_backend("auto")))
+    return jax.device_get(read_folds(folds, jnp.asarray(labels), groups, stratified, key))
 
 
 @pytest.mark.parametrize("count", [3, 7])

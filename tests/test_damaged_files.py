@@ -15,7 +15,7 @@ from model_files import FIXTURES, edited, from_document, read_json, staircase, w
 
 import jboost
 from jboost._io import limits, ubjson
-from jboost._model import Forest, check_model
+from jboost._model.model import Forest, check_model
 
 OURS = FIXTURES / "format-1.json"
 THEIRS = FIXTURES / "xgboost/3.2.0/frame.json"

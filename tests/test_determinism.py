@@ -6,17 +6,13 @@ import subprocess
 import sys
 from pathlib import Path
 
-import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from helpers import assert_same_bits, exhaustive, labels_for, lane, make_table
+from helpers import assert_same_bits, compilations, exhaustive, labels_for, lane, make_table
 
 import jboost
-from jboost._train import loop
-
-pytestmark = pytest.mark.optimized
 
 X, SCORE = make_table(rows=30_000, levels=1000)  # enough rows for several threads
 WEIGHTS = np.random.default_rng(0).uniform(0.5, 2, len(X)).astype(np.float32)
@@ -66,20 +62,20 @@ def test_any_number_of_threads(setup, name):
     assert_same_bits(pickle.loads(result.stdout), fit("binary:logistic"))
 
 
-def test_a_new_number_never_retraces(monkeypatch):
+def test_a_new_number_compiles_nothing():
     fit("binary:logistic")
-    chex.clear_trace_counter()
-    monkeypatch.setattr(loop, "Round", chex.assert_max_traces(lambda *a: loop.Round(*a), n=0))
     for value in (2, 2.0, np.float64(2), np.float32(2), jnp.float32(2), "2"):
-        fit(
-            "binary:logistic",
-            reg_lambda=value,
-            gamma=value,
-            max_delta_step=value,
-            subsample=1,
-            seed=3,
-            scale_pos_weight=value,
-        )
+        with compilations() as compiled:
+            fit(
+                "binary:logistic",
+                reg_lambda=value,
+                gamma=value,
+                max_delta_step=value,
+                subsample=1,
+                seed=3,
+                scale_pos_weight=value,
+            )
+        assert not compiled
 
 
 def test_continuing_gives_the_bits_of_one_long_fit():
@@ -113,6 +109,6 @@ def test_steps_in_a_scan_give_the_bits_of_fit():
     assert_same_bits(info.scores, state.model.history)
     assert info.round.tolist() == list(range(6)) and info.done.tolist() == [False] * 5 + [True]
     # The margins that training has kept are those that predict finds.
-    assert_same_bits(state._sums[0] + state.model.intercept[0], jboost.predict(state.model, X, output="margin"))
+    assert_same_bits(state._carry.sums[0] + state.model.intercept[0], jboost.predict(state.model, X, output="margin"))
     with pytest.raises(ValueError, match="All 6 rounds are grown"):
         jboost.step(state, bins, y, WEIGHTS, eval_set=eval_set)

@@ -17,7 +17,7 @@ from sharding_cases import FAMILIES, LONG, fit_case, make_case, mesh_of
 import jboost
 
 ROOT = Path(__file__).parents[1]
-pytestmark = [pytest.mark.slow, pytest.mark.optimized]
+pytestmark = pytest.mark.slow
 
 
 @pytest.fixture(autouse=True)

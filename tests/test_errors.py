@@ -9,7 +9,7 @@ import pytest
 from helpers import make_table
 
 import jboost
-from jboost import _kernels
+from jboost._kernels import backend
 
 X, SCORE = make_table(rows=50, features=3)
 GOOD = dict(
@@ -162,8 +162,8 @@ def test_bad_arguments_of_predict():
 
 def test_missing_kernels_warn_once_and_fall_back(monkeypatch):
     expected = jboost.bin_features(X)
-    monkeypatch.setattr(_kernels, "_load", lambda platform: "No compiler.")
-    _kernels._warn_once.cache_clear()
+    monkeypatch.setattr(backend, "_load", lambda platform: "No compiler.")
+    backend._warn_once.cache_clear()
     with pytest.warns(UserWarning, match="reference kernels .* No compiler."):
         jboost.bin_features(X)
     np.testing.assert_array_equal(jboost.bin_features(X).cuts, expected.cuts)

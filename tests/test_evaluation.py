@@ -11,7 +11,7 @@ from helpers import STUMP, assert_same_bits, column, import_xgboost, lane, make_
 from sklearn.metrics import log_loss, roc_auc_score
 
 import jboost
-from jboost._train import loop
+from jboost._train import stretches
 
 X, SCORE = make_table(rows=300)
 Y = np.float32(SCORE + np.random.default_rng(1).normal(size=300) > 0)
@@ -130,7 +130,7 @@ def test_bad_sets_and_metrics(eval_set, params, message):
 
 
 def test_the_bar_shows_the_latest_scores_and_changes_no_bit(model, capsys, monkeypatch):
-    monkeypatch.setattr(loop, "STRETCH_SECONDS", 0)
+    monkeypatch.setattr(stretches, "STRETCH_SECONDS", 0)
     assert_same_bits(fit(progress=True), model)
     last_line, latest = capsys.readouterr().err.split("\r")[-1], model.history["a"]["auc"][model.n_rounds - 1]
     assert f" {model.n_rounds}/{ROUNDS} " in last_line and f"a auc={latest:.5g}" in last_line
@@ -141,8 +141,8 @@ def test_the_bar_shows_the_latest_scores_and_changes_no_bit(model, capsys, monke
     [(None, True, 0, True), (None, False, 0, False), (None, True, 1e9, False), (False, True, 0, False)],
 )
 def test_by_default_only_a_long_fit_in_a_terminal_has_a_bar(progress, terminal, delay, shown, capsys, monkeypatch):
-    monkeypatch.setattr(loop, "BAR_DELAY_SECONDS", delay)
-    monkeypatch.setattr(loop, "STRETCH_SECONDS", 0)
+    monkeypatch.setattr("jboost._train.progress.DELAY_SECONDS", delay)
+    monkeypatch.setattr(stretches, "STRETCH_SECONDS", 0)
     monkeypatch.setattr(sys.stderr, "isatty", lambda: terminal)
     fit(progress=progress)
     assert ("jboost" in capsys.readouterr().err) == shown
@@ -151,19 +151,15 @@ def test_by_default_only_a_long_fit_in_a_terminal_has_a_bar(progress, terminal, 
 def test_ctrl_c_is_answered_after_the_round_and_harms_no_later_fit(model, monkeypatch, request):
     before = signal.signal(signal.SIGINT, signal.default_int_handler)  # a job in the background ignores it
     request.addfinalizer(lambda: signal.signal(signal.SIGINT, before))
-    monkeypatch.setattr(loop, "STRETCH_SECONDS", 0)  # as if each round were slow
+    monkeypatch.setattr(stretches, "STRETCH_SECONDS", 0)  # as if each round were slow
 
-    def interrupted(run_some):
-        def run(state, *arguments):
-            result = run_some(state, *arguments)
-            if state.model.n_rounds == 1:
-                signal.raise_signal(signal.SIGINT)
-            return result
+    def read_and_interrupt(*arguments, read=stretches.Log.read):
+        status, outcomes = read(*arguments)
+        if status.round == 2:
+            signal.raise_signal(signal.SIGINT)
+        return status, outcomes
 
-        return run
-
-    jitted = loop._jitted_stretch
-    monkeypatch.setattr(loop, "_jitted_stretch", lambda options: interrupted(jitted(options)))
+    monkeypatch.setattr(stretches.Log, "read", read_and_interrupt)
     with pytest.raises(KeyboardInterrupt):
         fit()
     jax.effects_barrier()
@@ -207,3 +203,11 @@ def test_a_metric_declares_its_direction_and_nan_is_never_best(scores, best_roun
     model = halving(jboost.metrics.from_function(function, name="script", maximize=True))
     assert (model.best_round, model.n_rounds) == (best_round, n_rounds)
     np.testing.assert_array_equal(model.history["validation_0"]["script"][:n_rounds], scores[:n_rounds])
+
+
+def test_a_long_compilation_shows_on_the_bar(capsys, recompile):
+    recompile("jboost._train.progress.DELAY_SECONDS", 0)
+    for shown in (True, False):
+        jboost.fit({"n_rounds": 2}, *TRAIN, progress=True)
+        lines = capsys.readouterr().err.split("\r")
+        assert any("compiling" in line for line in lines) == shown and "compiling" not in lines[-1]

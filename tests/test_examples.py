@@ -8,8 +8,6 @@ from pathlib import Path
 import jax
 import pytest
 
-pytestmark = pytest.mark.optimized
-
 # One that starts processes of its own has its own test.
 EXAMPLES = [
     path

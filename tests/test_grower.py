@@ -7,29 +7,25 @@ import pytest
 from helpers import assert_same_bits, import_xgboost, make_table, n_leaves
 
 import jboost
-from jboost._kernels import reference
-from jboost._kernels.cpu import Cpu
-from jboost._kernels.cuda import Cuda
-from jboost._kernels.interface import Budget
-from jboost._tree.sampling import _draw_weighted, sample_rows
+from jboost._kernels.runtime.cpu import Cpu
+from jboost._kernels.runtime.cuda import Cuda
+from jboost._kernels.runtime.device import REFERENCE, Budget
+from jboost._kernels.split_table import _smallest_draws
+from jboost._tree.sampling import draw_weighted, sample_rows
 
 X, Y = make_table(features=10)
 FOREST = jboost.Params(n_rounds=20, num_parallel_tree=3, max_depth=4, min_child_weight=0)
 
 
 @pytest.mark.parametrize("shape", [{"max_depth": 16}, {"max_depth": 0, "max_leaves": 90, "grow_policy": "lossguide"}])
-def test_a_small_memory_budget_changes_nothing(shape, monkeypatch):
+def test_a_small_memory_budget_changes_nothing(shape, recompile):
     params = jboost.Params(n_rounds=2, num_parallel_tree=3, subsample=0.9, colsample_bynode=0.7, reg_lambda=0, **shape)
     expected = jboost.fit(params, X, Y)
     assert n_leaves(expected).min() >= 90
-    tight = Budget(pool_bytes=12 * 10 * 256 * 16, batch_bytes=10**6, lossguide_batch=50, free_branches=False)
+    tight = Budget(pool_bytes=12 * 32 * 256 * 16, batch_bytes=4 * 10**6, lossguide_batch=50, free_branches=False)
     for device in (Cpu, Cuda):
-        monkeypatch.setattr(device, "budget", tight)
-    # Another number of rounds is another compilation.
-    model = jboost.fit(params.replace(n_rounds=3), X, Y)
-    assert_same_bits(
-        jax.tree.map(lambda x: x[:2], (model._forest, model.leaf_values)), (expected._forest, expected.leaf_values)
-    )
+        recompile(device, "budget", tight)
+    assert_same_bits(jboost.fit(params, X, Y), expected)
 
 
 def test_columns_that_a_tree_has_drawn_are_summed_alone(tuned):
@@ -90,15 +86,17 @@ def test_the_key_overrides_the_seed():
 
 
 def test_columns_are_drawn_evenly():
-    seeds = np.random.default_rng(0).integers(0, 2**32, (4000, 3), dtype=np.uint32)
-    drawn = jax.jit(reference.draw_columns, static_argnums=2)(seeds, np.tile(np.int32([8, 4, 2]), (4000, 1)), 10)
+    drawn = np.ones((4000, 10), bool)
+    for seeds, count in zip(np.random.default_rng(0).integers(0, 2**32, (3, 4000), dtype=np.uint32), (8, 4, 2)):
+        drawn = jax.jit(_smallest_draws)(drawn, seeds, count)
     np.testing.assert_allclose(np.mean(drawn, axis=0), 0.2, atol=0.025)
 
 
 def test_feature_weights_are_the_chances_of_a_single_draw():
-    seeds = np.random.default_rng(0).integers(0, 2**32, (4000, 3), dtype=np.uint32)
-    weights, counts = np.tile(np.float32([0, 1, 2, 5]), (4000, 1)), np.tile(np.int32([4, 4, 1]), (4000, 1))
-    drawn = jax.jit(lambda *arrays: _draw_weighted(reference, *arrays))(seeds, counts, weights)
+    seeds, weights = np.random.default_rng(0).integers(0, 2**32, (1, 4000), dtype=np.uint32), np.float32([[0, 1, 2, 5]])
+    (drawn,) = jax.jit(draw_weighted, static_argnums=0)(
+        REFERENCE, np.ones((1, 4000, 4), bool), seeds, np.int32([1]), weights
+    )
     np.testing.assert_allclose(np.mean(drawn, axis=0), weights[0] / 8, atol=0.025)
     assert not drawn[:, 0].any()
 

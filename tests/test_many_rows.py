@@ -7,11 +7,9 @@ import pytest
 from ranking_cases import make_queries
 
 from jboost import metrics, objectives
-from jboost._kernels import Backend, choose_backend
-from jboost._segments import Segments
+from jboost._kernels.backend import Backend, choose_backend
+from jboost._numerics.segments import Segments
 from jboost.objectives._order_statistics import group_quantiles
-
-pytestmark = pytest.mark.optimized
 
 LIMIT = 2**24  # where a float32 count stalls
 

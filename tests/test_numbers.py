@@ -7,8 +7,6 @@ from helpers import STUMP, column, exhaustive, n_leaves
 
 import jboost
 
-pytestmark = pytest.mark.optimized
-
 X, Y, ONES = column(0, 1, 2, 3), np.float32([0, 0, 1, 1]), np.ones(4, np.float32)
 
 

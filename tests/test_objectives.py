@@ -11,7 +11,7 @@ from helpers import import_xgboost
 from numpy.testing import assert_allclose
 
 from jboost import objectives
-from jboost._kernels import Backend
+from jboost._kernels.backend import Backend
 
 ROWS = 12
 rng = np.random.default_rng(0)

@@ -7,8 +7,8 @@ import optax
 import pytest
 
 import jboost
+from jboost._config.plan import learning_rates
 from jboost._train.optimizer import RowOptimizer
-from jboost._train.problem import for_compilation
 
 GRADS = np.random.default_rng(0).normal(size=(3, 50)).astype(np.float32)
 
@@ -19,14 +19,11 @@ def _as_optax_needs():
         yield
 
 
-def test_schedules_become_tables_so_a_new_one_never_retraces():
+def test_schedules_become_tables():
     schedules = [optax.linear_schedule(0.4, 0.1, 3), lambda round: 0.5**round, lambda round: 0.2]
-    found = [for_compilation(jboost.Params(n_rounds=4, eta=schedule), None)[0] for schedule in schedules]
-    expected = [[0.4, 0.3, 0.2, 0.1], [1, 0.5, 0.25, 0.125], [0.2] * 4]
-    np.testing.assert_allclose([params.learning_rate.values for params in found], expected, rtol=1e-6)
-    assert len(set(map(jax.tree.structure, found))) == 1
-    later = for_compilation(jboost.Params(n_rounds=2, eta=schedules[1]), None, first_round=2)[0]
-    np.testing.assert_allclose(later.learning_rate.values, [0.25, 0.125], rtol=1e-6)
+    found = [learning_rates(jboost.Params(n_rounds=4, eta=schedule), 0) for schedule in schedules]
+    np.testing.assert_allclose(found, [[0.4, 0.3, 0.2, 0.1], [1, 0.5, 0.25, 0.125], [0.2] * 4], rtol=1e-6)
+    np.testing.assert_allclose(learning_rates(jboost.Params(n_rounds=2, eta=schedules[1]), 2), [0.25, 0.125], rtol=1e-6)
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ from helpers import assert_same_bits, exhaustive, import_xgboost, labels_for, ma
 from trees import explain, first_difference, jboost_splits, xgboost_splits
 
 import jboost
-from jboost._settings import UpTo
+from jboost._base.settings import UpTo
 
 ROUNDS = 4
 

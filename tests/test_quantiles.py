@@ -1,4 +1,4 @@
-"""Exact weighted quantiles: the kernels, the intercept and the leaves."""
+"""Exact weighted quantiles: the device, the intercept and the leaves."""
 
 import functools
 
@@ -9,7 +9,7 @@ import pytest
 from helpers import assert_same_bits
 
 import jboost
-from jboost._kernels import Backend
+from jboost._kernels.backend import Backend, choose_backend
 from jboost.objectives._order_statistics import group_quantiles, whole_weights
 
 ALPHAS = [0, 0.1, 1 / 3, 0.5, 0.9, 1]
@@ -57,7 +57,7 @@ def refit():
     @jax.jit
     def refit(labels, weights, margins, leaves, sampled):
         objective = jboost.objectives.get("reg:quantileerror", quantile_alpha=[0.1, 0.5, 0.75])
-        bound = objective._bind_refit(labels, weights, jboost._kernels.choose_backend("auto"))
+        bound = objective._bind_refit(labels, weights, choose_backend("auto"))
         return bound(margins, *(jnp.broadcast_to(x, (3, 1, 8)) for x in (leaves, sampled)), 3)[:, 0]
 
     return refit

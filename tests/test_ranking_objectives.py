@@ -11,11 +11,11 @@ from ranking_cases import average_precision, dcg, interleaved, make_queries, que
 from scipy.special import expit
 
 import jboost
-from jboost._errors import enforce
-from jboost._kernels import Backend, choose_backend
+from jboost._jax.checks import enforce
+from jboost._kernels.backend import Backend, choose_backend
 from jboost._kernels.pairs import Ranking, top_pair_sums
-from jboost._kernels.sorting import sort_segments
-from jboost._segments import Segments
+from jboost._kernels.sort import sort_segments
+from jboost._numerics.segments import Segments
 from jboost.objectives import get
 
 NAMES = ["rank:pairwise", "rank:ndcg", "rank:map"]

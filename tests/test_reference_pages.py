@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 
 from jboost import Params, metrics, objectives
-from jboost._params import FIXED, IGNORED, OBJECTIVE_SETTINGS
-from jboost._settings import Number
+from jboost._base.settings import Number
+from jboost._config.params import FIXED, IGNORED, OBJECTIVE_SETTINGS
 
 DOCS = Path(__file__).parents[1] / "docs"
 

@@ -10,7 +10,7 @@ from helpers import assert_same_bits, import_xgboost, make_table
 
 from jboost import predict
 from jboost._kernels.shapley import MOST_DEPTH, MOST_PASSES, quadrature
-from jboost._model import Forest
+from jboost._model.model import Forest
 from jboost._predict.shap import shap_values
 
 MODEL, X = random_model(0, trees=(3, 2, 2)), random_rows(0)
@@ -137,9 +137,9 @@ def test_lanes_have_the_bits_of_single_calls():
     assert_same_bits(lanes, jnp.stack([shap_values(MODEL, X), shap_values(other, X)]))
 
 
-def test_blocks_of_rows_with_x64(monkeypatch):
+def test_blocks_of_rows_with_x64(recompile):
     expected = shap_values(MODEL, X)[:21]
-    monkeypatch.setattr("jboost._predict.shap.CELLS_AT_ONCE", 80)
+    recompile("jboost._predict.shap.CELLS_AT_ONCE", 80)
     with jax.enable_x64(True):
         assert_same_bits(jax.jit(shap_values)(MODEL, X[:21]), expected)
         assert_close(shap_values(MODEL, X[:21], backend="reference"), expected)

@@ -19,7 +19,6 @@ from sklearn.pipeline import make_pipeline  # noqa: E402
 from sklearn.preprocessing import StandardScaler  # noqa: E402
 
 from jboost.sklearn import JBoostClassifier, JBoostRanker, JBoostRegressor  # noqa: E402
-from jboost.sklearn._padding import padded_rows  # noqa: E402
 
 X, y = make_table()
 SMALL = dict(n_estimators=20, max_depth=3)
@@ -46,12 +45,6 @@ def test_every_parameter_of_fit_is_there_with_its_default():
     assert {names.get(name, name) for name in jboost.Params._fields()} <= offered.keys()
     del offered["importance_type"]
     assert jboost.Params(**offered) == jboost.Params()
-
-
-def test_few_lengths_and_little_padding():
-    lengths = {rows: len(padded_rows(rows, 1024)) for rows in [1, 1023, *range(2**15, 2**16, 511), 2**16 - 1]}
-    assert len(set(lengths.values())) == 9
-    assert all(rows <= length <= max(1023, rows * 1.125) for rows, length in lengths.items())
 
 
 def test_padding_leaves_the_model_as_it_is():

@@ -10,13 +10,15 @@ import pytest
 from forests import random_model, random_rows
 from helpers import assert_same_bits, exhaustive, read_data_set
 from jax.experimental.sparse import BCOO, BCSR
+from kernel_cases import two_depths
 from numpy.testing import assert_array_equal
 
 import jboost
 from jboost._data.schema import Schema
 from jboost._data.tables import Encoded, encode, read_like
-from jboost._kernels import reference
-from jboost._kernels.interface import Routes
+from jboost._kernels.routes import Routes
+from jboost._kernels.runtime.device import REFERENCE
+from jboost._kernels.walking import find_leaves, sum_leaves
 
 sparse = pytest.importorskip("scipy.sparse")
 nan = np.nan
@@ -146,13 +148,12 @@ def test_picking_rows():
 
 
 def assert_same_bins(got, expected):
-    ours, theirs = jax.device_get((got._matrix, expected._matrix))
-    assert_array_equal(ours.offsets, theirs.offsets)
-    for edges, first, count in zip(np.asarray(expected.cuts), ours.offsets, np.minimum(theirs.n_bins, got.max_bin)):
-        assert_array_equal(np.asarray(got._edges)[first + 1 : first + count], edges[: count - 1])
-    features = np.searchsorted(ours.offsets, ours.cells, side="right") - 1
-    bins = spread(ours.starts, features, ours.cells - ours.offsets[features], ours.absent)
-    assert_array_equal(bins, theirs.tiles[0, :, : bins.shape[1]])
+    (ours, theirs), (rows, features) = jax.device_get((got._matrix, expected._matrix)), got.shape
+    assert_array_equal(ours.offsets[: features + 1], theirs.offsets[: features + 1])
+    assert_array_equal(*(np.asarray(bins.cuts)[theirs.n_categories[:features] == 0] for bins in (got, expected)))
+    columns = np.searchsorted(ours.offsets, ours.cells, side="right") - 1
+    bins = spread(ours.starts, columns, ours.cells - ours.offsets[columns], ours.absent)
+    assert_array_equal(bins[:rows, :features], theirs.tiles[0, :rows, :features])
 
 
 def test_cuts_and_bins_are_the_dense_ones():
@@ -171,28 +172,17 @@ def test_cuts_and_bins_are_the_dense_ones():
 @pytest.mark.parametrize("max_bin", [pytest.param(2, marks=exhaustive), 300])
 def test_tuned_binning(tuned, max_bin):
     X = sparse.csr_array(varied(2000))
-    assert_same_bits(*(jboost.bin_features(X, max_bin, backend=name) for name in ("tuned", "reference")))
+    assert_same_bits(
+        *(
+            jax.jit(functools.partial(jboost.bin_features, X, max_bin, backend=name))()
+            for name in ("tuned", "reference")
+        )
+    )
 
 
 def test_histograms_have_room_only_for_the_bins_in_use(both_forms):
     _, dense, bins = both_forms
-    assert bins.offsets[-1] <= bins.n_cells < min(2 * bins.offsets[-1], dense.n_cells)
-
-
-@functools.partial(jax.jit, static_argnums=0)
-def grow_two_levels(kernels, bins, grad, hess, routes):
-    def each(*values):
-        return jnp.tile(jnp.array(values, jnp.int32)[None], (2, 1))
-
-    scales, keep_all, in_tree = jnp.ones((2, 2), jnp.float32), jnp.array([True, False]), jnp.ones((2, 40), bool)
-    rows, pool, _ = kernels.start_tree(grad, hess, scales, keep_all, 8, (5, bins.n_cells))
-    pool = kernels.histogram(bins, rows, pool, each(0, -1), each(0, 0), in_tree, False)
-    rows, counts = kernels.partition(bins, rows, each(0, -1), routes._replace(left=each(2, 0)))
-    rows, deeper = kernels.partition(
-        bins, rows, each(3, 2), routes._replace(left=each(4, 6), feature=routes.feature + 1)
-    )
-    pool = kernels.histogram(bins, rows, pool, each(4, 5, -1, 6, 7), each(1, 2, 0, 3, 4), in_tree, False)
-    return counts[:, 0], deeper, pool
+    assert bins.offsets[-1] <= bins.n_cells <= max(2 * bins.offsets[-1], 2**13) < dense.n_cells
 
 
 def random_routes(rng, shape, n_bins, features):
@@ -208,41 +198,45 @@ def both_forms():
     return X, jboost.bin_features(X, 64)._matrix, jboost.bin_features(sparse.csr_array(X), 64)._matrix
 
 
-def test_histograms_and_partitions(kernels, both_forms):
+def test_histograms_and_partitions(device, both_forms):
     X, dense, bins = both_forms
     rng = np.random.default_rng(0)
     grad, hess = (rng.normal([[[0.5]], [[9]]], 1, (2, 2, len(X))) * 2**27).astype(np.float32)
     grad[:, ::97] *= 1000
     grad[1, 3::5] = hess[1, 3::5] = 0
+    in_tree = np.tile(np.arange(64) < 40, (2, 1))
     used, common = int(dense.offsets[-1]), np.flatnonzero((X != 0).mean(axis=0)[:-1] > 0.1)
     for _ in range(3):
-        routes = random_routes(rng, (2, 2), np.asarray(dense.n_bins), common)
+        routes = random_routes(rng, (2, 4), np.asarray(dense.n_bins), common)
         with jax.enable_x64(True):
             results = [
-                grow_two_levels(k, b, grad, hess, routes)
-                for k, b in [(reference, dense), (reference, bins), (kernels, bins)]
+                jax.jit(two_depths, static_argnums=0)(own, table, grad, hess, routes, in_tree)
+                for own, table in [(REFERENCE, dense), (REFERENCE, bins), (device, bins)]
             ]
-            expected, *others = [(*counts, pool[:, :, :used]) for *counts, pool in jax.device_get(results)]
+            expected, *others = [(*counts, pool[:, :, :used]) for counts, pool, _ in jax.device_get(results)]
         assert_same_bits(others, [expected, expected])
 
 
 @functools.partial(jax.jit, static_argnums=0)
-def walk(kernels, bins, table, routes, thresholds, values):
+def walk(device, bins, table, routes, thresholds, values):
     """With many rounds and with one, for which a CPU has different kernels."""
     routes = routes.sanitized(table.shape[1])[0]
-    leaves = kernels.find_leaves(bins, jax.tree.map(lambda x: x.reshape(-1, *x.shape[4:]), routes))
-    trees = routes._replace(threshold=thresholds), values
+    rows = table.shape[0]
+    leaves = find_leaves(
+        device, bins, jax.tree.map(lambda x: x.reshape(-1, *x.shape[4:]), routes.packed(bins.n_bins)), rows
+    )
+    trees = routes._replace(threshold=thresholds).packed(), values
     first = jax.tree.map(lambda x: x[:, :1], trees)
-    return leaves, [kernels.sum_leaves(table, *some, jnp.array([7, 2])) for some in (trees, first)]
+    return leaves, [sum_leaves(device, table, *some, jnp.array([7, 2]), rows) for some in (trees, first)]
 
 
-def test_walking(kernels, both_forms):
+def test_walking(device, both_forms):
     X, dense, bins = both_forms
     rng, shape = np.random.default_rng(0), (2, 5, 2, 1, 31)
     routes = random_routes(rng, shape, np.asarray(dense.n_bins), X.shape[1])
     trees = routes, np.float32(rng.choice([-np.inf, -1, 0, 0.5, 1, np.inf], shape)), np.float32(rng.normal(size=shape))
-    expected, table = walk(reference, dense, X, *trees), encode(sparse.csr_array(X))._values
-    for some in (kernels, reference):
+    expected, table = walk(REFERENCE, dense, X, *trees), encode(sparse.csr_array(X))._values
+    for some in (device, REFERENCE):
         assert_same_bits(walk(some, bins, table, *trees), expected)
 
 
@@ -254,12 +248,13 @@ def test_a_fit_under_jit_is_the_dense_one():
     )
 
 
-def test_every_use_of_a_model(monkeypatch):
+def test_every_use_of_a_model(recompile):
     model, X = random_model(0), random_rows(0)
     matrix = sparse.csc_array(X)
-    monkeypatch.setattr("jboost._predict.shap.CELLS_AT_ONCE", 50)  # four blocks, and a part of the last is empty
+    recompile("jboost._predict.shap.CELLS_AT_ONCE", 50)  # four blocks, and a part of the last is empty
     for use in (jboost.predict, functools.partial(jboost.predict, output="leaf"), jboost.shap_values):
         assert_same_bits(use(model, matrix), use(model, X))
+    assert_same_bits(jax.jit(jboost.shap_values)(model, encode(matrix, model)), jboost.shap_values(model, X))
     assert jboost.predict(model, matrix[:0]).shape == (0,)
     places = np.tile(np.indices((18, 5), np.int32).reshape(2, -1).T, (2, 1, 1))
     stack = BCOO((X[:36].reshape(2, -1), places), shape=(2, 18, 5))

@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose
 from scipy import special, stats
 
 from jboost import metrics, objectives
-from jboost._kernels import Backend
+from jboost._kernels.backend import Backend
 from jboost._survival import aft
 
 COX = objectives.get("survival:cox")

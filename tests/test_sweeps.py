@@ -3,18 +3,14 @@
 import itertools
 import re
 
-import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from helpers import assert_same_bits, lane, make_table
+from helpers import assert_same_bits, compilations, lane, make_table
 
 import jboost
-from jboost import _kernels
-from jboost._train import loop
-
-pytestmark = pytest.mark.optimized
+from jboost._kernels.backend import choose_backend
 
 X, SCORE = make_table(rows=200, features=4, levels=1000)
 Y = np.float32(SCORE > 0)
@@ -68,17 +64,17 @@ def test_a_lane_that_is_limited_by_leaves_and_rounds():
     assert_same_bits(*((m.leaf_values[:4, ..., :9], m.thresholds[:4, ..., :9]) for m in (model, single)))
 
 
-def test_new_values_in_a_grid_never_retrace(monkeypatch):
+def test_new_values_in_a_grid_compile_nothing():
     before = fit_grid(jboost.grid(BASE, **AXES), X)
-    chex.clear_trace_counter()
-    monkeypatch.setattr(loop, "Round", chex.assert_max_traces(lambda *_: None, n=0))
     others = AXES | dict(max_depth=(5, 1), n_rounds=np.array([6, 3]), learning_rate=jnp.array([1, 2]), seed=[8, 9])
-    after = fit_grid(jboost.grid(BASE.replace(reg_lambda=3), **others), X)
+    with compilations() as compiled:
+        after = fit_grid(jboost.grid(BASE.replace(reg_lambda=3), **others), X)
+    assert not compiled
     assert after.n_rounds[0] == 6 and before.n_rounds[0] == 4
 
 
 @pytest.mark.filterwarnings("ignore:No tree split")
-def test_nested_lanes_over_data_sets_labels_weights_numbers_and_keys_in_batches(monkeypatch):
+def test_nested_lanes_over_data_sets_labels_weights_numbers_and_keys_in_batches(recompile):
     rng = np.random.default_rng(1)
     tables = np.stack([X, X[::-1] ** 2])
     labels, weights = np.stack([Y, 1 - Y]), rng.integers(0, 3, (2, len(X))).astype(np.float32)
@@ -90,8 +86,8 @@ def test_nested_lanes_over_data_sets_labels_weights_numbers_and_keys_in_batches(
 
     lanes = itertools.product(range(2), range(2), range(3))
     singles = {(i, j, k): one(tables[i], labels[j], weights[j], lane(numbers, k), keys[k]) for i, j, k in lanes}
-    device = _kernels._tuned_kernels(_kernels.choose_backend("tuned").tuned[0]).device
-    monkeypatch.setattr(device, "budget", device.budget._replace(batch_bytes=1))  # one tree at a time
+    device = choose_backend("tuned").device
+    recompile(device, "budget", device.budget._replace(batch_bytes=1))  # one tree at a time
     sweep = jax.vmap(one, (None, None, None, 0, 0))
     sweep = jax.vmap(jax.vmap(sweep, (None, 0, 0, None, None)), (0, None, None, None, None))
     models = jax.device_get(jax.jit(sweep)(tables, labels, weights, numbers, keys))
@@ -114,7 +110,7 @@ def test_lanes_share_the_bins_and_each_launch_and_histograms_stay_within_their_b
     few, many = program(2), program(20_000)
     assert few.count("ffi_call") == many.count("ffi_call") > 0
     assert max(np.prod(shape) for shape in shapes(few, "u8")) == rows * features
-    batch_bytes = _kernels._tuned_kernels(_kernels.choose_backend("tuned").tuned[0]).budget.batch_bytes
+    batch_bytes = choose_backend("tuned").device.budget.batch_bytes
     pools = [shape for shape in shapes(many, "i64") if features * 256 in shape]
     assert pools and 8 * max(map(np.prod, pools)) <= batch_bytes < 20_000 * features * 256 * 16 * 32
 

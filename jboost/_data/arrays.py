@@ -11,9 +11,10 @@ from jax import Array
 
 from jboost._data.frames import as_frame, as_numbers, read_column
 from jboost._data.precision import warn_of_rounded_labels
-from jboost._errors import Report, require
-from jboost._meshes import on_auto_axes
-from jboost._transforms import is_traced
+from jboost._distributed.meshes import on_auto_axes
+from jboost._jax.checks import Report, require
+from jboost._jax.host import on_host_if_cheap
+from jboost._jax.transforms import AnyArray, array_module, is_traced
 
 DLPACK_CPU = 1
 
@@ -61,11 +62,12 @@ def in_own_precision(array: Any) -> contextlib.AbstractContextManager[Any]:
     return jax.enable_x64(True) if wide else contextlib.nullcontext()
 
 
-def to_float32(array: Any) -> Array:
+def to_float32(array: Any) -> Any:
+    """What is on the host stays there, and so does what is cheap to convert there."""
     if array.dtype == np.float32:
-        return array if isinstance(array, jax.Array) else jnp.asarray(array)
+        return array
     with in_own_precision(array), np.errstate(over="ignore"):  # what is too large becomes infinite
-        return jnp.asarray(array.astype(np.float32))
+        return on_host_if_cheap(array).astype(np.float32)
 
 
 def as_floats(values: Any, name: str) -> Array:
@@ -94,7 +96,7 @@ def read_labels(y: Any, rows: int, name: str = "y") -> Array:
     with in_own_precision(given):
         warn_of_rounded_labels(given, name)
     labels = to_float32(given)
-    return labels[:, 0] if labels.shape[1:] == (1,) else labels
+    return on_host_if_cheap(labels)[:, 0] if labels.shape[1:] == (1,) else labels
 
 
 def read_weights(sample_weight: Any, rows: int, name: str = "sample_weight") -> Array | None:
@@ -114,7 +116,7 @@ def read_margins(base_margin: Any, rows: int, outputs: int, name: str = "base_ma
     if margins.shape not in ((rows, outputs), (rows,) if outputs == 1 else None):
         expected = (rows,) if outputs == 1 else (rows, outputs)
         raise ValueError(f"{name} has shape {margins.shape}, but must have shape {expected}")
-    return margins.reshape(rows, outputs).T
+    return on_host_if_cheap(margins).reshape(rows, outputs).T
 
 
 def by_row(margins: Array) -> Array:
@@ -126,10 +128,10 @@ def by_output(margins: Array) -> Array:
     return margins[None] if margins.ndim == 1 else margins.T
 
 
-def check_weights(weights: Array | None, name: str = "sample_weight") -> Report:
+def check_weights(weights: AnyArray | None, name: str = "sample_weight") -> Report:
     if weights is None:
         return Report()
-    valid, largest = jnp.isfinite(weights) & (weights >= 0), weights.max()
+    valid, largest = array_module(weights).isfinite(weights) & (weights >= 0), weights.max()
     return require(
         valid, weights, f"{name} must be finite and not negative, but is {{value}} in row {{index}}"
     ) + require(largest > 0, largest, f"{name} must have a positive entry, but all are zero")

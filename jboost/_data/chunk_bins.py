@@ -10,44 +10,55 @@ import numpy as np
 from jax import Array, lax
 
 from jboost._data import sparse_summary
-from jboost._data.bins import Bins, categorical_bins
 from jboost._data.chunks import Chunks, Piece
-from jboost._data.cuts import distinct_hashes, find_cuts, lowest_hashes, sample_rows, whole_weights
-from jboost._data.dense_bins import Categorical, assign_bins, columns_with_missing, plan_bins
+from jboost._data.dense_bins import BinCapacity, Summary, bin_rows, find_cuts
+from jboost._data.placement import needs_no_copy, pad_table
+from jboost._data.sample import Sample, sample_size
 from jboost._data.shards import shard_entries
-from jboost._data.sparse_bins import cells_of
-from jboost._data.sparse_input import rounded_up
-from jboost._kernels import Backend
-from jboost._kernels.interface import NO_VALUE, DenseBins
-from jboost._kernels.sparse import SparseBins
-from jboost._processes import Processes
-from jboost._transforms import pad_axis
+from jboost._data.sparse_bins import cells_of, known_entries
+from jboost._distributed.processes import Processes
+from jboost._jax.host import fetch
+from jboost._jax.transforms import AnyArray, pad_axis
+from jboost._kernels.backend import Backend
+from jboost._kernels.cuts import Columns, distinct_values, find_missing
+from jboost._kernels.runtime.device import ceil_div
+from jboost._kernels.sort import sort_by_key
+from jboost._kernels.sparse import SparseBins, SparseRows
+from jboost._kernels.tables import NO_VALUE, TILE, WIDEST_WITH_COLUMNS, BinMatrix, DenseBins, DenseTable, gather_rows
+from jboost._numerics.segments import changes
+from jboost._programs.capacity import MIN_ROWS, entry_capacity, round_up
+from jboost._programs.program import Program
 
 
-class Summary(NamedTuple):
+class Seen(NamedTuple):
     """What cuts need to know of the dense pieces so far."""
 
-    sample: Array  # float32[sampled rows, features]
-    has_missing: Array  # bool[features]
-    hashes: Array  # uint32[features, max_bin]
+    sample: AnyArray  # float32[sampled rows, features]
+    has_missing: AnyArray  # bool[features]
+    hashes: AnyArray  # uint32[features, edges]: the lowest
 
 
-def bin_chunks(chunks: Chunks, weights: Array | None, max_bin: int, backend: Backend) -> Bins:
+def bin_chunks(chunks: Chunks, weights: Array | None, max_bin: int, backend: Backend) -> BinMatrix:
     """`weights` are laid out as the rows are to be."""
     layout, processes = chunks.layout, Processes(chunks.layout.mesh)
     with processes.failing_together():
         own_weights = np.ones(layout.own_rows, bool) if weights is None else layout.fetch(weights)
+        sample = Sample.of(layout.rows, max_bin, min(layout.rows, sample_size(max_bin)))
         # Where each sampled row is among this process's, or -1.
-        rows = np.asarray(sample_rows(layout.rows, max_bin))
-        own = np.full(len(rows), -1, np.int32)
+        own = np.full(len(sample.rows), -1, np.int32)
         for shard, run in zip(layout.own_shards, layout.own_runs()):
-            within = rows - layout.firsts[shard]
+            within = sample.rows - layout.firsts[shard]
             own = np.where((within >= 0) & (within < layout.counts[shard]), within + run.start, own).astype(np.int32)
         sampled = _merged(processes, own >= 0, own_weights[own[own >= 0]].astype(np.float32))
-        whole = whole_weights(jnp.asarray(sampled))
-        bin_pieces: Any = _bin_sparse if chunks.is_sparse else _bin_dense
-        matrix, edges = bin_pieces(chunks, own, whole, own_weights > 0, max_bin, backend)
-    return Bins(matrix, edges, chunks.schema, max_bin, layout)
+        bin_pieces = _bin_sparse if chunks.is_sparse else _bin_dense
+        return bin_pieces(
+            chunks, own, _whole_weights(sample, sampled, backend=backend), own_weights > 0, max_bin, backend
+        )
+
+
+@Program
+def _whole_weights(sample: Sample, sampled: Array, *, backend: Backend) -> Array:
+    return sample.whole_weights(sampled)
 
 
 def _merged(processes: Processes, held: np.ndarray, values: np.ndarray) -> np.ndarray:
@@ -60,70 +71,76 @@ def _merged(processes: Processes, held: np.ndarray, values: np.ndarray) -> np.nd
 
 def _bin_dense(
     chunks: Chunks, own: np.ndarray, whole: Array, counted: np.ndarray, max_bin: int, backend: Backend
-) -> tuple[DenseBins, Array]:
-    layout, features, categorical = chunks.layout, chunks.schema.n_features, categorical_bins(chunks.schema)
-    summary = Summary(
-        jnp.zeros((len(own), features), jnp.float32), jnp.zeros(features, bool), jnp.full((features, max_bin), NO_VALUE)
+) -> DenseBins:
+    layout, schema = chunks.layout, chunks.schema
+    capacity = BinCapacity.of(schema, layout, max_bin, backend.device if layout.mesh is None else None)
+    features, n_categories = capacity.features, schema.count_categories(capacity.features)
+    seen: Any = Seen(
+        np.zeros((len(own), features), np.float32),
+        np.zeros(features, bool),
+        np.full((features, capacity.edges), NO_VALUE),
     )
     for piece in chunks.pieces():
-        values, inside = _padded(piece), (own >= piece.own.start) & (own < piece.own.stop)
-        own_counted = np.pad(counted[piece.own], (0, len(values) - piece.table.shape[0]))
-        rows = np.where(inside, own - piece.own.start, -1).astype(np.int32)
+        table, inside = _placed(piece, features, backend), (own >= piece.own.start) & (own < piece.own.stop)
+        weights = pad_axis(counted[piece.own].astype(np.float32), table.shape[0])
+        rows = np.where(inside, own - piece.own.start, -1)
         # Waiting keeps pieces from piling up on the device.
-        summary = jax.block_until_ready(_with_piece(summary, values, own_counted, rows, categorical, backend))
-
-    processes, summary = Processes(layout.mesh), jax.device_get(summary)
-    has_missing, hashes = zip(*processes.exchange(summary[1:]))
-    summary = Summary(_merged(processes, own >= 0, summary.sample[own >= 0]), np.any(has_missing, 0), np.hstack(hashes))  # type: ignore[arg-type]
-    matrix, edges = jax.device_get(_plan(summary, whole, layout.rows, categorical, max_bin, backend))
-
-    def assign(values: Any) -> Any:
-        return _assign(values, edges, matrix.n_bins, categorical, backend)
-
-    shapes = jax.eval_shape(assign, jax.ShapeDtypeStruct((layout.size, features), jnp.float32))
-    shards = {
-        shard: jax.tree.map(lambda x, at=layout.device_of(shard): jnp.zeros(x.shape, x.dtype, device=at), shapes)  # noqa: B008
-        for shard in layout.own_shards
-    }
-    for piece in chunks.pieces():
-        bins = assign(jax.device_put(_padded(piece), layout.device_of(piece.shard)))
-        shards[piece.shard] = jax.block_until_ready(
-            _write(shards[piece.shard], bins, piece.start, piece.table.shape[0])
+        seen = jax.block_until_ready(
+            _with_piece(seen, table, weights, rows.astype(np.int32), n_categories, backend=backend)
         )
-    tiles, columns = jax.tree.map(lambda *parts: layout.assemble(parts, axis=1), *shards.values())
-    return dataclasses.replace(jax.tree.map(jnp.asarray, matrix), tiles=tiles, columns=columns), jnp.asarray(edges)
+
+    processes, seen = Processes(layout.mesh), fetch(seen)
+    has_missing, hashes = zip(*processes.exchange(seen[1:]))
+    columns = Columns(n_categories, np.any(has_missing, 0), np.int32(max_bin))  # type: ignore[arg-type]
+    summary = Summary(
+        _merged(processes, own >= 0, seen.sample[own >= 0]), np.arange(len(own), dtype=np.int32), whole, columns
+    )
+    size = np.array([layout.size, schema.n_features], np.int32)
+    bins = fetch(_find_cuts(summary, np.hstack(hashes), size, capacity=capacity, backend=backend))
+
+    def empty_shard(shard: int) -> Any:
+        zeros = functools.partial(jnp.zeros, dtype=capacity.dtype, device=layout.device_of(shard))
+        by_column = zeros((features, capacity.rows)) if features <= WIDEST_WITH_COLUMNS else None
+        return zeros((ceil_div(features, TILE), capacity.rows, TILE)), by_column
+
+    shards = {shard: empty_shard(shard) for shard in layout.own_shards}
+    for piece in chunks.pieces():
+        table = jax.device_put(_placed(piece, features, backend), layout.device_of(piece.shard))
+        rows = _bin_rows(table, bins, rows=table.shape[0], dtype=capacity.dtype, backend=backend)
+        shards[piece.shard] = jax.block_until_ready(
+            _write(shards[piece.shard], rows, piece.start, piece.table.shape[0])
+        )
+    tiles, by_column = jax.tree.map(lambda *parts: layout.assemble(parts, axis=1), *shards.values())
+    return dataclasses.replace(jax.device_put(bins), tiles=tiles, columns=by_column)
 
 
-def _padded(piece: Piece) -> Array:
-    """Few sizes occur, so chunks of many lengths share their compilations. A row of zeros has nothing missing."""
-    table: Any = piece.table
-    return table if (room := rounded_up(len(table))) == len(table) else pad_axis(table, room)
+def _placed(piece: Piece, features: int, backend: Backend) -> Any:
+    """Few sizes occur, so chunks of many lengths share their programs."""
+    if needs_no_copy(piece.table, backend):
+        return piece.table
+    return pad_table(np.asarray(piece.table), (round_up(piece.table.shape[0], 8, MIN_ROWS), features))
 
 
-@functools.partial(jax.jit, static_argnames=("categorical", "backend"))
+@Program
 def _with_piece(
-    summary: Summary, values: Array, counted: Array, rows: Array, categorical: Categorical, backend: Backend
-) -> Summary:
-    limit = summary.hashes.shape[1]
-    hashes = distinct_hashes(values, counted, jnp.ones(values.shape[1], bool), limit, backend)
-    return Summary(
-        jnp.where(rows[:, None] >= 0, values[rows], summary.sample),
-        summary.has_missing | columns_with_missing(values, categorical),
-        lowest_hashes(jnp.hstack([summary.hashes, hashes]), limit, backend),
+    seen: Seen, table: DenseTable, weights: Array, rows: Array, n_categories: Array, *, backend: Backend
+) -> Seen:
+    features, limit = seen.hashes.shape
+    hashes = backend.run(functools.partial(distinct_values, limit=limit), table, weights, n_categories == 0)
+    hashes, _ = sort_by_key(backend, jnp.hstack([seen.hashes, hashes]))
+    return Seen(
+        jnp.where(rows[:, None] >= 0, pad_axis(gather_rows(table, rows), features, axis=1), seen.sample),
+        seen.has_missing | backend.run(find_missing, table, n_categories),
+        sort_by_key(backend, jnp.where(jax.vmap(changes)(hashes), hashes, NO_VALUE))[0][:, :limit],
     )
 
 
-@functools.partial(jax.jit, static_argnums=(2, 3, 4, 5))
-def _plan(
-    summary: Summary, whole: Array, n_rows: int, categorical: Categorical, max_bin: int, backend: Backend
-) -> tuple[DenseBins, Array]:
-    hashes = lowest_hashes(summary.hashes, max_bin, backend)
-    cuts = find_cuts(summary.sample, whole, summary.has_missing, lambda _: hashes, max_bin, backend)
-    return plan_bins(cuts, summary.has_missing, n_rows, categorical)
+@Program
+def _find_cuts(summary: Summary, hashes: Array, size: Array, *, capacity: BinCapacity, backend: Backend) -> DenseBins:
+    return find_cuts(summary, lambda _: hashes, size, capacity, backend)
 
 
-_assign = jax.jit(assign_bins, static_argnums=(3, 4))
-_cells_of = jax.jit(cells_of, static_argnums=(2, 3))
+_bin_rows = Program(bin_rows)
 
 
 @functools.partial(jax.jit, donate_argnums=0, static_argnums=3)
@@ -133,23 +150,42 @@ def _write(shard: Any, bins: Any, start: Array, count: int) -> Any:
 
 def _bin_sparse(
     chunks: Chunks, own: np.ndarray, whole: Array, counted: np.ndarray, max_bin: int, backend: Backend
-) -> tuple[SparseBins, Array]:
-    layout, categorical = chunks.layout, categorical_bins(chunks.schema)
+) -> SparseBins:
+    layout, schema = chunks.layout, chunks.schema
+    n_categories = schema.count_categories(schema.n_features)
     weights = np.zeros(len(counted), np.int32)
     weights[own[own >= 0]] = np.asarray(whole)[own >= 0]
     weights[~counted] = -1
     summaries: list[sparse_summary.Summary] = []
     for piece in chunks.pieces():
-        summary = sparse_summary.summarize(piece.table, weights[piece.own], categorical, max_bin)  # type: ignore[arg-type]
+        summary = sparse_summary.summarize(piece.table, weights[piece.own], n_categories, max_bin)  # type: ignore[arg-type]
         summaries = [sparse_summary.merge([*summaries, summary], max_bin)]
     summaries = [summary for theirs in Processes(layout.mesh).exchange(summaries) for summary in theirs]
-    cuts = sparse_summary.cuts_of(sparse_summary.merge(summaries, max_bin), categorical, max_bin, backend)
+    cuts = sparse_summary.cuts_of(sparse_summary.merge(summaries, max_bin), n_categories, max_bin, backend)
+
+    def cells_and_absent(table: Any) -> tuple[Any, Any]:
+        table = known_entries(fetch(table), n_categories)
+        columns, values = (pad_axis(x, entry_capacity(len(x))) for x in (table.columns, table.values))
+        cells, absent = _cells_of(SparseRows(table.starts[:1], columns, values, table.absent), cuts, backend=backend)
+        return np.asarray(cells)[: table.starts[-1]], absent
 
     lengths, cells = [np.zeros(1, np.int32)], [np.zeros(0, np.int32)]
     for piece in chunks.pieces():
-        starts = np.asarray(piece.table.starts)  # type: ignore[union-attr]
-        lengths.append(np.diff(starts))
-        cells.append(np.asarray(_cells_of(piece.table, cuts, categorical, backend)[0])[: starts[-1]])
-    absent = _cells_of(chunks.no_rows(), cuts, categorical, backend)[1]
+        lengths.append(np.diff(np.asarray(piece.table.starts)))  # type: ignore[union-attr]
+        cells.append(cells_and_absent(piece.table)[0])
     rows, entries = shard_entries(layout, np.cumsum(np.concatenate(lengths), dtype=np.int64), np.concatenate(cells))
-    return SparseBins(rows, entries, absent, cuts.n_bins, cuts.offsets, len(cuts.edges), categorical), cuts.edges
+    n_categories, size = jax.device_put((n_categories, np.array([layout.size, schema.n_features], np.int32)))
+    return SparseBins(
+        rows,
+        entries,
+        cells_and_absent(chunks.no_rows())[1],
+        cuts.edges,
+        cuts.n_bins,
+        n_categories,
+        cuts.offsets,
+        size,
+        schema.bitset_words,
+    )
+
+
+_cells_of = Program(cells_of)

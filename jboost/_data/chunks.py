@@ -6,19 +6,19 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
 from jboost._data.levels import find_levels
+from jboost._data.options import TableOptions
 from jboost._data.precision import sample_of
 from jboost._data.schema import Schema
-from jboost._data.sparse_input import take_rows, with_room
+from jboost._data.sparse_input import as_float32_rows, take_rows
 from jboost._data.tables import Encoded, check_agreement, open_table, read_like, read_table
-from jboost._kernels.interface import Table
+from jboost._distributed.layout import Layout
+from jboost._distributed.processes import Processes
+from jboost._jax.transforms import array_module
 from jboost._kernels.sparse import SparseRows
-from jboost._params import Params
-from jboost._processes import Processes
-from jboost._sharding import Layout
+from jboost._kernels.tables import Table
 
 CELLS_AT_ONCE = 2**26
 
@@ -66,7 +66,7 @@ def is_chunked(X: Any) -> bool:
 class Chunks:
     """Making it takes one pass, which counts the rows and finds the levels of categories."""
 
-    def __init__(self, X: Any, params: Params, like: Schema | None, devices: Layout) -> None:
+    def __init__(self, X: Any, options: TableOptions, like: Schema | None, devices: Layout) -> None:
         if isinstance(X, Iterator):
             raise TypeError(
                 "X is read three times, but an iterator yields its chunks once. Pass a function that makes it."
@@ -75,11 +75,11 @@ class Chunks:
             (lambda: [X]) if not is_chunked(X) else X if callable(X) else lambda: X
         )
         if like is not None:
-            check_agreement(params, like, "the model was fitted")
+            check_agreement(options, like, "the model was fitted")
         rows = 0
         surveys: list[Survey] = []
         for block in self._blocks():
-            rows, survey = rows + block.shape[0], _survey(block, params, like)
+            rows, survey = rows + block.shape[0], _survey(block, options, like)
             surveys = [sum(surveys, survey)]
         surveys = list(itertools.chain(*Processes(devices.mesh).exchange(surveys)))
         if not surveys:
@@ -125,14 +125,16 @@ def _is_sparse(table: Any) -> bool:
 def _rows(table: Any, first: int, end: int) -> Any:
     if (first, end) == (0, table.shape[0]):
         return table
-    return take_rows(with_room(table), slice(first, end)) if isinstance(table, SparseRows) else table[first:end]
+    return take_rows(as_float32_rows(table), slice(first, end)) if isinstance(table, SparseRows) else table[first:end]
 
 
-def _survey(block: Any, params: Params, like: Schema | None) -> Survey:
+def _survey(block: Any, options: TableOptions, like: Schema | None) -> Survey:
     if like is not None:
         return Survey(like, _is_sparse(block), frozenset())
-    if isinstance(block, np.ndarray | jax.Array) and block.dtype.kind in "fiub" and not params.categorical_features:
-        return Survey(read_table(sample_of(block), params)[1], False, frozenset())  # it has no levels to find
-    values, schema = read_table(block, params)
-    numeric = set() if _is_sparse(values) else set(np.flatnonzero(~jnp.isnan(values).all(axis=0)).tolist())
+    if isinstance(block, np.ndarray | jax.Array) and block.dtype.kind in "fiub" and not options.categorical_features:
+        return Survey(read_table(sample_of(block), options)[1], False, frozenset())  # it has no levels to find
+    values, schema = read_table(block, options)
+    numeric = (
+        set() if _is_sparse(values) else set(np.flatnonzero(~array_module(values).isnan(values).all(axis=0)).tolist())
+    )
     return Survey(schema, _is_sparse(values), frozenset(numeric - dict(schema.categorical).keys()))

@@ -2,50 +2,159 @@
 
 import dataclasses
 import functools
-from typing import Any
+from collections.abc import Callable
+from typing import Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jboost._data.cuts import distinct_hashes, find_cuts, lowest_hashes, sample_rows, whole_weights
-from jboost._kernels import Backend
-from jboost._kernels.interface import TILE, WIDEST_WITH_COLUMNS, DenseBins, index_dtype
-from jboost._sharding import WHOLE, Layout
+from jboost._data.placement import pad_rows
+from jboost._data.sample import Sample, sample_size
+from jboost._data.schema import Schema
+from jboost._distributed.layout import WHOLE, Layout
+from jboost._jax.transforms import AnyArray
+from jboost._kernels.backend import Backend
+from jboost._kernels.binning import assign_bins
+from jboost._kernels.cuts import Columns, distinct_values, find_missing, merge_cuts, sample_quantiles
+from jboost._kernels.runtime.device import Device
+from jboost._kernels.tables import WIDEST_WITH_COLUMNS, DenseBins, DenseTable, index_dtype, true_size
+from jboost._numerics.segments import positions
+from jboost._programs.capacity import bitset_capacity, round_up, table_capacity
+from jboost._programs.program import Job, Program
 
-Categorical = tuple[tuple[int, int], ...]  # each such feature and its number of bins
+
+class BinCapacity(NamedTuple):
+    """The sizes of `DenseBins`."""
+
+    rows: int  # of a shard
+    features: int
+    edges: int
+    cells: int
+    bitset_words: int
+    dtype: np.dtype
+
+    @classmethod
+    def of(cls, schema: Schema, layout: Layout, max_bin: int, device: Device | None) -> Self:
+        """That of the table's class on a device, or without one just enough."""
+        (rows, features) = (layout.size, schema.n_features)
+        words = schema.bitset_words
+        counts = schema.count_categories(schema.n_features)
+        n_numeric, category_cells = int((counts == 0).sum()), int((counts[counts > 0] + 1).sum())
+        cells = n_numeric * min(max_bin, layout.rows + 1) + category_cells
+        if max(features * max_bin, cells) >= 2**30:
+            raise ValueError(f"features x max_bin must be below 2^30, but is {features} x {max_bin}")
+        dtype = index_dtype(max(max_bin, int(counts.max()) + 1))
+        if device is None:
+            return cls(rows, features, max_bin, cells, words, dtype)
+        rows, features = table_capacity((rows, features), device)
+        if not device.is_native:
+            return cls(rows, features, max_bin, n_numeric * min(max_bin, rows + 1) + category_cells, words, dtype)
+        edges = round_up(max_bin, minimum=256 if features <= WIDEST_WITH_COLUMNS else 2)
+        if_numeric = features * min(edges, rows + 1)
+        cells = if_numeric if cells <= if_numeric else round_up(cells, 4)
+        return cls(rows, features, edges, cells, bitset_capacity(words, device), dtype)
 
 
-def bin_dense(
-    values: Array, weights: Array | None, categorical: Categorical, max_bin: int, backend: Backend, layout: Layout
-) -> tuple[DenseBins, Array]:
-    """The bins, and the value at which each begins."""
-    by_row, weights = layout.spec(), layout.weights(weights)
-    counted = jnp.ones(len(values), bool) if weights is None else weights > 0
+class Summary(NamedTuple):
+    """What cuts need to know of a table."""
+
+    table: Any  # all of it, or its sample
+    rows: AnyArray  # the sample's places in that
+    weights: AnyArray  # int32: the sample's whole weights
+    columns: Columns
+
+
+def start_binning_dense(
+    table: DenseTable,
+    weights: Array | None,
+    schema: Schema,
+    max_bin: int,
+    layout: Layout,
+    backend: Backend,
+    padded: bool,
+) -> Job:
+    capacity = BinCapacity.of(schema, layout, max_bin, backend.device if padded else None)
+    sample = Sample.of(layout.rows, max_bin, min(capacity.rows * len(layout.counts), sample_size(capacity.edges)))
+    if padded:
+        weights, layout = pad_rows(weights, capacity.rows, backend), Layout((capacity.rows,))
+    arrays = (table, weights, sample, schema.count_categories(capacity.features), np.int32(max_bin))
+    return _bin_dense.submit(*arrays, capacity=capacity, layout=layout, backend=backend)
+
+
+@Program
+def _bin_dense(
+    table: DenseTable,
+    weights: Array | None,
+    sample: Sample,
+    n_categories: Array,
+    max_bin: Array,
+    *,
+    capacity: BinCapacity,
+    layout: Layout,
+    backend: Backend,
+) -> DenseBins:
+    table, weights = lax.stop_gradient((table, layout.weights(weights)))
+    by_row = layout.spec()
+
+    def count_missing(table: DenseTable, n_categories: Array) -> Array:
+        found = backend.run(find_missing, table, n_categories)
+        return found if layout.mesh is None else layout.sum(found.astype(jnp.int32)) > 0
 
     def hashes_of(wanted: Array) -> Array:
-        find = layout.map(
-            functools.partial(distinct_hashes, limit=max_bin, backend=backend), (by_row, by_row, WHOLE), layout.spec(1)
-        )
-        return lowest_hashes(layout.copy(find(values, counted, wanted)), max_bin, backend)
+        find = functools.partial(backend.run, functools.partial(distinct_values, limit=capacity.edges))
+        return layout.copy(layout.map(find, (by_row, by_row, WHOLE), layout.spec(1))(table, weights, wanted))
 
     with jax.named_scope("cuts"):
-        rows, has_missing = sample_rows(layout.rows, max_bin), columns_with_missing(values, categorical)
-        whole = whole_weights(jnp.ones(len(rows), jnp.float32) if weights is None else _take(weights, rows, layout))
-        cuts = find_cuts(_take(values, rows, layout), whole, has_missing, hashes_of, max_bin, backend)
-    matrix, edges = layout.copy(plan_bins(cuts, has_missing, layout.rows, categorical))
-    assign = layout.map(
-        functools.partial(assign_bins, categorical=categorical, backend=backend), (by_row, WHOLE, WHOLE), layout.spec(1)
+        columns = Columns(n_categories, layout.map(count_missing, (by_row, WHOLE), WHOLE)(table, n_categories), max_bin)
+        if layout.mesh is None:
+            size = true_size(table)
+            summary = Summary(
+                table, sample.rows, sample.whole_weights(None if weights is None else weights[sample.rows]), columns
+            )
+        else:
+            size = np.array([capacity.rows, capacity.features], np.int32)
+            whole = sample.whole_weights(None if weights is None else _take(weights, sample.rows, layout))
+            summary = Summary(_take(table, sample.rows, layout), positions(sample.rows), whole, columns)  # type: ignore[arg-type]
+        bins = layout.copy(find_cuts(summary, hashes_of, size, capacity, backend))
+    assign = functools.partial(bin_rows, rows=capacity.rows, dtype=capacity.dtype, backend=backend)
+    tiles, by_column = layout.map(assign, (by_row, WHOLE), layout.spec(1))(table, bins)
+    return dataclasses.replace(bins, tiles=tiles, columns=by_column)
+
+
+def find_cuts(
+    summary: Summary, hashes_of: Callable[[Array], Array], size: Array, capacity: BinCapacity, backend: Backend
+) -> DenseBins:
+    """Bins that lack only their rows. `hashes_of` gives the `distinct_values` of the columns that it is asked for."""
+    quantiles, wanted = backend.run(functools.partial(sample_quantiles, n_edges=capacity.edges), *summary)
+    edges, n_bins, offsets = backend.run(merge_cuts, size, quantiles, hashes_of(wanted), wanted, summary.columns)
+    no_rows: Any = None
+    return DenseBins(
+        no_rows,
+        no_rows,
+        edges,
+        n_bins,
+        summary.columns.n_categories,
+        offsets,
+        jnp.asarray(size),
+        capacity.cells,
+        capacity.bitset_words,
     )
-    tiles, columns = assign(values, edges, matrix.n_bins)
-    return dataclasses.replace(matrix, tiles=tiles, columns=columns), edges
+
+
+@jax.named_scope("bin")
+def bin_rows(
+    table: DenseTable, bins: DenseBins, *, rows: int, dtype: np.dtype, backend: Backend
+) -> tuple[Array, Array | None]:
+    """The tiles and columns of some rows."""
+    return backend.run(
+        functools.partial(assign_bins, rows=rows, dtype=dtype), table, bins.edges, bins.n_bins, bins.n_categories
+    )
 
 
 def _take(x: Array, rows: Array, layout: Layout) -> Array:
     """The rows of these numbers, on every device."""
-    if layout.mesh is None:
-        return x[rows]
 
     def from_shard(x: Array, rows: Array, first: Array, count: Array) -> Array:
         own = (rows >= first) & (rows < first + count)
@@ -55,55 +164,3 @@ def _take(x: Array, rows: Array, layout: Layout) -> Array:
     return layout.map(from_shard, (by_row, WHOLE, by_row, by_row), WHOLE)(
         x, rows, layout.firsts, np.array(layout.counts, np.int32)
     )
-
-
-def levels_by_column(features: int, categorical: Categorical) -> Array:
-    """The bins of each categorical column, and 0 for the others."""
-    which, counts = np.array(categorical, np.int32).reshape(-1, 2).T
-    return jnp.zeros(features, jnp.int32).at[which].set(counts)
-
-
-def known_codes(values: Array, levels: Array) -> Array:
-    """Makes a code that is no level missing."""
-    return jnp.where((levels > 0) & ((values < 0) | (values >= levels.astype(jnp.float32))), jnp.nan, values)
-
-
-def columns_with_missing(values: Array, categorical: Categorical) -> Array:
-    if categorical:
-        values = known_codes(values, levels_by_column(values.shape[1], categorical)[None])
-    return jnp.isnan(values).any(axis=0)
-
-
-def plan_bins(cuts: Array, has_missing: Array, n_rows: int, categorical: Categorical) -> tuple[DenseBins, Array]:
-    """A matrix that lacks only its rows, and the value at which each bin begins."""
-    n_features, max_bin = len(cuts), cuts.shape[1] + 1
-    n_cells = (n_features - len(categorical)) * min(max_bin, n_rows + 1) + sum(count + 1 for _, count in categorical)
-    if max(n_features * max_bin, n_cells) >= 2**30:
-        raise ValueError(f"features x max_bin must be below 2^30, but is {n_features} x {max_bin}")
-    n_bins = 1 + (cuts < jnp.inf).sum(axis=1, dtype=jnp.int32)
-    if categorical:
-        (which, counts), starts = np.array(categorical, np.int32).T, np.arange(1, max_bin)
-        n_bins = n_bins.at[which].set(counts)
-        cuts = cuts.at[which].set(np.where(starts < counts[:, None], starts, np.inf).astype(np.float32))
-    edges = jnp.pad(cuts, ((0, 0), (1, 1)), constant_values=((0, 0), (-jnp.inf, jnp.inf)))
-    offsets = jnp.pad(jnp.cumsum(n_bins + has_missing.astype(jnp.int32), dtype=jnp.int32), (1, 0))
-    no_rows: Any = None
-    return DenseBins(no_rows, no_rows, n_bins, offsets, n_cells, categorical), edges
-
-
-@jax.named_scope("bin")
-def assign_bins(
-    values: Array, edges: Array, n_bins: Array, categorical: Categorical, backend: Backend
-) -> tuple[Array, Array | None]:
-    """The tiles and columns of some rows."""
-    (n_rows, n_features), max_bin = values.shape, edges.shape[1] - 1
-    tiles = backend.run(lambda kernels, *arrays: kernels.assign_bins(*arrays), values, edges[:, :-1], n_bins)
-    if categorical:  # they may have more levels than there are edges
-        which, counts = np.array(categorical, np.int32).T
-        codes, dtype = values[:, which].T, index_dtype(max(max_bin, counts.max() + 1))
-        known = (codes >= 0) & (codes < counts[:, None].astype(np.float32))
-        bins = jnp.where(known, codes.astype(jnp.int32), counts[:, None]).astype(dtype)
-        tiles = tiles.astype(dtype).at[which // TILE, :, which % TILE].set(bins)
-    if n_features > WIDEST_WITH_COLUMNS:
-        return tiles, None
-    return tiles, lax.slice_in_dim(tiles.swapaxes(1, 2).reshape(-1, n_rows), 0, n_features)

@@ -8,10 +8,11 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
 
 from jboost._data.frames import Factor, is_number
 from jboost._data.schema import Level, Schema
+from jboost._jax.host import on_host_if_cheap
+from jboost._jax.transforms import array_module, with_items
 from jboost._kernels.sparse import SparseRows, search_runs
 
 MOST_LEVELS = 2**16 - 1  # bins have two bytes, and missing values take one
@@ -45,57 +46,82 @@ def code_factor(column: Factor, levels: tuple[Level, ...], schema: Schema, label
     return np.array([*codes, np.nan], np.float32)[column.positions]
 
 
-@functools.partial(jax.jit, static_argnames=("schema", "name"))
-def code_array(values: Array, schema: Schema, name: str) -> Array:
-    """A table on the device as float32, with NaN for what is missing and codes in its categorical columns."""
-    floats = _mark_missing(values.astype(jnp.float32), schema)
+def code_array(values: Any, schema: Schema, name: str) -> Any:
+    """A table of numbers as float32, with NaN for what is missing and codes in its categorical columns."""
+    values = on_host_if_cheap(values)
+    return (_code_array if isinstance(values, np.ndarray) else _code_array_on_device)(values, schema, name)
+
+
+def _code_array(values: Any, schema: Schema, name: str) -> Any:
+    xp = array_module(values)
+    with np.errstate(over="ignore"):  # what is too large becomes infinite
+        floats = _mark_missing(values.astype(np.float32), schema)
     if not schema.categorical:
         return floats
     columns = np.array([column for column, _ in schema.categorical], np.int32)
     given = floats[:, columns]
     if schema.arrays_hold_codes:
-        codes = jnp.floor(given)
+        codes = xp.floor(given)
         seen = (codes >= 0) & (codes < np.array([[len(levels) for _, levels in schema.categorical]], np.float32))
     else:
         wide_integers = jnp.issubdtype(values.dtype, jnp.integer) and values.dtype.itemsize >= 4
-        exact = values[:, columns] if wide_integers or values.dtype == jnp.float64 else given
-        if exact.dtype == jnp.float64:
-            exact = jnp.where(exact == jnp.floor(exact), exact, given.astype(jnp.float64))
-        codes, seen = jax.vmap(_look_up, (1, 0, 0), 1)(exact, *_sorted_levels(schema, exact.dtype, name))
-    codes = jnp.where(seen, codes, _unseen_code(schema))
-    return floats.at[:, columns].set(jnp.where(jnp.isnan(given), jnp.nan, codes))
+        exact = values[:, columns] if wide_integers or values.dtype == np.float64 else given
+        if exact.dtype == np.float64:
+            exact = xp.where(exact == xp.floor(exact), exact, given.astype(np.float64))
+        by_column = (exact.T, *_sorted_levels(schema, exact.dtype, name))
+        codes = (jax.vmap(_look_up)(*by_column) if xp is jnp else np.stack(list(map(_look_up, *by_column)))).T
+        seen = codes >= 0
+    codes = xp.where(seen, codes, np.float32(_unseen_code(schema)))
+    return with_items(floats, np.s_[:, columns], xp.where(xp.isnan(given), np.float32(np.nan), codes))
 
 
-@functools.partial(jax.jit, static_argnames=("schema", "name"))
+_code_array_on_device = jax.jit(_code_array, static_argnums=(1, 2))
+
+
 def code_entries(table: SparseRows, schema: Schema, name: str) -> SparseRows:
     """The same for a sparse table of float32, and for what its absent entries stand for."""
-    absent = jnp.full((1, schema.n_features), 0 if schema.sparse_absent == "zero" else jnp.nan, jnp.float32)
-    values = _mark_missing(table.values, schema)
-    if schema.categorical:
-        columns, counts = np.array([(column, len(levels)) for column, levels in schema.categorical], np.int32).T
-        nth = jnp.full(schema.n_features, -1, jnp.int32).at[columns].set(np.arange(len(columns), dtype=np.int32))
-        nth = nth[table.columns]
-        if schema.arrays_hold_codes:
-            codes = jnp.floor(values)
-            seen = (codes >= 0) & (codes < jnp.asarray(counts, jnp.float32)[nth])
-        else:
-            levels, all_codes = map(jnp.asarray, _sorted_levels(schema, values.dtype, name))
-            width = levels.shape[1]
-            first = jnp.maximum(nth, 0) * width
-            place = search_runs(levels.ravel(), first, first + width - 1, values, width)
-            codes = all_codes.ravel()[place]
-            seen = (levels.ravel()[place] == values) & (codes >= 0)
-        values = jnp.where((nth < 0) | jnp.isnan(values), values, jnp.where(seen, codes, _unseen_code(schema)))
+    absent = np.full((1, schema.n_features), 0 if schema.sparse_absent == "zero" else np.nan, np.float32)
+    code = _code_entries if isinstance(table.values, np.ndarray) else _code_entries_on_device
+    values = code(table.columns, table.values, schema, name)
     return SparseRows(table.starts, table.columns, values, code_array(absent, schema, name)[0])
 
 
-def _mark_missing(values: Array, schema: Schema) -> Array:
-    return values if schema.missing is None else jnp.where(values == schema.missing, jnp.nan, values)
+def _code_entries(columns: Any, values: Any, schema: Schema, name: str) -> Any:
+    xp, values = array_module(columns, values), _mark_missing(values, schema)
+    if not schema.categorical:
+        return values
+    categorical, counts = np.array([(column, len(levels)) for column, levels in schema.categorical], np.int32).T
+    nth = xp.asarray(with_items(np.full(schema.n_features, -1, np.int32), categorical, np.arange(len(categorical))))[
+        columns
+    ]
+    if schema.arrays_hold_codes:
+        codes = xp.floor(values)
+        seen = (codes >= 0) & (codes < xp.asarray(counts, np.float32)[nth])
+    else:
+        levels, all_codes = map(xp.asarray, _sorted_levels(schema, values.dtype, name))
+        width = levels.shape[1]
+        first = xp.maximum(nth, 0) * width
+        place = search_runs(levels.ravel(), first, first + width - 1, values, width)
+        codes = all_codes.ravel()[place]
+        seen = (levels.ravel()[place] == values) & (codes >= 0)
+    return xp.where((nth < 0) | xp.isnan(values), values, xp.where(seen, codes, np.float32(_unseen_code(schema))))
 
 
-def _look_up(column: Array, levels: Any, codes: Any) -> tuple[Array, Array]:
-    place = jnp.minimum(jnp.searchsorted(levels, column), len(levels) - 1)
-    return codes[place], (levels[place] == column) & (codes[place] >= 0)
+_code_entries_on_device = jax.jit(_code_entries, static_argnums=(2, 3))
+
+
+def _mark_missing(values: Any, schema: Schema) -> Any:
+    if schema.missing is None:
+        return values
+    with np.errstate(over="ignore"):
+        return array_module(values).where(values == np.float32(schema.missing), np.float32(np.nan), values)
+
+
+def _look_up(column: Any, levels: Any, codes: Any) -> Any:
+    """Each value's code, or -1."""
+    xp = array_module(column)
+    place = xp.minimum(xp.searchsorted(levels, column), len(levels) - 1)
+    return xp.where(levels[place] == column, codes[place], np.float32(-1))
 
 
 def _sorted_levels(schema: Schema, dtype: np.dtype, name: str) -> tuple[np.ndarray, np.ndarray]:

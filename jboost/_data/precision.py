@@ -6,8 +6,9 @@ from typing import Any
 import jax
 import numpy as np
 
-from jboost._errors import warn
-from jboost._transforms import is_traced
+from jboost._base.errors import warn
+from jboost._jax.host import on_host_if_cheap
+from jboost._jax.transforms import is_traced
 
 SAMPLE_ROWS = 1024
 SAMPLE_ENTRIES = 2**15
@@ -23,6 +24,7 @@ def may_round(values: Any) -> bool:
 
 def sample_of(values: Any, size: int = SAMPLE_ROWS) -> np.ndarray:
     """The same rows of any arrays of one length."""
+    values = on_host_if_cheap(values)
     if len(values) > size:
         rows = np.sort(np.random.default_rng(0).integers(len(values), size=size, dtype=np.int32))
         with jax.ensure_compile_time_eval():  # a concrete array may be closed over under jit

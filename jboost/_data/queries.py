@@ -8,13 +8,14 @@ import numpy as np
 from jax import Array
 
 from jboost._data.arrays import as_floats, read_weights
-from jboost._errors import enforce, require
-from jboost._meshes import on_auto_axes
-from jboost._processes import Processes
-from jboost._transforms import is_traced
+from jboost._distributed.meshes import on_auto_axes
+from jboost._distributed.processes import Processes
+from jboost._jax.checks import enforce, require
+from jboost._jax.host import on_host_if_cheap
+from jboost._jax.transforms import AnyArray, array_module, is_traced
 
 
-def read_queries(qid: Any, sample_weight: Any, rows: int, prefix: str = "") -> tuple[Array | None, Array | None]:
+def read_queries(qid: Any, sample_weight: Any, rows: int, prefix: str = "") -> tuple[AnyArray | None, AnyArray | None]:
     """Each row's query as int32, in any order, and each row's weight.
 
     `sample_weight` has a weight for each row, or else for each query in ascending order of `qid`.
@@ -22,12 +23,16 @@ def read_queries(qid: Any, sample_weight: Any, rows: int, prefix: str = "") -> t
     name = f"{prefix}sample_weight"
     if qid is None:
         return None, read_weights(sample_weight, rows, name)
-    ids = on_auto_axes(jnp.asarray(qid)) if isinstance(qid, jax.Array) or is_traced(qid) else np.asarray(qid)
+    ids = (
+        on_host_if_cheap(on_auto_axes(jnp.asarray(qid)))
+        if isinstance(qid, jax.Array) or is_traced(qid)
+        else np.asarray(qid)
+    )
     if ids.shape != (rows,):
         raise ValueError(f"{prefix}qid has shape {ids.shape}, but must name a query for each of {rows} rows")
     weights = None if sample_weight is None else as_floats(sample_weight, name)
     if weights is None or weights.shape == (rows,):
-        return jnp.asarray(ids, jnp.int32) if _fits_int32(ids) else _numbered(ids, prefix), weights
+        return ids.astype(np.int32) if _fits_int32(ids) else _numbered(ids, prefix), weights
     numbers = _numbered(ids, prefix)
     queries = numbers.max(initial=-1) + 1
     message = (
@@ -36,7 +41,9 @@ def read_queries(qid: Any, sample_weight: Any, rows: int, prefix: str = "") -> t
     )
     if weights.ndim != 1 or not 0 < len(weights) < rows:
         raise ValueError(message.replace("{value}", "the" if is_traced(queries) else str(queries)))
-    return numbers, enforce(require(queries == len(weights), queries, message), weights[numbers])
+    weights = on_host_if_cheap(weights)
+    by_row = array_module(weights, numbers).take(weights, numbers, mode="clip")
+    return numbers, enforce(require(queries == len(weights), queries, message), by_row)
 
 
 def agreed_queries(qid: Any, processes: Processes) -> np.ndarray:
@@ -68,4 +75,4 @@ def _numbered(ids: Array | np.ndarray, prefix: str) -> Array:
         raise TypeError(f"{prefix}qid must hold numbers or strings, and none missing: {error}") from None
     if (missing := (distinct != distinct)[numbers]).any():
         raise ValueError(f"{prefix}qid must name a query for each row, but is missing in row {missing.argmax()}")
-    return jnp.asarray(numbers, jnp.int32)
+    return numbers.astype(np.int32)  # type: ignore[return-value]

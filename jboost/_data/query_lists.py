@@ -5,11 +5,11 @@ from typing import Self
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jboost._exact import normalized, power_of_two
-from jboost._kernels import Backend
-from jboost._kernels.sorting import descending_bits, sort_by_key, sort_segments
-from jboost._segments import Segments, changes
-from jboost._transforms import pytree, static
+from jboost._jax.transforms import pytree, static
+from jboost._kernels.backend import Backend
+from jboost._kernels.sort import descending_bits, sort_by_key, sort_segments
+from jboost._numerics.exact import normalized, power_of_two
+from jboost._numerics.segments import Segments, changes
 
 LARGEST_GRADE = 31
 

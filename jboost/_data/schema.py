@@ -1,6 +1,9 @@
 """What a model knows about the table that it was fitted on."""
 
 import dataclasses
+from typing import Any
+
+import numpy as np
 
 Level = str | int | float | bool
 
@@ -18,9 +21,24 @@ class Schema:
     sparse_absent: str = "zero"  # or "missing"
     frames_hold_codes: bool = False  # whether a frame's own codes count, because the levels' values are not known
 
+    @property
+    def bitset_words(self) -> int:
+        """How many uint32 give each category of any column a bit."""
+        return max((-(-max(len(levels), 1) // 32) for _, levels in self.categorical), default=0)
+
+    def count_categories(self, capacity: int) -> np.ndarray:
+        """int32[capacity]: the bins of each categorical column, and 0 for the others."""
+        counts = np.zeros(capacity, np.int32)
+        counts[[column for column, _ in self.categorical]] = [max(len(levels), 1) for _, levels in self.categorical]
+        return counts
+
     def label(self, column: int, table: str = "X") -> str:
         """A column as messages name it."""
         return f"Column {self.names[column] if self.names else column!r} of {table}"
+
+    def state(self) -> dict[str, Any]:
+        """For a pickle."""
+        return dict(vars(self))
 
     def reads_as(self, other: "Schema") -> bool:
         """Whether a table that was read by this schema means the same under the other."""

@@ -9,11 +9,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jboost._data.sparse_input import rounded_up
-from jboost._kernels.interface import BinMatrix, DenseBins, Table
+from jboost._distributed.layout import WHOLE, Layout
+from jboost._distributed.processes import Processes
 from jboost._kernels.sparse import SparseBins, SparseRows
-from jboost._processes import Processes
-from jboost._sharding import WHOLE, Layout
+from jboost._kernels.tables import BinMatrix, DenseBins, Table
+from jboost._programs.capacity import entry_capacity
 
 
 def table_specs(table: BinMatrix | Table, layout: Layout) -> Any:
@@ -49,7 +49,7 @@ def shard_table(table: Table, layout: Layout, name: str = "X") -> Table:
 def shard_entries(layout: Layout, starts: np.ndarray, *by_entry: Any) -> list[Array]:
     """The starts of this process's rows and arrays of their entries, with the same room for entries in each shard."""
     runs = [starts[run.start : run.stop + 1] for run in layout.own_runs()]
-    room = rounded_up(max(Processes(layout.mesh).exchange(max(int(run[-1] - run[0]) for run in runs))))
+    room = entry_capacity(max(Processes(layout.mesh).exchange(max(int(run[-1] - run[0]) for run in runs))))
     shards = [[np.pad(run - run[0], (0, layout.size + 1 - len(run)), "edge").astype(np.int32) for run in runs]]
     for entries in map(np.asarray, by_entry):
         shards.append([np.pad(entries[run[0] : run[-1]], (0, room - (run[-1] - run[0]))) for run in runs])

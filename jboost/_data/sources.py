@@ -1,8 +1,7 @@
-"""The ways from `X` to bins: at once in one program, or a piece at a time."""
+"""The way from `X` to bins, in three stages: it is read, placed on its devices, and binned."""
 
 import dataclasses
 import math
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -10,33 +9,59 @@ import numpy as np
 from jax import Array
 from jax.sharding import AbstractMesh, Mesh
 
+from jboost._base.errors import check_choice, explaining_memory
 from jboost._data.arrays import check_weights, read_weights
-from jboost._data.bins import Bins, check_bins, make_bins
+from jboost._data.bins import Bins, check_bins
 from jboost._data.chunk_bins import bin_chunks
 from jboost._data.chunks import Chunks, is_chunked
+from jboost._data.dense_bins import start_binning_dense
+from jboost._data.options import TableOptions
+from jboost._data.placement import place_table
 from jboost._data.schema import Schema
-from jboost._data.shards import shard_table
-from jboost._data.tables import Encoded, check_agreement, read_like, read_table
-from jboost._errors import OnError, Report, check_choice, enforce, explaining_memory
-from jboost._kernels import Backend, BackendName, choose_backend
-from jboost._kernels.interface import Table
-from jboost._meshes import automatic, ignoring_current_mesh, is_global
-from jboost._params import Params
-from jboost._processes import Processes
-from jboost._sharding import Layout
-from jboost._transforms import is_compiling, is_traced
+from jboost._data.sparse_bins import start_binning_sparse
+from jboost._data.tables import Encoded, arrays_among, check_agreement, read_like, read_table
+from jboost._distributed.layout import Layout
+from jboost._distributed.meshes import automatic, ignoring_current_mesh, is_global
+from jboost._distributed.processes import Processes
+from jboost._jax.checks import OnError, Report, enforce
+from jboost._jax.host import on_device_of, on_host_if_cheap
+from jboost._jax.transforms import is_eager, is_traced
+from jboost._kernels.backend import Backend, BackendName, choose_backend
+from jboost._kernels.sparse import SparseRows
+from jboost._kernels.tables import Table
+from jboost._programs.program import Job
 
 MOST_CELLS_AT_ONCE = 2**28  # of a table on the host
 
 
 class Source(NamedTuple):
-    """A training table whose size is known."""
+    """A training table that has been read, so that its size and its columns are known."""
 
     layout: Layout
     schema: Schema
-    arrays: Any  # what of it is on a device already
-    values: Table | None  # in shards, if they are all at hand
-    to_bins: Callable[[Array | None, Backend], Bins]  # from the weights
+    table: Table | None  # if it is all at hand
+    pieces: Chunks | Bins | None  # what is binned in its place, if anything
+
+    @property
+    def arrays(self) -> Any:
+        """What of it may be on a device already."""
+        return self.pieces if isinstance(self.pieces, Bins) else self.table
+
+    def place(self, backend: Backend, padded: bool) -> "Source":
+        if self.table is None:
+            return self
+        return self._replace(table=place_table(self.table, self.layout, backend, padded=padded))
+
+    def start_binning(self, weights: Array | None, max_bin: int, backend: Backend, padded: bool) -> Job:
+        """Gives a `BinMatrix`. The table must have been placed."""
+        if isinstance(self.pieces, Bins):
+            return Job.done(self.pieces._matrix)
+        if self.pieces is not None:
+            return Job.done(bin_chunks(self.pieces, weights, max_bin, backend))
+        start: Any = start_binning_sparse if isinstance(self.table, SparseRows) else start_binning_dense
+        return start(
+            self.table, weights, self.schema, max_bin, self.layout, backend, padded and self.layout.mesh is None
+        )
 
 
 @ignoring_current_mesh
@@ -69,7 +94,7 @@ def bin_features(
         on_error: As for `fit`.
     """
     check_choice("on_error", on_error, ("raise", "nan"))
-    params = Params(
+    options = TableOptions(
         max_bin=max_bin, categorical_features=categorical_features, missing=missing, sparse_absent=sparse_absent
     )
     if isinstance(X, Bins):
@@ -77,18 +102,26 @@ def bin_features(
     devices = devices_for(X, mesh)
     with explaining_memory():
         with Processes(devices.mesh).failing_together():
-            source = open_source(X, params, devices, others=sample_weight)
+            source = open_source(X, options, devices, others=sample_weight)
             layout, own = source.layout, source.layout.is_own(sample_weight)
             weights = read_weights(sample_weight, layout.own_rows if own else layout.rows)
             Processes(devices.mesh).check_same(weights is not None, "use of sample_weight")
         if weights is not None and layout.mesh is not None:
             weights = layout.place(weights) if own else layout.spread(weights)
-        bins = source.to_bins(weights, choose_backend(backend, layout.mesh, source.arrays, weights))
-        return bins if weights is None else enforce(_check_weights(weights, layout), bins, on_error)
+        inputs = (layout.mesh, arrays_among(X, sample_weight), source.arrays, weights)
+        chosen, padded = choose_backend(backend, *inputs), is_eager(inputs)
+        with on_device_of(inputs) as finish:
+            matrix = source.place(chosen, padded).start_binning(weights, options.max_bin, chosen, padded).result()
+            bins = Bins(finish(matrix), source.schema, options.max_bin, layout)
+        return bins if weights is None else enforce(_check_weights(on_host_if_cheap(weights), layout), bins, on_error)
+
+
+def _check_weights(weights: Any, layout: Layout) -> Report:
+    return check_weights(weights) if isinstance(weights, np.ndarray) else _check_weights_on_device(weights, layout)
 
 
 @jax.jit(static_argnums=1)
-def _check_weights(weights: Array, layout: Layout) -> Report:
+def _check_weights_on_device(weights: Array, layout: Layout) -> Report:
     return layout.copy(check_weights(weights).by_number(layout.number_at))
 
 
@@ -103,31 +136,30 @@ def devices_for(X: Any, mesh: Mesh | None) -> Layout:
     return layout
 
 
-def open_source(X: Any, params: Params, devices: Layout, like: Schema | None = None, others: Any = None) -> Source:
+def open_source(
+    X: Any, options: TableOptions, devices: Layout, like: Schema | None = None, others: Any = None
+) -> Source:
     """`like` is the schema of a model that training goes on from, and `others` are what the cuts will depend on."""
     if isinstance(X, Bins):
-        _check_binned_as(X, params, like)
-        return Source(devices, X._schema, X, None, lambda *_: dataclasses.replace(X, _layout=devices))
+        _check_binned_as(X, options, like)
+        return Source(devices, X._schema, None, X)
     chunked = is_chunked(X)
     wants_pieces = chunked or devices.mesh is not None or _is_large(X)
-    in_pieces = wants_pieces and not (is_compiling() or is_traced(others) or (not chunked and is_global(X)))
+    in_pieces = wants_pieces and is_eager(others) and (chunked or not is_global(X))
     if chunked and not in_pieces:
         raise TypeError("Chunks can be read only outside jit, with weights that are not traced. Use bin_features.")
     if chunked or (in_pieces and like is None):
-        chunks = Chunks(X, params, like, devices)
-        return Source(chunks.layout, chunks.schema, None, None, lambda w, b: bin_chunks(chunks, w, params.max_bin, b))
+        chunks = Chunks(X, options, like, devices)
+        return Source(chunks.layout, chunks.schema, None, chunks)
     if like is not None:
-        check_agreement(params, like, "the model was fitted")
+        check_agreement(options, like, "the model was fitted")
         X = Encoded(read_like(X, like), like)
         if in_pieces and devices.mesh is not None:
-            source = open_source([X], params, devices, like)
-            return source._replace(values=shard_table(X._values, source.layout))
-    table, schema = read_table(X, params)
+            return open_source([X], options, devices, like)._replace(table=X._values)
+    table, schema = read_table(X, options)
     if Processes(devices.mesh).several and not is_global(table):
         raise TypeError("Traced weights cannot place cuts across processes. Pass bin_features(X, mesh=mesh) as X.")
-    layout = devices.with_rows(table.shape[0], own=False)
-    values = shard_table(table, layout)
-    return Source(layout, schema, values, values, lambda w, b: make_bins(values, w, schema, params.max_bin, b, layout))
+    return Source(devices.with_rows(table.shape[0], own=False), schema, table, None)
 
 
 def _is_large(X: Any) -> bool:
@@ -135,10 +167,10 @@ def _is_large(X: Any) -> bool:
     return on_host and math.prod(getattr(X, "shape", ())) > MOST_CELLS_AT_ONCE
 
 
-def _check_binned_as(bins: Bins, params: Params, like: Schema | None) -> None:
+def _check_binned_as(bins: Bins, options: TableOptions, like: Schema | None) -> None:
     check_bins(bins)
-    if params.max_bin not in (bins.max_bin, Params.max_bin):
-        raise ValueError(f"max_bin is {params.max_bin}, but X was binned with max_bin={bins.max_bin}")
-    check_agreement(params, bins._schema, "X was binned")
+    if options.max_bin not in (bins.max_bin, TableOptions.max_bin):
+        raise ValueError(f"max_bin is {options.max_bin}, but X was binned with max_bin={bins.max_bin}")
+    check_agreement(options, bins._schema, "X was binned")
     if like is not None and not bins._schema.reads_as(like):
         raise ValueError("X was binned with other columns or levels than the model's. Bin encode(X, like=model).")

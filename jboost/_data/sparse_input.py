@@ -10,11 +10,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jboost._errors import Report, enforce, require
-from jboost._kernels import Backend, choose_backend
-from jboost._kernels.sorting import sort_by_key
+from jboost._data.arrays import to_float32
+from jboost._jax.checks import Report, enforce, require
+from jboost._jax.transforms import any_lane, is_traced, pad_axis
+from jboost._kernels.backend import Backend, choose_backend
+from jboost._kernels.sort import sort_by_key
 from jboost._kernels.sparse import SparseRows, owners
-from jboost._transforms import any_lane, is_traced, pad_axis
 
 MOST_ENTRIES = 2**31 - 2**28  # places are int32, with room for padding
 MOST_COLUMNS = 2**27
@@ -35,38 +36,27 @@ def open_sparse(X: Any, name: str) -> SparseRows:
     return _from_scipy(X, name) if hasattr(X, "tocsr") else _from_jax(X, name)
 
 
-def with_room(table: SparseRows) -> SparseRows:
-    """Moves a table to the device as float32. Few sizes occur, so that similar tables share a compilation."""
+def as_float32_rows(table: SparseRows) -> SparseRows:
+    """With the types that kernels take, and at least one entry. What is on the host stays there."""
     if isinstance(table.values, jax.Array):
         return dataclasses.replace(table, values=table.values.astype(jnp.float32))
-    room = rounded_up(len(table.values))
-
-    def padded(array: Any, dtype: Any) -> Array:
-        result = np.zeros(room, dtype)
-        with np.errstate(over="ignore"):  # what is too large becomes infinite
-            result[: len(array)] = array
-        return jnp.asarray(result)
-
-    starts, absent = jnp.asarray(table.starts.astype(np.int32)), jnp.asarray(table.absent)
-    return SparseRows(starts, padded(table.columns, np.int32), padded(table.values, np.float32), absent)
-
-
-def rounded_up(size: int) -> int:
-    """A power of two for a small size, and at most an eighth more than a large one."""
-    unit = 1 << max((size - 1).bit_length() - (4 if size > 2**16 else 0), 8)
-    return max(-(-size // unit), 1) * unit
+    entries = (table.columns.astype(np.int32, copy=False), to_float32(table.values))
+    columns, values = entries if len(table.values) else (pad_axis(x, 1) for x in entries)
+    return SparseRows(table.starts.astype(np.int32, copy=False), columns, values, table.absent)
 
 
 def take_rows(table: SparseRows, rows: Any) -> SparseRows:
     if is_traced((table, rows)):
         raise TypeError("Rows of a sparse table can be picked only outside jit, because that changes its size")
     host: Any = jax.device_get(table)
-    rows = np.arange(table.shape[0])[rows]
-    lengths = np.diff(host.starts)[rows]
+    rows = np.arange(*rows.indices(table.shape[0])) if isinstance(rows, slice) else np.arange(table.shape[0])[rows]
+    lengths = host.starts[rows + 1] - host.starts[rows]
     starts = np.pad(np.cumsum(lengths, dtype=np.int64), (1, 0))
     _check_entries(starts[-1], "The selection")
     places = np.arange(starts[-1]) + np.repeat(host.starts[rows] - starts[:-1], lengths)
-    return with_room(dataclasses.replace(host, starts=starts, columns=host.columns[places], values=host.values[places]))
+    return as_float32_rows(
+        dataclasses.replace(host, starts=starts, columns=host.columns[places], values=host.values[places])
+    )
 
 
 def _check_entries(count: int, name: str) -> None:

@@ -6,15 +6,15 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from jboost._data.dense_bins import Categorical, levels_by_column
-from jboost._data.sparse_bins import known_entries, room_for_cells
-from jboost._data.sparse_input import rounded_up
-from jboost._kernels import Backend
-from jboost._kernels.interface import FLOAT32, NO_VALUE
-from jboost._kernels.sorting import ordered_bits
+from jboost._data.sparse_bins import known_entries, max_cells
+from jboost._jax.host import fetch
+from jboost._kernels.backend import Backend
+from jboost._kernels.sort import ordered_bits
 from jboost._kernels.sparse import SparseRows
 from jboost._kernels.sparse_binning import Cuts, cuts_of_distinct
-from jboost._random import mix, unmix
+from jboost._kernels.tables import FLOAT32, NO_VALUE
+from jboost._numerics.draws import mix, unmix
+from jboost._programs.capacity import entry_capacity, round_up
 
 
 class Summary(NamedTuple):
@@ -25,9 +25,9 @@ class Summary(NamedTuple):
     has_missing: np.ndarray  # bool[features]
 
 
-def summarize(table: SparseRows, weights: np.ndarray, categorical: Categorical, max_bin: int) -> Summary:
+def summarize(table: SparseRows, weights: np.ndarray, n_categories: np.ndarray, max_bin: int) -> Summary:
     """`weights` are as for `sparse_cuts`."""
-    host: Any = jax.device_get(known_entries(table, categorical))
+    host: Any = known_entries(fetch(table), n_categories)
     (rows, features), end = host.shape, host.starts[-1]
     column, values, weight = host.columns[:end], host.values[:end], np.repeat(weights, np.diff(host.starts))
 
@@ -38,9 +38,10 @@ def summarize(table: SparseRows, weights: np.ndarray, categorical: Categorical, 
     absent_weight = np.maximum(weights, 0).sum() - stored(np.maximum(weight, 0))
     absent_weight[stored(weight >= 0) == (weights >= 0).sum()] = -1
     # All of a column's absent entries become one more entry.
-    column, values = np.concatenate([column, np.arange(features)]), np.concatenate([values, host.absent])
+    column = np.concatenate([column, np.arange(features)])
+    values = np.concatenate([values, host.absent])
     weight = np.concatenate([weight, absent_weight])
-    counted = (weight >= 0) & ~np.isnan(values) & ~np.isin(column, [feature for feature, _ in categorical])
+    counted = (weight >= 0) & ~np.isnan(values) & (n_categories[column] == 0)
     values = np.where(np.abs(values) < FLOAT32.tiny, 0, np.minimum(values, FLOAT32.max))[counted]
     bits: Any = values.view(np.uint32)
     items = column[counted].astype(np.uint64) << np.uint64(32) | ~mix(~bits)
@@ -57,24 +58,23 @@ def merge(summaries: Sequence[Summary], max_bin: int) -> Summary:
     return Summary(distinct[kept], totals[kept].astype(np.int32), np.any(has_missing, axis=0))
 
 
-def cuts_of(summary: Summary, categorical: Categorical, max_bin: int, backend: Backend) -> Cuts:
-    features, count = len(summary.has_missing), len(summary.items)
+def cuts_of(summary: Summary, n_categories: np.ndarray, max_bin: int, backend: Backend) -> Cuts:
+    features, count = len(n_categories), len(summary.items)
     hashes: Any = summary.items.astype(np.uint32)
     column = (summary.items >> np.uint64(32)).astype(np.int32)
     keys = np.asarray(ordered_bits((~unmix(~hashes)).view(np.float32)))
-    order, spare = np.lexsort((keys, column)), (0, rounded_up(count + 1) - count)
+    order, spare = np.lexsort((keys, column)), (0, entry_capacity(count + 1) - count)
     column, keys, weights = (
         np.pad(x[order], spare, constant_values=fill)
         for x, fill in ((column, features), (keys, NO_VALUE), (summary.weights, 0))
     )
-    room = room_for_cells(features, len(keys), categorical, max_bin)
-    has_missing, levels = summary.has_missing.astype(np.int32), levels_by_column(features, categorical)
-    cuts = _cuts(backend, max_bin, room, column, keys, weights, has_missing, levels)
-    return cuts._replace(edges=cuts.edges[: rounded_up(int(cuts.offsets[-1]))])
+    n_cells = max_cells(len(keys), n_categories, max_bin)
+    cuts = _cuts(backend, max_bin, n_cells, column, keys, weights, summary.has_missing.astype(np.int32), n_categories)
+    return cuts._replace(edges=cuts.edges[: round_up(int(cuts.offsets[-1]), 8)])
 
 
 @jax.jit(static_argnums=(0, 1, 2))
-def _cuts(backend: Backend, max_bin: int, room: int, *arrays: Any) -> Cuts:
+def _cuts(backend: Backend, max_bin: int, n_cells: int, *arrays: Any) -> Cuts:
     return backend.run(
-        lambda kernels, *arrays: cuts_of_distinct(kernels, arrays[:4], arrays[4], max_bin, room), *arrays
+        lambda device, *arrays: cuts_of_distinct(device, arrays[:4], arrays[4], max_bin, n_cells), *arrays
     )

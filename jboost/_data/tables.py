@@ -10,24 +10,27 @@ import narwhals as nw
 import numpy as np
 from jax import Array
 
-from jboost._columns import position_of
+from jboost._base.columns import position_of
+from jboost._base.pickling import Versioned, public_in, restored_arrays, stored_arrays
 from jboost._data.arrays import as_array, in_own_precision, to_float32
 from jboost._data.frames import Factor, as_frame, as_numbers, own_codes, read_column
 from jboost._data.levels import check_level_count, code_array, code_entries, code_factor, find_levels
+from jboost._data.options import TableOptions
 from jboost._data.precision import may_round, merged_sparse_columns, merges, sample_of, warn_of_merges
 from jboost._data.schema import Level, Schema
-from jboost._data.sparse_input import is_sparse, open_sparse, take_rows, with_room
-from jboost._errors import enforce, require
+from jboost._data.sparse_input import as_float32_rows, is_sparse, open_sparse, take_rows
+from jboost._distributed.layout import MOST_ROWS
+from jboost._jax.checks import enforce, require
+from jboost._jax.host import committed_device, on_host_if_cheap
+from jboost._jax.transforms import AnyArray, array_module, is_eager, is_traced, pytree, static
 from jboost._kernels.sparse import SparseRows
-from jboost._params import Params
-from jboost._sharding import MOST_ROWS
-from jboost._transforms import is_traced, pytree, static
 
 OUTSIDE_CODES = "outside the codes that categorical_features gives its column"
 
 
+@public_in("jboost")
 @pytree
-class Encoded:
+class Encoded(Versioned):
     """A table as a pytree of numbers, from `encode`. It goes wherever `X` does, and `table[rows]` picks rows."""
 
     _values: Any  # as `read_table` returns them
@@ -45,8 +48,23 @@ class Encoded:
         if isinstance(rows, tuple) or (not isinstance(rows, slice) and np.ndim(rows) != 1):
             raise TypeError(f"An encoded table takes a slice, a mask or an array of row numbers, but got {rows!r}")
         if isinstance(self._values, SparseRows):
-            return Encoded(take_rows(self._values, rows), self._schema)
+            return Encoded(_on_device(take_rows(self._values, rows)), self._schema)
+        if is_eager(self, rows) and isinstance(values := on_host_if_cheap(self._values), np.ndarray):
+            picked = np.array(values[rows if isinstance(rows, slice) else np.asarray(rows)])
+            return Encoded(jax.device_put(picked, committed_device(self)), self._schema)
         return Encoded(self._values[rows if isinstance(rows, slice) else jnp.asarray(rows)], self._schema)
+
+    def _state(self) -> dict[str, Any]:
+        values = self._values
+        if isinstance(values, SparseRows):
+            values = {name: getattr(values, name) for name in ("starts", "columns", "values", "absent")}
+        return {"values": stored_arrays(values), "features": self._schema.state()}
+
+    def _restore(self, state: dict[str, Any]) -> None:
+        values = restored_arrays(state["values"])
+        vars(self).update(
+            _values=SparseRows(**values) if isinstance(values, dict) else values, _schema=Schema(**state["features"])
+        )
 
     def __repr__(self) -> str:
         return f"Encoded({self._schema.n_features} features, {len(self._schema.categorical)} categorical)"
@@ -69,25 +87,31 @@ def encode(
         missing: As in `Params`.
         sparse_absent: As in `Params`.
     """
-    params = Params(categorical_features=categorical_features, missing=missing, sparse_absent=sparse_absent)
+    options = TableOptions(categorical_features=categorical_features, missing=missing, sparse_absent=sparse_absent)
     if like is None:
-        return Encoded(*read_table(X, params))
-    if not isinstance(schema := getattr(like, "_schema", None), Schema):
+        values, schema = read_table(X, options)
+        return Encoded(_on_device(values), schema)
+    if not hasattr(like, "_schema"):
         raise TypeError(f"like must be a model, bins or an encoded table, but is a {type(like).__name__}")
-    check_agreement(params, schema, "like was made")
-    return Encoded(read_like(X, schema), schema)
+    check_agreement(options, like._schema, "like was made")
+    return Encoded(_on_device(read_like(X, like._schema)), like._schema)
 
 
-def read_table(X: Any, params: Params) -> tuple[Any, Schema]:
+def _on_device(values: Any) -> Any:
+    """What was on the host is copied, since its owner may change it."""
+    return jax.tree.map(lambda x: x if isinstance(x, Array) else jax.device_put(np.array(x, order="C")), values)
+
+
+def read_table(X: Any, options: TableOptions) -> tuple[Any, Schema]:
     """A training table as float32[rows, features] or `SparseRows`, with codes for categories and NaN for missing."""
     table = open_table(X, "X")
     if 0 in table.shape:
         raise ValueError(f"X must have at least one row and one column, but has shape {table.shape}")
     if isinstance(table, Encoded):
-        check_agreement(params, table._schema, "X was encoded")
+        check_agreement(options, table._schema, "X was encoded")
         return table._values, table._schema
-    schema = Schema(table.shape[1], params.missing, _names_of(table, "X"), sparse_absent=params.sparse_absent)
-    declared = _declared_levels(params, schema)
+    schema = Schema(table.shape[1], options.missing, _names_of(table, "X"), sparse_absent=options.sparse_absent)
+    declared = _declared_levels(options, schema)
     if isinstance(table, nw.DataFrame) or (isinstance(table, np.ndarray) and (declared or _holds_objects(table))):
         return _learn_columns(table, schema, declared)
     if isinstance(table, SparseRows):
@@ -108,7 +132,7 @@ def read_like(X: Any, schema: Schema, name: str = "X") -> Any:
             raise ValueError(f"{name} was encoded with other columns, levels or settings. Use encode(X, like=model).")
         return table._values
     if isinstance(table, SparseRows):
-        return _code_sparse(with_room(table), schema, name)
+        return _code_sparse(as_float32_rows(table), schema, name)
     if isinstance(table, np.ndarray) and (
         _holds_objects(table) or (schema.categorical and not schema.arrays_hold_codes)
     ):
@@ -119,14 +143,14 @@ def read_like(X: Any, schema: Schema, name: str = "X") -> Any:
         return code_array(table if isinstance(table, jax.Array) else to_float32(table), schema, name)
 
 
-def check_agreement(params: Params, schema: Schema, origin: str) -> None:
+def check_agreement(options: TableOptions, schema: Schema, origin: str) -> None:
     """Raises if the parameters ask for a reading of a table that was already read in another way."""
-    if params.missing not in (None, schema.missing):
-        raise ValueError(f"missing is {params.missing}, but {origin} without it")
-    if params.sparse_absent not in ("zero", schema.sparse_absent):
-        raise ValueError(f"sparse_absent is {params.sparse_absent!r}, but {origin} without it")
+    if options.missing not in (None, schema.missing):
+        raise ValueError(f"missing is {options.missing}, but {origin} without it")
+    if options.sparse_absent not in ("zero", schema.sparse_absent):
+        raise ValueError(f"sparse_absent is {options.sparse_absent!r}, but {origin} without it")
     known = dict(schema.categorical)
-    for column, levels in _declared_levels(params, schema).items():
+    for column, levels in _declared_levels(options, schema).items():
         if column not in known or levels not in (None, known[column]):
             raise ValueError(f"categorical_features names column {column}, but {origin} without that setting")
 
@@ -161,10 +185,10 @@ def _names_of(table: Any, name: str) -> tuple[str, ...] | None:
     return names
 
 
-def _declared_levels(params: Params, schema: Schema) -> dict[int, tuple[Level, ...] | None]:
+def _declared_levels(options: TableOptions, schema: Schema) -> dict[int, tuple[Level, ...] | None]:
     """The columns that `categorical_features` names, and their levels where it gives their number."""
     declared: dict[int, tuple[Level, ...] | None] = {}
-    for item in params.categorical_features or ():
+    for item in options.categorical_features or ():
         named, count = item if isinstance(item, tuple) else (item, None)
         column = position_of("categorical_features", named, schema.n_features, schema.names)
         if count is not None and count < 1:
@@ -181,6 +205,7 @@ def _learn_array(array: Any, schema: Schema, declared: dict[int, Any]) -> tuple[
     if not declared:
         return read_like(array, schema), schema
     counted = [column for column, levels in declared.items() if levels]
+    array = on_host_if_cheap(array)
     if unknown := _columns_to_scan(array, declared):
         with jax.ensure_compile_time_eval():
             on_host = np.asarray(array[:, np.array(unknown, np.int32)])
@@ -190,7 +215,8 @@ def _learn_array(array: Any, schema: Schema, declared: dict[int, Any]) -> tuple[
     values = code_array(array, schema, "X")
     if counted:
         given = code_array(array[:, np.array(counted, np.int32)], plain, "X")
-        ok = jnp.isnan(given) | ~jnp.isnan(values[:, np.array(counted, np.int32)])
+        xp = array_module(values)
+        ok = xp.isnan(given) | ~xp.isnan(values[:, np.array(counted, np.int32)])
         values = enforce(require(ok, given, f"X holds {{value}} in row {{index}}, {OUTSIDE_CODES}"), values)
     return values, schema
 
@@ -198,7 +224,7 @@ def _learn_array(array: Any, schema: Schema, declared: dict[int, Any]) -> tuple[
 def _learn_sparse(given: SparseRows, schema: Schema, declared: dict[int, Any]) -> tuple[SparseRows, Schema]:
     if may_round(given.values):
         warn_of_merges(merged_sparse_columns(given.columns, given.values), schema.label)
-    any_counted, table = any(declared.values()), with_room(given)
+    any_counted, table = any(declared.values()), as_float32_rows(given)
     if unknown := _columns_to_scan(given, declared):
         end = np.asarray(given.starts)[-1]
         columns, values = np.asarray(given.columns)[:end], np.asarray(given.values)[:end]
@@ -211,8 +237,9 @@ def _learn_sparse(given: SparseRows, schema: Schema, declared: dict[int, Any]) -
     plain, schema = schema, dataclasses.replace(schema, categorical=tuple(declared.items()))
     coded = _code_sparse(table, schema, "X")
     if any_counted:
-        ok = jnp.isnan(_code_sparse(table, plain, "X").values) | ~jnp.isnan(coded.values)
-        ok |= jnp.arange(len(ok), dtype=jnp.int32) >= table.starts[-1]
+        xp = array_module(table)
+        ok = xp.isnan(_code_sparse(table, plain, "X").values) | ~xp.isnan(coded.values)
+        ok |= xp.arange(len(ok), dtype=np.int32) >= table.starts[-1]
         coded = enforce(require(ok, table.values, f"X holds {{value}}, {OUTSIDE_CODES}"), coded)
     return coded, schema
 
@@ -233,7 +260,7 @@ def _columns_to_scan(table: Any, declared: dict[int, Any]) -> list[int]:
     return unknown
 
 
-def _learn_columns(table: Any, schema: Schema, declared: dict[int, Any]) -> tuple[Array, Schema]:
+def _learn_columns(table: Any, schema: Schema, declared: dict[int, Any]) -> tuple[AnyArray, Schema]:
     """Reads a table on the host, a column at a time."""
     is_frame = isinstance(table, nw.DataFrame)
     values, categorical, merged = np.empty(table.shape[::-1], np.float32), [], []
@@ -256,7 +283,7 @@ def _learn_columns(table: Any, schema: Schema, declared: dict[int, Any]) -> tupl
             merged += [position] if may_round(column) and merges(sample_of(column)) else []
             _store_numbers(values[position], column, schema)
     warn_of_merges(merged, schema.label)
-    return jnp.asarray(values.T), dataclasses.replace(schema, categorical=tuple(categorical))
+    return values.T, dataclasses.replace(schema, categorical=tuple(categorical))
 
 
 def _aligned_columns(frame: nw.DataFrame[Any], schema: Schema, name: str) -> list[nw.Series[Any]]:
@@ -274,8 +301,9 @@ def _aligned_columns(frame: nw.DataFrame[Any], schema: Schema, name: str) -> lis
     return columns
 
 
-def _code_columns(columns: Sequence[Any], schema: Schema, name: str) -> Array:
-    values, categorical = np.empty((len(columns), len(columns[0])), np.float32), dict(schema.categorical)
+def _code_columns(columns: Sequence[Any], schema: Schema, name: str) -> AnyArray:
+    values = np.empty((len(columns), len(columns[0])), np.float32)
+    categorical = dict(schema.categorical)
     for position, source in enumerate(columns):
         label = schema.label(position, name)
         column = read_column(source, label, position in categorical)
@@ -285,7 +313,7 @@ def _code_columns(columns: Sequence[Any], schema: Schema, name: str) -> Array:
         else:
             numbers = as_numbers(column, label, "It was not categorical when the model was fitted.")
             _store_numbers(values[position], numbers, schema)
-    return jnp.asarray(values.T)
+    return values.T
 
 
 def _store_numbers(target: np.ndarray, numbers: np.ndarray, schema: Schema) -> None:
@@ -297,3 +325,8 @@ def _store_numbers(target: np.ndarray, numbers: np.ndarray, schema: Schema) -> N
 
 def _listed(names: list[str]) -> str:
     return ", ".join(map(repr, names[:5])) + (f" and {len(names) - 5} more" if len(names) > 5 else "")
+
+
+def arrays_among(*arguments: Any) -> list[Any]:
+    """Those of a user's arguments that may tie a computation to a device. Reading may bring them to the host."""
+    return [argument for argument in arguments if isinstance(argument, Array | Encoded)]

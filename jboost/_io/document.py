@@ -31,7 +31,8 @@ class Entry:
         return self.value
 
     def get(self, key: str, default: Any = _REQUIRED) -> "Entry":
-        value, path = self.of_type(dict).get(key, default), f"{self.path}.{key}" if self.path else key
+        value = self.of_type(dict).get(key, default)
+        path = f"{self.path}.{key}" if self.path else key
         if value is _REQUIRED:
             raise ValueError(f"{path} is missing")
         return Entry(value, path)

@@ -1,5 +1,10 @@
 """The most that a model file may ask for. `docs/files.md` lists these."""
 
+import os
+from pathlib import Path
+
+from jboost._base.files import FilePath
+
 FILE_BYTES = 2**32
 NESTING = 32  # of lists and objects
 DEPTH = 100_000  # of a tree
@@ -8,3 +13,18 @@ ALL_LEVELS = 2**24  # of all columns, where a file gives only codes
 OUTPUTS = 2**20
 FEATURES = 2**31 - 1
 MODEL_BYTES = 2**33  # in memory, where every tree takes the room of the largest
+
+
+def read_file(path: FilePath) -> bytes:
+    with Path(path).open("rb") as file:
+        check_size(os.fstat(file.fileno()).st_size)
+        data = bytearray()
+        while block := file.read(2**24):  # a pipe does not know its size
+            data += block
+            check_size(len(data))
+    return bytes(data)
+
+
+def check_size(size: int) -> None:
+    if size > FILE_BYTES:
+        raise ValueError(f"the file has {size:,} bytes, but the most is {FILE_BYTES:,}")

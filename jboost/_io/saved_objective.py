@@ -4,12 +4,11 @@ import json
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jboost._base.settings import Kind, setting
 from jboost._io.document import Entry
-from jboost._settings import Kind, setting
 from jboost.objectives import Objective
 from jboost.objectives._base import Pair
 from jboost.objectives._custom import Custom
@@ -19,6 +18,7 @@ from jboost.objectives._registry import class_named
 class Absent(Objective):
     """Stands in for an objective whose code this process does not have."""
 
+    _pickled_as = "absent"
     record: str = setting(Kind())  # as JSON, so that saving again loses nothing
 
     @property
@@ -107,7 +107,7 @@ def _hashable(value: Any) -> Any:
 def make_objective(kind: type[Objective], settings: dict[str, Any]) -> Objective:
     """An objective as a fitted model holds it, from settings that came out of a file."""
     try:
-        return jax.tree.map(lambda x: jnp.asarray(x, jnp.float32), kind(**settings))
+        return jax.tree.map(lambda x: jax.device_put(np.float32(x)), kind(**settings))
     except (TypeError, ValueError, OverflowError) as error:
         raise ValueError(f"the settings of its objective, {kind.name}, are wrong: {error}") from None
 

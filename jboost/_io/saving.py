@@ -3,27 +3,29 @@
 import math
 from typing import Any
 
-import jax.numpy as jnp
+import jax
 import numpy as np
 
+from jboost._base.errors import explained
+from jboost._base.files import FilePath, write_file
 from jboost._io import json_text, limits, ubjson
 from jboost._io.document import Entry
-from jboost._io.files import FilePath, check_size, explained, read_file, write_file
+from jboost._io.limits import check_size, read_file
 from jboost._io.saved_objective import check_outputs, read_objective, write_objective
 from jboost._io.saved_schema import read_schema, write_schema
 from jboost._io.trees import (
-    Room,
-    Tree,
+    StoredTree,
     check_categories,
+    check_memory,
     check_writable,
     checked,
     count_levels,
     lay_out,
     places,
-    room_for,
+    sizes_for,
     take_trees,
 )
-from jboost._model import Model
+from jboost._model.model import Model, Sizes
 
 VERSION = 1
 _MOST_SPARE_BYTES = 2**28  # of padding, that a file may ask for beyond what its trees need
@@ -36,9 +38,9 @@ def save(model: Model, path: FilePath) -> None:
     """
     with explained(f"save to {path}"):
         check_writable(model)
-        rounds, room = int(model.n_rounds), Room.of(model)
+        rounds, sizes = int(model.n_rounds), model._sizes
         trees = [tree for _, tree in take_trees(model, rounds)]
-        room_for(trees, rounds, room.outputs, room.parallel, model._schema).check()
+        check_memory(sizes_for(trees, rounds, sizes.outputs, sizes.parallel, model._schema))
         document = {
             "format": "jboost",
             "version": VERSION,
@@ -47,8 +49,8 @@ def save(model: Model, path: FilePath) -> None:
             "intercept": np.asarray(model.intercept),
             "n_rounds": rounds,
             "best_round": int(model.best_round),
-            "parallel_trees": room.parallel,
-            "room": {"rounds": room.rounds, "nodes": room.nodes, "categories": room.categories},
+            "parallel_trees": sizes.parallel,
+            "room": {"rounds": sizes.rounds, "nodes": sizes.nodes, "categories": 32 * sizes.bitset_words},
             "history": {
                 name: {metric: _resized(np.asarray(scores, np.float32), rounds) for metric, scores in metrics.items()}
                 for name, metrics in model.history.items()
@@ -81,15 +83,15 @@ def load(path: FilePath) -> Model:
             for name, metrics in file["history"].members().items()
         }
         best_round = file["best_round"].integer(-1, rounds - 1)
-        room = _read_room(file["room"], room_for(trees, *shape, schema), sum(map(len, history.values())))
-        forest, leaf_values = lay_out(zip(places(len(trees), *shape[1:]), trees), room)
+        sizes = _read_sizes(file["room"], sizes_for(trees, *shape, schema), sum(map(len, history.values())))
+        forest, leaf_values = lay_out(zip(places(len(trees), *shape[1:]), trees), sizes)
     return Model(
         leaf_values=leaf_values,
-        intercept=jnp.asarray(intercept),
-        n_rounds=jnp.asarray(np.int32(rounds)),
-        best_round=jnp.asarray(np.int32(best_round)),
+        intercept=jax.device_put(intercept),
+        n_rounds=jax.device_put(np.int32(rounds)),
+        best_round=jax.device_put(np.int32(best_round)),
         history={
-            name: {metric: jnp.asarray(_resized(scores, room.rounds)) for metric, scores in metrics.items()}
+            name: {metric: jax.device_put(_resized(scores, sizes.rounds)) for metric, scores in metrics.items()}
             for name, metrics in history.items()
         },
         objective=objective,
@@ -108,14 +110,14 @@ def _open(data: bytes) -> Entry:
     return file
 
 
-def _read_room(entry: Entry, least: Room, curves: int) -> Room:
+def _read_sizes(entry: Entry, least: Sizes, curves: int) -> Sizes:
     """The shapes that the model had, if that is cheap: it then stacks with its like and shares their programs."""
-    room = least._replace(
+    sizes = least._replace(
         rounds=entry["rounds"].integer(least.rounds, 2**31 - 1),
         nodes=entry["nodes"].integer(least.nodes, 2**31 - 1),
-        categories=max(entry["categories"].integer(0, 2**31 - 1), least.categories),
+        bitset_words=max(-(-entry["categories"].integer(0, 2**31 - 1) // 32), least.bitset_words),
     )
-    return room if room.bytes + 4 * curves * room.rounds - least.bytes <= _MOST_SPARE_BYTES else least
+    return sizes if sizes.bytes + 4 * curves * sizes.rounds - least.bytes <= _MOST_SPARE_BYTES else least
 
 
 def _resized(scores: np.ndarray, rounds: int) -> np.ndarray:
@@ -127,7 +129,7 @@ def _write_vector(array: np.ndarray) -> list[Any]:
     return values if np.isfinite(array).all() else [x if math.isfinite(x) else str(x) for x in values]
 
 
-def _write_tree(tree: Tree) -> dict[str, Any]:
+def _write_tree(tree: StoredTree) -> dict[str, Any]:
     splits = np.flatnonzero(tree.left >= 0)
     record = {
         "left": tree.left,
@@ -142,7 +144,7 @@ def _write_tree(tree: Tree) -> dict[str, Any]:
     return {**record, "categories": sets} if sets else record
 
 
-def _read_tree(entry: Entry, n_features: int, n_levels: dict[int, int]) -> Tree:
+def _read_tree(entry: Entry, n_features: int, n_levels: dict[int, int]) -> StoredTree:
     left = entry["left"].integers(low=-1, high=2**31 - 2)
     nodes, splits = len(left), np.flatnonzero(left >= 0)
     if not nodes:
@@ -153,7 +155,7 @@ def _read_tree(entry: Entry, n_features: int, n_levels: dict[int, int]) -> Tree:
         vector[splits] = by_split
         return vector
 
-    tree = Tree(
+    tree = StoredTree(
         left=left,
         right=left + 1,
         feature=by_node(entry["feature"].integers(len(splits))),

@@ -5,19 +5,18 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
 from jboost._data.schema import Schema
 from jboost._io import limits
-from jboost._kernels.interface import Routes
-from jboost._model import Forest, Model, check_model
-from jboost._transforms import is_traced
+from jboost._jax.transforms import is_traced
+from jboost._kernels.routes import Routes
+from jboost._model.model import Forest, Model, Sizes, check_model
 
 Place = tuple[int, int, int]  # a tree's round, output and number among parallel trees
 
 
-class Tree(NamedTuple):
+class StoredTree(NamedTuple):
     """Vectors by node, with the root at 0. Once `checked`, a right child follows its sibling, and both their parent."""
 
     left: np.ndarray  # -1 at a leaf
@@ -30,48 +29,27 @@ class Tree(NamedTuple):
     value: np.ndarray  # [nodes], or [nodes, outputs] for XGBoost's vector leaves
     categories: dict[int, np.ndarray]  # for each categorical split, the codes that go right
 
-    def reordered(self, order: np.ndarray) -> "Tree":
+    def reordered(self, order: np.ndarray) -> "StoredTree":
         """The tree in which node `i` is this one's node `order[i]`."""
         number = np.full(len(self.left) + 1, -1)  # the last entry keeps -1 as it is
         number[order] = np.arange(len(order))
         left, right, *others = (vector[order] for vector in self[:-1])
         categories = {int(number[node]): codes for node, codes in self.categories.items()}
-        return Tree._make([number[left], number[right], *others, dict(sorted(categories.items()))])
+        return StoredTree._make([number[left], number[right], *others, dict(sorted(categories.items()))])
 
 
-def lone_leaf() -> Tree:
+def lone_leaf() -> StoredTree:
     """A tree that adds nothing."""
     none, zero = np.full(1, -1), np.zeros(1, np.float32)
-    return Tree(none, none, np.zeros(1, int), zero, np.zeros(1, bool), zero, zero + 1, zero, {})
+    return StoredTree(none, none, np.zeros(1, int), zero, np.zeros(1, bool), zero, zero + 1, zero, {})
 
 
-class Room(NamedTuple):
-    """The sizes of a `Model`'s arrays."""
-
-    rounds: int
-    outputs: int
-    parallel: int
-    nodes: int
-    categories: int
-
-    @classmethod
-    def of(cls, model: Model) -> "Room":
-        return cls._make([*model.leaf_values.shape, 32 * model._forest.routes.categories.shape[-1]])
-
-    @property
-    def words(self) -> int:
-        return -(-self.categories // 32)
-
-    @property
-    def bytes(self) -> int:
-        return math.prod(self[:4]) * (22 + 4 * self.words)
-
-    def check(self) -> None:
-        if self.bytes > limits.MODEL_BYTES:
-            raise ValueError(
-                f"its {math.prod(self[:3]):,} trees of up to {self.nodes:,} nodes and {self.categories:,} categories "
-                f"would take {self.bytes:,} bytes of memory, but the most is {limits.MODEL_BYTES:,}"
-            )
+def check_memory(sizes: Sizes) -> None:
+    if sizes.bytes > limits.MODEL_BYTES:
+        raise ValueError(
+            f"its {math.prod(sizes[:3]):,} trees of up to {sizes.nodes:,} nodes and {32 * sizes.bitset_words:,} "
+            f"categories would take {sizes.bytes:,} bytes of memory, but the most is {limits.MODEL_BYTES:,}"
+        )
 
 
 def places(count: int, outputs: int, parallel: int) -> Iterator[Place]:
@@ -79,14 +57,13 @@ def places(count: int, outputs: int, parallel: int) -> Iterator[Place]:
     return ((i // (outputs * parallel), i // parallel % outputs, i % parallel) for i in range(count))
 
 
-def room_for(trees: Iterable[Tree], rounds: int, outputs: int, parallel: int, schema: Schema) -> Room:
-    """The least room that holds these trees."""
+def sizes_for(trees: Iterable[StoredTree], rounds: int, outputs: int, parallel: int, schema: Schema) -> Sizes:
+    """The least that hold these trees."""
     nodes = max((len(tree.left) for tree in trees), default=1)
-    categories = max((len(levels) for _, levels in schema.categorical), default=0)
-    return Room(max(rounds, 1), outputs, parallel, nodes, categories)
+    return Sizes(max(rounds, 1), outputs, parallel, nodes, schema.bitset_words)
 
 
-def checked(tree: Tree, n_features: int, name: str) -> Tree:
+def checked(tree: StoredTree, n_features: int, name: str) -> StoredTree:
     """Raises unless this is a tree. Nodes keep their numbers if they can, and those out of reach become blank."""
     order = _walk(tree.left.tolist(), tree.right.tolist(), name)
     reached = np.zeros(len(tree.left), bool)
@@ -107,7 +84,7 @@ def checked(tree: Tree, n_features: int, name: str) -> Tree:
     def only(where: np.ndarray, vector: np.ndarray, blank: int = 0) -> np.ndarray:
         return np.where(where, vector.T, vector.dtype.type(blank)).T
 
-    tree = Tree(
+    tree = StoredTree(
         left=only(splits, tree.left, -1),
         right=only(splits, tree.right, -1),
         feature=only(splits, tree.feature),
@@ -144,7 +121,7 @@ def _walk(left: list[int], right: list[int], name: str) -> list[int]:
     raise ValueError(f"{name} has a depth of more than {limits.DEPTH:,}, which is the most")
 
 
-def check_categories(tree: Tree, n_levels: Mapping[int, int], name: str) -> None:
+def check_categories(tree: StoredTree, n_levels: Mapping[int, int], name: str) -> None:
     for node, codes in tree.categories.items():
         if (feature := int(tree.feature[node])) not in n_levels:
             raise ValueError(f"node {node} of {name} splits on categories, but feature {feature} has none")
@@ -164,7 +141,7 @@ def check_writable(model: Model) -> None:
     if isinstance(model, Model) and is_traced(model):
         raise TypeError("A model cannot be written from inside jit, vmap or grad. Return it, and write it outside.")
     check_model(model)
-    if not -1 <= model.best_round < model.n_rounds <= len(model.leaf_values):
+    if not -1 <= int(model.best_round) < int(model.n_rounds) <= len(model.leaf_values):
         raise ValueError(
             f"the model has best_round {model.best_round} and n_rounds {model.n_rounds}, which do not fit its room "
             f"for {len(model.leaf_values)} rounds"
@@ -173,7 +150,7 @@ def check_writable(model: Model) -> None:
         raise ValueError("the model's intercept is NaN, as after a fit that failed")
 
 
-def take_trees(model: Model, rounds: int) -> Iterator[tuple[Place, Tree]]:
+def take_trees(model: Model, rounds: int) -> Iterator[tuple[Place, StoredTree]]:
     """The checked trees of the first rounds, in order."""
     arrays = (model._forest.routes, model._forest.gain, model._forest.cover, model.leaf_values)
     routes, gain, cover, values = jax.device_get(arrays)
@@ -187,7 +164,9 @@ def take_trees(model: Model, rounds: int) -> Iterator[tuple[Place, Tree]]:
             node: _set_bits(words[node], n_levels.get(int(feature[node]), 0))
             for node in np.flatnonzero(categorical).tolist()
         }
-        tree = Tree(left, left + 1, feature, threshold, missing_left, gain[used], cover[used], values[used], categories)
+        tree = StoredTree(
+            left, left + 1, feature, threshold, missing_left, gain[used], cover[used], values[used], categories
+        )
         tree = checked(tree, model.n_features, name)
         check_categories(tree, n_levels, name)
         yield place, tree
@@ -197,14 +176,14 @@ def _set_bits(words: np.ndarray, limit: int) -> np.ndarray:
     return np.flatnonzero(np.unpackbits(words.astype("<u4").view(np.uint8), bitorder="little")[:limit])
 
 
-def lay_out(trees: Iterable[tuple[Place, Tree]], room: Room) -> tuple[Forest, jax.Array]:
+def lay_out(trees: Iterable[tuple[Place, StoredTree]], sizes: Sizes) -> tuple[Forest, jax.Array]:
     """A `Model`'s forest and leaf values from checked trees. A place without a tree gets a leaf of 0."""
-    room.check()
-    shape = room[:4]
+    check_memory(sizes)
+    shape = sizes.shape
     left, feature = np.full(shape, -1, np.int32), np.zeros(shape, np.int32)
     missing_left, categorical = np.zeros((2, *shape), bool)
     threshold, gain, cover, values = np.zeros((4, *shape), np.float32)
-    words = np.zeros((*shape, room.words), np.uint32)
+    words = np.zeros((*shape, sizes.bitset_words), np.uint32)
     for place, tree in trees:
         used = (*place, slice(len(tree.left)))
         left[used], feature[used], threshold[used] = tree.left, tree.feature, tree.threshold
@@ -212,5 +191,5 @@ def lay_out(trees: Iterable[tuple[Place, Tree]], room: Room) -> tuple[Forest, ja
         for node, codes in tree.categories.items():
             categorical[place][node] = True
             np.bitwise_or.at(words[place][node], codes // 32, (1 << codes % 32).astype(np.uint32))
-    routes = Routes._make(map(jnp.asarray, (left, feature, threshold, missing_left, categorical, words)))
-    return Forest(routes, jnp.asarray(gain), jnp.asarray(cover)), jnp.asarray(values)
+    routes = Routes._make((left, feature, threshold, missing_left, categorical, words))
+    return jax.device_put((Forest(routes, gain, cover), values))

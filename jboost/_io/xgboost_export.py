@@ -5,14 +5,14 @@ from typing import Any
 
 import numpy as np
 
+from jboost._base.errors import explained, warn
+from jboost._base.files import FilePath, write_file
 from jboost._data.schema import Schema
-from jboost._errors import warn
 from jboost._io import json_text, ubjson
-from jboost._io.files import FilePath, explained, write_file
-from jboost._io.trees import Tree, check_writable, lone_leaf, take_trees
+from jboost._io.trees import StoredTree, check_writable, lone_leaf, take_trees
 from jboost._io.xgboost_levels import write_levels
 from jboost._io.xgboost_objective import write_intercept, write_objective
-from jboost._model import Model
+from jboost._model.model import Model
 
 
 def to_xgboost(model: Model, path: FilePath) -> None:
@@ -78,7 +78,7 @@ def _write_learner(model: Model) -> dict[str, Any]:
     }
 
 
-def _with_missing_left(tree: Tree, schema: Schema) -> Tree:
+def _with_missing_left(tree: StoredTree, schema: Schema) -> StoredTree:
     """Mirrors categorical splits so that missing values go left, which is where XGBoost sends an unknown category."""
     mirrored = [node for node in tree.categories if not tree.missing_left[node]]
     if not mirrored:
@@ -93,7 +93,7 @@ def _with_missing_left(tree: Tree, schema: Schema) -> Tree:
     return tree._replace(left=left, right=right, missing_left=missing_left, categories=categories).reordered(order)
 
 
-def _write_tree(number: int, tree: Tree, codes: dict[int, np.ndarray], n_features: int) -> dict[str, Any]:
+def _write_tree(number: int, tree: StoredTree, codes: dict[int, np.ndarray], n_features: int) -> dict[str, Any]:
     tree = _without_blanks(tree)
     nodes, splits = len(tree.left), np.flatnonzero(tree.left >= 0)
     parents = np.full(nodes, 2**31 - 1, np.int32)
@@ -128,7 +128,7 @@ def _write_tree(number: int, tree: Tree, codes: dict[int, np.ndarray], n_feature
     }
 
 
-def _without_blanks(tree: Tree) -> Tree:
+def _without_blanks(tree: StoredTree) -> StoredTree:
     """An imported tree that was pruned has nodes out of reach."""
     children = tree.left[tree.left >= 0]
     return tree.reordered(np.sort(np.concatenate([[0], children, children + 1])))

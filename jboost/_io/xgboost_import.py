@@ -9,18 +9,18 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 
+from jboost._base.errors import explained, warn
+from jboost._data.options import parse_missing
 from jboost._data.schema import Schema
-from jboost._errors import warn
 from jboost._io import json_text, limits, ubjson
 from jboost._io.document import Entry
-from jboost._io.files import check_size, explained, read_file
+from jboost._io.limits import check_size, read_file
 from jboost._io.saved_objective import check_outputs
-from jboost._io.trees import Place, Tree, check_categories, checked, count_levels, lay_out, room_for
+from jboost._io.trees import Place, StoredTree, check_categories, checked, count_levels, lay_out, sizes_for
 from jboost._io.xgboost_levels import read_levels
 from jboost._io.xgboost_objective import read_intercept, read_objective
-from jboost._kernels.interface import FLOAT32
-from jboost._model import Model
-from jboost._params import parse_missing
+from jboost._kernels.tables import FLOAT32
+from jboost._model.model import Model
 
 
 def from_xgboost(source: Any) -> Model:
@@ -85,7 +85,7 @@ def _read_model(file: Entry, missing: float | None) -> Model:
 
     rounds, parallel, places = _read_places(ensemble, trees, outputs)
     best_round = learner.get("attributes", {}).get("best_iteration", rounds - 1).integer(min(rounds - 1, 0), rounds - 1)
-    room = room_for(trees, rounds, outputs, parallel, schema)
+    room = sizes_for(trees, rounds, outputs, parallel, schema)
     forest, leaf_values = lay_out(_scalar_trees(places, _without_subnormals(trees)), room)
     if objective.name == "reg:quantileerror" and outputs > 1 and version < (3, 4):
         warn(
@@ -117,7 +117,7 @@ def _read_booster(booster: Entry) -> tuple[Entry, np.ndarray]:
     return ensemble, holder["weight_drop"].floats(count) if "weight_drop" in holder else np.ones(count, np.float32)
 
 
-def _read_tree(entry: Entry, weight: np.float32, n_features: int, outputs: int) -> Tree:
+def _read_tree(entry: Entry, weight: np.float32, n_features: int, outputs: int) -> StoredTree:
     nodes = entry["tree_param"]["num_nodes"].integer(1, 2**31 - 1)
     left, right = entry["left_children"].integers(nodes), entry["right_children"].integers(nodes)
     value = conditions = entry["split_conditions"].floats(nodes)
@@ -126,7 +126,7 @@ def _read_tree(entry: Entry, weight: np.float32, n_features: int, outputs: int) 
     unknown = np.full(nodes, np.nan, np.float32)  # vector-leaf trees had no statistics before 3.2
     with np.errstate(all="ignore"):
         value = np.where(left == -1, value.T * weight, np.float32(0)).T
-    tree = Tree(
+    tree = StoredTree(
         left=left,
         right=right,
         feature=entry["split_indices"].integers(nodes),
@@ -169,7 +169,7 @@ def _read_categories(entry: Entry, left: np.ndarray) -> dict[int, np.ndarray]:
     return {node: sets[node] for node in splits}
 
 
-def _read_schema(learner: Entry, levels: dict[int, Any], trees: list[Tree], n_features: int) -> Schema:
+def _read_schema(learner: Entry, levels: dict[int, Any], trees: list[StoredTree], n_features: int) -> Schema:
     def by_feature(key: str) -> list[str]:
         entry = learner.get(key, [])
         return [item.of_type(str) for item in entry.items(n_features)] if entry.of_type(list) else []
@@ -198,7 +198,7 @@ def _read_schema(learner: Entry, levels: dict[int, Any], trees: list[Tree], n_fe
     )
 
 
-def _read_places(ensemble: Entry, trees: list[Tree], outputs: int) -> tuple[int, int, list[Place]]:
+def _read_places(ensemble: Entry, trees: list[StoredTree], outputs: int) -> tuple[int, int, list[Place]]:
     """The number of rounds, the most parallel trees in one, and each tree's place. A vector tree takes output 0's."""
     groups = ensemble["tree_info"].integers(len(trees), 0, outputs - 1).tolist()
     vector = [tree.value.ndim == 2 for tree in trees]
@@ -221,7 +221,7 @@ def _read_places(ensemble: Entry, trees: list[Tree], outputs: int) -> tuple[int,
     return max(round_of, default=-1) + 1, max(taken.values(), default=1), places
 
 
-def _scalar_trees(places: list[Place], trees: list[Tree]) -> Iterator[tuple[Place, Tree]]:
+def _scalar_trees(places: list[Place], trees: list[StoredTree]) -> Iterator[tuple[Place, StoredTree]]:
     """A tree with vector leaves becomes one tree for each output. They share its gains and covers equally."""
     for (round, output, nth), tree in zip(places, trees):
         if tree.value.ndim == 1:
@@ -234,7 +234,7 @@ def _scalar_trees(places: list[Place], trees: list[Tree]) -> Iterator[tuple[Plac
             yield (round, output, nth), shared._replace(value=tree.value[:, output])
 
 
-def _without_subnormals(trees: list[Tree]) -> list[Tree]:
+def _without_subnormals(trees: list[StoredTree]) -> list[StoredTree]:
     """jboost reads a subnormal feature as 0. These thresholds send 0 and all normal numbers as XGBoost's do."""
     subnormal = [(tree.threshold != 0) & (np.abs(tree.threshold) < FLOAT32.tiny) for tree in trees]
     if any(map(np.any, subnormal)):

@@ -7,14 +7,12 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jboost._exact import power_of_two
-from jboost._kernels import Backend
-from jboost._kernels.calls import Gpu, Launch, Out, Word
-from jboost._kernels.interface import Kernels
-from jboost._kernels.launches import ceil_div
-from jboost._kernels.tuned import Tuned
-from jboost._segments import Segments, positions
-from jboost._transforms import fold_lanes, with_64_bits
+from jboost._jax.transforms import fold_lanes, with_64_bits
+from jboost._kernels.backend import Backend
+from jboost._kernels.runtime.arguments import Out
+from jboost._kernels.runtime.device import Device, Gpu, Launch, ceil_div
+from jboost._numerics.exact import power_of_two
+from jboost._numerics.segments import Segments, positions
 
 WHOLE_AREA = 2.0**61  # areas are summed as integers
 CHUNK = 2048  # places that a block of curves.cu takes
@@ -40,7 +38,7 @@ class Ranked(NamedTuple):
 
 def areas(backend: Backend, precision_recall: bool, curves: Ranked) -> Array:
     """The area under each of a batch of curves, or NaN where a class has no weight."""
-    return fold_lanes(lambda _, curves: backend.run(functools.partial(_on_kernels, precision_recall), curves))(
+    return fold_lanes(lambda _, curves: backend.run(functools.partial(_on_device, precision_recall), curves))(
         (), curves
     )
 
@@ -57,7 +55,8 @@ def step_areas(precision_recall: bool, curve: Curve, queries: Segments) -> Array
         before = (through - units)[steps.start]
         return tuple(x.astype(jnp.float64) for x in (before, through - before, through[queries.stop - 1]))
 
-    (hits, new_hits, all_hits), (misses, new_misses, all_misses) = climb(curve.positives), climb(curve.negatives)
+    (hits, new_hits, all_hits) = climb(curve.positives)
+    (misses, new_misses, all_misses) = climb(curve.negatives)
     if precision_recall:
         # Misses grow linearly with hits along a step (Davis and Goadrich, 2006), and this integrates the precision.
         rate = lax.bitcast_convert_type((curve.exchange.astype(jnp.int64) + 1023) << 52, jnp.float64)
@@ -81,13 +80,10 @@ def _reference(precision_recall: bool, ranked: Ranked) -> Array:
 
 
 @with_64_bits
-def _on_kernels(precision_recall: bool, kernels: Kernels, curves: Ranked) -> Array:
-    if isinstance(kernels, Tuned):
+def _on_device(precision_recall: bool, device: Device, curves: Ranked) -> Array:
+    if device.is_native:
         batch, places = curves.keys.shape
         chunks, groups = ceil_div(places, CHUNK), ceil_div(places, 256 * CHUNK)
-        words: list[Word] = [0 if x is None else x for x in curves]
-        words += [Out((batch, 3), jnp.int64), Out((batch, chunks, 5), jnp.int64), Out((batch, groups, 5), jnp.int64)]
-        words += [batch, places, chunks, groups, int(precision_recall)]
 
         def launches(gpu: Gpu) -> list[Launch]:
             return [
@@ -97,7 +93,19 @@ def _on_kernels(precision_recall: bool, kernels: Kernels, curves: Ranked) -> Arr
                 Launch("curves.add_steps", (batch * chunks,), 256),
             ]
 
-        sums = kernels.device.run("curve_areas", words, launches)[0]
+        sums = device.run(
+            "curve_areas",
+            launches,
+            **curves._asdict(),
+            areas=Out((batch, 3), jnp.int64),
+            by_chunk=Out((batch, chunks, 5), jnp.int64),
+            by_group=Out((batch, groups, 5), jnp.int64),
+            batch=batch,
+            places=places,
+            chunks=chunks,
+            groups=groups,
+            precision_recall=precision_recall,
+        )["areas"]
     else:
         sums = jax.vmap(functools.partial(_reference, precision_recall))(curves)
     return jnp.where((sums[:, 1:] > 0).all(axis=1), sums[:, 0].astype(jnp.float32) * (1 / WHOLE_AREA), jnp.nan)

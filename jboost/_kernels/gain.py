@@ -7,7 +7,7 @@ round differently.
 import jax.numpy as jnp
 from jax import Array
 
-from jboost._kernels.interface import Penalties
+from jboost._kernels.growing import Penalties
 
 
 def weight_and_score(sums: Array, penalties: Penalties, bounds: Array) -> tuple[Array, Array]:
@@ -30,3 +30,10 @@ def split_score(left: Array, right: Array, penalties: Penalties, bounds: Array, 
     heavy_enough = jnp.minimum(left[..., 1], right[..., 1]).astype(jnp.float32) >= penalties.min_hess
     wrong_way = direction.astype(jnp.float32) * (right_weight - left_weight) < 0
     return jnp.where(heavy_enough & ~wrong_way & ~jnp.isnan(score), score, -jnp.inf)
+
+
+def child_bounds(bounds: Array, left_weight: Array, right_weight: Array, direction: Array) -> Array:
+    """[..., 2, 2]: a monotone split keeps its children's subtrees on either side of their midpoint."""
+    low, high, middle = bounds[..., 0], bounds[..., 1], (left_weight + right_weight) / 2
+    sides = [[jnp.where(sign < 0, middle, low), jnp.where(sign > 0, middle, high)] for sign in (direction, -direction)]
+    return jnp.stack([jnp.stack(side, axis=-1) for side in sides], axis=-2)

@@ -8,14 +8,12 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jboost._exact import rounded
-from jboost._kernels import Backend
-from jboost._kernels.calls import Gpu, Launch, Out, Word
-from jboost._kernels.interface import Kernels
-from jboost._kernels.launches import ceil_div
-from jboost._kernels.tuned import Tuned
-from jboost._segments import Segments, positions, sum_into
-from jboost._transforms import any_lane, fold_lanes
+from jboost._jax.transforms import any_lane, fold_lanes
+from jboost._kernels.backend import Backend
+from jboost._kernels.runtime.arguments import Out
+from jboost._kernels.runtime.device import Device, Gpu, Launch, ceil_div
+from jboost._numerics.exact import rounded
+from jboost._numerics.segments import Segments, positions, sum_into
 
 SOFTENING = 0.01
 LARGEST_TERM = 128.0  # a power of two above 1 / SOFTENING
@@ -86,7 +84,7 @@ def pair_sums(ranking: Ranking, partners: Callable[[Array], Array], turns: int, 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0, 1, 2))
 def top_pair_sums(backend: Backend, top: int, soften: bool, ranking: Ranking) -> PairSums:
     """The sums over all pairs whose upper place is among the first `top` of its query."""
-    in_lanes = fold_lanes(lambda _, lanes: backend.run(functools.partial(_on_kernels, top, soften), lanes))
+    in_lanes = fold_lanes(lambda _, lanes: backend.run(functools.partial(_on_device, top, soften), lanes))
     return jax.tree.map(lambda x: x[0], in_lanes((), jax.tree.map(lambda x: x[None], ranking)))
 
 
@@ -103,12 +101,10 @@ def _reference(top: int, soften: bool, ranking: Ranking) -> PairSums:
     return pair_sums(ranking, lambda turn: start + jnp.minimum(turn, rank), min(top, len(rank)), soften)
 
 
-def _on_kernels(top: int, soften: bool, kernels: Kernels, lanes: Ranking) -> PairSums:
-    if not isinstance(kernels, Tuned):
+def _on_device(top: int, soften: bool, device: Device, lanes: Ranking) -> PairSums:
+    if not device.is_native:
         return jax.vmap(functools.partial(_reference, top, soften))(lanes)
-    shape = lanes.scores.shape
-    words: list[Word] = [lanes.scores, lanes.gains, *(lanes.worths or (0, 0)), *lanes.queries]
-    words += [*[Out(shape, jnp.float32)] * 4, *shape, top, int(soften)]
+    shape, (falling, rising) = lanes.scores.shape, lanes.worths or (None, None)
 
     def launches(gpu: Gpu) -> list[Launch]:
         places = lanes.scores.size
@@ -117,4 +113,18 @@ def _on_kernels(top: int, soften: bool, kernels: Kernels, lanes: Ranking) -> Pai
             Launch("pairs.pairs_above", (ceil_div(places, 256),), 256),
         ]
 
-    return PairSums(*kernels.device.run("top_pair_sums", words, launches)[:3])
+    result = device.run(
+        "top_pair_sums",
+        launches,
+        scores=lanes.scores,
+        gains=lanes.gains,
+        falling=falling,
+        rising=rising,
+        **lanes.queries._asdict(),
+        **dict.fromkeys([*PairSums._fields, "pull_below"], Out(shape, jnp.float32)),
+        lanes=shape[0],
+        places=shape[1],
+        top=top,
+        soften=soften,
+    )
+    return PairSums(*(result[name] for name in PairSums._fields))

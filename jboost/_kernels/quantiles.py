@@ -4,18 +4,15 @@ import functools
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array, lax
+from jax.typing import DTypeLike
 
-from jboost._kernels import Backend
-from jboost._kernels.calls import InPlace, Launch, Word
-from jboost._kernels.interface import Kernels
-from jboost._kernels.launches import ceil_div
-from jboost._kernels.sorting import from_ordered_bits, ordered_bits
-from jboost._kernels.tuned import Tuned
-from jboost._transforms import fold_lanes, with_64_bits
-
-NO_KEY = np.uint32(2**32 - 1)
+from jboost._jax.transforms import fold_lanes, with_64_bits
+from jboost._kernels.backend import Backend
+from jboost._kernels.runtime.arguments import Out
+from jboost._kernels.runtime.device import Device, Launch, ceil_div
+from jboost._kernels.sort import from_ordered_bits, ordered_bits
+from jboost._kernels.tables import NO_VALUE
 
 
 def bracket_quantiles(
@@ -40,24 +37,38 @@ def bracket_quantiles(
 
 
 @with_64_bits
-def _select(kernels: Kernels, keys: Array, weights: Array, groups: Array, fractions: Array, n_groups: int) -> Array:
-    if not isinstance(kernels, Tuned):
+def _select(device: Device, keys: Array, weights: Array, groups: Array, fractions: Array, n_groups: int) -> Array:
+    if not device.is_native:
         bisect = functools.partial(_bisect, n_groups=n_groups)
         return jax.vmap(bisect)(keys, weights, groups.astype(jnp.int32), fractions)
     lists, rows = keys.shape
-    words: list[Word] = [keys, weights, groups, fractions, groups.dtype.itemsize, lists, rows, n_groups]
-    words.append(InPlace(jnp.zeros((lists, n_groups, 2), jnp.uint32)))
-    if not kernels.device.is_gpu:
-        return kernels.device.run("bracket_quantiles", [*words, 0, 0, 0, 0], lambda _: [])[0]
-    # Wide digits take fewer passes, but many groups must not take more memory than their rows.
+    # A GPU settles a digit at a time. Wide ones take fewer passes, but many groups must not take more memory than rows.
     bits = next((bits for bits in (8, 4) if 2 * lists * n_groups << bits <= max(lists * rows, 2**20)), 2)
-    words += [bits, *(InPlace(jnp.zeros((lists, n_groups, size), jnp.int64)) for size in (2 << bits, 2))]
-    words.append(InPlace(jnp.zeros((lists, n_groups), jnp.int32)))
+
+    def on_gpu(dtype: DTypeLike, *more: int) -> Out | None:
+        return Out((lists, n_groups, *more), dtype, zeroed=True) if device.is_gpu else None
+
     turn = [
         Launch("quantiles.weigh_digits", (lists * ceil_div(rows, 4096),), 512),
         Launch("quantiles.settle_digits", (ceil_div(lists * n_groups, 4),), 128),
     ]
-    return kernels.device.run("bracket_quantiles", words, lambda _: turn * (32 // bits))[0]
+    return device.run(
+        "bracket_quantiles",
+        lambda _: turn * (32 // bits),
+        keys=keys,
+        weights=weights,
+        groups=groups,
+        fractions=fractions,
+        group_bytes=groups.dtype.itemsize,
+        lists=lists,
+        rows=rows,
+        n_groups=n_groups,
+        ends=Out((lists, n_groups, 2), jnp.uint32, zeroed=True),
+        digit_bits=bits,
+        cells=on_gpu(jnp.int64, 2 << bits),
+        ranks=on_gpu(jnp.int64, 2),
+        settled=on_gpu(jnp.int32),
+    )["ends"]
 
 
 def _bisect(keys: Array, weights: Array, groups: Array, fraction: Array, n_groups: int) -> Array:
@@ -73,13 +84,14 @@ def _bisect(keys: Array, weights: Array, groups: Array, fraction: Array, n_group
     total, (numerator, denominator) = weight_of(weights > 0), fraction.astype(jnp.int64)
     rest = total % denominator * numerator
     floor = total // denominator * numerator + rest // denominator
-    reach, exceed = jnp.maximum(floor + jnp.sign(rest % denominator), 1), jnp.minimum(floor + 1, total)
+    reach = jnp.maximum(floor + jnp.sign(rest % denominator), 1)
+    exceed = jnp.minimum(floor + 1, total)
 
     def settle_bit(low: Array, bit: Array) -> tuple[Array, None]:
         return jnp.where(weight_of(keys < by_row(low | bit)) < reach, low | bit, low), None
 
     bits = jnp.asarray([2**bit for bit in reversed(range(32))], jnp.uint32)
     low, _ = lax.scan(settle_bit, jnp.zeros(n_groups, jnp.uint32), bits)
-    above = jnp.where((keys > by_row(low)) & (weights > 0), keys, NO_KEY)
+    above = jnp.where((keys > by_row(low)) & (weights > 0), keys, NO_VALUE)
     following = jax.ops.segment_min(above, groups, n_groups) if n_groups > 1 else above.min(keepdims=True)
     return jnp.stack([low, jnp.where(weight_of(keys <= by_row(low)) < exceed, following, low)], axis=-1)

@@ -16,17 +16,17 @@ Gauss-Legendre quadrature with half as many points is exact for it.
 """
 
 import functools
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jboost._kernels.calls import Gpu, InPlace, Launch, Out, Word
-from jboost._kernels.interface import Kernels, Routes, canonical
-from jboost._kernels.launches import ceil_div
-from jboost._kernels.tuned import Tuned, route_words
-from jboost._transforms import in_batches, pad_axis, with_64_bits
+from jboost._jax.transforms import in_batches, pad_axis, with_64_bits
+from jboost._kernels.routes import PackedRoutes, Routes
+from jboost._kernels.runtime.arguments import Out
+from jboost._kernels.runtime.device import Device, Gpu, Launch, ceil_div
+from jboost._kernels.tables import DenseTable, as_matrix, canonical, true_size
 
 POINTS = 4  # in one pass over a tree
 # 64 points are exact for 128 features on a path, and near float32 for the longest path allowed.
@@ -50,25 +50,43 @@ class Odds(NamedTuple):
     value: Array  # float32
 
 
-def shapley(kernels: Kernels, table: Array, routes: Routes, odds: Odds) -> Array:
-    """float32[lanes, features, rows], summed over each lane's trees. No node may have two parents."""
-    (rows, features), (lanes, trees, nodes) = table.shape, odds.value.shape
+class ShapleyTrees(NamedTuple):
+    """Trees that are ready to be explained, as [lanes, trees, nodes]. No node may have two parents."""
+
+    routes: PackedRoutes
+    odds: Odds
+    packed_odds: Array  # int32[..., 4]: the struct `Odds`
+    plans: Array  # int32[lanes, trees, 3]: the depth, the first pass of the quadrature, and the number of passes
+
+    @classmethod
+    def of(cls, routes: Routes, odds: Odds, n_features: Array) -> Self:
+        depth = odds.depth.max(axis=-1)
+        passes = jnp.minimum(-(-jnp.minimum(depth, n_features) // (2 * POINTS)), MOST_PASSES)
+        plans = jnp.stack([depth, passes * (passes - 1) // 2, jnp.where(depth > MOST_DEPTH, 0, passes)], axis=-1)
+        turns = 2 * (odds.depth - 1) + odds.is_right.astype(jnp.int32)  # negative at the root
+        earlier = jnp.take_along_axis(turns, odds.earlier, axis=-1, mode="clip")
+        packed = [odds.right_share.view(jnp.int32), odds.own_share.view(jnp.int32), earlier, odds.value.view(jnp.int32)]
+        return cls(routes.packed(), odds, jnp.stack(packed, axis=-1), plans)
+
+
+def shapley(device: Device, table: DenseTable, forest: ShapleyTrees) -> Array:
+    """float32[lanes, features, rows], summed over each lane's trees."""
+    (rows, features), (lanes, trees, nodes) = table.shape, forest.routes.shape
     if 0 in (rows, lanes, trees):
         return jnp.zeros((lanes, features, rows), jnp.float32)
-    depth = odds.depth.max(axis=-1)
-    passes = jnp.minimum(-(-jnp.minimum(depth, features) // (2 * POINTS)), MOST_PASSES)
-    plans = jnp.stack([depth, passes * (passes - 1) // 2, jnp.where(depth > MOST_DEPTH, 0, passes)], axis=-1)
-    if isinstance(kernels, Tuned):
-        return _tuned(kernels, table, routes, odds, plans)
+    if device.is_native:
+        return _native(device, table, forest)
 
     def of_lane(block: Array, lane: Any) -> Array:
         start = jnp.zeros(block.shape[::-1], jnp.float32)
         return lax.scan(lambda sums, tree: (sums + _one_tree(block.T, *tree), None), start, lane)[0].T
 
     def of_block(block: Array) -> Array:
-        return lax.map(functools.partial(of_lane, block), (routes, odds, plans)).swapaxes(0, 1)
+        return lax.map(
+            functools.partial(of_lane, block), (forest.routes.unpacked(), forest.odds, forest.plans)
+        ).swapaxes(0, 1)
 
-    return in_batches(of_block, table, max(REFERENCE_CELLS // nodes, 1)).transpose(1, 2, 0)
+    return in_batches(of_block, as_matrix(table), max(REFERENCE_CELLS // nodes, 1)).transpose(1, 2, 0)
 
 
 @functools.cache
@@ -136,20 +154,12 @@ def _one_tree(columns: Array, routes: Routes, odds: Odds, plan: Array) -> Array:
 
 
 @with_64_bits
-def _tuned(kernels: Tuned, table: Array, routes: Routes, odds: Odds, plans: Array) -> Array:
-    (rows, features), (lanes, trees, nodes) = table.shape, odds.value.shape
+def _native(device: Device, table: DenseTable, forest: ShapleyTrees) -> Array:
+    (rows, features), (lanes, trees, nodes), plans = table.shape, forest.routes.shape, forest.plans
     blocks = ceil_div(rows, ABREAST)
-    tiles = pad_axis(table, blocks * ABREAST).reshape(blocks, ABREAST, features).swapaxes(1, 2)
-
-    turns = 2 * (odds.depth - 1) + odds.is_right.astype(jnp.int32)  # negative at the root
-    earlier = jnp.take_along_axis(turns, odds.earlier, axis=-1, mode="clip")
-    packed = [odds.right_share.view(jnp.int32), odds.own_share.view(jnp.int32), earlier, odds.value.view(jnp.int32)]
-
+    tiles = pad_axis(as_matrix(table), blocks * ABREAST).reshape(blocks, ABREAST, features).swapaxes(1, 2)
     jobs, most_depth = lanes * trees * blocks, min(max(nodes // 2, 1), MOST_DEPTH)
-    spare = min(jobs * ABREAST * most_depth, SPARE_FRAMES) if kernels.device.is_gpu else 1
-    words: list[Word] = [tiles, *route_words(table, routes), nodes, jnp.stack(packed, axis=-1), plans]
-    words += [jnp.asarray(quadrature()), jnp.clip(plans[..., 0].max(), 1, most_depth)]
-    words += [InPlace(jnp.zeros((lanes, *tiles.shape), jnp.int64)), Out((spare, FRAME_WORDS), jnp.int32), spare]
+    spare = min(jobs * ABREAST * most_depth, SPARE_FRAMES) if device.is_gpu else 0
 
     def launches(gpu: Gpu) -> list[Launch]:
         return [
@@ -157,5 +167,22 @@ def _tuned(kernels: Tuned, table: Array, routes: Routes, odds: Odds, plans: Arra
             Launch("shapley.deep_trees", (min(ceil_div(jobs, 4), 6 * gpu.processors),), 128),
         ]
 
-    sums, _ = kernels.device.run("shapley", [*words, lanes, trees, blocks, features], launches)
+    sums = device.run(
+        "shapley",
+        launches,
+        size=true_size(table),
+        table=tiles,
+        forest=forest.routes.forest_argument(),
+        odds=forest.packed_odds,
+        plans=plans,
+        passes=quadrature(),
+        deepest=jnp.clip(plans[..., 0].max(), 1, most_depth),
+        sums=Out((lanes, *tiles.shape), jnp.int64, zeroed=True),
+        spare=Out((spare, FRAME_WORDS), jnp.int32),
+        spare_frames=spare,
+        lanes=lanes,
+        trees=trees,
+        blocks=blocks,
+        features=features,
+    )["sums"]
     return sums.astype(jnp.float32).swapaxes(1, 2).reshape(lanes, features, blocks * ABREAST)[..., :rows]

@@ -1,28 +1,36 @@
 """Sparse tables as the kernels see them: each row's entries side by side, as in CSR."""
 
+import functools
 from typing import Any
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
-from jboost._transforms import pytree, static
+from jboost._jax.transforms import AnyArray, array_module, pytree, static
 
 
 @pytree
 class SparseBins:
-    """The same bins for a sparse table. A stored entry is one number: its cell in a histogram."""
+    """As `DenseBins`, for a sparse table. A stored entry is one number: its cell in a histogram."""
 
     starts: Array  # int32[rows + 1]: where each row's entries begin
-    cells: Array  # int32[room]: offsets[feature] + bin, so ascending within a row
+    cells: Array  # int32[entries]: offsets[feature] + bin, so ascending within a row
     absent: Array  # int32[features]: the bin of the rows that store nothing
+    edges: Array  # float32[cells]
     n_bins: Array
+    n_categories: Array
     offsets: Array
-    n_cells: int = static()
-    categorical: tuple[tuple[int, int], ...] = static(default=())
+    size: Array
+    bitset_words: int = static()
 
     @property
     def shape(self) -> tuple[int, int]:
         return self.starts.shape[-1] - 1, self.n_bins.shape[-1]
+
+    @property
+    def n_cells(self) -> int:
+        return self.edges.shape[-1]
 
     def read(self, row: Array, feature: Array) -> Array:
         first = self.offsets[feature]
@@ -33,12 +41,13 @@ class SparseBins:
 
 @pytree
 class SparseRows:
-    """A sparse table of values. There is room for at least one entry, and what follows the last row's is junk."""
+    """A sparse table of values. It has a capacity of at least one entry, and what follows the last row's is junk."""
 
-    starts: Array  # int32[rows + 1]: where each row's entries begin
-    columns: Array  # int32[room]: in range, and strictly ascending within a row
-    values: Array  # float32[room]
-    absent: Array  # float32[features]: the value of the rows that store nothing
+    starts: AnyArray  # int32[rows + 1]: where each row's entries begin
+    columns: AnyArray  # int32[entries]: in range, and strictly ascending within a row
+    values: AnyArray  # float32[entries]
+    absent: AnyArray  # float32[features]: the value of the rows that store nothing
+    size: AnyArray | None = None  # int32[2]: the rows and features that are real, unless all are
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -50,16 +59,16 @@ class SparseRows:
 
     def dense(self, first: Array | int, rows: int) -> Array:
         """Some rows from `first` on, as float32[rows, features]. Those past the end store nothing."""
-        room = min(len(self.values), rows * len(self.absent))
+        entries = min(len(self.values), rows * len(self.absent))
         starts = self.starts[jnp.minimum(first + jnp.arange(rows + 1, dtype=jnp.int32), self.shape[0])]
-        places = starts[0] + jnp.arange(room, dtype=jnp.int32)
+        places = starts[0] + jnp.arange(entries, dtype=jnp.int32)
         block = jnp.broadcast_to(self.absent[None], (rows, len(self.absent)))
-        return block.at[owners(starts - starts[0], room), self.columns[places]].set(self.values[places], mode="drop")
+        return block.at[owners(starts - starts[0], entries), self.columns[places]].set(self.values[places], mode="drop")
 
 
-def owners(starts: Array, room: int) -> Array:
+def owners(starts: Array, entries: int) -> Array:
     """The run that each place lies in, given where each begins and the last ends. After that, the number of runs."""
-    return jnp.cumsum(jnp.zeros(room, jnp.int32).at[starts[1:]].add(1, mode="drop"), dtype=jnp.int32)
+    return jnp.cumsum(jnp.zeros(entries, jnp.int32).at[starts[1:]].add(1, mode="drop"), dtype=jnp.int32)
 
 
 def search_runs(keys: Array, begin: Array, end: Array, wanted: Array, longest: int, side: str = "left") -> Array:
@@ -68,9 +77,12 @@ def search_runs(keys: Array, begin: Array, end: Array, wanted: Array, longest: i
     def halve(_: Any, bounds: tuple[Array, Array]) -> tuple[Array, Array]:
         low, high = bounds
         middle = low + (high - low) // 2
-        before = (low < high) & (keys[middle] < wanted if side == "left" else keys[middle] <= wanted)
-        return jnp.where(before, middle + 1, low), jnp.where(before, high, middle)
+        key = keys[xp.minimum(middle, len(keys) - 1)]
+        before = (low < high) & (key < wanted if side == "left" else key <= wanted)
+        return xp.where(before, middle + 1, low), xp.where(before, high, middle)
 
+    if (xp := array_module(keys, begin, end, wanted)) is np:
+        return functools.reduce(lambda bounds, _: halve(_, bounds), range(longest.bit_length()), (begin, end))[0]
     return lax.fori_loop(jnp.int32(0), jnp.int32(longest.bit_length()), halve, (begin, end))[0]
 
 

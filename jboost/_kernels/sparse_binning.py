@@ -1,7 +1,7 @@
 """Cuts and bins of a sparse table, at a cost that follows its entries.
 
-The cuts are those that `_data/cuts.py` gives the dense table. They lie as a histogram's cells do, so each feature
-has only the room that it needs.
+The cuts are those that `cuts.py` gives the dense table. They lie as a histogram's cells do, so each feature
+has only the cells that it needs.
 """
 
 from typing import NamedTuple
@@ -10,13 +10,12 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jboost._kernels import sparse_launches
-from jboost._kernels.calls import Out, Word
-from jboost._kernels.interface import NO_VALUE, Kernels, canonical
-from jboost._kernels.sorting import from_ordered_bits, ordered_bits
+from jboost._kernels.runtime.arguments import Out
+from jboost._kernels.runtime.device import Device, Launch, ceil_div
+from jboost._kernels.sort import from_ordered_bits, ordered_bits, sort_lists
 from jboost._kernels.sparse import SparseRows, owners, search_runs
-from jboost._kernels.tuned import Tuned, matrix_words
-from jboost._random import mix
+from jboost._kernels.tables import NO_VALUE, canonical, matrix_argument, true_size
+from jboost._numerics.draws import mix
 
 
 class Cuts(NamedTuple):
@@ -25,33 +24,54 @@ class Cuts(NamedTuple):
     offsets: Array  # int32[features + 1]
 
 
-def sparse_cuts(kernels: Kernels, table: SparseRows, weights: Array, levels: Array, max_bin: int, room: int) -> Cuts:
+def sparse_cuts(
+    device: Device, table: SparseRows, weights: Array, n_categories: Array, max_bin: int, n_cells: int
+) -> Cuts:
     """Cuts every column.
 
     Args:
-        kernels: Those to use.
         table: Its categorical columns hold codes or NaN.
         weights: int32[rows]: a row's weight if it is in the sample, or else 0, or -1 if it counts for nothing.
-        levels: int32[features]: the bins of a categorical column, or else 0.
+        n_categories: int32[features]: the bins of a categorical column, or else 0.
         max_bin: The most bins of any other.
-        room: At least the number of cells.
+        n_cells: At least the number of cells.
     """
-    if not isinstance(kernels, Tuned) or kernels.device.is_gpu:  # there XLA's radix sorts and scans are fast
-        return cuts_of_distinct(kernels, _distinct_values(kernels, table, weights, levels), levels, max_bin, room)
+    if not device.is_native or device.is_gpu:  # there XLA's radix sorts and scans are fast
+        return cuts_of_distinct(
+            device, _distinct_values(device, table, weights, n_categories), n_categories, max_bin, n_cells
+        )
     features = table.shape[1]
-    cuts = [Out((room,), jnp.float32), Out((features,), jnp.int32), Out((features + 1,), jnp.int32)]
-    words: list[Word] = [*matrix_words(table), weights, levels, *cuts, features, max_bin, room]
-    return Cuts(*kernels.device.run("sparse_cuts", words, lambda _: []))
+    return Cuts(
+        **device.run(
+            "sparse_cuts",
+            table=matrix_argument(table),
+            weights=weights,
+            n_categories=n_categories,
+            edges=Out((n_cells,), jnp.float32),
+            n_bins=Out((features,), jnp.int32),
+            offsets=Out((features + 1,), jnp.int32),
+            features=features,
+            max_bin=max_bin,
+            cells=n_cells,
+        )
+    )
 
 
-def assign_cells(kernels: Kernels, columns: Array, values: Array, cuts: Cuts) -> Array:
+def assign_cells(device: Device, columns: Array, values: Array, cuts: Cuts) -> Array:
     """The histogram cell of each value, as int32. Every column must be in range."""
-    if isinstance(kernels, Tuned):
-        return kernels.device.run(
+    if device.is_native:
+        entries = len(values)
+        return device.run(
             "assign_cells",
-            [columns, values, *cuts, Out(values.shape, jnp.int32), len(values)],
-            lambda gpu: sparse_launches.assign_cells(gpu, len(values)),
-        )[0]
+            lambda gpu: [
+                Launch("sparse_binning.assign_cells", (min(ceil_div(entries, 256), 32 * gpu.processors),), 256)
+            ],
+            columns=columns,
+            values=values,
+            **cuts._asdict(),
+            cells=Out(values.shape, jnp.int32),
+            entries=entries,
+        )["cells"]
     first = cuts.offsets[columns]
     missing = first + cuts.n_bins[columns]
     after = search_runs(cuts.edges, first, missing, canonical(values), min(len(cuts.edges), 2**16), side="right")
@@ -71,9 +91,11 @@ class _Columns(NamedTuple):
         return sums[1:] - before[self.column], jnp.diff(before)
 
 
-def cuts_of_distinct(kernels: Kernels, distinct: tuple[Array, ...], levels: Array, max_bin: int, room: int) -> Cuts:
+def cuts_of_distinct(
+    device: Device, distinct: tuple[Array, ...], n_categories: Array, max_bin: int, n_cells: int
+) -> Cuts:
     """The cuts, from what `_distinct_values` finds."""
-    features, (column, keys, weight, has_missing) = len(levels), distinct
+    features, (column, keys, weight, has_missing) = len(n_categories), distinct
     items = _Columns(column, jnp.searchsorted(column, lax.iota(jnp.int32, features + 1)).astype(jnp.int32))
     place, first = lax.iota(jnp.int32, len(keys)), items.begin[column]
     most_cuts, sampled = (max_bin - 1 - has_missing)[column], weight > 0
@@ -88,7 +110,7 @@ def cuts_of_distinct(kernels: Kernels, distinct: tuple[Array, ...], levels: Arra
 
     # Where the sample leaves bins to spare, other values get them in the order of their hashes.
     hashes = ~mix(~lax.bitcast_convert_type(from_ordered_bits(keys), jnp.uint32))
-    _, by_hash = _sort_within(kernels, column, hashes)
+    _, by_hash = _sort_within(device, column, hashes)
     turn = jnp.zeros_like(place).at[by_hash].set(place, unique_indices=True)
     listed = (column < features) & (items.running(sampled)[1][column] <= most_cuts + 1) & (turn - first < max_bin)
     above_lowest = items.running(sampled | listed)[0] > 1
@@ -98,17 +120,17 @@ def cuts_of_distinct(kernels: Kernels, distinct: tuple[Array, ...], levels: Arra
     is_cut = is_quantile | (waiting & (items.running(waiting[by_hash])[0][turn] <= spare))
 
     nth, n_cuts = items.running(is_cut)
-    n_bins = jnp.maximum(n_cuts + 1, levels)
+    n_bins = jnp.maximum(n_cuts + 1, n_categories)
     offsets = jnp.pad(jnp.cumsum(n_bins + has_missing, dtype=jnp.int32), (1, 0))
-    feature = owners(offsets, room)
-    bin = lax.iota(jnp.int32, room) - offsets[feature]
+    feature = owners(offsets, n_cells)
+    bin = lax.iota(jnp.int32, n_cells) - offsets[feature]
     edges = jnp.where(bin == 0, jnp.float32(-jnp.inf), bin.astype(jnp.float32))
     edges = jnp.where((feature < features) & (bin < n_bins[feature]), edges, jnp.inf)
-    edges = edges.at[jnp.where(is_cut, offsets[column] + nth, room)].set(from_ordered_bits(keys), mode="drop")
+    edges = edges.at[jnp.where(is_cut, offsets[column] + nth, n_cells)].set(from_ordered_bits(keys), mode="drop")
     return Cuts(edges, n_bins, offsets)
 
 
-def _distinct_values(kernels: Kernels, table: SparseRows, weights: Array, levels: Array) -> tuple[Array, ...]:
+def _distinct_values(device: Device, table: SparseRows, weights: Array, n_categories: Array) -> tuple[Array, ...]:
     """The column, ordered bits and sample weight of each distinct value, ascending, and which columns have NaN."""
     rows, features = table.shape
     row = owners(table.starts, len(table.values))
@@ -117,7 +139,7 @@ def _distinct_values(kernels: Kernels, table: SparseRows, weights: Array, levels
     def stored(counts: Array) -> Array:
         return jax.ops.segment_sum(counts.astype(jnp.int32), column, features)
 
-    has_absent = stored(jnp.ones_like(row)) < rows
+    has_absent = stored(jnp.ones_like(row)) < true_size(table)[0]
     has_missing = (stored(jnp.isnan(table.values)) > 0) | (has_absent & jnp.isnan(table.absent))
     absent_counts = stored(weight >= 0) < (weights >= 0).sum(dtype=jnp.int32)
     absent_weight = jnp.maximum(weights, 0).sum(dtype=jnp.int32) - stored(jnp.maximum(weight, 0))
@@ -126,9 +148,9 @@ def _distinct_values(kernels: Kernels, table: SparseRows, weights: Array, levels
     column = jnp.concatenate([column, lax.iota(jnp.int32, features)])
     values = jnp.concatenate([table.values, table.absent])
     weight = jnp.concatenate([weight, jnp.where(absent_counts, absent_weight, -1)])
-    column = jnp.where((weight >= 0) & ~jnp.isnan(values) & (levels[column] == 0), column, features)
+    column = jnp.where((weight >= 0) & ~jnp.isnan(values) & (n_categories[column] == 0), column, features)
     keys = ordered_bits(canonical(values))
-    column, order = _sort_within(kernels, column, keys)
+    column, order = _sort_within(device, column, keys)
     keys, weight = keys[order], weight[order]
 
     is_first = jnp.pad((column[1:] != column[:-1]) | (keys[1:] != keys[:-1]), (1, 0), constant_values=True)
@@ -142,8 +164,8 @@ def _distinct_values(kernels: Kernels, table: SparseRows, weights: Array, levels
     )
 
 
-def _sort_within(kernels: Kernels, column: Array, keys: Array) -> tuple[Array, Array]:
+def _sort_within(device: Device, column: Array, keys: Array) -> tuple[Array, Array]:
     """The columns and the places of the items, ordered by column and then by key."""
-    _, order = kernels.sort(keys[None], lax.iota(jnp.int32, len(keys))[None])
-    sorted_columns, order = kernels.sort(column[order].astype(jnp.uint32), order)
+    _, order = sort_lists(device, keys[None], lax.iota(jnp.int32, len(keys))[None])
+    sorted_columns, order = sort_lists(device, column[order].astype(jnp.uint32), order)
     return sorted_columns[0].astype(jnp.int32), order[0]

@@ -1,30 +1,82 @@
 """Works through a table a block of rows at a time, so that memory stays bounded."""
 
+import collections
+import math
 from collections.abc import Callable
+from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from jboost._data.placement import pad_table
 from jboost._data.sparse_input import take_rows
-from jboost._kernels.interface import Table
+from jboost._jax.host import SMALL_ARRAY, fetch, is_on_cpu
+from jboost._jax.transforms import AnyArray, in_batches, pad_axis
+from jboost._kernels.backend import Backend
 from jboost._kernels.sparse import SparseRows
-from jboost._transforms import in_batches
+from jboost._kernels.tables import PaddedRows, Table
+from jboost._programs.capacity import block_capacity
 
 
-def by_blocks(function: Callable[[Array], Array], table: Table, most_rows: int) -> Array:
+def by_blocks(function: Callable[[Array], Array], table: Table, max_rows: int) -> Array:
     """Applies a function of float32[rows, features], whose result has rows first."""
-    rows, most_rows = table.shape[0], max(most_rows, 1)
+    rows, max_rows = table.shape[0], max(max_rows, 1)
     if not isinstance(table, SparseRows):
-        return in_batches(function, table, most_rows)
-    if rows <= most_rows:
+        return in_batches(function, table, max_rows)
+    if rows <= max_rows:
         return function(table.dense(0, rows))
-    blocks = -(-rows // most_rows)
+    blocks = -(-rows // max_rows)
     size = -(-rows // blocks)
     results = lax.map(lambda first: function(table.dense(first, size)), size * jnp.arange(blocks, dtype=jnp.int32))
     return results.reshape(blocks * size, *results.shape[2:])[:rows]
 
 
-def dense_rows(table: Table, rows: np.ndarray) -> Array:
+def dense_rows(table: Array | SparseRows, rows: np.ndarray) -> Array:
     """Some rows of a table as float32[rows, features]."""
-    return take_rows(table, rows).dense(0, len(rows)) if isinstance(table, SparseRows) else table[rows]
+    return jnp.asarray(_densify(take_rows(table, rows)) if isinstance(table, SparseRows) else table[rows])
+
+
+def goes_by_host(table: Table) -> bool:
+    """Whether an eager call takes the table through the host. A large one on a GPU compiles for its shape."""
+    values = table.values if isinstance(table, SparseRows) else table
+    return not isinstance(values, Array) or values.size <= SMALL_ARRAY or is_on_cpu(values)
+
+
+def by_host_blocks(
+    function: Callable[[PaddedRows, Any], AnyArray], table: Table, base_margin: Any, width: int, backend: Backend
+) -> AnyArray:
+    """Applies an eager function of rows and their margins to blocks of one capacity, whatever the table's length.
+
+    Its result has rows first, each of about `width` numbers. It is trimmed on the host, since that compiles nothing.
+    """
+    table, base_margin = fetch((table, base_margin))
+    capacity = block_capacity(table.shape, width, backend.device)
+    result, under_way = None, collections.deque[tuple[slice, Array]]()
+    for first in range(0, max(table.shape[0], 1), capacity[0]):
+        rows = slice(first, min(first + capacity[0], table.shape[0]))
+        margins = None if base_margin is None else pad_axis(base_margin[:, rows], capacity[0], axis=1)
+        block = function(_block(table, rows, capacity, backend), margins)
+        block.copy_to_host_async()
+        under_way.append((rows, block))
+        result = np.empty((table.shape[0], *block.shape[1:]), block.dtype) if result is None else result
+        # The host prepares the next block while the device works.
+        while len(under_way) > (rows.stop < table.shape[0]):
+            done, block = under_way.popleft()
+            result[done] = fetch(block)[: done.stop - done.start]
+    return result
+
+
+def _block(table: Any, rows: slice, capacity: tuple[int, int], backend: Backend) -> PaddedRows:
+    if isinstance(table, SparseRows):
+        return pad_table(_densify(take_rows(table, rows)), capacity)
+    if backend.device.is_gpu and table.flags.c_contiguous and table[rows.start :].size >= math.prod(capacity):
+        values = table[rows.start :].ravel()[: math.prod(capacity)]  # the next rows serve as padding
+        return PaddedRows(values, np.array(table[rows].shape, np.int32), capacity)
+    return pad_table(table[rows], capacity)
+
+
+def _densify(table: Any) -> np.ndarray:
+    dense, end = np.tile(table.absent, (table.shape[0], 1)), table.starts[-1]
+    dense[np.repeat(np.arange(len(dense)), np.diff(table.starts)), table.columns[:end]] = table.values[:end]
+    return dense

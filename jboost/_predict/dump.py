@@ -7,10 +7,10 @@ import jax
 import numpy as np
 
 from jboost._data.schema import Level, Schema
-from jboost._model import Model, check_model
+from jboost._jax.transforms import is_traced
+from jboost._model.model import Model, check_model
 from jboost._predict.paths import Trees, trees_in_use
 from jboost._predict.predict import rounds_to_use
-from jboost._transforms import is_traced
 
 
 class Node(NamedTuple):

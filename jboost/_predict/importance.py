@@ -1,18 +1,24 @@
 """`feature_importance`."""
 
-import functools
+import math
 from typing import Literal, get_args
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
-from jboost._errors import check_choice
-from jboost._exact import exponent, times_power_of_two
-from jboost._model import Model, check_model
+from jboost._base.errors import check_choice
+from jboost._jax.host import fetch, is_eager_on_one_device, on_device_of
+from jboost._jax.transforms import with_64_bits
+from jboost._kernels.backend import Backend, choose_backend
+from jboost._model.model import Model, check_model
+from jboost._model.padded import padded_model
+from jboost._numerics.exact import exponent, times_power_of_two
 from jboost._predict.paths import one_if_grown, trees_in_use
 from jboost._predict.predict import rounds_to_use
-from jboost._transforms import with_64_bits
+from jboost._programs.capacity import round_up
+from jboost._programs.program import Program
 
 ImportanceType = Literal["weight", "gain", "cover", "total_gain", "total_cover"]
 IMPORTANCE_TYPES = get_args(ImportanceType)
@@ -34,27 +40,36 @@ def feature_importance(
     """
     check_choice("importance_type", importance_type, IMPORTANCE_TYPES)
     check_model(model)
-    return _importance(model, rounds_to_use(model, n_rounds), importance_type)
+    rounds = rounds_to_use(model, n_rounds)
+    node_bits = np.int32(math.prod(model._sizes.shape).bit_length())
+    if not is_eager_on_one_device(model, rounds):
+        return _importance(model, rounds, node_bits, kind=importance_type, backend=Backend())
+    with on_device_of(model.leaf_values) as finish:
+        backend = choose_backend("auto", model.leaf_values)
+        padded = padded_model(model, backend, round_up(model.n_features, minimum=256))
+        scores = _importance(padded, rounds, node_bits, kind=importance_type, backend=backend)
+        return finish(fetch(scores)[: model.n_features])
 
 
-@functools.partial(jax.jit, static_argnames="kind")
-def _importance(model: Model, n_rounds: Array | None, kind: str) -> Array:
+@Program
+def _importance(model: Model, n_rounds: Array | None, node_bits: Array, *, kind: str, backend: Backend) -> Array:
+    """`node_bits` bounds the number of terms in a sum."""
     model = lax.stop_gradient(model)
     trees, n_features = trees_in_use(model, n_rounds), model.n_features
     feature = jnp.where(trees.routes.left >= 0, trees.routes.feature, n_features).ravel()
     scores = counts = jax.ops.segment_sum(jnp.ones_like(feature), feature, n_features).astype(jnp.float32)
     if kind != "weight":
         terms = model._forest.gain if kind.endswith("gain") else model._forest.cover
-        totals = _sum_by_feature(terms.ravel(), feature, n_features)
+        totals = _sum_by_feature(terms.ravel(), feature, n_features, node_bits)
         scores = totals if kind.startswith("total") else totals / jnp.maximum(counts, 1)
     return scores * jnp.where(jnp.isnan(trees.values).any(), jnp.nan, one_if_grown(model, n_rounds))
 
 
 @with_64_bits
-def _sum_by_feature(terms: Array, feature: Array, n_features: int) -> Array:
+def _sum_by_feature(terms: Array, feature: Array, n_features: int, node_bits: Array) -> Array:
     """In fixed point, as a GPU adds floats in no fixed order."""
     largest = jnp.maximum(jax.ops.segment_max(jnp.abs(terms), feature, n_features), 0)
-    shift = 61 - len(terms).bit_length() - exponent(largest)
+    shift = 61 - node_bits - exponent(largest)
     whole = times_power_of_two(terms, shift.at[feature].get(mode="clip")).astype(jnp.int64)
     sums = times_power_of_two(jax.ops.segment_sum(whole, feature, n_features), -shift)
     return jnp.where(jnp.isfinite(largest), sums, largest)

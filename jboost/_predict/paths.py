@@ -6,8 +6,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jboost._kernels.interface import Routes
-from jboost._model import Model
+from jboost._kernels.routes import Routes
+from jboost._model.model import Model
 from jboost._predict.walk import safe_trees
 
 

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import math
 from typing import Any, Literal
 
 import jax
@@ -9,16 +10,29 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jboost._base.errors import check_choice
+from jboost._base.settings import Count, as_float32
 from jboost._data.arrays import by_row, read_margins
-from jboost._data.tables import read_like
-from jboost._errors import check_choice
-from jboost._kernels import Backend, BackendName, choose_backend
-from jboost._meshes import ignoring_current_mesh
-from jboost._model import Model, check_model
+from jboost._data.placement import pad_rows, place_table
+from jboost._data.tables import arrays_among, read_like
+from jboost._distributed.layout import Layout
+from jboost._distributed.meshes import ignoring_current_mesh
+from jboost._jax.host import fetch, is_eager_on_one_device, on_device_of
+from jboost._jax.transforms import is_traced
+from jboost._kernels.backend import Backend, BackendName, choose_backend
+from jboost._kernels.routes import PackedRoutes
+from jboost._kernels.sparse import SparseRows
+from jboost._kernels.tables import Table
+from jboost._kernels.walking import sum_leaves
+from jboost._model.model import Model, check_model
+from jboost._model.padded import PaddedForest, padded_forest
+from jboost._predict.blocks import by_host_blocks, goes_by_host
+from jboost._predict.serving import keeps_coming
 from jboost._predict.shards import in_shards_of
-from jboost._predict.walk import find_leaves, safe_trees, sum_leaves
-from jboost._settings import Count
-from jboost._transforms import is_traced
+from jboost._predict.walk import leaves_of, safe_trees, sums_of
+from jboost._programs.keys import is_built_in
+from jboost._programs.program import Program
+from jboost.objectives import Objective
 
 
 @ignoring_current_mesh
@@ -50,12 +64,78 @@ def predict(
     table = read_like(X, model._schema)
     margins = read_margins(base_margin, table.shape[0], model.n_outputs)
     rounds = rounds_to_use(model, n_rounds)
-    chosen = dataclasses.replace(choose_backend(backend, table, model.leaf_values), elsewhere=True)
+    inputs = (arrays_among(X, base_margin), table, model.leaf_values)
+    chosen = choose_backend(backend, inputs)
+    if not keeps_coming(model, table) and is_eager_on_one_device(model, table, margins, rounds):
+        with on_device_of(inputs) as finish:
+            return finish(_predict_eagerly(model, table, margins, rounds, output, chosen))
+    chosen = dataclasses.replace(chosen, elsewhere=True)
     if output == "leaf":
         # A traced count cannot set a shape. The trees beyond it give -1.
         rounds = model.best_round + 1 if rounds is None else rounds
         return in_shards_of(X, _leaves, None if is_traced(rounds) else int(rounds), chosen)(model, table, None, rounds)
     return in_shards_of(X, _predict, output, chosen)(model, table, margins, rounds)
+
+
+def _predict_eagerly(model: Model, table: Table, margins: Any, rounds: Any, output: str, backend: Backend) -> Any:
+    forest = padded_forest(model, backend)
+    rounds = np.int32(int(model.best_round) + 1 if rounds is None else rounds)
+    objective = as_float32(model.objective) if output == "value" else None
+    if objective is not None and not is_built_in(objective):  # a user's link must see no padding
+        return _inverse_link(
+            objective, _predict_eagerly(model, table, margins, rounds, "margin", backend), backend=backend
+        )
+
+    def of_block(block: Table, margins: Any) -> Array:
+        if output == "leaf":
+            return _leaves_of_block(block, forest.routes, backend=backend)
+        return _predict_block(block, forest, rounds, model.intercept, margins, objective, backend=backend)
+
+    if isinstance(table, SparseRows):
+        placed = place_table(table, Layout((table.shape[0],)), backend, padded=True)
+        result = fetch(of_block(placed, pad_rows(margins, placed.shape[0], backend, axis=1)))[: table.shape[0]]
+    elif goes_by_host(table):
+        width = math.prod(forest.routes.shape[:3]) // 8 if output == "leaf" else model.n_outputs
+        result = by_host_blocks(of_block, table, margins, width, backend)
+    else:
+        result = of_block(table, margins)
+    if output != "leaf":
+        return result
+    leaves = result[:, : max(min(rounds, model._sizes.rounds), 0)].astype(np.int32)
+    return leaves.reshape(len(leaves), math.prod(leaves.shape[1:]))
+
+
+@Program
+def _predict_block(
+    table: Table,
+    forest: PaddedForest,
+    rounds: Array,
+    intercept: Array,
+    base_margin: Array | None,
+    objective: Objective | None,
+    *,
+    backend: Backend,
+) -> Array:
+    with jax.named_scope("predict"):
+        margins = by_row(with_start(sum_forest(table, forest, rounds, table.shape[0], backend), intercept, base_margin))
+        return margins if objective is None else objective.inverse_link(margins)
+
+
+def sum_forest(table: Table, forest: PaddedForest, rounds: Array, rows: int, backend: Backend) -> Array:
+    """What the first rounds add to each row's margin, as [outputs, rows]."""
+    return backend.run(
+        functools.partial(sum_leaves, rows=rows), table, *jax.tree.map(lambda x: x[None], (*forest, rounds))
+    )[0]
+
+
+@Program
+def _leaves_of_block(table: Table, routes: PackedRoutes, *, backend: Backend) -> Array:
+    return jnp.moveaxis(leaves_of(backend, table, routes), -1, 0)
+
+
+@Program
+def _inverse_link(objective: Objective, margins: Array, *, backend: Backend) -> Array:
+    return objective.inverse_link(margins)
 
 
 def rounds_to_use(model: Model, n_rounds: int | Array | None) -> Any:
@@ -81,7 +161,7 @@ def _predict(
 ) -> Array:
     with jax.named_scope("predict"):
         rounds = model.best_round + 1 if n_rounds is None else n_rounds
-        sums = sum_leaves(backend, table, model._forest.routes, model.leaf_values, rounds)
+        sums = sums_of(backend, table, model._forest.routes, model.leaf_values, rounds)
         if n_rounds is not None:  # a traced count that the model does not have
             sums *= jnp.where((n_rounds < 0) | (n_rounds > model.n_rounds), jnp.float32(jnp.nan), jnp.float32(1))
         margins = by_row(with_start(sums, model.intercept, base_margin))
@@ -91,6 +171,6 @@ def _predict(
 @functools.partial(jax.jit, static_argnames=("width", "backend"))
 def _leaves(model: Model, table: Array, _: None, n_rounds: Array, width: int | None, backend: Backend) -> Array:
     routes = jax.tree.map(lambda x: x[:width], safe_trees(model)[0])
-    leaves = find_leaves(backend, table, routes).astype(jnp.int32)
+    leaves = leaves_of(backend, table, routes.packed()).astype(jnp.int32)
     used = jnp.arange(len(leaves), dtype=jnp.int32) < n_rounds
     return jnp.where(used[:, None, None, None], leaves, -1).reshape(np.prod(leaves.shape[:3]), table.shape[0]).T

@@ -2,24 +2,30 @@
 
 import dataclasses
 import functools
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from jboost._data.arrays import read_margins
-from jboost._data.tables import read_like
-from jboost._errors import Report, enforce, require
-from jboost._exact import exact_sum, exponent, times_power_of_two
-from jboost._kernels import Backend, BackendName, choose_backend
-from jboost._kernels.shapley import MOST_DEPTH, SUM_BITS, Odds, shapley
-from jboost._model import Model, check_model
-from jboost._predict.blocks import by_blocks
+from jboost._data.tables import arrays_among, read_like
+from jboost._jax.checks import Report, enforce, require
+from jboost._jax.host import fetch, is_eager_on_one_device, on_device_of
+from jboost._jax.transforms import any_lane, fold_lanes
+from jboost._kernels.backend import Backend, BackendName, choose_backend
+from jboost._kernels.shapley import MOST_DEPTH, SUM_BITS, Odds, ShapleyTrees, shapley
+from jboost._kernels.tables import DenseTable, PaddedRows, Table
+from jboost._model.model import Model, check_model
+from jboost._model.padded import kept_with, padded_model
+from jboost._numerics.exact import exact_sum, exponent, times_power_of_two
+from jboost._predict.blocks import by_blocks, by_host_blocks, goes_by_host
 from jboost._predict.paths import Trees, at, node_numbers, one_if_grown, trees_in_use
 from jboost._predict.predict import rounds_to_use, with_start
-from jboost._predict.walk import _fold_rows
-from jboost._transforms import any_lane, fold_lanes
+from jboost._predict.walk import fold_rows
+from jboost._programs.capacity import block_capacity
+from jboost._programs.program import Program
 
 CELLS_AT_ONCE = 2**25  # of the result, which the kernels hold in 64 bits
 
@@ -53,46 +59,85 @@ def shap_values(
     check_model(model)
     table = read_like(X, model._schema)
     margins = read_margins(base_margin, table.shape[0], model.n_outputs)
-    chosen = dataclasses.replace(choose_backend(backend, table, model.leaf_values), elsewhere=True)
-    values, report = _shap_values(model, table, margins, rounds_to_use(model, n_rounds), chosen)
-    return enforce(report, values)
+    rounds = rounds_to_use(model, n_rounds)
+    sizes = model._sizes
+    inputs = (arrays_among(X, base_margin), table, model.leaf_values)
+    chosen = choose_backend(backend, inputs)
+    true_sizes = np.array([(sizes.rounds * sizes.parallel).bit_length(), model.n_features], np.int32)
+    if not is_eager_on_one_device(model, table, margins, rounds):
+        chosen = dataclasses.replace(chosen, elsewhere=True)
+        explainer, report = _prepare(model, rounds, true_sizes, backend=chosen)
+        return enforce(report, _explain(explainer, table, margins, backend=chosen))
+
+    def prepare() -> Explainer:
+        padded = padded_model(model, chosen, features)
+        explainer, report = _prepare(
+            padded, padded.best_round + 1 if rounds is None else rounds, true_sizes, backend=chosen
+        )
+        return enforce(fetch(report), explainer)
+
+    with on_device_of(inputs) as finish:
+        features = block_capacity(table.shape, 1, chosen.device)[1]
+        explain = functools.partial(_explain, kept_with(model, ("shap", chosen, rounds), prepare), backend=chosen)
+        if not goes_by_host(table):
+            return finish(explain(table, margins))
+        values = by_host_blocks(explain, table, margins, sizes.outputs * features, chosen)
+        return finish(np.concatenate([values[..., : model.n_features], values[..., -1:]], axis=-1))
 
 
-@functools.partial(jax.jit, static_argnames="backend")
-def _shap_values(
-    model: Model, table: Array, base_margin: Array | None, n_rounds: Array | None, backend: Backend
-) -> tuple[Array, Report]:
-    model, table, base_margin = lax.stop_gradient((model, table, base_margin))
-    (rows, features), (rounds, outputs, parallel, nodes) = table.shape, model.leaf_values.shape
+class Explainer(NamedTuple):
+    """What no row changes, by output."""
+
+    trees: ShapleyTrees
+    shift: Array  # int32: the kernels count in units of 2**-shift
+    mean: Array  # of the trees' sums
+    intercept: Array
+    sound: Array  # 1, or NaN
+
+
+@Program
+def _prepare(model: Model, n_rounds: Array | None, true_sizes: Array, *, backend: Backend) -> tuple[Explainer, Report]:
+    """`true_sizes` has the bits of the number of an output's trees, and the number of features."""
+    model, (rounds, outputs, parallel, nodes, _) = lax.stop_gradient(model), model._sizes
     trees, cover = jax.tree.map(
         lambda x: x.swapaxes(0, 1).reshape(outputs, rounds * parallel, *x.shape[3:]),
         (trees_in_use(model, n_rounds), model._forest.cover),
     )
     odds, reach = _odds(trees, cover)
-    terms = (reach * trees.values).reshape(outputs, -1).T
-    mean = exact_sum(terms)
+    mean = exact_sum((reach * trees.values).reshape(outputs, -1).T)
 
     # Whole numbers would hide NaN, so the mean, which every leaf enters, brings it back.
     sound = jnp.where(jnp.isfinite(mean), one_if_grown(model, n_rounds), jnp.nan)
     leaves = jnp.where(jnp.isfinite(mean)[:, None, None], trees.values, 0)
-    shift = SUM_BITS - (rounds * parallel).bit_length() - exponent(jnp.abs(leaves).max(axis=(1, 2), initial=0))
+    shift = SUM_BITS - true_sizes[0] - exponent(jnp.abs(leaves).max(axis=(1, 2), initial=0))
     odds = odds._replace(value=times_power_of_two(leaves, shift[:, None, None]))
-
-    explain = _fold_rows(fold_lanes(lambda table, trees: backend.run(shapley, table, *trees)))
-
-    def of_block(block: Array) -> Array:
-        return times_power_of_two(explain(block, (trees.routes, odds)), -shift[:, None, None]).transpose(2, 0, 1)
-
-    with jax.named_scope("shap"):
-        parts = by_blocks(of_block, table, CELLS_AT_ONCE // (outputs * features))
-    bias = with_start(jnp.broadcast_to(mean[:, None], (outputs, rows)), model.intercept, base_margin)
-    values = jnp.concatenate([parts, bias.T[..., None]], axis=-1) * sound[None, :, None]
 
     report = Report()
     if nodes // 2 > MOST_DEPTH:
         depth = trees.depth.max(initial=0)
         report = require(depth <= MOST_DEPTH, depth, f"A tree is {{value}} deep, but shap_values takes {MOST_DEPTH}")
-    return values[:, 0] if outputs == 1 else values, report
+    return Explainer(ShapleyTrees.of(trees.routes, odds, true_sizes[1]), shift, mean, model.intercept, sound), report
+
+
+@Program
+def _explain(explainer: Explainer, table: Table, base_margin: Array | None, *, backend: Backend) -> Array:
+    (rows, features), outputs = table.shape, len(explainer.mean)
+    explain = fold_rows(fold_lanes(functools.partial(backend.run, shapley)))
+
+    def of_block(block: DenseTable) -> Array:
+        return times_power_of_two(explain(block, explainer.trees), -explainer.shift[:, None, None]).transpose(2, 0, 1)
+
+    with jax.named_scope("shap"):
+        parts = (
+            of_block(table)
+            if isinstance(table, PaddedRows)
+            else by_blocks(of_block, table, CELLS_AT_ONCE // (outputs * features))
+        )
+    bias = with_start(
+        jnp.broadcast_to(explainer.mean[:, None], (outputs, rows)), explainer.intercept, lax.stop_gradient(base_margin)
+    )
+    values = jnp.concatenate([parts, bias.T[..., None]], axis=-1) * explainer.sound[None, :, None]
+    return values[:, 0] if outputs == 1 else values
 
 
 def _odds(trees: Trees, cover: Array) -> tuple[Odds, Array]:

@@ -8,9 +8,9 @@ import jax
 from jax import Array
 
 from jboost._data.tables import Encoded
-from jboost._meshes import resharded, row_sharding, sharding_of, uncommitted
-from jboost._model import Model
-from jboost._sharding import WHOLE, Layout
+from jboost._distributed.layout import WHOLE, Layout
+from jboost._distributed.meshes import resharded, row_sharding, sharding_of, uncommitted
+from jboost._model.model import Model
 
 
 def in_shards_of(X: Any, function: Callable[..., Array], *static: Any) -> Callable[..., Array]:

@@ -7,15 +7,16 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jboost._base.errors import check_choice
 from jboost._data.arrays import as_floats, by_row, read_margins
 from jboost._data.tables import read_like
-from jboost._errors import check_choice, enforce, require
+from jboost._jax.checks import enforce, require
+from jboost._jax.transforms import any_lane, array_module
 from jboost._kernels.shapley import goes_right
-from jboost._model import Model, check_model
+from jboost._model.model import Model, check_model
 from jboost._predict.blocks import by_blocks
 from jboost._predict.paths import Trees, doublings, one_if_grown, trees_in_use
 from jboost._predict.predict import rounds_to_use, with_start
-from jboost._transforms import any_lane
 
 CELLS_AT_ONCE = 2**20  # rows x the nodes of a round
 SATURATED = 20.0  # a sigmoid is 1 in float32 from here on
@@ -77,7 +78,8 @@ def soft_predict(
 
 def _checked(x: Array, name: str) -> Array:
     return enforce(
-        require(jnp.isfinite(x) & (x >= 0), x, f"{name} must be finite and not negative, but is {{value}}"), x
+        require(array_module(x).isfinite(x) & (x >= 0), x, f"{name} must be finite and not negative, but is {{value}}"),
+        x,
     )
 
 

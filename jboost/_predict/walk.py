@@ -1,6 +1,7 @@
 """Sends rows of feature values down a model's trees."""
 
 import functools
+import math
 from typing import Any
 
 import jax
@@ -8,52 +9,60 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.custom_batching import custom_vmap
 
-from jboost._kernels import Backend
-from jboost._kernels.interface import Routes
-from jboost._kernels.unchecked import made_safe, sum_unchecked_leaves
-from jboost._model import Model
-from jboost._transforms import fold_lanes
+from jboost._jax.transforms import fold_lanes, pad_axis
+from jboost._kernels.backend import Backend
+from jboost._kernels.routes import PackedRoutes, Routes, made_safe
+from jboost._kernels.walking import find_leaves, sum_unchecked_leaves
+from jboost._model.model import Model
 
 
 def safe_trees(model: Model) -> tuple[Routes, Array]:
     return made_safe(model._forest.routes, model.leaf_values, model.n_features)
 
 
-def find_leaves(backend: Backend, table: Any, routes: Routes) -> Array:
-    """The node that each row ends in, for sanitized trees [..., nodes], as narrow integers [..., rows]."""
-    trees = routes.left.shape[:-1]
-    flat = jax.tree.map(lambda x: x.reshape(routes.left.size // routes.left.shape[-1], *x.shape[len(trees) :]), routes)
-    find = _fold_rows(fold_lanes(lambda *both: backend.run(lambda kernels, *both: kernels.find_leaves(*both), *both)))
-    return find(table, flat).reshape(*trees, table.shape[0])
+def leaves_of(backend: Backend, table: Any, routes: PackedRoutes, rows: int | None = None) -> Array:
+    """The node that each row ends in, for trees [..., nodes], as narrow integers [..., rows]."""
+    trees = routes.shape[:-1]
+    flat = jax.tree.map(lambda x: x.reshape(math.prod(trees), *x.shape[len(trees) :]), routes)
+
+    def find(table: Any, flat: PackedRoutes) -> Array:
+        length = table.shape[0] if rows is None or isinstance(table, Array) else rows
+        return backend.run(functools.partial(find_leaves, rows=length), table, flat)
+
+    leaves = fold_rows(fold_lanes(find))(table, flat)
+    leaves = leaves if rows is None or leaves.shape[1] == rows else pad_axis(leaves, rows, axis=1)
+    return leaves.reshape(*trees, leaves.shape[1])
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
-def sum_leaves(backend: Backend, table: Array, routes: Routes, values: Array, n_rounds: Array) -> Array:
+def sums_of(backend: Backend, table: Array, routes: Routes, values: Array, n_rounds: Array) -> Array:
     """What the first rounds add to each row's margin, as [outputs, rows]. Its derivative is by the values alone."""
 
     def of_models(table: Array, models: tuple[Routes, Array, Array]) -> Array:
         return backend.run(sum_unchecked_leaves, table, *models)
 
-    return _fold_rows(fold_lanes(of_models))(table, jax.tree.map(lambda x: x[None], (routes, values, n_rounds)))[0]
+    return fold_rows(fold_lanes(of_models))(table, jax.tree.map(lambda x: x[None], (routes, values, n_rounds)))[0]
 
 
-@sum_leaves.defjvp
+@sums_of.defjvp
 def _sum_leaves_tangent(backend: Backend, primals: Any, tangents: Any) -> tuple[Array, Array]:
     table, routes, values, n_rounds = primals
 
     # Walking again in the backward pass saves keeping a leaf for every row and tree.
     @jax.checkpoint
     def of_round(routes: Routes, values: Array) -> Array:
-        return jnp.take_along_axis(values, find_leaves(backend, table, routes).astype(jnp.int32), axis=-1).sum(axis=1)
+        return jnp.take_along_axis(values, leaves_of(backend, table, routes.packed()).astype(jnp.int32), axis=-1).sum(
+            axis=1
+        )
 
     used = jnp.arange(len(values), dtype=jnp.int32) < n_rounds
     routes, slopes = made_safe(routes, tangents[2], table.shape[1])
     by_round = (routes, jnp.where(used[:, None, None, None], slopes, 0))
-    sums = sum_leaves(backend, *primals)
+    sums = sums_of(backend, *primals)
     return sums, lax.scan(lambda total, item: (total + of_round(*item), None), jnp.zeros_like(sums), by_round)[0]
 
 
-def _fold_rows(function: Any) -> Any:
+def fold_rows(function: Any) -> Any:
     """Makes `vmap` over the table alone one call on a longer table. Results have rows on their last axis."""
     folded = custom_vmap(function)
 

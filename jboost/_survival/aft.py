@@ -5,7 +5,8 @@ import math
 import jax.numpy as jnp
 from jax import Array
 
-from jboost._exact import rounded
+from jboost._base.errors import shape_text
+from jboost._numerics.exact import rounded
 from jboost._survival.distributions import DISTRIBUTIONS, Curve, Distribution, choose
 
 FARTHEST = 1e8  # of z
@@ -13,7 +14,9 @@ FARTHEST = 1e8  # of z
 
 def check_bounds_shape(name: str, shape: tuple[int, ...]) -> None:
     if shape[1:] != (2,):
-        raise ValueError(f"{name} needs labels of shape [rows, 2], a lower and an upper bound, but they have {shape}")
+        raise ValueError(
+            f"{name} needs labels of shape [rows, 2], a lower and an upper bound, but they have {shape_text(shape)}"
+        )
 
 
 def valid_bounds(labels: Array) -> tuple[Array, str]:
@@ -49,11 +52,15 @@ def row_losses(margins: Array, labels: Array, distribution: str, scale: Array) -
 def _mean_density(noise: Distribution, middle: Array, width: Array) -> Curve:
     """Over an interval so narrow that its two tails would cancel, by three-point Gauss-Legendre quadrature."""
     centre, offset = noise.density(middle), rounded(width * (0.5 * math.sqrt(0.6)))
-    mass, shift, spread, curvature = jnp.float32(1.6), jnp.float32(0), jnp.float32(0), rounded(1.6 * centre.curvature)
+    mass = jnp.float32(1.6)
+    shift = jnp.float32(0)
+    spread = jnp.float32(0)
+    curvature = rounded(1.6 * centre.curvature)
     for side in (noise.density(middle - offset), noise.density(middle + offset)):
         share, excess = jnp.exp(jnp.clip(centre.value - side.value, -1, 1)), side.slope - centre.slope
         mass, shift = mass + share, shift + rounded(share * excess)
-        spread, curvature = spread + rounded(share * excess * excess), curvature + rounded(share * side.curvature)
+        spread = spread + rounded(share * excess * excess)
+        curvature = curvature + rounded(share * side.curvature)
     shift = rounded(shift / mass)
     return Curve(
         centre.value - jnp.log(mass * (1 / 3.6)),
@@ -65,7 +72,8 @@ def _mean_density(noise: Distribution, middle: Array, width: Array) -> Curve:
 def _between_tails(noise: Distribution, low: Array, high: Array, has_lower: Array, has_upper: Array) -> Curve:
     """The probability of an interval as the difference of two tails, on the side where those are small."""
     upper = ~has_upper | (has_lower & (low + high > 0))
-    near, far = noise.tail(jnp.where(upper, low, -high), upper), noise.tail(jnp.where(upper, high, -low), upper)
+    near = noise.tail(jnp.where(upper, low, -high), upper)
+    far = noise.tail(jnp.where(upper, high, -low), upper)
     gap = jnp.where(has_lower & has_upper, jnp.clip(far.value - near.value, 1e-3, 1e3), 1e3)
     kept = -jnp.expm1(-gap)
     odds, steeper = rounded(jnp.exp(-gap) / kept), far.slope - near.slope

@@ -11,10 +11,10 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jboost._exact import exponent, normalized, rounded, weighted_mean
-from jboost._kernels import Backend
-from jboost._kernels.sorting import sort_by_key
-from jboost._segments import Segments, changes
+from jboost._kernels.backend import Backend
+from jboost._kernels.sort import sort_by_key
+from jboost._numerics.exact import exponent, normalized, rounded, weighted_mean
+from jboost._numerics.segments import Segments, changes
 
 EMPTY = -1e30  # the top of a sum without terms
 

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jboost._exact import rounded
+from jboost._numerics.exact import rounded
 
 
 class Curve(NamedTuple):

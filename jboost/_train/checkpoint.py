@@ -1,7 +1,7 @@
 """A long fit's progress on disk.
 
-The file is a NumPy archive of the state without its margins. Those are added up again on resuming, so one process
-can write it, and any number of devices can go on from it.
+The file is a NumPy archive of named arrays: the state without its margins. Those are added up again on resuming,
+so one process can write it, and any number of devices can go on from it.
 """
 
 import dataclasses
@@ -9,24 +9,36 @@ import io
 import os
 import zipfile
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jboost._io.files import FilePath, write_file
-from jboost._processes import Processes
-from jboost._random import draw
-from jboost._settings import Count
-from jboost._sharding import Layout
+from jboost._base.files import FilePath, write_file
+from jboost._base.pickling import public_in
+from jboost._base.settings import Count
+from jboost._config.plan import Config
+from jboost._distributed.layout import Layout
+from jboost._distributed.processes import Processes
+from jboost._jax.host import fetch
+from jboost._jax.transforms import AnyArray
+from jboost._kernels.routes import Routes
+from jboost._model.model import Forest, Model
+from jboost._numerics.draws import draw
 from jboost._train.continuing import add_rounds, earlier_sums
-from jboost._train.problem import Data, digest
-from jboost._train.state import State
-from jboost._transforms import is_traced
+from jboost._train.early_stopping import Best
+from jboost._train.fingerprint import fingerprint
+from jboost._train.problem import Problem
+from jboost._train.round import Carry, Training
+from jboost._train.targets import Targets
+
+VERSION = 1
+MODEL_ARRAYS = ("leaf_values", "intercept", "n_rounds", "best_round")
 
 
+@public_in("jboost")
 @dataclasses.dataclass(frozen=True)
 class Checkpoint:
     """Where and how often `fit` writes its progress. The same call, made again, goes on from there.
@@ -50,113 +62,177 @@ def as_checkpoint(given: Any) -> Checkpoint | None:
     return given if given is None or isinstance(given, Checkpoint) else Checkpoint(given)
 
 
-class Keeper:
-    """Keeps the checkpoint of one fit."""
+class CheckpointWriter:
+    """Keeps the checkpoint of one fit. Its models lie on the host."""
 
-    def __init__(self, checkpoint: Checkpoint, first: State, data: Data) -> None:
-        if is_traced((first, data)):
-            raise TypeError("A checkpoint is written from the host, so fit cannot take one under jit, vmap or grad")
-        self.path, self.every, self.first, self.data = Path(checkpoint.path), checkpoint.every, first, data
-        self.processes = Processes(data.targets.layout.mesh)
+    def __init__(
+        self, checkpoint: Checkpoint, problem: Problem, training: Training, model: Model, carry: Carry
+    ) -> None:
+        self.path, self.every = Path(checkpoint.path), checkpoint.every
+        self.training, self.first_model, self.first_carry, self.backend = training, model, carry, problem.backend
+        self.processes = Processes(training.targets.layout.mesh)
         self.processes.check_same(self.every, "interval between checkpoints")
-        self.fit = digest((first._params, first._key, _saved_part(first, data), _checksums(data)))
-        self.written = self.round = int(first.model.n_rounds)
+        n_bins = fetch(training.bins.n_bins)[: problem.source.schema.n_features]
+        self.fingerprints = {
+            "parameters": fingerprint(problem.params.replace(seed=0), problem.key, problem.optimizer),
+            "init_model": fingerprint(problem.init_model),
+            "data": fingerprint(problem.source.schema, n_bins, list(problem.sets), _target_checksums(training)),
+        }
+        self.written = self.round = int(model.n_rounds)
 
     @property
     def rounds_left(self) -> int:
         """Until the next write."""
         return self.written + self.every - self.round
 
-    def resume(self) -> State:
+    def resume(self) -> tuple[Model, Carry]:
         """The state in the file. If there is no file, writes one, so that a bad path fails before the work."""
+        model, carry, training = self.first_model, self.first_carry, self.training
+        expected = self._arrays(model, carry)
         with self.processes.failing_together():
-            own = self._read() if self.processes.index == 0 and self.path.exists() else None
+            own = self._read(expected) if self.processes.index == 0 and self.path.exists() else None
             arrays = self.processes.exchange(own)[0]
         if arrays is None:
-            self._write(self.first)
-            return self.first
-        leaves, structure = jax.tree.flatten(jax.eval_shape(_saved_part, self.first, self.data))
-        saved = jax.tree.unflatten(structure, [arrays[str(i)] for i in range(len(leaves))])
-        state = _restored(self.first, saved, self.data)
-        if _margin_checksums(state, self.data).tolist() != arrays["margins"].tolist():
+            self._write(model, carry)
+            return model, carry
+        model, layout = _with_arrays(model, arrays), training.targets.layout
+        leaves, structure = jax.tree.flatten(carry.optimizer)
+        optimizer = jax.tree.unflatten(structure, [arrays[f"optimizer/{i}"] for i in range(len(leaves))])
+        carry = carry._replace(
+            sums=add_rounds(carry.sums, model, carry.round, training.bins, layout=layout, backend=self.backend)[0],
+            eval_sums=tuple(earlier_sums(model, s.table, s.targets.layout, self.backend) for s in training.sets),
+            round=model.n_rounds,
+            best=Best(model.best_round, arrays["best_score"], arrays["patience_left"]),
+            optimizer=_with_rows(self.first_carry.optimizer, optimizer, layout, "spread"),
+        )
+        if _margin_checksums(carry, training).tolist() != arrays["margins"].tolist():
             raise self._refusal("was written by a fit on other feature values")
-        self.written = self.round = int(state.model.n_rounds)
-        return state
+        self.written = self.round = int(model.n_rounds)
+        return model, carry
 
-    def update(self, state: State, live: bool) -> None:
-        self.round = int(state.model.n_rounds)
-        if self.round > self.written and (self.rounds_left == 0 or not live) and int(state._failed_round) < 0:
-            self._write(state)
+    def update(self, model: Model, carry: Carry, live: bool) -> None:
+        self.round = int(model.n_rounds)
+        if self.rounds_left == 0 or not live:
+            self._write(model, carry)
             self.written = self.round
 
-    def _write(self, state: State) -> None:
-        leaves = jax.device_get(jax.tree.leaves(_saved_part(state, self.data)))
-        arrays = {str(i): leaf for i, leaf in enumerate(leaves)}
-        arrays |= {"fit": self.fit, "margins": np.asarray(_margin_checksums(state, self.data))}
+    def _arrays(self, model: Model, carry: Carry) -> dict[str, AnyArray]:
+        optimizer = _with_rows(carry.optimizer, carry.optimizer, self.training.targets.layout, "gather")
+        return fetch(
+            _arrays_of(model)
+            | {"best_score": carry.best.score, "patience_left": carry.best.patience_left}
+            | {f"optimizer/{i}": leaf for i, leaf in enumerate(jax.tree.leaves(optimizer))}
+            | {"margins": _margin_checksums(carry, self.training)}
+        )
+
+    def _write(self, model: Model, carry: Carry) -> None:
+        arrays: dict[str, Any] = self._arrays(model, carry) | {"version": VERSION}
+        arrays |= {f"fingerprint/{name}": text for name, text in self.fingerprints.items()}
         with self.processes.failing_together():
             if self.processes.index == 0:
                 np.savez(file := io.BytesIO(), **arrays)
                 write_file(self.path, file.getvalue())
 
-    def _read(self) -> dict[str, np.ndarray]:
+    def _read(self, expected: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
         try:
             with self.path.open("rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
                 arrays = dict(archive)
-            fit = str(arrays["fit"])
-        except (zipfile.BadZipFile, ValueError, KeyError, EOFError, NotImplementedError) as error:
+            version = 0 if "fit" in arrays else int(arrays["version"])
+        except (zipfile.BadZipFile, ValueError, KeyError, EOFError, NotImplementedError, TypeError) as error:
             raise self._refusal("is no checkpoint, or is damaged") from error
-        if fit != self.fit:
-            raise self._refusal("was written by a fit with other parameters or data, or by other versions")
+        if version > VERSION:
+            raise self._refusal(f"has version {version}, but this jboost reads up to {VERSION}")
+        if version == 0:
+            arrays = _from_version_0(arrays, expected, self.first_model, self.training.config)
+        differing = [
+            name
+            for name, text in self.fingerprints.items()
+            if version and str(arrays.get(f"fingerprint/{name}")) != text
+        ]
+        if differing or any(
+            name not in arrays or (arrays[name].shape, arrays[name].dtype) != (x.shape, x.dtype)
+            for name, x in expected.items()
+        ):
+            raise self._refusal(
+                f"was written by a fit with other parameters or data ({', '.join(differing) or 'shapes'})"
+            )
         return arrays
 
     def _refusal(self, reason: str) -> ValueError:
         return ValueError(f"{self.path} {reason}. Give another path, or delete it to start again.")
 
 
-def _with_rows(first: State, data: Data, function: Any, optimizer: Any) -> Any:
-    """Applies a function to those of an optimizer's arrays that have rows."""
-    has_rows = jax.tree.map(lambda x: x.shape[:1] == (data.targets.layout.room,), first._optimizer)
-    return jax.tree.map(lambda x, has: function(x) if has else x, optimizer, has_rows)
+def _arrays_of(model: Model) -> dict[str, Any]:
+    curves = {f"history/{i}": scores for i, scores in enumerate(jax.tree.leaves(model.history))}
+    trees = model._forest.routes._asdict() | {"gain": model._forest.gain, "cover": model._forest.cover}
+    return {name: getattr(model, name) for name in MODEL_ARRAYS} | curves | trees
 
 
-@jax.jit
-def _saved_part(state: State, data: Data) -> Any:
-    layout = data.targets.layout
-    return layout.copy((state.model, state._watch, _with_rows(state, data, layout.gather, state._optimizer)))
-
-
-@jax.jit
-def _restored(first: State, saved: Any, data: Data) -> State:
-    model, watch, optimizer = saved
-    sums, _ = add_rounds(first._sums, model, first.model.n_rounds, data.bins, first._backend)
+def _with_arrays(model: Model, arrays: dict[str, Any]) -> Model:
+    curves, structure = jax.tree.flatten(model.history)
     return dataclasses.replace(
-        first,
-        model=model,
-        _sums=sums,
-        _eval_sums={s.name: earlier_sums(model, s.table, s.targets.layout, first._backend) for s in data.sets},
-        _watch=watch,
-        _optimizer=_with_rows(first, data, data.targets.layout.spread, optimizer),
-    )._in_shards(data)
+        model,
+        **{name: arrays[name] for name in MODEL_ARRAYS},
+        history=jax.tree.unflatten(structure, [arrays[f"history/{i}"] for i in range(len(curves))]),
+        _forest=Forest(Routes._make(arrays[name] for name in Routes._fields), arrays["gain"], arrays["cover"]),
+    )
+
+
+def _from_version_0(arrays: dict[str, Any], expected: dict[str, Any], model: Model, config: Config) -> dict[str, Any]:
+    """The first release numbered its arrays, and its fingerprint cannot be made again. What it held must agree."""
+    curves, optimizer = ([name for name in expected if name.startswith(kind)] for kind in ("history/", "optimizer/"))
+    objective = {f"objective/{i}": leaf for i, leaf in enumerate(jax.tree.leaves(model.objective))}
+    trees = [name for name in (*Routes._fields, "gain", "cover") if expected[name].size]
+    stopping = ["best_score", "patience_left", "patience"] if config.patience else []
+    names = [
+        *MODEL_ARRAYS,
+        *sorted(curves, key=_number),
+        *objective,
+        *trees,
+        *stopping,
+        *sorted(optimizer, key=_number),
+    ]
+    if arrays.keys() != {"fit", "margins", *map(str, range(len(names)))}:
+        return {}
+    named = expected | {name: arrays[str(i)] for i, name in enumerate(names)} | {"margins": arrays["margins"]}
+    known = objective | {"intercept": model.intercept} | ({"patience": config.patience} if stopping else {})
+    return named if all(np.array_equal(named[name], value) for name, value in known.items()) else {}
+
+
+def _number(name: str) -> int:
+    return int(name.partition("/")[2])
+
+
+@jax.jit(static_argnums=(2, 3))
+def _with_rows(like: Any, optimizer: Any, layout: Layout, method: Literal["gather", "spread"]) -> Any:
+    """Moves those of an optimizer's arrays that have rows."""
+    return jax.tree.map(
+        lambda like, x: getattr(layout, method)(x) if like.shape[:1] == (layout.room,) else layout.copy(x),
+        like,
+        optimizer,
+    )
 
 
 @jax.jit
-def _checksums(data: Data) -> list[Array]:
-    sums = [_checksum(data.bins._matrix.offsets, Layout((len(data.bins._matrix.offsets),)))]
-    for t in (data.targets, *(evaluation.targets for evaluation in data.sets)):
+def _target_checksums(training: Training) -> list[Array]:
+    sums = []
+    for t in (training.targets, *(evaluation.targets for evaluation in training.sets)):
         margins = None if t.base_margin is None else t.base_margin.T
-        sums += [_checksum(x, t.layout) for x in (t.labels, t.weights, margins, t.qid) if x is not None]
+        sums += [_checksum(x, t) for x in (t.labels, t.weights, margins, t.qid) if x is not None]
     return sums
 
 
 @jax.jit
-def _margin_checksums(state: State, data: Data) -> Array:
-    sums = [(state._sums, data.targets), *((state._eval_sums[s.name], s.targets) for s in data.sets)]
-    return data.targets.layout.copy(jnp.stack([_checksum(x.T, targets.layout) for x, targets in sums]))
+def _margin_checksums(carry: Carry, training: Training) -> Array:
+    pairs = zip(
+        (carry.sums, *carry.eval_sums), (training.targets, *(evaluation.targets for evaluation in training.sets))
+    )
+    return training.targets.layout.copy(jnp.stack([_checksum(sums.T, targets) for sums, targets in pairs]))  # type: ignore[union-attr]
 
 
-def _checksum(by_row: Array, layout: Layout) -> Array:
-    """Of 32-bit values and their row numbers, whatever the shards."""
+def _checksum(by_row: Array, targets: Targets) -> Array:
+    """Of 32-bit values and their row numbers, whatever the shards and the padding."""
     bits = lax.bitcast_convert_type(jnp.where(by_row == 0, 0, by_row), jnp.uint32).reshape(len(by_row), -1)
-    place = draw(layout.numbers().astype(jnp.uint32)[:, None], lax.iota(jnp.int32, bits.shape[1])[None])
-    terms, real = draw(place, bits).sum(axis=1, dtype=jnp.uint32), layout.weights(None)
-    return layout.copy((terms if real is None else jnp.where(real > 0, terms, 0)).sum(dtype=jnp.uint32))
+    place = draw(targets.layout.numbers().astype(jnp.uint32)[:, None], lax.iota(jnp.int32, bits.shape[1])[None])
+    terms, is_real = draw(place, bits).sum(axis=1, dtype=jnp.uint32), targets.is_real
+    return targets.layout.copy((terms if is_real is None else jnp.where(is_real > 0, terms, 0)).sum(dtype=jnp.uint32))

@@ -3,6 +3,7 @@
 import dataclasses
 import math
 import numbers
+import operator
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
@@ -11,28 +12,44 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from jboost._base.errors import check_choice
+from jboost._base.pickling import public_in
+from jboost._config.params import Params, as_params
+from jboost._config.plan import Config, key_words, learning_rates, on_host
 from jboost._data.arrays import by_row
 from jboost._data.queries import read_queries
 from jboost._data.sources import devices_for, open_source
-from jboost._dependence import depends_on
-from jboost._errors import OnError, Report, check_choice, enforce
-from jboost._exact import per_row
-from jboost._kernels import Backend, BackendName, choose_backend
-from jboost._meshes import ignoring_current_mesh
-from jboost._params import Params, as_params
+from jboost._data.tables import arrays_among
+from jboost._distributed.meshes import ignoring_current_mesh
+from jboost._jax.checks import OnError, Report, enforce
+from jboost._jax.dependence import depends_on
+from jboost._jax.host import fetch, on_device_of
+from jboost._jax.transforms import AnyArray, array_module, is_eager, is_traced, pad_axis
+from jboost._kernels.backend import Backend, BackendName, choose_backend
+from jboost._kernels.tables import BinMatrix
+from jboost._numerics.exact import per_row
+from jboost._numerics.segments import positions
 from jboost._predict.predict import with_start
-from jboost._train.data import Targets, read_targets
-from jboost._train.evaluation import Evaluation, Scores, Watch, metrics_of
+from jboost._programs.capacity import round_up
+from jboost._programs.keys import is_built_in
+from jboost._programs.program import Program
+from jboost._train.early_stopping import Best
+from jboost._train.evaluation import Evaluation, Scores
 from jboost._train.folds import read_folds
-from jboost._train.loop import run_all
-from jboost._train.problem import Data, Problem, for_compilation
-from jboost._train.state import first_state
+from jboost._train.loop import scan_rounds, while_rounds
+from jboost._train.round import Carry, Outcome, Round, Training, failure_report
+from jboost._train.start import check_rates, configure, first_margins, place_targets
+from jboost._train.targets import Targets, read_targets
+from jboost._tree.constraints import Constraints
 from jboost.metrics._custom import FunctionMetric
 
 FOLDS = "folds"
+SETS = ("train", "test")
+MIN_ROUNDS = 2048  # of the capacity for scores
 MARGINS_AT_ONCE = 2**27  # over all lanes and folds; each takes some 30 bytes during a round
 
 
+@public_in("jboost")
 class CrossValidation(NamedTuple):
     """The result of `cross_validate`. For a grid, every array has a leading axis of lanes."""
 
@@ -78,7 +95,7 @@ def cross_validate(
     params = as_params(params)
     if len(params._lanes) > 1:
         raise ValueError(f"cross_validate takes one axis of lanes, but params has {params._lanes}. Use jboost.grid.")
-    first = jax.tree.map(lambda x: x[0], params) if params._lanes else params
+    first = jax.tree.map(lambda x: x[0], on_host(params)) if params._lanes else params
     source = open_source(X, first, devices_for(X, None), others=sample_weight)
     layout = source.layout
     if groups is not None and not (isinstance(folds, numbers.Integral) or hasattr(folds, "split")):
@@ -87,31 +104,106 @@ def cross_validate(
         targets = read_targets(first._objective(), layout, y, sample_weight, base_margin, qid)
         labels, queries = layout.gather((targets.labels, targets.qid))
         groups = queries if groups is None else read_queries(groups, None, layout.rows, "groups as ")[0]
-    chosen = choose_backend(backend, layout.mesh, source.arrays, targets, params, key)
-    train, test = layout.spread(
-        read_folds(folds, labels, groups, stratified, for_compilation(first, key)[1], chosen), 1
-    )
-    prepared = (
-        jax.vmap(lambda lane: for_compilation(lane, key))(params) if params._lanes else for_compilation(params, key)
-    )
-    data = Data(source.to_bins(targets.weights, chosen), targets, ())
-    result, report = _validate(*prepared, data, train, test, chosen, on_error)
-    return enforce(report, result)
+    inputs = (layout.mesh, arrays_among(X, y, sample_weight), source.arrays, targets, params, key)
+    chosen = choose_backend(backend, inputs)
+    eager = is_eager(inputs, groups)
+    params = on_host(params)
+    first = jax.tree.map(lambda x: x[0], params) if params._lanes else params
+    sides = read_folds(folds, labels, groups, stratified, key_words(first.seed, key))
+    with on_device_of(inputs) as finish:
+        padded = eager and layout.mesh is None
+        source = source.place(chosen, padded)
+        binning = source.start_binning(targets.weights, first.max_bin, chosen, padded)
+        bins, specs = binning.shapes, []
+
+        def member(params: Params) -> Member:
+            config, spec, report = configure(
+                params,
+                key_words(params.seed, key),
+                source,
+                targets,
+                SETS,
+                bins,
+                np.int32(0),
+                chosen.device if eager else None,
+            )
+            specs.append(spec)
+            # The best round is wanted even without early stopping.
+            config = dataclasses.replace(
+                config,
+                patience=array_module(config.patience).where(config.patience > 0, config.patience, np.int32(2**31 - 1)),
+            )
+            rates = learning_rates(params, 0)
+            capacity = round_up(len(rates), minimum=MIN_ROUNDS) if eager else len(rates)
+            return Member(config, params.base_score, pad_axis(rates, capacity), report + check_rates(params, rates))
+
+        members = _for_each_member(member, params, first, key)
+        config = jax.tree.map(lambda x: x[0], members.config) if params._lanes else members.config
+        pad = padded and is_built_in((config.objective, config.metrics))
+        is_cheap = config.objective._by_row and all(metric._by_row for metric in config.metrics)
+        placed = place_targets(targets, bins.shape[0] if pad else None, config.plan, is_cheap, chosen)
+        sides = jax.tree.map(lambda x: pad_axis(x, placed.layout.rows, axis=1), sides)
+        data = (Constraints.of(first, source.schema, bins.shape[1]), placed, *sides)
+        options = dict(
+            is_grid=bool(params._lanes),
+            has_derivative=not (eager and is_built_in(config)),
+            on_error=on_error,
+            backend=chosen,
+        )
+        if eager:
+            _validate.prepare(members, bins, *data, **options)
+        result, report = _validate(members, binning.result(), *data, **options)
+        result = fetch(result) if not is_traced(result) else result
+        rows = (slice(None),) * len(params._lanes) + (slice(layout.rows),)
+        history = specs[0].named(result.history[..., : specs[0].sizes.rounds, :, :])
+        return enforce(report, finish(result._replace(history=history, predictions=result.predictions[rows])))
 
 
-@jax.jit(static_argnames=("backend", "on_error"))
+class Member(NamedTuple):
+    """One set of parameters."""
+
+    config: Config
+    base_score: AnyArray | None
+    rates: AnyArray
+    report: Report
+
+
+def _for_each_member(member: Callable[[Params], Member], params: Params, first: Params, key: Any) -> Member:
+    """As `vmap`, but on the host where it can."""
+    if not params._lanes:
+        return member(params)
+    if is_traced((params, key)) or callable(first.learning_rate):
+        return jax.vmap(member)(params)
+    members = [member(jax.tree.map(operator.itemgetter(i), params)) for i in range(params._lanes[0])]
+    return jax.tree.map(lambda *leaves: array_module(leaves).stack(leaves), *members)
+
+
+@Program
 def _validate(
-    params: Params, key: Array, data: Data, train: Array, test: Array, backend: Backend, on_error: OnError
+    members: Member,
+    bins: BinMatrix,
+    constraints: Constraints,
+    targets: Targets,
+    train: Array,
+    test: Array,
+    *,
+    is_grid: bool,
+    has_derivative: bool,
+    on_error: OnError,
+    backend: Backend,
 ) -> tuple[CrossValidation, Report]:
-    def one_lane(lane: tuple[Params, Array]) -> tuple[CrossValidation, Report]:
-        result, report = _one_lane(*lane, data, train, test, backend)
-        report = report.over_lanes()
+    """Its `history` is one array, [folds, rounds, sets, metrics]."""
+    train, test = targets.layout.spread((train, test), 1)
+
+    def one_member(member: Member) -> tuple[CrossValidation, Report]:
+        result, report = _validate_member(member, bins, constraints, targets, train, test, has_derivative, backend)
+        report = member.report + report.over_lanes()
         return (enforce(report, result, "nan"), Report()) if on_error == "nan" else (result, report)
 
-    if not params._lanes:
-        return one_lane((params, key))
-    outputs = jax.tree.map(lambda x: x[0], params)._objective().n_outputs(data.targets.labels.shape)
-    result, report = _map_lanes(one_lane, (params, key), len(key), max(MARGINS_AT_ONCE // (train.size * outputs), 1))
+    if not is_grid:
+        return one_member(members)
+    at_once = max(MARGINS_AT_ONCE // (train.size * members.config.plan.outputs), 1)
+    result, report = _map_lanes(one_member, members, len(members.rates), at_once)
     return result, report.over_lanes()
 
 
@@ -125,13 +217,13 @@ def _map_lanes(function: Callable[[Any], Any], lanes: Any, count: int, most: int
     return jax.tree.map(lambda x: x.reshape(picks.size, *x.shape[2:])[:count], results)
 
 
-def _check_metrics(params: Params, targets: Targets, margins: Array, backend: Backend) -> None:
+def _check_metrics(config: Config, targets: Targets, backend: Backend) -> None:
     """A fold is a set of weights, so a function that ignores them would score the training rows too."""
-    objective = params._objective()
-    for metric in metrics_of(params, objective):
+    margins = by_row(jnp.zeros((config.plan.outputs, len(targets.labels)), jnp.float32))
+    for metric in config.metrics:
 
         def score(weights: Array, metric: Any = metric) -> Array:
-            return metric._bind_margins(objective, targets.labels, weights, targets.qid, backend)(margins)
+            return metric._bind_margins(config.objective, targets.labels, weights, targets.qid, backend)(margins)
 
         if isinstance(metric, FunctionMetric) and not depends_on(score, jnp.ones(len(margins), jnp.float32)):
             raise ValueError(
@@ -139,28 +231,58 @@ def _check_metrics(params: Params, targets: Targets, margins: Array, backend: Ba
             )
 
 
-def _one_lane(
-    params: Params, key: Array, data: Data, train: Array, test: Array, backend: Backend
+def _validate_member(
+    member: Member,
+    bins: BinMatrix,
+    constraints: Constraints,
+    targets: Targets,
+    train: Array,
+    test: Array,
+    has_derivative: bool,
+    backend: Backend,
 ) -> tuple[CrossValidation, Report]:
-    outputs = params._objective().n_outputs(data.targets.labels.shape)
-    _check_metrics(params, data.targets, by_row(jnp.zeros((outputs, train.shape[1]), jnp.float32)), backend)
+    config = member.config
+    _check_metrics(config, targets, backend)
 
     def one_fold(train: Array, test: Array) -> tuple[Any, ...]:
-        weights = data.targets.weights
         own, held_out = (
-            dataclasses.replace(data.targets, weights=n if weights is None else n * weights) for n in (train, test)
+            dataclasses.replace(targets, weights=n if targets.weights is None else n * targets.weights)
+            for n in (train, test)
         )
-        fold = Data(data.bins, own, (Evaluation(None, own, "train"), Evaluation(None, held_out, "test")))
-        state, report = first_state(Problem(params, fold, key, None, None, backend), None, "raise")
-        watch = Watch.across_folds(params, state.model.objective, fold.sets, FOLDS, state._sums)
-        state, status = run_all(dataclasses.replace(state, _watch=watch), fold)
-        assert state._watch is not None and state._watch.best_sums is not None
-        model, margins = state.model, with_start(state._watch.best_sums, state.model.intercept, own.base_margin)
-        return model.history, model.best_round, state._watch.best_score, margins, report + status.report
+        sets = Evaluation(None, own), Evaluation(None, held_out)
+        sums, intercept, report = first_margins(
+            config.objective, own, member.base_score, outputs=config.plan.outputs, from_labels=True, backend=backend
+        )
+        report = sum(
+            (s.report(config.objective, config.metrics).about(f"{name}'s ") for name, s in zip(SETS, sets)), report
+        )
+        boost = Round(Training(config, constraints, bins, own, sets, intercept, FOLDS), backend)
+        carry = Carry(
+            sums,
+            (None, None),
+            jnp.int32(0),
+            jnp.int32(-1),
+            Best.before(jnp.int32(-1), config)._replace(sums=sums),
+            None,
+        )
+        if has_derivative:
+            carry, scores = scan_rounds(boost, carry, member.rates, lambda outcome: outcome.scores, may_end_early=True)
+        else:
+            scores = jnp.zeros((len(member.rates), len(sets), len(config.metrics)), jnp.float32)
+            carry, scores = while_rounds(boost, carry, member.rates, jnp.int32(len(scores)), scores, _write_scores)
+        scores = jnp.where((positions(scores) < carry.round)[:, None, None], scores, jnp.nan)
+        margins = with_start(carry.best.sums, intercept, own.base_margin)  # type: ignore[arg-type]
+        return scores, carry.best.round, carry.best.score, margins, report + failure_report(carry.failed_round)
 
-    history, best_round, best_score, margins, report = jax.vmap(one_fold, axis_name=FOLDS)(train, test)
+    scores, best_round, best_score, margins, report = jax.vmap(one_fold, axis_name=FOLDS)(train, test)
     held_out = (test > 0).astype(jnp.float32)
     margins = (margins * held_out[:, None]).sum(axis=0) / jnp.maximum(held_out.sum(axis=0), 1)[None]
-    predictions = params._objective().inverse_link(by_row(margins))
+    predictions = config.objective.inverse_link(by_row(margins))
     predictions = jnp.where(per_row(held_out.any(axis=0), predictions), predictions, jnp.nan)
-    return CrossValidation(history, best_round[0], best_score[0], data.targets.layout.gather(predictions)), report
+    return targets.layout.copy(
+        CrossValidation(scores, best_round[0], best_score[0], targets.layout.gather(predictions))
+    ), report
+
+
+def _write_scores(scores: Array, turn: Array, _: Carry, outcome: Outcome) -> Array:
+    return lax.dynamic_update_index_in_dim(scores, outcome.scores, turn, axis=0)

@@ -3,21 +3,29 @@
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
+import jax
+import jax.numpy as jnp
 from jax import Array
 from jax.sharding import Mesh
 
-from jboost._errors import OnError, check_choice, enforce, explaining_memory, warn
-from jboost._io.files import FilePath
-from jboost._kernels import BackendName
-from jboost._meshes import ignoring_current_mesh, uncommitted
-from jboost._model import Model
-from jboost._params import Params
-from jboost._train.checkpoint import Checkpoint, Keeper, as_checkpoint
-from jboost._train.loop import Status, run
-from jboost._train.optimizer import check_optimizer
+from jboost._base.errors import check_choice, explaining_memory, warn
+from jboost._base.files import FilePath
+from jboost._base.settings import UpTo, capacity_of
+from jboost._config.params import Params
+from jboost._distributed.meshes import ignoring_current_mesh
+from jboost._jax.checks import OnError, Report, enforce
+from jboost._jax.host import on_device_of
+from jboost._jax.transforms import is_eager
+from jboost._kernels.backend import Backend, BackendName
+from jboost._model.model import Model
+from jboost._train.assembly import ModelSpec
+from jboost._train.checkpoint import Checkpoint, as_checkpoint
+from jboost._train.loop import scan_rounds
 from jboost._train.problem import read_problem
-from jboost._train.state import first_state
-from jboost._transforms import is_traced
+from jboost._train.progress import ProgressBar
+from jboost._train.round import Carry, Round, Training, failure_report
+from jboost._train.start import start
+from jboost._train.stretches import run_stretches
 
 if TYPE_CHECKING:
     import optax
@@ -65,7 +73,6 @@ def fit(
         progress: Whether an eager fit shows a bar. By default it does in a terminal or a notebook, if it is long.
     """
     check_choice("on_error", on_error, ("raise", "nan"))
-    check_optimizer(optimizer)
     checkpoint = as_checkpoint(checkpoint)
     with explaining_memory():
         problem = read_problem(
@@ -78,25 +85,46 @@ def fit(
             eval_set=eval_set,
             key=key,
             init_model=init_model,
+            optimizer=optimizer,
             mesh=mesh,
             backend=backend,
         )
-        state, report = first_state(problem, optimizer, on_error)
-        keeper = None if checkpoint is None else Keeper(checkpoint, state, problem.data)
-        state, status = run(state, problem.data, report, progress, keeper)
-    model = enforce(status.report, state.model, on_error)
-    if problem.data.targets.layout.mesh is not None and not is_traced(model):
-        model = uncommitted(model)
-    if not is_traced(status) and on_error == "raise":
-        _warn_if_useless(status)
-    return model
+        with on_device_of(problem.inputs) as finish, ProgressBar(capacity_of(problem.params.n_rounds), progress) as bar:
+            if is_eager(problem.inputs) and (result := run_stretches(problem, on_error, checkpoint, bar)) is not None:
+                model = enforce(result[1], result[0], on_error)
+                if on_error == "raise":
+                    _warn_if_useless(model)
+                return finish(model)
+    if checkpoint is not None:
+        raise TypeError("A checkpoint is written from the host, so fit cannot take one under jit, vmap or grad")
+    training, carry, rates, spec, report = start(problem, padded=False, rounded=False)
+    may_end_early = bool(problem.params.early_stopping_rounds) or isinstance(problem.params.n_rounds, UpTo)
+    model, failure = _fit_traced(training, carry, rates, problem.init_model, spec, may_end_early, problem.backend)
+    return enforce(report + failure, model, on_error)
 
 
-def _warn_if_useless(status: Status) -> None:
-    if not status.any_split:
+@jax.jit(static_argnums=(4, 5, 6))
+def _fit_traced(
+    training: Training,
+    carry: Carry,
+    rates: Array,
+    earlier: Model | None,
+    spec: ModelSpec,
+    may_end_early: bool,
+    backend: Backend,
+) -> tuple[Model, Report]:
+    """Under a transformation, all rounds are one program."""
+    carry, outcomes = scan_rounds(Round(training, backend), carry, rates, lambda outcome: outcome, may_end_early)
+    model = spec.first_model(training.config.objective, training.intercept, earlier, jnp)
+    model = spec.with_rounds(model, outcomes, carry.round, carry.best.round)
+    return training.targets.layout.copy((model, failure_report(carry.failed_round)))
+
+
+def _warn_if_useless(model: Model) -> None:
+    if not (model._forest.routes.left[..., 0] >= 0).any():
         warn(
             "No tree split, so the model predicts a constant. Check that the features and labels vary, and that "
             "min_child_weight and gamma suit the scale of the weights."
         )
-    elif int(status.best_round) < 0:
+    elif model.best_round < 0:
         warn("The metric for early stopping was NaN in every round, so predict uses no tree. Check the eval_set.")

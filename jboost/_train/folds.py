@@ -3,21 +3,15 @@
 import numbers
 from typing import Any
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jboost._kernels import Backend
-from jboost._kernels.sorting import sort_by_key
-from jboost._random import Purpose, draw
-from jboost._transforms import is_traced
+from jboost._jax.transforms import array_module, is_traced, with_items
+from jboost._numerics.draws import Purpose, draw
 
 
-def read_folds(
-    folds: Any, labels: Array, groups: Array | None, stratified: bool, key: Array, backend: Backend
-) -> tuple[Array, Array]:
-    """How often each fold trains on and tests on each row, both as float32[folds, rows]."""
+def read_folds(folds: Any, labels: Array, groups: Array | None, stratified: bool, key: Array) -> tuple[Array, Array]:
+    """How often each fold trains on and tests on each row, both as float32[folds, rows]. On the host, if it can."""
     rows = len(labels)
     if isinstance(folds, numbers.Integral):
         most = rows if groups is None or is_traced(groups) else len(np.unique(groups))
@@ -26,7 +20,7 @@ def read_folds(
             raise ValueError(f"folds must be from 2 to the number of {units}, {most}, but is {folds}")
         if stratified and (groups is not None or labels.ndim > 1):
             raise ValueError("Stratified folds need one label per row, and no groups. Pass the folds yourself instead.")
-        return _from_numbers(_deal(labels if stratified else None, groups, key, rows, count, backend), count)
+        return _from_numbers(_deal(labels if stratified else None, groups, key, rows, count), count)
     if isinstance(folds, str | numbers.Number | None):
         raise TypeError(
             f"folds must be a whole number, each row's fold, a list of folds or a splitter, but is {folds!r}"
@@ -52,7 +46,7 @@ def read_folds(
     if not len(folds):
         raise ValueError("folds must hold at least one fold, but is empty")
     counts = np.array([_count_sides(sides, rows, fold) for fold, sides in enumerate(folds)])
-    return jnp.asarray(counts[:, 0]), jnp.asarray(counts[:, 1])
+    return counts[:, 0], counts[:, 1]  # type: ignore[return-value]
 
 
 def _count_sides(sides: Any, rows: int, fold: int) -> list[np.ndarray]:
@@ -72,16 +66,19 @@ def _count(chosen: Any, rows: int, fold: int) -> np.ndarray:
 
 
 def _from_numbers(numbers: Array, count: int) -> tuple[Array, Array]:
-    test = (numbers[None] == jnp.arange(count, dtype=jnp.int32)[:, None]).astype(jnp.float32)
+    test = (numbers[None] == np.arange(count, dtype=np.int32)[:, None]).astype(np.float32)
     return 1 - test, test
 
 
-@jax.jit(static_argnames=("rows", "count", "backend"))
-def _deal(labels: Array | None, groups: Array | None, key: Array, rows: int, count: int, backend: Backend) -> Array:
+def _deal(labels: Array | None, groups: Array | None, key: Array, rows: int, count: int) -> Array:
     """Shuffles the rows or the groups, sorts them by label if there are labels, and deals them out like cards."""
-    seed = draw(draw(key[1], key[0]), Purpose.FOLDS)
-    draws, order = sort_by_key(backend, draw(seed, jnp.arange(rows, dtype=jnp.int32) if groups is None else groups))
+    labels, groups = (x if x is None or is_traced(x) else np.asarray(x) for x in (labels, groups))  # type: ignore[assignment]
+    xp = array_module(labels, groups, key)
+    draws = draw(
+        draw(draw(key[1], key[0]), Purpose.FOLDS), xp.arange(rows, dtype=np.int32) if groups is None else groups
+    )
+    order = xp.argsort(draws, stable=True)
+    turn = xp.pad(xp.cumsum(draws[order][1:] != draws[order][:-1], dtype=np.int32), (1, 0))
     if labels is not None:
-        _, order = sort_by_key(backend, labels[order], order)
-    turn = jnp.pad(jnp.cumsum((draws[1:] != draws[:-1]).astype(jnp.int32), dtype=jnp.int32), (1, 0))
-    return jnp.zeros(rows, jnp.int32).at[order].set(turn % count, unique_indices=True)
+        order = order[xp.argsort(xp.asarray(labels)[order], stable=True)]
+    return with_items(xp.zeros(rows, np.int32), order, turn % count)

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jboost._transforms import pytree, static
+from jboost._jax.transforms import pytree, static
 
 if TYPE_CHECKING:
     import optax

@@ -1,46 +1,35 @@
-"""The arguments of `fit`, read into what the compiled code takes."""
+"""The arguments of `fit`, read and checked."""
 
-import hashlib
-import re
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
-import jax
-import jax.numpy as jnp
-import numpy as np
 from jax import Array
 from jax.sharding import Mesh
 
-from jboost._data.bins import Bins
-from jboost._data.sources import devices_for, open_source
-from jboost._kernels import Backend, BackendName, choose_backend
-from jboost._meshes import uncommitted
-from jboost._model import Model, check_model
-from jboost._params import OBJECTIVE_SETTINGS, Params, as_params
-from jboost._processes import Processes
-from jboost._settings import PerRound, as_float32, capacity_of
-from jboost._train.data import Targets, read_targets
+from jboost._config.params import Params, as_params
+from jboost._config.plan import key_words, on_host
+from jboost._data.sources import Source, devices_for, open_source
+from jboost._data.tables import arrays_among
+from jboost._distributed.meshes import uncommitted
+from jboost._distributed.processes import Processes
+from jboost._kernels.backend import Backend, BackendName, choose_backend
+from jboost._model.model import Model, check_model
 from jboost._train.evaluation import Evaluation, read_eval_sets
-from jboost._transforms import is_traced, pytree, static
+from jboost._train.fingerprint import fingerprint
+from jboost._train.optimizer import check_optimizer
+from jboost._train.targets import Targets, read_targets
 
 
-@pytree
-class Data:
-    """What every round reads and none changes."""
-
-    bins: Bins
-    targets: Targets
-    sets: tuple[Evaluation, ...]
-
-
-@pytree
-class Problem:
+class Problem(NamedTuple):
     params: Params
-    data: Data
     key: Array  # uint32[2]
+    source: Source
+    targets: Targets
+    sets: dict[str, Evaluation]
     init_model: Model | None
-    table: Any  # the training table, where init_model must be applied to it
-    backend: Backend = static()
+    optimizer: Any
+    backend: Backend
+    inputs: Any  # whatever may tie the fit to a device, or be traced
 
 
 def read_problem(
@@ -54,14 +43,16 @@ def read_problem(
     eval_set: Any,
     key: Array | None,
     init_model: Model | None,
+    optimizer: Any,
     mesh: Mesh | None,
     backend: BackendName,
 ) -> Problem:
-    """Checks shapes and types, and bins `X` unless it is binned."""
+    """Checks shapes and types. What comes from the host stays there."""
     devices = devices_for(X, mesh)
     with (processes := Processes(devices.mesh)).failing_together():
         params = as_params(params)
         params._check_single()
+        check_optimizer(optimizer)
         if init_model is not None:
             check_model(init_model)
         if devices.mesh is not None:
@@ -70,47 +61,20 @@ def read_problem(
         source = open_source(X, params, devices, like, sample_weight)
         targets = read_targets(objective, source.layout, y, sample_weight, base_margin, qid)
         sets = read_eval_sets(eval_set, source.schema, objective, targets)
-        params, key = for_compilation(params, key, 0 if init_model is None else init_model.n_rounds)
-        chosen = choose_backend(backend, devices.mesh, source.arrays, targets, params, key, init_model)
+        if params.early_stopping_rounds and not sets:
+            raise ValueError("early_stopping_rounds needs an eval_set to watch")
+        inputs = (
+            devices.mesh,
+            arrays_among(X, y, sample_weight),
+            source.arrays,
+            targets,
+            sets,
+            params,
+            key,
+            init_model,
+        )
+        params = on_host(params)
+        key, chosen = key_words(params.seed, key), choose_backend(backend, inputs)
         if processes.several:
-            processes.check_same(digest((params, key, init_model)), "params, key and init_model")
-    data = Data(source.to_bins(targets.weights, chosen), targets, sets)
-    return Problem(params, data, key, init_model, None if init_model is None else source.values, chosen)
-
-
-def digest(tree: Any) -> str:
-    """A short text that is the same for equal settings in any process. Of a tracer only the place counts."""
-    leaves, structure = jax.tree.flatten(tree)
-    hashed = hashlib.sha256(re.sub(r" at 0x\w+", "", str(structure)).encode())
-    for leaf in leaves:
-        hashed.update(b"" if is_traced(leaf) else np.asarray(leaf).tobytes())
-    return hashed.hexdigest()[:16]
-
-
-def for_compilation(params: Params, key: Array | None, first_round: Array | int = 0) -> tuple[Params, Array]:
-    """Takes out of the parameters whatever would make equal programs look different, such as the seed."""
-    values, rounds = params._values(), capacity_of(params.n_rounds)
-    if callable(schedule := params.learning_rate):
-        rate_in = jax.vmap(lambda round: jnp.asarray(schedule(round), jnp.float32))
-        values["learning_rate"] = PerRound(rate_in(first_round + jnp.arange(rounds, dtype=jnp.int32)))
-    if isinstance(rate := values["learning_rate"], PerRound) and (shape := jnp.shape(rate.values)) != (rounds,):
-        raise ValueError(f"learning_rate must give one number for each of {rounds} rounds, but has shape {shape}")
-    objective = params._objective()
-    values |= dict.fromkeys(OBJECTIVE_SETTINGS) | {"objective": objective, "seed": 0}
-    if "max_delta_step" in objective._fields():
-        values["max_delta_step"] = None
-    elif params.max_delta_step is None:
-        values["max_delta_step"] = 0.0
-    return as_float32(Params._unchecked(values)), _key_words(params.seed, key)
-
-
-def _key_words(seed: Any, key: Any) -> Any:
-    if key is None:
-        if isinstance(seed, int):
-            return np.array([0, seed % 2**32], np.uint32)  # as jax.random.key(seed)
-        return jnp.stack([jnp.uint32(0), seed.value.astype(jnp.uint32)])
-    typed = isinstance(key, jax.Array) and jnp.issubdtype(key.dtype, jax.dtypes.prng_key)
-    if not (key.shape == () if typed else np.shape(key) == (2,) and getattr(key, "dtype", None) == np.uint32):
-        raise TypeError(f"key must be one key from jax.random.key, but is {key!r}")
-    words = jax.random.key_data(key) if typed else key
-    return words if words.shape == (2,) else jax.random.bits(key, (2,), jnp.uint32)
+            processes.check_same(fingerprint(params.replace(seed=0), key, init_model), "params, key and init_model")
+    return Problem(params, key, source, targets, sets, init_model, optimizer, chosen, inputs)

@@ -1,164 +1,204 @@
 """One round of boosting: margins -> gradients -> trees -> leaf values -> margins -> scores."""
 
-import dataclasses
 import functools
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 from jax.ad_checkpoint import checkpoint_name
+from jax.typing import DTypeLike
 
+from jboost._config.plan import Config
 from jboost._data.arrays import by_output, by_row
-from jboost._data.bins import Bins
 from jboost._data.shards import over_shards
-from jboost._model import Forest
+from jboost._distributed.layout import Layout
+from jboost._jax.checks import Report, require
+from jboost._jax.transforms import AnyArray, pytree, static
+from jboost._kernels.backend import Backend
+from jboost._kernels.finish_tree import Tree
+from jboost._kernels.growing import Penalties
+from jboost._kernels.routes import PackedRoutes
+from jboost._kernels.tables import BinMatrix
 from jboost._predict.predict import with_start
-from jboost._predict.walk import find_leaves
-from jboost._random import draw
-from jboost._settings import PerRound
+from jboost._predict.walk import leaves_of
 from jboost._train.continuing import add_trees
-from jboost._train.evaluation import Evaluation, Scores, make_scorer
-from jboost._train.problem import Data
-from jboost._train.state import State
-from jboost._tree.categories import seen_levels
-from jboost._tree.constraints import Constraints, refit_bounds
+from jboost._train.early_stopping import Best
+from jboost._train.evaluation import Evaluation
+from jboost._train.optimizer import RowOptimizer
+from jboost._train.targets import Targets
+from jboost._tree.categories import seen_categories
+from jboost._tree.constraints import Constraints
 from jboost._tree.grow import Grower, Task
-from jboost._tree.leaves import leaf_weights
-from jboost._tree.rules import Capacity, Rules
-from jboost._tree.sampling import sample_rows
-from jboost._tree.tree import Tree
+from jboost._tree.leaves import bounded_weights, leaf_weights
+from jboost._tree.sampling import sample_rows, tree_seeds
 from jboost.objectives._base import weighted
 
+T = TypeVar("T")
 KEPT = "grown"
 
 
-def kept(arrays: Any) -> Any:
+@pytree
+class Training:
+    """What every round reads and none changes. It holds no names of columns, categories or sets."""
+
+    config: Config
+    constraints: Constraints
+    bins: BinMatrix
+    targets: Targets
+    sets: tuple[Evaluation, ...]
+    intercept: Array
+    fold_axis: str | None = static(default=None)  # a `vmap` axis whose mean score counts for early stopping
+
+
+class Carry(NamedTuple):
+    """What changes from round to round, but for the trees."""
+
+    sums: AnyArray  # float32[outputs, rows]: what the trees add to each training margin
+    eval_sums: tuple[AnyArray | None, ...]  # the same for each evaluation set that has rows of its own
+    round: AnyArray  # int32: the next
+    failed_round: AnyArray  # int32: where gradients or leaves stopped being finite, or -1
+    best: Best
+    optimizer: RowOptimizer | None
+
+    def is_live(self, config: Config) -> Array:
+        """Whether another round is wanted."""
+        return (self.round < config.end_round) & (self.failed_round < 0) & (self.best.patience_left > 0)
+
+    def in_shards(self, layout: Layout) -> "Carry":
+        """Says where the arrays belong, so that XLA leaves them there from round to round."""
+        round, failed_round, best = layout.copy((self.round, self.failed_round, self.best))
+        return Carry(*layout.keep((self.sums, self.eval_sums), axis=1), round, failed_round, best, self.optimizer)
+
+
+class Outcome(NamedTuple):
+    """What a round adds to the model. Its trees are [outputs, parallel trees, nodes]."""
+
+    routes: PackedRoutes
+    values: Array
+    gain: Array
+    cover: Array
+    scores: Array  # float32[sets, metrics]
+
+    @classmethod
+    def shapes(cls, training: Training) -> "Outcome":
+        plan = training.config.plan
+
+        def by_node(dtype: DTypeLike, *more: int) -> Any:
+            return jax.ShapeDtypeStruct((plan.outputs, plan.parallel, plan.tree.nodes, *more), dtype)
+
+        routes = PackedRoutes(by_node(np.int32, 4), by_node(np.uint32, training.bins.bitset_words))
+        scores: Any = jax.ShapeDtypeStruct((len(training.sets), len(training.config.metrics)), np.float32)
+        return cls(routes, by_node(np.float32), by_node(np.float32), by_node(np.float32), scores)
+
+
+def failure_report(failed_round: Array) -> Report:
+    message = (
+        "Gradients or leaf values became NaN or infinite in round {value}. Check the objective, or lower "
+        "learning_rate, or set max_delta_step."
+    )
+    return require(failed_round < 0, failed_round, message)
+
+
+def kept(arrays: T) -> T:
     """Marks what a derivative keeps from the forward pass."""
     return jax.tree.map(lambda x: checkpoint_name(x, KEPT), arrays)
 
 
-def remade_for_derivatives(function: Callable[[State], State]) -> Callable[[State], State]:
+def remade_for_derivatives(function: Callable[..., T]) -> Callable[..., T]:
     """A derivative keeps a round's margins, trees and leaves, and works out the rest again without growing anything."""
     return jax.checkpoint(function, prevent_cse=False, policy=jax.checkpoint_policies.save_only_these_names(KEPT))
 
 
 class Round:
-    """A function from state to state. What stays the same in every round is computed once, when it is made."""
+    """A function from one carry to the next. What stays the same in every round is computed once, when it is made."""
 
-    def __init__(self, first: State, data: Data) -> None:
-        self.first, self.data, self.params, self.backend = first, data, first._params, first._backend
-        params, objective, targets = self.params, first.model.objective, data.targets
-        self.outputs, self.parallel = first.model.leaf_values.shape[1:3]
-        self.gradients = targets.bind_gradients(objective, self.backend)
-        self.refit = targets.bind_refit(objective, self.backend)
-        self.score = make_scorer(params, first.model, data.sets, self.backend)
-        (n_rows, n_features), layout = data.bins.shape, targets.layout
-        self.grow = Grower(Capacity.of(params, n_rows), Constraints.of(params, data.bins._schema), self.backend, layout)
-        max_delta_step = jnp.asarray(getattr(objective, "max_delta_step", params.max_delta_step), jnp.float32)
-        rules = Rules.of(params, max_delta_step, self.grow.capacity, n_features)
-        rules = rules._replace(seen_levels=seen_levels(data.bins._matrix, targets.weights, layout))
-        self.rules = jax.tree.map(lambda x: jnp.broadcast_to(x, (self.outputs * self.parallel, *x.shape)), rules)
+    def __init__(self, training: Training, backend: Backend) -> None:
+        self.training, self.backend, targets = training, backend, training.targets
+        # A constant would be folded, and round differently.
+        self.config = config = lax.optimization_barrier(training.config)
+        self.plan, objective = config.plan, config.objective
+        self.gradients = targets.bind_gradients(objective, backend)
+        self.refit = targets.bind_refit(objective, backend)
+        self.metrics = [
+            [s.targets.bind_metric(metric, objective, backend) for metric in config.metrics] for s in training.sets
+        ]
+        self.grow = Grower(self.plan.tree, backend, targets.layout)
+        seen = seen_categories(training.bins, targets.real_weights, targets.layout.room, backend, targets.layout)
+        self.rules, self.seen = jax.tree.map(
+            lambda x: jnp.broadcast_to(x, (self.plan.trees, *x.shape)), (config.rules, seen)
+        )
 
-    def __call__(self, state: State) -> State:
-        round, live = state.model.n_rounds, state._live
+    def __call__(self, carry: Carry, learning_rate: Array) -> tuple[Carry, Outcome]:
+        """A fit that has ended changes nothing, and its outcome is junk."""
+        training, live = self.training, carry.is_live(self.config)
         with jax.named_scope("gradients"):
-            margins = with_start(state._sums, self.first.model.intercept, self.data.targets.base_margin)
-            state, task, sampled = self._task(state, margins)
-        tree, leaves, finite = kept(self.grow(self.data.bins._matrix, task))
+            margins = with_start(carry.sums, training.intercept, training.targets.base_margin)
+            task, sampled, optimizer = self._task(carry, margins, live)
+        tree, leaves, finite = kept(self.grow(training.bins, training.constraints, task))
         with jax.named_scope("update"):
-            if self.refit is None:
-                weights = jax.vmap(leaf_weights)(tree, leaves, task.grad, task.hess, self.rules)
-            else:
-                weights = self._refit_weights(self.refit, tree, margins, leaves, sampled)
-            values = jnp.where(live, weights * (self._learning_rate(round) * (1 / self.parallel)), 0)
-            failed = live & ~(finite.all() & jnp.isfinite(values).all())
-            forest, values, leaves = self._by_output((_as_forest(tree, self.data.bins), values, leaves))
-            state = dataclasses.replace(
-                state,
-                _sums=add_trees(state._sums, values, leaves),
-                _failed_round=jnp.where(failed, round, state._failed_round),
-            )
+            weights = self._leaf_weights(tree, leaves, task, margins, sampled)
+            values = jnp.where(live, weights * (learning_rate * (1 / self.plan.parallel)), 0)
+            failed = live & ~(finite[:, None] & jnp.isfinite(values)).all()
+            tree, values, leaves = self._by_output((tree, values, leaves))
+            sums = add_trees(carry.sums, values, leaves)
         with jax.named_scope("evaluate"):
-            state, scores = self._evaluate(state, forest, values)
-        with jax.named_scope("update"):
-            return _record(state, forest, values, scores, live)._in_shards(self.data)
+            eval_sums = tuple(self._add_to_set(*both, tree, values) for both in zip(training.sets, carry.eval_sums))
+            scores = self._scores([sums if own is None else own for own in eval_sums])
+            best = carry.best.after(carry.round, scores, sums, live, self.config, training.fold_axis)
+        carry = Carry(
+            sums,
+            eval_sums,
+            carry.round + live.astype(jnp.int32),
+            jnp.where(failed, carry.round, carry.failed_round),
+            best,
+            optimizer,
+        )
+        return carry.in_shards(training.targets.layout), Outcome(
+            tree.on_values, values, tree.gain, tree.sums[..., 1], scores
+        )
 
-    def _task(self, state: State, margins: Array) -> tuple[State, Task, Array]:
+    def _task(self, carry: Carry, margins: Array, live: Array) -> tuple[Task, Array, RowOptimizer | None]:
         """Each tree's gradient pairs, and which rows it has sampled."""
-        key, round, layout = self.first._key, state.model.n_rounds, self.data.targets.layout
-        round_key = jax.random.fold_in(jax.random.wrap_key_data(key, impl="threefry2x32"), round)
-        grad, hess = self.gradients(by_row(margins), round_key)
-        if state._optimizer is not None:
-            grad, optimizer = state._optimizer.apply(grad, by_row(margins))
-            grad, state = weighted(grad, layout.weights(None)), dataclasses.replace(state, _optimizer=optimizer)
-        # A lane that has finished gets no gradients, and so costs the grower nothing.
-        grad, hess = (jnp.repeat(jnp.where(state._live, by_output(x), 0), self.parallel, axis=0) for x in (grad, hess))
-        by_tree = draw(draw(draw(key[0], key[1]), round), jnp.arange(self.outputs, dtype=jnp.int32))
-        seeds = draw(by_tree[:, None], jnp.arange(self.parallel, dtype=jnp.int32)[None]).ravel()
-        share, method = jnp.asarray(self.params.subsample), self.params.sampling_method
-        factors = sample_rows(grad, hess, layout.numbers(), seeds, share, method)
-        return state, Task(grad * factors, hess * factors, self.rules, seeds), factors > 0
+        config, targets, optimizer = self.config, self.training.targets, carry.optimizer
+        key = None
+        if not config.objective._by_row:
+            key = jax.random.fold_in(jax.random.wrap_key_data(config.key, impl="threefry2x32"), carry.round)
+        grad, hess = self.gradients(by_row(margins), key)
+        if optimizer is not None:
+            grad, optimizer = optimizer.apply(grad, by_row(margins))
+            grad = weighted(grad, targets.is_real)
+        # A member of a sweep that has finished gets no gradients, and so costs the grower nothing.
+        grad, hess = (jnp.repeat(jnp.where(live, by_output(x), 0), self.plan.parallel, axis=0) for x in (grad, hess))
+        seeds = tree_seeds(config.key, carry.round, self.plan)
+        factors = sample_rows(grad, hess, targets.layout.numbers(), seeds, config.subsample, self.plan.sampling_method)
+        return Task(grad * factors, hess * factors, self.rules, seeds, self.seen), factors > 0, optimizer
 
-    def _refit_weights(self, refit: Any, tree: Tree, margins: Array, leaves: Array, sampled: Array) -> Array:
-        weights = refit(margins, *self._by_output((leaves, sampled)), tree.gain.shape[1]).reshape(tree.gain.shape)
-        is_leaf = (tree.routes.left < 0) & (tree.sums[..., 1] > 0)
-        weights, bounds, constraints = jnp.where(is_leaf, weights, 0), tree.bounds, self.grow.constraints
-        if constraints.monotone:
-            bounds = jax.vmap(refit_bounds, (0, 0, None, 0, None))(
-                tree, weights, constraints.directions, self.rules.max_weight, self.grow.capacity.depth
-            )
-        return jnp.where(is_leaf, jnp.clip(weights, bounds[..., 0], bounds[..., 1]), 0)
+    def _leaf_weights(self, tree: Tree, leaves: Array, task: Task, margins: Array, sampled: Array) -> Array:
+        penalties = Penalties.unstack(self.config.rules.penalties)
+        if self.refit is None:
+            return jax.vmap(leaf_weights, (0, 0, 0, 0, None))(tree, leaves, task.grad, task.hess, penalties)
+        weights = self.refit(margins, *self._by_output((leaves, sampled)), self.plan.tree.nodes).reshape(
+            tree.gain.shape
+        )
+        limits = penalties.max_weight, self.training.constraints.directions, self.plan.tree.depth
+        return jax.vmap(lambda tree, weights: bounded_weights(tree, weights, *limits))(tree, weights)
 
-    def _learning_rate(self, round: Array) -> Array:
-        rate: Any = self.params.learning_rate
-        return rate.values[round - self.first._first_round] if isinstance(rate, PerRound) else rate
+    def _add_to_set(self, evaluation: Evaluation, sums: Array | None, tree: Tree, values: Array) -> Array | None:
+        if sums is None:
+            return None
+        layout = evaluation.targets.layout
+        find = functools.partial(leaves_of, self.backend, rows=layout.size)
+        return add_trees(sums, values, kept(over_shards(layout, find, evaluation.table, tree.on_values, axis=2)))
 
-    def _evaluate(self, state: State, forest: Forest, values: Array) -> tuple[State, Scores]:
-        def leaves(s: Evaluation) -> Array:
-            find = functools.partial(find_leaves, self.backend)
-            return kept(over_shards(s.targets.layout, find, s.table, lax.stop_gradient(forest.routes), axis=2))
+    def _scores(self, all_sums: list[Array]) -> Array:
+        scores = []
+        for evaluation, metrics, sums in zip(self.training.sets, self.metrics, all_sums):
+            margins = by_row(with_start(sums, self.training.intercept, evaluation.targets.base_margin))
+            scores.append([metric(margins) for metric in metrics])
+        return jnp.array(scores, jnp.float32).reshape(len(scores), len(self.config.metrics))
 
-        sums = {
-            s.name: add_trees(state._eval_sums[s.name], values, leaves(s))
-            for s in self.data.sets
-            if s.table is not None
-        }
-        scores = self.score([sums.get(evaluation.name, state._sums) for evaluation in self.data.sets])
-        return dataclasses.replace(state, _eval_sums=sums), scores
-
-    def _by_output(self, arrays: Any) -> Any:
-        return jax.tree.map(lambda x: x.reshape(self.outputs, self.parallel, *x.shape[1:]), arrays)
-
-
-def _as_forest(tree: Tree, bins: Bins) -> Forest:
-    routes = tree.routes
-    numeric = (routes.left >= 0) & ~routes.categorical
-    threshold = jnp.where(numeric, bins._thresholds(routes.feature, routes.threshold), 0)
-    return Forest(routes._replace(threshold=threshold), tree.gain, tree.sums[..., 1])
-
-
-def _record(state: State, forest: Forest, values: Array, scores: Scores, live: Array) -> State:
-    model, round = state.model, state.model.n_rounds
-    place = jnp.where(live, round, len(model.leaf_values))
-
-    def write(by_round: Array, new: Array) -> Array:
-        if new.shape != by_round.shape[1:]:  # init_model had larger trees; their room is kept
-            new = lax.dynamic_update_slice(by_round[round], new, (0,) * new.ndim)
-        return by_round.at[place].set(new, mode="drop")
-
-    history = {
-        name: by_metric | {label: write(by_metric[label], score) for label, score in scores.get(name, {}).items()}
-        for name, by_metric in model.history.items()
-    }
-    watch, is_best = (None, live) if state._watch is None else state._watch.after(scores, state._sums, live)
-    model = dataclasses.replace(
-        model,
-        _forest=jax.tree.map(write, model._forest, forest),
-        leaf_values=write(model.leaf_values, values),
-        history=history,
-        n_rounds=round + live.astype(jnp.int32),
-        best_round=jnp.where(is_best, round, model.best_round),
-    )
-    return dataclasses.replace(state, model=model, _watch=watch)
+    def _by_output(self, arrays: T) -> T:
+        return jax.tree.map(lambda x: x.reshape(self.plan.outputs, self.plan.parallel, *x.shape[1:]), arrays)

@@ -5,28 +5,58 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import jax
-from jax import Array
+import jax.numpy as jnp
+from jax import Array, lax
 
+from jboost._base.errors import check_choice
+from jboost._base.pickling import public_in
+from jboost._config.params import Params
+from jboost._config.plan import Config
 from jboost._data.bins import Bins, check_bins
 from jboost._data.sources import devices_for
-from jboost._errors import OnError, Report, check_choice, enforce, require
-from jboost._kernels import BackendName
-from jboost._meshes import ignoring_current_mesh
-from jboost._model import Model
-from jboost._params import Params
-from jboost._processes import Processes
-from jboost._train.data import read_targets
-from jboost._train.evaluation import Scores, check_evaluations, read_eval_sets
-from jboost._train.loop import Status
-from jboost._train.optimizer import check_optimizer
-from jboost._train.problem import Data, read_problem
-from jboost._train.round import Round, remade_for_derivatives
-from jboost._train.state import State, first_state
+from jboost._distributed.meshes import ignoring_current_mesh
+from jboost._distributed.processes import Processes
+from jboost._jax.checks import OnError, Report, enforce, require
+from jboost._jax.host import on_device_of
+from jboost._jax.transforms import pytree, static
+from jboost._kernels.backend import Backend, BackendName
+from jboost._kernels.tables import BinMatrix
+from jboost._model.model import Model
+from jboost._train.assembly import ModelSpec
+from jboost._train.evaluation import Evaluation, Scores, read_eval_sets
+from jboost._train.problem import read_problem
+from jboost._train.round import Carry, Round, Training, failure_report, remade_for_derivatives
+from jboost._train.start import start
+from jboost._train.targets import Targets, read_targets
+from jboost._tree.constraints import Constraints
+from jboost.objectives import Objective
 
 if TYPE_CHECKING:
     import optax
 
 
+@public_in("jboost")
+@pytree
+class State:
+    """Boosting between two rounds, from `init` or `step`. It holds no data, and can be the carry of a `lax.scan`.
+
+    Attributes:
+        model: The trees so far.
+    """
+
+    model: Model
+    _config: Config
+    _constraints: Constraints
+    _carry: Carry
+    _rates: Array  # float32[rounds]
+    _first_round: Array  # int32: the rounds of init_model
+    _spec: ModelSpec = static()
+    _has_base_margin: bool = static()
+    _backend: Backend = static()
+    _on_error: OnError = static()
+
+
+@public_in("jboost")
 class StepInfo(NamedTuple):
     """What `step` reports about the round that it grew."""
 
@@ -54,7 +84,6 @@ def init(
     """The state before the first round, with room for `params.n_rounds`. The arguments are those of `fit`."""
     check_choice("on_error", on_error, ("raise", "nan"))
     check_bins(bins)
-    check_optimizer(optimizer)
     problem = read_problem(
         params,
         bins,
@@ -65,11 +94,21 @@ def init(
         eval_set=eval_set,
         key=key,
         init_model=init_model,
+        optimizer=optimizer,
         mesh=None,
         backend=backend,
     )
-    state, report = first_state(problem, optimizer, on_error)
-    return enforce(report, state, on_error)
+    with on_device_of(problem.inputs) as finish:
+        training, carry, rates, spec, report = start(problem, padded=False, rounded=False)
+        model = _first_model(training.config.objective, training.intercept, problem.init_model, spec)
+        settings = (spec, base_margin is not None, problem.backend, on_error)
+        state = State(model, training.config, training.constraints, carry, rates, carry.round, *settings)
+        return enforce(report, finish(state), on_error)
+
+
+@jax.jit(static_argnums=3)
+def _first_model(objective: Objective, intercept: Array, earlier: Model | None, spec: ModelSpec) -> Model:
+    return spec.first_model(objective, intercept, earlier, jnp)
 
 
 @ignoring_current_mesh
@@ -89,7 +128,7 @@ def step(
     those that `init` had.
     """
     check_bins(bins)
-    (outputs, n_rows), objective = state._sums.shape, state.model.objective
+    (outputs, n_rows), objective = state._carry.sums.shape, state.model.objective
     bins = dataclasses.replace(bins, _layout=devices_for(bins, None))
     if (bins._layout.room, bins.shape[1]) != (n_rows, state.model.n_features):
         raise ValueError(f"bins has shape {bins.shape}, but the state was made for {(n_rows, state.model.n_features)}")
@@ -100,21 +139,30 @@ def step(
         sets = read_eval_sets(eval_set, bins._schema, objective, targets)
     if objective.n_outputs(targets.labels.shape) != outputs:
         raise ValueError(f"y has shape {targets.labels.shape}, but the state was made for {outputs} outputs")
-    given, expected = (
-        {s.name: s.targets.layout.room for s in sets},
-        {k: v.shape[1] for k, v in state._eval_sums.items()},
-    )
+    given = {name: evaluation.targets.layout.room for name, evaluation in sets.items()}
+    expected = {name: sums.shape[1] for name, sums in zip(state._spec.set_names, state._carry.eval_sums)}  # type: ignore[union-attr]
     if given != expected:
         raise ValueError(f"eval_set has the sets and rows {given}, but init had {expected}")
-    state, info, report = _step(state, Data(bins, targets, sets))
+    state, info, report = _step(state, bins._matrix, targets, tuple(sets[name] for name in expected))
     return enforce(report, state, state._on_error), info
 
 
 @jax.jit
-def _step(state: State, data: Data) -> tuple[State, StepInfo, Report]:
-    round, objective = state.model.n_rounds, state.model.objective
-    report = require(state._rounds_left > 0, round, "All {value} rounds are grown. Give init a larger n_rounds.")
-    report += data.targets.report(objective) + check_evaluations(state._params, objective, data.sets)
-    state = remade_for_derivatives(Round(state, data))(state)
-    status = Status.of(state)
-    return state, StepInfo(round, status.latest, ~status.live), data.targets.layout.copy(report + status.report)
+def _step(
+    state: State, bins: BinMatrix, targets: Targets, sets: tuple[Evaluation, ...]
+) -> tuple[State, StepInfo, Report]:
+    config, spec, round = state._config, state._spec, state._carry.round
+    report = require(round < config.end_round, round, "All {value} rounds are grown. Give init a larger n_rounds.")
+    report += targets.report(config.objective)
+    for name, evaluation in zip(spec.set_names, sets):
+        report += evaluation.report(config.objective, config.metrics).about(f"{name}'s ")
+    boost = Round(Training(config, state._constraints, bins, targets, sets, state.model.intercept), state._backend)
+    carry, outcome = remade_for_derivatives(boost)(
+        state._carry, lax.optimization_barrier(state._rates[round - state._first_round])
+    )
+    model = spec.with_rounds(state.model, jax.tree.map(lambda x: x[None], outcome), carry.round, carry.best.round)
+    latest = jax.tree.map(lambda scores: scores[carry.round - 1], model.history)
+    model, info, report = targets.layout.copy(
+        (model, StepInfo(round, latest, ~carry.is_live(config)), report + failure_report(carry.failed_round))
+    )
+    return dataclasses.replace(state, model=model, _carry=carry), info, report

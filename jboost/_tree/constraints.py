@@ -1,75 +1,61 @@
 """Monotone and interaction constraints."""
 
-import dataclasses
+from typing import Any, NamedTuple, Self
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jboost._columns import position_of
+from jboost._base.columns import position_of
+from jboost._config.params import Params
 from jboost._data.schema import Schema
-from jboost._params import Params
-from jboost._tree.tree import Tree
+from jboost._kernels.finish_tree import Tree
+from jboost._kernels.gain import child_bounds
+from jboost._kernels.growing import SplitTable
+from jboost._programs.capacity import round_up
 
 
-@dataclasses.dataclass(frozen=True)
-class Constraints:
-    """The static limits on splits, with columns resolved to positions."""
+class Constraints(NamedTuple):
+    """With columns resolved to positions."""
 
-    n_features: int
-    monotone: tuple[tuple[int, int], ...]  # each constrained feature and its direction
-    groups: tuple[tuple[int, ...], ...]  # of features that may share a path
-    max_cat_to_onehot: int
-    max_cat_threshold: int
+    directions: Array | None  # int32[features]: -1, 0 or 1
+    members: Array | None  # bool[groups, features]: the features that may share a path
 
     @classmethod
-    def of(cls, params: Params, schema: Schema) -> "Constraints":
+    def of(cls, params: Params, schema: Schema, feature_capacity: int) -> Self:
         n_features, names = schema.n_features, schema.names
-        given = params.monotone_constraints or ()
+        given, groups = params.monotone_constraints or (), params.interaction_constraints or ()
         if len(given) > n_features:
             raise ValueError(f"monotone_constraints has {len(given)} entries, but X has {n_features} features")
         pairs = (item if isinstance(item, tuple) else (position, item) for position, item in enumerate(given))
         monotone = {position_of("monotone_constraints", c, n_features, names): sign for c, sign in pairs if sign}
         if unordered := monotone.keys() & dict(schema.categorical).keys():
             raise ValueError(f"monotone_constraints names column {min(unordered)}, whose categories have no order")
-        groups = tuple(
-            tuple(position_of("interaction_constraints", column, n_features, names) for column in group)
-            for group in params.interaction_constraints or ()
-        )
-        return cls(n_features, tuple(monotone.items()), groups, params.max_cat_to_onehot, params.max_cat_threshold)
-
-    @property
-    def directions(self) -> Array:
-        """int32[features]: -1, 0 or 1."""
-        features, signs = np.array(self.monotone, np.int32).reshape(-1, 2).T
-        directions = np.zeros(self.n_features, np.int32)
-        directions[features] = signs
-        return jnp.asarray(directions)
-
-    @property
-    def members(self) -> Array:
-        """bool[groups, features]."""
-        members = np.zeros((len(self.groups), self.n_features), bool)
-        for row, group in zip(members, self.groups):
-            row[list(group)] = True
-        return jnp.asarray(members)
-
-    def may_follow(self, open_groups: Array, parent_feature: Array, depth: Array) -> Array:
-        """The features that one node may split on, given the groups that hold the whole path to it."""
-        repeats = jnp.arange(self.n_features, dtype=jnp.int32) == parent_feature
-        return (depth == 0) | repeats | (open_groups[:, None] & self.members).any(axis=0)
+        directions: Any = np.zeros(feature_capacity, np.int32)
+        directions[list(monotone)] = list(monotone.values())
+        members: Any = np.zeros((round_up(len(groups), minimum=4), feature_capacity), bool)
+        for row, group in zip(members, groups):
+            row[[position_of("interaction_constraints", column, n_features, names) for column in group]] = True
+        return cls(directions if monotone else None, members if groups else None)
 
 
-def child_bounds(bounds: Array, left_weight: Array, right_weight: Array, direction: Array) -> Array:
-    """[..., 2, 2]: a monotone split keeps its children's subtrees on either side of their midpoint."""
-    low, high, middle = bounds[..., 0], bounds[..., 1], (left_weight + right_weight) / 2
-    sides = [[jnp.where(sign < 0, middle, low), jnp.where(sign > 0, middle, high)] for sign in (direction, -direction)]
-    return jnp.stack([jnp.stack(side, axis=-1) for side in sides], axis=-2)
+def follow_interactions(members: Array, open_groups: Array, table: SplitTable, entries: Array) -> tuple[Array, Array]:
+    """For one tree, the features that the children of some entries may split on, as bool[2 * batch, features].
+
+    Also brings bool[entries, groups] `open_groups` up to date: the groups that hold the whole path through each entry.
+    """
+    feature, is_root = table.feature[entries], (entries == 0)[:, None]
+    own = is_root | (open_groups[table.node[entries] // 2] & members.T[feature])
+    repeats = jnp.arange(members.shape[1], dtype=jnp.int32)[None] == feature[:, None]
+    allowed = is_root | repeats | (own[:, :, None] & members[None]).any(axis=1)
+    return jnp.repeat(allowed, 2, axis=0), open_groups.at[jnp.where(entries >= 0, entries, len(open_groups))].set(
+        own, mode="drop"
+    )
 
 
 def refit_bounds(tree: Tree, weights: Array, directions: Array, max_weight: Array, depth: int) -> Array:
     """Monotone bounds, [nodes, 2], for leaf weights that were refit and so are on another scale than the grower's."""
-    left, cover = tree.routes.left, tree.sums[:, 1]
+    (left, feature, *_), cover = tree.on_bins.unpacked(over_bins=True), tree.sums[:, 1]
     is_split, nodes = left >= 0, len(left)
     children = jnp.stack([left, left + 1], axis=1)
 
@@ -79,7 +65,7 @@ def refit_bounds(tree: Tree, weights: Array, directions: Array, max_weight: Arra
 
     def bound_children(_: Array, bounds: Array) -> Array:
         clipped = jnp.clip(weights[children], bounds[:, :1], bounds[:, 1:])
-        below = child_bounds(bounds, clipped[:, 0], clipped[:, 1], directions[tree.routes.feature])
+        below = child_bounds(bounds, clipped[:, 0], clipped[:, 1], directions[feature])
         return bounds.at[jnp.where(is_split[:, None], children, nodes)].set(below, mode="drop")
 
     weights = lax.fori_loop(0, depth, average_children, lax.stop_gradient(weights))

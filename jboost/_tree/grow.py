@@ -1,8 +1,7 @@
-"""The grower: one loop that expands a batch of splits per step, for many models at once."""
+"""The grower: one loop that expands a batch of splits per step, for many trees at once."""
 
 import dataclasses
 import functools
-import math
 from typing import Any, NamedTuple
 
 import jax
@@ -10,144 +9,188 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.sharding import PartitionSpec
 
+from jboost._config.plan import CELL_BYTES, Rules, TreeCapacity
 from jboost._data.shards import table_specs
-from jboost._exact import power_of_two
-from jboost._kernels import Backend
-from jboost._kernels.interface import BinMatrix, Kernels
-from jboost._sharding import Layout
-from jboost._transforms import fold_lanes, in_batches, pad_axis, with_64_bits
-from jboost._tree.categories import set_words
-from jboost._tree.constraints import Constraints
-from jboost._tree.fixed_point import choose_powers, in_fixed_point
+from jboost._distributed.layout import WHOLE, Layout
+from jboost._jax.transforms import fold_lanes, in_batches, pad_axis, with_64_bits
+from jboost._kernels.backend import Backend
+from jboost._kernels.finish_tree import Tree, finish_tree
+from jboost._kernels.fixed_point import Precision, choose_scales, count_exponents
+from jboost._kernels.growing import Limits, Rows, SplitTable
+from jboost._kernels.histogram import copy_columns, histogram, wants_zeroed_pool
+from jboost._kernels.partition import partition
+from jboost._kernels.runtime.device import Device, ceil_div
+from jboost._kernels.split_table import Slots, append_splits, depth_seeds, open_nodes, start_table
+from jboost._kernels.splits import Search, best_splits
+from jboost._kernels.start_tree import start_tree
+from jboost._kernels.tables import BinMatrix
+from jboost._kernels.walking import find_leaves
+from jboost._numerics.draws import Purpose, draw
+from jboost._numerics.segments import positions
+from jboost._tree.constraints import Constraints, follow_interactions
 from jboost._tree.policy import Agenda, Policy, choose_policy
-from jboost._tree.pool import PoolPlan
-from jboost._tree.rules import Capacity, Rules
-from jboost._tree.sampling import tree_columns
-from jboost._tree.splits import above_root, children_of, find_splits
-from jboost._tree.table import SplitTable
-from jboost._tree.tree import Tree, finish
+from jboost._tree.sampling import draw_weighted
 
-CELL_BYTES = ROW_BYTES = 16
-MOST_MODELS = 2**15  # a CUDA grid has an axis of models
-FEW_MODELS = 16  # so many gain more by sharing each step's fixed cost than they lose to the cache
+ROW_BYTES = 16
+MAX_TREES = 2**15  # a CUDA grid has an axis of trees
+FEW_TREES = 16  # so many gain more by sharing each step's fixed cost than they lose to the cache
+
+# About float32's precision, and few enough bits that a GPU's 32-bit counters rarely fill up.
+PRECISION = Precision(grad_bits=22, hess_bits=20, median_bits=16, total_bits=61)
+# A gain is a difference of float32 scores. One that is this many bits below them may be rounding alone.
+NOISE_BITS = 20
 
 
 class Task(NamedTuple):
-    """What differs between models. Each array has a leading axis of them."""
+    """What differs between trees. Each array has a leading axis of them."""
 
-    grad: Array  # float32[models, rows]
+    grad: Array  # float32[trees, rows]
     hess: Array
     rules: Rules
-    seed: Array  # uint32[models]
+    seed: Array  # uint32[trees]
+    seen: Array | None  # bool[trees, cells], from `seen_categories`
 
 
 class Grown(NamedTuple):
     tree: Tree
-    leaves: Array  # narrow integers [models, rows]: where each row ends
-    finite: Array  # bool[models]: whether all gradients and Hessians were
+    leaves: Array  # narrow integers [trees, rows]: where each row ends
+    finite: Array  # bool[trees]: whether all gradients and Hessians were
 
 
 class _Progress(NamedTuple):
-    step: Array
+    turn: Array
     agenda: Agenda
     table: SplitTable
-    rows: Any
+    rows: Rows
     pool: Array
+    open_groups: Any  # of interaction constraints
 
 
 @dataclasses.dataclass(frozen=True)
 class Grower:
-    """Grows one tree per model. Under `vmap`, the lanes join the models. Nothing here has a derivative."""
+    """Grows one tree for each task. Under `vmap`, the batch joins the trees. Nothing here has a derivative."""
 
-    capacity: Capacity
-    constraints: Constraints
+    capacity: TreeCapacity
     backend: Backend
     layout: Layout
 
-    def __call__(self, bins: BinMatrix, task: Task) -> Grown:
-        return fold_lanes(self._grow_in_shards)(bins, task)
+    def __call__(self, bins: BinMatrix, constraints: Constraints, task: Task) -> Grown:
+        return fold_lanes(self._grow_in_shards)((bins, constraints), task)
 
-    def _grow_in_shards(self, bins: BinMatrix, task: Task) -> Grown:
-        """Devices along the mesh's row axes grow the same trees together. Its other axes divide the models."""
+    def _grow_in_shards(self, shared: tuple[BinMatrix, Constraints], task: Task) -> Grown:
+        """Devices along the mesh's row axes grow the same trees together. Its other axes divide the trees."""
+        bins, constraints = shared
         layout, grow = self.layout, with_64_bits(functools.partial(self.backend.run, self._grow_in_batches))
         if layout.mesh is None:
-            return grow(bins, task)
-        by_model: Any = PartitionSpec(layout.lane_axes or None)
+            return grow(bins, constraints, task)
+        by_tree: Any = PartitionSpec(layout.lane_axes or None)
         by_row: Any = PartitionSpec(layout.lane_axes or None, layout.row_axes)
-        in_specs = table_specs(bins, layout), Task(by_row, by_row, by_model, by_model)
-        models, groups = len(task.seed), layout.mesh.size // len(layout.counts)
-        task = jax.tree.map(lambda x: pad_axis(x, -(-models // groups) * groups), task)
-        grown = layout.map(grow, in_specs, Grown(by_model, by_row, by_model))(bins, task)
-        return jax.tree.map(lambda x: x[:models], grown)
+        in_specs = table_specs(bins, layout), WHOLE, Task(by_row, by_row, by_tree, by_tree, by_tree)
+        trees, groups = len(task.seed), layout.mesh.size // len(layout.counts)
+        task = jax.tree.map(lambda x: pad_axis(x, ceil_div(trees, groups) * groups), task)
+        grown = layout.map(grow, in_specs, Grown(by_tree, by_row, by_tree))(bins, constraints, task)
+        return jax.tree.map(lambda x: x[:trees], grown)
 
-    def _grow_in_batches(self, kernels: Kernels, bins: BinMatrix, task: Task) -> Grown:
-        budget, slot_bytes = kernels.budget, bins.n_cells * CELL_BYTES
-        slots = max(budget.pool_bytes // slot_bytes, 4)
-        policy = choose_policy(self.capacity, budget.lossguide_batch, most_batch=slots // 2)
-        if policy.expansions > slots:
-            policy = dataclasses.replace(policy, batch=min(policy.batch, slots // 4))
-        plan = PoolPlan.within(slots, policy.expansions, policy.batch)
-        model_bytes = (plan.kept + plan.scratch) * slot_bytes + bins.shape[0] * ROW_BYTES
-        cached = max(budget.cache_bytes // model_bytes, FEW_MODELS)
-        models = min(max(budget.batch_bytes // model_bytes, 1), cached, MOST_MODELS)
-        return in_batches(lambda task: self._grow(kernels, bins, task, policy, plan), task, models)
+    def _grow_in_batches(self, device: Device, bins: BinMatrix, constraints: Constraints, task: Task) -> Grown:
+        budget, slot_bytes = device.budget, bins.n_cells * CELL_BYTES
+        max_slots = max(budget.pool_bytes // slot_bytes, 4)
+        policy = choose_policy(self.capacity, budget.lossguide_batch, max_batch=max_slots // 2)
+        slots = Slots(kept=policy.expansions, scratch=0)
+        if policy.expansions > max_slots:
+            policy = dataclasses.replace(policy, batch=min(policy.batch, max_slots // 4))
+            slots = Slots(kept=max(max_slots - 2 * policy.batch, 1), scratch=2 * policy.batch)
+        tree_bytes = sum(slots) * slot_bytes + task.grad.shape[1] * ROW_BYTES
+        cached = max(budget.cache_bytes // tree_bytes, FEW_TREES)
+        trees = min(max(budget.batch_bytes // tree_bytes, 1), cached, MAX_TREES)
+        return in_batches(functools.partial(self._grow, device, policy, slots, bins, constraints), task, trees)
 
-    def _grow(self, kernels: Kernels, bins: BinMatrix, task: Task, policy: Policy, plan: PoolPlan) -> Grown:
+    def _grow(
+        self, device: Device, policy: Policy, slots: Slots, bins: BinMatrix, constraints: Constraints, task: Task
+    ) -> Grown:
+        (trees, n_rows), (penalties, stacked_limits, feature_weights) = task.grad.shape, task.rules
+        limits, layout = Limits.unstack(stacked_limits), self.layout
+        zeroed = not slots.scratch and wants_zeroed_pool(device, bins, trees, slots.kept, policy.batch)
         with jax.named_scope("quantize"):
-            exponents = self.layout.sum(kernels.count_exponents(task.grad, task.hess))
-            powers = choose_powers(exponents)
-            rules = jax.vmap(in_fixed_point)(task.rules, powers)
-            scales, pool_shape = power_of_two(powers), (plan.kept + plan.scratch, bins.n_cells)
-            keep_all = exponents[:, 1, 0] == 0  # no Hessian is zero, so every row counts
-            rows, pool, totals = kernels.start_tree(
-                task.grad, task.hess, scales, keep_all, 2 * policy.entries, pool_shape
+            exponents = layout.sum(count_exponents(device, bins.size, task.grad, task.hess))
+            scales = choose_scales(device, exponents, penalties, PRECISION)
+            rows, pool, totals = start_tree(
+                device, bins, task.grad, task.hess, scales, stacked_limits, 2 * policy.entries, sum(slots), zeroed
             )
-            totals = self.layout.sum(totals)
-        in_tree = tree_columns(kernels, task.seed, rules, bins.shape[1])
+        with jax.named_scope("pick"):
+            table, in_tree = start_table(
+                device, bins, layout.sum(totals), scales.penalties, stacked_limits, task.seed, policy.entries
+            )
+            if feature_weights is not None:
+                is_real = jnp.broadcast_to(positions(bins.n_bins) < bins.size[1], in_tree[:, None].shape)
+                in_tree = draw_weighted(
+                    device,
+                    is_real,
+                    draw(task.seed, Purpose.TREE_COLUMNS)[:, None],
+                    limits.tree_columns,
+                    feature_weights,
+                )[:, 0]
         if self.capacity.depth > 2:
             with jax.named_scope("histogram"):
-                rows = kernels.focus(bins, rows, in_tree)
+                rows = copy_columns(device, bins, rows, in_tree)
+        search = Search(scales.penalties, stacked_limits, in_tree, constraints.directions, task.seen)
+        max_entries = policy.max_entries(limits)
         # Then the child to sum is chosen by its Hessians, which does not have to wait for the partition.
-        few_cells = len(totals) * math.prod(bins.shape) <= kernels.budget.few_cells
+        few_cells = trees * n_rows * bins.shape[1] <= device.budget.few_cells
 
         def expand(progress: _Progress) -> _Progress:
-            step, agenda, table, rows, pool = progress
-            entries = jnp.maximum(agenda.entries, 0)
-            parents = jax.vmap(SplitTable.__getitem__)(table, entries)
+            turn, agenda, table, rows, pool, open_groups = progress
             with jax.named_scope("partition"):
-                rows, row_counts = kernels.partition(bins, rows, parents.node, parents.routes(left=2 * entries))
-            with jax.named_scope("histogram"):
-                sizes = parents.sums[..., 1] if few_cells else self.layout.sum(row_counts)
-                placement, summed, slots = plan.place(agenda.entries, agenda.n_expanded, parents.slot, sizes)
-                pool = kernels.histogram(bins, rows, pool, summed, slots, in_tree, unused=not plan.scratch)
-                pool = self._over_shards(pool, slots)
-            with jax.named_scope("split"):
-                nodes = children_of(parents, *placement)
-                pool, splits, wanted = find_splits(
-                    kernels, bins, pool, nodes, rules, task.seed, in_tree, self.constraints
-                )
+                rows = partition(device, bins, rows, table, agenda.entries)
             with jax.named_scope("pick"):
-                splits = splits._replace(slot=plan.lasting(splits.slot))
-                table = jax.vmap(SplitTable.append)(table, splits, wanted, policy.entry_limit(rules))
-                return _Progress(step + 1, policy.next(kernels, table, agenda, rules, step), table, rows, pool)
+                counts = None if few_cells else layout.sum(rows.counts)
+                nodes, summed, their_slots, n_expanded = open_nodes(
+                    device, table, agenda.entries, agenda.n_expanded, counts, stacked_limits, task.seed, in_tree, slots
+                )
+                if feature_weights is not None:
+                    allowed = jnp.broadcast_to(in_tree[:, None], nodes.allowed.shape)
+                    allowed = draw_weighted(
+                        device, allowed, depth_seeds(task.seed, nodes.depth), limits.depth_columns, feature_weights
+                    )
+                    nodes = nodes._replace(
+                        allowed=draw_weighted(device, allowed, nodes.path, limits.node_columns, feature_weights)
+                    )
+                if constraints.members is not None:
+                    allowed, open_groups = jax.vmap(follow_interactions, (None, 0, 0, 0))(
+                        constraints.members, open_groups, table, agenda.entries
+                    )
+                    nodes = nodes._replace(allowed=nodes.allowed & allowed)
+            with jax.named_scope("histogram"):
+                pool = self._over_shards(
+                    histogram(device, bins, rows, pool, summed, their_slots, in_tree, zeroed), their_slots
+                )
+            with jax.named_scope("split"):
+                pool, best = best_splits(device, bins, pool, nodes, search)
+            with jax.named_scope("pick"):
+                table = append_splits(device, bins, table, nodes, best, search, max_entries, slots, NOISE_BITS)
+                agenda = policy.next(device, table, agenda._replace(n_expanded=n_expanded), limits)
+            return _Progress(turn, agenda, table, rows, pool, open_groups)
+
+        # Testing the data would make a GPU wait for the host. There, one turn of the loop takes all the steps that a
+        # shallow tree can need, so that XLA launches a whole round as one graph.
+        steps = None if device.budget.free_branches else policy.steps
+
+        def take_turn(progress: _Progress) -> _Progress:
+            if steps is None:
+                return expand(progress)
+            return lax.fori_loop(0, steps, lambda _, x: expand(x), progress, unroll=True)._replace(
+                turn=progress.turn + 1
+            )
 
         def unfinished(progress: _Progress) -> Array:
-            if policy.steps is not None and not kernels.budget.free_branches:
-                return progress.step < policy.steps
-            return (progress.agenda.entries[:, 0] >= 0).any()
+            return progress.turn < 1 if steps else (progress.agenda.entries[:, 0] >= 0).any()
 
-        def first_table(totals: Array, rules: Rules, seed: Array) -> SplitTable:
-            first = above_root(totals, rules, seed, set_words(bins), len(self.constraints.groups))
-            return SplitTable.starting_with(first, policy.entries)
-
-        start = _Progress(
-            jnp.int32(0), policy.first(len(totals)), jax.vmap(first_table)(totals, rules, task.seed), rows, pool
-        )
-        table = lax.while_loop(unfinished, expand, start).table
-
+        members = constraints.members
+        open_groups = None if members is None else jnp.ones((trees, policy.entries, len(members)), bool)
+        first = _Progress(jnp.int32(0), policy.first(trees), table, rows, pool, open_groups)
+        table = lax.while_loop(unfinished, take_turn, first).table
         with jax.named_scope("leaves"):
-            tree = jax.vmap(finish)(table, policy.final_order(kernels, table, rules), powers)
-            return Grown(tree, kernels.find_leaves(bins, tree.routes), (exponents[..., 255] == 0).all(axis=1))
+            tree = finish_tree(device, bins, table, policy.final_order(device, table, limits), scales.powers)
+            return Grown(tree, find_leaves(device, bins, tree.on_bins, n_rows), scales.finite)
 
     def _over_shards(self, pool: Array, slots: Array) -> Array:
         """Adds up the shards' new histograms."""

@@ -4,20 +4,32 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jboost._tree.rules import Rules
-from jboost._tree.tree import Tree
+from jboost._kernels.finish_tree import Tree
+from jboost._kernels.growing import Penalties
+from jboost._tree.constraints import refit_bounds
 
 
-def leaf_weights(tree: Tree, leaves: Array, grad: Array, hess: Array, rules: Rules) -> Array:
+def leaf_weights(tree: Tree, leaves: Array, grad: Array, hess: Array, penalties: Penalties) -> Array:
     """One tree's regularised Newton step in each leaf, before the learning rate, and 0 in its other nodes."""
-    grad_sum, hess_sum = _leaf_sums(tree.sums[:, 0], grad, leaves), _leaf_sums(tree.sums[:, 1], hess, leaves)
-    shrunk = jnp.where(jnp.abs(grad_sum) >= rules.reg_alpha, grad_sum - jnp.copysign(rules.reg_alpha, grad_sum), 0)
-    ok = (tree.routes.left < 0) & (hess_sum > 0)
-    weights = -shrunk / jnp.where(ok, hess_sum + rules.reg_lambda, 1)
+    grad_sum = _leaf_sums(tree.sums[:, 0], grad, leaves)
+    hess_sum = _leaf_sums(tree.sums[:, 1], hess, leaves)
+    shrunk = jnp.where(
+        jnp.abs(grad_sum) >= penalties.reg_alpha, grad_sum - jnp.copysign(penalties.reg_alpha, grad_sum), 0
+    )
+    ok = tree.on_bins.is_leaf & (hess_sum > 0)
+    weights = -shrunk / jnp.where(ok, hess_sum + penalties.reg_lambda, 1)
     # The same numbers, but a bound that is max_delta_step carries its slope.
-    widest = jnp.stack([-rules.max_weight, rules.max_weight])[None]
+    widest = jnp.stack([-penalties.max_weight, penalties.max_weight])[None]
     bounds = jnp.where(tree.bounds == widest, widest, tree.bounds)
     return jnp.where(ok, jnp.clip(weights, bounds[:, 0], bounds[:, 1]), 0)
+
+
+def bounded_weights(tree: Tree, weights: Array, max_weight: Array, directions: Array | None, depth: int) -> Array:
+    """One tree's leaf weights that were refit in the place of Newton's step, within their bounds."""
+    is_leaf = tree.on_bins.is_leaf & (tree.sums[:, 1] > 0)
+    weights = jnp.where(is_leaf, weights, 0)
+    bounds = tree.bounds if directions is None else refit_bounds(tree, weights, directions, max_weight, depth)
+    return jnp.where(is_leaf, jnp.clip(weights, bounds[:, 0], bounds[:, 1]), 0)
 
 
 @jax.custom_jvp

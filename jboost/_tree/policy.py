@@ -1,6 +1,6 @@
 """Which splits to expand next. Nothing else differs between the grow policies.
 
-To expand a split is to divide its rows and search both children. Everything here has a leading axis of models.
+To expand a split is to divide its rows and search both children. Everything here has a leading axis of trees.
 """
 
 import dataclasses
@@ -10,25 +10,26 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jboost._kernels.interface import Kernels
-from jboost._transforms import first_true, pad_axis, running_count
-from jboost._tree.rules import Capacity, Rules
-from jboost._tree.table import SplitTable
-
-WIDEST_BATCH = 256  # the CUDA partition gives each job of a model one thread of a block
+from jboost._config.plan import TreeCapacity
+from jboost._jax.transforms import first_true, pad_axis, running_count
+from jboost._kernels.best_first import best_first
+from jboost._kernels.growing import Limits, SplitTable
+from jboost._kernels.partition import MAX_BATCH
+from jboost._kernels.runtime.device import Device
+from jboost._numerics.segments import positions
 
 
 class Agenda(NamedTuple):
-    entries: Array  # int32[models, batch]: the splits to expand, followed by -1
-    n_expanded: Array  # int32[models], before these
-    expanded: Array | None  # bool[models, capacity], these included, where a policy needs it
+    entries: Array  # int32[trees, batch]: the splits to expand, followed by -1
+    n_expanded: Array  # int32[trees], before these
+    expanded: Array | None  # bool[trees, entries], these included, where a policy needs it
 
 
 @dataclasses.dataclass(frozen=True)
 class Depthwise:
-    """Expands splits in the order they were found, which is level by level."""
+    """Expands splits in the order they were found, which is depth by depth."""
 
-    capacity: Capacity
+    capacity: TreeCapacity
     batch: int
 
     @property
@@ -41,27 +42,26 @@ class Depthwise:
 
     @property
     def steps(self) -> int | None:
-        """A number of steps that always finishes the tree, if each step takes a whole level of a shallow one."""
+        """A number of steps that always finishes the tree, if each step takes a whole depth of a shallow one."""
         return self.capacity.depth if self.batch >= _expandable(self.capacity) // 2 else None
 
-    def entry_limit(self, rules: Rules) -> Array:
-        return rules.max_splits + 1
+    def max_entries(self, limits: Limits) -> Array:
+        return limits.max_splits + 1
 
-    def first(self, models: int) -> Agenda:
-        return Agenda(_above_root(models, self.batch), jnp.zeros(models, jnp.int32), None)
+    def first(self, trees: int) -> Agenda:
+        return Agenda(_above_root(trees, self.batch), jnp.zeros(trees, jnp.int32), None)
 
-    def next(self, kernels: Kernels, table: SplitTable, agenda: Agenda, rules: Rules, step: Array) -> Agenda:
-        def pick(table: SplitTable, first: Array, rules: Rules) -> Array:
-            entries = first + jnp.arange(self.batch, dtype=jnp.int32)
-            depth = table[entries].depth if self.steps is None else step  # which need not wait for the table
-            worthwhile = (depth + 1 < rules.max_depth) & (table.count <= rules.max_splits)
-            return jnp.where((entries < table.count) & worthwhile, entries, -1)
+    def next(self, device: Device, table: SplitTable, agenda: Agenda, limits: Limits) -> Agenda:
+        """`agenda.n_expanded` counts its own entries by now."""
+        entries = agenda.n_expanded[:, None] + jnp.arange(self.batch, dtype=jnp.int32)[None]
+        depth = jnp.take_along_axis(table.depth, entries, axis=1, mode="clip")
+        count = jnp.where(table.count <= limits.max_splits, table.count, 0)
+        return agenda._replace(
+            entries=jnp.where((entries < count[:, None]) & (depth + 1 < limits.max_depth[:, None]), entries, -1)
+        )
 
-        n_expanded = _count_expanded(agenda)
-        return Agenda(jax.vmap(pick)(table, n_expanded, rules), n_expanded, None)
-
-    def final_order(self, kernels: Kernels, table: SplitTable, rules: Rules) -> Array:
-        """The entries that make the tree, int32[models, splits], followed by -1."""
+    def final_order(self, device: Device, table: SplitTable, limits: Limits) -> Array:
+        """The entries that make the tree, int32[trees, splits], followed by -1."""
         entries = jnp.arange(1, self.entries, dtype=jnp.int32)[None]
         return jnp.where(entries < table.count[:, None], entries, -1)
 
@@ -74,7 +74,7 @@ class Lossguide:
     picks nothing new, it has picked the tree that splitting one node at a time would give.
     """
 
-    capacity: Capacity
+    capacity: TreeCapacity
     batch: int
     steps = None
 
@@ -86,56 +86,60 @@ class Lossguide:
     def expansions(self) -> int:
         return min(_expandable(self.capacity), 3 * self.capacity.splits)
 
-    def entry_limit(self, rules: Rules) -> Array:
-        return jnp.full_like(rules.max_splits, self.entries)
+    def max_entries(self, limits: Limits) -> Array:
+        return jnp.full_like(limits.max_splits, self.entries)
 
-    def first(self, models: int) -> Agenda:
-        expanded = pad_axis(jnp.ones((models, 1), bool), self.entries, axis=1)
-        return Agenda(_above_root(models, self.batch), jnp.zeros(models, jnp.int32), expanded)
+    def first(self, trees: int) -> Agenda:
+        expanded = pad_axis(jnp.ones((trees, 1), bool), self.entries, axis=1)
+        return Agenda(_above_root(trees, self.batch), jnp.zeros(trees, jnp.int32), expanded)
 
-    def next(self, kernels: Kernels, table: SplitTable, agenda: Agenda, rules: Rules, step: Array) -> Agenda:
-        def pick(
-            table: SplitTable, order: Array, expanded: Array, n_expanded: Array, rules: Rules
-        ) -> tuple[Array, Array]:
+    def next(self, device: Device, table: SplitTable, agenda: Agenda, limits: Limits) -> Agenda:
+        def pick(depth: Array, order: Array, expanded: Array, n_expanded: Array, limits: Limits) -> tuple[Array, Array]:
             rank = jnp.arange(len(order), dtype=jnp.int32)
-            new = (order >= 0) & ~expanded[order] & (table[order].depth + 1 < rules.max_depth)
-            new &= rank < rules.max_splits - 1  # the last split's children stay leaves
+            new = (order >= 0) & ~expanded[order] & (depth[order] + 1 < limits.max_depth)
+            new &= rank < limits.max_splits - 1  # the last split's children stay leaves
             place = running_count(new) - 1
             if self.expansions < _expandable(self.capacity):
-                # The first new pick is certain, the others are guesses. Guess only with room that the rest cannot need.
-                new &= place <= self.expansions - n_expanded - (rules.max_splits - 1 - first_true(new))
+                # The first new pick is certain, the others are guesses. Guess only with slots that no other needs.
+                new &= place <= self.expansions - n_expanded - (limits.max_splits - 1 - first_true(new))
             new &= place < self.batch
             entries = jnp.full(self.batch, -1, jnp.int32).at[jnp.where(new, place, self.batch)].set(order, mode="drop")
             return entries, expanded.at[jnp.where(new, order, self.entries)].set(True, mode="drop")
 
-        n_expanded = _count_expanded(agenda)
-        order = self.final_order(kernels, table, rules)
-        entries, expanded = jax.vmap(pick)(table, order, agenda.expanded, n_expanded, rules)  # type: ignore[arg-type]
-        return Agenda(entries, n_expanded, expanded)
+        order = self.final_order(device, table, limits)
+        entries, expanded = jax.vmap(pick)(table.depth, order, agenda.expanded, agenda.n_expanded, limits)  # type: ignore[arg-type]
+        return Agenda(entries, agenda.n_expanded, expanded)
 
-    def final_order(self, kernels: Kernels, table: SplitTable, rules: Rules) -> Array:
-        children, gains = jax.vmap(lambda table: (table.children(), table[:].gain))(table)
-        order = kernels.best_first(children, gains, self.capacity.splits)
-        return jnp.where(jnp.arange(order.shape[1], dtype=jnp.int32)[None] < rules.max_splits[:, None], order, -1)
+    def final_order(self, device: Device, table: SplitTable, limits: Limits) -> Array:
+        order = best_first(device, jax.vmap(_children)(table), table.gain, self.capacity.splits)
+        return jnp.where(jnp.arange(order.shape[1], dtype=jnp.int32)[None] < limits.max_splits[:, None], order, -1)
 
 
 Policy = Depthwise | Lossguide
 
 
-def choose_policy(capacity: Capacity, lossguide_batch: int, most_batch: int) -> Policy:
-    widest_level = max(min(_expandable(capacity) // 2, capacity.splits // 2 + 1), 1)
-    batch = min(widest_level, most_batch, WIDEST_BATCH)
+def choose_policy(capacity: TreeCapacity, lossguide_batch: int, max_batch: int) -> Policy:
+    widest_depth = max(min(_expandable(capacity) // 2, capacity.splits // 2 + 1), 1)
+    batch = min(widest_depth, max_batch, MAX_BATCH)
     return Lossguide(capacity, min(batch, lossguide_batch)) if capacity.lossguide else Depthwise(capacity, batch)
 
 
-def _expandable(capacity: Capacity) -> int:
+def _expandable(capacity: TreeCapacity) -> int:
     """The entries of a full tree whose children may split, entry 0 included."""
     return 2 ** (min(capacity.depth, 31) - 1)
 
 
-def _above_root(models: int, batch: int) -> Array:
-    return pad_axis(jnp.zeros((models, 1), jnp.int32), batch, axis=1, fill=-1)
+def _above_root(trees: int, batch: int) -> Array:
+    return pad_axis(jnp.zeros((trees, 1), jnp.int32), batch, axis=1, fill=-1)
 
 
-def _count_expanded(agenda: Agenda) -> Array:
-    return agenda.n_expanded + (agenda.entries >= 0).sum(axis=1, dtype=jnp.int32)
+def _children(table: SplitTable) -> Array:
+    """Of one tree, the entries that split each entry's two nodes, or -1: int32[entries, 2]."""
+    entries = positions(table.node)
+    nodes = jnp.where((entries > 0) & (entries < table.count), table.node, 2 * len(entries) + entries)
+    return (
+        jnp.full(2 * len(entries), -1, jnp.int32)
+        .at[nodes]
+        .set(entries, mode="drop", unique_indices=True)
+        .reshape(-1, 2)
+    )

@@ -4,15 +4,22 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jboost._exact import exact_sum, normalized
-from jboost._kernels.interface import NO_VALUE, Kernels
-from jboost._kernels.sorting import ordered_bits
-from jboost._random import Purpose, draw, uniform
-from jboost._tree.rules import Rules
+from jboost._config.plan import Plan
+from jboost._kernels.runtime.device import Device
+from jboost._kernels.sort import ordered_bits, sort_lists
+from jboost._kernels.tables import NO_VALUE
+from jboost._numerics.draws import Purpose, draw, uniform
+from jboost._numerics.exact import exact_sum, normalized
+
+
+def tree_seeds(key: Array, round: Array, plan: Plan) -> Array:
+    """uint32[trees]: what each tree of a round draws from."""
+    by_output = draw(draw(draw(key[0], key[1]), round), jnp.arange(plan.outputs, dtype=jnp.int32))
+    return draw(by_output[:, None], jnp.arange(plan.parallel, dtype=jnp.int32)[None]).ravel()
 
 
 def sample_rows(grad: Array, hess: Array, rows: Array, seeds: Array, subsample: Array, method: str) -> Array:
-    """A factor for each gradient pair, [models, rows]: 0 for the rows that each model's tree leaves out."""
+    """A factor for each gradient pair, [trees, rows]: 0 for the rows that each tree leaves out."""
     # XLA would otherwise derive the seed anew for each row, and keep a hash of every row number between rounds.
     seeds, zero = lax.optimization_barrier((draw(seeds, Purpose.ROWS), jnp.int32(0)))
     draws = uniform(draw(seeds[:, None], rows[None] + zero))
@@ -39,36 +46,15 @@ def _chances_by_gradient(grad: Array, hess: Array, subsample: Array) -> Array:
     return jnp.where((subsample < 1) & (size < limit), size / limit, 1)
 
 
-def sample_columns(
-    kernels: Kernels, seeds: Array, rules: Rules, depth: Array, path: Array, live: Array, n_features: int
-) -> Array:
-    """bool[models, nodes, features]: a sample of the level's columns, which are a sample of the tree's."""
-    by_tree, by_level = draw(seeds, Purpose.TREE_COLUMNS)[:, None], draw(seeds, Purpose.LEVEL_COLUMNS)[:, None]
-    stages = jnp.stack([jnp.broadcast_to(by_tree, path.shape), draw(by_level, depth), path], axis=-1).reshape(-1, 3)
-    counts = jnp.where(live[..., None], rules.column_counts[:, None], 0).reshape(-1, 3)
-    if rules.feature_weights is None:
-        drawn = kernels.draw_columns(stages, counts, n_features)
-    else:
-        drawn = _draw_weighted(kernels, stages, counts, jnp.repeat(rules.feature_weights, path.shape[1], axis=0))
-    return drawn.reshape(*path.shape, n_features)
+def draw_weighted(device: Device, drawn: Array, seeds: Array, counts: Array, weights: Array) -> Array:
+    """Keeps `counts` of the columns that are `drawn`, as bool[trees, nodes, features]. The rest is by tree or by node.
 
-
-def tree_columns(kernels: Kernels, seeds: Array, rules: Rules, n_features: int) -> Array:
-    """bool[models, features]: the first of those samples alone."""
-    rules, zero = (
-        rules._replace(column_counts=rules.column_counts[:, :1].repeat(3, axis=1)),
-        jnp.zeros_like(seeds)[:, None],
-    )
-    return sample_columns(kernels, seeds, rules, zero, zero, zero == 0, n_features)[:, 0]
-
-
-def _draw_weighted(kernels: Kernels, seeds: Array, counts: Array, weights: Array) -> Array:
-    """Sampling without replacement is a race: each column takes an exponential time at the rate of its weight."""
-    columns = lax.broadcasted_iota(jnp.int32, weights.shape, 1)
+    Sampling without replacement is a race: each column takes an exponential time at the rate of its weight.
+    """
+    columns = lax.broadcasted_iota(jnp.int32, drawn.shape, 2)
     log_rates = jnp.where(weights > 0, jnp.log(weights), -200)  # a weight of 0 comes last
-    drawn = jnp.ones(weights.shape, bool)
-    for seed, count in zip(seeds.T, counts.T):
-        log_times = jnp.log(-jnp.log1p(-uniform(draw(seed[:, None], columns)))) - log_rates
-        _, order = kernels.sort(jnp.where(drawn, ordered_bits(log_times), NO_VALUE), columns)
-        drawn = jax.vmap(lambda drawn, order, early: drawn.at[order].set(early))(drawn, order, columns < count[:, None])
-    return drawn
+    log_times = jnp.log(-jnp.log1p(-uniform(draw(seeds[..., None], columns)))) - log_rates[:, None]
+    keys, early = jnp.where(drawn, ordered_bits(log_times), NO_VALUE), columns < counts[:, None, None]
+    keys, columns, early = (x.reshape(-1, drawn.shape[2]) for x in (keys, columns, early))
+    _, order = sort_lists(device, keys, columns)
+    return jax.vmap(lambda order, early: early.at[order].set(early))(order, early).reshape(drawn.shape)

@@ -6,12 +6,13 @@ from typing import Any
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jboost._exact import power_of_two
-from jboost._kernels import Backend
-from jboost._kernels.sorting import descending_bits, sort_by_key
-from jboost._segments import changes, total_exponent
-from jboost._settings import Number, setting
-from jboost._transforms import with_64_bits
+from jboost._base.errors import shape_text
+from jboost._base.settings import Number, setting
+from jboost._jax.transforms import with_64_bits
+from jboost._kernels.backend import Backend
+from jboost._kernels.sort import descending_bits, sort_by_key
+from jboost._numerics.exact import power_of_two
+from jboost._numerics.segments import changes, total_exponent
 from jboost.metrics._base import BoundMetric, Metric, fixed, number_after_at
 from jboost.metrics._ranking import unless_nan
 from jboost.metrics._registry import register
@@ -40,7 +41,7 @@ class ApproximateMedianSignificance(Metric):
 
     def _bind(self, labels: Array, weights: Array | None, qid: Array | None, backend: Backend) -> BoundMetric:
         if labels.ndim > 1:
-            raise ValueError(f"{self.label} needs one label per row, but they have shape {labels.shape}")
+            raise ValueError(f"{self.label} needs one label per row, but they have shape {shape_text(labels.shape)}")
         sizes = jnp.ones(len(labels), jnp.float32) if weights is None else lax.stop_gradient(weights)
         signed = jnp.where(labels > 0.5, sizes, -sizes)
         shift = jnp.minimum(59 - total_exponent(sizes), 126)

@@ -7,16 +7,17 @@ from typing import ClassVar, Self
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jboost._base.errors import shape_text
+from jboost._base.settings import Count, Settings, setting
 from jboost._data.arrays import by_output
 from jboost._data.query_lists import QueryLists, ratio
-from jboost._errors import Report, require
-from jboost._exact import exact_mean, normalized, power_of_two, weighted_mean
-from jboost._kernels import Backend
+from jboost._jax.checks import Report, require
+from jboost._jax.transforms import any_lane, with_64_bits
+from jboost._kernels.backend import Backend
 from jboost._kernels.curves import Curve, Ranked, areas, step_areas
-from jboost._kernels.sorting import descending_bits, sort_by_key, sort_segments
-from jboost._segments import Segments, changes, total_exponent
-from jboost._settings import Count, Settings, setting
-from jboost._transforms import any_lane, with_64_bits
+from jboost._kernels.sort import descending_bits, sort_by_key, sort_segments
+from jboost._numerics.exact import exact_mean, normalized, power_of_two, weighted_mean
+from jboost._numerics.segments import Segments, changes, total_exponent
 from jboost.metrics._base import BoundMetric, Metric
 from jboost.metrics._ranking import mean_over_queries, unless_nan
 from jboost.metrics._registry import register
@@ -50,7 +51,9 @@ class AreaUnderCurve(Metric):
     def _bind(self, labels: Array, weights: Array | None, qid: Array | None, backend: Backend) -> BoundMetric:
         labels, weights = lax.stop_gradient((labels, weights))
         if qid is not None and labels.ndim > 1:
-            raise ValueError(f"With qid, {self.label} needs one label per row, but they have shape {labels.shape}")
+            raise ValueError(
+                f"With qid, {self.label} needs one label per row, but they have shape {shape_text(labels.shape)}"
+            )
         if qid is None:
             column_areas = self._bind_columns(by_output(labels), weights, backend)
         else:

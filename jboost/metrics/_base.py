@@ -7,16 +7,19 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from jboost._errors import Report, require
-from jboost._exact import weighted_mean
-from jboost._extensible import Extensible
-from jboost._kernels import Backend
-from jboost._settings import Number, Settings, Static
+from jboost._base.errors import shape_text
+from jboost._base.extensible import Extensible
+from jboost._base.pickling import public_in
+from jboost._base.settings import Number, Settings, Static
+from jboost._jax.checks import Report, require
+from jboost._kernels.backend import Backend
+from jboost._numerics.exact import weighted_mean
 from jboost.metrics._call import call
 
 BoundMetric = Callable[[Array], Array]
 
 
+@public_in("jboost.metrics")
 class Metric(Extensible):
     """A score of predictions. A metric is an immutable pytree whose leaves are its numeric parameters.
 
@@ -25,6 +28,7 @@ class Metric(Extensible):
     """
 
     maximize: ClassVar[bool] = False  # whether larger is better
+    _built_in: ClassVar[dict[str, type]] = {}
     _adopts: ClassVar[tuple[str, ...]] = ()  # parameters that, if unset, come from the objective
 
     def __call__(
@@ -89,7 +93,8 @@ class Metric(Extensible):
     def _check_shapes(self, preds: tuple[int, ...], labels: tuple[int, ...]) -> None:
         if preds != labels:
             raise ValueError(
-                f"{self.label} needs predictions in the labels' shape {labels}, but they have shape {preds}"
+                f"{self.label} needs predictions in the labels' shape {shape_text(labels)}, but they have shape "
+                f"{shape_text(preds)}"
             )
 
     def _check_labels(self, labels: Array, qid: Array | None, name: str) -> Report:

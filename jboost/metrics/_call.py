@@ -1,23 +1,29 @@
 """Calls a metric by itself, outside a fit. A GPU scores millions of rows in the time of a few dozen Python calls."""
 
-import functools
 import math
 from typing import TYPE_CHECKING, Any
 
 import jax
+import numpy as np
 from jax import Array, lax
 
+from jboost._base.settings import as_float32
 from jboost._data.arrays import as_floats, check_weights, read_labels
+from jboost._data.placement import pad_rows
 from jboost._data.queries import read_queries
-from jboost._errors import Report, enforce
-from jboost._host import is_eager_on_one_gpu, is_float32_on_a_gpu, on_cpu, to_host_memory, wait_for
-from jboost._kernels import Backend, choose_backend
-from jboost._settings import as_float32
+from jboost._jax.checks import Report, enforce
+from jboost._jax.host import is_eager_on_one_gpu, is_float32_on_a_gpu, on_cpu, to_host_memory, wait_for
+from jboost._jax.transforms import array_module, is_traced
+from jboost._kernels.backend import Backend, choose_backend
+from jboost._programs.capacity import round_up
+from jboost._programs.keys import is_built_in
+from jboost._programs.program import Program
 
 if TYPE_CHECKING:
     from jboost.metrics._base import Metric
 
 Inputs = tuple[Any, Any, Any, Any]  # preds, labels, weights and qid
+MAX_PADDED_ROWS = 2**16
 
 
 def call(metric: "Metric", inputs: Inputs) -> Array:
@@ -25,9 +31,12 @@ def call(metric: "Metric", inputs: Inputs) -> Array:
         metric, inputs = as_float32(metric), _read(*inputs)
     if for_host or is_eager_on_one_gpu((metric, inputs)):
         score = _score_for_host(metric, inputs)  # under a transformation it can be traced, even if no input is
-        if not isinstance(score, jax.core.Tracer) and not math.isnan(value := wait_for(score)):
+        if not is_traced(score) and not math.isnan(value := wait_for(score)):
             return on_cpu(value)
-    score, report = _score(metric, inputs, choose_backend("auto", metric, inputs))
+    backend = choose_backend("auto", metric, inputs)
+    if array_module(inputs) is np and len(inputs[0]) <= MAX_PADDED_ROWS and is_built_in(metric):
+        inputs = _padded(*inputs, backend)
+    score, report = _score(metric, inputs, backend=backend)
     return enforce(report, score)
 
 
@@ -46,8 +55,15 @@ def _read(preds: Any, labels: Any, weights: Any, qid: Any) -> Inputs:
     return preds, labels, weights, qid
 
 
-@functools.partial(jax.jit, static_argnames="backend")
-def _score(metric: "Metric", inputs: Inputs, backend: Backend) -> tuple[Array, Report]:
+def _padded(preds: Any, labels: Any, weights: Any, qid: Any, backend: Backend) -> Inputs:
+    """With rows of weight 0, so that folds and batches of about one length share a program."""
+    n_rows, rows = len(preds), round_up(len(preds), minimum=2**10)
+    preds, labels, qid = (pad_rows(x, rows, backend, repeat=True) for x in (preds, labels, qid))
+    return preds, labels, pad_rows(np.ones(n_rows, np.float32) if weights is None else weights, rows, backend), qid
+
+
+@Program
+def _score(metric: "Metric", inputs: Inputs, *, backend: Backend) -> tuple[Array, Report]:
     preds, labels, weights, qid = _read(*inputs)
     metric = metric._for_shape(preds.shape)
     # A constant would be folded, and round differently.
@@ -59,5 +75,5 @@ def _score(metric: "Metric", inputs: Inputs, backend: Backend) -> tuple[Array, R
 @jax.jit
 def _score_for_host(metric: "Metric", inputs: Inputs) -> Array:
     """NaN if a check fails, so that one number is all that the host waits for."""
-    score, report = _score(metric, inputs, choose_backend("auto", inputs))
+    score, report = _score(metric, inputs, backend=choose_backend("auto", inputs))
     return to_host_memory(enforce(report, score, "nan"))

@@ -5,9 +5,10 @@ from typing import Any
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jboost._exact import rounded
-from jboost._settings import Number, setting
-from jboost._transforms import first_true
+from jboost._base.errors import shape_text
+from jboost._base.settings import Number, setting
+from jboost._jax.transforms import first_true
+from jboost._numerics.exact import rounded
 from jboost.metrics._base import Metric, fixed, number_after_at
 from jboost.metrics._registry import register
 
@@ -56,8 +57,8 @@ class Multiclass(Metric):
     def _check_shapes(self, preds: tuple[int, ...], labels: tuple[int, ...]) -> None:
         if len(preds) != 2 or len(labels) != 1:
             raise ValueError(
-                f"{self.name} needs probabilities [rows, classes] and labels [rows], but they have the shapes {preds} "
-                f"and {labels}"
+                f"{self.name} needs probabilities [rows, classes] and labels [rows], but they have the shapes "
+                f"{shape_text(preds)} and {shape_text(labels)}"
             )
 
 

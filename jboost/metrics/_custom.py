@@ -7,15 +7,15 @@ from typing import Any
 import jax.numpy as jnp
 from jax import Array
 
-from jboost._extensible import Closure, Traced
-from jboost._kernels import Backend
-from jboost._settings import Flag, Kind, setting
+from jboost._base.extensible import Closure, Function
+from jboost._base.settings import Flag, Kind, setting
+from jboost._kernels.backend import Backend
 from jboost.metrics._base import BoundMetric, Metric, mean_score
 
 
 class FunctionMetric(Metric):
     name = "custom"
-    closure: Closure = setting(Traced())
+    closure: Closure = setting(Function())
     title: str = setting(Kind())
     maximize: bool = setting(Flag())  # type: ignore[misc]
 

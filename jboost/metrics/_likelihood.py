@@ -6,8 +6,8 @@ from typing import Any
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jboost._exact import rounded
-from jboost._settings import Number, setting
+from jboost._base.settings import Number, setting
+from jboost._numerics.exact import rounded
 from jboost.metrics._base import Metric, fixed, number_after_at
 from jboost.metrics._registry import register
 
@@ -76,7 +76,8 @@ class TweedieLoss(NotNegative):
 
     def row_scores(self, preds: Array, labels: Array) -> Array:
         given = self.tweedie_variance_power
-        power, log_preds = jnp.asarray(1.5 if given is None else given, jnp.float32), jnp.log(jnp.maximum(preds, 1e-37))
+        power = jnp.asarray(1.5 if given is None else given, jnp.float32)
+        log_preds = jnp.log(jnp.maximum(preds, 1e-37))
         # At power 1 the second term has a logarithm in its place.
         falling = jnp.exp((1 - power) * log_preds) * (1 / jnp.where(power == 1, 1, 1 - power))
         rising = jnp.exp((2 - power) * log_preds) * (1 / (2 - power))

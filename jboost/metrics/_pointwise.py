@@ -5,9 +5,10 @@ from typing import Any, ClassVar
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jboost._exact import exponent, per_row, power_of_two, rounded
-from jboost._kernels import Backend
-from jboost._settings import Number, setting
+from jboost._base.errors import shape_text
+from jboost._base.settings import Number, setting
+from jboost._kernels.backend import Backend
+from jboost._numerics.exact import exponent, per_row, power_of_two, rounded
 from jboost.metrics._base import BoundMetric, Metric, mean_score
 from jboost.metrics._registry import register
 
@@ -90,7 +91,7 @@ class ScorePerAlpha(Metric):
         elif len(labels) != 1 or preds != (*labels, len(self._alphas)):
             raise ValueError(
                 f"{self.name} needs one label and {len(self._alphas)} predictions per row, but they have the shapes "
-                f"{labels} and {preds}"
+                f"{shape_text(labels)} and {shape_text(preds)}"
             )
 
     def _errors(self, preds: Array, labels: Array) -> Array:

@@ -7,12 +7,13 @@ from typing import Any
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jboost._base.errors import shape_text
+from jboost._base.settings import Count, Flag, setting
 from jboost._data.query_lists import QueryLists, grade_domain, ratio, relevance_domain
-from jboost._exact import per_row, weighted_mean
-from jboost._kernels import Backend
-from jboost._kernels.sorting import descending_bits
-from jboost._segments import Segments
-from jboost._settings import Count, Flag, setting
+from jboost._kernels.backend import Backend
+from jboost._kernels.sort import descending_bits
+from jboost._numerics.exact import per_row, weighted_mean
+from jboost._numerics.segments import Segments
 from jboost.metrics._base import BoundMetric, Metric
 from jboost.metrics._registry import register
 
@@ -53,7 +54,7 @@ class RankingMetric(Metric):
 
     def _bind(self, labels: Array, weights: Array | None, qid: Array | None, backend: Backend) -> BoundMetric:
         if labels.ndim > 1:
-            raise ValueError(f"{self.label} needs one label per row, but they have shape {labels.shape}")
+            raise ValueError(f"{self.label} needs one label per row, but they have shape {shape_text(labels.shape)}")
         labels, weights = lax.stop_gradient((labels, weights))
         lists = QueryLists.of(len(labels), qid, weights, backend)
         queries, grades = lists.queries, lists.by_place(labels)

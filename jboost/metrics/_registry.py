@@ -3,8 +3,8 @@
 import re
 from typing import Any, TypeVar
 
-from jboost._errors import check_choice
-from jboost._extensible import add_to
+from jboost._base.errors import check_choice
+from jboost._base.extensible import add_to
 from jboost.metrics._base import Metric
 
 Class = TypeVar("Class", bound=type[Metric])

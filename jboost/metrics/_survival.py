@@ -6,8 +6,9 @@ from typing import Any
 import jax.numpy as jnp
 from jax import Array
 
-from jboost._kernels import Backend
-from jboost._settings import Choice, Number, setting
+from jboost._base.errors import shape_text
+from jboost._base.settings import Choice, Number, setting
+from jboost._kernels.backend import Backend
 from jboost._survival import aft
 from jboost._survival.cox import RiskSets
 from jboost._survival.distributions import DISTRIBUTIONS
@@ -24,7 +25,7 @@ class CoxLoss(Metric):
 
     def _bind(self, labels: Array, weights: Array | None, qid: Array | None, backend: Backend) -> BoundMetric:
         if labels.ndim != 1:
-            raise ValueError(f"{self.name} needs one label per row, but they have shape {labels.shape}")
+            raise ValueError(f"{self.name} needs one label per row, but they have shape {shape_text(labels.shape)}")
         risk_sets = RiskSets.of(labels, weights, backend)
 
         def score(preds: Array) -> Array:
@@ -51,7 +52,7 @@ class OfBounds(Metric):
     def _check_shapes(self, preds: tuple[int, ...], labels: tuple[int, ...]) -> None:
         aft.check_bounds_shape(self.name, labels)
         if len(preds) != 1:
-            raise ValueError(f"{self.name} needs one predicted time per row, but they have shape {preds}")
+            raise ValueError(f"{self.name} needs one predicted time per row, but they have shape {shape_text(preds)}")
 
 
 @register

@@ -9,13 +9,14 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
+from jboost._base.extensible import Extensible
+from jboost._base.pickling import public_in
+from jboost._base.settings import as_float32
 from jboost._data.arrays import as_floats, check_weights, read_labels
 from jboost._data.queries import read_queries
-from jboost._errors import Report, enforce, require
-from jboost._exact import per_row, weighted_mean
-from jboost._extensible import Extensible
-from jboost._kernels import Backend, choose_backend
-from jboost._settings import as_float32
+from jboost._jax.checks import Report, enforce, require
+from jboost._kernels.backend import Backend, choose_backend
+from jboost._numerics.exact import per_row, weighted_mean
 
 Pair = tuple[Array, Array]
 BoundGradients = Callable[[Array, Array | None], Pair]
@@ -24,6 +25,7 @@ BoundGradients = Callable[[Array, Array | None], Pair]
 BoundRefit = Callable[[Array, Array, Array, int], Array]
 
 
+@public_in("jboost.objectives")
 class Objective(Extensible):
     """A loss, as boosting needs it. An objective is an immutable pytree whose leaves are its numeric parameters.
 
@@ -33,6 +35,7 @@ class Objective(Extensible):
     `n_outputs`, `label_domain`, `link`, `inverse_link`, `intercept` and `default_metric`.
     """
 
+    _built_in: ClassVar[dict[str, type]] = {}
     _by_row: ClassVar[bool] = True  # whether a row's gradients need no other row
 
     def gradients(

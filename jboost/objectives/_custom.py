@@ -9,10 +9,10 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jboost._dependence import depends_on
-from jboost._extensible import Closure, Traced
-from jboost._kernels import Backend
-from jboost._settings import Count, Kind, Number, setting
+from jboost._base.extensible import Closure, Function
+from jboost._base.settings import Count, Kind, Number, setting
+from jboost._jax.dependence import depends_on
+from jboost._kernels.backend import Backend
 from jboost.metrics._custom import MeanLoss
 from jboost.objectives._base import BoundGradients, Objective, Pair, weighted
 from jboost.objectives._intercept import best_constant
@@ -20,7 +20,7 @@ from jboost.objectives._intercept import best_constant
 
 class Custom(Objective):
     _intercept_by_sums = False
-    closure: Closure = setting(Traced())
+    closure: Closure = setting(Function())
     outputs: int | None = setting(Count(1))
     to_predictions: Any = setting(Kind())
 
@@ -37,6 +37,7 @@ class Custom(Objective):
 
 class FromGradients(Custom):
     name = "custom"
+    _pickled_as = "from_gradients"
     _by_row = False
 
     def intercept(self, labels: Array, weights: Array | None = None) -> Array:
@@ -73,6 +74,7 @@ class FromGradients(Custom):
 
 class FromLoss(Custom):
     name = "custom"
+    _pickled_as = "from_loss"
     default_metric = MeanLoss()
     min_hessian: float | Array = setting(Number(0), default=1e-6)
 

@@ -6,8 +6,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jboost._exact import exact_mean, rounded
-from jboost._kernels import Backend
+from jboost._kernels.backend import Backend
+from jboost._numerics.exact import exact_mean, rounded
 from jboost.objectives._base import Objective, Pair
 
 MOST_STEPS = 200
@@ -33,7 +33,9 @@ def best_constant(objective: Objective, labels: Array, weights: Array | None) ->
     def advance(search: Search) -> Search:
         margin = search.margin + search.step
         pair = lax.stop_gradient(_at_constant(objective, labels, weights, margin))
-        grad, hess, noise = exact_mean(pair[0]), exact_mean(pair[1]), PRECISION * exact_mean(jnp.abs(pair[0]))
+        grad = exact_mean(pair[0])
+        hess = exact_mean(pair[1])
+        noise = PRECISION * exact_mean(jnp.abs(pair[0]))
         turned = jnp.sign(grad) * jnp.sign(search.grad) < 0
         growth = jnp.where(search.has_turned, jnp.float32(1.25), jnp.float32(4))
         held_back = jnp.abs(search.step) >= search.reach

@@ -3,9 +3,9 @@
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jboost._exact import weighted_mean
-from jboost._settings import Count, setting
-from jboost._transforms import first_true
+from jboost._base.settings import Count, setting
+from jboost._jax.transforms import first_true
+from jboost._numerics.exact import weighted_mean
 from jboost.objectives._base import Objective, Pair
 from jboost.objectives._registry import register
 

@@ -5,11 +5,11 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.ad_checkpoint import checkpoint_name
 
-from jboost._exact import normalized, power_of_two
-from jboost._kernels import Backend
+from jboost._jax.transforms import with_64_bits
+from jboost._kernels.backend import Backend
 from jboost._kernels.quantiles import bracket_quantiles
-from jboost._segments import total_exponent
-from jboost._transforms import with_64_bits
+from jboost._numerics.exact import normalized, power_of_two
+from jboost._numerics.segments import total_exponent
 
 # A multiple of the denominators that people mean: every decimal of five places, thirds, sevenths and ninths.
 COMMON_DENOMINATOR = 100_000 * 7 * 9
@@ -39,7 +39,8 @@ def quantiles(labels: Array, weights: Array | None, alphas: Array) -> Array:
     """One number for each column of the labels, or for each alpha."""
     columns = labels.reshape(len(labels), -1).T
     shape = (max(len(columns), len(alphas)), len(labels))
-    values, counts = jnp.broadcast_to(columns, shape), jnp.broadcast_to(whole_weights(weights, len(labels)), shape)
+    values = jnp.broadcast_to(columns, shape)
+    counts = jnp.broadcast_to(whole_weights(weights, len(labels)), shape)
     groups = jnp.zeros(shape, jnp.uint8)
     return group_quantiles(Backend(), values, counts, groups, jnp.broadcast_to(alphas, shape[:1]), 1)[:, 0]
 

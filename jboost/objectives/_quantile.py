@@ -8,12 +8,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jboost._base.settings import Number, setting
 from jboost._data.arrays import by_output
-from jboost._errors import Report, require
-from jboost._exact import rounded, weighted_mean
-from jboost._kernels import Backend
-from jboost._settings import Number, setting
-from jboost._transforms import is_traced
+from jboost._jax.checks import Report, require
+from jboost._jax.transforms import is_traced
+from jboost._kernels.backend import Backend
+from jboost._numerics.exact import rounded, weighted_mean
 from jboost.objectives._base import BoundRefit, Objective, Pair
 from jboost.objectives._order_statistics import group_quantiles, quantiles, whole_weights
 from jboost.objectives._registry import register

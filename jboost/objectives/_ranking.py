@@ -11,15 +11,15 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jboost._base.settings import Choice, Count, Flag, setting
 from jboost._data.query_lists import QueryLists, grade_domain, ratio, relevance_domain
-from jboost._errors import Report, require
-from jboost._exact import weighted_mean
-from jboost._kernels import Backend
+from jboost._jax.checks import Report, require
+from jboost._jax.transforms import any_lane, with_64_bits
+from jboost._kernels.backend import Backend
 from jboost._kernels.pairs import Ranking, pair_sums, top_pair_sums
-from jboost._random import draw
-from jboost._segments import positions
-from jboost._settings import Choice, Count, Flag, setting
-from jboost._transforms import any_lane, with_64_bits
+from jboost._numerics.draws import draw
+from jboost._numerics.exact import weighted_mean
+from jboost._numerics.segments import positions
 from jboost.objectives._base import BoundGradients, Objective, Pair
 from jboost.objectives._registry import register
 

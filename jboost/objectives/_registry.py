@@ -2,8 +2,8 @@
 
 from typing import Any, TypeVar
 
-from jboost._errors import check_choice, warn
-from jboost._extensible import add_to
+from jboost._base.errors import check_choice, warn
+from jboost._base.extensible import add_to
 from jboost.objectives._base import Objective
 
 Class = TypeVar("Class", bound=type[Objective])

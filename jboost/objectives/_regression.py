@@ -3,8 +3,8 @@
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jboost._exact import per_row, rounded, weighted_mean
-from jboost._settings import Number, setting
+from jboost._base.settings import Number, setting
+from jboost._numerics.exact import per_row, rounded, weighted_mean
 from jboost.objectives._base import Objective, Pair
 from jboost.objectives._order_statistics import quantiles
 from jboost.objectives._registry import register

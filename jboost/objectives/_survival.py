@@ -5,8 +5,8 @@ import math
 import jax.numpy as jnp
 from jax import Array
 
-from jboost._kernels import Backend
-from jboost._settings import Choice, Number, setting
+from jboost._base.settings import Choice, Number, setting
+from jboost._kernels.backend import Backend
 from jboost._survival import aft
 from jboost._survival.cox import RiskSets
 from jboost._survival.distributions import DISTRIBUTIONS

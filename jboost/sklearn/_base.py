@@ -10,21 +10,22 @@ from sklearn.base import BaseEstimator
 from sklearn.utils import Tags, check_array
 from sklearn.utils.validation import check_is_fitted, validate_data
 
+from jboost._base.errors import check_choice
+from jboost._base.pickling import Versioned
+from jboost._config.params import Params
+from jboost._config.plan import metrics_of
 from jboost._data.arrays import as_array
 from jboost._data.frames import as_frame
 from jboost._data.tables import Encoded
-from jboost._errors import check_choice
-from jboost._model import Model
-from jboost._params import Params
+from jboost._model.model import Model
 from jboost._predict.importance import IMPORTANCE_TYPES, ImportanceType, feature_importance
 from jboost._predict.predict import predict
-from jboost._train.evaluation import EvalSet, metrics_of
+from jboost._train.evaluation import EvalSet
 from jboost._train.fit import fit
-from jboost.sklearn._padding import PREDICT_STEP, Padded, pad, padded_rows, take_margins, take_rows
 
 
 @dataclasses.dataclass(kw_only=True, eq=False, repr=False)
-class Booster(BaseEstimator):
+class Booster(Versioned, BaseEstimator):
     """A dataclass, whose `__init__` stores each argument untouched as scikit-learn demands. None is a default."""
 
     objective: Any = None
@@ -114,6 +115,13 @@ class Booster(BaseEstimator):
         tags.input_tags.allow_nan = tags.input_tags.sparse = tags.target_tags.required = True
         return tags
 
+    def _state(self) -> dict[str, Any]:
+        return dict(vars(self))
+
+    def _restore(self, state: dict[str, Any]) -> None:
+        """A parameter that came after the pickle has its default, which the class holds."""
+        self.__dict__.update(state)
+
     def _start_fit(self, X: Any, y: Any, init_model: Any) -> tuple[Any, Model | None]:
         """Forgets the last fit. Returns the table, and the model to go on from, which may be that fit's."""
         if isinstance(init_model, Booster):
@@ -125,15 +133,15 @@ class Booster(BaseEstimator):
         validate_data(self, table, y, skip_check_array=True)
         return table, init_model
 
-    def _fit(self, train: Padded, eval_sets: list[Padded], verbose: Any, init_model: Any, **settings: Any) -> Self:
+    def _fit(self, train: EvalSet, eval_sets: list[EvalSet], verbose: Any, init_model: Any, **settings: Any) -> Self:
         """`settings` take the place of the estimator's own."""
         values = {**{field.name: getattr(self, field.name) for field in dataclasses.fields(self)}, **settings}
         check_choice("importance_type", values.pop("importance_type") or "gain", IMPORTANCE_TYPES)
         params = Params(**{**values, "random_state": _seed(self.random_state)})
         self.model_ = model = fit(
             params,
-            **train._asdict(),
-            eval_set=[EvalSet(**padded._asdict()) for padded in eval_sets] or None,
+            **vars(train),
+            eval_set=eval_sets or None,
             init_model=init_model,
             progress=None if verbose is None else bool(verbose),
         )
@@ -152,15 +160,11 @@ class Booster(BaseEstimator):
         table = as_table(X)
         if self.model_._schema.names is None or as_frame(table, "X") is None:  # names are matched by `predict`
             validate_data(self, table, reset=False, skip_check_array=True)
-        rows = table.shape[0]
-        picks = padded_rows(rows, PREDICT_STEP) if rows else np.arange(0)
-        margins = take_margins(base_margin, rows, picks)
-        result = predict(self.model_, take_rows(table, picks), output=output, base_margin=margins, n_rounds=n_rounds)
-        return np.asarray(result)[:rows].copy()
+        return np.array(predict(self.model_, table, output=output, base_margin=base_margin, n_rounds=n_rounds))
 
 
 def as_table(X: Any) -> Any:
-    """A table that rows can be taken from. Arrays on the host get scikit-learn's checks and messages."""
+    """Arrays on the host get scikit-learn's checks and messages."""
     if isinstance(X, Encoded) or as_frame(X, "X") is not None:
         table = X
     elif sparse.issparse(X):
@@ -175,7 +179,7 @@ def as_table(X: Any) -> Any:
 
 
 def eval_entries(eval_set: Any, **extras: Sequence[Any] | None) -> list[tuple[Any, ...]]:
-    """For each evaluation set: X, y, its entry of each of the extras, and its name in messages."""
+    """For each evaluation set: X, y, and its entry of each of the extras."""
     pairs = [] if eval_set is None else eval_set
     if not isinstance(pairs, list | tuple) or not all(isinstance(p, list | tuple) and len(p) == 2 for p in pairs):
         raise TypeError("eval_set must be a list of pairs, as in eval_set=[(X_valid, y_valid)]")
@@ -183,14 +187,13 @@ def eval_entries(eval_set: Any, **extras: Sequence[Any] | None) -> list[tuple[An
         if values is not None and len(values) != len(pairs):
             raise ValueError(f"{name} has {len(values)} entries, but must have one for each of {len(pairs)} sets")
     return [
-        (X, y, *(None if values is None else values[i] for values in extras.values()), f"validation_{i}'s ")
-        for i, (X, y) in enumerate(pairs)
+        (X, y, *(None if values is None else values[i] for values in extras.values())) for i, (X, y) in enumerate(pairs)
     ]
 
 
-def pad_eval_sets(eval_set: Any, weights: Any, margins: Any, read_labels: Any = lambda y: y) -> list[Padded]:
+def as_eval_sets(eval_set: Any, weights: Any, margins: Any, read_labels: Any = lambda y: y) -> list[EvalSet]:
     entries = eval_entries(eval_set, sample_weight_eval_set=weights, base_margin_eval_set=margins)
-    return [pad(as_table(X), read_labels(y), weight, margin, None, name) for X, y, weight, margin, name in entries]
+    return [EvalSet(as_table(X), read_labels(y), weight, margin) for X, y, weight, margin in entries]
 
 
 def _seed(random_state: Any) -> Any:

@@ -10,10 +10,12 @@ from sklearn.utils import Tags, check_array, column_or_1d
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.multiclass import check_classification_targets
 
-from jboost.sklearn._base import Booster, pad_eval_sets
-from jboost.sklearn._padding import pad
+from jboost._base.pickling import public_in
+from jboost._train.evaluation import EvalSet
+from jboost.sklearn._base import Booster, as_eval_sets
 
 
+@public_in("jboost.sklearn")
 @dataclasses.dataclass(kw_only=True, eq=False, repr=False)
 class JBoostClassifier(ClassifierMixin, Booster):
     """Gradient-boosted trees for classes with any labels, in place of `XGBClassifier`.
@@ -51,8 +53,8 @@ class JBoostClassifier(ClassifierMixin, Booster):
             self.classes_ = np.arange(labels.shape[1]) if self._multilabel else np.unique(labels)
         self.n_classes_ = len(self.classes_)
         settings = self._objective_settings()
-        train = pad(table, self._numbered(labels), sample_weight, base_margin, None)
-        eval_sets = pad_eval_sets(
+        train = EvalSet(table, self._numbered(labels), sample_weight, base_margin)
+        eval_sets = as_eval_sets(
             eval_set, sample_weight_eval_set, base_margin_eval_set, lambda y: self._numbered(_read_labels(y))
         )
         self._fit(train, eval_sets, verbose, earlier, **settings)

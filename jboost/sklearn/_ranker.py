@@ -6,11 +6,13 @@ from typing import Any, Self
 import narwhals as nw
 import numpy as np
 
+from jboost._base.pickling import public_in
 from jboost._data.frames import as_frame
+from jboost._train.evaluation import EvalSet
 from jboost.sklearn._base import Booster, as_table, eval_entries
-from jboost.sklearn._padding import pad
 
 
+@public_in("jboost.sklearn")
 @dataclasses.dataclass(kw_only=True, eq=False, repr=False)
 class JBoostRanker(Booster):
     """Gradient-boosted trees that order the rows within queries, in place of `XGBRanker`.
@@ -59,15 +61,15 @@ class JBoostRanker(Booster):
         X, qid = _with_queries(X, qid, group)
         self._has_queries = qid is not None
         table, earlier = self._start_fit(X, y, init_model)
-        train = pad(table, y, sample_weight, base_margin, qid)
+        train = EvalSet(table, y, sample_weight, base_margin, qid)
         extras = {"sample_weight_eval_set": sample_weight_eval_set, "base_margin_eval_set": base_margin_eval_set}
         eval_sets = []
-        for X, y, qid, group, weight, margin, name in eval_entries(
+        for X, y, qid, group, weight, margin in eval_entries(
             eval_set, eval_qid=eval_qid, eval_group=eval_group, **extras
         ):
             X, qid = _with_queries(X, qid, group)
             self._require_queries(qid, "Pass eval_qid or eval_group")
-            eval_sets.append(pad(as_table(X), y, weight, margin, qid, name))
+            eval_sets.append(EvalSet(as_table(X), y, weight, margin, qid))
         return self._fit(train, eval_sets, verbose, earlier, objective=self.objective or "rank:ndcg")
 
     def predict(self, X: Any, *, base_margin: Any = None, n_rounds: int | None = None) -> np.ndarray:
@@ -83,9 +85,8 @@ class JBoostRanker(Booster):
         X, qid = _with_queries(X, qid)
         scores = self.predict(X)
         self._require_queries(qid, "Pass qid")
-        padded, metric = pad(scores, y, sample_weight, None, qid), self._metric
-        score = float(metric(padded.X, padded.y, padded.sample_weight, qid=padded.qid))
-        return score if metric.maximize else -score
+        score = float(self._metric(scores, y, sample_weight, qid=qid))
+        return score if self._metric.maximize else -score
 
     def _require_queries(self, qid: Any, cure: str) -> None:
         if self._has_queries and qid is None:

@@ -7,10 +7,12 @@ import numpy as np
 from sklearn.base import RegressorMixin
 from sklearn.utils import Tags
 
-from jboost.sklearn._base import Booster, pad_eval_sets
-from jboost.sklearn._padding import pad
+from jboost._base.pickling import public_in
+from jboost._train.evaluation import EvalSet
+from jboost.sklearn._base import Booster, as_eval_sets
 
 
+@public_in("jboost.sklearn")
 @dataclasses.dataclass(kw_only=True, eq=False, repr=False)
 class JBoostRegressor(RegressorMixin, Booster):
     """Gradient-boosted trees for one or several numeric targets, in place of `XGBRegressor`.
@@ -56,8 +58,8 @@ class JBoostRegressor(RegressorMixin, Booster):
             verbose: Whether to show a progress bar. By default, for long fits in a terminal or notebook.
         """
         table, earlier = self._start_fit(X, y, init_model)
-        train = pad(table, y, sample_weight, base_margin, None)
-        eval_sets = pad_eval_sets(eval_set, sample_weight_eval_set, base_margin_eval_set)
+        train = EvalSet(table, y, sample_weight, base_margin)
+        eval_sets = as_eval_sets(eval_set, sample_weight_eval_set, base_margin_eval_set)
         return self._fit(train, eval_sets, verbose, earlier)
 
     def predict(

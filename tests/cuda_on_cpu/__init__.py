@@ -5,13 +5,16 @@ import functools
 import re
 import subprocess
 import tempfile
+import threading
 from pathlib import Path
 
 import jax
 
-from jboost._kernels.calls import Gpu
-from jboost._kernels.cpu import load_library
-from jboost._kernels.cuda import SOURCES, Cuda
+from jboost._kernels.runtime.cuda import Cuda
+from jboost._kernels.runtime.declarations import SOURCES
+from jboost._kernels.runtime.device import Gpu, load_library
+
+BUILDING = threading.Lock()
 
 
 @functools.cache
@@ -19,6 +22,7 @@ def build(file):
     source = SOURCES / "cuda" / f"{file}.cu"
     entries = "".join(
         f'extern "C" void run_{name}(void* words) {{ emulator::unpack({name}, words); }}\n'
+        f'extern "C" size_t size_{name}() {{ return emulator::argument_size({name}); }}\n'
         for name in re.findall(r"^KERNEL\(.*?\) (\w+)\(", source.read_text(), re.MULTILINE)
     )
     program = f'#include "{Path(__file__).with_name("emulator.h")}"\n#include "{source}"\n{entries}'
@@ -33,13 +37,14 @@ def build(file):
 
 
 class EmulatedCuda(Cuda):
-    target = "jboost_cuda_on_host"
+    target, digest = "jboost_cuda_on_host", "emulated"
 
     def __init__(self):
         self.library, self.gpu = load_library(), Gpu(processors=3, shared_bytes=96 * 1024)
+        self.loaded = set()
         jax.ffi.register_ffi_target(self.target, jax.ffi.pycapsule(self.library.jboost_cuda_on_host), platform="cpu")
 
-    def load(self, launch):
-        file, function = launch.kernel.split(".")
-        self.library.jboost_add_kernel(function.encode(), build(file).launch, build(file)[f"run_{function}"])
-        return function
+    def _find(self, file, function, shared_bytes):
+        with BUILDING:
+            library = build(file)
+        return library.launch, library[f"run_{function}"], ctypes.c_size_t(library[f"size_{function}"]())

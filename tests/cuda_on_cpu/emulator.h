@@ -110,6 +110,9 @@ void unpack(void (*kernel)(Call), void* words) {
   kernel(call);
 }
 
+template <class Call>
+size_t argument_size(void (*)(Call)) { return sizeof(Call); }
+
 }  // namespace emulator
 
 // As cuLaunchKernel, where `kernel` is a function of the address of the arguments.

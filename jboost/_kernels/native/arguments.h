@@ -1,4 +1,4 @@
-// Every kernel takes one struct of 8-byte words: buffer addresses and sizes. calls.py describes it in two attributes.
+// Every kernel takes one struct of 8-byte words: buffer addresses and sizes. runtime/arguments.py packs it.
 #pragma once
 #include <cstdint>
 
@@ -6,17 +6,17 @@
 
 namespace ffi = xla::ffi;
 
-constexpr size_t kMostWords = 48;
+constexpr size_t kMaxWords = 64;
 
 struct Arguments {
-  alignas(16) int64_t words[kMostWords];
+  alignas(16) int64_t words[kMaxWords];
   size_t size;
 };
 
 // `places[i]` is the word that takes the address of the i-th buffer, operands before results.
 inline bool pack(Arguments& packed, ffi::RemainingArgs operands, ffi::RemainingRets results,
                  ffi::Span<const int64_t> words, ffi::Span<const int64_t> places) {
-  if (words.size() > kMostWords || places.size() != operands.size() + results.size()) return false;
+  if (words.size() > kMaxWords || places.size() != operands.size() + results.size()) return false;
   packed.size = words.size() * sizeof(int64_t);
   std::copy(words.begin(), words.end(), packed.words);
   for (size_t i = 0; i < places.size(); i++) {

@@ -16,6 +16,7 @@ using u16 = unsigned short;
 using u8 = unsigned char;
 
 constexpr int kTile = 32;  // features that lie side by side in the bin matrix
+constexpr u32 kNoValue = ~0u;
 constexpr float kLargestFloat = 3.402823466e38f;
 constexpr float kSmallestFloat = 1.175494351e-38f;
 
@@ -35,6 +36,17 @@ INLINE T greater(T a, T b) { return b > a ? b : a; }
 INLINE i64 ceil_div(i64 a, i64 b) { return (a + b - 1) / b; }
 
 INLINE float infinity() { return bits_as<float>(0x7f800000u); }
+
+// x * 2^power, rounded once, as in _numerics/exact.py.
+INLINE float times_power_of_two(double x, int power) { return float(x * bits_as<double>(u64(power + 1023) << 52)); }
+
+INLINE int bit_length(u64 x) {
+#ifdef __CUDACC__
+  return 64 - __clzll(x);
+#else
+  return x ? 64 - __builtin_clzll(x) : 0;
+#endif
+}
 
 // The last i in [0, n) with sorted[i * stride] <= x, or 0.
 template <class T>
@@ -56,16 +68,22 @@ INLINE u32 ordered_bits(float x) {
 
 INLINE float from_ordered_bits(u32 key) { return bits_as<float>(key >> 31 ? key & 0x7fffffffu : ~key); }
 
-// As `mix` and `draw` in _random.py.
+// As `mix` and `draw` in _numerics/draws.py.
 INLINE u32 mix(u32 x) {
   x = (x ^ x >> 16) * 0x85ebca6bu;
   x = (x ^ x >> 13) * 0xc2b2ae35u;
   return x ^ x >> 16;
 }
 
+INLINE u32 unmix(u32 x) {
+  x = (x ^ x >> 16) * 0x7ed1b41du;
+  x = (x ^ x >> 13 ^ x >> 26) * 0xa5cb9243u;
+  return x ^ x >> 16;
+}
+
 INLINE u32 draw(u32 seed, u32 index) { return mix(mix(index + 0x9e3779b9u) ^ seed); }
 
-// As `canonical` in interface.py. NaN stays NaN.
+// As `canonical` in tables.py. NaN stays NaN.
 INLINE float canonical(float x) { return fabsf(x) < kSmallestFloat ? 0.f : lesser(x, kLargestFloat); }
 
 // A gradient and a Hessian sum in fixed point: one histogram cell.

@@ -15,6 +15,7 @@ using Launch = int (*)(void* kernel, unsigned grid_x, unsigned grid_y, unsigned 
 struct Kernel {
   Launch launch;
   void* handle;
+  size_t argument_size;
 };
 
 std::mutex mutex;
@@ -37,6 +38,8 @@ ffi::Error run(void* stream, ffi::RemainingArgs operands, ffi::RemainingRets res
       if (found == kernels.end()) return ffi::Error::Internal("jboost: kernel not loaded: " + std::string(name));
       kernel = found->second;
     }
+    if (kernel.argument_size != arguments.size)
+      return ffi::Error::Internal("jboost: the compiled kernel does not match the call of " + std::string(name));
     if (int error = kernel.launch(kernel.handle, shape[0], shape[1], shape[2], shape[3], 1, 1, shape[4], stream,
                                   parameters, nullptr))
       return ffi::Error::Internal("jboost: CUDA error " + std::to_string(error) + " in " + std::string(name));
@@ -57,9 +60,9 @@ auto with_kernel_call(Binding binding) {
 
 }  // namespace
 
-EXPORT void jboost_add_kernel(const char* name, Launch launch, void* handle) {
+EXPORT void jboost_add_kernel(const char* name, Launch launch, void* handle, size_t argument_size) {
   std::lock_guard lock(mutex);
-  kernels[name] = {launch, handle};
+  kernels[name] = {launch, handle, argument_size};
 }
 
 EXPORT XLA_FFI_Error* jboost_cuda(XLA_FFI_CallFrame* frame) {

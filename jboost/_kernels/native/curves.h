@@ -1,4 +1,4 @@
-// Areas under curves. The struct mirrors the call in curves.py, whose reference says what the arrays mean.
+// Areas under curves. curves.py has the reference, and says what the arrays mean.
 #pragma once
 #include "common.h"
 

@@ -3,7 +3,7 @@
 #include "common.h"
 
 struct Penalties {
-  float reg_lambda, reg_alpha, min_hess;
+  float reg_lambda, reg_alpha, min_hess, gamma, max_weight;
 };
 
 struct Bounds {
@@ -12,6 +12,16 @@ struct Bounds {
 
 INLINE float shrink(float grad, float reg_alpha) { return copysignf(greater(fabsf(grad) - reg_alpha, 0.f), grad); }
 
+// XLA divides to within two units of the last place on a GPU. What the model keeps is divided the same way.
+INLINE float divide_as_xla(float a, float b) {
+#ifdef __CUDACC__
+  asm("div.full.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+  return a;
+#else
+  return a / b;
+#endif
+}
+
 struct Scorer {
   Penalties penalties;
   Bounds bounds;
@@ -19,14 +29,15 @@ struct Scorer {
 
   INLINE bool is_bounded() const { return direction || bounds.low > -infinity() || bounds.high < infinity(); }
 
-  template <bool kBounded>
+  template <bool kBounded, bool kAsXla = false>
   INLINE float node(float grad, float hess, float& weight) const {
+    const auto divide = [](float a, float b) { return kAsXla ? divide_as_xla(a, b) : a / b; };
     const float shrunk = shrink(grad, penalties.reg_alpha), curvature = hess + penalties.reg_lambda;
-    const float free_score = shrunk * shrunk / curvature;
+    const float free_score = divide(shrunk * shrunk, curvature);
     if (!kBounded) return free_score;
-    const float free_weight = -shrunk / curvature;
+    const float free_weight = divide(-shrunk, curvature);
     weight = lesser(greater(free_weight, bounds.low), bounds.high);
-    const float pull = -(grad + copysignf(penalties.reg_alpha, weight)) / curvature;
+    const float pull = divide(-(grad + copysignf(penalties.reg_alpha, weight)), curvature);
     const float clipped_score = weight * curvature * (pull + pull - weight);
     return weight == free_weight ? free_score : clipped_score;
   }

@@ -2,15 +2,19 @@
 #pragma once
 #include "common.h"
 
-// Bin tiles, bin columns and rows of floats differ only in their strides.
+// Any kind of table. tables.py describes them.
 struct Matrix {
   const void* data;
-  i64 item_size, rows, tile_stride, feature_stride, row_stride;
-  // Null unless the table is sparse. sparse.py describes both kinds.
-  const int* starts;   // [rows + 1]
-  const int* keys;     // each entry's column if `data` holds its value, or else its cell
-  const void* absent;  // [features]
-  const int* offsets;  // [features + 1], for bins alone
+  const int* size;  // the rows and features that are real, and not padding
+  i64 item_size;
+  i64 tile_stride, feature_stride, row_stride;  // of dense bins, which lie in tiles or in columns
+  const int* starts;                            // [rows + 1]. This and what follows is null unless the table is sparse.
+  const int* keys;                              // each entry's column if `data` holds its value, or else its cell
+  const void* absent;                           // [features]
+  const int* offsets;                           // [features + 1], for bins alone
+
+  INLINE i64 rows() const { return size[0]; }
+  INLINE i64 features() const { return size[1]; }
 };
 
 template <class T>
@@ -22,6 +26,16 @@ struct DenseReader {
            feature % kTile * matrix.feature_stride + row * matrix.row_stride;
   }
   INLINE T operator()(i64 row, u32 feature) const { return *address(row, feature); }
+};
+
+// Rows of floats follow each other without a gap.
+struct FloatReader {
+  const float* values;
+  i64 features;
+
+  INLINE explicit FloatReader(const Matrix& matrix) : values(static_cast<const float*>(matrix.data)), features(matrix.features()) {}
+  INLINE const float* address(i64 row, u32 feature) const { return values + row * features + feature; }
+  INLINE float operator()(i64 row, u32 feature) const { return *address(row, feature); }
 };
 
 // The place of a row's last key that is at most `most`. Without one, of its first key, and -1 in an empty row.
@@ -55,17 +69,21 @@ template <class Body>
 INLINE void with_reader(const Matrix& matrix, Body body) {
   if (matrix.item_size == 1) body(DenseReader<u8>{matrix});
   else if (matrix.item_size == 2) body(DenseReader<u16>{matrix});
-  else if (!matrix.starts) body(DenseReader<float>{matrix});
+  else if (!matrix.starts) body(FloatReader(matrix));
   else if (matrix.offsets) body(SparseBinReader{matrix});
   else body(SparseValueReader{matrix});
 }
 
-// One node, as `route_words` in tuned.py lays it out.
+// One node, as `Routes.packed` in routes.py lays it out.
 struct alignas(16) Route {
   int left;       // the right child is left + 1; negative at a leaf
   int feature;    // in range at leaves too
   int threshold;  // a bin, or the bits of a float
   int flags;      // bit 0: missing goes left; bit 1: categorical; above: the bin of missing values
+
+  INLINE static int flags_of(bool missing_left, bool categorical, int missing_bin) {
+    return missing_left | categorical << 1 | missing_bin << 2;
+  }
 };
 
 // A bit per category and node. Categories whose bit is set go right.

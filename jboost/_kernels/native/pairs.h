@@ -1,4 +1,4 @@
-// LambdaMART's pairs. The struct mirrors the call in pairs.py, whose reference says what the arrays mean.
+// LambdaMART's pairs. pairs.py has the reference, and says what the arrays mean.
 #pragma once
 #include "common.h"
 

@@ -1,4 +1,4 @@
-// Weighted quantiles of groups of rows. The struct mirrors the call in quantiles.py, which says what the arrays mean.
+// Weighted quantiles of groups of rows. quantiles.py has the reference, and says what the arrays mean.
 #pragma once
 #include "common.h"
 

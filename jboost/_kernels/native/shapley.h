@@ -32,6 +32,7 @@ struct alignas(16) Frame {
 };
 
 struct Shapley {
+  const int* size;     // the rows and features that are real
   const float* table;  // [blocks, features, kAbreast]
   Forest forest;       // [lanes, trees]
   const Odds* odds;    // per tree and node
@@ -39,8 +40,10 @@ struct Shapley {
   const Pass* passes;
   const int* deepest;  // of all trees, and at least 1
   i64* sums;           // [lanes, blocks, features, kAbreast], zeroed
-  Frame<1>* spare;     // for the GPU's deep trees
+  void* spare;         // for the frames of the GPU's deep trees
   i64 spare_frames, lanes, trees, blocks, features;
+
+  INLINE i64 blocks_in_use() const { return ceil_div(size[0], kAbreast); }
 };
 
 INLINE float reciprocal(float x) {

@@ -1,4 +1,4 @@
-// The arguments of the kernels that send rows down trees. Each struct mirrors a call in tuned.py, field for field.
+// Sends rows down trees. walking.py has the reference.
 // Children come after their parents and features are in range: `Routes.sanitized` sees to both.
 #pragma once
 #include "matrix.h"
@@ -23,11 +23,11 @@ struct Forest {
 struct FindLeaves {
   Matrix matrix;
   Forest forest;
-  void* leaves;  // [trees, rows]
-  i64 item_size, trees;
+  void* leaves;  // [trees, rows]: 0 for padding
+  i64 item_size, trees, rows;
 
   INLINE void store(i64 tree, i64 row, int leaf) const {
-    const i64 at = tree * matrix.rows + row;
+    const i64 at = tree * rows + row;
     if (item_size == 1) static_cast<u8*>(leaves)[at] = leaf;
     else if (item_size == 2) static_cast<u16*>(leaves)[at] = leaf;
     else static_cast<int*>(leaves)[at] = leaf;
@@ -39,9 +39,13 @@ struct SumLeaves {
   Forest forest;        // [models, rounds, outputs, parallel] trees
   const float* values;  // per tree and node
   const int* n_rounds;  // [models]
-  float* sums;          // [models, outputs, rows]
-  i64 models, rounds, outputs, parallel;
+  float* sums;          // [models, outputs, rows]: 0 for padding
+  i64 models, rounds, outputs, parallel, rows;
 
+  INLINE void clear_padding() const {
+    for (i64 lane = 0, real = matrix.rows(); lane < models * outputs; lane++)
+      for (i64 row = real; row < rows; row++) sums[lane * rows + row] = 0;
+  }
   INLINE i64 trees_used(i64 model) const { return lesser<i64>(n_rounds[model], rounds) * parallel; }
   INLINE i64 tree(i64 model, i64 output, int nth) const {
     return ((model * rounds + nth / int(parallel)) * outputs + output) * parallel + nth % int(parallel);
@@ -49,5 +53,29 @@ struct SumLeaves {
   template <class Reader>
   INLINE float value(i64 tree, const Reader& read, i64 row) const {
     return values[tree * forest.nodes + forest.from(tree).leaf(read, row)];
+  }
+};
+
+// For a CPU. Walks a few rows through a model's own arrays, and checks only the nodes that they reach.
+struct SumUncheckedLeaves {
+  const float* table;
+  i64 rows, features;
+  const int *left, *feature;  // [models, rounds, outputs, parallel, nodes]
+  const float* threshold;
+  const u8 *missing_left, *categorical;
+  CategorySets sets;
+  const float* values;
+  const int* n_rounds;  // [models]
+  float* sums;          // [models, outputs, rows]
+  i64 models, rounds, outputs, parallel, nodes;
+
+  INLINE float leaf_value(i64 tree, const float* row) const {
+    for (int node = 0;;) {
+      const i64 at = tree * nodes + node;
+      const Route route = {left[at], feature[at], bits_as<int>(threshold[at]), Route::flags_of(missing_left[at], categorical[at], 0)};
+      if (route.left < 0) return values[at];
+      if (route.left <= node || route.left >= nodes - 1 || route.feature < 0 || route.feature >= features) return bits_as<float>(0x7fc00000u);
+      node = route.left + goes_right(row[route.feature], route, sets, at);
+    }
   }
 };

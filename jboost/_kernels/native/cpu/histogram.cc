@@ -1,6 +1,7 @@
+#include "../histogram.h"
+
 #include <mutex>
 
-#include "../growing.h"
 #include "runtime.h"
 
 namespace {
@@ -19,15 +20,15 @@ struct Task {
 // `cells` begins at the tile's first feature.
 template <class Bin, bool kEveryFeature>
 INLINE void add_rows(const Histogram& call, const Task& task, Cell* cells) {
-  const i64 model = task.job / call.batch;
+  const i64 tree = task.job / call.batch;
   const Bin* tile = DenseReader<Bin>{call.bins}.address(0, task.tile * kTile);
-  const Pair* pairs = call.pairs + model * call.index.rows;
-  const int* rows = call.index.rows_of(model, call.nodes[task.job]);
+  const Pair* pairs = call.pairs + tree * call.index.rows;
+  const int* rows = call.index.rows_of(tree, call.nodes[task.job]);
   const int* offsets = call.offsets + task.tile * kTile;
   Cell* columns[kTile];
   int features[kTile], width = 0;
   for (int f = 0; f < kTile; f++)
-    if (call.needs(model, task.tile * kTile + f)) features[width] = f, columns[width++] = cells + (offsets[f] - offsets[0]);
+    if (call.needs(tree, task.tile * kTile + f)) features[width] = f, columns[width++] = cells + (offsets[f] - offsets[0]);
   for (int i = task.begin, end = task.end; i < end; i++) {
     const i64 row = rows[i], ahead = rows[lesser(i + kLookAhead, end - 1)];
     __builtin_prefetch(tile + ahead * kTile), __builtin_prefetch(pairs + ahead);
@@ -46,7 +47,7 @@ INLINE void add_rows(const Histogram& call, const Task& task, Cell* cells) {
 VECTORIZED void add_rows(const Histogram& call, const Task& task, Sums* cells) {
   Cell* vectors = reinterpret_cast<Cell*>(cells);
   bool every = true;
-  for (i64 f = task.tile * kTile; f < lesser((task.tile + 1) * kTile, call.features); f++) every &= call.needs(task.job / call.batch, f);
+  for (i64 f = task.tile * kTile; f < lesser((task.tile + 1) * kTile, call.bins.features()); f++) every &= call.needs(task.job / call.batch, f);
   if (call.bins.item_size == 2) add_rows<u16, false>(call, task, vectors);
   else every ? add_rows<u8, true>(call, task, vectors) : add_rows<u8, false>(call, task, vectors);
 }
@@ -54,10 +55,10 @@ VECTORIZED void add_rows(const Histogram& call, const Task& task, Sums* cells) {
 // Calls visit(begin, end) for each run of a tile's cells that a job needs, counted from the tile's first.
 template <class Visit>
 void for_needed_cells(const Histogram& call, i64 job, i64 tile, Visit visit) {
-  const i64 model = job / call.batch, first = tile * kTile, last = lesser(first + kTile, call.features);
+  const i64 tree = job / call.batch, first = tile * kTile, last = lesser(first + kTile, call.bins.features());
   for (i64 f = first; f < last; f++) {
     const i64 begin = f;
-    while (f < last && call.needs(model, f)) f++;
+    while (f < last && call.needs(tree, f)) f++;
     if (f > begin) visit(call.offsets[begin] - call.offsets[first], call.offsets[f] - call.offsets[first]);
   }
 }
@@ -65,7 +66,7 @@ void for_needed_cells(const Histogram& call, i64 job, i64 tile, Visit visit) {
 }  // namespace
 
 CPU_KERNEL(histogram, Histogram) {
-  const i64 jobs = call.models * call.batch, tiles = ceil_div(call.features, kTile);
+  const i64 jobs = call.trees * call.batch, tiles = ceil_div(call.bins.features(), kTile);
   const auto cells_of = [&](i64 job, i64 tile) {
     return call.pool.slot(job / call.batch, call.slots[job]) + call.offsets[tile * kTile];
   };
@@ -74,7 +75,7 @@ CPU_KERNEL(histogram, Histogram) {
   };
   i64 rows = 0, live = 0;
   for (i64 job = 0; job < jobs; job++) rows += call.rows_in(job), live += call.nodes[job] >= 0;
-  const i64 nanoseconds = (rows * call.features + live * call.offsets[call.features]) / 2;
+  const i64 nanoseconds = (rows * call.bins.features() + live * call.offsets[call.bins.features()]) / 2;
   const int workers = threads.worth(nanoseconds);
   const i64 piece = workers == 1 ? rows + 1 : greater<i64>(kSmallestPiece, rows * tiles / (8 * workers));
 
@@ -97,7 +98,7 @@ CPU_KERNEL(histogram, Histogram) {
     Sums* cells = cells_of(task.job, task.tile);
     if (task.whole) return clear(task.job, task.tile, cells), add_rows(call, task, cells);
     thread_local std::vector<Sums> scratch;
-    const size_t size = call.offsets[lesser((task.tile + 1) * kTile, call.features)] - call.offsets[task.tile * kTile];
+    const size_t size = call.offsets[lesser((task.tile + 1) * kTile, call.bins.features())] - call.offsets[task.tile * kTile];
     if (scratch.size() < size) scratch.resize(size);
     Sums* own = scratch.data();
     clear(task.job, task.tile, own), add_rows(call, task, own);

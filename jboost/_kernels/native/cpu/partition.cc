@@ -1,6 +1,7 @@
+#include "../partition.h"
+
 #include <type_traits>
 
-#include "../growing.h"
 #include "runtime.h"
 #include "sparse_rows.h"
 
@@ -9,15 +10,16 @@ namespace {
 constexpr int kChunk = 8192, kLanes = 8;
 
 struct Task {
-  i64 job;
-  int begin, length;
+  i64 tree;
+  int entry, begin, length;
 };
 
 // Reading the bins in a pass of their own lets the comparisons run on vectors.
 template <class Reader>
-INLINE void find_sides(const Partition& call, const Reader read, i64 job, const int* rows, int length, u8* is_right) {
-  const Route route = call.jobs[job].route();
-  const CategorySets sets = call.sets;
+INLINE void find_sides(const Partition& call, const Reader read, Task task, const int* rows, u8* is_right) {
+  const Route route = call.table.route(task.tree, task.entry);
+  const CategorySets sets = call.table.sets().from(call.table.at(task.tree, task.entry));
+  const int length = task.length;
   decltype(read(0, 0)) bins[kChunk];
 #pragma GCC unroll 8
   for (int i = 0; i < length; i++) {
@@ -25,9 +27,9 @@ INLINE void find_sides(const Partition& call, const Reader read, i64 job, const 
     bins[i] = read(rows[i], route.feature);
   }
   if (route.flags & 2)
-    for (int i = 0; i < length; i++) is_right[i] = goes_right(bins[i], route, sets, job);
+    for (int i = 0; i < length; i++) is_right[i] = goes_right(bins[i], route, sets, 0);
   else
-    for (int i = 0; i < length; i++) is_right[i] = goes_right(bins[i], route, {nullptr, 0}, job);
+    for (int i = 0; i < length; i++) is_right[i] = goes_right(bins[i], route, {nullptr, 0}, 0);
 }
 
 using Lanes = int __attribute__((vector_size(kLanes * sizeof(int))));
@@ -63,15 +65,15 @@ INLINE int sort_by_side(const int* rows, const u8* is_right, int length, int* so
 
 // Sorts a chunk locally, then claims room in each child. Integer sums do not mind which chunk gets there first.
 VECTORIZED void partition_chunk(const Partition& call, Task task) {
-  const i64 model = task.job / call.batch;
-  const int* rows = call.index.rows_of(model, call.jobs[task.job].node) + task.begin;
+  const i64 tree = task.tree;
+  const int* rows = call.index.rows_of(tree, call.node_of(tree, task.entry)) + task.begin;
   u8 is_right[kChunk];
   int sorted[kChunk + kLanes];
-  with_reader(call.bins, [&](auto read) { find_sides(call, read, task.job, rows, task.length, is_right); });
+  with_reader(call.bins, [&](auto read) { find_sides(call, read, task, rows, is_right); });
   const int n_left = sort_by_side(rows, is_right, task.length, sorted), n_right = task.length - n_left;
-  const int child = call.jobs[task.job].route().left;
-  Span &left = call.index.span(model, child), &right = call.index.span(model, child + 1);
-  int* out = call.index.buffer(model, left.buffer);
+  const int child = 2 * task.entry;
+  Span &left = call.index.span(tree, child), &right = call.index.span(tree, child + 1);
+  int* out = call.index.buffer(tree, left.buffer);
   std::copy_n(sorted, n_left, out + left.parent_begin + fetch_add(left.count, n_left));
   std::copy_n(sorted + n_left + kLanes, n_right, out + right.parent_end - fetch_add(right.count, n_right) - n_right);
 }
@@ -81,11 +83,13 @@ VECTORIZED void partition_chunk(const Partition& call, Task task) {
 CPU_KERNEL(partition, Partition) {
   std::vector<Task> tasks;
   i64 rows = 0;
-  for (i64 job = 0; job < call.models * call.batch; job++) {
-    if (call.jobs[job].node < 0) continue;
-    call.open_children(job / call.batch, job);
-    const int count = call.index.span(job / call.batch, call.jobs[job].node).count;
-    for (int begin = 0; begin < count; begin += kChunk) tasks.push_back({job, begin, lesser(kChunk, count - begin)});
+  for (i64 job = 0; job < call.trees * call.batch; job++) {
+    const int entry = call.entries[job];
+    if (entry <= 0) continue;
+    const i64 tree = job / call.batch;
+    const int node = call.node_of(tree, entry), count = call.index.span(tree, node).count;
+    call.open_children(tree, entry, node);
+    for (int begin = 0; begin < count; begin += kChunk) tasks.push_back({tree, entry, begin, lesser(kChunk, count - begin)});
     rows += count;
   }
   threads.run(tasks.size(), call.bins.starts ? 16 * rows : rows, [&](i64 task) { partition_chunk(call, tasks[task]); });

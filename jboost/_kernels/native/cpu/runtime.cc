@@ -21,13 +21,17 @@ struct Progress {
 };
 
 ffi::Error run(ffi::ThreadPool pool, ffi::RemainingArgs operands, ffi::RemainingRets results, std::string_view name,
-               ffi::Span<const int64_t> words, ffi::Span<const int64_t> places) {
+               ffi::Span<const int64_t> words, ffi::Span<const int64_t> places, ffi::Span<const int64_t> zeroed) {
   Arguments arguments;
   const auto found = kernels().find(name);
   if (!pack(arguments, operands, results, words, places) || found == kernels().end() ||
       found->second.first != arguments.size)
     return ffi::Error::Internal("jboost: the compiled library does not match the call of " + std::string(name) +
                                 "; reinstall jboost");
+  for (const int64_t which : zeroed) {
+    auto buffer = *results.get<ffi::AnyBuffer>(which);
+    memset(buffer->untyped_data(), 0, buffer->size_bytes());
+  }
   const Threads threads(std::max<int>(pool.num_threads(), 1), [&](auto task) { pool.Schedule(std::move(task)); });
   try {
     found->second.second(arguments.words, threads);
@@ -72,6 +76,7 @@ EXPORT XLA_FFI_Error* jboost_cpu(XLA_FFI_CallFrame* frame) {
                              .Attr<std::string_view>("name")
                              .Attr<ffi::Span<const int64_t>>("words")
                              .Attr<ffi::Span<const int64_t>>("places")
+                             .Attr<ffi::Span<const int64_t>>("zeroed")
                              .To(run)
                              .release();
   return handler->Call(frame);

@@ -15,11 +15,11 @@ VECTORIZED void explain_block(const Shapley& call, i64 lane, i64 block, Frame<kA
 }  // namespace
 
 CPU_KERNEL(shapley, Shapley) {
-  const i64 tasks = call.lanes * call.blocks, cells = call.features * kAbreast;
+  const i64 blocks = call.blocks_in_use(), tasks = call.lanes * blocks, cells = call.features * kAbreast;
   threads.run(tasks, tasks * call.trees * call.forest.nodes * 20, [&](i64 task) {
     std::vector<Frame<kAbreast>> frames(*call.deepest);
     std::vector<double> sums(cells);
-    explain_block(call, task / call.blocks, task % call.blocks, frames.data(), sums.data());
-    std::copy(sums.begin(), sums.end(), call.sums + task * cells);
+    explain_block(call, task / blocks, task % blocks, frames.data(), sums.data());
+    std::copy(sums.begin(), sums.end(), call.sums + (task / blocks * call.blocks + task % blocks) * cells);
   });
 }

@@ -2,19 +2,17 @@
 #include <memory>
 #include <utility>
 
-#include "../sparse.h"
+#include "../sparse_binning.h"
 #include "runtime.h"
 
 namespace {
-
-constexpr u32 kMissing = ~0u;
 
 struct Item {
   u32 key;  // the value's ordered bits
   int weight;
 };
 
-u32 key_of(float x) { return x != x ? kMissing : ordered_bits(canonical(x)); }
+u32 key_of(float x) { return x != x ? kNoValue : ordered_bits(canonical(x)); }
 u32 bits_of(u32 key) { return key >> 31 ? key & 0x7fffffffu : ~key; }
 
 // Every column's entries side by side, with one spare place after them.
@@ -25,9 +23,9 @@ struct ByColumn {
 
 ByColumn transpose(const SparseCuts& call, const Threads& threads) {
   const Matrix& table = call.table;
-  const i64 entries = table.starts[table.rows], features = call.features;
+  const i64 entries = table.starts[table.rows()], features = call.features;
   const i64 blocks = lesser<i64>(threads.worth(entries * 8), entries / features + 1);
-  const auto first_row = [&](i64 block) { return block * table.rows / blocks; };
+  const auto first_row = [&](i64 block) { return block * table.rows() / blocks; };
   std::vector<i64> next(blocks * features);
   threads.run(blocks, entries * 2, [&](i64 block) {
     for (int at = table.starts[first_row(block)], end = table.starts[first_row(block + 1)]; at < end; at++)
@@ -49,7 +47,7 @@ ByColumn transpose(const SparseCuts& call, const Threads& threads) {
 Item* condense(Item* begin, Item* end) {
   Item *recent[64] = {}, *out = begin;
   for (const Item* item = begin; item < end; item++) {
-    if (item->weight < 0 || item->key == kMissing) continue;
+    if (item->weight < 0 || item->key == kNoValue) continue;
     Item*& known = recent[mix(item->key) % std::size(recent)];
     if (known && known->key == item->key) known->weight += item->weight;
     else *(known = out++) = *item;
@@ -64,7 +62,7 @@ class Cutter {
     const int total = take_sample(begin, end), step = total / int(most_cuts + 1);
     listed_.clear();
     if (sample_.size() <= most_cuts + 1) list_by_hash(begin, end, max_bin);
-    u32 lowest = sample_.empty() ? kMissing : sample_[0].key;
+    u32 lowest = sample_.empty() ? kNoValue : sample_[0].key;
     for (const u64 entry : listed_) lowest = lesser(lowest, u32(entry));
 
     cuts_.clear();
@@ -116,7 +114,7 @@ class Cutter {
 
 CPU_KERNEL(sparse_cuts, SparseCuts) {
   constexpr i64 kColumnsAtOnce = 16;
-  const i64 rows = call.table.rows;
+  const i64 rows = call.table.rows();
   i64 counted_rows = 0, total_weight = 0;
   for (i64 row = 0; row < rows; row++) counted_rows += call.weights[row] >= 0, total_weight += greater(call.weights[row], 0);
   const ByColumn columns = transpose(call, threads);
@@ -126,24 +124,24 @@ CPU_KERNEL(sparse_cuts, SparseCuts) {
     for (i64 f = task * kColumnsAtOnce; f < lesser((task + 1) * kColumnsAtOnce, call.features); f++) {
       Item *begin = &columns.items[columns.begin[f]], *absent = &columns.items[columns.begin[f + 1] - 1];
       const u32 absent_key = key_of(static_cast<const float*>(call.table.absent)[f]);
-      bool has_missing = absent - begin < rows && absent_key == kMissing;
+      bool has_missing = absent - begin < rows && absent_key == kNoValue;
       i64 counted = counted_rows, weight = total_weight;
       for (const Item* item = begin; item < absent; item++)
-        has_missing |= item->key == kMissing, counted -= item->weight >= 0, weight -= greater(item->weight, 0);
+        has_missing |= item->key == kNoValue, counted -= item->weight >= 0, weight -= greater(item->weight, 0);
       *absent = {absent_key, counted ? int(weight) : -1};
       const i64 most_cuts = call.max_bin - 1 - has_missing;
-      call.n_bins[f] = call.levels[f] ? call.levels[f] : 1 + cutter.cut(begin, condense(begin, absent + 1), most_cuts, call.max_bin);
+      call.n_bins[f] = call.n_categories[f] ? call.n_categories[f] : 1 + cutter.cut(begin, condense(begin, absent + 1), most_cuts, call.max_bin);
       call.offsets[f + 1] = call.n_bins[f] + has_missing;
     }
   });
 
-  std::fill_n(call.edges, call.room, infinity());
+  std::fill_n(call.edges, call.cells, infinity());
   call.offsets[0] = 0;
   for (i64 f = 0; f < call.features; f++) {
     float* edges = call.edges + call.offsets[f];
     edges[0] = -infinity();
     for (int bin = 1; bin < call.n_bins[f]; bin++)
-      edges[bin] = call.levels[f] ? bin : bits_as<float>(bits_of(columns.items[columns.begin[f] + bin - 1].key));
+      edges[bin] = call.n_categories[f] ? bin : bits_as<float>(bits_of(columns.items[columns.begin[f] + bin - 1].key));
     call.offsets[f + 1] += call.offsets[f];
   }
 }

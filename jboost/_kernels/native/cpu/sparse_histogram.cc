@@ -1,6 +1,6 @@
 #include <memory>
 
-#include "../sparse.h"
+#include "../histogram.h"
 #include "runtime.h"
 #include "sparse_rows.h"
 
@@ -19,10 +19,10 @@ struct Piece {
 };
 
 VECTORIZED Sums add_entries(const SparseHistogram& call, const Piece& piece, Sums* sums) {
-  const i64 model = piece.job / call.batch;
+  const i64 tree = piece.job / call.batch;
   const Matrix bins = call.bins;
-  const Pair* pairs = call.pairs + model * call.index.rows;
-  const int* rows = call.index.rows_of(model, call.nodes[piece.job]);
+  const Pair* pairs = call.pairs + tree * call.index.rows;
+  const int* rows = call.index.rows_of(tree, call.nodes[piece.job]);
   Cell *cells = reinterpret_cast<Cell*>(sums), total = {0, 0};
   for (int i = piece.begin, end = piece.end; i < end; i++) {
     prefetch_rows_ahead(bins, rows, i, end);
@@ -38,8 +38,8 @@ VECTORIZED Sums add_entries(const SparseHistogram& call, const Piece& piece, Sum
 }  // namespace
 
 CPU_KERNEL(sparse_histogram, SparseHistogram) {
-  const i64 jobs = call.models * call.batch, n_cells = call.offsets[call.features];
-  const i64 row_length = call.bins.starts[call.bins.rows] / call.bins.rows + 1;
+  const i64 jobs = call.trees * call.batch, n_cells = call.offsets[call.features];
+  const i64 row_length = call.bins.starts[call.bins.rows()] / call.bins.rows() + 1;
   i64 rows = 0, live = 0;
   for (i64 job = 0; job < jobs; job++) rows += call.rows_in(job), live += call.nodes[job] >= 0;
   const i64 nanoseconds = rows * row_length * 2 + live * n_cells, workers = threads.worth(nanoseconds);

@@ -1,5 +1,4 @@
-#include "../growing.h"
-#include "runtime.h"
+#include "categories.h"
 
 namespace {
 
@@ -97,49 +96,69 @@ class Search {
 };
 
 VECTORIZED Candidate scan_features(const BestSplits& call, i64 job, i64 begin, i64 end) {
-  const i64 model = job / call.batch;
-  const SplitJob slots = call.jobs[job];
-  Sums* cells = call.pool.slot(model, slots.slot);
-  const Sums* sibling = call.pool.slot(model, greater(slots.sibling, 0));
+  const i64 tree = job / call.batch;
+  const int sibling_slot = call.nodes.sibling[job];
+  const Sums total = call.nodes.sums[job];
+  Sums* cells = call.pool.slot(tree, call.nodes.slot[job]);
+  const Sums* sibling = call.pool.slot(tree, greater(sibling_slot, 0));
   // Enough for two children, with a margin for rounding.
-  const bool heavy = double(call.totals[job].hess) >= 1.999 * call.penalties[model].min_hess;
-  if (!heavy && (slots.sibling < 0 || !slots.keep)) return Candidate::none();
-  int ready = slots.sibling >= 0 ? 0 : call.offsets[end];  // the cells before this need no subtraction
-  Search search({call.penalties[model], call.bounds[job], 0}, call.totals[job]);
+  const bool heavy = double(total.hess) >= 1.999 * call.penalties[tree].min_hess;
+  if (!heavy && (sibling_slot < 0 || !call.is_kept(job))) return Candidate::none();
+  int ready = sibling_slot >= 0 ? 0 : call.offsets[end];  // the cells before this need no subtraction
+  Search search({call.penalties[tree], call.nodes.bounds[job], 0}, total);
+  Candidate categorical = Candidate::none();
   for (i64 f = begin; f < end; f++) {
-    if (!call.in_tree[model * call.features + f]) continue;
+    if (!call.in_tree[tree * call.features + f]) continue;
     const int first = call.offsets[f], missing = first + call.n_bins[f], next = call.offsets[f + 1];
     if (ready < next) {  // many narrow features at a time
       const int stop = lesser(greater(next, first + kWindow / 4), call.offsets[end]);
       for (int i = greater(ready, first); i < stop; i++) cells[i] = wrapping_difference(cells[i], sibling[i]);
       ready = stop;
     }
-    if (heavy && call.allowed[job * call.features + f])
-      search.offer(cells, first, missing, missing < next ? cells[missing] : Sums{0, 0}, call.directions[f]);
+    if (!heavy || !call.nodes.allowed[job * call.features + f]) continue;
+    if (call.is_categorical(f)) keep_better(categorical, best_split(Categories(call, job, f)));
+    else search.offer(cells, first, missing, missing < next ? cells[missing] : Sums{0, 0}, call.direction(f));
   }
-  return search.finish(call.offsets, call.features);
+  const Candidate numeric = search.finish(call.offsets, call.features);
+  return categorical.beats(numeric) ? categorical : numeric;
+}
+
+void pick_best(const BestSplits& call, i64 job, i64 parts) {
+  Candidate best = Candidate::none();
+  for (i64 part = 0; part < parts; part++)
+    if (const Candidate& other = call.partial_of(job)[part]; other.beats(best)) best = other;
+  call.store(job, best);
+  u32* bitset = call.best.categories + job * call.words;
+  std::fill_n(bitset, call.words, 0);
+  if (best.score() == -infinity() || !call.is_categorical(best.feature)) return;
+  const Categories categories(call, job, best.feature);
+  const u64 last = categories.key(best.cut);
+  for (int i = 0; i < categories.count; i++) bitset[i / 32] |= u32(categories.goes_right(i, best, last)) << i % 32;
 }
 
 }  // namespace
 
 CPU_KERNEL(best_splits, BestSplits) {
   // Siblings are neighbours, and share a task because one reads the other's histogram.
-  const i64 jobs = call.models * call.batch;
+  const i64 features = call.size[1];
+  const int* slots = call.nodes.slot;
   std::vector<i64> pairs;
-  for (i64 job = 0; job < jobs; job += 2)
-    if (call.jobs[job].slot >= 0 || call.jobs[job + 1].slot >= 0) pairs.push_back(job);
-  const i64 nanoseconds = pairs.size() * call.offsets[call.features] * 3;
+  for (i64 job = 0; job < call.trees * call.batch; job += 2)
+    if (slots[job] >= 0 || slots[job + 1] >= 0) pairs.push_back(job);
+  i64 categories = 0;
+  for (i64 f = 0; call.n_categories && f < features; f++) categories += call.n_categories[f];
+  const i64 nanoseconds = pairs.size() * (call.offsets[features] * 3 + categories * 40);
   // One thread takes each node whole. Each further one gets eight tasks, to even out the load.
-  const i64 parts = lesser(ceil_div(8 * threads.worth(nanoseconds) - 7, greater<i64>(pairs.size(), 1)), call.chunks);
+  const i64 wanted = ceil_div(8 * threads.worth(nanoseconds) - 7, greater<i64>(pairs.size(), 1));
+  const i64 parts = lesser(wanted, lesser(ceil_div(features, 8), call.chunks));
   threads.run(pairs.size() * parts, nanoseconds, [&](i64 task) {
-    const i64 part = task % parts, begin = part * call.features / parts, end = (part + 1) * call.features / parts;
-    for (i64 first = pairs[task / parts], job = first; job < first + 2; job++)
-      if (call.jobs[job].slot >= 0) call.partial[job * call.chunks + part] = scan_features(call, job, begin, end);
+    const i64 part = task % parts, begin = part * features / parts, end = (part + 1) * features / parts;
+    for (i64 first = pairs[task / parts], job = first; job < first + 2; job++) {
+      if (slots[job] < 0) continue;
+      call.partial_of(job)[part] = scan_features(call, job, begin, end);
+      if (parts == 1) pick_best(call, job, 1);
+    }
   });
-  for (i64 job = 0; job < jobs; job++) {
-    Candidate best = Candidate::none();
-    for (i64 part = 0; part < parts && call.jobs[job].slot >= 0; part++)
-      if (const Candidate& other = call.partial[job * call.chunks + part]; other.beats(best)) best = other;
-    call.best[job] = best;
-  }
+  for (i64 job = 0; parts > 1 && job < call.trees * call.batch; job++)
+    if (slots[job] >= 0) pick_best(call, job, parts);
 }

@@ -30,6 +30,13 @@ INLINE u32 key_of(float x) { return x != x ? kMissingKey : ordered_bits(canonica
 // Near the root, trying every split on whole vectors of rows beats looking one up for each row.
 inline int crown_depth() { return has_wide_vectors() ? 5 : 3; }
 
+// Nodes past the last child are padding.
+inline int nodes_in_use(const Forest& tree) {
+  int count = 1;
+  for (int node = 0; node < count; node++) count = greater(count, tree.routes[node].left + 2);
+  return count;
+}
+
 struct Outline {
   int depth;
   std::vector<u32> crown;  // the splits above crown_depth(), parents first

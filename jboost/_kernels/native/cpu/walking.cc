@@ -1,3 +1,6 @@
+#include <memory>
+
+#include "sparse_walking.h"
 #include "steps.h"
 
 namespace {
@@ -34,39 +37,37 @@ void walk_tree(const Forest& tree, const Reader& read, i64 begin, i64 end, Found
 
 // One tree reads long rows too thinly for the processor to fetch ahead. The next rows will want much the same features.
 struct FetchingReader {
-  DenseReader<float> read;
+  FloatReader read;
 
   INLINE float operator()(i64 row, u32 feature) const {
-    __builtin_prefetch(read.address(row, feature) + kAbreast * read.matrix.row_stride);
+    __builtin_prefetch(read.address(row, feature) + kAbreast * read.features);
     return read(row, feature);
   }
 };
 
 // Steps cost about a walk of one row for each node, and hold 32-bit offsets.
 bool steps_pay(const Matrix& matrix, const Forest& forest) {
-  return !matrix.starts && matrix.rows >= greater<i64>(forest.nodes / 4, kGroup) && forest.nodes < 1 << 24;
+  return !matrix.starts && forest.nodes < 1 << 24 && matrix.rows() >= greater<i64>(nodes_in_use(forest) / 4, kGroup);
 }
 
 template <class Node>
 struct StepForest {
-  std::vector<Node> steps;
+  std::unique_ptr<Node[]> steps;
   std::vector<Outline> outlines;
 };
 
-template <class Node, class Key, class OffsetOf>
-StepForest<Node> steps_of(const Forest& forest, i64 trees, const Threads& threads, OffsetOf offset_of) {
-  StepForest<Node> result = {std::vector<Node>(trees * forest.nodes), std::vector<Outline>(trees)};
-  threads.run(trees, 4 * trees * forest.nodes, [&](i64 tree) {
-    result.outlines[tree] = outline_of(forest.from(tree));
-    write_steps<Key>(forest.from(tree), &result.steps[tree * forest.nodes], offset_of);
+// Of the first trees of each model, as many as `trees_used(model)`.
+template <class Node, class Key, class TreesUsed, class OffsetOf>
+StepForest<Node> steps_of(const Forest& forest, i64 models, i64 trees, TreesUsed trees_used, const Threads& threads, OffsetOf offset_of) {
+  StepForest<Node> result = {std::unique_ptr<Node[]>(new Node[models * trees * forest.nodes]), std::vector<Outline>(models * trees)};
+  threads.run(models * trees, 4 * models * trees_used(0) * nodes_in_use(forest), [&](i64 tree) {
+    if (tree % trees >= trees_used(tree / trees)) return;
+    Forest own = forest.from(tree);
+    own.nodes = nodes_in_use(own);
+    result.outlines[tree] = outline_of(own);
+    write_steps<Key>(own, &result.steps[tree * forest.nodes], offset_of);
   });
   return result;
-}
-
-bool fits_offsets(const FindLeaves& call) {
-  for (i64 node = 0; node < call.trees * call.forest.nodes; node++)
-    if ((call.forest.routes[node].feature / kTile + 1) * call.matrix.tile_stride >> 32) return false;
-  return true;
 }
 
 // For tiles of bytes.
@@ -75,8 +76,9 @@ void find_leaves_by_steps(const FindLeaves& call, const Threads& threads) {
   constexpr i64 kRows = 32 * kBlock;
   const DenseReader<u8> read = {call.matrix};
   const u8* bins = read.address(0, 0);
-  const auto forest = steps_of<Node, u8>(call.forest, call.trees, threads, [&](int f) { return read.address(0, f) - bins; });
-  const i64 rows = call.matrix.rows;
+  const auto forest = steps_of<Node, u8>(call.forest, 1, call.trees, [&](i64) { return call.trees; }, threads,
+                                         [&](int f) { return read.address(0, f) - bins; });
+  const i64 rows = call.matrix.rows();
   threads.run(ceil_div(rows, kRows) * call.trees, call.trees * rows * 4, [&](i64 task) {
     const FindLeaves own = call;  // stores of bytes could change anything that is not local
     const i64 tree = task % own.trees, end = lesser((task / own.trees + 1) * kRows, rows);
@@ -120,15 +122,17 @@ void add_leaves(const Step* steps, const Outline& outline, const float* values, 
 }
 
 void sum_leaves_by_steps(const SumLeaves& call, const Threads& threads) {
-  const i64 rows = call.matrix.rows, features = call.matrix.row_stride, lanes = call.models * call.outputs;
-  const i64 trees = lanes * call.rounds * call.parallel, nodes = call.forest.nodes;
+  const i64 rows = call.matrix.rows(), features = call.matrix.features(), lanes = call.models * call.outputs;
+  const i64 nodes = call.forest.nodes;
   const i64 block = std::clamp<i64>(lesser<i64>(32768 / features, rows / 8) / kBand, 1, 16) * kBand;
-  const auto forest = steps_of<Step, u32>(call.forest, trees, threads, [](int feature) { return feature * kBand; });
-  threads.run(ceil_div(rows, block), trees * rows * 4, [&](i64 task) {
+  const auto forest = steps_of<Step, u32>(call.forest, call.models, call.rounds * call.outputs * call.parallel,
+                                          [&](i64 model) { return call.trees_used(model) * call.outputs; }, threads,
+                                          [](int feature) { return feature * kBand; });
+  threads.run(ceil_div(rows, block), lanes * call.trees_used(0) * rows * 4, [&](i64 task) {
     const i64 begin = task * block, count = lesser(block, rows - begin);
     std::vector<u32> keys(block * features);
     std::vector<float> sums;
-    write_keys(DenseReader<float>{call.matrix}.address(begin, 0), count, features, keys.data());
+    write_keys(FloatReader(call.matrix).address(begin, 0), count, features, keys.data());
     for (i64 lane = 0; lane < lanes; lane++) {
       sums.assign(block, 0);
       for (i64 nth = 0, model = lane / call.outputs; nth < call.trees_used(model); nth++) {
@@ -137,7 +141,7 @@ void sum_leaves_by_steps(const SumLeaves& call, const Threads& threads) {
           add_leaves(&forest.steps[tree * nodes], forest.outlines[tree], call.values + tree * nodes, &keys[row * features],
                      lesser<i64>(kBand, count - row), &sums[row]);
       }
-      std::copy_n(sums.data(), count, call.sums + lane * rows + begin);
+      std::copy_n(sums.data(), count, call.sums + lane * call.rows + begin);
     }
   });
 }
@@ -145,10 +149,14 @@ void sum_leaves_by_steps(const SumLeaves& call, const Threads& threads) {
 }  // namespace
 
 CPU_KERNEL(find_leaves, FindLeaves) {
-  if (call.matrix.item_size == 1 && steps_pay(call.matrix, call.forest) && fits_offsets(call))
+  const i64 rows = call.matrix.rows();
+  for (i64 tree = 0; tree < call.trees; tree++)
+    memset(static_cast<u8*>(call.leaves) + (tree * call.rows + rows) * call.item_size, 0, (call.rows - rows) * call.item_size);
+  const bool fits_offsets = !(ceil_div(call.matrix.features(), kTile) * call.matrix.tile_stride >> 32);
+  if (call.matrix.item_size == 1 && steps_pay(call.matrix, call.forest) && fits_offsets)
     return (call.forest.sets.words ? find_leaves_by_steps<SetStep> : find_leaves_by_steps<Step>)(call, threads);
   constexpr i64 kRows = 8 * kBlock;
-  const i64 rows = call.matrix.rows, blocks = ceil_div(rows, kRows);
+  const i64 blocks = ceil_div(rows, kRows);
   const auto walk_blocks = [&](auto read) {
     threads.run(blocks * call.trees, call.trees * rows * 8, [&](i64 task) {
       const i64 tree = task % call.trees, begin = task / call.trees * kRows;
@@ -156,20 +164,23 @@ CPU_KERNEL(find_leaves, FindLeaves) {
                 [call, tree](i64 row, int leaf) { call.store(tree, row, leaf); });
     });
   };
-  if (call.matrix.item_size == 4 && call.matrix.row_stride > 32) walk_blocks(FetchingReader{call.matrix});
+  if (call.matrix.item_size == 4 && !call.matrix.starts && call.matrix.features() > 32) walk_blocks(FetchingReader{FloatReader(call.matrix)});
   else with_reader(call.matrix, walk_blocks);
 }
 
 CPU_KERNEL(sum_leaves, SumLeaves) {
-  const i64 rows = call.matrix.rows, blocks = ceil_div(rows, kBlock), lanes = call.models * call.outputs;
+  const i64 rows = call.matrix.rows(), blocks = ceil_div(rows, kBlock), lanes = call.models * call.outputs;
   // Keys are written for every feature, which a few trees do not repay.
-  const bool keys_pay = call.matrix.row_stride < lesser<i64>(16 * lanes * call.rounds * call.parallel, 1 << 16);
+  const bool keys_pay = call.matrix.features() < lesser<i64>(16 * lanes * call.trees_used(0), 1 << 16);
+  call.clear_padding();
+  // Spreading a row out costs about as much as a few searches of it.
+  if (call.matrix.starts && call.trees_used(0) >= 4) return sum_leaves_spread(call, threads);
   if (keys_pay && !call.forest.sets.words && steps_pay(call.matrix, call.forest)) return sum_leaves_by_steps(call, threads);
   with_reader(call.matrix, [&](auto read) {
-    threads.run(lanes * blocks, lanes * call.rounds * call.parallel * rows * 8, [&](i64 task) {
+    threads.run(lanes * blocks, lanes * call.trees_used(0) * rows * 8, [&](i64 task) {
       const i64 lane = task / blocks, model = lane / call.outputs;
       const i64 begin = task % blocks * kBlock, end = lesser(begin + kBlock, rows);
-      float* sums = call.sums + lane * rows;
+      float* sums = call.sums + lane * call.rows;
       std::fill(sums + begin, sums + end, 0.f);
       for (i64 nth = 0; nth < call.trees_used(model); nth++) {
         const i64 tree = call.tree(model, lane % call.outputs, nth);
@@ -177,5 +188,18 @@ CPU_KERNEL(sum_leaves, SumLeaves) {
         walk_tree(call.forest.from(tree), read, begin, end, [=](i64 row, int leaf) { sums[row] += values[leaf]; });
       }
     });
+  });
+}
+
+CPU_KERNEL(sum_unchecked_leaves, SumUncheckedLeaves) {
+  const i64 sums = call.models * call.outputs * call.rows;
+  threads.run(sums, 10 * sums * call.rounds * call.parallel, [&](i64 task) {
+    const i64 row = task % call.rows, output = task / call.rows % call.outputs, model = task / call.rows / call.outputs;
+    float sum = 0;
+    for (i64 round = 0; round < lesser<i64>(call.n_rounds[model], call.rounds); round++)
+      for (i64 nth = 0; nth < call.parallel; nth++)
+        sum += call.leaf_value(((model * call.rounds + round) * call.outputs + output) * call.parallel + nth,
+                               call.table + row * call.features);
+    call.sums[task] = sum;
   });
 }

@@ -1,6 +1,6 @@
 // Steps that a warp or a block takes together. Blocks are one-dimensional and hold whole warps.
 #pragma once
-#include "../common.h"
+#include "../team.h"
 
 #ifdef __CUDACC__
 #define KERNEL(...) extern "C" __global__ void __launch_bounds__(__VA_ARGS__)
@@ -64,6 +64,59 @@ INLINE T block_sum_before(T value, T& total) {
   total = warp_sum(in_warp);
   return running - value + warp_sum(lane_id() < warp_id() ? in_warp : 0);
 }
+
+// One step of a bitonic sort. Each puts the smaller item first, so that items past the end can stay imaginary.
+INLINE void order_pairs(u64* items, int count, u32 run, u32 gap) {
+  for (u32 pair = threadIdx.x;; pair += blockDim.x) {
+    const u32 low = 2 * pair - (pair & (gap - 1)), high = low ^ (gap == run / 2 ? run - 1 : gap);
+    if (low >= count) break;
+    if (high >= count) continue;
+    if (const u64 a = items[low], b = items[high]; a > b) items[low] = b, items[high] = a;
+  }
+  __syncthreads();
+}
+
+// A block as a team. ../team.h says what teams are for.
+struct Block {
+  INLINE int rank() const { return threadIdx.x; }
+  INLINE int size() const { return blockDim.x; }
+  INLINE void sync() const { __syncthreads(); }
+
+  template <class T>
+  INLINE T sum_before(T value, T& total) const { return block_sum_before(value, total); }
+
+  // A bitonic network. Its steps over short gaps take place in shared memory, a tile at a time.
+  INLINE void sort(u64* items, int count) const {
+    constexpr u32 kItems = 4096;
+    __shared__ u64 tile[kItems];
+    __syncthreads();
+    for (u32 run = kItems; run == kItems || run / 2 < count; run *= 2) {
+      for (u32 gap = run / 2; gap >= kItems; gap /= 2) order_pairs(items, count, run, gap);
+      for (int first = 0; first < count; first += kItems) {
+        const int length = lesser<int>(count - first, kItems);
+        for (int i = threadIdx.x; i < length; i += blockDim.x) tile[i] = items[first + i];
+        __syncthreads();
+        for (u32 own = run == kItems ? 2 : run; own <= run && (own == run || own / 2 < length); own *= 2)
+          for (u32 gap = lesser(own, kItems) / 2; gap; gap /= 2) order_pairs(tile, length, own, gap);
+        for (int i = threadIdx.x; i < length; i += blockDim.x) items[first + i] = tile[i];
+      }
+      __syncthreads();
+    }
+  }
+
+  // Draws never tie, so the smallest are all those below a limit, which is found bit by bit.
+  INLINE void keep_smallest_draws(u8* drawn, int features, u32 seed, int count) const {
+    u32 limit = 0;
+    for (u32 bit = 1u << 31; bit; bit /= 2) {
+      int own = 0;
+      for (int f = threadIdx.x; f < features; f += blockDim.x) own += drawn[f] && draw(seed, f) < (limit | bit);
+      const int below = team_sum(*this, own);
+      if (below <= count) limit |= bit;
+      if (below == count) break;
+    }
+    for (int f = threadIdx.x; f < features; f += blockDim.x) drawn[f] &= draw(seed, f) < limit;
+  }
+};
 
 struct alignas(16) Words {
   u32 at[4];

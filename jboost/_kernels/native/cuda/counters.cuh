@@ -1,6 +1,7 @@
 // A block sums some rows of one tile in shared memory, then adds that to the pool. A few rows add straight to the pool.
 // The file that includes this first defines kWindow: for how many bins of a feature shared memory has room.
 #pragma once
+#include "../histogram.h"
 #include "row_list.cuh"
 
 constexpr int kCounters = kWindow * 2 * kTile;

@@ -1,24 +1,29 @@
 // Histograms of dense tables, with bins of one or two bytes.
 constexpr int kWindow = 256;
+#include "chunks.cuh"
+#include "prepare.cuh"
 #include "shares.cuh"
 
-// Zeroes the slots that blocks share, and counts the work before each job. Grid: cell blocks x batch x models.
-KERNEL(256) prepare_histograms(const Histogram call) {
-  const i64 job = blockIdx.z * call.batch + blockIdx.y;
-  if (job == 0 && blockIdx.x == 0) {
-    const i64 jobs = call.models * call.batch, each = ceil_div(jobs, blockDim.x);
-    const i64 begin = lesser(threadIdx.x * each, jobs), end = lesser(begin + each, jobs);
-    i64 work = 0, total;
-    for (i64 j = begin; j < end; j++) work += call.work_in(j);
-    work = block_sum_before(work, total);
-    for (i64 j = begin; j < end; j++) call.work_before[j] = work, work += call.work_in(j);
-    if (threadIdx.x == 0) call.work_before[jobs] = total;
-  }
-  if (call.nodes[job] < 0 || call.is_whole(call.rows_in(job))) return;
-  Sums* cells = call.pool.slot(blockIdx.z, call.slots[job]);
-  const int size = call.offsets[call.features];
-  for (i64 i = blockIdx.x * blockDim.x + threadIdx.x; i < size; i += gridDim.x * blockDim.x) cells[i] = {0, 0};
-}
-
+KERNEL(256) prepare(const Histogram call) { prepare_jobs(call); }
 KERNEL(1024) histogram_1(const Histogram call) { sum_share<u8>(call); }
 KERNEL(1024) histogram_2(const Histogram call) { sum_share<u16>(call); }
+
+// Copies the rows of the root. A warp takes a few rows of one new tile at a time, a feature to a lane.
+// Grid: row blocks x trees.
+KERNEL(kThreads) copy_columns(const CopyColumns call) {
+  const i64 tree = blockIdx.y;
+  const RowList rows = RowList::of(call.index, tree, 0);
+  const int count = call.index.span(tree, 0).count, stride = gridDim.x * (kThreads / 32) * kEach;
+  for (int tile = 0, tiles = call.sample.tiles_used(); tile < tiles; tile++) {
+    const u8* from = DenseReader<u8>{call.bins}.address(0, greater(call.sample.feature(tree, tile, lane_id()), 0));
+    u8* to = call.sample.tile(tree, tile, call.index.rows) + lane_id();
+    for (i64 first = (blockIdx.x * (kThreads / 32) + warp_id()) * kEach; first < count; first += stride) {
+      i64 at[kEach];
+      u8 bins[kEach];
+#pragma unroll
+      for (int k = 0; k < kEach; k++) at[k] = i64(rows[lesser<i64>(first + k, count - 1)]) * kTile, bins[k] = from[at[k]];
+#pragma unroll
+      for (int k = 0; k < kEach; k++) to[at[k]] = bins[k];
+    }
+  }
+}

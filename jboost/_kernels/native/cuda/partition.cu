@@ -1,9 +1,8 @@
-// Divides the rows of some nodes between their children. Grid: row blocks x models.
+// Grid: row blocks x trees.
 // Integer sums do not mind which chunk reaches a child first, so one pass is enough.
-#include "block.cuh"
+#include "../partition.h"
+#include "chunks.cuh"
 #include "row_list.cuh"
-
-constexpr int kThreads = 256, kEach = 8, kChunk = kThreads * kEach;
 
 struct Job {
   Route route;
@@ -40,20 +39,20 @@ INLINE void partition_chunk(const Partition& call, const Job& job, int done, Goe
   }
 }
 
-// Calls `body(job, its number, rows before the chunk)` for the block's chunks. The batch is at most kThreads.
+// Calls `body(job, its place in the table, rows before the chunk)` for the block's chunks. The batch is at most kThreads.
 template <class Body>
 INLINE void for_chunks(const Partition& call, Body body) {
   __shared__ int turns_before[kThreads];  // in each phase
   __shared__ Job jobs[kThreads];
-  const i64 model = blockIdx.y, first_job = model * call.batch;
+  const i64 tree = blockIdx.y;
   const u32 phases = call.phases;
   int own_turns = 0, turns;
-  const PartitionJob own = call.jobs[first_job + lesser<i64>(threadIdx.x, call.batch - 1)];
-  if (threadIdx.x < call.batch && own.node >= 0) {
-    const Span span = call.index.span(model, own.node);
-    jobs[threadIdx.x] = {own.route(), RowList::of(call.index, model, own.node), span.count, !span.buffer, bool(own.node & 1)};
+  const int entry = threadIdx.x < call.batch ? call.entries[tree * call.batch + threadIdx.x] : -1;
+  if (const int node = call.node_of(tree, entry); node >= 0) {
+    const Span span = call.index.span(tree, node);
+    jobs[threadIdx.x] = {call.table.route(tree, entry), RowList::of(call.index, tree, node), span.count, !span.buffer, bool(node & 1)};
     own_turns = (u32(ceil_div(span.count, kChunk)) + phases - 1) / phases;
-    if (blockIdx.x == 0) call.open_children(model, first_job + threadIdx.x);
+    if (blockIdx.x == 0) call.open_children(tree, entry, node);
   }
   turns_before[threadIdx.x] = block_sum_before(own_turns, turns);
   __syncthreads();
@@ -61,15 +60,15 @@ INLINE void for_chunks(const Partition& call, Body body) {
     const int phase = turn / turns, place = turn % turns, which = last_at_most(turns_before, call.batch, place);
     const Job& job = jobs[which];
     const u32 chunks = ceil_div(job.count, kChunk), nth = phase * chunks / phases + place - turns_before[which];
-    if (nth < (phase + 1) * chunks / phases) body(job, first_job + which, (job.reversed ? chunks - 1 - nth : nth) * kChunk);
+    if (nth < (phase + 1) * chunks / phases) body(job, call.table.at(tree, job.route.left / 2), (job.reversed ? chunks - 1 - nth : nth) * kChunk);
   }
 }
 
 KERNEL(kThreads) partition(const Partition call) {
-  for_chunks(call, [&](const Job& job, i64 number, int done) {
+  for_chunks(call, [&](const Job& job, i64 at, int done) {
     const Route route = job.route;
     with_reader(call.bins, [&](auto read) {
-      partition_chunk(call, job, done, [&](int row) { return goes_right(read(row, route.feature), route, call.sets, number); });
+      partition_chunk(call, job, done, [&](int row) { return goes_right(read(row, route.feature), route, call.table.sets(), at); });
     });
   });
 }

@@ -3,14 +3,13 @@
 #include "../growing.h"
 #include "block.cuh"
 
-// On a GPU, the list of a node that holds every row is never read, and need not be written.
 struct RowList {
   const int* rows;  // null for all rows in order
   int first;
 
-  INLINE static RowList of(const RowIndex& index, i64 model, int node) {
-    const Span& span = index.span(model, node);
-    return {span.count == index.rows ? nullptr : index.buffer(model, span.buffer), index.begin(model, node)};
+  INLINE static RowList of(const RowIndex& index, i64 tree, int node) {
+    const Span& span = index.span(tree, node);
+    return {span.buffer == kInOrder ? nullptr : index.buffer(tree, span.buffer), index.begin(tree, node)};
   }
   INLINE RowList from(int place) const { return {rows, first + place}; }
   // Lists stream past the cache, which bins and gradients need.

@@ -8,9 +8,9 @@ static_assert(sizeof(Frame<1>) == 64, "FRAME_WORDS in shapley.py");
 // Warps [0, warps) share out the trees with a depth in (above, most].
 template <class Frames>
 INLINE void explain_trees(const Shapley& call, i64 warp, i64 warps, int above, int most, Frames frames) {
-  const i64 cells = call.features * kAbreast;
-  for (i64 job = warp; job < call.lanes * call.trees * call.blocks; job += warps) {
-    const i64 tree = job / call.blocks, block = job % call.blocks;
+  const i64 cells = call.features * kAbreast, blocks = call.blocks_in_use();
+  for (i64 job = warp; job < call.lanes * call.trees * blocks; job += warps) {
+    const i64 tree = job / blocks, block = job % blocks;
     if (call.plans[tree].depth <= above || call.plans[tree].depth > most) continue;
     i64* sums = call.sums + (tree / call.trees * call.blocks + block) * cells + lane_id();
     explain_tree<1>(call, tree, call.table + block * cells + lane_id(), frames, [sums](i64 feature, const float* part) {
@@ -37,5 +37,5 @@ KERNEL(128) deep_trees(const Shapley call) {
   const int deepest = *call.deepest;
   const i64 warp = warp_in_grid(), warps = lesser(warps_in_grid(), call.spare_frames / (32 * deepest));
   if (deepest > kShallow && warp < warps)
-    explain_trees(call, warp, warps, kShallow, deepest, SpareFrames{call.spare + warp * 32 * deepest + lane_id()});
+    explain_trees(call, warp, warps, kShallow, deepest, SpareFrames{static_cast<Frame<1>*>(call.spare) + warp * 32 * deepest + lane_id()});
 }

@@ -13,16 +13,16 @@ struct Task {
 };
 
 // The blocks of a tile share the work of all jobs evenly, but a short job goes whole to the share that it begins in.
-// Grid: tiles x shares. A sample of columns has fewer tiles, and so more shares. One warp of a block works this out.
+// Grid: tiles x shares. Fewer tiles, as in a sample of columns, get more shares. One warp of a block works this out.
 struct Share {
   const i64* work_before;
   i64 at, end;
-  int tile, job = -1, model = -1;
+  int tile, job = -1, tree = -1;
   bool sampled, needed = false;
 
   INLINE void begin(const Histogram& call, i64* few_jobs) {
-    const u32 sample_tiles = call.sample.tiles_used(), tiles = sample_tiles ? sample_tiles : gridDim.x;
-    const u32 block = blockIdx.y * gridDim.x + blockIdx.x, jobs = call.models * call.batch;
+    const u32 sample_tiles = call.sample.tiles_used(), tiles = sample_tiles ? sample_tiles : ceil_div(call.bins.features(), kTile);
+    const u32 block = blockIdx.y * gridDim.x + blockIdx.x, jobs = call.trees * call.batch;
     work_before = call.work_before ? call.work_before : few_jobs;
     if (!call.work_before) {
       i64 total = 0;
@@ -37,31 +37,31 @@ struct Share {
   }
 
   INLINE void choose_columns(const Histogram& call) {
-    const int feature = sampled ? call.sample.feature(model, tile, lane_id()) : tile * kTile + lane_id();
+    const int feature = sampled ? call.sample.feature(tree, tile, lane_id()) : tile * kTile + lane_id();
     const int* offsets = call.offsets + (u32(feature) < call.features ? feature : 0);
     const int size = offsets[1] - offsets[0];
-    column(lane_id()) = {offsets[0], call.needs(model, feature) ? size : 0};
+    column(lane_id()) = {offsets[0], call.needs(tree, feature) ? size : 0};
     needed = __ballot_sync(kWholeWarp, column(lane_id()).size);
   }
 
   template <class Bin>
   INLINE Task<Bin> next(const Histogram& call) {
-    const int last_model = model;
+    const int last_tree = tree;
     while (at < end) {
-      job = job >= 0 && work_before[job + 2] > at ? job + 1 : last_at_most<i64>(work_before, call.models * call.batch, at);
+      job = job >= 0 && work_before[job + 2] > at ? job + 1 : last_at_most<i64>(work_before, call.trees * call.batch, at);
       const i64 before = work_before[job], work = work_before[job + 1] - before, done = at - before;
-      const int count = work - call.job_cost, its_model = job / u32(call.batch), slot = call.slots[job];
-      const RowList rows = RowList::of(call.index, its_model, call.nodes[job]);
-      if (its_model != model) model = its_model, choose_columns(call);
+      const int count = work - call.job_cost, its_tree = job / u32(call.batch), slot = call.slots[job];
+      const RowList rows = RowList::of(call.index, its_tree, call.nodes[job]);
+      if (its_tree != tree) tree = its_tree, choose_columns(call);
       at = before + work;
       const bool whole = call.is_whole(count);
       const auto rows_within = [&](i64 part) { return part >= work ? count : part ? int(part * count / work) : 0; };
       const int first = rows_within(done), length = (whole ? count : rows_within(end - before)) - first;
       if ((whole && done) || !length || !needed) continue;
-      const Bin* bins = sampled ? reinterpret_cast<const Bin*>(call.sample.tile(model, tile, call.index.rows))
+      const Bin* bins = sampled ? reinterpret_cast<const Bin*>(call.sample.tile(tree, tile, call.index.rows))
                                 : DenseReader<Bin>{call.bins}.address(0, tile * kTile);
-      const Segment<Bin> segment = {bins, call.pairs + model * call.index.rows, rows.from(first), length};
-      return {segment, call.pool.slot(model, slot), whole, model != last_model};
+      const Segment<Bin> segment = {bins, call.pairs + tree * call.index.rows, rows.from(first), length};
+      return {segment, call.pool.slot(tree, slot), whole, tree != last_tree};
     }
     return {};
   }
@@ -73,7 +73,7 @@ INLINE void sum_share(const Histogram& call) {
   DYNAMIC_SHARED(u32, counters);
   __shared__ i64 few_jobs[kFewJobs + 32];
   __shared__ Task<Bin> task;
-  if (!call.work_before && threadIdx.x < call.models * call.batch) few_jobs[threadIdx.x] = call.work_in(threadIdx.x);
+  if (!call.work_before && threadIdx.x < call.trees * call.batch) few_jobs[threadIdx.x] = call.work_in(threadIdx.x);
   __syncthreads();
   Share share;
   if (warp_id() == 0) share.begin(call, few_jobs);

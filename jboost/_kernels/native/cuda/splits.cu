@@ -1,6 +1,5 @@
 // A warp scans one feature of one node at a time, eight neighbouring bins to a lane.
-#include "../growing.h"
-#include "block.cuh"
+#include "categories.cuh"
 
 constexpr int kWarps = 4, kEach = 8, kWindow = 32 * kEach;
 
@@ -62,37 +61,39 @@ INLINE Candidate warp_best(Candidate own) {
           {from_winner(own.left.grad), from_winner(own.left.hess)}};
 }
 
-// Grid: (chunks * batch) x models. Siblings run side by side, so the histogram that both read is in cache.
+// Grid: (chunks * batch) x trees. Siblings run side by side, so the histogram that both read is in cache.
 KERNEL(32 * kWarps) scan_features(const BestSplits call) {
   __shared__ Sums staged[kWarps][32 * (kEach + 1)];  // an empty cell before each lane's also avoids bank conflicts
   __shared__ Candidate best[kWarps];
-  const i64 model = blockIdx.y, job = model * call.batch + blockIdx.x % u32(call.batch), chunk = blockIdx.x / u32(call.batch);
-  const SplitJob slots = call.jobs[job];
-  if (slots.slot < 0) return;
+  const i64 tree = blockIdx.y, job = tree * call.batch + blockIdx.x % u32(call.batch), chunk = blockIdx.x / u32(call.batch);
+  const int slot = call.nodes.slot[job], sibling_slot = call.nodes.sibling[job];
+  if (slot < 0) return;
+  const bool kept = call.is_kept(job);
   const int lane = lane_id();
-  const Sums total = call.totals[job];
+  const Sums total = call.nodes.sums[job];
   Sums* stage = staged[warp_id()];
   if (lane == 0) best[warp_id()] = Candidate::none();
   stage[lane * (kEach + 1)] = {0, 0};
   float best_score = -infinity();
 
-  for (int f = call.chunk_begin(chunk) + warp_id(), end = call.chunk_begin(chunk + 1); f < end; f += kWarps) {
-    const bool allowed = call.allowed[job * call.features + f];
-    const bool store = slots.sibling >= 0 && slots.keep && (allowed || call.in_tree[model * call.features + f]);
+  for (int f = chunk * kWarps + warp_id(); f < call.features; f += call.chunks * kWarps) {
+    const bool drawn = call.nodes.allowed[job * call.features + f], categorical = call.is_categorical(f);
+    const bool allowed = drawn && !categorical;
+    const bool store = sibling_slot >= 0 && (kept || categorical) && (drawn || call.in_tree[tree * call.features + f]);
     if (!allowed && !store) continue;
     const int offset = call.offsets[f], n_bins = call.n_bins[f], width = call.offsets[f + 1] - offset;
-    Sums* cells = call.pool.slot(model, slots.slot) + offset;
-    const Sums* sibling = call.pool.slot(model, greater(slots.sibling, 0)) + offset;
+    Sums* cells = call.pool.slot(tree, slot) + offset;
+    const Sums* sibling = call.pool.slot(tree, greater(sibling_slot, 0)) + offset;
     const auto load = [&](const Sums* from, int bin) { return from[lesser(bin, width - 1)]; };
-    const Scorer scorer = {call.penalties[model], call.bounds[job], call.directions[f]};
+    const Scorer scorer = {call.penalties[tree], call.nodes.bounds[job], call.direction(f)};
     Leader leader = {0, {0, 0}};
     Sums before = {0, 0}, missing = {0, 0};
-    if (width > n_bins) missing = slots.sibling >= 0 ? cells[n_bins] - sibling[n_bins] : cells[n_bins];
+    if (width > n_bins) missing = sibling_slot >= 0 ? cells[n_bins] - sibling[n_bins] : cells[n_bins];
     for (int window = 0; window < width; window += kWindow) {
       Sums loaded[kEach];
 #pragma unroll
       for (int k = 0; k < kEach; k++) loaded[k] = load(cells, window + 32 * k + lane);
-      if (slots.sibling >= 0)
+      if (sibling_slot >= 0)
 #pragma unroll
         for (int k = 0; k < kEach; k++) loaded[k] = loaded[k] - load(sibling, window + 32 * k + lane);
       __syncwarp();
@@ -130,17 +131,24 @@ KERNEL(32 * kWarps) scan_features(const BestSplits call) {
     int winner = 0;
     for (int warp = 1; warp < kWarps; warp++)
       if (best[warp].beats(best[winner])) winner = warp;
-    call.partial[job * call.chunks + chunk] = best[winner];
+    call.partial_of(job)[chunk] = best[winner];
   }
+}
+
+// It follows `scan_features`, which finishes the histograms. Grid: (category chunks * batch) x trees.
+KERNEL(kCategoryThreads) scan_categories(const BestSplits call) {
+  const i64 job = blockIdx.y * call.batch + blockIdx.x % u32(call.batch), chunk = blockIdx.x / u32(call.batch);
+  if (call.nodes.slot[job] >= 0) search_categories(call, job, chunk, call.category_chunks, call.partial_of(job)[call.chunks + chunk]);
 }
 
 // A warp for each job.
 KERNEL(32 * kWarps) pick_best(const BestSplits call) {
   const i64 job = i64(blockIdx.x) * kWarps + warp_id();
-  if (job >= call.models * call.batch) return;
+  if (job >= call.trees * call.batch || call.nodes.slot[job] < 0) return;
   Candidate best = Candidate::none();
-  for (i64 chunk = lane_id(); chunk < call.chunks && call.jobs[job].slot >= 0; chunk += 32)
-    if (const Candidate other = call.partial[job * call.chunks + chunk]; other.beats(best)) best = other;
+  for (i64 chunk = lane_id(); chunk < call.chunks + call.category_chunks; chunk += 32)
+    if (const Candidate other = call.partial_of(job)[chunk]; other.beats(best)) best = other;
   best = warp_best(best);
-  if (lane_id() == 0) call.best[job] = best;
+  if (lane_id() == 0) call.store(job, best);
+  if (call.words) write_categories(call, job, best);
 }

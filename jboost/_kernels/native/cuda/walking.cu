@@ -2,9 +2,20 @@
 #include "../walking.h"
 #include "block.cuh"
 
+// Says whether the row is real. Padding gets the first node of each tree.
+INLINE bool is_real(const FindLeaves& call, i64 row) {
+  if (row < call.matrix.rows()) return true;
+  for (i64 tree = blockIdx.y; row < call.rows && tree < call.trees; tree += gridDim.y) call.store(tree, row, 0);
+  return false;
+}
+
+INLINE void clear_sums(const SumLeaves& call, i64 row) {
+  for (i64 lane = blockIdx.y; row < call.rows && lane < call.models * call.outputs; lane += gridDim.y) call.sums[lane * call.rows + row] = 0;
+}
+
 KERNEL(256) find_leaves(const FindLeaves call) {
   const i64 row = i64(blockIdx.x) * blockDim.x + threadIdx.x;
-  if (row >= call.matrix.rows) return;
+  if (!is_real(call, row)) return;
   with_reader(call.matrix, [&](auto read) {
     for (i64 tree = blockIdx.y; tree < call.trees; tree += gridDim.y)
       call.store(tree, row, call.forest.from(tree).leaf(read, row));
@@ -15,7 +26,7 @@ KERNEL(256) find_leaves(const FindLeaves call) {
 KERNEL(256) find_leaves_staged(const FindLeaves call) {
   __shared__ u32 staged[kTile / 4][256];
   const i64 row = i64(blockIdx.x) * blockDim.x + threadIdx.x;
-  if (row >= call.matrix.rows) return;
+  if (!is_real(call, row)) return;
   const Words* halves = static_cast<const Words*>(call.matrix.data) + 2 * row;
   const Words first = read_once(halves), second = read_once(halves + 1);
   for (int k = 0; k < 4; k++) staged[k][threadIdx.x] = first.at[k], staged[4 + k][threadIdx.x] = second.at[k];
@@ -26,7 +37,9 @@ KERNEL(256) find_leaves_staged(const FindLeaves call) {
 // A block takes 32 rows, and a warp a tree, so that rows too wide to stage are still read from the cache.
 KERNEL(1024) sum_leaves(const SumLeaves call) {
   __shared__ float values[32][32];
-  const i64 row = lesser(i64(blockIdx.x) * 32 + lane_id(), call.matrix.rows - 1);
+  const i64 rows = call.matrix.rows(), first_row = i64(blockIdx.x) * 32, row = lesser(first_row + lane_id(), rows - 1);
+  if (warp_id() == 0 && first_row + lane_id() >= rows) clear_sums(call, first_row + lane_id());
+  if (first_row >= rows) return;
   const int warps = blockDim.x / 32;
   for (i64 lane = blockIdx.y; lane < call.models * call.outputs; lane += gridDim.y) {
     const i64 model = lane / call.outputs, output = lane % call.outputs;
@@ -38,7 +51,7 @@ KERNEL(1024) sum_leaves(const SumLeaves call) {
       for (int k = 0; warp_id() == 0 && k < lesser(warps, trees - first); k++) sum += values[k][lane_id()];
       __syncthreads();
     }
-    if (warp_id() == 0) call.sums[lane * call.matrix.rows + row] = sum;
+    if (warp_id() == 0) call.sums[lane * call.rows + row] = sum;
   }
 }
 
@@ -46,14 +59,15 @@ KERNEL(1024) sum_leaves(const SumLeaves call) {
 KERNEL(256) sum_leaves_staged(const SumLeaves call) {
   DYNAMIC_SHARED(float, staged);
   const i64 row = i64(blockIdx.x) * blockDim.x + threadIdx.x;
-  if (row >= call.matrix.rows) return;
+  if (row >= call.matrix.rows()) return clear_sums(call, row);
   float* own = staged + threadIdx.x;
-  for (int f = 0; f < call.matrix.row_stride; f++) own[f * blockDim.x] = DenseReader<float>{call.matrix}(row, f);
+  const FloatReader table(call.matrix);
+  for (int f = 0; f < table.features; f++) own[f * blockDim.x] = table(row, f);
   const auto read = [own](i64, int feature) { return own[feature * blockDim.x]; };
   for (i64 lane = blockIdx.y; lane < call.models * call.outputs; lane += gridDim.y) {
     const i64 model = lane / call.outputs, output = lane % call.outputs;
     float sum = 0;
     for (int nth = 0, trees = call.trees_used(model); nth < trees; nth++) sum += call.value(call.tree(model, output, nth), read, row);
-    call.sums[lane * call.matrix.rows + row] = sum;
+    call.sums[lane * call.rows + row] = sum;
   }
 }

@@ -1,0 +1,1 @@
+"""Errors, files, and the machinery of settings and pickles."""

@@ -1,0 +1,36 @@
+"""Writes a file in one step."""
+
+import contextlib
+import functools
+import os
+import secrets
+import shutil
+from pathlib import Path
+
+FilePath = str | os.PathLike[str]
+
+
+def write_file(path: FilePath, data: bytes, *, durable: bool = True, mode: int = 0o666) -> None:
+    """Replaces the file in one step: a reader, or a crash, finds either the old file or the whole new one.
+
+    A loss of power may spoil a file that is not `durable`. `mode` is that of a new file, before the umask.
+    """
+    if Path(path).exists() and not Path(path).is_file():  # a pipe or a device is written to, never replaced
+        Path(path).write_bytes(data)
+        return
+    target = Path(path).resolve()  # a link stays a link
+    draft = target.with_name(f".jboost-{secrets.token_hex(8)}.tmp")
+    try:
+        with open(draft, "xb", opener=functools.partial(os.open, mode=mode)) as file:
+            if target.exists():
+                shutil.copymode(target, draft)
+            file.write(data)
+            if durable:
+                file.flush()
+                os.fsync(file.fileno())
+        draft.replace(target)
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, os.fspath(path)) from None
+    finally:
+        with contextlib.suppress(OSError):
+            draft.unlink()

@@ -1,0 +1,61 @@
+"""A pickle is stored data, like a saved file. It holds plain values under a version, and names only public classes."""
+
+import functools
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import jax
+import numpy as np
+from jax import Array
+
+from jboost._jax.transforms import is_traced
+
+VERSION = 1
+
+Class = TypeVar("Class", bound=type)
+
+
+def public_in(module: str) -> Callable[[Class], Class]:
+    """Has pickles, and `repr`, name a class by the module that exports it, so that its file is free to move."""
+
+    def decorate(cls: Class) -> Class:
+        cls.__module__ = module
+        return cls
+
+    return decorate
+
+
+class Versioned:
+    """A change to what `_state` holds needs a new version, and a step in `__setstate__` that reads the last."""
+
+    def _state(self) -> dict[str, Any]:
+        raise NotImplementedError
+
+    def _restore(self, state: dict[str, Any]) -> None:
+        raise NotImplementedError
+
+    def __getstate__(self) -> tuple[int, dict[str, Any]]:
+        return VERSION, self._state()
+
+    def __setstate__(self, stored: Any) -> None:
+        version, state = (VERSION, from_unversioned(self, stored)) if isinstance(stored, dict) else stored
+        if version > VERSION:
+            raise ValueError(
+                f"This pickle has version {version}, but this jboost reads up to {VERSION}. Upgrade jboost."
+            )
+        self._restore(state)
+
+
+@functools.singledispatch
+def from_unversioned(blank: Any, attributes: dict[str, Any]) -> dict[str, Any]:
+    """The state of an object that the first release pickled. `_io/old_pickles.py` says how."""
+    raise NotImplementedError
+
+
+def stored_arrays(tree: Any) -> Any:
+    """NumPy's in the place of JAX's, whose pickles name its private modules."""
+    return jax.tree.map(lambda x: np.asarray(x) if isinstance(x, Array) and not is_traced(x) else x, tree)
+
+
+def restored_arrays(tree: Any) -> Any:
+    return jax.tree.map(lambda x: jax.device_put(np.array(x)) if isinstance(x, np.ndarray) else x, tree)

@@ -1,0 +1,265 @@
+"""The parameters of a fit, under XGBoost's names."""
+
+import itertools
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, Any, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jboost import metrics, objectives
+from jboost._base.columns import parse_interactions, parse_monotone
+from jboost._base.errors import warn
+from jboost._base.pickling import public_in
+from jboost._base.settings import (
+    Choice,
+    Count,
+    Flag,
+    Kind,
+    Number,
+    PerRound,
+    Rate,
+    Static,
+    UpTo,
+    as_float32,
+    setting,
+)
+from jboost._data.options import TableOptions
+from jboost._jax.transforms import is_traced
+from jboost.objectives import Objective
+from jboost.objectives._registry import class_named, current_name
+
+Scalar = float | Array
+
+FRACTION = Number(0, 1, "(]")
+
+# Settings that only steer XGBoost's runtime.
+IGNORED = {
+    *("device", "gpu_id", "n_gpus", "nthread", "n_jobs", "predictor", "verbosity", "silent", "enable_categorical"),
+    *("validate_parameters", "use_label_encoder", "max_cached_hist_node"),
+}
+# Settings of which jboost has one choice only, and the ways to spell that choice.
+FIXED = {
+    "tree_method": ("hist", "gpu_hist", "auto"),
+    "booster": ("gbtree",),
+    "multi_strategy": ("one_output_per_tree",),
+    "process_type": ("default",),
+    "lambdarank_unbiased": ("false", "0"),
+}
+
+
+class _ObjectiveKind(Kind):
+    def clean(self, name: str, value: Any) -> Any:
+        if callable(value) and not isinstance(value, type):
+            return objectives.from_gradients(value)
+        if not isinstance(value, str | Objective):
+            raise TypeError(f"objective must be a name, a function or a jboost.objectives.Objective, but is {value!r}")
+        return current_name(value) if isinstance(value, str) else value
+
+    def is_traced(self, value: Any) -> bool:
+        return isinstance(value, Objective)
+
+
+class _Metrics(Kind):
+    """One or several names, `Metric`s or functions, as a tuple of `Metric`s."""
+
+    def clean(self, name: str, value: Any) -> Any:
+        def one(item: Any) -> metrics.Metric:
+            if isinstance(item, metrics.Metric):
+                return item
+            return metrics.from_function(item) if callable(item) else metrics.get(item)
+
+        return tuple(map(one, value if isinstance(value, list | tuple) else [value])) or None
+
+    def is_traced(self, value: Any) -> bool:
+        return True
+
+
+class _Seed(Count):
+    """A seed sizes nothing, so it may be traced as it is."""
+
+    def clean(self, name: str, value: Any) -> Any:
+        if is_traced(value) and not isinstance(value, UpTo):
+            if not np.issubdtype(value.dtype, np.integer):
+                raise TypeError(f"{name} must be a whole number, but has type {value.dtype}")
+            value = UpTo(value, 0)
+        if isinstance(value, int | np.integer):
+            value = (int(value) + 2**31) % 2**32 - 2**31
+        value = super().clean(name, value)
+        return UpTo(value.value, self.high) if isinstance(value, UpTo) else value
+
+
+@public_in("jboost")
+class Params(TableOptions):
+    """The parameters of a fit: an immutable pytree, with XGBoost's names, aliases and defaults.
+
+    Numbers that set no shape are leaves, so they can be traced, batched and differentiated, and changing one never
+    recompiles. The rest is static. `docs/parameters.md` describes each.
+    """
+
+    objective: str | Objective = setting(_ObjectiveKind(), default="reg:squarederror")
+    n_rounds: int | UpTo = setting(Count(1, sweepable=True), "n_estimators", "num_boost_round", default=100)
+    learning_rate: Scalar | PerRound | Callable[[Array], Array] = setting(Rate(0), "eta", default=0.3)
+    base_score: Scalar | None = setting(Number(most_dims=1))
+    seed: int | UpTo = setting(_Seed(-(2**31), sweepable=True), "random_state", default=0)
+
+    grow_policy: str = setting(Choice("depthwise", "lossguide"), default="depthwise")
+    max_depth: int | UpTo = setting(Count(sweepable=True), default=6)
+    max_leaves: int | UpTo = setting(Count(sweepable=True), default=0)
+    num_parallel_tree: int = setting(Count(1), default=1)
+
+    reg_lambda: Scalar = setting(Number(0), "lambda", default=1.0)
+    reg_alpha: Scalar = setting(Number(0), "alpha", default=0.0)
+    gamma: Scalar = setting(Number(0), "min_split_loss", default=0.0)
+    min_child_weight: Scalar = setting(Number(0), default=1.0)
+    max_delta_step: Scalar | None = setting(Number(0))
+
+    subsample: Scalar = setting(FRACTION, default=1.0)
+    sampling_method: str = setting(Choice("uniform", "gradient_based"), default="uniform")
+    feature_weights: Array | None = setting(Number(0, most_dims=1))
+    colsample_bytree: Scalar = setting(FRACTION, default=1.0)
+    colsample_bylevel: Scalar = setting(FRACTION, default=1.0)
+    colsample_bynode: Scalar = setting(FRACTION, default=1.0)
+
+    max_cat_to_onehot: int = setting(Count(1), default=4)
+    max_cat_threshold: int = setting(Count(1), default=64)
+
+    monotone_constraints: Any = setting(Static(parse_monotone))
+    interaction_constraints: Any = setting(Static(parse_interactions))
+
+    eval_metric: Any = setting(_Metrics())
+    early_stopping_rounds: int | UpTo | None = setting(Count(sweepable=True))
+
+    # These belong to objectives, which hold their defaults.
+    num_class: int | None = setting(Count())
+    scale_pos_weight: Scalar | None = setting(Number(0))
+    tweedie_variance_power: Scalar | None = setting(Number())
+    huber_slope: Scalar | None = setting(Number())
+    quantile_alpha: Scalar | None = setting(Number(most_dims=1))
+    expectile_alpha: Scalar | None = setting(Number(most_dims=1))
+    aft_loss_distribution: str | None = setting(Kind())
+    aft_loss_distribution_scale: Scalar | None = setting(Number())
+    lambdarank_pair_method: str | None = setting(Kind())
+    lambdarank_num_pair_per_sample: int | None = setting(Count())
+    lambdarank_normalization: bool | None = setting(Flag())
+    lambdarank_score_normalization: bool | None = setting(Flag())
+    ndcg_exp_gain: bool | None = setting(Flag())
+
+    if not TYPE_CHECKING:  # checkers see the fields as the arguments
+
+        def __init__(self, /, **values: Any) -> None:
+            super().__init__(**values)
+            if swept := self._swept():
+                vars(self).update(vars(self._with_lanes(_lanes_of(next(iter(swept.values()))), swept)))
+
+    def replace(self, /, **changes: Any) -> Self:
+        """A copy with some parameters changed."""
+        if not self._lanes:
+            return super().replace(**changes)
+        changes = self._by_own_name(changes)
+        given = {k: self._fields()[k].default if v is None else self._kind(k).clean(k, v) for k, v in changes.items()}
+        kept = {name: value for name, value in self._values().items() if name not in given}
+        changed = self._unchecked(kept | given)
+        return changed._with_lanes(self._lanes, kept | changed._swept())
+
+    @classmethod
+    def from_dict(cls, values: Mapping[str, Any]) -> Self:
+        """Reads a dict of XGBoost parameters. Those that only steer XGBoost's runtime are ignored."""
+        return cls(**values)
+
+    @classmethod
+    def _by_own_name(cls, values: dict[str, Any]) -> dict[str, Any]:
+        for name, allowed in FIXED.items():
+            if values.get(name) is not None and str(values[name]).lower() not in allowed:
+                raise ValueError(f"{name}={values[name]!r} is not supported: jboost has only {name}={allowed[0]}")
+        return super()._by_own_name({k: v for k, v in values.items() if k not in IGNORED and k not in FIXED})
+
+    def _restore(self, state: dict[str, Any]) -> None:
+        super()._restore(state)
+        if self._lanes and (added := self._fields().keys() - state["settings"].keys()):
+            kept = {name: value for name, value in self._values().items() if name not in added}
+            vars(self).update(vars(self._with_lanes(self._lanes, kept)))
+
+    @property
+    def _lanes(self) -> tuple[int, ...]:
+        """The shape of a sweep. If one leaf has lanes then all have, so that `vmap` can take the whole."""
+        return jnp.shape(self.gamma)
+
+    def _swept(self) -> dict[str, Any]:
+        """The parameters that hold several values where a fit takes one."""
+        single = (name for name in self._fields() if getattr(self._kind(name), "most_dims", 0) == 0)
+        return {name: value for name in single if _lanes_of(value := getattr(self, name))}
+
+    def _with_lanes(self, lanes: tuple[int, ...], swept: dict[str, Any]) -> Self:
+        """These parameters repeated in each lane, but for those in `swept`, which have lanes already."""
+
+        def repeated(x: Any) -> Any:
+            return jnp.broadcast_to(x, lanes + x.shape) if is_traced(x) else np.broadcast_to(x, lanes + np.shape(x))
+
+        values = self._values()
+        for name, value in values.items():
+            if name not in swept and self._is_traced(name, value):
+                values[name] = jax.tree.map(repeated, as_float32(value))
+        result = self._unchecked(values | swept)
+        for name, value in result._swept().items():
+            if _lanes_of(value) != lanes:
+                raise ValueError(
+                    f"{name} has lanes of shape {_lanes_of(value)}, but others have {lanes}. Use jboost.grid."
+                )
+        result._check_together()
+        return result
+
+    def _check_single(self) -> None:
+        if swept := self._swept():
+            varied = [k for k, v in swept.items() if not is_traced(v) and np.ptp(np.asarray(jax.tree.leaves(v)[0]))]
+            raise ValueError(
+                f"{', '.join(varied) or 'Each parameter'} must be one number in a single fit, but has shape "
+                f"{self._lanes}. Sweep it with jax.vmap or cross_validate, or give a learning rate for each round as "
+                "jboost.PerRound(rates)."
+            )
+
+    def _check_together(self) -> None:
+        depth, leaves = (
+            count.value if isinstance(count, UpTo) else count for count in (self.max_depth, self.max_leaves)
+        )
+        if not is_traced((depth, leaves)) and np.any((np.asarray(depth) == 0) & (np.asarray(leaves) == 0)):
+            raise ValueError("max_depth and max_leaves are both 0, but one of them must limit the tree")
+        objective = self._objective()
+        for name, neutral in OBJECTIVE_SETTINGS.items():
+            value = getattr(self, name)
+            if (
+                name not in objective._fields()
+                and value is not None
+                and not (is_traced(value) or np.isin(value, neutral).all())
+            ):
+                warn(f"{name} has no effect on the objective {objective.name}")
+
+    def _objective(self) -> Objective:
+        """The objective, with the settings given here."""
+        given = self.objective
+        kind = class_named(given) if isinstance(given, str) else type(given)
+        passed_on = kind._fields().keys() & {*OBJECTIVE_SETTINGS, "max_delta_step"}
+        own = {name: value for name in passed_on if (value := getattr(self, name)) is not None}
+        return kind(**own) if isinstance(given, str) else given.replace(**own) if own else given
+
+
+# With the values that mean "not in use".
+OBJECTIVE_SETTINGS: dict[str, tuple[float, ...]] = {
+    **dict.fromkeys(itertools.dropwhile(lambda name: name != "num_class", Params._fields()), ()),
+    "num_class": (0, 1),
+    "scale_pos_weight": (1,),
+}
+
+
+def _lanes_of(value: Any) -> tuple[int, ...]:
+    return getattr(value.value if isinstance(value, UpTo) else value, "shape", ())
+
+
+def as_params(params: Params | Mapping[str, Any]) -> Params:
+    if isinstance(params, Mapping):
+        return Params.from_dict(params)
+    if not isinstance(params, Params):
+        raise TypeError(f"params must be a jboost.Params or a dict, but is a {type(params).__name__}")
+    return params

@@ -1,0 +1,174 @@
+"""What is compiled: a small frozen plan. Everything else in `Params` becomes arrays, so that it can change freely."""
+
+import dataclasses
+from typing import Any, NamedTuple, Self, TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jboost import metrics
+from jboost._base.settings import PerRound, UpTo, as_float32, capacity_of, value_of
+from jboost._config.params import Params
+from jboost._jax.host import on_host_if_cheap
+from jboost._jax.transforms import AnyArray, array_module, pad_axis, pytree, static
+from jboost._kernels.growing import Limits, Penalties
+from jboost._kernels.runtime.device import Device
+from jboost._programs.capacity import GENEROUS_DEPTH, depth_capacity, round_up
+from jboost.metrics import Metric
+from jboost.objectives import Objective
+
+T = TypeVar("T")
+
+UNLIMITED = 2**30
+CELL_BYTES = 16  # of a histogram
+MIN_LEAVES = 64  # of the capacity of a tree that grows best first
+
+
+@dataclasses.dataclass(frozen=True)
+class TreeCapacity:
+    """The largest tree that the grower has arrays for."""
+
+    depth: int
+    splits: int
+    lossguide: bool
+
+    @classmethod
+    def of(cls, params: Params, n_rows: int) -> Self:
+        """The least that serves every member of a sweep. It sets the shape of the model."""
+        # Without a limit on leaves, both policies make the same splits.
+        lossguide = params.grow_policy == "lossguide" and params.max_leaves != 0
+        return cls._within(_limit(params.max_depth), min(_limit(params.max_leaves), n_rows), lossguide)
+
+    def rounded_up(self, histogram_bytes: int, device: Device) -> Self:
+        """That of its class. `histogram_bytes` is what one node of every tree of a round takes."""
+        depth = depth_capacity(self.depth, histogram_bytes, device)
+        if not device.is_native or (depth <= GENEROUS_DEPTH and not self.lossguide):
+            return self._within(depth, 2**depth if device.is_native else self.splits + 1, self.lossguide)
+        leaves = round_up(self.splits + 1, minimum=MIN_LEAVES)
+        return self._within(leaves if self.depth == self.splits else depth, leaves, self.lossguide)
+
+    @classmethod
+    def _within(cls, depth: int, leaves: int, lossguide: bool) -> Self:
+        splits = max(min(2 ** min(depth, 30), leaves) - 1, 1)
+        return cls(min(depth, splits), splits, lossguide)
+
+    @property
+    def nodes(self) -> int:
+        return 2 * self.splits + 1
+
+
+def _limit(count: int | UpTo) -> int:
+    unlimited = count.has_zero if isinstance(count, UpTo) else count == 0
+    return UNLIMITED if unlimited else capacity_of(count)
+
+
+@dataclasses.dataclass(frozen=True)
+class Plan:
+    tree: TreeCapacity
+    outputs: int
+    parallel: int  # trees of one round and output
+    sampling_method: str
+
+    @property
+    def trees(self) -> int:
+        """Of a round."""
+        return self.outputs * self.parallel
+
+
+class Rules(NamedTuple):
+    """What a tree may do."""
+
+    penalties: Array  # stacked `Penalties`
+    limits: Array  # stacked `Limits`
+    feature_weights: Array | None  # float32[features]
+
+    @classmethod
+    def of(
+        cls, params: Params, objective: Objective, tree: TreeCapacity, n_features: int, feature_capacity: int
+    ) -> Self:
+        if (weights := params.feature_weights) is not None and np.shape(weights) != (n_features,):
+            raise ValueError(f"feature_weights has shape {np.shape(weights)}, but X has {n_features} features")
+        max_step = getattr(objective, "max_delta_step", params.max_delta_step)
+        max_weight = (
+            np.inf if max_step is None else array_module(max_step).where(max_step > 0, max_step, np.float32(np.inf))
+        )
+        penalties = Penalties(params.reg_lambda, params.reg_alpha, params.min_child_weight, params.gamma, max_weight)
+
+        shares = (params.colsample_bytree, params.colsample_bylevel, params.colsample_bynode)
+        depth, leaves = value_of(params.max_depth), value_of(params.max_leaves)
+        xp, columns = array_module(shares, depth, leaves), [np.int32(n_features)]
+        for share in shares:
+            columns.append(xp.clip((columns[-1].astype(np.float32) * share).astype(np.int32), 1, columns[-1]))
+        limits = Limits(
+            xp.where(depth > 0, xp.minimum(depth, tree.depth), tree.depth),
+            xp.where(leaves > 0, xp.minimum(leaves - 1, tree.splits), tree.splits),
+            *columns[1:],
+            params.max_cat_to_onehot,
+            params.max_cat_threshold,  # type: ignore[call-arg]
+        )
+        return cls(
+            array_module(penalties).array(penalties, np.float32),
+            xp.array(limits, np.int32),
+            None if weights is None else pad_axis(weights, feature_capacity),
+        )
+
+
+@pytree
+class Config:
+    """The parameters of one fit as compiled code takes them. Those that are known now lie on the host."""
+
+    objective: Objective
+    metrics: tuple[Metric, ...]
+    rules: Rules
+    subsample: AnyArray
+    key: AnyArray  # uint32[2]
+    end_round: AnyArray  # int32: one past the last
+    patience: AnyArray  # int32: of early stopping, or 0 for none
+    plan: Plan = static()
+
+
+def metrics_of(params: Params, objective: Objective) -> tuple[Metric, ...]:
+    chosen = params.eval_metric or [objective.default_metric]
+    found = tuple((metrics.get(metric) if isinstance(metric, str) else metric)._for(objective) for metric in chosen)
+    labels = [metric.label for metric in found]
+    if len(set(labels)) < len(labels):
+        raise ValueError(f"eval_metric must hold metrics with different names, but holds {labels}")
+    return found
+
+
+def learning_rates(params: Params, first_round: Any) -> Array:
+    """float32[rounds]. A constant rate on the host takes no memory, however many the rounds."""
+    rate, rounds = params.learning_rate, capacity_of(params.n_rounds)
+    if callable(rate):
+        rates = jax.vmap(lambda round: jnp.asarray(rate(round), jnp.float32))(
+            first_round + jnp.arange(rounds, dtype=jnp.int32)
+        )
+    elif isinstance(rate, PerRound):
+        rates = rate.values
+    else:
+        return array_module(rate).broadcast_to(rate, (rounds,))
+    if np.shape(rates) != (rounds,):
+        raise ValueError(
+            f"learning_rate must give one number for each of {rounds} rounds, but has shape {np.shape(rates)}"
+        )
+    return on_host_if_cheap(rates)
+
+
+def on_host(settings: T) -> T:
+    """With float32 for Python's floats, and NumPy's arrays for those whose values are known."""
+    return jax.tree.map(on_host_if_cheap, as_float32(settings))
+
+
+def key_words(seed: Any, key: Any) -> Any:
+    """uint32[2], from the key if there is one."""
+    if key is None:
+        if isinstance(seed, int):
+            return np.array([0, seed % 2**32], np.uint32)  # as jax.random.key(seed)
+        return array_module(seed).stack([np.uint32(0), seed.value.astype(np.uint32)])
+    typed = isinstance(key, jax.Array) and jnp.issubdtype(key.dtype, jax.dtypes.prng_key)
+    if not (key.shape == () if typed else np.shape(key) == (2,) and getattr(key, "dtype", None) == np.uint32):
+        raise TypeError(f"key must be one key from jax.random.key, but is {key!r}")
+    words = jax.random.key_data(key) if typed else key
+    return on_host_if_cheap(words if words.shape == (2,) else jax.random.bits(key, (2,), jnp.uint32))

@@ -1,0 +1,22 @@
+"""How a table is to be read and binned. `Params` has the same settings."""
+
+import math
+import numbers
+from typing import Any
+
+from jboost._base.columns import parse_columns
+from jboost._base.settings import Choice, Count, Settings, Static, setting
+
+
+def parse_missing(name: str, value: Any) -> float | None:
+    """The value that marks a missing entry besides NaN, or None."""
+    if not isinstance(value, numbers.Real):
+        raise TypeError(f"{name} must be a number, but is {value!r}")
+    return None if math.isnan(value) else float(value)
+
+
+class TableOptions(Settings):
+    max_bin: int = setting(Count(2, 2**16), default=256)
+    missing: float | None = setting(Static(parse_missing))
+    sparse_absent: str = setting(Choice("zero", "missing"), default="zero")
+    categorical_features: Any = setting(Static(parse_columns))

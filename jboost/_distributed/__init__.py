@@ -1,0 +1,1 @@
+"""Meshes, shards of rows, and agreement between processes."""

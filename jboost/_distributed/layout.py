@@ -1,0 +1,206 @@
+"""Which device holds which rows.
+
+Rows lie in shards of one size, each filled up at its end with rows of weight 0. XLA partitions the work on single
+rows and the integer sums over them. Native kernels are opaque to it, so they run under `shard_map`.
+"""
+
+import dataclasses
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, Self, TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+
+from jboost._distributed.meshes import automatic, default_row_axes, is_global, row_sharding
+from jboost._distributed.processes import Processes
+from jboost._jax.transforms import is_compiling
+
+T = TypeVar("T")
+WHOLE = PartitionSpec()
+MOST_ROWS = 2**31 - 2**16  # row numbers are int32, with room for a kernel's last block
+
+
+@dataclasses.dataclass(frozen=True)
+class Layout:
+    """Without a mesh there is one shard, and every method leaves its argument as it is."""
+
+    counts: tuple[int, ...]  # the real rows of each shard
+    mesh: Any = None  # with Auto axes
+    row_axes: tuple[str, ...] = ()
+
+    @classmethod
+    def on(cls, mesh: Mesh | None, X: Any) -> Self:
+        """A layout without rows yet: on the given mesh, or else on the one that `X` is spread over."""
+        own = row_sharding(X)
+        if mesh is None and own is None:
+            return cls((0,))
+        if mesh is not None and not isinstance(mesh, Mesh):
+            raise TypeError(f"mesh must be a jax.sharding.Mesh, but is {mesh!r}")
+        chosen: Any = own[0] if own is not None and mesh is None else mesh
+        axes = own[1] if own is not None and own[0].shape == chosen.shape else default_row_axes(chosen)
+        return cls((0,) * math.prod(chosen.shape[axis] for axis in axes), automatic(chosen), axes)
+
+    def with_rows(self, rows: int, own: bool) -> Self:
+        """Deals out rows in their order. If they are each process's `own`, they stay on its devices."""
+        holders = [(range(len(self.counts)), rows)]
+        if own and (processes := Processes(self.mesh)).several:
+            holders = processes.exchange((self.own_shards, rows))  # type: ignore[arg-type]
+            if sum(len(shards) for shards, _ in holders) > len(self.counts):
+                raise ValueError("Several processes hold the same rows of this mesh, so X must be a global jax.Array")
+        counts = list(self.counts)
+        for shards, count in holders:
+            size = -(-count // len(shards))
+            for nth, shard in enumerate(shards):
+                counts[shard] = min(max(count - nth * size, 0), size)
+        layout = dataclasses.replace(self, counts=tuple(counts))
+        if layout.room > MOST_ROWS:
+            raise ValueError(f"The table takes room for {layout.room} rows, but the most is {MOST_ROWS}")
+        return layout
+
+    @property
+    def rows(self) -> int:
+        return sum(self.counts)
+
+    @property
+    def size(self) -> int:
+        """Of a shard, padding included."""
+        return max(self.counts)
+
+    @property
+    def room(self) -> int:
+        return self.size * len(self.counts)
+
+    @property
+    def firsts(self) -> np.ndarray:
+        """The number of each shard's first row."""
+        return np.cumsum((0, *self.counts[:-1]), dtype=np.int32)
+
+    @property
+    def lane_axes(self) -> tuple[str, ...]:
+        return () if self.mesh is None else tuple(axis for axis in self.mesh.axis_names if axis not in self.row_axes)
+
+    # In compiled code.
+
+    def numbers(self) -> Array:
+        """The row number at each place. Padding counts on from its shard's last row."""
+        if self.room == self.rows:
+            return self.keep(lax.iota(jnp.int32, self.rows))
+        return self.keep((lax.iota(jnp.int32, self.size)[None] + self.firsts[:, None]).ravel())
+
+    def number_at(self, place: Array) -> Array:
+        """Of the row at a place, or of the next row if that is padding."""
+        if self.room == self.rows:
+            return place
+        shard, within = jnp.divmod(place, self.size)
+        return jnp.asarray(self.firsts)[shard] + jnp.minimum(within, jnp.asarray(self.counts, jnp.int32)[shard])
+
+    def weights(self, given: Array | None) -> Array | None:
+        """Weights that leave out the padding."""
+        if given is not None or self.room == self.rows:
+            return given
+        real = lax.iota(jnp.int32, self.size)[None] < jnp.asarray(self.counts, jnp.int32)[:, None]
+        return self.keep(real.ravel().astype(jnp.float32))
+
+    def spec(self, axis: int = 0) -> PartitionSpec:
+        """Of an array with its rows on that axis."""
+        return PartitionSpec(*[None] * axis, self.row_axes or None)
+
+    def map(self, function: Callable[..., T], in_specs: Any, out_specs: Any) -> Callable[..., T]:
+        if self.mesh is None:
+            return function
+        return jax.shard_map(function, mesh=self.mesh, in_specs=in_specs, out_specs=out_specs, check_vma=False)
+
+    def sum(self, x: Array) -> Array:
+        """Over the shards, inside `map`."""
+        return lax.psum(x, self.row_axes) if self.row_axes else x
+
+    def keep(self, arrays: T, axis: int = 0) -> T:
+        """Keeps arrays in their shards."""
+        return self._constrained(arrays, self.spec(axis))
+
+    def copy(self, arrays: T) -> T:
+        """Gives every device all of these arrays."""
+        return self._constrained(arrays, WHOLE)
+
+    def gather(self, arrays: T, axis: int = 0) -> T:
+        """Gives every device all rows, without the padding."""
+
+        def real_rows(x: Array) -> Array:
+            runs = (lax.slice_in_dim(x, i * self.size, i * self.size + n, axis=axis) for i, n in enumerate(self.counts))
+            return jnp.concatenate(list(runs), axis)
+
+        whole = self.copy(arrays)
+        return whole if self.room == self.rows else self.copy(jax.tree.map(real_rows, whole))
+
+    def spread(self, arrays: T, axis: int = 0, mode: str = "constant") -> T:
+        """Divides all rows among the shards. The padding is zeros, or with `mode="edge"` the last row again."""
+
+        def padded(x: Array) -> Array:
+            x = jnp.pad(x, [(0, self.room - self.rows if i == axis else 0) for i in range(x.ndim)], mode)
+            if (self.firsts == np.minimum(np.arange(len(self.counts)) * self.size, self.rows)).all():
+                return x
+            runs = (lax.slice_in_dim(x, first, first + n, axis=axis) for first, n in zip(self.firsts, self.counts))
+            last = lax.slice_in_dim(x, self.room - 1, self.room, axis=axis)
+            filled = (jnp.concatenate([run, last.repeat(self.size - run.shape[axis], axis)], axis) for run in runs)
+            return jnp.concatenate(list(filled), axis)
+
+        return self.keep(arrays if self.room == self.rows else jax.tree.map(padded, arrays), axis)
+
+    def _constrained(self, arrays: T, spec: PartitionSpec) -> T:
+        return arrays if self.mesh is None else lax.with_sharding_constraint(arrays, NamedSharding(self.mesh, spec))
+
+    # On the host, for the shards that this process holds.
+
+    def is_own(self, arrays: Any) -> bool:
+        """Whether these hold this process's rows, to be dealt out on the host."""
+        return self.mesh is not None and not (is_global(arrays) or is_compiling())
+
+    @property
+    def own_shards(self) -> tuple[int, ...]:
+        return tuple(sorted(set(self._shard_by_device().values())))
+
+    @property
+    def own_rows(self) -> int:
+        return sum(self.counts[shard] for shard in self.own_shards)
+
+    def own_runs(self) -> list[slice]:
+        """Where each of its shards lies among this process's rows."""
+        ends = np.cumsum([0, *(self.counts[shard] for shard in self.own_shards)]).tolist()
+        return list(map(slice, ends, ends[1:]))
+
+    def device_of(self, shard: int) -> Any:
+        return next(device for device, held in self._shard_by_device().items() if held == shard)
+
+    def assemble(self, shards: Sequence[Any], axis: int = 0) -> Array:
+        """One global array from an array for each of `own_shards`."""
+        if self.mesh is None:
+            return jnp.asarray(shards[0])
+        by_shard = dict(zip(self.own_shards, shards))
+        shape = [length * len(self.counts) if i == axis else length for i, length in enumerate(shards[0].shape)]
+        parts = [jax.device_put(by_shard[shard], device) for device, shard in self._shard_by_device().items()]
+        return jax.make_array_from_single_device_arrays(tuple(shape), NamedSharding(self.mesh, self.spec(axis)), parts)
+
+    def place(self, own: Any, axis: int = 0, fill: Any = 0) -> Array:
+        """One global array from this process's rows."""
+        rows = np.moveaxis(np.asarray(own), axis, 0)
+        shards = [np.full((self.size, *rows.shape[1:]), fill, rows.dtype) for _ in self.own_shards]
+        for shard, run in zip(shards, self.own_runs()):
+            shard[: run.stop - run.start] = rows[run]
+        return self.assemble([np.moveaxis(shard, 0, axis) for shard in shards], axis)
+
+    def fetch(self, x: Array) -> np.ndarray:
+        """This process's rows of an array that is laid out like this."""
+        if self.mesh is None:
+            return np.asarray(x)
+        by_device = {part.device: part.data for part in x.addressable_shards}
+        return np.concatenate([np.asarray(by_device[self.device_of(i)])[: self.counts[i]] for i in self.own_shards])
+
+    def _shard_by_device(self) -> dict[Any, int]:
+        if self.mesh is None:
+            return {None: 0}
+        indices = NamedSharding(self.mesh, self.spec()).addressable_devices_indices_map((len(self.counts),))
+        return {device: index[0].start or 0 for device, index in indices.items()}  # type: ignore[index]

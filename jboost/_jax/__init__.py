@@ -1,0 +1,1 @@
+"""Helpers for JAX's transformations, and for moving arrays between host and device."""

@@ -1,0 +1,116 @@
+"""Checks on values, which raise the same error eagerly and under `jit` or `vmap`.
+
+Compiled code only fills in a `Report`. The public function that called it then passes the report to `enforce`.
+"""
+
+import functools
+from collections.abc import Callable
+from typing import Any, Literal, TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from jboost._jax.host import fetch
+from jboost._jax.transforms import any_lane, array_module, first_true, is_traced, pytree, static, with_64_bits
+
+T = TypeVar("T")
+OnError = Literal["raise", "nan"]
+
+
+@pytree
+class Report:
+    """The outcome of some checks. Reports add up, and the first failure is the one that is raised."""
+
+    messages: tuple[str, ...] = static(default=())  # each may hold {value} and {index}
+    outcomes: Any = None  # int32[checks, 2]: the index, or -1 for a pass, and the bits of the value
+
+    def __add__(self, other: "Report") -> "Report":
+        if not (self.messages and other.messages):
+            return self if self.messages else other
+        return Report(
+            self.messages + other.messages,
+            array_module(self, other).concatenate([self.outcomes, other.outcomes], axis=-2),
+        )
+
+    def over_lanes(self) -> "Report":
+        """One report from a stack of them, with each check's first failure."""
+        if not self.messages:
+            return self
+        stack = self.outcomes.reshape(-1, len(self.messages), 2)
+        lane = jnp.minimum(first_true(stack[..., 0].T >= 0), len(stack) - 1)
+        return Report(self.messages, jnp.take_along_axis(stack, lane[None, :, None], axis=0)[0])
+
+    def by_number(self, number_at: Callable[[Array], Array]) -> "Report":
+        """The same, where indices of rows were places among padded shards."""
+        if not self.messages:
+            return self
+        index, bits = self.outcomes.T
+        return Report(self.messages, jnp.stack([jnp.where(index < 0, -1, number_at(index)), bits], axis=-1))
+
+    def about(self, prefix: str) -> "Report":
+        """The same, with a prefix such as "valid's " in the place of each {set}."""
+        return Report(tuple(message.replace("{set}", prefix) for message in self.messages), self.outcomes)
+
+    @property
+    def failed(self) -> Array:
+        return self.outcomes[..., 0].max(axis=-1) >= 0
+
+
+def require(ok: Array, values: Any, message: str) -> Report:
+    """Checks that `ok` holds everywhere. The message gets the first bad value and its index along the first axis."""
+    if ok.size == 0:
+        return Report()
+    if array_module(ok, values) is np:
+        if ok.all():
+            return Report((message,), np.array([[-1, 0]], np.int32))
+        place = np.unravel_index(ok.argmin(), ok.shape or (1,))
+        value = np.float32(np.broadcast_to(values, ok.shape or (1,))[place])
+        return Report((message,), np.array([[place[0], value.view(np.int32)]], np.int32))
+    values = jnp.broadcast_to(lax.stop_gradient(jnp.asarray(values)), ok.shape).ravel().astype(jnp.float32)
+    bad, bits = _first_failure(ok.ravel(), values.view(jnp.uint32))
+    index = jnp.where(bad < ok.size, bad // (ok.size // len(ok) if ok.ndim else 1), -1)
+    return Report((message,), jnp.stack([index, bits])[None])
+
+
+@with_64_bits
+def _first_failure(ok: Array, bits: Array) -> tuple[Array, Array]:
+    """Its index, or the length, and its bits, in one pass. Indexing would gather sharded values on every device."""
+    both = lax.iota(jnp.int64, len(ok)) << 32 | bits.astype(jnp.int64)
+    first = jnp.where(ok, len(ok) << 32, both).min()
+    return (first >> 32).astype(jnp.int32), first.astype(jnp.int32)
+
+
+def _raise_first(messages: tuple[str, ...], outcomes: Any) -> np.ndarray:
+    """Raises the first failure in any lane."""
+    for message, by_lane in zip(messages, np.asarray(outcomes).reshape(-1, len(messages), 2).swapaxes(0, 1)):
+        for index, bits in by_lane:
+            if index >= 0:
+                value = f"{bits.view(np.float32):.8g}"
+                raise ValueError(message.replace("{value}", value).replace("{index}", str(index)))
+    return np.ones(np.shape(outcomes)[:-2], np.float32)
+
+
+def enforce(report: Report, result: T, on_error: OnError = "raise") -> T:
+    """Raises if a check failed, or with `on_error="nan"` turns the floats of `result` into NaN.
+
+    Under a transformation the check runs only if those floats are used.
+    """
+    if not report.messages:
+        return result
+    if on_error == "nan":
+        factor = array_module(report).where(report.failed, np.float32(np.nan), np.float32(1))
+    elif is_traced(report):
+        on_host = functools.partial(_raise_first, report.messages)
+        shape = jax.ShapeDtypeStruct((), jnp.float32)
+        factor = lax.cond(
+            any_lane(report.failed),
+            lambda: jax.pure_callback(on_host, shape, report.outcomes, vmap_method="broadcast_all"),
+            lambda: jnp.float32(1),
+        )
+    else:
+        _raise_first(report.messages, fetch(report.outcomes))
+        return result
+    # A product spoils derivatives too; `where` would leave them a plausible zero.
+    return jax.tree.map(lambda x: x * factor if x.dtype == jnp.float32 else x, result)

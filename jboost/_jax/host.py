@@ -1,0 +1,158 @@
+"""Moves arrays between host and device. Work on the host compiles nothing, whatever the shapes."""
+
+import contextlib
+import functools
+import time
+from collections.abc import Callable, Iterator
+from typing import Any, TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jboost._jax.transforms import is_compiling, is_traced
+
+T = TypeVar("T")
+
+SMALL_ARRAY = 2**21  # items, whose way to the host and back is far quicker than a compilation
+TINY_BYTES = 2**12
+ALIGNMENT = 64  # bytes. XLA's CPU client reads an array so aligned where it lies.
+SPIN_SECONDS = 0.002  # a thread that sleeps through a shorter wait takes a good part of it to wake
+
+
+def device_of(inputs: Any) -> Any:
+    """Where a computation on these arrays, or on this mesh, would run."""
+    if (device := committed_device(inputs)) is not None:
+        return device
+    default = jax.config.jax_default_device
+    return default if isinstance(default, jax.Device) else jax.local_devices(backend=default)[0]
+
+
+def committed_device(inputs: Any) -> Any:
+    """The first device that any of these is tied to, or None."""
+    for leaf in jax.tree.leaves(inputs):
+        if isinstance(leaf, jax.sharding.Mesh):
+            return leaf.devices.flat[0]
+        if isinstance(leaf, Array) and not isinstance(leaf, jax.core.Tracer) and leaf.committed:
+            return next(iter(leaf.devices()))
+    return None
+
+
+def is_on_one_device(x: Any) -> bool:
+    return isinstance(x, Array) and not isinstance(x, jax.core.Tracer) and len(x.sharding.device_set) == 1
+
+
+def is_eager_on_one_device(*trees: Any) -> bool:
+    return all(is_on_one_device(x) for x in jax.tree.leaves(trees) if isinstance(x, Array)) and not is_compiling()
+
+
+def is_on_cpu(x: Array) -> bool:
+    return next(iter(x.devices())).platform == "cpu"
+
+
+def on_host_if_cheap(x: Any, limit: int = SMALL_ARRAY) -> Any:
+    """As NumPy's array if it is small or lies in the host's memory, and otherwise as it is."""
+    return np.asarray(x) if is_on_one_device(x) and (x.size <= limit or is_on_cpu(x)) else x
+
+
+def resident(x: Any, device: Any) -> Any:
+    """A tiny array of the host's as one on the device. Most recur from call to call, and each transfer takes time."""
+    if isinstance(x, Array) or x.nbytes > TINY_BYTES:
+        return x
+    return _resident(x.tobytes(), x.dtype, x.shape, device)
+
+
+@functools.lru_cache(256)
+def _resident(data: bytes, dtype: np.dtype, shape: tuple[int, ...], device: Any) -> Array:
+    return jax.device_put(np.frombuffer(data, dtype).reshape(shape), device)
+
+
+def aligned_array(length: int, dtype: Any, allocate: Any = np.empty) -> np.ndarray:
+    size = np.dtype(dtype).itemsize
+    raw = allocate(length * size + ALIGNMENT, np.uint8)
+    first = -raw.ctypes.data % ALIGNMENT
+    return raw[first : first + length * size].view(dtype)
+
+
+def is_eager_on_one_gpu(tree: Any) -> bool:
+    if is_traced(tree):
+        return False
+    devices = {device for leaf in jax.tree.leaves(tree) if isinstance(leaf, Array) for device in leaf.devices()}
+    return len(devices) == 1 and devices.pop().platform == "gpu" and not is_compiling()
+
+
+def is_float32_on_a_gpu(x: Any) -> bool:
+    return isinstance(x, Array) and not is_traced(x) and _is_float32_on_a_gpu(x.dtype, x.sharding)
+
+
+@functools.lru_cache(64)
+def _is_float32_on_a_gpu(dtype: Any, sharding: Any) -> bool:
+    platforms = [device.platform for device in sharding.device_set]
+    return dtype == np.float32 and platforms == ["gpu"] and not isinstance(sharding, jax.sharding.NamedSharding)
+
+
+@jax.jit
+def to_host_memory(tree: T) -> T:
+    """Has a GPU write arrays to the host as soon as it has them, which spares a second round trip after the wait."""
+    return jax.device_put(tree, jax.memory.Space.Host)
+
+
+def wait_for(array: Any) -> np.ndarray:
+    """Reads a result of `to_host_memory`."""
+    deadline = time.perf_counter() + SPIN_SECONDS
+    while not array.is_ready() and time.perf_counter() < deadline:
+        pass
+    return np.asarray(array)
+
+
+def fetch(tree: T) -> T:
+    """`device_get`. On a CPU, that never returns from a program that ran out of memory, but waiting raises."""
+    arrays = [x for x in jax.tree.leaves(tree) if isinstance(x, Array)]
+    for x in arrays:
+        x.copy_to_host_async()
+    for x in arrays:
+        x.block_until_ready()
+    return jax.device_get(tree) if arrays else tree
+
+
+def on_cpu(value: np.ndarray) -> Array:
+    """A JAX array that is cheap to read. It is not committed, so it goes with arrays on any device."""
+    with jax.default_device(_cpu()):
+        return _as_array(value)
+
+
+@functools.cache
+def _cpu() -> Any:
+    try:
+        return jax.local_devices(backend="cpu")[0]
+    except RuntimeError:  # JAX_PLATFORMS leaves it out
+        return None
+
+
+@jax.jit
+def _as_array(value: Any) -> Array:
+    """A quarter of the time of `device_put`."""
+    return jnp.asarray(value)
+
+
+@contextlib.contextmanager
+def on_device_of(inputs: Any) -> Iterator[Callable[[Any], Any]]:
+    """Sends what is made on the host to the device that the inputs are tied to, if there is just one.
+
+    Gives a function that brings a result there, and ties it there too.
+    """
+    leaves = jax.tree.leaves(inputs)
+    is_spread = any(
+        isinstance(x, jax.sharding.Mesh) or (isinstance(x, Array) and not is_on_one_device(x)) for x in leaves
+    )
+    device = None if is_spread or is_compiling() else committed_device(leaves)
+
+    def finish(result: T) -> T:
+        arrays, structure = jax.tree.flatten(result)
+        moved = {i: x for i, x in enumerate(arrays) if device is not None or not isinstance(x, Array)}
+        moved = dict(zip(moved, jax.device_put(list(moved.values()), device)))
+        return jax.tree.unflatten(structure, [moved.get(i, x) for i, x in enumerate(arrays)])
+
+    with contextlib.nullcontext() if device is None else jax.default_device(device):
+        yield finish

@@ -1,0 +1,152 @@
+"""Helpers that keep jboost fast and right under JAX's transformations."""
+
+import dataclasses
+import functools
+from collections.abc import Callable
+from typing import Any, ParamSpec, TypeAlias, TypeVar, dataclass_transform
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from jax.custom_batching import custom_vmap
+from jax.extend.core import get_opaque_trace_state
+
+T = TypeVar("T")
+P = ParamSpec("P")
+AnyArray: TypeAlias = Any  # NumPy's or JAX's: an eager call keeps on the host what it can
+
+with jax.core.eval_context():  # leaves any transformation that the import is under
+    _NO_TRANSFORMATION = get_opaque_trace_state()
+
+
+def static(**options: Any) -> Any:
+    """A field of a `pytree` that is part of its structure, not a leaf."""
+    return dataclasses.field(metadata={"static": True}, **options)
+
+
+@dataclass_transform(frozen_default=True, field_specifiers=(static, dataclasses.field))
+def pytree(cls: type[T]) -> type[T]:
+    """Makes a class an immutable dataclass that JAX can trace through."""
+    own_repr = "__repr__" in vars(cls)
+    return jax.tree_util.register_dataclass(dataclasses.dataclass(frozen=True, eq=False, repr=not own_repr)(cls))
+
+
+def with_64_bits(function: Callable[P, T]) -> Callable[P, T]:
+    """Lets a function use 64-bit types, whatever the user's setting.
+
+    JAX batches and lowers the operations after the function has returned, which breaks some of them. Inside, give
+    every dtype explicitly, keep indices int32, and use no `argmax`, `ldexp`, random draws or derivatives.
+    """
+
+    @functools.wraps(function)
+    def wrapped(*args: P.args, **kwargs: P.kwargs) -> T:
+        with jax.enable_x64(True):
+            return function(*args, **kwargs)
+
+    return wrapped
+
+
+def is_traced(tree: Any) -> bool:
+    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(tree))
+
+
+def array_module(*trees: Any) -> Any:
+    """`jax.numpy` if any array is JAX's, or else NumPy, which compiles nothing."""
+    return jnp if any(isinstance(leaf, Array) for leaf in jax.tree.leaves(trees)) else np
+
+
+def with_items(array: Any, index: Any, values: Any) -> Any:
+    """`array[index] = values`, where the items are distinct. NumPy's array is changed in place, if all are NumPy's."""
+    if array_module(array, index, values) is jnp:
+        return jnp.asarray(array).at[index].set(values, mode="drop", unique_indices=True)
+    array[index] = values
+    return array
+
+
+def is_eager(*trees: Any) -> bool:
+    """Whether a computation on these arrays would run now."""
+    return not (is_traced(trees) or is_compiling())
+
+
+def is_compiling() -> bool:
+    """Whether even operations on constants are traced, as under `jit`, but not under `vmap` or `grad` alone."""
+    return get_opaque_trace_state() != _NO_TRANSFORMATION and is_traced(lax.stop_gradient(np.zeros((), np.float32)))
+
+
+@custom_vmap
+def any_lane(flag: Array) -> Array:
+    """Whether the flag is set in any `vmap` lane. A branch on the result stays a branch."""
+    return flag
+
+
+@any_lane.def_vmap
+def _any_lane_rule(lanes: int, batched: Any, flags: Array) -> tuple[Array, bool]:
+    return any_lane(flags.any(axis=0)), False
+
+
+def fold_lanes(function: Callable[[Any, Any], T]) -> Callable[[Any, Any], T]:
+    """Makes `vmap` lengthen a function's leading axis, so that all lanes share one call.
+
+    `function(shared, items)` takes items, and returns results, whose arrays all have that axis. Lanes that differ in
+    `shared` run one after another. The result has no derivative.
+    """
+    folded = custom_vmap(function)
+
+    @folded.def_vmap
+    def rule(lanes: int, batched: Any, shared: Any, items: Any) -> tuple[Any, Any]:
+        shared_batched, items_batched = batched
+        items = jax.tree.map(lambda x, has: x if has else jnp.broadcast_to(x, (lanes, *x.shape)), items, items_batched)
+        if any(jax.tree.leaves(shared_batched)):
+
+            def one_lane(lane: Array) -> T:
+                own = jax.tree.map(lambda x, has: x[lane] if has else x, shared, shared_batched)
+                return folded(own, jax.tree.map(lambda x: x[lane], items))
+
+            results = lax.map(one_lane, jnp.arange(lanes, dtype=jnp.int32))
+        else:
+            length = jax.tree.leaves(items)[0].shape[1]
+            results = folded(shared, jax.tree.map(lambda x: x.reshape(lanes * length, *x.shape[2:]), items))
+            results = jax.tree.map(lambda x: x.reshape(lanes, length, *x.shape[1:]), results)
+        return results, jax.tree.map(lambda _: True, results)
+
+    return lambda shared, items: folded(*lax.stop_gradient((shared, items)))
+
+
+def in_batches(function: Callable[[Any], T], items: Any, most: int) -> T:
+    """Applies a function to at most `most` items of the leading axis at a time. Zeros fill the last batch."""
+    length = len(jax.tree.leaves(items)[0])
+    if length <= most:
+        return function(items)
+    batches = -(-length // most)
+    size = -(-length // batches)
+
+    def split(x: Array) -> Array:
+        return pad_axis(x, batches * size).reshape(batches, size, *x.shape[1:])
+
+    results = lax.map(function, jax.tree.map(split, items))
+    return jax.tree.map(lambda x: x.reshape(batches * size, *x.shape[2:])[:length], results)
+
+
+def pad_axis(x: AnyArray, length: int, axis: int = 0, fill: float = 0) -> AnyArray:
+    """Lengthens one axis at its end."""
+    shape = [length if i == axis % x.ndim else size for i, size in enumerate(x.shape)]
+    if isinstance(x, np.ndarray):
+        return with_items(np.full(shape, fill, x.dtype), tuple(map(slice, x.shape)), x)
+    return lax.pad(x, jnp.asarray(fill, x.dtype), [(0, new - old, 0) for new, old in zip(shape, x.shape)])
+
+
+def first_true(mask: Array) -> Array:
+    """The first index along the last axis where the mask is set, or the axis' length."""
+    length = mask.shape[-1]
+    return jnp.where(mask, lax.broadcasted_iota(jnp.int32, mask.shape, mask.ndim - 1), length).min(-1, initial=length)
+
+
+def running_count(mask: Array) -> Array:
+    """`cumsum` of a short mask, by counting bits. On a GPU, XLA would sum each prefix by itself in one thread."""
+    length, bit = len(mask), jnp.arange(32, dtype=jnp.uint32)[None]
+    bits = pad_axis(mask, -(-length // 32) * 32).reshape(-1, 32).astype(jnp.uint32)
+    words = (bits << bit).sum(axis=1, dtype=jnp.uint32, keepdims=True)
+    in_word = lax.population_count(words)
+    counts = jnp.cumsum(in_word, axis=0, dtype=jnp.uint32) - in_word + lax.population_count(words << 31 - bit)
+    return counts.ravel()[:length].astype(jnp.int32)

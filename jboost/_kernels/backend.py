@@ -1,0 +1,93 @@
+"""Which device runs the operations of a computation."""
+
+import dataclasses
+import functools
+from collections.abc import Callable
+from typing import Any, Literal, TypeVar
+
+import jax
+from jax import lax
+
+from jboost._base.errors import check_choice, warn
+from jboost._jax.host import device_of
+from jboost._jax.transforms import is_traced
+from jboost._kernels.runtime.cpu import Cpu
+from jboost._kernels.runtime.cuda import Cuda
+from jboost._kernels.runtime.device import REFERENCE, Device, KernelsMissing
+
+T = TypeVar("T")
+BackendName = Literal["auto", "tuned", "reference"]
+
+DEVICES: dict[str, Callable[[], Device]] = {"cpu": Cpu, "cuda": Cuda}
+
+
+@dataclasses.dataclass(frozen=True)
+class Backend:
+    """The platforms that a computation may run on, and those among them that get tuned kernels."""
+
+    tuned: tuple[str, ...] = ()
+    elsewhere: bool = True  # whether it may run on a platform besides these
+
+    @property
+    def device(self) -> Device:
+        """That of the likeliest platform."""
+        return native_device(self.tuned[0]) if self.tuned else REFERENCE
+
+    def run(self, function: Callable[..., T], *arrays: Any) -> T:
+        """Calls `function(device, *arrays)`. Where the platform is not known yet, XLA's lowering picks one."""
+        branches = {name: functools.partial(function, native_device(name)) for name in self.tuned}
+        if self.elsewhere:
+            branches["default"] = functools.partial(function, REFERENCE)
+        if len(branches) == 1:
+            return branches.popitem()[1](*arrays)
+        return lax.platform_dependent(*arrays, **branches)
+
+
+def choose_backend(name: BackendName, *inputs: Any) -> Backend:
+    """Resolves a `backend=` argument for a computation on these inputs."""
+    check_choice("backend", name, ("auto", "tuned", "reference"))
+    if name == "reference":
+        return Backend()
+    possible = _possible_platforms(inputs)
+    expected = possible[0]
+    if isinstance(problem := _load(expected), str):
+        if name == "tuned":
+            raise RuntimeError(f"jboost has no tuned kernels for {expected} here. {problem}")
+        if expected in DEVICES:
+            _warn_once(f"jboost is using its reference kernels on {expected}, which are many times slower. {problem}")
+    tuned = tuple(platform for platform in possible if not isinstance(_load(platform), str))
+    return Backend(tuned, elsewhere=len(tuned) < len(possible))
+
+
+def _possible_platforms(inputs: Any) -> tuple[str, ...]:
+    """The likeliest first. A tracer does not say where it will run."""
+    others = [_platform(jax.local_devices()[0]), "cpu"] if is_traced(inputs) else []
+    return tuple(dict.fromkeys([_platform(device_of(inputs)), *others]))
+
+
+@functools.cache
+def _platform(device: Any) -> str:
+    if device.platform == "gpu":
+        return "cuda" if "cuda" in device.client.platform_version.lower() else "rocm"
+    return device.platform
+
+
+@functools.cache
+def _load(platform: str) -> Device | str:
+    """A platform's kernels, or why there are none."""
+    if platform not in DEVICES:
+        return "They exist for CPUs and NVIDIA GPUs."
+    try:
+        return DEVICES[platform]()
+    except KernelsMissing as problem:
+        return str(problem)
+
+
+def native_device(platform: str) -> Device:
+    device = _load(platform)
+    if isinstance(device, str):  # a state that was pickled on another machine
+        raise RuntimeError(f"jboost has no tuned kernels for {platform} here. {device}")
+    return device
+
+
+_warn_once = functools.cache(warn)

@@ -1,0 +1,102 @@
+"""Turns a table of splits into a tree."""
+
+import functools
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.typing import DTypeLike
+
+from jboost._jax.transforms import AnyArray, array_module
+from jboost._kernels.growing import SplitTable
+from jboost._kernels.routes import PackedRoutes
+from jboost._kernels.runtime.arguments import Out
+from jboost._kernels.runtime.device import Device, Launch, ceil_div
+from jboost._kernels.tables import BinMatrix, DenseBins
+from jboost._numerics.exact import times_power_of_two
+
+
+class Tree(NamedTuple):
+    """Arrays by node, numbered as XGBoost does: the root is 0, and each split appends its two children.
+
+    Unused nodes are leaves with sums of 0.
+    """
+
+    on_bins: PackedRoutes
+    on_values: PackedRoutes
+    gain: Array  # float32, 0 at a leaf
+    sums: Array  # float32[nodes, 2]: gradient and Hessian
+    bounds: Array  # float32[nodes, 2]: the lowest and highest weight
+
+
+def finish_tree(device: Device, bins: BinMatrix, table: SplitTable, order: Array, powers: Array) -> Tree:
+    """The trees of the entries in int32[trees, splits] `order`, which ends in -1, and out of fixed point."""
+    if not device.is_native:
+        return jax.vmap(functools.partial(_reference, bins))(table, order, powers)
+    trees, splits = order.shape
+
+    def by_node(dtype: DTypeLike, *more: int) -> Out:
+        return Out((trees, 2 * splits + 1, *more), dtype)
+
+    result = device.run(
+        "finish_tree",
+        lambda _: [Launch("split_table.finish_tree", (trees,), min(32 * ceil_div(splits, 16), 512))],
+        table=table.argument(),
+        order=order,
+        powers=powers,
+        edges=bins.edges,
+        offsets=bins.offsets,
+        first_child=Out(table.node.shape, jnp.int32),
+        on_bins=by_node(jnp.int32, 4),
+        on_values=by_node(jnp.int32, 4),
+        categories=by_node(jnp.uint32, bins.bitset_words),
+        gain=by_node(jnp.float32),
+        sums=by_node(jnp.float32, 2),
+        bounds=by_node(jnp.float32, 2),
+        trees=trees,
+        splits=splits,
+        edge_stride=bins.edges.shape[1] if isinstance(bins, DenseBins) else 0,
+    )
+    on_bins, on_values = (PackedRoutes(result[name], result["categories"]) for name in ("on_bins", "on_values"))
+    return Tree(on_bins, on_values, result["gain"], result["sums"], result["bounds"])
+
+
+def thresholds(bins: BinMatrix, feature: AnyArray, cut: AnyArray) -> AnyArray:
+    """The values at which these bins begin, and infinity past a feature's last."""
+    xp = array_module(bins.edges, feature, cut)
+    feature, cut = xp.broadcast_arrays(feature, cut)
+    first = feature * bins.edges.shape[1] if isinstance(bins, DenseBins) else bins.offsets[feature]
+    inside = cut < bins.n_bins[feature]
+    return xp.where(inside, bins.edges.ravel()[first + xp.where(inside, cut, 0)], np.float32(np.inf))
+
+
+def _reference(bins: BinMatrix, table: SplitTable, order: Array, powers: Array) -> Tree:
+    ranks = jnp.arange(len(order), dtype=jnp.int32)
+    capacity = len(table.node)
+    n_nodes = 2 * len(order) + 1
+    entries = jnp.pad(order, (1, 0))
+    exists = jnp.repeat(entries >= 0, 2)[1:, None]
+
+    def of_children(by_entry: Array) -> Array:
+        return jnp.where(exists, jnp.concatenate([by_entry[0, :1], by_entry[order].reshape(-1, 2)]), 0)
+
+    first_child = (
+        jnp.zeros(capacity, jnp.int32).at[jnp.where(order >= 0, order, capacity)].set(2 * ranks + 1, mode="drop")
+    )
+    node = table.node[order]
+    place = jnp.where(order >= 0, first_child[node // 2] + node % 2, n_nodes)
+    rank = jnp.full(n_nodes, -1, jnp.int32).at[place].set(ranks, mode="drop")
+    is_split, left = rank >= 0, jnp.where(rank >= 0, 2 * rank + 1, -1)
+    nodes, categories = (jnp.where(is_split[:, None], x, 0) for x in table.routes(order[rank]))
+    on_bins = PackedRoutes(nodes.at[:, 0].set(left), categories)
+    routes, (grad, hess) = on_bins.unpacked(over_bins=True), powers
+    threshold = jnp.where(is_split & ~routes.categorical, thresholds(bins, routes.feature, routes.threshold), 0)
+    return Tree(
+        on_bins,
+        routes._replace(threshold=threshold).packed(),
+        times_power_of_two(jnp.where(is_split, table.gain[order[rank]], 0), hess - 2 * grad),
+        times_power_of_two(of_children(table.sums), -powers[None]),
+        times_power_of_two(of_children(table.bounds), hess - grad),
+    )

@@ -1,0 +1,187 @@
+"""Sums the gradient pairs of some nodes by feature and bin."""
+
+import itertools
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jboost._jax.transforms import pad_axis
+from jboost._kernels.growing import LabelledRows, Rows, over_rows, pool_argument
+from jboost._kernels.runtime.arguments import InPlace, Out
+from jboost._kernels.runtime.device import Device, Gpu, Launch, ceil_div
+from jboost._kernels.sparse import SparseBins, owners
+from jboost._kernels.tables import TILE, WIDEST_WITH_COLUMNS, BinMatrix, DenseBins, has_byte_tiles, matrix_argument
+
+CELLS_AT_ONCE = 2**22  # bounds the temporary arrays of the reference
+FEW_JOBS = 256  # as in cuda/shares.cuh
+CACHED_CELLS = 2**23
+
+
+def histogram(
+    device: Device, bins: BinMatrix, rows: Rows, pool: Array, nodes: Array, slots: Array, in_tree: Array, zeroed: bool
+) -> Array:
+    """Writes the histograms of int32[trees, batch] `nodes`, where -1 stands for none, into `slots` of the pool.
+
+    The cells of the features that bool[trees, features] `in_tree` leaves out may be junk. `zeroed` promises that these
+    slots hold zeros, as `wants_zeroed_pool` asked.
+    """
+    if isinstance(rows, LabelledRows):
+        return _reference(bins, rows, pool, nodes, slots)
+    (trees, batch), n_rows, features = nodes.shape, rows.order.shape[2], bins.shape[1]
+    arguments = dict(
+        bins=matrix_argument(bins),
+        offsets=bins.offsets,
+        pairs=rows.pairs,
+        nodes=nodes,
+        slots=slots,
+        in_tree=in_tree,
+        index=rows.index_argument(),
+        pool=pool_argument(InPlace(pool)),
+        work_before=None if zeroed else Out((trees * batch + 1,), jnp.int64),
+        trees=trees,
+        batch=batch,
+        features=features,
+        longest_whole=0,
+        job_cost=0,
+        sample=rows.column_sample and _sample_argument(rows.column_sample),
+    )
+
+    def over_jobs(gpu: Gpu, kernel: str, blocks: int) -> Launch:
+        return Launch(kernel, (min(blocks, ceil_div(32 * gpu.processors, trees * batch)), batch, trees), 256)
+
+    def prepare(gpu: Gpu, file: str) -> list[Launch]:
+        return [] if zeroed else [over_jobs(gpu, f"{file}.prepare", ceil_div(bins.n_cells, 2048))]
+
+    def sparse_launches(gpu: Gpu) -> list[Launch]:
+        add_entries = Launch("sparse_histogram.add_entries", (4 * gpu.processors,), 512)
+        return [
+            *prepare(gpu, "sparse_histogram"),
+            add_entries,
+            over_jobs(gpu, "sparse_histogram.add_absent", ceil_div(features, 256)),
+        ]
+
+    if isinstance(bins, SparseBins):
+        totals = Out((trees, batch, 2), jnp.int64, zeroed=True)
+        return device.run("sparse_histogram", sparse_launches, **arguments, totals=totals)["pool"]["cells"]
+    whole = longest_whole(trees * n_rows, features, trees * batch * bins.n_cells)
+    arguments |= dict(longest_whole=whole, job_cost=0 if whole else job_cost(trees * n_rows, features))
+    return device.run("histogram", lambda gpu: [*prepare(gpu, "histogram"), _sum_tiles(gpu, bins)], **arguments)[
+        "pool"
+    ]["cells"]
+
+
+def wants_zeroed_pool(device: Device, bins: BinMatrix, trees: int, slots: int, batch: int) -> bool:
+    """Zeroing a small pool once spares a GPU a launch at every step."""
+    is_small = trees * slots * bins.n_cells <= CACHED_CELLS and trees * batch <= FEW_JOBS
+    return device.is_gpu and isinstance(bins, DenseBins) and is_small
+
+
+def copy_columns(device: Device, bins: BinMatrix, rows: Rows, in_tree: Array) -> Rows:
+    """Prepares for many histograms of the columns in `in_tree`. A GPU reads whole tiles, so it makes tiles of those."""
+    (trees, features), n_rows = in_tree.shape, rows.pairs.shape[1]
+    capacity = min(features // (2 * TILE), device.budget.batch_bytes // (trees * n_rows * TILE))
+    # A narrow table has a second copy already, and gets no third.
+    if isinstance(rows, LabelledRows) or not (
+        device.is_gpu and capacity and has_byte_tiles(bins) and features > WIDEST_WITH_COLUMNS
+    ):
+        return rows
+    counts = jnp.cumsum(in_tree, axis=1, dtype=jnp.int32)
+    tree, feature = jnp.indices(in_tree.shape, jnp.int32)
+    drawn = jnp.full((trees, capacity * TILE), -1, jnp.int32)
+    drawn = drawn.at[tree, jnp.where(in_tree, counts - 1, features)].set(feature, mode="drop")
+    needed = (counts[:, -1].max() + TILE - 1) // TILE
+    sample: dict[str, Any] = dict(
+        tiles=Out((trees, capacity, n_rows, TILE), jnp.uint8),
+        features=drawn,
+        used=jnp.where(needed <= capacity, needed, 0),
+    )
+    result = device.run(
+        "copy_columns",
+        lambda gpu: over_rows(gpu, "histogram.copy_columns", n_rows * TILE, trees),
+        bins=matrix_argument(bins),
+        index=rows.index_argument(),
+        sample=_sample_argument(sample),
+    )
+    return rows._replace(column_sample=sample | result["sample"])
+
+
+def _sample_argument(sample: dict[str, Any]) -> dict[str, Any]:
+    return sample | dict(capacity=sample["tiles"].shape[1])
+
+
+def _sum_tiles(gpu: Gpu, bins: DenseBins) -> Launch:
+    tiles = len(bins.tiles)
+    # 64 KiB of counters, and a little besides.
+    name, window = ("histogram", 256) if gpu.shared_bytes >= 2**16 + 4096 else ("histogram_compact", 128)
+    kernel = f"{name}.{name}_{bins.tiles.dtype.itemsize}"
+    return Launch(kernel, (tiles, _shares(tiles, gpu.processors)), 1024, shared_bytes=2 * window * TILE * 4)
+
+
+def job_cost(rows: int, features: int) -> int:
+    """What a block spends on a job besides its rows, in rows. Few rows add straight to the pool, at no cost."""
+    return min(rows * ceil_div(features, TILE) // 4096, 3000)
+
+
+def longest_whole(rows: int, features: int, cells: int) -> int:
+    """The most rows of a job that one block sums and stores alone, of a step with so many rows and cells in all.
+
+    That saves zeroing and atomics, but spreads the work less evenly, which pays once the cells outgrow the cache. The
+    limit is about a tenth of what a block of a large GPU sums below the root.
+    """
+    return min(rows * ceil_div(features, TILE) // 4096, 8192) if cells > CACHED_CELLS else 0
+
+
+def _shares(tiles: int, processors: int) -> int:
+    """Blocks per tile: they fill the fewest waves that leave no more than a tenth of the processors idle."""
+    # A block takes all of a processor's registers, and XLA's small kernels should not have to wait for one.
+    wave = processors - processors // 64
+    return next(room // tiles for room in itertools.count(wave, wave) if room % tiles <= room // 10)
+
+
+def _reference(bins: BinMatrix, rows: LabelledRows, pool: Array, nodes: Array, slots: Array) -> Array:
+    n_jobs, limit = nodes.shape[1], max(CELLS_AT_ONCE // len(pool), 1)
+    sum_jobs: Any = _sparse_sums if isinstance(bins, SparseBins) else _dense_sums
+
+    def one_tree(rows: LabelledRows, pool: Array, nodes: Array, slots: Array) -> Array:
+        sums = sum_jobs(bins, rows.pairs, rows.jobs(nodes), n_jobs, limit)
+        return pool.at[jnp.where(nodes >= 0, slots, len(pool))].set(sums, mode="drop")
+
+    return jax.vmap(one_tree)(rows, pool, nodes, slots)
+
+
+def _dense_sums(bins: DenseBins, pairs: Array, job: Array, n_jobs: int, limit: int) -> Array:
+    n_rows, n_features = len(job), bins.shape[1]
+    table = bins.tiles[:, :n_rows].swapaxes(0, 1).reshape(n_rows, -1)[:, :n_features]
+    is_real = jnp.arange(n_features, dtype=jnp.int32)[None] < bins.size[1]
+
+    def add_block(sums: Array, block: tuple[Array, Array, Array]) -> tuple[Array, None]:
+        table, pairs, job = block
+        cells = job[:, None] * bins.n_cells + bins.offsets[None, :-1] + table.astype(jnp.int32)
+        pairs = jnp.broadcast_to(pairs[:, None], (*cells.shape, 2))
+        return sums + jax.ops.segment_sum(pairs.reshape(-1, 2), jnp.where(is_real, cells, -1).ravel(), len(sums)), None
+
+    blocks = _in_blocks((table, pairs, job), -(-n_rows * n_features // limit))
+    return lax.scan(add_block, jnp.zeros((n_jobs * bins.n_cells, 2), jnp.int64), blocks)[0].reshape(n_jobs, -1, 2)
+
+
+def _sparse_sums(bins: SparseBins, pairs: Array, job: Array, n_jobs: int, limit: int) -> Array:
+    """Adds up the stored entries. What a feature then lacks of the node's total belongs to its absent bin."""
+    row = owners(bins.starts, len(bins.cells))
+
+    def add_block(sums: Array, block: tuple[Array, Array, Array]) -> tuple[Array, None]:
+        row, cells, real = block
+        return sums.at[jnp.where(real, job[row], n_jobs), cells].add(pairs[row], mode="drop"), None
+
+    blocks = _in_blocks((row, bins.cells, row < len(job)), -(-len(row) // limit))
+    sums, _ = lax.scan(add_block, jnp.zeros((n_jobs, bins.n_cells, 2), jnp.int64), blocks)
+    before = jnp.cumsum(lax.pad(sums, jnp.int64(0), [(0, 0, 0), (1, 0, 0), (0, 0, 0)]), axis=1)
+    stored = before[:, bins.offsets[1:]] - before[:, bins.offsets[:-1]]
+    return sums.at[:, bins.offsets[:-1] + bins.absent].add(jax.ops.segment_sum(pairs, job, n_jobs)[:, None] - stored)
+
+
+def _in_blocks(arrays: tuple[Array, Array, Array], blocks: int) -> Any:
+    """Divides the leading axis. Zeros fill the last block."""
+    size = -(-len(arrays[0]) // blocks)
+    return jax.tree.map(lambda x: pad_axis(x, blocks * size).reshape(blocks, size, *x.shape[1:]), arrays)

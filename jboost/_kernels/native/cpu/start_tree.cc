@@ -1,0 +1,39 @@
+#include "../start_tree.h"
+
+#include "runtime.h"
+
+namespace {
+
+constexpr i64 kBlock = 4096;
+
+VECTORIZED void start_block(const StartTree& call, i64 tree, int begin, int length) {
+  const i64 first = tree * call.index.rows + begin;
+  const float *grad = call.grad + first, *hess = call.hess + first;
+  Pair* __restrict pairs = call.pairs + first;
+  const Pair scale = call.scale(tree);
+  i64 grad_sum = 0, hess_sum = 0;
+  int kept = 0;
+  for (int i = 0; i < length; i++) {
+    const Pair pair = quantize(grad[i], hess[i], scale);
+    pairs[i].grad = pair.grad, pairs[i].hess = pair.hess;
+    grad_sum += i64(pair.grad), hess_sum += i64(pair.hess);
+    kept += (pair.grad != 0) | (pair.hess != 0);
+  }
+  fetch_add(call.totals[tree].grad, grad_sum), fetch_add(call.totals[tree].hess, hess_sum);
+  if (call.keep_all[tree]) kept = length;
+  int* order = call.index.buffer(tree, 0) + fetch_add(call.index.span(tree, 0).count, kept);
+  if (kept == length)
+    for (int i = 0; i < length; i++) order[i] = begin + i;
+  else
+    for (int i = 0, at = 0; at < kept; i++) order[at] = begin + i, at += (pairs[i].grad != 0) | (pairs[i].hess != 0);
+}
+
+}  // namespace
+
+CPU_KERNEL(start_tree, StartTree) {
+  const i64 rows = call.size[0], blocks = ceil_div(rows, kBlock);
+  threads.run(call.trees * blocks, call.trees * rows, [&](i64 task) {
+    const i64 begin = task % blocks * kBlock;
+    start_block(call, task / blocks, begin, lesser(kBlock, rows - begin));
+  });
+}

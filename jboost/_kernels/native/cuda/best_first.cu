@@ -1,0 +1,52 @@
+#include "../best_first.h"
+#include "block.cuh"
+
+// A child that waits to be visited. The gain is in ordered bits, and 0 where there is no child.
+struct alignas(8) Waiting {
+  u32 gain;
+  int entry;
+};
+
+// The frontier is an unordered list, where a node's left child takes its place. One warp walks it.
+INLINE void visit_best_first(const BestFirst& call, u64* scratch) {
+  constexpr int kAtOnce = 8 * 32;
+  const i64 tree = blockIdx.x;
+  const int length = call.length, capacity = ceil_div(length + 1, kAtOnce) * kAtOnce;
+  u64* keys = scratch;
+  Waiting* children = reinterpret_cast<Waiting*>(keys + capacity);
+  int *entries = reinterpret_cast<int*>(children + 2 * call.entries), *order = call.order + tree * length;
+  for (int i = threadIdx.x; i < 2 * call.entries; i += blockDim.x) {
+    const int entry = call.child(tree, i / 2, i % 2);
+    children[i] = {u32(call.key(tree, entry, 0) >> 32), entry};
+  }
+  for (int i = threadIdx.x; i < capacity; i += blockDim.x) keys[i] = 0;
+  __syncthreads();
+  if (warp_id()) return;
+  const auto open = [&](int at, Waiting child, u32 place) { keys[at] = u64(child.gain) << 32 | ~place, entries[at] = child.entry; };
+  if (lane_id() == 0) open(0, children[0], 0);
+  int rank = 0;
+  for (; rank < length; rank++) {
+    __syncwarp();
+    u64 own = 0;
+    int at = 0;
+    for (int first = lane_id(); first <= rank; first += kAtOnce)
+#pragma unroll
+      for (int i = first; i < first + kAtOnce; i += 32)
+        if (const u64 key = keys[i]; key > own) own = key, at = i;
+    const int entry = own >> 32 ? entries[at] : 0;
+    const Waiting left = children[2 * entry], right = children[2 * entry + 1];
+    const u64 best = warp_max(own);
+    if (!(best >> 32)) break;
+    __syncwarp();
+    if (own == best) order[rank] = entry, open(at, left, 2 * rank + 2), open(rank + 1, right, 2 * rank + 3);
+  }
+  for (int i = rank + lane_id(); i < length; i += 32) order[i] = -1;
+}
+
+// A block for each tree.
+KERNEL(1024) best_first(const BestFirst call) { visit_best_first(call, call.scratch + blockIdx.x * call.scratch_words); }
+
+KERNEL(1024) best_first_in_shared(const BestFirst call) {
+  DYNAMIC_SHARED(u64, scratch);
+  visit_best_first(call, scratch);
+}

@@ -1,0 +1,57 @@
+// Sums the gradient pairs of some nodes by bin. histogram.py has the reference.
+#pragma once
+#include "growing.h"
+
+// On a GPU, a copy of the columns that each tree's tree has drawn, so that histograms read fewer tiles.
+struct ColumnSample {
+  u8* tiles;            // [trees, capacity, rows, kTile], or null
+  const int* features;  // [trees, capacity * kTile], followed by -1
+  const int* used;      // how many tiles: 0 if some tree's columns do not fit
+  i64 capacity;
+
+  INLINE int tiles_used() const { return tiles ? *used : 0; }
+  INLINE int feature(i64 tree, int tile, int lane) const { return features[(tree * capacity + tile) * kTile + lane]; }
+  INLINE u8* tile(i64 tree, int which, i64 rows) const { return tiles + (tree * capacity + which) * rows * kTile; }
+};
+
+struct CopyColumns {
+  Matrix bins;
+  RowIndex index;
+  ColumnSample sample;
+};
+
+struct Histogram {
+  Matrix bins;
+  const int* offsets;  // [features + 1]
+  const Pair* pairs;   // [trees, rows]
+  const int* nodes;    // [trees, batch], negative for no job
+  const int* slots;    // [trees, batch]
+  const u8* in_tree;   // [trees, features]: the cells of the others may be left as junk
+  RowIndex index;
+  Pool pool;
+  i64* work_before;  // [trees * batch + 1], scratch. On a GPU, null if the slots are zero already and the jobs few.
+  i64 trees, batch, features;
+  i64 longest_whole;  // on a GPU, a job of at most this many rows is not divided among blocks
+  i64 job_cost;       // on a GPU, beginning and ending a job takes as long as this many rows
+  ColumnSample sample;
+
+  INLINE bool needs(i64 tree, i64 feature) const {
+    return u64(feature) < u64(features) && in_tree[tree * features + feature];
+  }
+  INLINE bool is_whole(int rows) const { return rows > 0 && rows <= longest_whole; }
+  INLINE int rows_in(i64 job) const { return nodes[job] < 0 ? 0 : index.span(u32(job) / u32(batch), nodes[job]).count; }
+  INLINE i64 work_in(i64 job) const { return rows_in(job) ? rows_in(job) + job_cost : 0; }
+};
+
+struct SparseHistogram : Histogram {
+  Sums* totals;  // [trees, batch], zeroed
+
+  INLINE Sums* cells_of(i64 job) const { return pool.slot(job / batch, slots[job]); }
+
+  // What a feature's stored entries lack of the node's total belongs to the rows that store nothing.
+  INLINE void add_absent(Sums* cells, Sums total, i64 feature) const {
+    for (int cell = offsets[feature], end = offsets[feature + 1]; cell < end; cell++) total = total - cells[cell];
+    Sums& absent = cells[offsets[feature] + static_cast<const int*>(bins.absent)[feature]];
+    absent = absent + total;
+  }
+};

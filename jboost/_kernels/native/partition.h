@@ -1,0 +1,24 @@
+// Divides the rows of some nodes between their children. partition.py has the reference.
+#pragma once
+#include "growing.h"
+
+struct Partition {
+  Matrix bins;
+  SplitTable table;
+  const int* entries;  // [trees, batch], negative for no job
+  RowIndex index;
+  i64 trees, batch;
+  i64 phases;  // on a GPU, the jobs go through the table side by side in this many parts, and so share the cache
+
+  // The node whose rows are divided. It is negative for no job, and for the entry above the root.
+  INLINE int node_of(i64 tree, int entry) const { return entry < 0 ? -1 : table.node[table.at(tree, entry)]; }
+
+  INLINE void open_children(i64 tree, int entry, int node) const {
+    const Span& parent = index.span(tree, node);
+    const int begin = index.begin(tree, node);
+    for (int side = 0; side < 2; side++) {
+      Span& child = index.span(tree, 2 * entry + side);
+      child.parent_begin = begin, child.parent_end = begin + parent.count, child.buffer = !parent.buffer;
+    }
+  }
+};

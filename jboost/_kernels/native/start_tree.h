@@ -1,0 +1,25 @@
+// Rounds the gradients and puts the rows in the root. start_tree.py has the reference.
+#pragma once
+#include "growing.h"
+
+INLINE Pair quantize(float grad, float hess, Pair scale) {
+  const float g = rintf(grad * scale.grad), h = rintf(hess * scale.hess);
+  const bool finite = (fabsf(g) <= kLargestFloat) & (fabsf(h) <= kLargestFloat);
+  return {finite ? g : 0.f, finite ? (hess > 0 ? greater(h, 1.f) : h) : 0.f};
+}
+
+struct StartTree {
+  const int* size;           // the rows and features that are real
+  const int* offsets;        // [features + 1]
+  const float *grad, *hess;  // [trees, rows]
+  const int* powers;         // [trees, 2]
+  const u8* keep_all;        // [trees]: whether rows that add nothing may stay in the root
+  const Limits* limits;      // [trees]
+  Pair* pairs;               // [trees, rows]
+  RowIndex index;            // spans zeroed
+  Sums* totals;              // [trees], zeroed
+  Pool pool;
+  i64 trees, zero_pool;
+
+  INLINE Pair scale(i64 tree) const { return {times_power_of_two(1, powers[2 * tree]), times_power_of_two(1, powers[2 * tree + 1])}; }
+};

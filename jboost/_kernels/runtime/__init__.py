@@ -1,0 +1,1 @@
+"""Loads the native kernels, packs their arguments and launches them."""

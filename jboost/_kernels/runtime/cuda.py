@@ -1,0 +1,148 @@
+"""Loads the CUDA kernels, and launches them on XLA's stream."""
+
+import contextlib
+import contextvars
+import ctypes
+import re
+import threading
+from collections.abc import Iterator
+from typing import Any
+
+import jax
+import numpy as np
+
+from jboost._kernels.runtime.arguments import call, pack
+from jboost._kernels.runtime.device import Budget, Device, Gpu, KernelsMissing, Launches, load_library, struct_of
+from jboost._kernels.runtime.nvrtc import Compiler
+
+SHARED_BYTES_NEEDED = 2**16
+SHARED_BYTES_BY_DEFAULT = 48 * 1024
+EVERY_FIT_NEEDS = (
+    "splits",
+    "histogram",
+    "cuts",
+    "split_table",
+    "partition",
+    "walking",
+    "binning",
+    "fixed_point",
+    "start_tree",
+)
+
+# From cuda.h. Its Python bindings take longer to import than a small fit takes to run.
+MULTIPROCESSOR_COUNT, COMPUTE_CAPABILITY_MAJOR, COMPUTE_CAPABILITY_MINOR = 16, 75, 76
+MAX_SHARED_MEMORY_PER_BLOCK_OPTIN = 97
+MAX_DYNAMIC_SHARED_SIZE_BYTES = 8
+
+# The file, the function, its bytes of shared memory, and a digest that makes the name safe in any cache of programs.
+_KERNEL_NAME = re.compile(r"(\w+)\.(\w+)\.(\d+)@\w+")
+_loading_later = contextvars.ContextVar("loading_later", default=False)
+
+
+class Cuda(Device):
+    is_native = is_gpu = True
+    target = "jboost_cuda"
+    budget = Budget(
+        pool_bytes=2**31,
+        batch_bytes=2**31,
+        lossguide_batch=128,
+        free_branches=False,
+        few_cells=2**21,
+        spare_cells=2**21,
+        cells_a_second=2**32,
+    )
+
+    def __init__(self) -> None:
+        self.library, self.driver = load_library(), ctypes.CDLL("libcuda.so.1")
+        self.cards = [self._ask("cuDeviceGet", card.local_hardware_id) for card in jax.local_devices(backend="cuda")]
+        self.gpu = Gpu(
+            max(self._of_cards(MULTIPROCESSOR_COUNT)), min(self._of_cards(MAX_SHARED_MEMORY_PER_BLOCK_OPTIN))
+        )
+        if self.gpu.shared_bytes < SHARED_BYTES_NEEDED:
+            raise KernelsMissing(f"They need 64 KiB of shared memory, and this GPU has {self.gpu.shared_bytes} bytes.")
+        versions = zip(self._of_cards(COMPUTE_CAPABILITY_MAJOR), self._of_cards(COMPUTE_CAPABILITY_MINOR))
+        self.compiler = Compiler({10 * major + minor for major, minor in versions}, self._ask("cuDriverGetVersion"))
+        self.digest = self.compiler.digest
+        for file in EVERY_FIT_NEEDS:
+            self.compiler.binary(file)
+        self.modules: dict[str, ctypes.c_void_p] = {}
+        self.loaded: set[str] = set()
+        self.lock = threading.Lock()
+        jax.ffi.register_ffi_target(self.target, jax.ffi.pycapsule(self.library.jboost_cuda), platform="CUDA")
+
+    @property
+    def identity(self) -> str:  # type: ignore[override]
+        return f"{self.gpu} {self.digest}"
+
+    def run(self, kernel: str, launches: Launches | None = None, /, **arguments: Any) -> dict[str, Any]:
+        assert launches is not None, f"{kernel} is for CPUs alone"
+        plan = launches(self.gpu)
+        names = [f"{launch.kernel}.{launch.shared_bytes}@{self.digest}" for launch in plan]
+        for name in () if _loading_later.get() else names:
+            self.load(name)
+        shapes = np.array(
+            [[*(*launch.grid, 1, 1)[:3], launch.threads, launch.shared_bytes] for launch in plan], np.int64
+        )
+        words = list(pack(struct_of(kernel), arguments))
+        return call(
+            self.target, words, target_zeroes=False, names="".join(f"{name} " for name in names), shapes=shapes.ravel()
+        )
+
+    @contextlib.contextmanager
+    def loading_later(self) -> Iterator[None]:
+        before = _loading_later.set(True)
+        try:
+            yield
+        finally:
+            _loading_later.reset(before)
+
+    def kernels_in(self, program: jax.stages.Lowered) -> list[str]:
+        return sorted({match[0] for match in _KERNEL_NAME.finditer(program.as_text())})
+
+    def load(self, name: str) -> None:
+        """Hands a kernel to the launcher."""
+        if name in self.loaded:
+            return
+        file, function, shared_bytes = _KERNEL_NAME.findall(name)[0]
+        launch, kernel, argument_bytes = self._find(file, function, int(shared_bytes))
+        self.library.jboost_add_kernel(name.encode(), launch, kernel, argument_bytes)
+        self.loaded.add(name)
+
+    def _find(self, file: str, function: str, shared_bytes: int) -> tuple[Any, Any, ctypes.c_size_t]:
+        """The function that launches the kernel, its handle, and the size of its struct."""
+        binary = self.compiler.binary(file).result()
+        with self.lock, self._in_a_context():
+            if file not in self.modules:
+                self._call(
+                    "cuLibraryLoadData", ctypes.byref(module := ctypes.c_void_p()), binary, None, None, 0, None, None, 0
+                )
+                self.modules[file] = module
+            kernel, offset, size = ctypes.c_void_p(), ctypes.c_size_t(), ctypes.c_size_t()
+            self._call("cuLibraryGetKernel", ctypes.byref(kernel), self.modules[file], function.encode())
+            self._call("cuKernelGetParamInfo", kernel, ctypes.c_size_t(0), ctypes.byref(offset), ctypes.byref(size))
+            for card in self.cards if shared_bytes > SHARED_BYTES_BY_DEFAULT else ():
+                if self._ask("cuKernelGetAttribute", MAX_DYNAMIC_SHARED_SIZE_BYTES, kernel, card) < shared_bytes:
+                    self._call("cuKernelSetAttribute", MAX_DYNAMIC_SHARED_SIZE_BYTES, shared_bytes, kernel, card)
+        return self.driver.cuLaunchKernel, kernel, size
+
+    @contextlib.contextmanager
+    def _in_a_context(self) -> Iterator[None]:
+        """A thread of ours has none. This takes XLA's own, the primary one."""
+        self._call("cuDevicePrimaryCtxRetain", ctypes.byref(context := ctypes.c_void_p()), self.cards[0])
+        self._call("cuCtxPushCurrent_v2", context)
+        try:
+            yield
+        finally:
+            self._call("cuCtxPopCurrent_v2", ctypes.byref(context))
+            self._call("cuDevicePrimaryCtxRelease_v2", self.cards[0])
+
+    def _of_cards(self, attribute: int) -> list[int]:
+        return [self._ask("cuDeviceGetAttribute", attribute, card) for card in self.cards]
+
+    def _ask(self, function: str, *arguments: Any) -> int:
+        self._call(function, ctypes.byref(answer := ctypes.c_int()), *arguments)
+        return answer.value
+
+    def _call(self, function: str, *arguments: Any) -> None:
+        if status := getattr(self.driver, function)(*arguments):
+            raise RuntimeError(f"CUDA reports error {status} in {function}")

@@ -1,0 +1,71 @@
+"""The pass over the rows that comes before a tree."""
+
+import jax.numpy as jnp
+from jax import Array
+
+from jboost._jax.transforms import pad_axis
+from jboost._kernels.fixed_point import Scales
+from jboost._kernels.growing import LabelledRows, ListedRows, Rows, over_rows, pool_argument
+from jboost._kernels.runtime.arguments import Out
+from jboost._kernels.runtime.device import Device
+from jboost._kernels.tables import BinMatrix
+from jboost._numerics.exact import power_of_two
+
+
+def start_tree(
+    device: Device,
+    bins: BinMatrix,
+    grad: Array,
+    hess: Array,
+    scales: Scales,
+    limits: Array | None,
+    n_nodes: int,
+    slots: int,
+    zero_pool: bool,
+) -> tuple[Rows, Array, Array]:
+    """Rounds float32[trees, rows] gradients to fixed point, and puts the real rows that add anything in node 0.
+
+    Returns:
+        The rows; a pool of histograms, int64[trees, slots, cells, 2], which holds junk unless `zero_pool` is set; and
+        the totals, int64[trees, 2].
+    """
+    (trees, rows), pool_shape = grad.shape, (len(grad), slots, bins.n_cells, 2)
+    if not device.is_native:
+        labelled = _reference(bins.size[0], grad, hess, scales, n_nodes)
+        return labelled, jnp.zeros(pool_shape, jnp.int64), labelled.pairs.sum(axis=1)
+    order = Out((trees, 2, rows), jnp.int32)
+    spans = Out((trees, n_nodes, 4), jnp.int32, zeroed=True)
+    result = device.run(
+        "start_tree",
+        lambda gpu: over_rows(gpu, "start_tree.start_tree", max(rows, slots * bins.n_cells // 4 * zero_pool), trees),
+        size=bins.size,
+        offsets=bins.offsets,
+        grad=grad,
+        hess=hess,
+        powers=scales.powers,
+        keep_all=scales.keep_all,
+        limits=limits,
+        pairs=Out((trees, rows, 2), jnp.float32),
+        index=dict(order=order, spans=spans, rows=rows, nodes=n_nodes),
+        totals=Out((trees, 2), jnp.int64, zeroed=True),
+        pool=pool_argument(Out(pool_shape, jnp.int64)),
+        trees=trees,
+        zero_pool=zero_pool,
+    )
+    return (
+        ListedRows(result["pairs"], result["index"]["order"], result["index"]["spans"]),
+        result["pool"]["cells"],
+        result["totals"],
+    )
+
+
+def _reference(n_rows: Array, grad: Array, hess: Array, scales: Scales, n_nodes: int) -> LabelledRows:
+    is_real = jnp.arange(grad.shape[1], dtype=jnp.int32)[None] < n_rows
+    pairs = jnp.rint(jnp.stack([grad, hess], axis=-1) * power_of_two(scales.powers)[:, None])
+    counted = jnp.isfinite(pairs).all(axis=-1) & is_real
+    # A tiny Hessian is not an empty node.
+    pairs = pairs.at[..., 1].max(jnp.where(hess > 0, jnp.float32(1), -jnp.inf))
+    pairs = jnp.where(counted[..., None], pairs, 0).astype(jnp.int64)
+    used = (pairs != 0).any(axis=-1) | (scales.keep_all[:, None] & is_real)
+    counts = pad_axis(used.sum(axis=1, dtype=jnp.int32, keepdims=True), n_nodes, axis=1)
+    return LabelledRows(pairs, used.astype(jnp.int32) - 1, counts)

@@ -1,0 +1,184 @@
+"""A fitted model."""
+
+import dataclasses
+import math
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jboost._base.pickling import Versioned, public_in, restored_arrays, stored_arrays
+from jboost._data.schema import Schema
+from jboost._jax.transforms import is_traced, pytree, static
+from jboost._kernels.routes import Routes
+from jboost.objectives import Objective
+
+
+class Sizes(NamedTuple):
+    """The capacity of a model's arrays."""
+
+    rounds: int
+    outputs: int
+    parallel: int  # trees of one round and output
+    nodes: int
+    bitset_words: int  # of a node's categories
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self[:4]
+
+    @property
+    def bytes(self) -> int:
+        return math.prod(self.shape) * (22 + 4 * self.bitset_words)
+
+
+@pytree
+class Forest:
+    """The shape of every tree, as [rounds, outputs, parallel trees, nodes].
+
+    The root is node 0, and children come after their parent. Unused nodes and rounds hold leaves.
+    """
+
+    _routes: Routes
+    gain: Array  # float32, 0 at a leaf
+    cover: Array  # float32: the Hessian sum
+
+    def __post_init__(self) -> None:
+        # Orbax cannot store an empty array.
+        if getattr(getattr(self._routes, "categories", None), "shape", ())[-1:] == (0,):
+            object.__setattr__(self, "_routes", self._routes._replace(categories=None))  # type: ignore[arg-type]
+
+    @property
+    def routes(self) -> Routes:
+        """Over feature values."""
+        if self._routes.categories is not None:
+            return self._routes
+        return self._routes._replace(categories=np.zeros((*self._routes.left.shape, 0), np.uint32))
+
+    @classmethod
+    def empty(cls, sizes: "Sizes", xp: Any) -> "Forest":
+        def zeros(dtype: Any, *more: int) -> Array:
+            return xp.zeros((*sizes.shape, *more), dtype)
+
+        left = xp.full(sizes.shape, -1, np.int32)
+        routes = Routes(
+            left, zeros(np.int32), zeros(np.float32), zeros(bool), zeros(bool), zeros(np.uint32, sizes.bitset_words)
+        )
+        return cls(routes, zeros(np.float32), zeros(np.float32))
+
+
+@public_in("jboost")
+@pytree
+class Model(Versioned):
+    """Boosted trees: an immutable pytree. Under `vmap(fit)`, every array gains a leading axis of lanes.
+
+    Attributes:
+        leaf_values: What each node adds to the margin if it is a leaf, the learning rate included. The order within
+            the array is unspecified.
+        intercept: `[outputs]`, the margin before the first tree.
+        n_rounds: How many rounds were grown.
+        best_round: The last round that `predict` uses, counted from 0.
+        history: `history[set][metric]` is an array by round.
+        objective: What was minimised.
+    """
+
+    leaf_values: Array
+    intercept: Array
+    n_rounds: Array
+    best_round: Array
+    history: dict[str, dict[str, Array]]
+    objective: Objective
+    _forest: Forest
+    _schema: Schema = static()
+
+    @property
+    def n_features(self) -> int:
+        return self._schema.n_features
+
+    @property
+    def n_outputs(self) -> int:
+        return self.intercept.shape[-1]
+
+    @property
+    def thresholds(self) -> Array:
+        """Where each node splits, in the shape of `leaf_values`: smaller values go left. 0 at other nodes."""
+        return self._forest.routes.threshold
+
+    @property
+    def _sizes(self) -> Sizes:
+        return Sizes._make(self._forest.routes.categories.shape[-5:])
+
+    def replace(self, **changes: Any) -> "Model":
+        """A copy with some attributes changed. Arrays must keep their shapes."""
+        for name in changes.keys() & {"leaf_values", "intercept", "n_rounds", "best_round", "thresholds"}:
+            old = getattr(self, name)
+            changes[name] = jnp.asarray(changes[name], getattr(self, name).dtype)
+            if changes[name].shape != old.shape:
+                raise ValueError(f"{name} must keep its shape {old.shape}, but has shape {changes[name].shape}")
+        if "thresholds" in changes:
+            routes = self._forest.routes._replace(threshold=changes.pop("thresholds"))
+            changes["_forest"] = dataclasses.replace(self._forest, _routes=routes)
+        return dataclasses.replace(self, **changes)
+
+    def _state(self) -> dict[str, Any]:
+        arrays = {
+            name: getattr(self, name) for name in ("leaf_values", "intercept", "n_rounds", "best_round", "history")
+        }
+        trees = self._forest._routes._asdict() | {"gain": self._forest.gain, "cover": self._forest.cover}
+        return stored_arrays(arrays | {"trees": trees}) | {
+            "objective": self.objective,
+            "features": self._schema.state(),
+        }
+
+    def _restore(self, state: dict[str, Any]) -> None:
+        arrays = restored_arrays({name: value for name, value in state.items() if name != "features"})
+        trees = arrays.pop("trees")
+        forest = Forest(Routes._make(trees[name] for name in Routes._fields), trees["gain"], trees["cover"])
+        vars(self).update(arrays, _forest=forest, _schema=Schema(**state["features"]))
+
+    def __repr__(self) -> str:
+        facts = [self.objective.name, f"{self.n_features} features"]
+        if isinstance(self.leaf_values, jax.Array) and self.leaf_values.ndim >= 4:
+            *lanes, rounds, outputs, _, _ = self.leaf_values.shape
+            facts += [f"{outputs} outputs"] * (outputs > 1) + [f"lanes {tuple(lanes)}"] * bool(lanes)
+            if lanes or is_traced(self):
+                facts.append(f"up to {rounds} rounds")
+            else:
+                facts += [f"{self.n_rounds} rounds", f"{(np.asarray(self._forest.routes.left) >= 0).sum()} splits"]
+                facts += [f"best round {self.best_round}"] * (int(self.best_round) + 1 != int(self.n_rounds))
+        return f"Model({', '.join(facts)})"
+
+
+def check_model(model: Model) -> None:
+    """Raises unless this is one model whose arrays fit together. Kernels rely on the shapes."""
+    if not isinstance(model, Model):
+        raise TypeError(f"Expected a jboost.Model, but got a {type(model).__name__}")
+    shape = np.shape(model._forest.gain)
+    if len(shape) > 4:
+        raise ValueError(
+            f"This is a stack of models with shape {shape[:-4]}. Use jax.vmap, or take one out with "
+            "jax.tree.map(lambda x: x[i], models)."
+        )
+    if len(shape) < 4 or 0 in shape[1:]:
+        raise ValueError(f"The model's trees have shape {shape}, but must be [rounds, outputs, parallel trees, nodes]")
+    routes = model._forest.routes
+    expected = {
+        "left": (routes.left, "int32", shape),
+        "feature": (routes.feature, "int32", shape),
+        "threshold": (routes.threshold, "float32", shape),
+        "missing_left": (routes.missing_left, "bool", shape),
+        "categorical": (routes.categorical, "bool", shape),
+        "categories": (routes.categories, "uint32", (*shape, *routes.categories.shape[-1:])),
+        "cover": (model._forest.cover, "float32", shape),
+        "leaf_values": (model.leaf_values, "float32", shape),
+        "intercept": (model.intercept, "float32", shape[1:2]),
+        "n_rounds": (model.n_rounds, "int32", ()),
+        "best_round": (model.best_round, "int32", ()),
+    }
+    for name, (array, dtype, its_shape) in expected.items():
+        if array.shape != its_shape or array.dtype != dtype:
+            raise ValueError(
+                f"The model's {name} is {array.dtype}{list(array.shape)}, but must be {dtype}{list(its_shape)}"
+            )

@@ -1,0 +1,46 @@
+"""Counter-based draws. A draw depends on a seed and on what it is for, never on threads, lanes or shards."""
+
+import enum
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.typing import ArrayLike
+
+from jboost._jax.transforms import array_module
+
+
+class Purpose(enum.IntEnum):
+    """The independent streams of one seed."""
+
+    ROWS = 0
+    TREE_COLUMNS = 1
+    DEPTH_COLUMNS = 2
+    NODE_COLUMNS = 3
+    FOLDS = 4
+
+
+def mix(x: Array) -> Array:
+    """MurmurHash3's finaliser: a one-to-one scrambling of uint32."""
+    x = (x ^ (x >> 16)) * np.uint32(0x85EBCA6B)
+    x = (x ^ (x >> 13)) * np.uint32(0xC2B2AE35)
+    return x ^ (x >> 16)
+
+
+def unmix(x: Array) -> Array:
+    x = (x ^ (x >> 16)) * np.uint32(pow(0xC2B2AE35, -1, 2**32))
+    x = (x ^ (x >> 13) ^ (x >> 26)) * np.uint32(pow(0x85EBCA6B, -1, 2**32))
+    return x ^ (x >> 16)
+
+
+def draw(seed: Array, index: ArrayLike) -> Array:
+    """32 random bits, which also serve as a new seed. For one seed, no two indices draw the same."""
+    with np.errstate(over="ignore"):
+        counter = mix(array_module(index).asarray(index).astype(np.uint32) + np.uint32(0x9E3779B9))
+        xp = array_module(counter, seed)
+        return mix(xp.bitwise_xor(*xp.broadcast_arrays(counter, seed)))
+
+
+def uniform(bits: Array) -> Array:
+    """Turns draws into float32 in [0, 1)."""
+    return (bits >> 8).astype(jnp.int32).astype(jnp.float32) * 2.0**-24

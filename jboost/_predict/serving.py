@@ -1,0 +1,30 @@
+"""Notices when a model keeps being given small tables of one shape.
+
+A program for a whole class of shapes spends a fraction of a millisecond on padding and trimming, and more where a
+table has to leave a GPU for that. A program for the one shape soon repays its compilation.
+"""
+
+import collections
+import weakref
+from typing import Any
+
+from jboost._jax.host import SMALL_ARRAY, is_on_cpu, is_on_one_device
+from jboost._kernels.sparse import SparseRows
+from jboost._model.model import Model
+
+CALLS_FROM_HOST, CALLS_FROM_GPU = 64, 2  # that pass before a shape is compiled for
+MAX_SHAPES = 16  # of a model
+
+_calls: weakref.WeakKeyDictionary[Model, collections.Counter[Any]] = weakref.WeakKeyDictionary()
+
+
+def keeps_coming(model: Model, table: Any) -> bool:
+    """Counts a call."""
+    if isinstance(table, SparseRows) or not isinstance(table.size, int) or table.size > SMALL_ARRAY:
+        return False
+    calls = _calls.setdefault(model, collections.Counter())
+    if table.shape not in calls and len(calls) >= MAX_SHAPES:
+        calls.clear()
+    calls[table.shape] += 1
+    is_on_gpu = is_on_one_device(table) and not is_on_cpu(table)
+    return calls[table.shape] > (CALLS_FROM_GPU if is_on_gpu else CALLS_FROM_HOST)

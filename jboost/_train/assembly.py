@@ -1,0 +1,89 @@
+"""Puts the outcomes of rounds into a model with the user's own shapes. An eager fit does so on the host."""
+
+import dataclasses
+import itertools
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jboost._data.schema import Schema
+from jboost._jax.transforms import array_module, pad_axis, with_items
+from jboost._kernels.routes import PackedRoutes
+from jboost._model.model import Forest, Model, Sizes
+from jboost._train.evaluation import Scores
+from jboost._train.round import Outcome
+from jboost.objectives._base import Objective
+
+
+@dataclasses.dataclass(frozen=True)
+class ModelSpec:
+    """What a fit's model has that its compiled rounds do not know."""
+
+    sizes: Sizes  # of the new rounds
+    schema: Schema
+    set_names: tuple[str, ...]
+    metric_labels: tuple[str, ...]
+
+    def first_model(self, objective: Objective, intercept: Array, earlier: Model | None, xp: Any) -> Model:
+        """The earlier model, if any, with the capacity for the new rounds."""
+        sizes, no_scores = self.sizes, xp.zeros(0, np.float32)
+        history = {name: dict.fromkeys(self.metric_labels, no_scores) for name in self.set_names}
+        if earlier is not None:
+            sizes = Sizes._make(map(max, sizes, earlier._sizes))._replace(rounds=sizes.rounds + earlier._sizes.rounds)
+            history = {
+                name: history.get(name, {}) | earlier.history.get(name, {}) for name in history | earlier.history
+            }
+        model = Model(
+            leaf_values=xp.zeros(sizes.shape, np.float32),
+            intercept=intercept,
+            n_rounds=xp.int32(0),
+            best_round=xp.int32(-1),
+            history=jax.tree.map(lambda scores: pad_axis(xp.asarray(scores), sizes.rounds, fill=np.nan), history),
+            objective=objective,
+            _forest=Forest.empty(sizes, xp),
+            _schema=self.schema if earlier is None else earlier._schema,
+        )
+        if earlier is None:
+            return model
+        model = _with_trees(model, slice(earlier._sizes.rounds), earlier._forest, earlier.leaf_values)
+        return dataclasses.replace(model, n_rounds=earlier.n_rounds, best_round=earlier.best_round)
+
+    def with_rounds(self, model: Model, outcomes: Outcome, end_round: Array, best_round: Array) -> Model:
+        """Adds the first of a stack of outcomes, so that the model has `end_round` rounds."""
+        xp, nodes = array_module(model.leaf_values, outcomes, end_round), self.sizes.nodes
+        rounds = model.n_rounds + xp.arange(len(outcomes.values), dtype=np.int32)
+        if xp is np:
+            rounds = slice(model.n_rounds, end_round)
+        else:  # what lies past the end is dropped
+            rounds = jnp.where(rounds < end_round, rounds, rounds + len(model.leaf_values))
+        routes = PackedRoutes(
+            outcomes.routes.nodes[..., :nodes, :], outcomes.routes.categories[..., :nodes, : self.sizes.bitset_words]
+        )
+        forest = Forest(routes.unpacked(), outcomes.gain[..., :nodes], outcomes.cover[..., :nodes])
+        model = _with_trees(model, rounds, forest, outcomes.values[..., :nodes])
+        history = {name: dict(by_metric) for name, by_metric in model.history.items()}
+        for (i, name), (j, label) in itertools.product(enumerate(self.set_names), enumerate(self.metric_labels)):
+            history[name][label] = with_items(history[name][label], rounds, outcomes.scores[:, i, j])
+        return dataclasses.replace(model, history=history, n_rounds=end_round, best_round=best_round)
+
+    def named(self, scores: Array) -> Scores:
+        """From [..., sets, metrics]."""
+        return {
+            name: {label: scores[..., i, j] for j, label in enumerate(self.metric_labels)}
+            for i, name in enumerate(self.set_names)
+        }
+
+
+def _with_trees(model: Model, rounds: Any, forest: Forest, values: Array) -> Model:
+    """They may have fewer nodes and categories than the model has the capacity for."""
+
+    def write(by_round: Array, new: Array) -> Array:
+        return with_items(by_round, (rounds, *map(slice, new.shape[1:])), new) if new.size else by_round
+
+    old, new = ((x.routes, x.gain, x.cover) for x in (model._forest, forest))
+    return dataclasses.replace(
+        model, _forest=Forest(*jax.tree.map(write, old, new)), leaf_values=write(model.leaf_values, values)
+    )

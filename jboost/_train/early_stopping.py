@@ -1,0 +1,38 @@
+"""Early stopping on the last metric of the last evaluation set."""
+
+from typing import NamedTuple, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from jboost._config.plan import Config
+from jboost._jax.transforms import AnyArray, array_module
+from jboost._numerics.exact import exact_mean
+
+
+class Best(NamedTuple):
+    """The best round so far. Without early stopping, that is the latest."""
+
+    round: AnyArray  # int32
+    score: AnyArray  # NaN before the first
+    patience_left: AnyArray  # int32: the rounds that may yet pass without a better one
+    sums: AnyArray | None = None  # the carry's sums in that round, if they are wanted
+
+    @classmethod
+    def before(cls, best_round: AnyArray, config: Config) -> Self:
+        return cls(best_round, np.float32(np.nan), array_module(config.patience).maximum(config.patience, 1))
+
+    def after(
+        self, round: Array, scores: Array, sums: Array, live: Array, config: Config, fold_axis: str | None
+    ) -> "Best":
+        """Takes in a round's float32[sets, metrics] scores. NaN is never the best."""
+        if not scores.size:
+            return self._replace(round=jnp.where(live, round, self.round))
+        score = scores[-1, -1] if fold_axis is None else exact_mean(lax.all_gather(scores[-1, -1], fold_axis))
+        no_better = score <= self.score if config.metrics[-1].maximize else score >= self.score
+        is_best = live & ((~jnp.isnan(score) & ~no_better) | (config.patience == 0))
+        latest = Best(round, score, jnp.maximum(config.patience, 1), None if self.sums is None else sums)
+        older = self._replace(patience_left=self.patience_left - live.astype(jnp.int32))
+        return jax.tree.map(lambda a, b: jnp.where(is_best, a, b), latest, older)

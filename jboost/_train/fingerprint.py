@@ -1,0 +1,45 @@
+"""Short texts that are the same for equal settings, in any process and in any release."""
+
+import hashlib
+import re
+from typing import Any
+
+import jax
+import numpy as np
+from jax import Array
+
+from jboost._base.extensible import Closure
+from jboost._base.settings import PerRound, Settings, UpTo
+from jboost._data.schema import Schema
+from jboost._jax.transforms import is_traced
+from jboost._model.model import Model
+
+
+def fingerprint(*values: Any) -> str:
+    return hashlib.sha256(repr(_canonical(values)).encode()).hexdigest()[:16]
+
+
+def _canonical(value: Any) -> Any:
+    """Plain values that name none of jboost's classes. A setting at its default is left out, so new ones can come."""
+    if is_traced(value) and isinstance(value, Array):
+        return None
+    if isinstance(value, Settings):
+        defaults = {name: _canonical(field.default) for name, field in value._fields().items()}
+        own = {name: _canonical(item) for name, item in value._values().items()}
+        return getattr(value, "name", None), sorted(
+            (name, item) for name, item in own.items() if item != defaults[name]
+        )
+    if isinstance(value, Model):
+        return _canonical((value._forest.routes, value.leaf_values, value.intercept, value.n_rounds, value.best_round))
+    if isinstance(value, Schema):
+        return value.n_features, value.names, value.categorical, value.missing, value.sparse_absent
+    if isinstance(value, Closure):
+        return _canonical((value.numbers, value.others))
+    if isinstance(value, PerRound | UpTo):
+        return _canonical(jax.tree.leaves(value))
+    if isinstance(value, tuple | list):
+        return list(map(_canonical, value))
+    if isinstance(value, float | np.generic | np.ndarray | Array):
+        array = np.asarray(value, np.float32 if isinstance(value, float) else None)
+        return array.shape, hashlib.sha256(array.tobytes()).hexdigest()
+    return re.sub(r" at 0x\w+", "", repr(value))

@@ -1,0 +1,101 @@
+"""An eager fit runs in timed stretches, and between them answers Ctrl-C, moves the bar and writes checkpoints.
+
+A stretch returns its trees, and the host puts the model together. So no program depends on the number of rounds.
+"""
+
+import functools
+import time
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jboost._distributed.processes import Processes
+from jboost._jax.checks import OnError, Report, enforce
+from jboost._jax.host import fetch
+from jboost._jax.transforms import is_traced, pad_axis
+from jboost._kernels.backend import Backend
+from jboost._kernels.tables import DenseBins
+from jboost._model.model import Model
+from jboost._programs.keys import is_built_in
+from jboost._programs.program import Executable, Program
+from jboost._train.checkpoint import Checkpoint, CheckpointWriter
+from jboost._train.log import MAX_ROUNDS, Log, Status
+from jboost._train.loop import while_rounds
+from jboost._train.problem import Problem
+from jboost._train.progress import ProgressBar
+from jboost._train.round import Carry, Round, Training, failure_report
+from jboost._train.start import start
+
+STRETCH_SECONDS = 0.5  # how long Ctrl-C may have to wait
+
+
+@functools.partial(Program, donates=True)
+def _stretch(
+    sums: Array, carry: Carry, training: Training, rates: Array, count: Array, nodes: Array, *, backend: Backend
+) -> tuple[Carry, Array]:
+    layout = Log(training, nodes)
+    carry, log = carry._replace(sums=sums), jnp.zeros(layout.size, jnp.int32)
+    carry, log = while_rounds(Round(training, backend), carry, rates, count, log, layout.write)
+    return carry, training.targets.layout.copy(log)
+
+
+def _arguments(training: Training, carry: Carry, rates: Any = (), count: int = 0, nodes: int = 0) -> tuple[Any, ...]:
+    rates = pad_axis(np.asarray(rates[:MAX_ROUNDS], np.float32), MAX_ROUNDS)
+    return carry.sums, carry._replace(sums=None), training, rates, np.int32(count), np.int32(nodes)
+
+
+def _prepare(training: Training, carry: Carry, backend: Backend) -> Executable:
+    return _stretch.prepare(*_arguments(training, carry), backend=backend)
+
+
+def run_stretches(
+    problem: Problem, on_error: OnError, checkpoint: Checkpoint | None, bar: ProgressBar
+) -> tuple[Model, Report] | None:
+    """The model, on the host. None if a function of the user's turns out to have closed over a tracer."""
+    backend, padded = problem.backend, problem.source.layout.mesh is None
+    first = start(problem, padded=padded, rounded=True, prepare=functools.partial(_prepare, backend=backend))
+    if is_traced(first[:3]):
+        return None
+    (training, carry, rates, spec, report), processes = first, Processes(problem.source.layout.mesh)
+    del first  # or its margins would be held
+    enforce(report, (), on_error)
+    stretch, first_round = _prepare(training, carry, backend), int(carry.round)
+    model = spec.first_model(training.config.objective, *fetch((training.intercept, problem.init_model)), np)
+    writer = None if checkpoint is None else CheckpointWriter(checkpoint, problem, training, model, carry)
+    model, carry = (model, carry) if writer is None else writer.resume()
+    status = Status.of(fetch(carry._replace(sums=None, eval_sums=(), optimizer=None)), training.config)
+    layout, rounds = Log(training, spec.sizes.nodes), _first_rounds(problem, training)
+    stretch.wait()
+    while status.live:
+        count = min(
+            *processes.exchange(rounds), layout.max_rounds, MAX_ROUNDS if writer is None else writer.rounds_left
+        )
+        before = time.perf_counter()
+        carry, log = stretch(*_arguments(training, carry, rates[status.round - first_round :], count, layout.nodes))
+        if is_traced(log):
+            return None
+        status, outcomes = layout.read(fetch(log), count)
+        rounds = max(int(len(outcomes.values) * STRETCH_SECONDS / (time.perf_counter() - before)), 1)
+        model = spec.with_rounds(model, outcomes, status.round, status.best_round)
+        if writer is not None and status.failed_round < 0:
+            writer.update(model, carry, status.live)
+        latest = list(spec.named(outcomes.scores[-1]).items())[-1:]
+        bar.update(
+            int(status.round) - first_round,
+            status.live,
+            {f"{name} {label}": x for name, scores in latest for label, x in scores.items()},
+        )
+    return model, report + failure_report(status.failed_round)
+
+
+def _first_rounds(problem: Problem, training: Training) -> int:
+    """How many rounds surely fit a stretch, before any has been timed."""
+    is_known = problem.backend.device.is_native and is_built_in(training) and isinstance(training.bins, DenseBins)
+    cells = (
+        (problem.source.layout.rows + training.bins.n_cells)
+        * problem.source.schema.n_features
+        * training.config.plan.trees
+    )
+    return max(int(problem.backend.device.budget.cells_a_second * STRETCH_SECONDS / cells), 1) if is_known else 1

@@ -1,0 +1,122 @@
+"""Everything about some rows but their features, and the objectives and metrics that are bound to it.
+
+On a mesh, what works row by row stays in its shard. Anything else is given all rows, as it would be on one device.
+"""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from jboost._data.arrays import check_margins, check_weights, read_labels, read_margins
+from jboost._data.placement import pad_rows
+from jboost._data.queries import agreed_queries, read_queries
+from jboost._distributed.layout import Layout
+from jboost._distributed.processes import Processes
+from jboost._jax.checks import Report
+from jboost._jax.transforms import AnyArray, pytree, static
+from jboost._kernels.backend import Backend
+from jboost.metrics._base import BoundMetric, Metric
+from jboost.objectives._base import BoundGradients, BoundRefit, Objective
+
+
+@pytree
+class Targets:
+    labels: AnyArray
+    weights: AnyArray | None
+    base_margin: AnyArray | None  # [outputs, rows]
+    qid: AnyArray | None
+    layout: Layout = static()
+    n_rows: AnyArray | None = None  # int32: how many are real, where they are padded to the capacity of their class
+
+    @property
+    def is_real(self) -> Array | None:
+        """float32[rows]: 1, or 0 for padding. None where there is none."""
+        if self.n_rows is None:
+            return self.layout.weights(None)
+        return (lax.iota(jnp.int32, self.layout.rows) < self.n_rows).astype(jnp.float32)
+
+    @property
+    def real_weights(self) -> Array | None:
+        """Weights that leave out the padding."""
+        return self.is_real if self.weights is None else self.weights
+
+    def padded(self, rows: int, backend: Backend) -> "Targets":
+        """With more rows, of weight 0, on the device. They repeat the last label and query."""
+        labels, qid = (pad_rows(x, rows, backend, repeat=True) for x in (self.labels, self.qid))
+        weights = pad_rows(self.weights, rows, backend)
+        margins = pad_rows(self.base_margin, rows, backend, axis=1)
+        labels, weights, margins, qid = jax.device_put((labels, weights, margins, qid))
+        return Targets(labels, weights, margins, qid, Layout((rows,)), np.int32(self.layout.rows))
+
+    def report(self, objective: Objective, prefix: str = "") -> Report:
+        own = objective._check_labels(self.labels, f"{prefix}y") + check_weights(self.weights, f"{prefix}sample_weight")
+        own += check_margins(self.base_margin, f"{prefix}base_margin")
+        weights, qid = self.layout.gather((self.weights, self.qid))
+        return own.by_number(self.layout.number_at) + objective._check_queries(qid, weights, prefix)
+
+    def intercept(self, objective: Objective) -> Array:
+        return jnp.asarray(objective.intercept(*self._arrays(objective._intercept_by_sums)[:2]), jnp.float32)
+
+    def bind_gradients(self, objective: Objective, backend: Backend) -> BoundGradients:
+        bound, layout = objective._bind(*self._arrays(objective._by_row), backend), self.layout
+        if objective._by_row:
+            return bound
+        return lambda margins, key: layout.spread(layout.copy(bound(layout.gather(margins), key)))
+
+    def bind_refit(self, objective: Objective, backend: Backend) -> BoundRefit | None:
+        if (bound := objective._bind_refit(*self._arrays(by_row=False)[:2], backend)) is None:
+            return None
+        gather = self.layout.gather
+        return lambda margins, leaves, sampled, nodes: bound(gather(margins, 1), *gather((leaves, sampled), 2), nodes)
+
+    def bind_metric(self, metric: Metric, objective: Objective, backend: Backend) -> BoundMetric:
+        bound = metric._bind_margins(objective, *self._arrays(metric._by_row), backend)
+        return bound if metric._by_row else lambda margins: bound(self.layout.gather(margins))
+
+    def _arrays(self, by_row: bool) -> tuple[Array, Array | None, Array | None]:
+        if by_row:
+            return self.labels, self.real_weights, self.qid
+        return self.layout.gather((self.labels, self.weights if self.n_rows is None else self.real_weights, self.qid))
+
+
+def read_targets(
+    objective: Objective, layout: Layout, y: Any, sample_weight: Any, base_margin: Any, qid: Any, prefix: str = ""
+) -> Targets:
+    """Across processes, each array is either global or holds this process's rows."""
+    processes = Processes(layout.mesh)
+
+    def is_own(given: Any) -> bool:
+        return processes.several and layout.is_own(given if isinstance(given, jax.Array) else None)
+
+    def rows(given: Any) -> int:
+        return layout.own_rows if is_own(given) else layout.rows
+
+    def laid_out(x: Any, given: Any, axis: int = 0, fill: Any = None) -> Any:
+        if x is None or layout.mesh is None:
+            return x
+        if is_own(given) or (not processes.several and layout.is_own(x)):
+            return layout.place(x, axis, 0 if fill is None else fill)
+        return layout.spread(x, axis, "constant" if fill is None else "edge")
+
+    labels = read_labels(y, rows(y), f"{prefix}y")
+    queries, weights = read_queries(qid, sample_weight, rows(sample_weight if qid is None else qid), prefix)
+    margins = read_margins(base_margin, rows(base_margin), objective.n_outputs(labels.shape), f"{prefix}base_margin")
+    if layout.mesh is None:
+        return Targets(labels, weights, margins, queries, layout)
+    named = {"sample_weight": weights, "base_margin": margins, "qid": queries}
+    given = [f"y of shape {('rows', *labels.shape[1:])}", *(name for name, x in named.items() if x is not None)]
+    processes.check_same(given, f"{prefix}arguments")
+    if qid is not None and is_own(qid):
+        queries = agreed_queries(qid, processes)
+    # Padding needs a valid label, and this process may have none.
+    a_label = np.concatenate(processes.exchange(np.asarray(labels)[:1]))[0] if layout.is_own(labels) else True
+    return Targets(
+        laid_out(labels, y, fill=a_label),
+        laid_out(weights, sample_weight),
+        laid_out(margins, base_margin, axis=1),
+        laid_out(queries, qid),
+        layout,
+    )
