@@ -3,9 +3,11 @@ VENV ?= .venv
 PINS ?=
 PYTEST_ARGS ?=
 
+QUICK_TESTS := $(addprefix tests/,base train test_release.py data/test_binning.py data/test_tables.py io/test_save.py \
+	metrics/test_metrics.py objectives/test_objectives.py sklearn/test_sklearn.py tree/test_grower.py)
 NATIVE := $(shell find jboost/_kernels/native -type f)
 
-.PHONY: demo test lint benchmark
+.PHONY: demo test test-quick lint docs benchmark
 
 demo: $(VENV)/installed
 	$(VENV)/bin/python examples/quickstart.py
@@ -13,10 +15,17 @@ demo: $(VENV)/installed
 test: $(VENV)/installed
 	$(VENV)/bin/python -m pytest -n auto --dist loadfile $(PYTEST_ARGS)
 
+test-quick: $(VENV)/installed
+	$(VENV)/bin/python -m pytest -n auto --dist loadfile -k "not emulated" $(QUICK_TESTS) $(PYTEST_ARGS)
+
 lint: $(VENV)/installed
 	$(VENV)/bin/ruff check .
 	$(VENV)/bin/ruff format --check .
 	$(VENV)/bin/mypy
+	$(VENV)/bin/lint-imports
+
+docs: $(VENV)/installed
+	PATH="$(abspath $(VENV))/bin:$$PATH" mkdocs build
 
 benchmark: $(VENV)/installed
 	$(VENV)/bin/python -m benchmarks cpu

@@ -48,11 +48,11 @@ def sweep(options: Options) -> None:
     workload, rates = WORKLOADS[options.device]["small"], np.linspace(0.02, 0.3, 256)
     own, data = Jboost(workload, options.device), make_data(workload, options.device)
     jax, jboost, X, y = own.jax, own.module, own.adopt(data.X), own.adopt(data.y)
-    lanes = jboost.grid(own.params, learning_rate=rates)
+    sweep = jboost.grid(own.params, learning_rate=rates)
     fit_all = jax.jit(jax.vmap(lambda params, X, y: jboost.fit(params, X, y, backend="tuned"), (0, None, None)))
-    own_time, models = timed("jboost, vmap", own, options, lambda: fit_all(lanes, X, y))
+    own_time, models = timed("jboost, vmap", own, options, lambda: fit_all(sweep, X, y))
     last = own.predict(jax.tree.map(lambda x: x[-1], models), own.adopt(data.X_test))
-    say(f"  held-out loss of the last lane: {held_out_loss(workload, last, data.y_test):.4f}")
+    say(f"  held-out loss of the last member: {held_out_loss(workload, last, data.y_test):.4f}")
     if not HAS_XGBOOST:
         return
     peer, chosen = XGBoost(workload, options.device), rates[options.every - 1 :: options.every]
@@ -74,17 +74,17 @@ def folds(options: Options) -> None:
     workload = Workload(1000, 10, "reg:squarederror", 6)
     own, data = Jboost(workload, options.device), make_data(workload, options.device)
     jboost, X, y = own.module, own.adopt(data.X), own.adopt(data.y)
-    lanes = jboost.grid(own.params, learning_rate=np.linspace(0.02, 0.3, 8), reg_lambda=np.geomspace(0.1, 30, 8))
+    sweep = jboost.grid(own.params, learning_rate=np.linspace(0.02, 0.3, 8), reg_lambda=np.geomspace(0.1, 30, 8))
     fold_of = np.arange(workload.rows) % FOLDS
     own_time, result = timed(
-        "jboost.cross_validate", own, options, lambda: jboost.cross_validate(lanes, X, y, fold_of, backend="tuned")
+        "jboost.cross_validate", own, options, lambda: jboost.cross_validate(sweep, X, y, fold_of, backend="tuned")
     )
     pick = slice(options.every - 1, None, options.every)
     say(f"  mean of the best scores: {np.asarray(result.best_score)[pick].mean():.4f}")
     if not HAS_XGBOOST:
         return
     peer, params = XGBoost(workload, options.device), xgboost_params(workload, options)
-    chosen = [params | {"learning_rate": a, "reg_lambda": b} for a, b in zip(lanes.learning_rate, lanes.reg_lambda)]
+    chosen = [params | {"learning_rate": a, "reg_lambda": b} for a, b in zip(sweep.learning_rate, sweep.reg_lambda)]
     splits = [(np.flatnonzero(fold_of != fold), np.flatnonzero(fold_of == fold)) for fold in range(FOLDS)]
     parts = [peer.bin(data.X[train], data.y[train]) for train, _ in splits]
     matrix = peer.module.DMatrix(to_numpy(data.X), to_numpy(data.y))
@@ -103,7 +103,7 @@ def folds(options: Options) -> None:
 
 
 def gradient(name: str, options: Options) -> None:
-    """A held-out loss and its slopes, over a plain fit on the same bins."""
+    """A held-out loss and its gradients, over a plain fit on the same bins."""
     workload = WORKLOADS[options.device][name]
     own = Jboost(workload, options.device)
     jax, jboost, data = own.jax, own.module, Data(*map(own.adopt, make_data(workload, options.device)))
@@ -119,8 +119,8 @@ def gradient(name: str, options: Options) -> None:
     scalars = {"rate": 0.1, "lambda": 1.0}
     with_weights = scalars | {"weights": jax.numpy.ones(workload.rows)}
     for label, inputs in (("rate and lambda", scalars), ("every weight too", with_weights)):
-        slopes = jax.jit(jax.value_and_grad(loss))
-        seconds, _ = timed(f"value and slopes: {label}", own, options, lambda: slopes(inputs, *arrays))  # noqa: B023
+        gradients = jax.jit(jax.value_and_grad(loss))
+        seconds, _ = timed(f"value and gradients: {label}", own, options, lambda: gradients(inputs, *arrays))  # noqa: B023
         say(f"  {'':34} {seconds / plain:9.2f} x the plain fit")
 
 

@@ -33,7 +33,7 @@ def predict_all(keys: jax.Array, resampled: jax.Array) -> jax.Array:
     return jax.vmap(member)(keys, resampled)
 
 
-# The first lane is the baseline: one model on all rows.
+# The first member is the baseline: one model on all rows.
 predictions = np.asarray(predict_all(jax.random.split(jax.random.key(0), 33), np.arange(33) > 0))
 single, members = predictions[0], predictions[1:]
 mean, spread = members.mean(axis=0), members.std(axis=0, ddof=1)

@@ -1,4 +1,4 @@
-"""Flips a tenth of the labels, and finds them from the slope of a validation loss by each row's weight.
+"""Flips a tenth of the labels, and finds them from the gradient of a validation loss by each row's weight.
 
 A row whose weight raises the loss on trusted rows is suspect. The data is the Wisconsin breast cancer study
 (Wolberg, Street and Mangasarian).
@@ -28,19 +28,19 @@ def trusted_loss(weights: jax.Array) -> tuple[jax.Array, tuple[jax.Array, jax.Ar
     return optax.sigmoid_binary_cross_entropy(trusted, y_trusted).mean(), (jax.nn.sigmoid(test), own_losses)
 
 
-slopes_at = jax.jit(jax.grad(trusted_loss, has_aux=True))
+gradients_at = jax.jit(jax.grad(trusted_loss, has_aux=True))
 
 
 def test_loss_without(rows: np.ndarray) -> float:
-    return log_loss(y_test, slopes_at(np.float32(~rows))[1][0])
+    return log_loss(y_test, gradients_at(np.float32(~rows))[1][0])
 
 
-slopes, (on_test, own_losses) = jax.device_get(slopes_at(np.ones(len(y), np.float32)))
+gradients, (on_test, own_losses) = jax.device_get(gradients_at(np.ones(len(y), np.float32)))
 print(f"{flipped.sum()} of {len(y)} labels are flipped. Each method drops its {flipped.sum()} likeliest suspects.")
 print(f"{'suspects by':24} flipped    AUC  test log loss")
 print(f"{'nothing':24} {'':14} {log_loss(y_test, on_test):14.3f}")
-for name, suspicion in (("slope by weight", slopes), ("training loss", own_losses), ("the truth", flipped * 1.0)):
+for name, suspicion in (("gradient by weight", gradients), ("training loss", own_losses), ("the truth", flipped * 1.0)):
     suspects = suspicion >= np.sort(suspicion)[-flipped.sum()]
     found, auc = (suspects & flipped).sum(), roc_auc_score(flipped, suspicion)
     print(f"{name:24} {found:7} {auc:6.3f} {test_loss_without(suspects):14.3f}")
-print("The slope needs trusted rows, and the training loss does not.")
+print("The gradient needs trusted rows, and the training loss does not.")

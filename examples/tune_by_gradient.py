@@ -1,4 +1,4 @@
-"""Tunes three hyperparameters with Adam, on the slope of a cross-validated loss, and compares random search.
+"""Tunes three hyperparameters with Adam, on the gradient of a cross-validated loss, and compares random search.
 
 The data is the diabetes study of Efron, Hastie, Johnstone and Tibshirani.
 """
@@ -37,18 +37,18 @@ def rmse(predictions: jax.Array, labels: np.ndarray) -> jax.Array:
     return jnp.sqrt(jnp.mean((predictions - labels) ** 2))
 
 
-with_slopes = jax.jit(jax.value_and_grad(losses, has_aux=True))
+with_gradients = jax.jit(jax.value_and_grad(losses, has_aux=True))
 
 adam, logs, descent = optax.adam(0.3), START, []
 state, update = adam.init(logs), jax.jit(adam.update)
 for _ in range(STEPS):
-    scores, slopes = with_slopes(logs)
+    scores, gradients = with_gradients(logs)
     descent.append((scores, logs))
-    step, state = update(slopes, state)
+    step, state = update(gradients, state)
     logs = optax.apply_updates(logs, step)
 
 guesses = np.float32(rng.uniform(np.log([0.01, 0.1, 0.1]), np.log([1, 1000, 1000]), (STEPS, 3)))
-search = [(with_slopes(guess)[0], guess) for guess in guesses]
+search = [(with_gradients(guess)[0], guess) for guess in guesses]
 
 print(f"{'':28} folds   test  ", *NAMES)
 for name, tried in (("the start", descent[:1]), (f"{STEPS} steps of Adam", descent), (f"{STEPS} random tries", search)):

@@ -12,8 +12,8 @@ from jboost._data.sources import bin_features
 from jboost._data.tables import Encoded, encode
 from jboost._io import old_pickles as _old_pickles  # noqa: F401
 from jboost._io.saving import load, save
-from jboost._io.xgboost_export import to_xgboost
-from jboost._io.xgboost_import import from_xgboost
+from jboost._io.xgboost.reading import from_xgboost
+from jboost._io.xgboost.writing import to_xgboost
 from jboost._model.model import Model
 from jboost._predict.dump import dump
 from jboost._predict.importance import feature_importance

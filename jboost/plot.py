@@ -31,16 +31,24 @@ __all__ = ["importance", "learning_curves", "partial_dependence", "tree"]
 
 VERBATIM: dict[str, Any] = {"parse_math": False, "usetex": False}  # for users' names, in which a $ is not math
 INK, FAINT = "#444b55", "#c3c9d1"
-MOST_STEPS, MOST_LEVELS = 128, 20  # of a partial dependence
+MAX_STEPS, MAX_CATEGORIES = 128, 20  # of a partial dependence
 
 
 def learning_curves(model: Model, metric: str | None = None, *, ax: Axes | None = None) -> Axes:
     """A metric by round, for each evaluation set.
 
     Args:
-        model: Fitted with `eval_set`. A stack of models gives a line for each lane.
+        model: Fitted with `eval_set`. A stack of models gives a line for each.
         metric: A key of `model.history[set]`. By default, the last.
         ax: Where to draw.
+
+    Returns:
+        The axes that were drawn on.
+
+    Examples:
+        >>> X, y = np.arange(8.0).reshape(8, 1), np.repeat([0.0, 4.0], 4)
+        >>> model = jboost.fit({"n_rounds": 10}, X, y, eval_set=(X, y))
+        >>> jboost.plot.learning_curves(model).figure.savefig("curves.png")
     """
     names = list(dict.fromkeys(name for curves in model.history.values() for name in curves))
     if not names:
@@ -75,6 +83,15 @@ def importance(
         importance_type: As for `feature_importance`.
         max_features: How many bars to draw at most.
         ax: Where to draw.
+
+    Returns:
+        The axes that were drawn on.
+
+    Examples:
+        >>> X, y = np.arange(8.0).reshape(8, 1), np.repeat([0.0, 4.0], 4)
+        >>> stump = jboost.Params(n_rounds=1, max_depth=1, learning_rate=1, reg_lambda=0)
+        >>> model = jboost.fit(stump, X, y)
+        >>> jboost.plot.importance(model).figure.savefig("importance.png")
     """
     scores = np.asarray(feature_importance(model, importance_type))
     names = feature_names(model._schema)
@@ -97,7 +114,7 @@ def partial_dependence(
     """The mean prediction when every row is given the same value of one feature.
 
     A numeric feature gives steps at the model's thresholds, above marks at the deciles of `X`. A categorical one gives
-    a bar for each of its 20 commonest levels.
+    a bar for each of its 20 commonest categories.
 
     Args:
         model: From `fit`.
@@ -106,6 +123,15 @@ def partial_dependence(
         output: "value" or "margin", as for `predict`.
         max_rows: A larger table is sampled down to this many rows.
         ax: Where to draw.
+
+    Returns:
+        The axes that were drawn on.
+
+    Examples:
+        >>> X, y = np.arange(8.0).reshape(8, 1), np.repeat([0.0, 4.0], 4)
+        >>> stump = jboost.Params(n_rounds=1, max_depth=1, learning_rate=1, reg_lambda=0)
+        >>> model = jboost.fit(stump, X, y)
+        >>> jboost.plot.partial_dependence(model, X, 0).figure.savefig("dependence.png")
     """
     check_choice("output", output, ("value", "margin"))
     check_model(model)
@@ -115,9 +141,9 @@ def partial_dependence(
     size = min(table.shape[0], Count(1).clean("max_rows", max_rows))
     rows = dense_rows(table, np.sort(np.random.default_rng(0).choice(table.shape[0], size, replace=False)))
     name = feature_names(schema)[column]
-    levels = dict(schema.categorical).get(column)
+    categories = dict(schema.categorical).get(column)
     seen = np.asarray(rows)[:, column]
-    seen = seen[np.isfinite(seen) if levels is None else seen >= 0]
+    seen = seen[np.isfinite(seen) if categories is None else seen >= 0]
     if not len(seen):
         raise ValueError(f"{schema.label(column)} has no values to draw")
 
@@ -128,17 +154,17 @@ def partial_dependence(
         return np.asarray(jax.lax.map(mean, jnp.asarray(values, jnp.float32))).reshape(len(values), -1)
 
     quantity = "mean prediction" if output == "value" else "mean margin"
-    if levels is None:
+    if categories is None:
         edges = _steps(model, column, seen)
         ax = _staircase(ax, edges, means_at(edges), np.quantile(seen, np.arange(1, 10) / 10))
         ax.set_xlabel(name, **VERBATIM)
         ax.set_ylabel(quantity)
         return ax
     codes, counts = np.unique(seen.astype(int), return_counts=True)
-    codes = codes[np.argsort(-counts, kind="stable")[:MOST_LEVELS]]
+    codes = codes[np.argsort(-counts, kind="stable")[:MAX_CATEGORIES]]
     means = means_at(codes)
     order = np.argsort(-means[:, 0], kind="stable")
-    ax = _bars(ax, [as_text(levels[code]) for code in codes[order]], means[order])
+    ax = _bars(ax, [as_text(categories[code]) for code in codes[order]], means[order])
     ax.set_xlabel(quantity)
     ax.set_ylabel(name, **VERBATIM)
     return ax
@@ -152,12 +178,23 @@ def tree(model: Model, index: int = 0, *, max_depth: int = 4, ax: Axes | None = 
         index: The tree's number, as in `dump`.
         max_depth: Subtrees from this depth on are folded into one box.
         ax: Where to draw.
+
+    Returns:
+        The axes that were drawn on.
+
+    Examples:
+        >>> X, y = np.arange(8.0).reshape(8, 1), np.repeat([0.0, 4.0], 4)
+        >>> stump = jboost.Params(n_rounds=1, max_depth=1, learning_rate=1, reg_lambda=0)
+        >>> model = jboost.fit(stump, X, y)
+        >>> jboost.plot.tree(model).figure.savefig("tree.png")
     """
     trees, max_depth = Outline(model), Count().clean("max_depth", max_depth)
     if not len(trees):
         raise ValueError("The model has no trees")
     trees.names = [_shortened(name, 32) for name in trees.names]
-    nodes = {node.number: node for node in trees.nodes(Count(0, len(trees) - 1).clean("index", index), most_levels=3)}
+    nodes = {
+        node.number: node for node in trees.nodes(Count(0, len(trees) - 1).clean("index", index), max_categories=3)
+    }
     shown = [node for node in nodes.values() if node.depth <= max_depth]
     ends = [node.number for node in shown if node.question is None or node.depth == max_depth]
     heights = {number: float(row) for row, number in enumerate(ends)}
@@ -204,7 +241,7 @@ def _steps(model: Model, column: int, seen: np.ndarray) -> np.ndarray:
     routes = Outline(model).trees.routes
     thresholds = np.unique(np.asarray(routes.threshold)[(routes.left >= 0) & (routes.feature == column)])
     inside = thresholds[(thresholds > seen.min()) & (thresholds <= seen.max())]
-    return np.array([seen.min(), *inside[:: max(math.ceil(len(inside) / MOST_STEPS), 1)], seen.max()])
+    return np.array([seen.min(), *inside[:: max(math.ceil(len(inside) / MAX_STEPS), 1)], seen.max()])
 
 
 def _staircase(ax: Axes | None, edges: np.ndarray, means: np.ndarray, deciles: np.ndarray) -> Axes:

@@ -1,5 +1,6 @@
 """Models that are made without `fit`: random ones of any shape, and XGBoost's."""
 
+import dataclasses
 import json
 
 import jax.numpy as jnp
@@ -10,7 +11,7 @@ from jboost._data.schema import Schema
 from jboost._kernels.routes import Routes
 from jboost._model.model import Forest
 
-LEVELS = 40  # of the last feature of a random model, which is categorical
+CATEGORIES = 40  # of the last feature of a random model, which is categorical
 
 
 def as_model(routes, values, gain, cover, intercept, schema):
@@ -34,7 +35,7 @@ def empty_routes(shape, words):
 
 
 def random_model(seed, trees=(3, 1, 1), splits=12, features=5, chain=False, **schema):
-    """Trees of up to so many splits, on the values of `random_rows`. A chain splits each level once."""
+    """Trees of up to so many splits, on the values of `random_rows`. A chain splits once at each depth."""
     rng, shape = np.random.default_rng(seed), (*trees, 2 * splits + 1)
     routes, cover = empty_routes(shape, 2), np.zeros(shape, np.float32)
     for tree in np.ndindex(trees):
@@ -48,7 +49,7 @@ def random_model(seed, trees=(3, 1, 1), splits=12, features=5, chain=False, **sc
     routes.threshold[:] = rng.integers(-3, 4, shape) / 2
     routes.missing_left[:] = rng.random(shape) < 0.5
     routes.categorical[:] = (routes.feature == features - 1) & (routes.left >= 0)
-    routes.categories[:] = rng.integers(0, [2**32, 2 ** (LEVELS - 32)], routes.categories.shape)
+    routes.categories[:] = rng.integers(0, [2**32, 2 ** (CATEGORIES - 32)], routes.categories.shape)
     values, gain = rng.normal(size=shape).astype(np.float32), rng.random(shape, np.float32) * (routes.left >= 0)
     return as_model(routes, values, gain, cover, rng.normal(size=trees[1]), Schema(features, **schema))
 
@@ -57,13 +58,13 @@ def random_rows(seed, rows=37, features=5):
     """Many values sit exactly on a threshold, and some are missing or infinite."""
     rng = np.random.default_rng(seed)
     X = rng.choice([*np.arange(-8, 9) / 4, np.inf, -np.inf], (rows, features))
-    X[:, -1] = rng.integers(LEVELS, size=rows)
+    X[:, -1] = rng.integers(CATEGORIES, size=rows)
     return np.where(rng.random(X.shape) < 0.1, np.nan, X).astype(np.float32)
 
 
 def with_routes(model, **arrays):
     routes = model._forest.routes._replace(**{name: jnp.asarray(array) for name, array in arrays.items()})
-    return model.replace(_forest=Forest(routes, model._forest.gain, model._forest.cover))
+    return dataclasses.replace(model, _forest=Forest(routes, model._forest.gain, model._forest.cover))
 
 
 def copy_of_booster(booster, outputs=1, parallel=1):
@@ -77,8 +78,8 @@ def copy_of_booster(booster, outputs=1, parallel=1):
         for array, key in zip(arrays, [*keys, "loss_changes", "sum_hessian"]):
             array[i, : len(tree[key])] = tree[key]
         for node, start, size in zip(tree["categories_nodes"], tree["categories_segments"], tree["categories_sizes"]):
-            for level in tree["categories"][start : start + size]:
-                routes.categories[i, node, level // 32] |= np.uint32(1 << level % 32)
+            for category in tree["categories"][start : start + size]:
+                routes.categories[i, node, category // 32] |= np.uint32(1 << category % 32)
 
     def by_round(x):
         return x.reshape(-1, outputs, parallel, *x.shape[1:])

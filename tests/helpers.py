@@ -12,10 +12,8 @@ import pytest
 # One stump that predicts its leaves' means.
 STUMP = dict(n_rounds=1, max_depth=1, learning_rate=1, reg_lambda=0, min_child_weight=0)
 
-DATA = Path(os.environ.get("JBOOST_DATA", Path(__file__).parents[2] / "shared" / "data"))
-
-# For tests that take gigabytes, and for further cases of a kind that a quicker test covers.
-exhaustive = pytest.mark.skipif(not os.environ.get("JBOOST_EXHAUSTIVE"), reason="set JBOOST_EXHAUSTIVE=1 to run")
+ROOT = Path(__file__).parents[1]
+DATA = Path(os.environ.get("JBOOST_DATA", ROOT.parent / "shared" / "data"))
 
 
 def import_xgboost():
@@ -34,10 +32,10 @@ def column(*values):
     return np.array(values, np.float32)[:, None]
 
 
-def make_table(seed=0, rows=400, features=6, levels=24, missing=0.1):
+def make_table(seed=0, rows=400, features=6, categories=24, missing=0.1):
     """Columns of a few distinct values with holes, and a noisy label that depends on some of them."""
     rng = np.random.default_rng(seed)
-    X = (rng.integers(0, levels, (rows, features)) / levels * 4 - 2).astype(np.float32)
+    X = (rng.integers(0, categories, (rows, features)) / categories * 4 - 2).astype(np.float32)
     y = np.sin(2 * X[:, 0]) + X[:, 1 % features] * X[:, -1] + rng.normal(0, 0.3, rows)
     X[rng.random(X.shape) < missing] = np.nan
     return X, y.astype(np.float32)
@@ -50,7 +48,7 @@ def labels_for(objective, y):
     return (y > 0).astype(np.float32) if objective.startswith("binary") else y, {"objective": objective}
 
 
-def lane(stacked, index):
+def member(stacked, index):
     return jax.tree.map(lambda x: x[index], stacked)
 
 

@@ -23,7 +23,7 @@ def quartic(margin, label):
 
 def make_case(name):
     """The parameters, and the arguments of fit that have rows, for all rows."""
-    X, y = make_table(rows=ROWS + HELD_OUT, levels=1000)
+    X, y = make_table(rows=ROWS + HELD_OUT, categories=1000)
     rng = np.random.default_rng(1)
     weights, qid = np.float32(rng.lognormal(size=len(y)) * (rng.random(len(y)) > 0.1)), rng.integers(30, size=len(y))
     grades, times = np.digitize(y, [-0.5, 0.5]), np.exp(y / 2).round(1) + 0.1
@@ -65,7 +65,7 @@ def make_case(name):
     if name == "frame":
         import pandas as pd
 
-        # Sorted, so that no shard has all the levels.
+        # Sorted, so that no shard has all the categories.
         X = pd.DataFrame(X).assign(kind=np.sort(qid).astype(str))
         arrays["y"] = y + np.sort(qid) % 3
     if name == "sparse":

@@ -1,12 +1,17 @@
-"""Runs the code in the documentation, and checks the reference against the package."""
+"""Runs the code in the documentation, and in the docstrings."""
 
+import doctest
 import importlib
 import inspect
 import re
 from pathlib import Path
 
 import jax
+import jax.numpy as jnp
+import numpy as np
 import pytest
+
+import jboost
 
 ROOT = Path(__file__).parents[1]
 BLOCK = re.compile(r"^```python\n(.*?)^```", re.MULTILINE | re.DOTALL)
@@ -28,20 +33,36 @@ def test_the_code_on_a_page_runs(page, tmp_path, monkeypatch):
     plt.close("all")
 
 
-def signature(function):
-    """As the reference writes it: without types, and with double quotes."""
-    found = inspect.signature(function)
-    bare = [parameter.replace(annotation=parameter.empty) for parameter in found.parameters.values()]
-    return str(found.replace(parameters=bare, return_annotation=found.empty)).replace("'", '"')
-
-
-@pytest.mark.parametrize("name", MODULES)
-def test_the_reference_has_every_public_name_with_its_signature(name):
+def public(name):
     module = importlib.import_module(name)
-    section = re.search(
-        rf"^## {re.escape(name)}\n(.*?)(?=^## |\Z)", (ROOT / "docs/reference.md").read_text(), re.M | re.S
-    )
-    listed = dict(re.findall(r"^\| `(\w+)([^`]*)` \| \S", section[1], re.MULTILINE))
-    assert listed.keys() == set(module.__all__) - {"metrics", "objectives"}
-    functions = {name: value for name in listed if inspect.isfunction(value := getattr(module, name))}
-    assert {name: listed[name] for name in functions} == {name: signature(value) for name, value in functions.items()}
+    return {name: value for name in module.__all__ if callable(value := getattr(module, name))}
+
+
+@pytest.mark.parametrize("module", MODULES)
+def test_every_public_name_has_an_example_that_runs(module, tmp_path, monkeypatch):
+    pytest.importorskip("matplotlib").use("agg")
+    monkeypatch.chdir(tmp_path)
+    for name, value in public(module).items():
+        imports = {"jax": jax, "jnp": jnp, "np": np, "jboost": jboost, "__name__": name}
+        example = doctest.DocTestParser().get_doctest(inspect.getdoc(value), imports, name, None, None)
+        with monkeypatch.context() as patch:
+            for package in (jboost.objectives, jboost.metrics):
+                patch.setattr(package._registry, "_BY_NAME", dict(package._registry._BY_NAME))
+            failed, attempted = doctest.DocTestRunner().run(example)
+        assert attempted and not failed, name
+    pytest.importorskip("matplotlib.pyplot").close("all")
+
+
+@pytest.mark.parametrize("module", MODULES)
+def test_every_public_function_says_what_it_takes_and_returns(module):
+    for name, function in public(module).items():
+        if inspect.isfunction(function):
+            signature, text = inspect.signature(function), inspect.getdoc(function)
+            assert all(p.annotation is not p.empty for p in signature.parameters.values()), name
+            assert "\nArgs:" in text and ("\nReturns:" in text) == (signature.return_annotation is not None), name
+
+
+def test_help_shows_every_parameter():
+    defaults = {name: p.default for name, p in inspect.signature(jboost.Params).parameters.items()}
+    assert defaults == vars(jboost.Params()) and defaults["learning_rate"] == 0.3
+    assert inspect.signature(jboost.Params().replace).parameters.keys() == defaults.keys()

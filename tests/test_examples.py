@@ -18,7 +18,7 @@ EXAMPLES = [
 # What each example sets out to show, in its own variables.
 CLAIMS = {
     "bagging": lambda v: ((v["mean"] - v["y_test"]) ** 2).mean() < v["y_test"].var() and v["spread"].min() > 0,
-    "find_bad_labels": lambda v: v["roc_auc_score"](v["flipped"], v["slopes"]) > 0.8,
+    "find_bad_labels": lambda v: v["roc_auc_score"](v["flipped"], v["gradients"]) > 0.8,
     "grid_search": lambda v: v["scores"][v["best"]] < v["scores"][v["default"]] < v["curves"][v["default"]][99],
     "mean_and_variance": lambda v: v["log_deviation"][v["large"]].mean() > v["log_deviation"][~v["large"]].mean(),
     "trees_and_network": lambda v: max(v["scores"]) < v["y"].std(),

@@ -7,12 +7,10 @@ import sys
 from pathlib import Path
 
 import pytest
-from helpers import exhaustive
 
 ROOT = Path(__file__).parents[1]
 pytestmark = [
     pytest.mark.slow,
-    exhaustive,
     pytest.mark.skipif(not (ROOT / ".git").exists(), reason="needs a git checkout"),
 ]
 

@@ -5,7 +5,7 @@ import sys
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from forests import LEVELS, random_model, random_rows
+from forests import CATEGORIES, random_model, random_rows
 
 from jboost import predict
 from jboost._predict.dump import dump
@@ -17,7 +17,9 @@ plot = pytest.importorskip("jboost.plot")
 
 BAD_MATH = r"$\nonsense{$"
 NAMES = (BAD_MATH, "_hidden", "a[0]", "x_1^2", "$5 to $10")
-SCHEMA = dict(names=NAMES, categorical=((4, tuple(f"{BAD_MATH}{i}" for i in range(LEVELS))),), arrays_hold_codes=True)
+SCHEMA = dict(
+    names=NAMES, categorical=((4, tuple(f"{BAD_MATH}{i}" for i in range(CATEGORIES))),), arrays_hold_codes=True
+)
 MODEL, X = random_model(0, trees=(3, 2, 2), **SCHEMA), random_rows(0)
 
 
@@ -45,7 +47,7 @@ def test_learning_curves():
     assert texts(ax.get_legend().get_texts()) == ["_train", BAD_MATH, "best round, 1"]
     np.testing.assert_array_equal([line.get_ydata() for line in ax.lines[:2]], [curve, curve + 1])
     assert plot.learning_curves(model, BAD_MATH).get_ylabel() == BAD_MATH
-    assert len(plot.learning_curves(model.replace(history={"lanes": {"mae": jnp.ones((3, 4))}})).lines) == 3
+    assert len(plot.learning_curves(model.replace(history={"members": {"mae": jnp.ones((3, 4))}})).lines) == 3
 
 
 def test_importance_draws_the_largest_from_the_top():

@@ -26,7 +26,7 @@ def explaining_memory() -> Iterator[None]:
         raise MemoryError(
             f"The fit ran out of memory. {cause}\n"
             "A fit takes up to 2 bytes for each cell of the table, about 40 for each row and output, and 22 for each "
-            "node that n_rounds and max_depth make room for. To need less, pass X in chunks so that its floats are "
+            "node that n_rounds and max_depth allow. To need less, pass X in chunks so that its floats are "
             "never held, spread the rows with mesh=, keep max_bin at 256 or below, or set max_leaves."
         ) from error
 

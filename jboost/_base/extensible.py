@@ -55,7 +55,7 @@ class Extensible(Settings):
     def _kind(cls, name: str) -> Kind:
         field = cls._fields()[name]
         if "kind" not in field.metadata and any(word in str(field.type) for word in ("float", "Array")):
-            return Number(most_dims=1)
+            return Number(max_dims=1)
         return super()._kind(name)
 
 

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import inspect
 import math
 import numbers
 from collections.abc import Callable
@@ -20,17 +21,30 @@ from jboost._jax.transforms import AnyArray, array_module, is_traced, pytree, st
 
 @pytree
 class UpTo:
-    """A whole number that may differ between `vmap` lanes, within a capacity that sizes the arrays."""
+    """A whole number that may differ within a `vmap` batch, within a capacity that sizes the arrays."""
 
     value: AnyArray
     capacity: int = static()
-    has_zero: bool = static(default=False)  # which may mean "no limit", and so need more room than any other value
+    has_zero: bool = static(
+        default=False
+    )  # which may mean "no limit", and so need a larger capacity than any other value
 
 
 @public_in("jboost")
 @pytree
 class PerRound:
-    """A learning rate for each round: `jboost.Params(learning_rate=jboost.PerRound(rates))`."""
+    """A learning rate for each round.
+
+    Attributes:
+        values: `[n_rounds]`.
+
+    Examples:
+        >>> X, y = np.arange(8.0).reshape(8, 1), np.repeat([0.0, 4.0], 4)
+        >>> stump = jboost.Params(n_rounds=1, max_depth=1, learning_rate=1, reg_lambda=0)
+        >>> params = stump.replace(n_rounds=2, learning_rate=jboost.PerRound([0.5, 0.0]))
+        >>> jboost.predict(jboost.fit(params, X, y), [[6.0]]).tolist()
+        [3.0]
+    """
 
     values: Any
 
@@ -72,7 +86,7 @@ class Number(Kind):
     low: float = -math.inf
     high: float = math.inf
     ends: str = "[]"  # or "(]", "[)", "()"
-    most_dims: int = 0  # 1 allows a list
+    max_dims: int = 0  # 1 allows a list
 
     @property
     def rule(self) -> str:
@@ -102,8 +116,8 @@ class Number(Kind):
         return True
 
     def check(self, name: str, value: Any) -> Report:
-        if np.ndim(value) > self.most_dims:
-            allowed = "a number or a list" if self.most_dims else "one number"
+        if np.ndim(value) > self.max_dims:
+            allowed = "a number or a list" if self.max_dims else "one number"
             raise ValueError(f"{name} must be {allowed}, but has shape {np.shape(value)}")
         return require(
             self.holds(array_module(value).asarray(value)), value, f"{name} must be {self.rule}, but is {{value}}"
@@ -153,8 +167,8 @@ class Count(Kind):
             if values.ndim == 0:
                 return self.clean(name, values.item())
             if self.sweepable and values.ndim == 1 and values.size:
-                lanes = [self.clean(name, lane) for lane in values.tolist()]
-                return UpTo(np.array(lanes, np.int32), max(lanes), 0 in lanes)
+                counts = [self.clean(name, count) for count in values.tolist()]
+                return UpTo(np.array(counts, np.int32), max(counts), 0 in counts)
         if not isinstance(value, int | float | np.number) or isinstance(value, bool):
             raise TypeError(f"{name} must be {self.rule}, but is {value!r}")
         if not self.low <= value <= self.high or value != int(value):
@@ -327,3 +341,14 @@ def _same(first: Any, second: Any) -> bool:
 def as_float32(settings: Any) -> Any:
     """Gives Python's floats one type, so that their spelling never causes a new compilation."""
     return jax.tree.map(lambda x: np.float32(x) if isinstance(x, float) else x, settings)
+
+
+def show_fields(function: Any, settings: type[Settings], **changes: Any) -> None:
+    """Has `help` and notebooks show the settings in the place of a function's `**keywords`."""
+    signature = inspect.signature(function)
+    fields = (
+        inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=field.default, annotation=field.type)
+        for name, field in settings._fields().items()
+    )
+    *named, _ = signature.parameters.values()
+    function.__signature__ = signature.replace(parameters=[*named, *(field.replace(**changes) for field in fields)])

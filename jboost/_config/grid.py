@@ -14,24 +14,38 @@ from jboost._jax.transforms import is_traced
 
 
 def grid(params: Params | Mapping[str, Any], /, **axes: Any) -> Params:
-    """Every combination of some values, as one `Params` with a leading axis of lanes. The last axis varies fastest.
+    """Every combination of some values, as one `Params` with a leading batch axis. The last axis varies fastest.
 
     `jax.vmap(jboost.fit, in_axes=(0, None, None))` and `cross_validate` take the result. Any number can be swept,
-    and so can `max_depth`, `max_leaves`, `n_rounds`, `early_stopping_rounds` and `seed`. Every lane then has room
+    and so can `max_depth`, `max_leaves`, `n_rounds`, `early_stopping_rounds` and `seed`. Every member is then sized
     for the largest.
+
+    Args:
+        params: What all members share.
+        **axes: For some parameters, a list of the values to try.
+
+    Returns:
+        Parameters whose every leaf has a leading axis of all combinations.
+
+    Examples:
+        >>> sweep = jboost.grid({}, max_depth=[2, 4], reg_lambda=[1, 10, 100])
+        >>> sweep.reg_lambda.tolist()
+        [1.0, 10.0, 100.0, 1.0, 10.0, 100.0]
     """
     if ignored := axes.keys() & {*IGNORED, *FIXED}:
         raise ValueError(f"{min(ignored)} has no effect in jboost, so there is nothing to sweep")
     params, axes = as_params(params), Params._by_own_name(axes)
-    if params._lanes:
-        raise ValueError(f"params has lanes of shape {params._lanes} already. Give all the axes to one call of grid.")
+    if params._batch_shape:
+        raise ValueError(
+            f"params is a sweep already, of shape {params._batch_shape}. Give all the axes to one call of grid."
+        )
     axes = {name: _as_list(name, values) for name, values in axes.items()}
     if not axes:
         raise ValueError("grid needs at least one list of values, such as learning_rate=[0.1, 0.3]")
     sizes = [len(values) for values in axes.values()]
     picks = np.indices(sizes).reshape(len(sizes), -1)
     columns = {name: _column(name, values, pick) for (name, values), pick in zip(axes.items(), picks)}
-    return params._with_lanes((math.prod(sizes),), columns)
+    return params._batched((math.prod(sizes),), columns)
 
 
 def _as_list(name: str, values: Any) -> list[Any]:
@@ -54,7 +68,7 @@ def _column(name: str, values: list[Any], pick: np.ndarray) -> Any:
     if not all(map(kind.is_traced, cleaned)) or len({jax.tree.structure(value) for value in cleaned}) > 1:
         raise ValueError(f"{name} is static, so grid cannot sweep these values of it. Loop over them instead.")
     if len(shapes := {tuple(map(np.shape, jax.tree.leaves(value))) for value in cleaned}) > 1:
-        raise ValueError(f"{name} must have one shape in all lanes, but has {sorted(shapes)}")
+        raise ValueError(f"{name} must have one shape in all members, but has {sorted(shapes)}")
     if is_traced(cleaned):
-        return jax.tree.map(lambda *lanes: jnp.stack([jnp.asarray(x, jnp.float32) for x in lanes])[pick], *cleaned)
-    return jax.tree.map(lambda *lanes: np.array(lanes, np.float32)[pick], *cleaned)
+        return jax.tree.map(lambda *members: jnp.stack([jnp.asarray(x, jnp.float32) for x in members])[pick], *cleaned)
+    return jax.tree.map(lambda *members: np.array(members, np.float32)[pick], *cleaned)

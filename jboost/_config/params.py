@@ -1,6 +1,6 @@
 """The parameters of a fit, under XGBoost's names."""
 
-import itertools
+import dataclasses
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any, Self
 
@@ -25,9 +25,10 @@ from jboost._base.settings import (
     UpTo,
     as_float32,
     setting,
+    show_fields,
 )
 from jboost._data.options import TableOptions
-from jboost._jax.transforms import is_traced
+from jboost._jax.transforms import array_module, is_traced
 from jboost.objectives import Objective
 from jboost.objectives._registry import class_named, current_name
 
@@ -91,18 +92,29 @@ class _Seed(Count):
         return UpTo(value.value, self.high) if isinstance(value, UpTo) else value
 
 
+def _of_objective(kind: Kind, unused: tuple[float, ...] = ()) -> Any:
+    """A setting that goes to the objective, which holds its default. Its `unused` values suit any objective."""
+    return dataclasses.field(default=None, metadata={"kind": kind, "aliases": (), "unused": unused})
+
+
 @public_in("jboost")
 class Params(TableOptions):
     """The parameters of a fit: an immutable pytree, with XGBoost's names, aliases and defaults.
 
     Numbers that set no shape are leaves, so they can be traced, batched and differentiated, and changing one never
-    recompiles. The rest is static. `docs/parameters.md` describes each.
+    recompiles. The rest is static. The manual's page "Parameters" describes each. All are keywords, and `None` stands
+    for the default.
+
+    Examples:
+        >>> params = jboost.Params(max_depth=4, eta=0.1)
+        >>> params.replace(max_depth=2)
+        Params(learning_rate=0.1, max_depth=2)
     """
 
     objective: str | Objective = setting(_ObjectiveKind(), default="reg:squarederror")
     n_rounds: int | UpTo = setting(Count(1, sweepable=True), "n_estimators", "num_boost_round", default=100)
     learning_rate: Scalar | PerRound | Callable[[Array], Array] = setting(Rate(0), "eta", default=0.3)
-    base_score: Scalar | None = setting(Number(most_dims=1))
+    base_score: Scalar | None = setting(Number(max_dims=1))
     seed: int | UpTo = setting(_Seed(-(2**31), sweepable=True), "random_state", default=0)
 
     grow_policy: str = setting(Choice("depthwise", "lossguide"), default="depthwise")
@@ -118,7 +130,7 @@ class Params(TableOptions):
 
     subsample: Scalar = setting(FRACTION, default=1.0)
     sampling_method: str = setting(Choice("uniform", "gradient_based"), default="uniform")
-    feature_weights: Array | None = setting(Number(0, most_dims=1))
+    feature_weights: Array | None = setting(Number(0, max_dims=1))
     colsample_bytree: Scalar = setting(FRACTION, default=1.0)
     colsample_bylevel: Scalar = setting(FRACTION, default=1.0)
     colsample_bynode: Scalar = setting(FRACTION, default=1.0)
@@ -132,41 +144,54 @@ class Params(TableOptions):
     eval_metric: Any = setting(_Metrics())
     early_stopping_rounds: int | UpTo | None = setting(Count(sweepable=True))
 
-    # These belong to objectives, which hold their defaults.
-    num_class: int | None = setting(Count())
-    scale_pos_weight: Scalar | None = setting(Number(0))
-    tweedie_variance_power: Scalar | None = setting(Number())
-    huber_slope: Scalar | None = setting(Number())
-    quantile_alpha: Scalar | None = setting(Number(most_dims=1))
-    expectile_alpha: Scalar | None = setting(Number(most_dims=1))
-    aft_loss_distribution: str | None = setting(Kind())
-    aft_loss_distribution_scale: Scalar | None = setting(Number())
-    lambdarank_pair_method: str | None = setting(Kind())
-    lambdarank_num_pair_per_sample: int | None = setting(Count())
-    lambdarank_normalization: bool | None = setting(Flag())
-    lambdarank_score_normalization: bool | None = setting(Flag())
-    ndcg_exp_gain: bool | None = setting(Flag())
+    num_class: int | None = _of_objective(Count(), unused=(0, 1))
+    scale_pos_weight: Scalar | None = _of_objective(Number(0), unused=(1,))
+    tweedie_variance_power: Scalar | None = _of_objective(Number())
+    huber_slope: Scalar | None = _of_objective(Number())
+    quantile_alpha: Scalar | None = _of_objective(Number(max_dims=1))
+    expectile_alpha: Scalar | None = _of_objective(Number(max_dims=1))
+    aft_loss_distribution: str | None = _of_objective(Kind())
+    aft_loss_distribution_scale: Scalar | None = _of_objective(Number())
+    lambdarank_pair_method: str | None = _of_objective(Kind())
+    lambdarank_num_pair_per_sample: int | None = _of_objective(Count())
+    lambdarank_normalization: bool | None = _of_objective(Flag())
+    lambdarank_score_normalization: bool | None = _of_objective(Flag())
+    ndcg_exp_gain: bool | None = _of_objective(Flag())
 
     if not TYPE_CHECKING:  # checkers see the fields as the arguments
 
         def __init__(self, /, **values: Any) -> None:
             super().__init__(**values)
             if swept := self._swept():
-                vars(self).update(vars(self._with_lanes(_lanes_of(next(iter(swept.values()))), swept)))
+                vars(self).update(vars(self._batched(_batch_shape_of(next(iter(swept.values()))), swept)))
 
     def replace(self, /, **changes: Any) -> Self:
-        """A copy with some parameters changed."""
-        if not self._lanes:
+        """A copy with some parameters changed.
+
+        Args:
+            **changes: New values, under any of their names. `None` restores a default.
+
+        Returns:
+            The copy, checked as new parameters are.
+        """
+        if not self._batch_shape:
             return super().replace(**changes)
         changes = self._by_own_name(changes)
         given = {k: self._fields()[k].default if v is None else self._kind(k).clean(k, v) for k, v in changes.items()}
         kept = {name: value for name, value in self._values().items() if name not in given}
         changed = self._unchecked(kept | given)
-        return changed._with_lanes(self._lanes, kept | changed._swept())
+        return changed._batched(self._batch_shape, kept | changed._swept())
 
     @classmethod
     def from_dict(cls, values: Mapping[str, Any]) -> Self:
-        """Reads a dict of XGBoost parameters. Those that only steer XGBoost's runtime are ignored."""
+        """Reads a dict of XGBoost parameters. Those that only steer XGBoost's runtime are ignored.
+
+        Args:
+            values: By name or alias. Numbers may be text, as in XGBoost's configurations.
+
+        Returns:
+            The parameters.
+        """
         return cls(**values)
 
     @classmethod
@@ -178,25 +203,29 @@ class Params(TableOptions):
 
     def _restore(self, state: dict[str, Any]) -> None:
         super()._restore(state)
-        if self._lanes and (added := self._fields().keys() - state["settings"].keys()):
+        if self._batch_shape and (added := self._fields().keys() - state["settings"].keys()):
             kept = {name: value for name, value in self._values().items() if name not in added}
-            vars(self).update(vars(self._with_lanes(self._lanes, kept)))
+            vars(self).update(vars(self._batched(self._batch_shape, kept)))
 
     @property
-    def _lanes(self) -> tuple[int, ...]:
-        """The shape of a sweep. If one leaf has lanes then all have, so that `vmap` can take the whole."""
+    def _batch_shape(self) -> tuple[int, ...]:
+        """The shape of a sweep. If one leaf is batched then all are, so that `vmap` can take the whole."""
         return jnp.shape(self.gamma)
 
     def _swept(self) -> dict[str, Any]:
         """The parameters that hold several values where a fit takes one."""
-        single = (name for name in self._fields() if getattr(self._kind(name), "most_dims", 0) == 0)
-        return {name: value for name in single if _lanes_of(value := getattr(self, name))}
+        single = (name for name in self._fields() if getattr(self._kind(name), "max_dims", 0) == 0)
+        return {name: value for name in single if _batch_shape_of(value := getattr(self, name))}
 
-    def _with_lanes(self, lanes: tuple[int, ...], swept: dict[str, Any]) -> Self:
-        """These parameters repeated in each lane, but for those in `swept`, which have lanes already."""
+    def _batched(self, batch_shape: tuple[int, ...], swept: dict[str, Any]) -> Self:
+        """These parameters repeated for each member, but for those in `swept`, which are batched already."""
 
         def repeated(x: Any) -> Any:
-            return jnp.broadcast_to(x, lanes + x.shape) if is_traced(x) else np.broadcast_to(x, lanes + np.shape(x))
+            return (
+                jnp.broadcast_to(x, batch_shape + x.shape)
+                if is_traced(x)
+                else np.broadcast_to(x, batch_shape + np.shape(x))
+            )
 
         values = self._values()
         for name, value in values.items():
@@ -204,9 +233,10 @@ class Params(TableOptions):
                 values[name] = jax.tree.map(repeated, as_float32(value))
         result = self._unchecked(values | swept)
         for name, value in result._swept().items():
-            if _lanes_of(value) != lanes:
+            if _batch_shape_of(value) != batch_shape:
                 raise ValueError(
-                    f"{name} has lanes of shape {_lanes_of(value)}, but others have {lanes}. Use jboost.grid."
+                    f"{name} has the batch shape {_batch_shape_of(value)}, but others have {batch_shape}. "
+                    "Use jboost.grid."
                 )
         result._check_together()
         return result
@@ -216,8 +246,8 @@ class Params(TableOptions):
             varied = [k for k, v in swept.items() if not is_traced(v) and np.ptp(np.asarray(jax.tree.leaves(v)[0]))]
             raise ValueError(
                 f"{', '.join(varied) or 'Each parameter'} must be one number in a single fit, but has shape "
-                f"{self._lanes}. Sweep it with jax.vmap or cross_validate, or give a learning rate for each round as "
-                "jboost.PerRound(rates)."
+                f"{self._batch_shape}. Sweep it with jax.vmap or cross_validate, or give a learning rate for "
+                "each round as jboost.PerRound(rates)."
             )
 
     def _check_together(self) -> None:
@@ -244,16 +274,19 @@ class Params(TableOptions):
         own = {name: value for name in passed_on if (value := getattr(self, name)) is not None}
         return kind(**own) if isinstance(given, str) else given.replace(**own) if own else given
 
-
-# With the values that mean "not in use".
-OBJECTIVE_SETTINGS: dict[str, tuple[float, ...]] = {
-    **dict.fromkeys(itertools.dropwhile(lambda name: name != "num_class", Params._fields()), ()),
-    "num_class": (0, 1),
-    "scale_pos_weight": (1,),
-}
+    def _max_delta_step(self, objective: Objective) -> Any:
+        """The limit on leaves, or infinity. An objective that reads it too, as Poisson's does, has the default."""
+        limit = getattr(objective, "max_delta_step", self.max_delta_step)
+        return np.inf if limit is None else array_module(limit).where(limit > 0, limit, np.float32(np.inf))
 
 
-def _lanes_of(value: Any) -> tuple[int, ...]:
+OBJECTIVE_SETTINGS = {name: f.metadata["unused"] for name, f in Params._fields().items() if "unused" in f.metadata}
+
+show_fields(Params.__init__, Params)
+show_fields(Params.replace, Params, default=...)
+
+
+def _batch_shape_of(value: Any) -> tuple[int, ...]:
     return getattr(value.value if isinstance(value, UpTo) else value, "shape", ())
 
 

@@ -42,7 +42,7 @@ class TreeCapacity:
         return cls._within(_limit(params.max_depth), min(_limit(params.max_leaves), n_rows), lossguide)
 
     def rounded_up(self, histogram_bytes: int, device: Device) -> Self:
-        """That of its class. `histogram_bytes` is what one node of every tree of a round takes."""
+        """The capacity of its size class. `histogram_bytes` is what one node of every tree of a round takes."""
         depth = depth_capacity(self.depth, histogram_bytes, device)
         if not device.is_native or (depth <= GENEROUS_DEPTH and not self.lossguide):
             return self._within(depth, 2**depth if device.is_native else self.splits + 1, self.lossguide)
@@ -71,6 +71,13 @@ class Plan:
     parallel: int  # trees of one round and output
     sampling_method: str
 
+    @classmethod
+    def of(cls, params: Params, tree: TreeCapacity, outputs: int, cells: int, device: Device | None) -> Self:
+        """Given a device, the trees' capacity is rounded up. A histogram has so many `cells`."""
+        if device is not None:
+            tree = tree.rounded_up(outputs * params.num_parallel_tree * cells * CELL_BYTES, device)
+        return cls(tree, outputs, params.num_parallel_tree, params.sampling_method)
+
     @property
     def trees(self) -> int:
         """Of a round."""
@@ -90,10 +97,7 @@ class Rules(NamedTuple):
     ) -> Self:
         if (weights := params.feature_weights) is not None and np.shape(weights) != (n_features,):
             raise ValueError(f"feature_weights has shape {np.shape(weights)}, but X has {n_features} features")
-        max_step = getattr(objective, "max_delta_step", params.max_delta_step)
-        max_weight = (
-            np.inf if max_step is None else array_module(max_step).where(max_step > 0, max_step, np.float32(np.inf))
-        )
+        max_weight = params._max_delta_step(objective)
         penalties = Penalties(params.reg_lambda, params.reg_alpha, params.min_child_weight, params.gamma, max_weight)
 
         shares = (params.colsample_bytree, params.colsample_bylevel, params.colsample_bynode)
@@ -128,6 +132,21 @@ class Config:
     patience: AnyArray  # int32: of early stopping, or 0 for none
     plan: Plan = static()
 
+    @classmethod
+    def of(
+        cls,
+        params: Params,
+        objective: Objective,
+        metrics: tuple[Metric, ...],
+        rules: Rules,
+        key: Array,
+        first_round: Any,
+        plan: Plan,
+    ) -> Self:
+        end_round = first_round + value_of(params.n_rounds)
+        patience = value_of(params.early_stopping_rounds or 0)
+        return cls(objective, metrics, rules, params.subsample, key, end_round, patience, plan)
+
 
 def metrics_of(params: Params, objective: Objective) -> tuple[Metric, ...]:
     chosen = params.eval_metric or [objective.default_metric]
@@ -161,7 +180,7 @@ def on_host(settings: T) -> T:
     return jax.tree.map(on_host_if_cheap, as_float32(settings))
 
 
-def key_words(seed: Any, key: Any) -> Any:
+def key_data(seed: Any, key: Any) -> Any:
     """uint32[2], from the key if there is one."""
     if key is None:
         if isinstance(seed, int):

@@ -21,7 +21,13 @@ from jboost._kernels.tables import BinMatrix, DenseBins
 @public_in("jboost")
 @pytree
 class Bins(Versioned):
-    """A binned table, from `bin_features`. `fit`, `init` and `step` take it in place of `X`."""
+    """A binned table, from `bin_features`. `fit`, `init` and `step` take it in place of `X`.
+
+    Examples:
+        >>> bins = jboost.bin_features([[1.0], [2.0], [5.0]], max_bin=4)
+        >>> bins.shape, bins.cuts.tolist()
+        ((3, 1), [[2.0, 5.0, inf]])
+    """
 
     _matrix: BinMatrix
     _schema: Schema = static()
@@ -79,5 +85,5 @@ class Bins(Versioned):
 def check_bins(bins: Bins) -> None:
     if not isinstance(bins, Bins):
         raise TypeError(f"Expected the result of jboost.bin_features, but got a {type(bins).__name__}")
-    if lanes := bins._matrix.n_bins.shape[:-1]:
-        raise ValueError(f"These are bins of several tables, with shape {lanes}. Use jax.vmap.")
+    if batch_shape := bins._matrix.n_bins.shape[:-1]:
+        raise ValueError(f"These are bins of several tables, with shape {batch_shape}. Use jax.vmap.")

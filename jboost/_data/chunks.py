@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from jboost._data.levels import find_levels
+from jboost._data.categories import find_categories
 from jboost._data.options import TableOptions
 from jboost._data.precision import sample_of
 from jboost._data.schema import Schema
@@ -43,13 +43,13 @@ class Survey(NamedTuple):
         ours, theirs = self.schema, other.schema
         if ours.n_features != theirs.n_features or ours.names != theirs.names or self.is_sparse != other.is_sparse:
             raise ValueError(f"All parts of X need the same columns, but one has {self} and another {other}")
-        levels, numeric = dict(ours.categorical), self.numeric | other.numeric
+        categories, numeric = dict(ours.categorical), self.numeric | other.numeric
         for column, more in theirs.categorical:
-            if levels.get(column) != more:
-                levels[column] = find_levels(levels.get(column, ()) + more, None, ours.label(column))
-        if mixed := numeric & levels.keys():
+            if categories.get(column) != more:
+                categories[column] = find_categories(categories.get(column, ()) + more, None, ours.label(column))
+        if mixed := numeric & categories.keys():
             raise ValueError(f"{ours.label(min(mixed))} is categorical in one part, but holds numbers in another")
-        return Survey(dataclasses.replace(ours, categorical=tuple(sorted(levels.items()))), self.is_sparse, numeric)
+        return Survey(dataclasses.replace(ours, categorical=tuple(sorted(categories.items()))), self.is_sparse, numeric)
 
     def __str__(self) -> str:
         return f"{self.schema.names or self.schema.n_features} ({'sparse' if self.is_sparse else 'dense'})"
@@ -64,7 +64,7 @@ def is_chunked(X: Any) -> bool:
 
 
 class Chunks:
-    """Making it takes one pass, which counts the rows and finds the levels of categories."""
+    """Making it takes one pass, which counts the rows and finds the categories."""
 
     def __init__(self, X: Any, options: TableOptions, like: Schema | None, devices: Layout) -> None:
         if isinstance(X, Iterator):
@@ -113,9 +113,9 @@ class Chunks:
         for chunk in self.source():
             table = open_table(chunk, "X")
             rows, features = table.shape
-            most = max(rows if _is_sparse(table) else CELLS_AT_ONCE // max(features, 1), 1)
-            for first in range(0, rows, most):
-                yield _rows(table, first, min(first + most, rows))
+            max_rows = max(rows if _is_sparse(table) else CELLS_AT_ONCE // max(features, 1), 1)
+            for first in range(0, rows, max_rows):
+                yield _rows(table, first, min(first + max_rows, rows))
 
 
 def _is_sparse(table: Any) -> bool:
@@ -132,7 +132,7 @@ def _survey(block: Any, options: TableOptions, like: Schema | None) -> Survey:
     if like is not None:
         return Survey(like, _is_sparse(block), frozenset())
     if isinstance(block, np.ndarray | jax.Array) and block.dtype.kind in "fiub" and not options.categorical_features:
-        return Survey(read_table(sample_of(block), options)[1], False, frozenset())  # it has no levels to find
+        return Survey(read_table(sample_of(block), options)[1], False, frozenset())  # it has no categories to find
     values, schema = read_table(block, options)
     numeric = (
         set() if _is_sparse(values) else set(np.flatnonzero(~array_module(values).isnan(values).all(axis=0)).tolist())

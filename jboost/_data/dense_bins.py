@@ -37,9 +37,9 @@ class BinCapacity(NamedTuple):
 
     @classmethod
     def of(cls, schema: Schema, layout: Layout, max_bin: int, device: Device | None) -> Self:
-        """That of the table's class on a device, or without one just enough."""
+        """That of the table's size class on a device, or without one just enough."""
         (rows, features) = (layout.size, schema.n_features)
-        words = schema.bitset_words
+        bitset_words = schema.bitset_words
         counts = schema.count_categories(schema.n_features)
         n_numeric, category_cells = int((counts == 0).sum()), int((counts[counts > 0] + 1).sum())
         cells = n_numeric * min(max_bin, layout.rows + 1) + category_cells
@@ -47,14 +47,16 @@ class BinCapacity(NamedTuple):
             raise ValueError(f"features x max_bin must be below 2^30, but is {features} x {max_bin}")
         dtype = index_dtype(max(max_bin, int(counts.max()) + 1))
         if device is None:
-            return cls(rows, features, max_bin, cells, words, dtype)
+            return cls(rows, features, max_bin, cells, bitset_words, dtype)
         rows, features = table_capacity((rows, features), device)
         if not device.is_native:
-            return cls(rows, features, max_bin, n_numeric * min(max_bin, rows + 1) + category_cells, words, dtype)
+            return cls(
+                rows, features, max_bin, n_numeric * min(max_bin, rows + 1) + category_cells, bitset_words, dtype
+            )
         edges = round_up(max_bin, minimum=256 if features <= WIDEST_WITH_COLUMNS else 2)
         if_numeric = features * min(edges, rows + 1)
         cells = if_numeric if cells <= if_numeric else round_up(cells, 4)
-        return cls(rows, features, edges, cells, bitset_capacity(words, device), dtype)
+        return cls(rows, features, edges, cells, bitset_capacity(bitset_words, device), dtype)
 
 
 class Summary(NamedTuple):
@@ -104,7 +106,7 @@ def _bin_dense(
 
     def hashes_of(wanted: Array) -> Array:
         find = functools.partial(backend.run, functools.partial(distinct_values, limit=capacity.edges))
-        return layout.copy(layout.map(find, (by_row, by_row, WHOLE), layout.spec(1))(table, weights, wanted))
+        return layout.replicate(layout.map(find, (by_row, by_row, WHOLE), layout.spec(1))(table, weights, wanted))
 
     with jax.named_scope("cuts"):
         columns = Columns(n_categories, layout.map(count_missing, (by_row, WHOLE), WHOLE)(table, n_categories), max_bin)
@@ -117,7 +119,7 @@ def _bin_dense(
             size = np.array([capacity.rows, capacity.features], np.int32)
             whole = sample.whole_weights(None if weights is None else _take(weights, sample.rows, layout))
             summary = Summary(_take(table, sample.rows, layout), positions(sample.rows), whole, columns)  # type: ignore[arg-type]
-        bins = layout.copy(find_cuts(summary, hashes_of, size, capacity, backend))
+        bins = layout.replicate(find_cuts(summary, hashes_of, size, capacity, backend))
     assign = functools.partial(bin_rows, rows=capacity.rows, dtype=capacity.dtype, backend=backend)
     tiles, by_column = layout.map(assign, (by_row, WHOLE), layout.spec(1))(table, bins)
     return dataclasses.replace(bins, tiles=tiles, columns=by_column)

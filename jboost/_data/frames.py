@@ -67,7 +67,7 @@ def own_codes(source: nw.Series[Any] | np.ndarray, column: Factor, label: str) -
     if not all(map(is_number, column.values)):
         raise TypeError(
             f"{label} holds strings, but the model does not record the values of its categories. Pass their codes, "
-            "or a categorical column with the levels in the order of training."
+            "or a categorical column with the categories in the order of training."
         )
     return column
 
@@ -107,7 +107,7 @@ def _read_array(values: np.ndarray, label: str, categorical: bool) -> np.ndarray
 
 
 def _factorize(column: nw.Series[Any]) -> Factor:
-    """Keeps the levels that a type declares and no row has, so that every part of a table is coded alike."""
+    """Keeps the categories that a type declares and no row has, so that every part of a table is coded alike."""
     native = column.to_native()
     if column.implementation.is_pandas():
         if hasattr(native, "cat"):

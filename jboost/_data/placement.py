@@ -1,4 +1,4 @@
-"""Puts a table that has been read where the kernels take it. Eager calls pad it to the capacity of its class."""
+"""Puts a table that has been read where the kernels take it. Eager calls pad it to the capacity of its size class."""
 
 import dataclasses
 import math

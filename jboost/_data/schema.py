@@ -5,31 +5,33 @@ from typing import Any
 
 import numpy as np
 
-Level = str | int | float | bool
+Category = str | int | float | bool
 
 
 @dataclasses.dataclass(frozen=True)
 class Schema:
-    """Trees see a categorical column as codes: each value's position among the column's levels."""
+    """Trees see a categorical column as codes: each value's position among the column's categories."""
 
     n_features: int
     missing: float | None = None  # the value that counts as missing, besides NaN
     names: tuple[str, ...] | None = None
-    categorical: tuple[tuple[int, tuple[Level, ...]], ...] = ()  # each such column, ascending, and its levels
+    categorical: tuple[tuple[int, tuple[Category, ...]], ...] = ()  # each such column, ascending, and its categories
     arrays_hold_codes: bool = False  # whether a plain array gives categories as codes, not as values
     unseen_goes_left: bool = False  # XGBoost's rule for an unknown category; otherwise it is missing
     sparse_absent: str = "zero"  # or "missing"
-    frames_hold_codes: bool = False  # whether a frame's own codes count, because the levels' values are not known
+    frames_hold_codes: bool = False  # whether a frame's own codes count, because the categories' values are not known
 
     @property
     def bitset_words(self) -> int:
         """How many uint32 give each category of any column a bit."""
-        return max((-(-max(len(levels), 1) // 32) for _, levels in self.categorical), default=0)
+        return max((-(-max(len(categories), 1) // 32) for _, categories in self.categorical), default=0)
 
     def count_categories(self, capacity: int) -> np.ndarray:
         """int32[capacity]: the bins of each categorical column, and 0 for the others."""
         counts = np.zeros(capacity, np.int32)
-        counts[[column for column, _ in self.categorical]] = [max(len(levels), 1) for _, levels in self.categorical]
+        counts[[column for column, _ in self.categorical]] = [
+            max(len(categories), 1) for _, categories in self.categorical
+        ]
         return counts
 
     def label(self, column: int, table: str = "X") -> str:

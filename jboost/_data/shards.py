@@ -47,10 +47,10 @@ def shard_table(table: Table, layout: Layout, name: str = "X") -> Table:
 
 
 def shard_entries(layout: Layout, starts: np.ndarray, *by_entry: Any) -> list[Array]:
-    """The starts of this process's rows and arrays of their entries, with the same room for entries in each shard."""
+    """The starts of this process's rows and arrays of their entries, padded to one length in all shards."""
     runs = [starts[run.start : run.stop + 1] for run in layout.own_runs()]
-    room = entry_capacity(max(Processes(layout.mesh).exchange(max(int(run[-1] - run[0]) for run in runs))))
+    capacity = entry_capacity(max(Processes(layout.mesh).exchange(max(int(run[-1] - run[0]) for run in runs))))
     shards = [[np.pad(run - run[0], (0, layout.size + 1 - len(run)), "edge").astype(np.int32) for run in runs]]
     for entries in map(np.asarray, by_entry):
-        shards.append([np.pad(entries[run[0] : run[-1]], (0, room - (run[-1] - run[0]))) for run in runs])
+        shards.append([np.pad(entries[run[0] : run[-1]], (0, capacity - (run[-1] - run[0]))) for run in runs])
     return [layout.assemble(arrays) for arrays in shards]

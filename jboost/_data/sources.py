@@ -31,7 +31,7 @@ from jboost._kernels.sparse import SparseRows
 from jboost._kernels.tables import Table
 from jboost._programs.program import Job
 
-MOST_CELLS_AT_ONCE = 2**28  # of a table on the host
+MAX_CELLS_AT_ONCE = 2**28  # of a table on the host
 
 
 class Source(NamedTuple):
@@ -86,12 +86,19 @@ def bin_features(
             iterated over, or a function that returns an iterator. They are read three times, and never held at once.
         max_bin: The most bins of a column, from 2 to 65,536. Missing values, if the column has any, take one.
         sample_weight: `[rows]`. Rows of weight 0 place no cuts.
-        categorical_features: As in `Params`. A categorical column has a bin for each level, whatever `max_bin` is.
+        categorical_features: As in `Params`. A categorical column has a bin for each category, whatever `max_bin` is.
         missing: A value that counts as missing, besides NaN.
         sparse_absent: What an entry that a sparse matrix does not store stands for: "zero" or "missing".
         mesh: As for `fit`. A fit on these bins runs on it.
         backend: As for `fit`.
         on_error: As for `fit`.
+
+    Returns:
+        Bins of `[rows, features]`, which `fit`, `init` and `step` take in place of `X`.
+
+    Examples:
+        >>> jboost.bin_features(np.arange(100.0).reshape(100, 1), max_bin=4).cuts.tolist()
+        [[25.0, 50.0, 75.0]]
     """
     check_choice("on_error", on_error, ("raise", "nan"))
     options = TableOptions(
@@ -122,7 +129,7 @@ def _check_weights(weights: Any, layout: Layout) -> Report:
 
 @jax.jit(static_argnums=1)
 def _check_weights_on_device(weights: Array, layout: Layout) -> Report:
-    return layout.copy(check_weights(weights).by_number(layout.number_at))
+    return layout.replicate(check_weights(weights).by_number(layout.number_at))
 
 
 def devices_for(X: Any, mesh: Mesh | None) -> Layout:
@@ -164,7 +171,7 @@ def open_source(
 
 def _is_large(X: Any) -> bool:
     on_host = isinstance(X, np.ndarray) or hasattr(X, "columns")
-    return on_host and math.prod(getattr(X, "shape", ())) > MOST_CELLS_AT_ONCE
+    return on_host and math.prod(getattr(X, "shape", ())) > MAX_CELLS_AT_ONCE
 
 
 def _check_binned_as(bins: Bins, options: TableOptions, like: Schema | None) -> None:
@@ -173,4 +180,4 @@ def _check_binned_as(bins: Bins, options: TableOptions, like: Schema | None) -> 
         raise ValueError(f"max_bin is {options.max_bin}, but X was binned with max_bin={bins.max_bin}")
     check_agreement(options, bins._schema, "X was binned")
     if like is not None and not bins._schema.reads_as(like):
-        raise ValueError("X was binned with other columns or levels than the model's. Bin encode(X, like=model).")
+        raise ValueError("X was binned with other columns or categories than the model's. Bin encode(X, like=model).")

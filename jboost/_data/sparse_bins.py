@@ -33,16 +33,23 @@ def start_binning_sparse(
     backend: Backend,
     padded: bool,
 ) -> Job:
-    (rows, features), words = table.shape, schema.bitset_words
+    (rows, features), bitset_words = table.shape, schema.bitset_words
     n_categories = schema.count_categories(features)
     sample = Sample.of(layout.rows, max_bin, min(rows, sample_size(max_bin)))
     n_cells = max_cells(len(table.values), n_categories, max_bin)
     if padded:
         weights = pad_rows(weights, rows, backend)
         n_cells = entry_capacity(n_cells)
-        words = bitset_capacity(words, backend.device)
+        bitset_words = bitset_capacity(bitset_words, backend.device)
     bins = _bin_sparse(
-        table, weights, sample, n_categories, max_bin=max_bin, n_cells=n_cells, bitset_words=words, backend=backend
+        table,
+        weights,
+        sample,
+        n_categories,
+        max_bin=max_bin,
+        n_cells=n_cells,
+        bitset_words=bitset_words,
+        backend=backend,
     )
     if not is_traced(bins.offsets):
         # Most columns have a few bins, so histograms need far fewer cells than the shapes alone could promise.

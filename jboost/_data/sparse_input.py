@@ -12,13 +12,13 @@ from jax import Array, lax
 
 from jboost._data.arrays import to_float32
 from jboost._jax.checks import Report, enforce, require
-from jboost._jax.transforms import any_lane, is_traced, pad_axis
+from jboost._jax.transforms import any_in_batch, is_traced, pad_axis
 from jboost._kernels.backend import Backend, choose_backend
 from jboost._kernels.sort import sort_by_key
 from jboost._kernels.sparse import SparseRows, owners
 
-MOST_ENTRIES = 2**31 - 2**28  # places are int32, with room for padding
-MOST_COLUMNS = 2**27
+MAX_ENTRIES = 2**31 - 2**28  # places are int32, with capacity for padding
+MAX_COLUMNS = 2**27
 
 
 def is_sparse(X: Any) -> bool:
@@ -31,8 +31,8 @@ def open_sparse(X: Any, name: str) -> SparseRows:
     """The matrix with sorted indices and repeats summed. Its values keep their precision, and absent is zero."""
     if X.dtype.kind == "c":
         raise TypeError(f"{name} must hold real numbers, but has type {X.dtype}")
-    if X.shape[1] > MOST_COLUMNS:
-        raise ValueError(f"{name} has {X.shape[1]} columns, but the most is {MOST_COLUMNS}")
+    if X.shape[1] > MAX_COLUMNS:
+        raise ValueError(f"{name} has {X.shape[1]} columns, but the most is {MAX_COLUMNS}")
     return _from_scipy(X, name) if hasattr(X, "tocsr") else _from_jax(X, name)
 
 
@@ -60,8 +60,8 @@ def take_rows(table: SparseRows, rows: Any) -> SparseRows:
 
 
 def _check_entries(count: int, name: str) -> None:
-    if count > MOST_ENTRIES:
-        raise ValueError(f"{name} stores {count} entries, but the most on one device is {MOST_ENTRIES}")
+    if count > MAX_ENTRIES:
+        raise ValueError(f"{name} stores {count} entries, but the most on one device is {MAX_ENTRIES}")
 
 
 def _from_scipy(X: Any, name: str) -> SparseRows:
@@ -122,9 +122,9 @@ def _put_in_order(
     # JAX fills up a matrix with zeros whose indices are out of range.
     message = f"{name} has shape {shape}, but its entry {{index}} has the index {{value}}"
     report += require(inside | (values == 0), jnp.where(row_fits, column, row), message)
-    room = max(len(values), 1)
-    row = pad_axis(jnp.where(inside, row, rows), room, fill=rows)
-    column, values = pad_axis(jnp.where(inside, column, 0), room), pad_axis(values, room)
+    capacity = max(len(values), 1)
+    row = pad_axis(jnp.where(inside, row, rows), capacity, fill=rows)
+    column, values = pad_axis(jnp.where(inside, column, 0), capacity), pad_axis(values, capacity)
 
     def sort_and_sum() -> tuple[Array, Array, Array]:
         _, order = sort_by_key(backend, column.astype(jnp.uint32))
@@ -132,11 +132,11 @@ def _put_in_order(
         by_row, by_column = row[order], column[order]
         is_new = (by_row[1:] != by_row[:-1]) | (by_column[1:] != by_column[:-1])
         place = jnp.pad(jnp.cumsum(is_new, dtype=jnp.int32), (1, 0))
-        sums = jax.ops.segment_sum(values[order], place, room)
+        sums = jax.ops.segment_sum(values[order], place, capacity)
         return jnp.full_like(row, rows).at[place].set(by_row), jnp.zeros_like(column).at[place].set(by_column), sums
 
     in_order = (row[1:] > row[:-1]) | ((row[1:] == row[:-1]) & (column[1:] > column[:-1])) | (row[1:] == rows)
-    row, column, values = lax.cond(any_lane(~in_order.all()), sort_and_sum, lambda: (row, column, values))
+    row, column, values = lax.cond(any_in_batch(~in_order.all()), sort_and_sum, lambda: (row, column, values))
     starts = jnp.searchsorted(row, lax.iota(jnp.int32, rows + 1)).astype(jnp.int32)
     return SparseRows(starts, column, values, jnp.zeros(features, jnp.float32)), report
 

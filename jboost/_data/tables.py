@@ -13,13 +13,13 @@ from jax import Array
 from jboost._base.columns import position_of
 from jboost._base.pickling import Versioned, public_in, restored_arrays, stored_arrays
 from jboost._data.arrays import as_array, in_own_precision, to_float32
+from jboost._data.categories import check_category_count, code_array, code_entries, code_factor, find_categories
 from jboost._data.frames import Factor, as_frame, as_numbers, own_codes, read_column
-from jboost._data.levels import check_level_count, code_array, code_entries, code_factor, find_levels
 from jboost._data.options import TableOptions
 from jboost._data.precision import may_round, merged_sparse_columns, merges, sample_of, warn_of_merges
-from jboost._data.schema import Level, Schema
+from jboost._data.schema import Category, Schema
 from jboost._data.sparse_input import as_float32_rows, is_sparse, open_sparse, take_rows
-from jboost._distributed.layout import MOST_ROWS
+from jboost._distributed.layout import MAX_ROWS
 from jboost._jax.checks import enforce, require
 from jboost._jax.host import committed_device, on_host_if_cheap
 from jboost._jax.transforms import AnyArray, array_module, is_eager, is_traced, pytree, static
@@ -31,7 +31,13 @@ OUTSIDE_CODES = "outside the codes that categorical_features gives its column"
 @public_in("jboost")
 @pytree
 class Encoded(Versioned):
-    """A table as a pytree of numbers, from `encode`. It goes wherever `X` does, and `table[rows]` picks rows."""
+    """A table as a pytree of numbers, from `encode`. It goes wherever `X` does, and `table[rows]` picks rows.
+
+    Examples:
+        >>> table = jboost.encode(np.zeros((10, 3)))
+        >>> table[:4].shape
+        (4, 3)
+    """
 
     _values: Any  # as `read_table` returns them
     _schema: Schema = static()
@@ -82,10 +88,20 @@ def encode(
 
     Args:
         X: Anything that `fit` takes as a table.
-        like: A model, bins or another encoded table, whose column order and category levels `X` is to follow.
+        like: A model, bins or another encoded table, whose column order and categories `X` is to follow.
         categorical_features: As in `Params`. This and the next two come from `like`, if that is given.
         missing: As in `Params`.
         sparse_absent: As in `Params`.
+
+    Returns:
+        The table, `[rows, features]`, with codes in the place of categories.
+
+    Examples:
+        >>> X, y = np.arange(8.0).reshape(8, 1), np.repeat([0.0, 4.0], 4)
+        >>> stump = jboost.Params(n_rounds=1, max_depth=1, learning_rate=1, reg_lambda=0)
+        >>> model = jboost.fit(stump, X, y)
+        >>> jax.jit(jboost.predict)(model, jboost.encode([[6.0]], like=model)).tolist()
+        [4.0]
     """
     options = TableOptions(categorical_features=categorical_features, missing=missing, sparse_absent=sparse_absent)
     if like is None:
@@ -111,7 +127,7 @@ def read_table(X: Any, options: TableOptions) -> tuple[Any, Schema]:
         check_agreement(options, table._schema, "X was encoded")
         return table._values, table._schema
     schema = Schema(table.shape[1], options.missing, _names_of(table, "X"), sparse_absent=options.sparse_absent)
-    declared = _declared_levels(options, schema)
+    declared = _declared_categories(options, schema)
     if isinstance(table, nw.DataFrame) or (isinstance(table, np.ndarray) and (declared or _holds_objects(table))):
         return _learn_columns(table, schema, declared)
     if isinstance(table, SparseRows):
@@ -121,7 +137,7 @@ def read_table(X: Any, options: TableOptions) -> tuple[Any, Schema]:
 
 
 def read_like(X: Any, schema: Schema, name: str = "X") -> Any:
-    """Another table, read as the training table was. A level that it did not have is missing, or -1 to go left."""
+    """Another table, read as the training table was. A category that it did not have is missing, or -1 to go left."""
     table = open_table(X, name)
     if isinstance(table, nw.DataFrame):
         return _code_columns(_aligned_columns(table, schema, name), schema, name)
@@ -129,7 +145,9 @@ def read_like(X: Any, schema: Schema, name: str = "X") -> Any:
         raise ValueError(f"{name} has {table.shape[1]} features, but the model was fitted on {schema.n_features}")
     if isinstance(table, Encoded):
         if not table._schema.reads_as(schema):
-            raise ValueError(f"{name} was encoded with other columns, levels or settings. Use encode(X, like=model).")
+            raise ValueError(
+                f"{name} was encoded with other columns, categories or settings. Use encode(X, like=model)."
+            )
         return table._values
     if isinstance(table, SparseRows):
         return _code_sparse(as_float32_rows(table), schema, name)
@@ -150,8 +168,8 @@ def check_agreement(options: TableOptions, schema: Schema, origin: str) -> None:
     if options.sparse_absent not in ("zero", schema.sparse_absent):
         raise ValueError(f"sparse_absent is {options.sparse_absent!r}, but {origin} without it")
     known = dict(schema.categorical)
-    for column, levels in _declared_levels(options, schema).items():
-        if column not in known or levels not in (None, known[column]):
+    for column, categories in _declared_categories(options, schema).items():
+        if column not in known or categories not in (None, known[column]):
             raise ValueError(f"categorical_features names column {column}, but {origin} without that setting")
 
 
@@ -167,8 +185,8 @@ def open_table(X: Any, name: str) -> Any:
         table = as_array(X, name)
     if len(table.shape) != 2:
         raise ValueError(f"{name} must be [rows, features], but is a {type(X).__name__} of shape {table.shape}")
-    if isinstance(table.shape[0], int) and table.shape[0] > MOST_ROWS:
-        raise ValueError(f"{name} has {table.shape[0]} rows, but the most is {MOST_ROWS}")
+    if isinstance(table.shape[0], int) and table.shape[0] > MAX_ROWS:
+        raise ValueError(f"{name} has {table.shape[0]} rows, but the most is {MAX_ROWS}")
     return open_sparse(table, name) if not isinstance(table, np.ndarray | jax.Array) and is_sparse(table) else table
 
 
@@ -185,15 +203,15 @@ def _names_of(table: Any, name: str) -> tuple[str, ...] | None:
     return names
 
 
-def _declared_levels(options: TableOptions, schema: Schema) -> dict[int, tuple[Level, ...] | None]:
-    """The columns that `categorical_features` names, and their levels where it gives their number."""
-    declared: dict[int, tuple[Level, ...] | None] = {}
+def _declared_categories(options: TableOptions, schema: Schema) -> dict[int, tuple[Category, ...] | None]:
+    """The columns that `categorical_features` names, and their categories where it gives their number."""
+    declared: dict[int, tuple[Category, ...] | None] = {}
     for item in options.categorical_features or ():
         named, count = item if isinstance(item, tuple) else (item, None)
         column = position_of("categorical_features", named, schema.n_features, schema.names)
         if count is not None and count < 1:
-            raise ValueError(f"categorical_features must give at least 1 level, but gives {named!r} {count}")
-        check_level_count(count or 0, schema.label(column))
+            raise ValueError(f"categorical_features must give at least 1 category, but gives {named!r} {count}")
+        check_category_count(count or 0, schema.label(column))
         declared[column] = None if count is None else tuple(range(count))
     return dict(sorted(declared.items()))
 
@@ -204,13 +222,13 @@ def _learn_array(array: Any, schema: Schema, declared: dict[int, Any]) -> tuple[
         warn_of_merges([column for column in merged if column not in declared], schema.label)
     if not declared:
         return read_like(array, schema), schema
-    counted = [column for column, levels in declared.items() if levels]
+    counted = [column for column, categories in declared.items() if categories]
     array = on_host_if_cheap(array)
     if unknown := _columns_to_scan(array, declared):
         with jax.ensure_compile_time_eval():
             on_host = np.asarray(array[:, np.array(unknown, np.int32)])
         for column, given in zip(unknown, on_host.T):
-            declared[column] = find_levels(np.unique(given).tolist(), schema.missing, schema.label(column))
+            declared[column] = find_categories(np.unique(given).tolist(), schema.missing, schema.label(column))
     plain, schema = schema, dataclasses.replace(schema, categorical=tuple(declared.items()))
     values = code_array(array, schema, "X")
     if counted:
@@ -233,7 +251,9 @@ def _learn_sparse(given: SparseRows, schema: Schema, declared: dict[int, Any]) -
         for column in unknown:
             stored = values[columns == column]
             absent = [0] if len(stored) < table.shape[0] and schema.sparse_absent == "zero" else []
-            declared[column] = find_levels(np.unique(stored).tolist() + absent, schema.missing, schema.label(column))
+            declared[column] = find_categories(
+                np.unique(stored).tolist() + absent, schema.missing, schema.label(column)
+            )
     plain, schema = schema, dataclasses.replace(schema, categorical=tuple(declared.items()))
     coded = _code_sparse(table, schema, "X")
     if any_counted:
@@ -250,11 +270,11 @@ def _code_sparse(table: SparseRows, schema: Schema, name: str) -> SparseRows:
 
 
 def _columns_to_scan(table: Any, declared: dict[int, Any]) -> list[int]:
-    """The categorical columns whose levels must be found among their values."""
-    unknown = [column for column, levels in declared.items() if levels is None]
+    """The categorical columns whose categories must be found among their values."""
+    unknown = [column for column, categories in declared.items() if categories is None]
     if unknown and is_traced(table):
         raise ValueError(
-            f"X is traced, so the levels of column {unknown[0]} cannot be found. Give their number, as in "
+            f"X is traced, so the categories of column {unknown[0]} cannot be found. Give their number, as in "
             f"categorical_features={{{unknown[0]}: 10}} for the codes 0 to 9, or use jboost.encode outside jit."
         )
     return unknown
@@ -268,16 +288,16 @@ def _learn_columns(table: Any, schema: Schema, declared: dict[int, Any]) -> tupl
         label = schema.label(position)
         column = read_column(source, label, position in declared)
         if isinstance(column, Factor) and (is_frame or position in declared):
-            levels = find_levels(column.values, schema.missing, label)
+            categories = find_categories(column.values, schema.missing, label)
             if counted := declared.get(position):
-                if outside := set(levels) - set(counted):
+                if outside := set(categories) - set(counted):
                     raise ValueError(
                         f"{label} holds {min(outside, key=str)!r}, but categorical_features gives it the codes 0 to "
                         f"{len(counted) - 1}"
                     )
-                levels = counted
-            categorical.append((position, levels))
-            values[position] = code_factor(column, levels, schema, label)
+                categories = counted
+            categorical.append((position, categories))
+            values[position] = code_factor(column, categories, schema, label)
         else:
             column = as_numbers(column, label, "If it is categorical, name it in categorical_features.")
             merged += [position] if may_round(column) and merges(sample_of(column)) else []

@@ -21,7 +21,7 @@ from jboost._jax.transforms import is_compiling
 
 T = TypeVar("T")
 WHOLE = PartitionSpec()
-MOST_ROWS = 2**31 - 2**16  # row numbers are int32, with room for a kernel's last block
+MAX_ROWS = 2**31 - 2**16  # row numbers are int32, with room for a kernel's last block
 
 
 @dataclasses.dataclass(frozen=True)
@@ -57,8 +57,8 @@ class Layout:
             for nth, shard in enumerate(shards):
                 counts[shard] = min(max(count - nth * size, 0), size)
         layout = dataclasses.replace(self, counts=tuple(counts))
-        if layout.room > MOST_ROWS:
-            raise ValueError(f"The table takes room for {layout.room} rows, but the most is {MOST_ROWS}")
+        if layout.capacity > MAX_ROWS:
+            raise ValueError(f"The table is padded to {layout.capacity} rows, but the most is {MAX_ROWS}")
         return layout
 
     @property
@@ -71,7 +71,7 @@ class Layout:
         return max(self.counts)
 
     @property
-    def room(self) -> int:
+    def capacity(self) -> int:
         return self.size * len(self.counts)
 
     @property
@@ -80,30 +80,30 @@ class Layout:
         return np.cumsum((0, *self.counts[:-1]), dtype=np.int32)
 
     @property
-    def lane_axes(self) -> tuple[str, ...]:
+    def batch_axes(self) -> tuple[str, ...]:
         return () if self.mesh is None else tuple(axis for axis in self.mesh.axis_names if axis not in self.row_axes)
 
     # In compiled code.
 
     def numbers(self) -> Array:
         """The row number at each place. Padding counts on from its shard's last row."""
-        if self.room == self.rows:
-            return self.keep(lax.iota(jnp.int32, self.rows))
-        return self.keep((lax.iota(jnp.int32, self.size)[None] + self.firsts[:, None]).ravel())
+        if self.capacity == self.rows:
+            return self.keep_sharded(lax.iota(jnp.int32, self.rows))
+        return self.keep_sharded((lax.iota(jnp.int32, self.size)[None] + self.firsts[:, None]).ravel())
 
     def number_at(self, place: Array) -> Array:
         """Of the row at a place, or of the next row if that is padding."""
-        if self.room == self.rows:
+        if self.capacity == self.rows:
             return place
         shard, within = jnp.divmod(place, self.size)
         return jnp.asarray(self.firsts)[shard] + jnp.minimum(within, jnp.asarray(self.counts, jnp.int32)[shard])
 
     def weights(self, given: Array | None) -> Array | None:
         """Weights that leave out the padding."""
-        if given is not None or self.room == self.rows:
+        if given is not None or self.capacity == self.rows:
             return given
         real = lax.iota(jnp.int32, self.size)[None] < jnp.asarray(self.counts, jnp.int32)[:, None]
-        return self.keep(real.ravel().astype(jnp.float32))
+        return self.keep_sharded(real.ravel().astype(jnp.float32))
 
     def spec(self, axis: int = 0) -> PartitionSpec:
         """Of an array with its rows on that axis."""
@@ -118,11 +118,11 @@ class Layout:
         """Over the shards, inside `map`."""
         return lax.psum(x, self.row_axes) if self.row_axes else x
 
-    def keep(self, arrays: T, axis: int = 0) -> T:
+    def keep_sharded(self, arrays: T, axis: int = 0) -> T:
         """Keeps arrays in their shards."""
         return self._constrained(arrays, self.spec(axis))
 
-    def copy(self, arrays: T) -> T:
+    def replicate(self, arrays: T) -> T:
         """Gives every device all of these arrays."""
         return self._constrained(arrays, WHOLE)
 
@@ -133,22 +133,22 @@ class Layout:
             runs = (lax.slice_in_dim(x, i * self.size, i * self.size + n, axis=axis) for i, n in enumerate(self.counts))
             return jnp.concatenate(list(runs), axis)
 
-        whole = self.copy(arrays)
-        return whole if self.room == self.rows else self.copy(jax.tree.map(real_rows, whole))
+        whole = self.replicate(arrays)
+        return whole if self.capacity == self.rows else self.replicate(jax.tree.map(real_rows, whole))
 
     def spread(self, arrays: T, axis: int = 0, mode: str = "constant") -> T:
         """Divides all rows among the shards. The padding is zeros, or with `mode="edge"` the last row again."""
 
         def padded(x: Array) -> Array:
-            x = jnp.pad(x, [(0, self.room - self.rows if i == axis else 0) for i in range(x.ndim)], mode)
+            x = jnp.pad(x, [(0, self.capacity - self.rows if i == axis else 0) for i in range(x.ndim)], mode)
             if (self.firsts == np.minimum(np.arange(len(self.counts)) * self.size, self.rows)).all():
                 return x
             runs = (lax.slice_in_dim(x, first, first + n, axis=axis) for first, n in zip(self.firsts, self.counts))
-            last = lax.slice_in_dim(x, self.room - 1, self.room, axis=axis)
+            last = lax.slice_in_dim(x, self.capacity - 1, self.capacity, axis=axis)
             filled = (jnp.concatenate([run, last.repeat(self.size - run.shape[axis], axis)], axis) for run in runs)
             return jnp.concatenate(list(filled), axis)
 
-        return self.keep(arrays if self.room == self.rows else jax.tree.map(padded, arrays), axis)
+        return self.keep_sharded(arrays if self.capacity == self.rows else jax.tree.map(padded, arrays), axis)
 
     def _constrained(self, arrays: T, spec: PartitionSpec) -> T:
         return arrays if self.mesh is None else lax.with_sharding_constraint(arrays, NamedSharding(self.mesh, spec))

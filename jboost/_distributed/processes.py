@@ -62,5 +62,7 @@ class Processes:
 def _all_gather(message: Any) -> list[Any]:
     own = np.frombuffer(pickle.dumps(message), np.uint8)
     longest = int(multihost_utils.process_allgather(np.int32(len(own))).max())
-    room = max(1 << longest.bit_length(), 4096)  # few sizes, so few compilations
-    return [pickle.loads(row.tobytes()) for row in multihost_utils.process_allgather(np.pad(own, (0, room - len(own))))]
+    capacity = max(1 << longest.bit_length(), 4096)  # few sizes, so few compilations
+    return [
+        pickle.loads(row.tobytes()) for row in multihost_utils.process_allgather(np.pad(own, (0, capacity - len(own))))
+    ]

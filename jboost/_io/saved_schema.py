@@ -4,7 +4,7 @@ import math
 import sys
 from typing import Any
 
-from jboost._data.schema import Level, Schema
+from jboost._data.schema import Category, Schema
 from jboost._io import limits
 from jboost._io.document import Entry
 
@@ -18,7 +18,7 @@ def write_schema(schema: Schema) -> dict[str, Any]:
         "names": schema.names,
         "missing": missing if missing is None or math.isfinite(missing) else str(missing),
         "sparse_absent": schema.sparse_absent,
-        "categorical": [{"column": column, "levels": levels} for column, levels in schema.categorical],
+        "categorical": [{"column": column, "levels": categories} for column, categories in schema.categorical],
         **{flag: getattr(schema, flag) for flag in _FLAGS},
     }
 
@@ -30,10 +30,10 @@ def read_schema(entry: Entry) -> Schema:
         raise sparse_absent.wrong('"zero" or "missing"')
     if missing.value not in (None, "inf", "-inf") and not _is_finite(missing.value):
         raise missing.wrong("a number or null")
-    categorical: list[tuple[int, tuple[Level, ...]]] = []
+    categorical: list[tuple[int, tuple[Category, ...]]] = []
     for column in entry["categorical"].items():
         lowest = categorical[-1][0] + 1 if categorical else 0
-        categorical.append((column["column"].integer(lowest, count - 1), _read_levels(column["levels"])))
+        categorical.append((column["column"].integer(lowest, count - 1), _read_categories(column["levels"])))
     return Schema(
         n_features=count,
         missing=None if missing.value is None else float(missing.value),
@@ -44,13 +44,13 @@ def read_schema(entry: Entry) -> Schema:
     )
 
 
-def _read_levels(entry: Entry) -> tuple[Level, ...]:
-    levels = entry.of_type(list)
-    if len(levels) > limits.LEVELS:
-        raise ValueError(f"{entry.path} has {len(levels):,} levels, but the most is {limits.LEVELS:,}")
-    if not all(isinstance(level, str) or _is_finite(level) for level in levels):
+def _read_categories(entry: Entry) -> tuple[Category, ...]:
+    categories = entry.of_type(list)
+    if len(categories) > limits.CATEGORIES:
+        raise ValueError(f"{entry.path} has {len(categories):,} categories, but the most is {limits.CATEGORIES:,}")
+    if not all(isinstance(category, str) or _is_finite(category) for category in categories):
         raise entry.wrong("a list of strings, finite numbers, true or false")
-    return entry.distinct(levels)
+    return entry.distinct(categories)
 
 
 def _is_finite(value: Any) -> bool:

@@ -19,7 +19,7 @@ from jboost._io.trees import (
     check_memory,
     check_writable,
     checked,
-    count_levels,
+    count_categories,
     lay_out,
     places,
     sizes_for,
@@ -28,13 +28,25 @@ from jboost._io.trees import (
 from jboost._model.model import Model, Sizes
 
 VERSION = 1
-_MOST_SPARE_BYTES = 2**28  # of padding, that a file may ask for beyond what its trees need
+_MAX_SPARE_BYTES = 2**28  # of padding, that a file may ask for beyond what its trees need
 
 
 def save(model: Model, path: FilePath) -> None:
     """Writes a model to one JSON file, which every later release of jboost can `load`.
 
     The file holds no code: a custom objective is saved by name only. An existing file is replaced in one step.
+
+    Args:
+        model: One model, not a stack.
+        path: The file.
+
+    Examples:
+        >>> X, y = np.arange(8.0).reshape(8, 1), np.repeat([0.0, 4.0], 4)
+        >>> stump = jboost.Params(n_rounds=1, max_depth=1, learning_rate=1, reg_lambda=0)
+        >>> model = jboost.fit(stump, X, y)
+        >>> jboost.save(model, "model.json")
+        >>> jboost.predict(jboost.load("model.json"), [[6.0]]).tolist()
+        [4.0]
     """
     with explained(f"save to {path}"):
         check_writable(model)
@@ -66,6 +78,20 @@ def load(path: FilePath) -> Model:
     """Reads a model that `save` wrote. It runs no code from the file, and raises `ValueError` for a damaged one.
 
     A model whose objective is custom or not registered loads without it, and still predicts margins.
+
+    Args:
+        path: The file.
+
+    Returns:
+        The model, with the shapes and bits that it was saved with.
+
+    Examples:
+        >>> X, y = np.arange(8.0).reshape(8, 1), np.repeat([0.0, 4.0], 4)
+        >>> stump = jboost.Params(n_rounds=1, max_depth=1, learning_rate=1, reg_lambda=0)
+        >>> model = jboost.fit(stump, X, y)
+        >>> jboost.save(model, "model.json")
+        >>> jboost.predict(jboost.load("model.json"), [[6.0]]).tolist()
+        [4.0]
     """
     with explained(f"load {path}"):
         file = _open(read_file(path))
@@ -76,8 +102,8 @@ def load(path: FilePath) -> Model:
         check_outputs(objective, len(intercept))
         rounds = file["n_rounds"].integer(0, 2**31 - 1)
         shape = (rounds, len(intercept), file["parallel_trees"].integer(1, 2**31 - 1))
-        n_levels = count_levels(schema)
-        trees = [_read_tree(entry, schema.n_features, n_levels) for entry in file["trees"].items(math.prod(shape))]
+        n_categories = count_categories(schema)
+        trees = [_read_tree(entry, schema.n_features, n_categories) for entry in file["trees"].items(math.prod(shape))]
         history = {
             name: {metric: scores.floats(rounds) for metric, scores in metrics.members().items()}
             for name, metrics in file["history"].members().items()
@@ -117,7 +143,7 @@ def _read_sizes(entry: Entry, least: Sizes, curves: int) -> Sizes:
         nodes=entry["nodes"].integer(least.nodes, 2**31 - 1),
         bitset_words=max(-(-entry["categories"].integer(0, 2**31 - 1) // 32), least.bitset_words),
     )
-    return sizes if sizes.bytes + 4 * curves * sizes.rounds - least.bytes <= _MOST_SPARE_BYTES else least
+    return sizes if sizes.bytes + 4 * curves * sizes.rounds - least.bytes <= _MAX_SPARE_BYTES else least
 
 
 def _resized(scores: np.ndarray, rounds: int) -> np.ndarray:
@@ -144,7 +170,7 @@ def _write_tree(tree: StoredTree) -> dict[str, Any]:
     return {**record, "categories": sets} if sets else record
 
 
-def _read_tree(entry: Entry, n_features: int, n_levels: dict[int, int]) -> StoredTree:
+def _read_tree(entry: Entry, n_features: int, n_categories: dict[int, int]) -> StoredTree:
     left = entry["left"].integers(low=-1, high=2**31 - 2)
     nodes, splits = len(left), np.flatnonzero(left >= 0)
     if not nodes:
@@ -170,5 +196,5 @@ def _read_tree(entry: Entry, n_features: int, n_levels: dict[int, int]) -> Store
         },
     )
     tree = checked(tree, n_features, entry.path)
-    check_categories(tree, n_levels, entry.path)
+    check_categories(tree, n_categories, entry.path)
     return tree

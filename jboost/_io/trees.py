@@ -100,12 +100,12 @@ def checked(tree: StoredTree, n_features: int, name: str) -> StoredTree:
 
 
 def _walk(left: list[int], right: list[int], name: str) -> list[int]:
-    """The nodes under the root, level by level."""
+    """The nodes under the root, depth by depth."""
     order, seen = [], [True] + [False] * (len(left) - 1)
-    level = [0]
+    frontier = [0]
     for _ in range(limits.DEPTH + 1):
-        order += level
-        parents, level = level, []
+        order += frontier
+        parents, frontier = frontier, []
         for node in parents:
             if left[node] == -1:
                 continue
@@ -115,25 +115,25 @@ def _walk(left: list[int], right: list[int], name: str) -> list[int]:
                 if seen[child]:
                     raise ValueError(f"{name} has a cycle or a shared branch: node {node} leads back to node {child}")
                 seen[child] = True
-                level.append(child)
-        if not level:
+                frontier.append(child)
+        if not frontier:
             return order
     raise ValueError(f"{name} has a depth of more than {limits.DEPTH:,}, which is the most")
 
 
-def check_categories(tree: StoredTree, n_levels: Mapping[int, int], name: str) -> None:
+def check_categories(tree: StoredTree, n_categories: Mapping[int, int], name: str) -> None:
     for node, codes in tree.categories.items():
-        if (feature := int(tree.feature[node])) not in n_levels:
+        if (feature := int(tree.feature[node])) not in n_categories:
             raise ValueError(f"node {node} of {name} splits on categories, but feature {feature} has none")
-        if len(codes) and codes.max() >= n_levels[feature]:
+        if len(codes) and codes.max() >= n_categories[feature]:
             raise ValueError(
                 f"node {node} of {name} names category {codes.max()}, which is out of range: feature {feature} has "
-                f"{n_levels[feature]}"
+                f"{n_categories[feature]}"
             )
 
 
-def count_levels(schema: Schema) -> dict[int, int]:
-    return {column: len(levels) for column, levels in schema.categorical}
+def count_categories(schema: Schema) -> dict[int, int]:
+    return {column: len(categories) for column, categories in schema.categorical}
 
 
 def check_writable(model: Model) -> None:
@@ -143,7 +143,7 @@ def check_writable(model: Model) -> None:
     check_model(model)
     if not -1 <= int(model.best_round) < int(model.n_rounds) <= len(model.leaf_values):
         raise ValueError(
-            f"the model has best_round {model.best_round} and n_rounds {model.n_rounds}, which do not fit its room "
+            f"the model has best_round {model.best_round} and n_rounds {model.n_rounds}, which do not fit its capacity "
             f"for {len(model.leaf_values)} rounds"
         )
     if np.isnan(model.intercept).any():
@@ -154,21 +154,21 @@ def take_trees(model: Model, rounds: int) -> Iterator[tuple[Place, StoredTree]]:
     """The checked trees of the first rounds, in order."""
     arrays = (model._forest.routes, model._forest.gain, model._forest.cover, model.leaf_values)
     routes, gain, cover, values = jax.device_get(arrays)
-    n_levels = count_levels(model._schema)
+    n_categories = count_categories(model._schema)
     _, outputs, parallel, _ = values.shape
     for place in places(rounds * outputs * parallel, outputs, parallel):
         name = f"a tree of round {place[0]}"
         used = (*place, slice(max(int(routes.left[place].max()), -1) + 2))
         left, feature, threshold, missing_left, categorical, words = (array[used] for array in routes)
         categories = {
-            node: _set_bits(words[node], n_levels.get(int(feature[node]), 0))
+            node: _set_bits(words[node], n_categories.get(int(feature[node]), 0))
             for node in np.flatnonzero(categorical).tolist()
         }
         tree = StoredTree(
             left, left + 1, feature, threshold, missing_left, gain[used], cover[used], values[used], categories
         )
         tree = checked(tree, model.n_features, name)
-        check_categories(tree, n_levels, name)
+        check_categories(tree, n_categories, name)
         yield place, tree
 
 

@@ -13,7 +13,7 @@ import numpy as np
 from jax import Array, lax
 
 from jboost._jax.host import fetch
-from jboost._jax.transforms import any_lane, array_module, first_true, is_traced, pytree, static, with_64_bits
+from jboost._jax.transforms import any_in_batch, array_module, first_true, is_traced, pytree, static, with_64_bits
 
 T = TypeVar("T")
 OnError = Literal["raise", "nan"]
@@ -34,13 +34,13 @@ class Report:
             array_module(self, other).concatenate([self.outcomes, other.outcomes], axis=-2),
         )
 
-    def over_lanes(self) -> "Report":
+    def over_batch(self) -> "Report":
         """One report from a stack of them, with each check's first failure."""
         if not self.messages:
             return self
         stack = self.outcomes.reshape(-1, len(self.messages), 2)
-        lane = jnp.minimum(first_true(stack[..., 0].T >= 0), len(stack) - 1)
-        return Report(self.messages, jnp.take_along_axis(stack, lane[None, :, None], axis=0)[0])
+        member = jnp.minimum(first_true(stack[..., 0].T >= 0), len(stack) - 1)
+        return Report(self.messages, jnp.take_along_axis(stack, member[None, :, None], axis=0)[0])
 
     def by_number(self, number_at: Callable[[Array], Array]) -> "Report":
         """The same, where indices of rows were places among padded shards."""
@@ -83,9 +83,9 @@ def _first_failure(ok: Array, bits: Array) -> tuple[Array, Array]:
 
 
 def _raise_first(messages: tuple[str, ...], outcomes: Any) -> np.ndarray:
-    """Raises the first failure in any lane."""
-    for message, by_lane in zip(messages, np.asarray(outcomes).reshape(-1, len(messages), 2).swapaxes(0, 1)):
-        for index, bits in by_lane:
+    """Raises the first failure anywhere in the batch."""
+    for message, by_member in zip(messages, np.asarray(outcomes).reshape(-1, len(messages), 2).swapaxes(0, 1)):
+        for index, bits in by_member:
             if index >= 0:
                 value = f"{bits.view(np.float32):.8g}"
                 raise ValueError(message.replace("{value}", value).replace("{index}", str(index)))
@@ -105,7 +105,7 @@ def enforce(report: Report, result: T, on_error: OnError = "raise") -> T:
         on_host = functools.partial(_raise_first, report.messages)
         shape = jax.ShapeDtypeStruct((), jnp.float32)
         factor = lax.cond(
-            any_lane(report.failed),
+            any_in_batch(report.failed),
             lambda: jax.pure_callback(on_host, shape, report.outcomes, vmap_method="broadcast_all"),
             lambda: jnp.float32(1),
         )

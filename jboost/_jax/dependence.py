@@ -9,9 +9,9 @@ from jax import Array
 
 def depends_on(function: Callable[[Array], Any], argument: Array) -> bool:
     """False only if no operation leads from the argument to the result. Nothing is computed."""
-    one_lane = jax.ShapeDtypeStruct((1, *argument.shape), argument.dtype)
+    batch_of_one = jax.ShapeDtypeStruct((1, *argument.shape), argument.dtype)
     try:
-        jax.eval_shape(jax.vmap(function, out_axes=None), one_lane)
-    except Exception:  # a result that varies by lane has no `out_axes=None`; other faults show in the real call
+        jax.eval_shape(jax.vmap(function, out_axes=None), batch_of_one)
+    except Exception:  # a result that varies in the batch has no `out_axes=None`; other faults show in the real call
         return True
     return False

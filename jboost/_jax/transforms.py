@@ -75,50 +75,52 @@ def is_compiling() -> bool:
 
 
 @custom_vmap
-def any_lane(flag: Array) -> Array:
-    """Whether the flag is set in any `vmap` lane. A branch on the result stays a branch."""
+def any_in_batch(flag: Array) -> Array:
+    """Whether the flag is set anywhere in the batch of a `vmap`. A branch on the result stays a branch."""
     return flag
 
 
-@any_lane.def_vmap
-def _any_lane_rule(lanes: int, batched: Any, flags: Array) -> tuple[Array, bool]:
-    return any_lane(flags.any(axis=0)), False
+@any_in_batch.def_vmap
+def _any_in_batch_rule(batch_size: int, batched: Any, flags: Array) -> tuple[Array, bool]:
+    return any_in_batch(flags.any(axis=0)), False
 
 
-def fold_lanes(function: Callable[[Any, Any], T]) -> Callable[[Any, Any], T]:
-    """Makes `vmap` lengthen a function's leading axis, so that all lanes share one call.
+def fold_batch(function: Callable[[Any, Any], T]) -> Callable[[Any, Any], T]:
+    """Makes `vmap` lengthen a function's leading axis, so that the whole batch shares one call.
 
-    `function(shared, items)` takes items, and returns results, whose arrays all have that axis. Lanes that differ in
+    `function(shared, items)` takes items, and returns results, whose arrays all have that axis. Members that differ in
     `shared` run one after another. The result has no derivative.
     """
     folded = custom_vmap(function)
 
     @folded.def_vmap
-    def rule(lanes: int, batched: Any, shared: Any, items: Any) -> tuple[Any, Any]:
+    def rule(batch_size: int, batched: Any, shared: Any, items: Any) -> tuple[Any, Any]:
         shared_batched, items_batched = batched
-        items = jax.tree.map(lambda x, has: x if has else jnp.broadcast_to(x, (lanes, *x.shape)), items, items_batched)
+        items = jax.tree.map(
+            lambda x, has: x if has else jnp.broadcast_to(x, (batch_size, *x.shape)), items, items_batched
+        )
         if any(jax.tree.leaves(shared_batched)):
 
-            def one_lane(lane: Array) -> T:
-                own = jax.tree.map(lambda x, has: x[lane] if has else x, shared, shared_batched)
-                return folded(own, jax.tree.map(lambda x: x[lane], items))
+            def one_member(member: Array) -> T:
+                own = jax.tree.map(lambda x, has: x[member] if has else x, shared, shared_batched)
+                return folded(own, jax.tree.map(lambda x: x[member], items))
 
-            results = lax.map(one_lane, jnp.arange(lanes, dtype=jnp.int32))
+            results = lax.map(one_member, jnp.arange(batch_size, dtype=jnp.int32))
         else:
             length = jax.tree.leaves(items)[0].shape[1]
-            results = folded(shared, jax.tree.map(lambda x: x.reshape(lanes * length, *x.shape[2:]), items))
-            results = jax.tree.map(lambda x: x.reshape(lanes, length, *x.shape[1:]), results)
+            results = folded(shared, jax.tree.map(lambda x: x.reshape(batch_size * length, *x.shape[2:]), items))
+            results = jax.tree.map(lambda x: x.reshape(batch_size, length, *x.shape[1:]), results)
         return results, jax.tree.map(lambda _: True, results)
 
     return lambda shared, items: folded(*lax.stop_gradient((shared, items)))
 
 
-def in_batches(function: Callable[[Any], T], items: Any, most: int) -> T:
-    """Applies a function to at most `most` items of the leading axis at a time. Zeros fill the last batch."""
+def in_batches(function: Callable[[Any], T], items: Any, max_size: int) -> T:
+    """Applies a function to at most `max_size` items of the leading axis at a time. Zeros fill the last batch."""
     length = len(jax.tree.leaves(items)[0])
-    if length <= most:
+    if length <= max_size:
         return function(items)
-    batches = -(-length // most)
+    batches = -(-length // max_size)
     size = -(-length // batches)
 
     def split(x: Array) -> Array:

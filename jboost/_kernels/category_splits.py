@@ -49,7 +49,7 @@ def _better(first: Candidates, second: Candidates) -> Candidates:
 def _best_of_feature(
     feature: Array,
     count: Array,
-    words: int,
+    bitset_words: int,
     cells: Array,
     node: Nodes,
     seen: Array,
@@ -84,7 +84,10 @@ def _best_of_feature(
     n_right = jnp.where(missing_left, turn + 1, count - 1 - (turn - width))
     in_order = jnp.zeros(width, bool).at[order].set(category < n_right, unique_indices=True)
     goes_right = is_real & jnp.where(seen, jnp.where(one_hot, category == turn // 2, in_order), ~missing_left)
-    bits = pad_axis(goes_right, 32 * words).reshape(-1, 32).astype(jnp.uint32) << jnp.arange(32, dtype=jnp.uint32)[None]
+    bits = (
+        pad_axis(goes_right, 32 * bitset_words).reshape(-1, 32).astype(jnp.uint32)
+        << jnp.arange(32, dtype=jnp.uint32)[None]
+    )
     return Candidates(
         scores.max(), feature, jnp.int32(0), missing_left, node.sums - right[turn], bits.sum(axis=1, dtype=jnp.uint32)
     )

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jboost._jax.transforms import fold_lanes, with_64_bits
+from jboost._jax.transforms import fold_batch, with_64_bits
 from jboost._kernels.backend import Backend
 from jboost._kernels.runtime.arguments import Out
 from jboost._kernels.runtime.device import Device, Gpu, Launch, ceil_div
@@ -38,7 +38,7 @@ class Ranked(NamedTuple):
 
 def areas(backend: Backend, precision_recall: bool, curves: Ranked) -> Array:
     """The area under each of a batch of curves, or NaN where a class has no weight."""
-    return fold_lanes(lambda _, curves: backend.run(functools.partial(_on_device, precision_recall), curves))(
+    return fold_batch(lambda _, curves: backend.run(functools.partial(_on_device, precision_recall), curves))(
         (), curves
     )
 

@@ -61,7 +61,7 @@ class SplitTable(NamedTuple):
     feature: Array  # int32
     cut: Array  # int32: the bins below go left
     flags: Array  # int32: as in `Routes.packed`
-    categories: Array  # uint32[..., words]
+    categories: Array  # uint32[..., bitset_words]
     sums: Array  # int64[..., 2, 2]: gradient and Hessian, of the left child and then the right
     bounds: Array  # float32[..., 2, 2]: lowest and highest weight, likewise
     count: Array  # type: ignore[assignment]  # int32[trees]
@@ -73,7 +73,7 @@ class SplitTable(NamedTuple):
 
     def argument(self, in_place: bool = False) -> dict[str, Any]:
         arrays = {name: InPlace(x) if in_place else x for name, x in self._asdict().items()}
-        return arrays | dict(entries=self.node.shape[1], words=self.categories.shape[-1])
+        return arrays | dict(entries=self.node.shape[1], bitset_words=self.categories.shape[-1])
 
 
 class Nodes(NamedTuple):
@@ -97,7 +97,7 @@ class Candidates(NamedTuple):
     cut: Array  # int32: the bins below go left
     missing_left: Array  # bool
     left_sums: Array  # int64[..., 2]
-    categories: Array  # uint32[..., words]: a bitset of those that go right
+    categories: Array  # uint32[..., bitset_words]: a bitset of those that go right
 
 
 class LabelledRows(NamedTuple):
@@ -121,13 +121,18 @@ class ListedRows(NamedTuple):
 
     pairs: Array  # float32[trees, rows, 2], whole numbers
     order: Array  # int32[trees, 2, rows]: two buffers of row numbers
-    counts: Array  # int32[trees, nodes, 4]: each node's `Span`, which ends in its number of rows
+    spans: Array  # int32[trees, nodes, 4]: each node's `Span`, which ends in its number of rows
     column_sample: dict[str, Array] | None = None
 
     def index_argument(self, in_place: bool = False) -> dict[str, Any]:
         """The struct `RowIndex`."""
-        order, spans = (InPlace(x) if in_place else x for x in (self.order, self.counts))
-        return dict(order=order, spans=spans, rows=self.order.shape[2], nodes=self.counts.shape[1])
+        order, spans = (InPlace(x) if in_place else x for x in (self.order, self.spans))
+        return dict(order=order, spans=spans, rows=self.order.shape[2], nodes=self.spans.shape[1])
+
+    @property
+    def counts(self) -> Array:
+        """What `open_nodes` compares. Its kernel reads each count in its span, which saves a launch to slice them."""
+        return self.spans
 
 
 Rows = LabelledRows | ListedRows

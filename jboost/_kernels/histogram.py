@@ -1,4 +1,4 @@
-"""Sums the gradient pairs of some nodes by feature and bin."""
+"""Sums the gradient pairs of some nodes by feature and bin. One node of one tree is a job."""
 
 import itertools
 from typing import Any
@@ -43,7 +43,7 @@ def histogram(
         trees=trees,
         batch=batch,
         features=features,
-        longest_whole=0,
+        max_rows_of_one_block=0,
         job_cost=0,
         sample=rows.column_sample and _sample_argument(rows.column_sample),
     )
@@ -65,8 +65,8 @@ def histogram(
     if isinstance(bins, SparseBins):
         totals = Out((trees, batch, 2), jnp.int64, zeroed=True)
         return device.run("sparse_histogram", sparse_launches, **arguments, totals=totals)["pool"]["cells"]
-    whole = longest_whole(trees * n_rows, features, trees * batch * bins.n_cells)
-    arguments |= dict(longest_whole=whole, job_cost=0 if whole else job_cost(trees * n_rows, features))
+    whole = max_rows_of_one_block(trees * n_rows, features, trees * batch * bins.n_cells)
+    arguments |= dict(max_rows_of_one_block=whole, job_cost=0 if whole else job_cost(trees * n_rows, features))
     return device.run("histogram", lambda gpu: [*prepare(gpu, "histogram"), _sum_tiles(gpu, bins)], **arguments)[
         "pool"
     ]["cells"]
@@ -116,15 +116,15 @@ def _sum_tiles(gpu: Gpu, bins: DenseBins) -> Launch:
     # 64 KiB of counters, and a little besides.
     name, window = ("histogram", 256) if gpu.shared_bytes >= 2**16 + 4096 else ("histogram_compact", 128)
     kernel = f"{name}.{name}_{bins.tiles.dtype.itemsize}"
-    return Launch(kernel, (tiles, _shares(tiles, gpu.processors)), 1024, shared_bytes=2 * window * TILE * 4)
+    return Launch(kernel, (tiles, _blocks_per_tile(tiles, gpu.processors)), 1024, shared_bytes=2 * window * TILE * 4)
 
 
 def job_cost(rows: int, features: int) -> int:
-    """What a block spends on a job besides its rows, in rows. Few rows add straight to the pool, at no cost."""
+    """The fixed cost of a job to a CUDA block, in rows, for sharing out the work. The numbers were tuned on an H100."""
     return min(rows * ceil_div(features, TILE) // 4096, 3000)
 
 
-def longest_whole(rows: int, features: int, cells: int) -> int:
+def max_rows_of_one_block(rows: int, features: int, cells: int) -> int:
     """The most rows of a job that one block sums and stores alone, of a step with so many rows and cells in all.
 
     That saves zeroing and atomics, but spreads the work less evenly, which pays once the cells outgrow the cache. The
@@ -133,11 +133,11 @@ def longest_whole(rows: int, features: int, cells: int) -> int:
     return min(rows * ceil_div(features, TILE) // 4096, 8192) if cells > CACHED_CELLS else 0
 
 
-def _shares(tiles: int, processors: int) -> int:
-    """Blocks per tile: they fill the fewest waves that leave no more than a tenth of the processors idle."""
+def _blocks_per_tile(tiles: int, processors: int) -> int:
+    """They fill the fewest waves that leave no more than a tenth of the processors idle."""
     # A block takes all of a processor's registers, and XLA's small kernels should not have to wait for one.
     wave = processors - processors // 64
-    return next(room // tiles for room in itertools.count(wave, wave) if room % tiles <= room // 10)
+    return next(blocks // tiles for blocks in itertools.count(wave, wave) if blocks % tiles <= blocks // 10)
 
 
 def _reference(bins: BinMatrix, rows: LabelledRows, pool: Array, nodes: Array, slots: Array) -> Array:

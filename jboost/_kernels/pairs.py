@@ -8,11 +8,11 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jboost._jax.transforms import any_lane, fold_lanes
+from jboost._jax.transforms import any_in_batch, fold_batch
 from jboost._kernels.backend import Backend
 from jboost._kernels.runtime.arguments import Out
 from jboost._kernels.runtime.device import Device, Gpu, Launch, ceil_div
-from jboost._numerics.exact import rounded
+from jboost._numerics.exact import prevent_fma
 from jboost._numerics.segments import Segments, positions, sum_into
 
 SOFTENING = 0.01
@@ -62,9 +62,9 @@ def pair_sums(ranking: Ranking, partners: Callable[[Array], Array], turns: int, 
         stake = jnp.where(softened, stake / (gap + SOFTENING), stake)
         odds = jnp.exp(-gap)
         likelier = 1 / (1 + odds)
-        pull = rounded(jnp.where(in_order, odds, 1) * likelier * stake)
+        pull = prevent_fma(jnp.where(in_order, odds, 1) * likelier * stake)
         grad = jnp.where(gains > gains[other], -pull, pull)
-        hess = rounded(2 * jnp.maximum(odds * likelier * likelier, 1e-16) * stake)
+        hess = prevent_fma(2 * jnp.maximum(odds * likelier * likelier, 1e-16) * stake)
         return PairSums(
             sums.grad + (grad - summed(grad, other)),
             sums.hess + (hess + summed(hess, other)),
@@ -74,7 +74,7 @@ def pair_sums(ranking: Ranking, partners: Callable[[Array], Array], turns: int, 
     @functools.partial(jax.checkpoint, prevent_cse=False)
     def take_turn(sums: PairSums, turn: Array) -> tuple[PairSums, None]:
         other = partners(turn)
-        return lax.cond(any_lane((other != own).any()), add_pairs, lambda sums, _: sums, sums, other), None
+        return lax.cond(any_in_batch((other != own).any()), add_pairs, lambda sums, _: sums, sums, other), None
 
     zeros = jnp.zeros_like(scores)
     sums, _ = lax.scan(take_turn, PairSums(zeros, zeros, zeros), jnp.arange(turns, dtype=jnp.int32))
@@ -84,8 +84,8 @@ def pair_sums(ranking: Ranking, partners: Callable[[Array], Array], turns: int, 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0, 1, 2))
 def top_pair_sums(backend: Backend, top: int, soften: bool, ranking: Ranking) -> PairSums:
     """The sums over all pairs whose upper place is among the first `top` of its query."""
-    in_lanes = fold_lanes(lambda _, lanes: backend.run(functools.partial(_on_device, top, soften), lanes))
-    return jax.tree.map(lambda x: x[0], in_lanes((), jax.tree.map(lambda x: x[None], ranking)))
+    batched = fold_batch(lambda _, rankings: backend.run(functools.partial(_on_device, top, soften), rankings))
+    return jax.tree.map(lambda x: x[0], batched((), jax.tree.map(lambda x: x[None], ranking)))
 
 
 @top_pair_sums.defjvp
@@ -101,13 +101,13 @@ def _reference(top: int, soften: bool, ranking: Ranking) -> PairSums:
     return pair_sums(ranking, lambda turn: start + jnp.minimum(turn, rank), min(top, len(rank)), soften)
 
 
-def _on_device(top: int, soften: bool, device: Device, lanes: Ranking) -> PairSums:
+def _on_device(top: int, soften: bool, device: Device, rankings: Ranking) -> PairSums:
     if not device.is_native:
-        return jax.vmap(functools.partial(_reference, top, soften))(lanes)
-    shape, (falling, rising) = lanes.scores.shape, lanes.worths or (None, None)
+        return jax.vmap(functools.partial(_reference, top, soften))(rankings)
+    shape, (falling, rising) = rankings.scores.shape, rankings.worths or (None, None)
 
     def launches(gpu: Gpu) -> list[Launch]:
-        places = lanes.scores.size
+        places = rankings.scores.size
         return [
             Launch("pairs.pairs_below", (min(ceil_div(places, 8), 256 * gpu.processors),), 256),
             Launch("pairs.pairs_above", (ceil_div(places, 256),), 256),
@@ -116,13 +116,13 @@ def _on_device(top: int, soften: bool, device: Device, lanes: Ranking) -> PairSu
     result = device.run(
         "top_pair_sums",
         launches,
-        scores=lanes.scores,
-        gains=lanes.gains,
+        scores=rankings.scores,
+        gains=rankings.gains,
         falling=falling,
         rising=rising,
-        **lanes.queries._asdict(),
+        **rankings.queries._asdict(),
         **dict.fromkeys([*PairSums._fields, "pull_below"], Out(shape, jnp.float32)),
-        lanes=shape[0],
+        batch=shape[0],
         places=shape[1],
         top=top,
         soften=soften,

@@ -38,7 +38,7 @@ def partition(device: Device, bins: BinMatrix, rows: Rows, table: SplitTable, en
         batch=batch,
         phases=phases,
     )["index"]
-    return rows._replace(order=index["order"], counts=index["spans"])
+    return rows._replace(order=index["order"], spans=index["spans"])
 
 
 def count_phases(rows: int) -> int:

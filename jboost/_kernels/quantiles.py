@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import DTypeLike
 
-from jboost._jax.transforms import fold_lanes, with_64_bits
+from jboost._jax.transforms import fold_batch, with_64_bits
 from jboost._kernels.backend import Backend
 from jboost._kernels.runtime.arguments import Out
 from jboost._kernels.runtime.device import Device, Launch, ceil_div
@@ -32,7 +32,7 @@ def bracket_quantiles(
         `float32[lists, n_groups, 2]`. The second repeats the first if nothing exceeds. An empty group has NaN.
     """
     select = functools.partial(_select, n_groups=n_groups)
-    folded = fold_lanes(lambda _, items: backend.run(select, *items))
+    folded = fold_batch(lambda _, items: backend.run(select, *items))
     return from_ordered_bits(folded((), (ordered_bits(lax.stop_gradient(values)), weights, groups, fractions)))
 
 

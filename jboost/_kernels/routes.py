@@ -19,7 +19,7 @@ class Routes(NamedTuple):
     threshold: Array  # int32 for bins, float32 for values; what is below goes left
     missing_left: Array  # bool
     categorical: Array  # bool: whether `categories` decides in place of `threshold`
-    categories: Array  # uint32[..., words]: a bitset of the categories that go right
+    categories: Array  # uint32[..., bitset_words]: a bitset of the categories that go right
 
     def sanitized(self, n_features: int) -> tuple["Routes", Array]:
         """Trees along the last axis that a kernel can walk safely, and which nodes had to become leaves for that."""
@@ -44,7 +44,7 @@ class PackedRoutes(NamedTuple):
     """Sanitized `Routes`, with each node in one `Route` of native/matrix.h."""
 
     nodes: Array  # int32[..., 4]
-    categories: Array  # uint32[..., words]
+    categories: Array  # uint32[..., bitset_words]
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -68,7 +68,9 @@ class PackedRoutes(NamedTuple):
     def forest_argument(self) -> dict[str, Any]:
         """The struct `Forest`."""
         return dict(
-            routes=self.nodes, sets=dict(bits=self.categories, words=self.categories.shape[-1]), nodes=self.shape[-1]
+            routes=self.nodes,
+            sets=dict(bits=self.categories, bitset_words=self.categories.shape[-1]),
+            nodes=self.shape[-1],
         )
 
 
@@ -91,8 +93,8 @@ def next_nodes(table: BinMatrix | Table, routes: Routes, at: Array) -> Array:
         value = canonical(table.read(row, feature) if isinstance(table, SparseRows) else as_matrix(table)[row, feature])
         missing = jnp.isnan(value)
     right = value >= routes.threshold[at]
-    if words := routes.categories.shape[-1]:
+    if bitset_words := routes.categories.shape[-1]:
         category = value.astype(jnp.int32)
         bit = routes.categories[at, category // 32] >> (category % 32).astype(jnp.uint32) & 1
-        right = jnp.where(routes.categorical[at], (value >= 0) & (value < 32 * words) & (bit == 1), right)
+        right = jnp.where(routes.categorical[at], (value >= 0) & (value < 32 * bitset_words) & (bit == 1), right)
     return routes.left[at] + jnp.where(missing, ~routes.missing_left[at], right).astype(jnp.int32)

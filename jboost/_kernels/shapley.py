@@ -30,8 +30,8 @@ from jboost._kernels.tables import DenseTable, as_matrix, canonical, true_size
 
 POINTS = 4  # in one pass over a tree
 # 64 points are exact for 128 features on a path, and near float32 for the longest path allowed.
-MOST_PASSES = 16
-MOST_DEPTH = 1024
+MAX_PASSES = 16
+MAX_DEPTH = 1024
 SUM_BITS = 56  # kernels count in whole numbers, so the trees' largest leaves should add up to about 2**this
 
 ABREAST, FRAME_WORDS = 32, 16  # as in native/shapley.h
@@ -40,7 +40,7 @@ REFERENCE_CELLS = 2**21  # nodes x rows
 
 
 class Odds(NamedTuple):
-    """What no row changes, as [lanes, trees, nodes]."""
+    """What no row changes, as [forests, trees, nodes]."""
 
     right_share: Array  # float32: w
     own_share: Array  # float32: z
@@ -51,18 +51,18 @@ class Odds(NamedTuple):
 
 
 class ShapleyTrees(NamedTuple):
-    """Trees that are ready to be explained, as [lanes, trees, nodes]. No node may have two parents."""
+    """Trees that are ready to be explained, as [forests, trees, nodes]. No node may have two parents."""
 
     routes: PackedRoutes
     odds: Odds
     packed_odds: Array  # int32[..., 4]: the struct `Odds`
-    plans: Array  # int32[lanes, trees, 3]: the depth, the first pass of the quadrature, and the number of passes
+    plans: Array  # int32[forests, trees, 3]: the depth, the first pass of the quadrature, and the number of passes
 
     @classmethod
     def of(cls, routes: Routes, odds: Odds, n_features: Array) -> Self:
         depth = odds.depth.max(axis=-1)
-        passes = jnp.minimum(-(-jnp.minimum(depth, n_features) // (2 * POINTS)), MOST_PASSES)
-        plans = jnp.stack([depth, passes * (passes - 1) // 2, jnp.where(depth > MOST_DEPTH, 0, passes)], axis=-1)
+        passes = jnp.minimum(-(-jnp.minimum(depth, n_features) // (2 * POINTS)), MAX_PASSES)
+        plans = jnp.stack([depth, passes * (passes - 1) // 2, jnp.where(depth > MAX_DEPTH, 0, passes)], axis=-1)
         turns = 2 * (odds.depth - 1) + odds.is_right.astype(jnp.int32)  # negative at the root
         earlier = jnp.take_along_axis(turns, odds.earlier, axis=-1, mode="clip")
         packed = [odds.right_share.view(jnp.int32), odds.own_share.view(jnp.int32), earlier, odds.value.view(jnp.int32)]
@@ -70,20 +70,20 @@ class ShapleyTrees(NamedTuple):
 
 
 def shapley(device: Device, table: DenseTable, forest: ShapleyTrees) -> Array:
-    """float32[lanes, features, rows], summed over each lane's trees."""
-    (rows, features), (lanes, trees, nodes) = table.shape, forest.routes.shape
-    if 0 in (rows, lanes, trees):
-        return jnp.zeros((lanes, features, rows), jnp.float32)
+    """float32[forests, features, rows], summed over each forest's trees."""
+    (rows, features), (forests, trees, nodes) = table.shape, forest.routes.shape
+    if 0 in (rows, forests, trees):
+        return jnp.zeros((forests, features, rows), jnp.float32)
     if device.is_native:
         return _native(device, table, forest)
 
-    def of_lane(block: Array, lane: Any) -> Array:
+    def of_forest(block: Array, own: Any) -> Array:
         start = jnp.zeros(block.shape[::-1], jnp.float32)
-        return lax.scan(lambda sums, tree: (sums + _one_tree(block.T, *tree), None), start, lane)[0].T
+        return lax.scan(lambda sums, tree: (sums + _one_tree(block.T, *tree), None), start, own)[0].T
 
     def of_block(block: Array) -> Array:
         return lax.map(
-            functools.partial(of_lane, block), (forest.routes.unpacked(), forest.odds, forest.plans)
+            functools.partial(of_forest, block), (forest.routes.unpacked(), forest.odds, forest.plans)
         ).swapaxes(0, 1)
 
     return in_batches(of_block, as_matrix(table), max(REFERENCE_CELLS // nodes, 1)).transpose(1, 2, 0)
@@ -92,7 +92,7 @@ def shapley(device: Device, table: DenseTable, forest: ShapleyTrees) -> Array:
 @functools.cache
 def quadrature() -> np.ndarray:
     """float32[passes, 3, POINTS]: t, 1 - t and the weight, for the rules of 1, 2, 3... passes in turn."""
-    rules = [np.polynomial.legendre.leggauss(passes * POINTS) for passes in range(1, MOST_PASSES + 1)]
+    rules = [np.polynomial.legendre.leggauss(passes * POINTS) for passes in range(1, MAX_PASSES + 1)]
     x, weight = np.concatenate(rules, axis=1).reshape(2, -1, POINTS)
     return (np.stack([1 + x, 1 - x, weight], axis=1) / 2).astype(np.float32)
 
@@ -100,8 +100,8 @@ def quadrature() -> np.ndarray:
 def goes_right(x: Array, routes: Routes) -> Array:
     """For one tree's nodes, and the values that they test as [nodes, rows]."""
     right = canonical(x) >= routes.threshold[:, None]
-    if words := routes.categories.shape[-1]:
-        known = (x >= 0) & (x < 32 * words)
+    if bitset_words := routes.categories.shape[-1]:
+        known = (x >= 0) & (x < 32 * bitset_words)
         code = jnp.where(known, x, 0).astype(jnp.int32)
         bits = jnp.take_along_axis(routes.categories, code // 32, axis=1) >> (code % 32).astype(jnp.uint32)
         right = jnp.where(routes.categorical[:, None], known & (bits & 1 == 1), right)
@@ -155,11 +155,11 @@ def _one_tree(columns: Array, routes: Routes, odds: Odds, plan: Array) -> Array:
 
 @with_64_bits
 def _native(device: Device, table: DenseTable, forest: ShapleyTrees) -> Array:
-    (rows, features), (lanes, trees, nodes), plans = table.shape, forest.routes.shape, forest.plans
+    (rows, features), (forests, trees, nodes), plans = table.shape, forest.routes.shape, forest.plans
     blocks = ceil_div(rows, ABREAST)
     tiles = pad_axis(as_matrix(table), blocks * ABREAST).reshape(blocks, ABREAST, features).swapaxes(1, 2)
-    jobs, most_depth = lanes * trees * blocks, min(max(nodes // 2, 1), MOST_DEPTH)
-    spare = min(jobs * ABREAST * most_depth, SPARE_FRAMES) if device.is_gpu else 0
+    jobs, max_depth = forests * trees * blocks, min(max(nodes // 2, 1), MAX_DEPTH)
+    spare = min(jobs * ABREAST * max_depth, SPARE_FRAMES) if device.is_gpu else 0
 
     def launches(gpu: Gpu) -> list[Launch]:
         return [
@@ -176,13 +176,13 @@ def _native(device: Device, table: DenseTable, forest: ShapleyTrees) -> Array:
         odds=forest.packed_odds,
         plans=plans,
         passes=quadrature(),
-        deepest=jnp.clip(plans[..., 0].max(), 1, most_depth),
-        sums=Out((lanes, *tiles.shape), jnp.int64, zeroed=True),
+        deepest=jnp.clip(plans[..., 0].max(), 1, max_depth),
+        sums=Out((forests, *tiles.shape), jnp.int64, zeroed=True),
         spare=Out((spare, FRAME_WORDS), jnp.int32),
         spare_frames=spare,
-        lanes=lanes,
+        forests=forests,
         trees=trees,
         blocks=blocks,
         features=features,
     )["sums"]
-    return sums.astype(jnp.float32).swapaxes(1, 2).reshape(lanes, features, blocks * ABREAST)[..., :rows]
+    return sums.astype(jnp.float32).swapaxes(1, 2).reshape(forests, features, blocks * ABREAST)[..., :rows]

@@ -6,7 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jboost._jax.transforms import fold_lanes
+from jboost._jax.transforms import fold_batch
 from jboost._kernels.backend import Backend
 from jboost._kernels.runtime.arguments import Out
 from jboost._kernels.runtime.device import Device
@@ -39,14 +39,14 @@ def sort_by_key(backend: Backend, keys: Array, payload: Array | None = None) -> 
     if payload is None:
         payload = lax.broadcasted_iota(jnp.int32, shape, len(shape) - 1)
     lists = (math.prod(shape[:-1]), shape[-1])
-    sort = fold_lanes(lambda _, pair: backend.run(sort_lists, *pair))
+    sort = fold_batch(lambda _, pair: backend.run(sort_lists, *pair))
     keys, moved = sort((), (keys.reshape(lists), payload.view(jnp.int32).reshape(lists)))
     return keys.reshape(shape), moved.reshape(shape).view(payload.dtype)
 
 
 def sort_segments(backend: Backend, keys: Array, start: Array) -> Array:
     """The positions that stably sort uint32[length] keys within segments. `start` is where each key's segment does."""
-    sort = fold_lanes(lambda _, pair: backend.run(_sort_segments, *pair))
+    sort = fold_batch(lambda _, pair: backend.run(_sort_segments, *pair))
     return sort((), (keys[None], start[None]))[0]
 
 

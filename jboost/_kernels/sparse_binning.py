@@ -98,13 +98,13 @@ def cuts_of_distinct(
     features, (column, keys, weight, has_missing) = len(n_categories), distinct
     items = _Columns(column, jnp.searchsorted(column, lax.iota(jnp.int32, features + 1)).astype(jnp.int32))
     place, first = lax.iota(jnp.int32, len(keys)), items.begin[column]
-    most_cuts, sampled = (max_bin - 1 - has_missing)[column], weight > 0
+    max_cuts, sampled = (max_bin - 1 - has_missing)[column], weight > 0
 
     # A quantile's cut goes to the nearer end of a value's weight, so a value takes those between two midpoints.
     through, totals = items.running(weight)
-    step = totals[column] // (most_cuts + 1)
+    step = totals[column] // (max_cuts + 1)
     midpoint = through - weight + weight // 2
-    reached = jnp.where(step > 0, jnp.minimum(midpoint // jnp.maximum(step, 1), most_cuts), most_cuts)
+    reached = jnp.where(step > 0, jnp.minimum(midpoint // jnp.maximum(step, 1), max_cuts), max_cuts)
     previous = jnp.pad(lax.cummax(jnp.where(sampled, place, -1))[:-1], (1, 0), constant_values=-1)
     is_quantile = sampled & (reached > jnp.where(previous >= first, reached[previous], 0))
 
@@ -112,11 +112,11 @@ def cuts_of_distinct(
     hashes = ~mix(~lax.bitcast_convert_type(from_ordered_bits(keys), jnp.uint32))
     _, by_hash = _sort_within(device, column, hashes)
     turn = jnp.zeros_like(place).at[by_hash].set(place, unique_indices=True)
-    listed = (column < features) & (items.running(sampled)[1][column] <= most_cuts + 1) & (turn - first < max_bin)
+    listed = (column < features) & (items.running(sampled)[1][column] <= max_cuts + 1) & (turn - first < max_bin)
     above_lowest = items.running(sampled | listed)[0] > 1
     is_quantile &= above_lowest
     waiting = listed & above_lowest & ~is_quantile
-    spare = most_cuts - items.running(is_quantile)[1][column]
+    spare = max_cuts - items.running(is_quantile)[1][column]
     is_cut = is_quantile | (waiting & (items.running(waiting[by_hash])[0][turn] <= spare))
 
     nth, n_cuts = items.running(is_cut)

@@ -67,7 +67,7 @@ def start_table(
         penalties=penalties,
         limits=limits,
         seeds=seeds,
-        table=shapes | dict(entries=entries, words=bins.bitset_words),
+        table=shapes | dict(entries=entries, bitset_words=bins.bitset_words),
         in_tree=Out((trees, features), bool),
         trees=trees,
         features=features,

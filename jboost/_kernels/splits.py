@@ -39,15 +39,15 @@ def best_splits(device: Device, bins: BinMatrix, pool: Array, nodes: Nodes, sear
         if bins.bitset_words and search.seen is not None:
             best = with_category_splits(bins, pool, nodes, search.penalties, search.limits, search.seen, best)
         return pool, best
-    (trees, batch), features, words = nodes.slot.shape, bins.shape[1], bins.bitset_words
+    (trees, batch), features, bitset_words = nodes.slot.shape, bins.shape[1], bins.bitset_words
     if device.is_gpu:  # a numeric feature to a warp and a categorical one to a block, until there are blocks enough
         chunks = min(ceil_div(features, 4), ceil_div(16384, trees * batch))
-        category_chunks = min(features, ceil_div(2048, trees * batch)) if words else 0
+        category_chunks = min(features, ceil_div(2048, trees * batch)) if bitset_words else 0
     else:
         chunks, category_chunks = min(ceil_div(features, 8), 16), 0
 
     def launches(gpu: Gpu) -> list[Launch]:
-        categories = [Launch("splits.scan_categories", (category_chunks * batch, trees), 256)] if words else []
+        categories = [Launch("splits.scan_categories", (category_chunks * batch, trees), 256)] if bitset_words else []
         pick = Launch("splits.pick_best", (ceil_div(trees * batch, 4),), 128)
         return [Launch("splits.scan_features", (chunks * batch, trees), 128), *categories, pick]
 
@@ -60,24 +60,24 @@ def best_splits(device: Device, bins: BinMatrix, pool: Array, nodes: Nodes, sear
         size=bins.size,
         offsets=bins.offsets,
         n_bins=bins.n_bins,
-        n_categories=bins.n_categories if words else None,
+        n_categories=bins.n_categories if bitset_words else None,
         nodes=nodes._asdict(),
         **search._asdict(),
         pool=pool_argument(InPlace(pool)),
         partial=by_node(jnp.int64, chunks + category_chunks, 6),
-        keys=by_node(jnp.int64, bins.n_cells) if device.is_gpu and 32 * words > KEYS_IN_SHARED_MEMORY else None,
+        keys=by_node(jnp.int64, bins.n_cells) if device.is_gpu and 32 * bitset_words > KEYS_IN_SHARED_MEMORY else None,
         best=dict(
             score=by_node(jnp.float32),
             feature=by_node(jnp.int32),
             cut=by_node(jnp.int32),
             missing_left=by_node(bool),
             left_sums=by_node(jnp.int64, 2),
-            categories=by_node(jnp.uint32, words),
+            categories=by_node(jnp.uint32, bitset_words),
         ),
         trees=trees,
         batch=batch,
         features=features,
-        words=words,
+        bitset_words=bitset_words,
         chunks=chunks,
         category_chunks=category_chunks,
     )

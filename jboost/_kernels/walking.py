@@ -93,7 +93,7 @@ def sum_unchecked_leaves(device: Device, table: Table, trees: Routes, values: Ar
         rows=rows,
         features=features,
         **dict(arrays),
-        sets=dict(bits=categories, words=categories.shape[-1]),
+        sets=dict(bits=categories, bitset_words=categories.shape[-1]),
         values=values,
         n_rounds=n_rounds,
         sums=Out((models, outputs, rows), jnp.float32),

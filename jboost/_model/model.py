@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.typing import ArrayLike
 
 from jboost._base.pickling import Versioned, public_in, restored_arrays, stored_arrays
 from jboost._data.schema import Schema
@@ -72,7 +73,7 @@ class Forest:
 @public_in("jboost")
 @pytree
 class Model(Versioned):
-    """Boosted trees: an immutable pytree. Under `vmap(fit)`, every array gains a leading axis of lanes.
+    """Boosted trees: an immutable pytree. Under `vmap(fit)`, every array gains a leading batch axis.
 
     Attributes:
         leaf_values: What each node adds to the margin if it is a leaf, the learning rate included. The order within
@@ -82,6 +83,13 @@ class Model(Versioned):
         best_round: The last round that `predict` uses, counted from 0.
         history: `history[set][metric]` is an array by round.
         objective: What was minimised.
+
+    Examples:
+        >>> X, y = np.arange(8.0).reshape(8, 1), np.repeat([0.0, 4.0], 4)
+        >>> stump = jboost.Params(n_rounds=1, max_depth=1, learning_rate=1, reg_lambda=0)
+        >>> model = jboost.fit(stump, X, y)
+        >>> model.intercept.tolist(), int(model.n_rounds)
+        ([2.0], 1)
     """
 
     leaf_values: Array
@@ -104,23 +112,44 @@ class Model(Versioned):
     @property
     def thresholds(self) -> Array:
         """Where each node splits, in the shape of `leaf_values`: smaller values go left. 0 at other nodes."""
-        return self._forest.routes.threshold
+        return self._forest._routes.threshold
 
     @property
     def _sizes(self) -> Sizes:
         return Sizes._make(self._forest.routes.categories.shape[-5:])
 
-    def replace(self, **changes: Any) -> "Model":
-        """A copy with some attributes changed. Arrays must keep their shapes."""
-        for name in changes.keys() & {"leaf_values", "intercept", "n_rounds", "best_round", "thresholds"}:
+    def replace(
+        self,
+        *,
+        leaf_values: ArrayLike | None = None,
+        thresholds: ArrayLike | None = None,
+        intercept: ArrayLike | None = None,
+        n_rounds: ArrayLike | None = None,
+        best_round: ArrayLike | None = None,
+        history: dict[str, dict[str, Array]] | None = None,
+        objective: Objective | None = None,
+    ) -> "Model":
+        """A copy with the attributes that are given changed. Arrays must keep their shapes."""
+
+        def array(name: str, new: ArrayLike | None) -> Array:
             old = getattr(self, name)
-            changes[name] = jnp.asarray(changes[name], getattr(self, name).dtype)
-            if changes[name].shape != old.shape:
-                raise ValueError(f"{name} must keep its shape {old.shape}, but has shape {changes[name].shape}")
-        if "thresholds" in changes:
-            routes = self._forest.routes._replace(threshold=changes.pop("thresholds"))
-            changes["_forest"] = dataclasses.replace(self._forest, _routes=routes)
-        return dataclasses.replace(self, **changes)
+            if new is None:
+                return old
+            if (new := jnp.asarray(new, old.dtype)).shape != old.shape:
+                raise ValueError(f"{name} must keep its shape {old.shape}, but has shape {new.shape}")
+            return new
+
+        routes = self._forest._routes._replace(threshold=array("thresholds", thresholds))
+        return Model(
+            array("leaf_values", leaf_values),
+            array("intercept", intercept),
+            array("n_rounds", n_rounds),
+            array("best_round", best_round),
+            self.history if history is None else history,
+            self.objective if objective is None else objective,
+            dataclasses.replace(self._forest, _routes=routes),
+            self._schema,
+        )
 
     def _state(self) -> dict[str, Any]:
         arrays = {
@@ -141,9 +170,9 @@ class Model(Versioned):
     def __repr__(self) -> str:
         facts = [self.objective.name, f"{self.n_features} features"]
         if isinstance(self.leaf_values, jax.Array) and self.leaf_values.ndim >= 4:
-            *lanes, rounds, outputs, _, _ = self.leaf_values.shape
-            facts += [f"{outputs} outputs"] * (outputs > 1) + [f"lanes {tuple(lanes)}"] * bool(lanes)
-            if lanes or is_traced(self):
+            *batch, rounds, outputs, _, _ = self.leaf_values.shape
+            facts += [f"{outputs} outputs"] * (outputs > 1) + [f"batch {tuple(batch)}"] * bool(batch)
+            if batch or is_traced(self):
                 facts.append(f"up to {rounds} rounds")
             else:
                 facts += [f"{self.n_rounds} rounds", f"{(np.asarray(self._forest.routes.left) >= 0).sum()} splits"]

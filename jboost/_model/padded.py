@@ -1,4 +1,4 @@
-"""A model with the capacity of its class, for eager calls. Padding takes place on the host, once for each model."""
+"""A model with the capacity of its size class, for eager calls. Each is padded once, on the host."""
 
 import collections
 import math

@@ -1,4 +1,4 @@
-"""Counter-based draws. A draw depends on a seed and on what it is for, never on threads, lanes or shards."""
+"""Counter-based draws. A draw depends on a seed and on what it is for, never on threads, batches or shards."""
 
 import enum
 

@@ -1,4 +1,4 @@
-"""Sums over rows that do not depend on the order of the rows, so neither on threads, lanes nor shards."""
+"""Sums over rows that do not depend on the order of the rows, so neither on threads, batches nor shards."""
 
 import functools
 
@@ -93,6 +93,6 @@ def per_row(values: Array, like: Array) -> Array:
     return values.reshape(values.shape + (1,) * (like.ndim - values.ndim))
 
 
-def rounded(product: Array) -> Array:
+def prevent_fma(product: Array) -> Array:
     """Keeps a product apart from the sum that it feeds. XLA fuses the two, or not, by what surrounds them."""
     return jnp.where(jnp.isnan(product), jnp.nan, product)

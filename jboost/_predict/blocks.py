@@ -11,7 +11,7 @@ from jax import Array, lax
 
 from jboost._data.placement import pad_table
 from jboost._data.sparse_input import take_rows
-from jboost._jax.host import SMALL_ARRAY, fetch, is_on_cpu
+from jboost._jax.host import ALIGNMENT, SMALL_ARRAY, fetch, is_on_cpu
 from jboost._jax.transforms import AnyArray, in_batches, pad_axis
 from jboost._kernels.backend import Backend
 from jboost._kernels.sparse import SparseRows
@@ -70,7 +70,8 @@ def by_host_blocks(
 def _block(table: Any, rows: slice, capacity: tuple[int, int], backend: Backend) -> PaddedRows:
     if isinstance(table, SparseRows):
         return pad_table(_densify(take_rows(table, rows)), capacity)
-    if backend.device.is_gpu and table.flags.c_contiguous and table[rows.start :].size >= math.prod(capacity):
+    is_read_in_place = backend.device.is_gpu or table[rows].ctypes.data % ALIGNMENT == 0
+    if is_read_in_place and table.flags.c_contiguous and table[rows.start :].size >= math.prod(capacity):
         values = table[rows.start :].ravel()[: math.prod(capacity)]  # the next rows serve as padding
         return PaddedRows(values, np.array(table[rows].shape, np.int32), capacity)
     return pad_table(table[rows], capacity)

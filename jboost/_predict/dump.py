@@ -6,10 +6,10 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
-from jboost._data.schema import Level, Schema
+from jboost._data.schema import Category, Schema
 from jboost._jax.transforms import is_traced
 from jboost._model.model import Model, check_model
-from jboost._predict.paths import Trees, trees_in_use
+from jboost._predict.paths import Paths, trees_in_use
 from jboost._predict.predict import rounds_to_use
 
 
@@ -34,6 +34,20 @@ def dump(model: Model, *, with_stats: bool = False, n_rounds: int | None = None)
         model: From `fit`.
         with_stats: Whether to show gain and cover.
         n_rounds: Show only the first rounds. By default, those up to `model.best_round`.
+
+    Returns:
+        The text.
+
+    Examples:
+        >>> X, y = np.arange(8.0).reshape(8, 1), np.repeat([0.0, 4.0], 4)
+        >>> stump = jboost.Params(n_rounds=1, max_depth=1, learning_rate=1, reg_lambda=0)
+        >>> model = jboost.fit(stump, X, y)
+        >>> print(jboost.dump(model).strip())
+        intercept=2
+        tree 0:
+          0: [f0 < 4] yes=1 no=2 missing=2
+            1: leaf=-2
+            2: leaf=2
     """
     trees = Outline(model, n_rounds)
     lines = [f"intercept={' '.join(map(_exactly, np.asarray(model.intercept)))}"]
@@ -56,11 +70,11 @@ class Outline:
         if is_traced((model, n_rounds)):
             raise TypeError("Trees cannot be shown inside jit or vmap. Return the model, and show it afterwards.")
         rounds = rounds_to_use(model, n_rounds)
-        self.trees: Trees = jax.device_get(_trees_in_use(model, rounds))
+        self.trees: Paths = jax.device_get(_trees_in_use(model, rounds))
         self.gain, self.cover = np.asarray(model._forest.gain), np.asarray(model._forest.cover)
         used = np.clip(int(model.best_round) + 1 if rounds is None else rounds, 0, len(self.gain))
         self.shape = (int(used), *self.gain.shape[1:3])
-        self.names, self.levels = feature_names(model._schema), dict(model._schema.categorical)
+        self.names, self.categories = feature_names(model._schema), dict(model._schema.categorical)
 
     def __len__(self) -> int:
         return int(np.prod(self.shape))
@@ -71,7 +85,7 @@ class Outline:
             return f"tree {tree}"
         return f"tree {tree} (round {round}{f', output {output}' if self.shape[1] > 1 else ''})"
 
-    def nodes(self, tree: int, most_levels: int | None = None) -> Iterator[Node]:
+    def nodes(self, tree: int, max_categories: int | None = None) -> Iterator[Node]:
         """Depth first, with "yes" before "no". A question names at most so many categories."""
         index = np.unravel_index(tree, self.shape)
         todo = [0]
@@ -80,23 +94,23 @@ class Outline:
             at: tuple = (*index, number)
             node = Node(number, int(self.trees.depth[at]), float(self.cover[at]), float(self.trees.values[at]))
             if (left := int(self.trees.routes.left[at])) >= 0:
-                question, yes_is_right = self._question(at, most_levels)
+                question, yes_is_right = self._question(at, max_categories)
                 yes, no = (left + 1, left) if yes_is_right else (left, left + 1)
                 missing = left if self.trees.routes.missing_left[at] else left + 1
                 node = node._replace(question=question, gain=float(self.gain[at]), yes=yes, no=no, missing=missing)
                 todo += [no, yes]
             yield node
 
-    def _question(self, at: tuple, most_levels: int | None) -> tuple[str, bool]:
+    def _question(self, at: tuple, max_categories: int | None) -> tuple[str, bool]:
         """Also returns whether "yes" is the right child."""
         routes = self.trees.routes
         feature, threshold = int(routes.feature[at]), float(routes.threshold[at])
         name = self.names[feature]
         if routes.categorical[at] and routes.categories.shape[-1]:
             bits = np.unpackbits(np.asarray(routes.categories[at], "<u4").view(np.uint8), bitorder="little")
-            levels, codes = self.levels.get(feature), np.flatnonzero(bits).tolist()
-            chosen = [levels[code] for code in codes if code < len(levels)] if levels else codes
-            shown = [repr(level) for level in chosen[:most_levels]]
+            categories, codes = self.categories.get(feature), np.flatnonzero(bits).tolist()
+            chosen = [categories[code] for code in codes if code < len(categories)] if categories else codes
+            shown = [repr(category) for category in chosen[:max_categories]]
             if len(shown) < len(chosen):
                 shown.append(f"{len(chosen) - len(shown)} more")
             return f"{name} in {{{', '.join(shown)}}}", True
@@ -110,7 +124,7 @@ def feature_names(schema: Schema) -> list[str]:
     return [as_text(name) for name in schema.names or (f"f{i}" for i in range(schema.n_features))]
 
 
-def as_text(name: Level) -> str:
+def as_text(name: Category) -> str:
     """A name as it is, unless it would break a line or hide itself."""
     return name if isinstance(name, str) and name.isprintable() and name.strip() else repr(name)
 

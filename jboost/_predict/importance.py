@@ -37,6 +37,13 @@ def feature_importance(
 
     Returns:
         float32 `[features]`, over all outputs. A feature that no split tests gets 0.
+
+    Examples:
+        >>> X, y = np.arange(8.0).reshape(8, 1), np.repeat([0.0, 4.0], 4)
+        >>> stump = jboost.Params(n_rounds=1, max_depth=1, learning_rate=1, reg_lambda=0)
+        >>> model = jboost.fit(stump, X, y)
+        >>> jboost.feature_importance(model, "weight").tolist()
+        [1.0]
     """
     check_choice("importance_type", importance_type, IMPORTANCE_TYPES)
     check_model(model)

@@ -11,7 +11,7 @@ from jboost._model.model import Model
 from jboost._predict.walk import safe_trees
 
 
-class Trees(NamedTuple):
+class Paths(NamedTuple):
     """Every tree of a model, as [rounds, outputs, parallel trees, nodes]. No node has two parents."""
 
     routes: Routes  # only nodes in use are splits
@@ -21,7 +21,7 @@ class Trees(NamedTuple):
     is_right: Array  # bool: whether it is a right child
 
 
-def trees_in_use(model: Model, n_rounds: Array | None) -> Trees:
+def trees_in_use(model: Model, n_rounds: Array | None) -> Paths:
     """The nodes that hang from the roots of the first rounds, by default up to the best.
 
     A split that is broken, or shares a child with another, becomes a leaf of NaN.
@@ -42,7 +42,7 @@ def trees_in_use(model: Model, n_rounds: Array | None) -> Trees:
     in_use = (top == 0) & (lax.broadcasted_iota(jnp.int32, shape, 0) < rounds)
     left = jnp.where(in_use & ~intruder, routes.left, -1)
     values *= jnp.where(intruder, jnp.float32(jnp.nan), jnp.float32(1))
-    return Trees(
+    return Paths(
         routes._replace(left=left),
         jnp.where(in_use & (left < 0), values, 0),
         jnp.where(in_use, parent, nodes),

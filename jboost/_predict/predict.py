@@ -24,10 +24,11 @@ from jboost._kernels.routes import PackedRoutes
 from jboost._kernels.sparse import SparseRows
 from jboost._kernels.tables import Table
 from jboost._kernels.walking import sum_leaves
+from jboost._model.margins import add_intercept
 from jboost._model.model import Model, check_model
 from jboost._model.padded import PaddedForest, padded_forest
 from jboost._predict.blocks import by_host_blocks, goes_by_host
-from jboost._predict.serving import keeps_coming
+from jboost._predict.serving import should_compile_for_shape
 from jboost._predict.shards import in_shards_of
 from jboost._predict.walk import leaves_of, safe_trees, sums_of
 from jboost._programs.keys import is_built_in
@@ -58,6 +59,13 @@ def predict(
 
     Returns:
         `[rows]` for one output and `[rows, outputs]` for several, or int32 `[rows, trees]` of leaves.
+
+    Examples:
+        >>> X, y = np.arange(8.0).reshape(8, 1), np.repeat([0.0, 4.0], 4)
+        >>> stump = jboost.Params(n_rounds=1, max_depth=1, learning_rate=1, reg_lambda=0)
+        >>> model = jboost.fit(stump, X, y)
+        >>> jboost.predict(model, [[1.0], [6.0]]).tolist()
+        [0.0, 4.0]
     """
     check_choice("output", output, ("value", "margin", "leaf"))
     check_model(model)
@@ -66,7 +74,7 @@ def predict(
     rounds = rounds_to_use(model, n_rounds)
     inputs = (arrays_among(X, base_margin), table, model.leaf_values)
     chosen = choose_backend(backend, inputs)
-    if not keeps_coming(model, table) and is_eager_on_one_device(model, table, margins, rounds):
+    if not should_compile_for_shape(model, table) and is_eager_on_one_device(model, table, margins, rounds):
         with on_device_of(inputs) as finish:
             return finish(_predict_eagerly(model, table, margins, rounds, output, chosen))
     chosen = dataclasses.replace(chosen, elsewhere=True)
@@ -117,7 +125,9 @@ def _predict_block(
     backend: Backend,
 ) -> Array:
     with jax.named_scope("predict"):
-        margins = by_row(with_start(sum_forest(table, forest, rounds, table.shape[0], backend), intercept, base_margin))
+        margins = by_row(
+            add_intercept(sum_forest(table, forest, rounds, table.shape[0], backend), intercept, base_margin)
+        )
         return margins if objective is None else objective.inverse_link(margins)
 
 
@@ -150,11 +160,6 @@ def rounds_to_use(model: Model, n_rounds: int | Array | None) -> Any:
     return np.int32(Count(0, grown).clean("n_rounds", n_rounds))
 
 
-def with_start(sums: Array, intercept: Array, base_margin: Array | None) -> Array:
-    """Margins [outputs, rows] from the trees' sums. The start is added last, so that it cannot swamp small leaves."""
-    return sums + (intercept[:, None] if base_margin is None else base_margin)
-
-
 @functools.partial(jax.jit, static_argnames=("output", "backend"))
 def _predict(
     model: Model, table: Array, base_margin: Array | None, n_rounds: Array | None, output: str, backend: Backend
@@ -164,7 +169,7 @@ def _predict(
         sums = sums_of(backend, table, model._forest.routes, model.leaf_values, rounds)
         if n_rounds is not None:  # a traced count that the model does not have
             sums *= jnp.where((n_rounds < 0) | (n_rounds > model.n_rounds), jnp.float32(jnp.nan), jnp.float32(1))
-        margins = by_row(with_start(sums, model.intercept, base_margin))
+        margins = by_row(add_intercept(sums, model.intercept, base_margin))
         return margins if output == "margin" else model.objective.inverse_link(margins)
 
 

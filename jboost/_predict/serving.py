@@ -18,8 +18,8 @@ MAX_SHAPES = 16  # of a model
 _calls: weakref.WeakKeyDictionary[Model, collections.Counter[Any]] = weakref.WeakKeyDictionary()
 
 
-def keeps_coming(model: Model, table: Any) -> bool:
-    """Counts a call."""
+def should_compile_for_shape(model: Model, table: Any) -> bool:
+    """Counts this call, and says whether its shape has now come often enough."""
     if isinstance(table, SparseRows) or not isinstance(table.size, int) or table.size > SMALL_ARRAY:
         return False
     calls = _calls.setdefault(model, collections.Counter())

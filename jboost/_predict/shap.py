@@ -13,16 +13,17 @@ from jboost._data.arrays import read_margins
 from jboost._data.tables import arrays_among, read_like
 from jboost._jax.checks import Report, enforce, require
 from jboost._jax.host import fetch, is_eager_on_one_device, on_device_of
-from jboost._jax.transforms import any_lane, fold_lanes
+from jboost._jax.transforms import any_in_batch, fold_batch
 from jboost._kernels.backend import Backend, BackendName, choose_backend
-from jboost._kernels.shapley import MOST_DEPTH, SUM_BITS, Odds, ShapleyTrees, shapley
+from jboost._kernels.shapley import MAX_DEPTH, SUM_BITS, Odds, ShapleyTrees, shapley
 from jboost._kernels.tables import DenseTable, PaddedRows, Table
+from jboost._model.margins import add_intercept
 from jboost._model.model import Model, check_model
 from jboost._model.padded import kept_with, padded_model
 from jboost._numerics.exact import exact_sum, exponent, times_power_of_two
 from jboost._predict.blocks import by_blocks, by_host_blocks, goes_by_host
-from jboost._predict.paths import Trees, at, node_numbers, one_if_grown, trees_in_use
-from jboost._predict.predict import rounds_to_use, with_start
+from jboost._predict.paths import Paths, at, node_numbers, one_if_grown, trees_in_use
+from jboost._predict.predict import rounds_to_use
 from jboost._predict.walk import fold_rows
 from jboost._programs.capacity import block_capacity
 from jboost._programs.program import Program
@@ -52,6 +53,13 @@ def shap_values(
     Returns:
         `[rows, features + 1]`, or `[rows, outputs, features + 1]` for several outputs. The last entry is the bias: the
         mean margin, weighted by cover. A row's entries add up to its margin.
+
+    Examples:
+        >>> X, y = np.arange(8.0).reshape(8, 1), np.repeat([0.0, 4.0], 4)
+        >>> stump = jboost.Params(n_rounds=1, max_depth=1, learning_rate=1, reg_lambda=0)
+        >>> model = jboost.fit(stump, X, y)
+        >>> jboost.shap_values(model, [[6.0]]).round(3).tolist()
+        [[2.0, 2.0]]
 
     References:
         Lundberg et al., "From local explanations to global understanding with explainable AI for trees", 2020.
@@ -113,16 +121,16 @@ def _prepare(model: Model, n_rounds: Array | None, true_sizes: Array, *, backend
     odds = odds._replace(value=times_power_of_two(leaves, shift[:, None, None]))
 
     report = Report()
-    if nodes // 2 > MOST_DEPTH:
+    if nodes // 2 > MAX_DEPTH:
         depth = trees.depth.max(initial=0)
-        report = require(depth <= MOST_DEPTH, depth, f"A tree is {{value}} deep, but shap_values takes {MOST_DEPTH}")
+        report = require(depth <= MAX_DEPTH, depth, f"A tree is {{value}} deep, but shap_values takes {MAX_DEPTH}")
     return Explainer(ShapleyTrees.of(trees.routes, odds, true_sizes[1]), shift, mean, model.intercept, sound), report
 
 
 @Program
 def _explain(explainer: Explainer, table: Table, base_margin: Array | None, *, backend: Backend) -> Array:
     (rows, features), outputs = table.shape, len(explainer.mean)
-    explain = fold_rows(fold_lanes(functools.partial(backend.run, shapley)))
+    explain = fold_rows(fold_batch(functools.partial(backend.run, shapley)))
 
     def of_block(block: DenseTable) -> Array:
         return times_power_of_two(explain(block, explainer.trees), -explainer.shift[:, None, None]).transpose(2, 0, 1)
@@ -133,14 +141,14 @@ def _explain(explainer: Explainer, table: Table, base_margin: Array | None, *, b
             if isinstance(table, PaddedRows)
             else by_blocks(of_block, table, CELLS_AT_ONCE // (outputs * features))
         )
-    bias = with_start(
+    bias = add_intercept(
         jnp.broadcast_to(explainer.mean[:, None], (outputs, rows)), explainer.intercept, lax.stop_gradient(base_margin)
     )
     values = jnp.concatenate([parts, bias.T[..., None]], axis=-1) * explainer.sound[None, :, None]
     return values[:, 0] if outputs == 1 else values
 
 
-def _odds(trees: Trees, cover: Array) -> tuple[Odds, Array]:
+def _odds(trees: Paths, cover: Array) -> tuple[Odds, Array]:
     """Also returns each node's share of its root's cover. A split with no cover below it divides evenly."""
     routes, parent = trees.routes, trees.parent
     on_left, on_right = (jnp.maximum(at(cover, routes.left + side), 0) for side in (0, 1))
@@ -151,7 +159,7 @@ def _odds(trees: Trees, cover: Array) -> tuple[Odds, Array]:
     nodes = node_numbers(parent)
     share = jnp.where(trees.depth > 0, jnp.where(trees.is_right, at(right_share, parent), at(left_share, parent)), 1)
     tested = jnp.where(trees.depth > 0, at(routes.feature, parent), -1)
-    steps = jnp.minimum(trees.depth.max(initial=0), MOST_DEPTH)
+    steps = jnp.minimum(trees.depth.max(initial=0), MAX_DEPTH)
 
     def climb(carry: Any) -> Any:
         step, node, reach, own_share, earlier = carry
@@ -160,5 +168,5 @@ def _odds(trees: Trees, cover: Array) -> tuple[Odds, Array]:
         return step + 1, at(parent, node), reach * its_share, own_share * jnp.where(same, its_share, 1), earlier
 
     start = (jnp.int32(0), nodes, jnp.ones_like(share), jnp.ones_like(share), jnp.zeros_like(nodes))
-    _, _, reach, own_share, earlier = lax.while_loop(lambda carry: any_lane(carry[0] < steps), climb, start)
+    _, _, reach, own_share, earlier = lax.while_loop(lambda carry: any_in_batch(carry[0] < steps), climb, start)
     return Odds(right_share, own_share, earlier, trees.depth, trees.is_right, trees.values), reach

@@ -11,12 +11,13 @@ from jboost._base.errors import check_choice
 from jboost._data.arrays import as_floats, by_row, read_margins
 from jboost._data.tables import read_like
 from jboost._jax.checks import enforce, require
-from jboost._jax.transforms import any_lane, array_module
+from jboost._jax.transforms import any_in_batch, array_module
 from jboost._kernels.shapley import goes_right
+from jboost._model.margins import add_intercept
 from jboost._model.model import Model, check_model
 from jboost._predict.blocks import by_blocks
-from jboost._predict.paths import Trees, doublings, one_if_grown, trees_in_use
-from jboost._predict.predict import rounds_to_use, with_start
+from jboost._predict.paths import Paths, doublings, one_if_grown, trees_in_use
+from jboost._predict.predict import rounds_to_use
 
 CELLS_AT_ONCE = 2**20  # rows x the nodes of a round
 SATURATED = 20.0  # a sigmoid is 1 in float32 from here on
@@ -58,6 +59,14 @@ def soft_predict(
 
     Returns:
         `[rows]` for one output and `[rows, outputs]` for several.
+
+    Examples:
+        >>> X, y = np.arange(8.0).reshape(8, 1), np.repeat([0.0, 4.0], 4)
+        >>> stump = jboost.Params(n_rounds=1, max_depth=1, learning_rate=1, reg_lambda=0)
+        >>> model = jboost.fit(stump, X, y)
+        >>> gradient = jax.grad(lambda x: jboost.soft_predict(model, x, temperature=1.0).sum())
+        >>> gradient(np.float32([[4.0]])).round(2).tolist()
+        [[1.0]]
     """
     check_choice("output", output, ("value", "margin"))
     check_model(model)
@@ -109,11 +118,11 @@ def _soft_predict(
 
     with jax.named_scope("soft_predict"):
         sums = by_blocks(of_block, table, CELLS_AT_ONCE // max(outputs * parallel * nodes, model.n_features))
-    margins = by_row(with_start(sums.T * one_if_grown(model, n_rounds), model.intercept, base_margin))
+    margins = by_row(add_intercept(sums.T * one_if_grown(model, n_rounds), model.intercept, base_margin))
     return margins if output == "margin" else model.objective.inverse_link(margins)
 
 
-def _mean_leaf(columns: Array, widths: Array, lean: Array, deepest: Array, tree: Trees) -> Array:
+def _mean_leaf(columns: Array, widths: Array, lean: Array, deepest: Array, tree: Paths) -> Array:
     """[rows] for one tree, and columns [features, rows]."""
     above = jax.tree.map(lambda x: x[tree.parent], tree.routes)
     x, threshold, width = columns[above.feature], above.threshold[:, None], widths[above.feature][:, None]
@@ -128,7 +137,7 @@ def _mean_leaf(columns: Array, widths: Array, lean: Array, deepest: Array, tree:
     # Each step doubles the length of the path that a node's product covers.
     def double(carry: tuple[Array, Array], step: Array) -> tuple[tuple[Array, Array], None]:
         reach, top = carry
-        reach = lax.cond(any_lane(1 << step < deepest), lambda: reach * reach[top], lambda: reach)
+        reach = lax.cond(any_in_batch(1 << step < deepest), lambda: reach * reach[top], lambda: reach)
         return (reach, top[top]), None
 
     (reach, _), _ = lax.scan(double, (chance, tree.parent), jnp.arange(doublings(len(x)), dtype=jnp.int32))

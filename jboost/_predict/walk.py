@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.custom_batching import custom_vmap
 
-from jboost._jax.transforms import fold_lanes, pad_axis
+from jboost._jax.transforms import fold_batch, pad_axis
 from jboost._kernels.backend import Backend
 from jboost._kernels.routes import PackedRoutes, Routes, made_safe
 from jboost._kernels.walking import find_leaves, sum_unchecked_leaves
@@ -29,7 +29,7 @@ def leaves_of(backend: Backend, table: Any, routes: PackedRoutes, rows: int | No
         length = table.shape[0] if rows is None or isinstance(table, Array) else rows
         return backend.run(functools.partial(find_leaves, rows=length), table, flat)
 
-    leaves = fold_rows(fold_lanes(find))(table, flat)
+    leaves = fold_rows(fold_batch(find))(table, flat)
     leaves = leaves if rows is None or leaves.shape[1] == rows else pad_axis(leaves, rows, axis=1)
     return leaves.reshape(*trees, leaves.shape[1])
 
@@ -41,7 +41,7 @@ def sums_of(backend: Backend, table: Array, routes: Routes, values: Array, n_rou
     def of_models(table: Array, models: tuple[Routes, Array, Array]) -> Array:
         return backend.run(sum_unchecked_leaves, table, *models)
 
-    return fold_rows(fold_lanes(of_models))(table, jax.tree.map(lambda x: x[None], (routes, values, n_rounds)))[0]
+    return fold_rows(fold_batch(of_models))(table, jax.tree.map(lambda x: x[None], (routes, values, n_rounds)))[0]
 
 
 @sums_of.defjvp
@@ -56,8 +56,8 @@ def _sum_leaves_tangent(backend: Backend, primals: Any, tangents: Any) -> tuple[
         )
 
     used = jnp.arange(len(values), dtype=jnp.int32) < n_rounds
-    routes, slopes = made_safe(routes, tangents[2], table.shape[1])
-    by_round = (routes, jnp.where(used[:, None, None, None], slopes, 0))
+    routes, changes = made_safe(routes, tangents[2], table.shape[1])
+    by_round = (routes, jnp.where(used[:, None, None, None], changes, 0))
     sums = sums_of(backend, *primals)
     return sums, lax.scan(lambda total, item: (total + of_round(*item), None), jnp.zeros_like(sums), by_round)[0]
 
@@ -67,12 +67,12 @@ def fold_rows(function: Any) -> Any:
     folded = custom_vmap(function)
 
     @folded.def_vmap
-    def rule(lanes: int, batched: Any, table: Any, trees: Any) -> tuple[Array, bool]:
+    def rule(batch_size: int, batched: Any, table: Any, trees: Any) -> tuple[Array, bool]:
         if not isinstance(table, jax.Array) or any(jax.tree.leaves(batched[1])):
             axes = jax.tree.map(lambda has: 0 if has else None, tuple(batched))
             return jax.vmap(function, axes)(table, trees), True
         _, rows, features = table.shape
-        result = folded(table.reshape(lanes * rows, features), trees)
-        return jnp.moveaxis(result.reshape(*result.shape[:-1], lanes, rows), -2, 0), True
+        result = folded(table.reshape(batch_size * rows, features), trees)
+        return jnp.moveaxis(result.reshape(*result.shape[:-1], batch_size, rows), -2, 0), True
 
     return lambda table, trees: folded(*lax.stop_gradient((table, trees)))

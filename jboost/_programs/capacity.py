@@ -4,7 +4,7 @@ Native kernels are told the true sizes and skip the padding, so small problems c
 take finer steps, to save memory. The reference works on all that it is given, so it gets little padding.
 """
 
-from jboost._distributed.layout import MOST_ROWS
+from jboost._distributed.layout import MAX_ROWS
 from jboost._kernels.runtime.device import Device, ceil_div
 from jboost._kernels.tables import TILE, WIDEST_WITH_COLUMNS
 
@@ -13,7 +13,7 @@ LARGE_TABLE = 2**26
 MIN_ROWS = 256
 
 BLOCK, BLOCK_RESULT = 2**22, 2**18  # cells
-BLOCK_ROWS, MIN_BLOCK_ROWS = 2**14, 32
+BLOCK_ROWS, MIN_BLOCK_ROWS = 2**16, 32
 
 GENEROUS_DEPTH = 8
 SMALL_POOL_BYTES = 2**26  # of the histograms of all trees of a round
@@ -37,7 +37,7 @@ def table_capacity(shape: tuple[int, ...], device: Device) -> tuple[int, int]:
         ), width
     steps = 32 if rows * features > LARGE_TABLE else 8
     width = 4 * ceil_div(round_up(features, steps), 4) if device.is_native else features
-    return min(round_up(rows, steps, 0 if features > MIN_ROWS else MIN_ROWS), MOST_ROWS), width
+    return min(round_up(rows, steps, 0 if features > MIN_ROWS else MIN_ROWS), MAX_ROWS), width
 
 
 def margin_capacity(rows: int, outputs: int, device: Device, is_cheap: bool) -> int:

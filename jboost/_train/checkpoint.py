@@ -46,6 +46,13 @@ class Checkpoint:
     Attributes:
         path: One file, which is replaced in one step. Only process 0 reads and writes it.
         every: The rounds between two writes. The last round is always written.
+
+    Examples:
+        >>> X, y = np.arange(8.0).reshape(8, 1), np.repeat([0.0, 4.0], 4)
+        >>> stump = jboost.Params(n_rounds=1, max_depth=1, learning_rate=1, reg_lambda=0)
+        >>> checkpoint = jboost.Checkpoint("progress.npz", every=10)
+        >>> int(jboost.fit(stump, X, y, checkpoint=checkpoint).n_rounds)
+        1
     """
 
     path: FilePath
@@ -207,7 +214,7 @@ def _number(name: str) -> int:
 def _with_rows(like: Any, optimizer: Any, layout: Layout, method: Literal["gather", "spread"]) -> Any:
     """Moves those of an optimizer's arrays that have rows."""
     return jax.tree.map(
-        lambda like, x: getattr(layout, method)(x) if like.shape[:1] == (layout.room,) else layout.copy(x),
+        lambda like, x: getattr(layout, method)(x) if like.shape[:1] == (layout.capacity,) else layout.replicate(x),
         like,
         optimizer,
     )
@@ -227,7 +234,7 @@ def _margin_checksums(carry: Carry, training: Training) -> Array:
     pairs = zip(
         (carry.sums, *carry.eval_sums), (training.targets, *(evaluation.targets for evaluation in training.sets))
     )
-    return training.targets.layout.copy(jnp.stack([_checksum(sums.T, targets) for sums, targets in pairs]))  # type: ignore[union-attr]
+    return training.targets.layout.replicate(jnp.stack([_checksum(sums.T, targets) for sums, targets in pairs]))  # type: ignore[union-attr]
 
 
 def _checksum(by_row: Array, targets: Targets) -> Array:
@@ -235,4 +242,6 @@ def _checksum(by_row: Array, targets: Targets) -> Array:
     bits = lax.bitcast_convert_type(jnp.where(by_row == 0, 0, by_row), jnp.uint32).reshape(len(by_row), -1)
     place = draw(targets.layout.numbers().astype(jnp.uint32)[:, None], lax.iota(jnp.int32, bits.shape[1])[None])
     terms, is_real = draw(place, bits).sum(axis=1, dtype=jnp.uint32), targets.is_real
-    return targets.layout.copy((terms if is_real is None else jnp.where(is_real > 0, terms, 0)).sum(dtype=jnp.uint32))
+    return targets.layout.replicate(
+        (terms if is_real is None else jnp.where(is_real > 0, terms, 0)).sum(dtype=jnp.uint32)
+    )

@@ -16,6 +16,7 @@ from jboost._kernels.backend import Backend
 from jboost._kernels.finish_tree import thresholds
 from jboost._kernels.routes import PackedRoutes, Routes
 from jboost._kernels.tables import BinMatrix, Table
+from jboost._model.margins import add_trees
 from jboost._model.model import Model
 from jboost._model.padded import PaddedForest, padded_forest
 from jboost._predict.predict import sum_forest
@@ -70,16 +71,7 @@ def add_rounds(
     sums, _ = lax.scan(
         add_round, sums, (routes._replace(threshold=cut).packed(bins.n_bins), jnp.where(used, values, 0))
     )
-    return layout.keep(sums, axis=1), layout.copy(require(exact, routes.threshold, message))
-
-
-def add_trees(sums: Array, values: Array, leaves: Array) -> Array:
-    """Adds a round's [outputs, parallel] trees one after another, as `predict` does, so both give the same bits."""
-    values = lax.optimization_barrier(values)  # or XLA works out a leaf's value again for each of its rows
-    steps = jnp.take_along_axis(values, leaves.astype(jnp.int32), axis=-1, mode="promise_in_bounds")
-    if steps.shape[1] == 1:
-        return sums + steps[:, 0]
-    return lax.scan(lambda sums, step: (sums + step, None), sums, steps.swapaxes(0, 1))[0]
+    return layout.keep_sharded(sums, axis=1), layout.replicate(require(exact, routes.threshold, message))
 
 
 def _first_cut_from(bins: BinMatrix, routes: Routes) -> Array:

@@ -15,7 +15,7 @@ from jax import Array, lax
 from jboost._base.errors import check_choice
 from jboost._base.pickling import public_in
 from jboost._config.params import Params, as_params
-from jboost._config.plan import Config, key_words, learning_rates, on_host
+from jboost._config.plan import Config, key_data, learning_rates, on_host
 from jboost._data.arrays import by_row
 from jboost._data.queries import read_queries
 from jboost._data.sources import devices_for, open_source
@@ -27,18 +27,19 @@ from jboost._jax.host import fetch, on_device_of
 from jboost._jax.transforms import AnyArray, array_module, is_eager, is_traced, pad_axis
 from jboost._kernels.backend import Backend, BackendName, choose_backend
 from jboost._kernels.tables import BinMatrix
+from jboost._model.margins import add_intercept
 from jboost._numerics.exact import per_row
 from jboost._numerics.segments import positions
-from jboost._predict.predict import with_start
 from jboost._programs.capacity import round_up
 from jboost._programs.keys import is_built_in
 from jboost._programs.program import Program
 from jboost._train.early_stopping import Best
 from jboost._train.evaluation import Evaluation, Scores
+from jboost._train.first_margins import first_margins
 from jboost._train.folds import read_folds
 from jboost._train.loop import scan_rounds, while_rounds
 from jboost._train.round import Carry, Outcome, Round, Training, failure_report
-from jboost._train.start import check_rates, configure, first_margins, place_targets
+from jboost._train.start import check_rates, configure, place_targets
 from jboost._train.targets import Targets, read_targets
 from jboost._tree.constraints import Constraints
 from jboost.metrics._custom import FunctionMetric
@@ -46,17 +47,31 @@ from jboost.metrics._custom import FunctionMetric
 FOLDS = "folds"
 SETS = ("train", "test")
 MIN_ROUNDS = 2048  # of the capacity for scores
-MARGINS_AT_ONCE = 2**27  # over all lanes and folds; each takes some 30 bytes during a round
+MARGINS_AT_ONCE = 2**27  # over all members and folds; each takes some 30 bytes during a round
 
 
 @public_in("jboost")
 class CrossValidation(NamedTuple):
-    """The result of `cross_validate`. For a grid, every array has a leading axis of lanes."""
+    """The result of `cross_validate`. For a grid, every array has a leading batch axis.
 
-    history: Scores  # history["train" or "test"][metric] is [folds, rounds], and NaN for rounds that were not run
-    best_round: Array  # by the last metric's mean over the held-out folds, counted from 0
-    best_score: Array  # that mean
-    predictions: Array  # each row's, at the best round, by the folds that held it out; NaN if none did
+    Attributes:
+        history: `history["train" or "test"][metric]` is `[folds, rounds]`, and NaN for rounds that were not run.
+        best_round: By the last metric's mean over the held-out folds, counted from 0.
+        best_score: That mean.
+        predictions: Each row's, at the best round, by the folds that held it out. NaN if none did.
+
+    Examples:
+        >>> X, y = np.arange(8.0).reshape(8, 1), np.repeat([0.0, 4.0], 4)
+        >>> stump = jboost.Params(n_rounds=1, max_depth=1, learning_rate=1, reg_lambda=0)
+        >>> result = jboost.cross_validate(stump, X, y, folds=4)
+        >>> result.history["test"]["rmse"].shape, result.predictions.shape
+        ((4, 1), (8,))
+    """
+
+    history: Scores
+    best_round: Array
+    best_score: Array
+    predictions: Array
 
 
 @ignoring_current_mesh
@@ -88,14 +103,26 @@ def cross_validate(
             list of `(train, test)` row numbers; or one of scikit-learn's splitters.
         stratified: Whether every fold gets the same spread of labels.
         groups: Rows of one group stay in one fold. The default is `qid`.
-        key: Shuffles the folds, and overrides `params.seed` in the fits. All lanes of a grid get the same folds.
-        on_error: As for `fit`. With "nan", only the lanes that fail become NaN.
+        key: Shuffles the folds, and overrides `params.seed` in the fits. All members of a grid get the same folds.
+        on_error: As for `fit`. With "nan", only the members that fail become NaN.
+
+    Returns:
+        The scores of each fold and round, and a held-out prediction for each row.
+
+    Examples:
+        >>> X, y = np.arange(8.0).reshape(8, 1), np.repeat([0.0, 4.0], 4)
+        >>> stump = jboost.Params(n_rounds=1, max_depth=1, learning_rate=1, reg_lambda=0)
+        >>> sweep = jboost.grid(stump, learning_rate=[0.1, 1.0])
+        >>> int(jboost.cross_validate(sweep, X, y, folds=4).best_score.argmin())
+        1
     """
     check_choice("on_error", on_error, ("raise", "nan"))
     params = as_params(params)
-    if len(params._lanes) > 1:
-        raise ValueError(f"cross_validate takes one axis of lanes, but params has {params._lanes}. Use jboost.grid.")
-    first = jax.tree.map(lambda x: x[0], on_host(params)) if params._lanes else params
+    if len(params._batch_shape) > 1:
+        raise ValueError(
+            f"cross_validate takes one batch axis, but params has the shape {params._batch_shape}. Use jboost.grid."
+        )
+    first = jax.tree.map(lambda x: x[0], on_host(params)) if params._batch_shape else params
     source = open_source(X, first, devices_for(X, None), others=sample_weight)
     layout = source.layout
     if groups is not None and not (isinstance(folds, numbers.Integral) or hasattr(folds, "split")):
@@ -108,8 +135,8 @@ def cross_validate(
     chosen = choose_backend(backend, inputs)
     eager = is_eager(inputs, groups)
     params = on_host(params)
-    first = jax.tree.map(lambda x: x[0], params) if params._lanes else params
-    sides = read_folds(folds, labels, groups, stratified, key_words(first.seed, key))
+    first = jax.tree.map(lambda x: x[0], params) if params._batch_shape else params
+    sides = read_folds(folds, labels, groups, stratified, key_data(first.seed, key))
     with on_device_of(inputs) as finish:
         padded = eager and layout.mesh is None
         source = source.place(chosen, padded)
@@ -119,7 +146,7 @@ def cross_validate(
         def member(params: Params) -> Member:
             config, spec, report = configure(
                 params,
-                key_words(params.seed, key),
+                key_data(params.seed, key),
                 source,
                 targets,
                 SETS,
@@ -138,14 +165,14 @@ def cross_validate(
             return Member(config, params.base_score, pad_axis(rates, capacity), report + check_rates(params, rates))
 
         members = _for_each_member(member, params, first, key)
-        config = jax.tree.map(lambda x: x[0], members.config) if params._lanes else members.config
+        config = jax.tree.map(lambda x: x[0], members.config) if params._batch_shape else members.config
         pad = padded and is_built_in((config.objective, config.metrics))
         is_cheap = config.objective._by_row and all(metric._by_row for metric in config.metrics)
         placed = place_targets(targets, bins.shape[0] if pad else None, config.plan, is_cheap, chosen)
         sides = jax.tree.map(lambda x: pad_axis(x, placed.layout.rows, axis=1), sides)
         data = (Constraints.of(first, source.schema, bins.shape[1]), placed, *sides)
         options = dict(
-            is_grid=bool(params._lanes),
+            is_grid=bool(params._batch_shape),
             has_derivative=not (eager and is_built_in(config)),
             on_error=on_error,
             backend=chosen,
@@ -154,7 +181,7 @@ def cross_validate(
             _validate.prepare(members, bins, *data, **options)
         result, report = _validate(members, binning.result(), *data, **options)
         result = fetch(result) if not is_traced(result) else result
-        rows = (slice(None),) * len(params._lanes) + (slice(layout.rows),)
+        rows = (slice(None),) * len(params._batch_shape) + (slice(layout.rows),)
         history = specs[0].named(result.history[..., : specs[0].sizes.rounds, :, :])
         return enforce(report, finish(result._replace(history=history, predictions=result.predictions[rows])))
 
@@ -170,11 +197,11 @@ class Member(NamedTuple):
 
 def _for_each_member(member: Callable[[Params], Member], params: Params, first: Params, key: Any) -> Member:
     """As `vmap`, but on the host where it can."""
-    if not params._lanes:
+    if not params._batch_shape:
         return member(params)
     if is_traced((params, key)) or callable(first.learning_rate):
         return jax.vmap(member)(params)
-    members = [member(jax.tree.map(operator.itemgetter(i), params)) for i in range(params._lanes[0])]
+    members = [member(jax.tree.map(operator.itemgetter(i), params)) for i in range(params._batch_shape[0])]
     return jax.tree.map(lambda *leaves: array_module(leaves).stack(leaves), *members)
 
 
@@ -197,23 +224,23 @@ def _validate(
 
     def one_member(member: Member) -> tuple[CrossValidation, Report]:
         result, report = _validate_member(member, bins, constraints, targets, train, test, has_derivative, backend)
-        report = member.report + report.over_lanes()
+        report = member.report + report.over_batch()
         return (enforce(report, result, "nan"), Report()) if on_error == "nan" else (result, report)
 
     if not is_grid:
         return one_member(members)
     at_once = max(MARGINS_AT_ONCE // (train.size * members.config.plan.outputs), 1)
-    result, report = _map_lanes(one_member, members, len(members.rates), at_once)
-    return result, report.over_lanes()
+    result, report = _map_members(one_member, members, len(members.rates), at_once)
+    return result, report.over_batch()
 
 
-def _map_lanes(function: Callable[[Any], Any], lanes: Any, count: int, most: int) -> Any:
-    """`vmap` over equal batches. The last lane fills the last batch, since a shorter one would be compiled anew."""
-    if count <= most:
-        return jax.vmap(function)(lanes)
-    batches = math.ceil(count / most)
+def _map_members(function: Callable[[Any], Any], members: Any, count: int, max_size: int) -> Any:
+    """`vmap` over equal batches. The last member fills the last batch, since a shorter one would be compiled anew."""
+    if count <= max_size:
+        return jax.vmap(function)(members)
+    batches = math.ceil(count / max_size)
     picks = np.minimum(np.arange(batches * math.ceil(count / batches), dtype=np.int32), count - 1).reshape(batches, -1)
-    results = lax.map(jax.vmap(function), jax.tree.map(lambda x: x[picks], lanes))
+    results = lax.map(jax.vmap(function), jax.tree.map(lambda x: x[picks], members))
     return jax.tree.map(lambda x: x.reshape(picks.size, *x.shape[2:])[:count], results)
 
 
@@ -271,7 +298,7 @@ def _validate_member(
             scores = jnp.zeros((len(member.rates), len(sets), len(config.metrics)), jnp.float32)
             carry, scores = while_rounds(boost, carry, member.rates, jnp.int32(len(scores)), scores, _write_scores)
         scores = jnp.where((positions(scores) < carry.round)[:, None, None], scores, jnp.nan)
-        margins = with_start(carry.best.sums, intercept, own.base_margin)  # type: ignore[arg-type]
+        margins = add_intercept(carry.best.sums, intercept, own.base_margin)  # type: ignore[arg-type]
         return scores, carry.best.round, carry.best.score, margins, report + failure_report(carry.failed_round)
 
     scores, best_round, best_score, margins, report = jax.vmap(one_fold, axis_name=FOLDS)(train, test)
@@ -279,7 +306,7 @@ def _validate_member(
     margins = (margins * held_out[:, None]).sum(axis=0) / jnp.maximum(held_out.sum(axis=0), 1)[None]
     predictions = config.objective.inverse_link(by_row(margins))
     predictions = jnp.where(per_row(held_out.any(axis=0), predictions), predictions, jnp.nan)
-    return targets.layout.copy(
+    return targets.layout.replicate(
         CrossValidation(scores, best_round[0], best_score[0], targets.layout.gather(predictions))
     ), report
 

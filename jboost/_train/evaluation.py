@@ -23,7 +23,22 @@ Scores = dict[str, dict[str, Array]]  # by set and metric
 @public_in("jboost")
 @pytree
 class EvalSet:
-    """A set to score in every round, where a plain `(X, y)` is not enough. The fields are as for `fit`."""
+    """A set to score in every round, where a plain `(X, y)` is not enough.
+
+    Attributes:
+        X: `[rows, features]`.
+        y: `[rows]`, or `[rows, targets]`.
+        sample_weight: `[rows]`, not negative.
+        base_margin: Where each row's margin starts. It is needed if training has one.
+        qid: Each row's query. It is needed if training has them.
+
+    Examples:
+        >>> X, y = np.arange(8.0).reshape(8, 1), np.repeat([0.0, 4.0], 4)
+        >>> stump = jboost.Params(n_rounds=1, max_depth=1, learning_rate=1, reg_lambda=0)
+        >>> valid = jboost.EvalSet(X, y + 1, sample_weight=np.arange(8))
+        >>> jboost.fit(stump, X, y, eval_set={"valid": valid}).history["valid"]["rmse"].tolist()
+        [1.0]
+    """
 
     X: Any
     y: Any

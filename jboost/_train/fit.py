@@ -64,13 +64,22 @@ def fit(
         key: Overrides `params.seed`.
         init_model: A model to add `params.n_rounds` more rounds to.
         optimizer: An optax transformation of the per-row gradients, applied before each round's trees.
-        mesh: Devices to divide the rows among, along its axis "rows" or else its last. Other axes divide `vmap` lanes
-            and outputs. Across processes, each passes its own rows. By default, the mesh that `X` lies on, if any.
+        mesh: Devices to divide the rows among, along its axis "rows" or else its last. Other axes divide the batch
+            of a `vmap` and the outputs. Across processes, each passes its own rows. By default, the mesh that
+            `X` lies on, if any.
         checkpoint: A `Checkpoint` or its path. An eager fit writes its progress there, and goes on from what it finds.
         backend: "auto" takes the fastest kernels that are present, "tuned" raises where native ones are missing, and
             "reference" is plain JAX.
         on_error: What bad values in arrays lead to: "raise", or "nan" for a model that predicts NaN.
         progress: Whether an eager fit shows a bar. By default it does in a terminal or a notebook, if it is long.
+
+    Returns:
+        A model whose trees have the capacity for `params.n_rounds`, and whose `history` has that length.
+
+    Examples:
+        >>> X, y = np.arange(8.0).reshape(8, 1), np.repeat([0.0, 4.0], 4)
+        >>> jboost.fit({"n_rounds": 10, "max_depth": 1}, X, y)
+        Model(reg:squarederror, 1 features, 10 rounds, 10 splits)
     """
     check_choice("on_error", on_error, ("raise", "nan"))
     checkpoint = as_checkpoint(checkpoint)
@@ -97,7 +106,7 @@ def fit(
                 return finish(model)
     if checkpoint is not None:
         raise TypeError("A checkpoint is written from the host, so fit cannot take one under jit, vmap or grad")
-    training, carry, rates, spec, report = start(problem, padded=False, rounded=False)
+    training, carry, rates, spec, report = start(problem, eager=False)
     may_end_early = bool(problem.params.early_stopping_rounds) or isinstance(problem.params.n_rounds, UpTo)
     model, failure = _fit_traced(training, carry, rates, problem.init_model, spec, may_end_early, problem.backend)
     return enforce(report + failure, model, on_error)
@@ -117,7 +126,7 @@ def _fit_traced(
     carry, outcomes = scan_rounds(Round(training, backend), carry, rates, lambda outcome: outcome, may_end_early)
     model = spec.first_model(training.config.objective, training.intercept, earlier, jnp)
     model = spec.with_rounds(model, outcomes, carry.round, carry.best.round)
-    return training.targets.layout.copy((model, failure_report(carry.failed_round)))
+    return training.targets.layout.replicate((model, failure_report(carry.failed_round)))
 
 
 def _warn_if_useless(model: Model) -> None:

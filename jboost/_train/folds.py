@@ -14,10 +14,10 @@ def read_folds(folds: Any, labels: Array, groups: Array | None, stratified: bool
     """How often each fold trains on and tests on each row, both as float32[folds, rows]. On the host, if it can."""
     rows = len(labels)
     if isinstance(folds, numbers.Integral):
-        most = rows if groups is None or is_traced(groups) else len(np.unique(groups))
-        if not 2 <= (count := int(folds)) <= most:
+        max_folds = rows if groups is None or is_traced(groups) else len(np.unique(groups))
+        if not 2 <= (count := int(folds)) <= max_folds:
             units = "rows" if groups is None else "groups"
-            raise ValueError(f"folds must be from 2 to the number of {units}, {most}, but is {folds}")
+            raise ValueError(f"folds must be from 2 to the number of {units}, {max_folds}, but is {folds}")
         if stratified and (groups is not None or labels.ndim > 1):
             raise ValueError("Stratified folds need one label per row, and no groups. Pass the folds yourself instead.")
         return _from_numbers(_deal(labels if stratified else None, groups, key, rows, count), count)

@@ -32,8 +32,8 @@ class Status(NamedTuple):
         return cls(carry.round, carry.best.round, carry.failed_round, carry.is_live(config).astype(np.int32))
 
 
-class Log:
-    """The layout, for trees that use so many of their `nodes`. That number may be traced."""
+class LogFormat:
+    """For trees that use so many of their `nodes`. That number may be traced."""
 
     def __init__(self, training: Training, nodes: Any) -> None:
         self.config, self.nodes, shapes = training.config, nodes, Outcome.shapes(training)

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jboost._jax.transforms import any_lane
+from jboost._jax.transforms import any_in_batch
 from jboost._train.round import Carry, Outcome, Round, remade_for_derivatives
 
 T = TypeVar("T")
@@ -24,7 +24,9 @@ def scan_rounds(
 
     def one_round_if_wanted(carry: Carry, rate: Array) -> tuple[Carry, T]:
         blank = jax.tree.map(lambda x: jnp.zeros(x.shape, x.dtype), keep(Outcome.shapes(boost.training)))
-        return lax.cond(any_lane(carry.is_live(boost.config)), one_round, lambda carry, _: (carry, blank), carry, rate)
+        return lax.cond(
+            any_in_batch(carry.is_live(boost.config)), one_round, lambda carry, _: (carry, blank), carry, rate
+        )
 
     step = remade_for_derivatives(one_round_if_wanted if may_end_early else one_round)
     return lax.scan(step, carry, lax.optimization_barrier(rates))
@@ -42,6 +44,6 @@ def while_rounds(
             return turn + 1, carry, write(log, turn, carry, outcome)
 
     def is_wanted(loop: tuple[Array, Carry, T]) -> Array:
-        return (loop[0] < count) & any_lane(loop[1].is_live(boost.config))
+        return (loop[0] < count) & any_in_batch(loop[1].is_live(boost.config))
 
     return lax.while_loop(is_wanted, one_round, (jnp.int32(0), carry, log))[1:]

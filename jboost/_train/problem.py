@@ -7,7 +7,7 @@ from jax import Array
 from jax.sharding import Mesh
 
 from jboost._config.params import Params, as_params
-from jboost._config.plan import key_words, on_host
+from jboost._config.plan import key_data, on_host
 from jboost._data.sources import Source, devices_for, open_source
 from jboost._data.tables import arrays_among
 from jboost._distributed.meshes import uncommitted
@@ -74,7 +74,7 @@ def read_problem(
             init_model,
         )
         params = on_host(params)
-        key, chosen = key_words(params.seed, key), choose_backend(backend, inputs)
+        key, chosen = key_data(params.seed, key), choose_backend(backend, inputs)
         if processes.several:
             processes.check_same(fingerprint(params.replace(seed=0), key, init_model), "params, key and init_model")
     return Problem(params, key, source, targets, sets, init_model, optimizer, chosen, inputs)

@@ -22,9 +22,8 @@ from jboost._kernels.finish_tree import Tree
 from jboost._kernels.growing import Penalties
 from jboost._kernels.routes import PackedRoutes
 from jboost._kernels.tables import BinMatrix
-from jboost._predict.predict import with_start
+from jboost._model.margins import add_intercept, add_trees
 from jboost._predict.walk import leaves_of
-from jboost._train.continuing import add_trees
 from jboost._train.early_stopping import Best
 from jboost._train.evaluation import Evaluation
 from jboost._train.optimizer import RowOptimizer
@@ -69,8 +68,10 @@ class Carry(NamedTuple):
 
     def in_shards(self, layout: Layout) -> "Carry":
         """Says where the arrays belong, so that XLA leaves them there from round to round."""
-        round, failed_round, best = layout.copy((self.round, self.failed_round, self.best))
-        return Carry(*layout.keep((self.sums, self.eval_sums), axis=1), round, failed_round, best, self.optimizer)
+        round, failed_round, best = layout.replicate((self.round, self.failed_round, self.best))
+        return Carry(
+            *layout.keep_sharded((self.sums, self.eval_sums), axis=1), round, failed_round, best, self.optimizer
+        )
 
 
 class Outcome(NamedTuple):
@@ -126,7 +127,7 @@ class Round:
             [s.targets.bind_metric(metric, objective, backend) for metric in config.metrics] for s in training.sets
         ]
         self.grow = Grower(self.plan.tree, backend, targets.layout)
-        seen = seen_categories(training.bins, targets.real_weights, targets.layout.room, backend, targets.layout)
+        seen = seen_categories(training.bins, targets.real_weights, targets.layout.capacity, backend, targets.layout)
         self.rules, self.seen = jax.tree.map(
             lambda x: jnp.broadcast_to(x, (self.plan.trees, *x.shape)), (config.rules, seen)
         )
@@ -135,7 +136,7 @@ class Round:
         """A fit that has ended changes nothing, and its outcome is junk."""
         training, live = self.training, carry.is_live(self.config)
         with jax.named_scope("gradients"):
-            margins = with_start(carry.sums, training.intercept, training.targets.base_margin)
+            margins = add_intercept(carry.sums, training.intercept, training.targets.base_margin)
             task, sampled, optimizer = self._task(carry, margins, live)
         tree, leaves, finite = kept(self.grow(training.bins, training.constraints, task))
         with jax.named_scope("update"):
@@ -196,7 +197,7 @@ class Round:
     def _scores(self, all_sums: list[Array]) -> Array:
         scores = []
         for evaluation, metrics, sums in zip(self.training.sets, self.metrics, all_sums):
-            margins = by_row(with_start(sums, self.training.intercept, evaluation.targets.base_margin))
+            margins = by_row(add_intercept(sums, self.training.intercept, evaluation.targets.base_margin))
             scores.append([metric(margins) for metric in metrics])
         return jnp.array(scores, jnp.float32).reshape(len(scores), len(self.config.metrics))
 

@@ -42,6 +42,14 @@ class State:
 
     Attributes:
         model: The trees so far.
+
+    Examples:
+        >>> X, y = np.arange(8.0).reshape(8, 1), np.repeat([0.0, 4.0], 4)
+        >>> stump = jboost.Params(n_rounds=1, max_depth=1, learning_rate=1, reg_lambda=0)
+        >>> bins = jboost.bin_features(X)
+        >>> state = jboost.init(stump, bins, y)
+        >>> int(state.model.n_rounds)
+        0
     """
 
     model: Model
@@ -58,11 +66,26 @@ class State:
 
 @public_in("jboost")
 class StepInfo(NamedTuple):
-    """What `step` reports about the round that it grew."""
+    """What `step` reports about the round that it grew.
 
-    round: Array  # counted from 0
-    scores: Scores  # by evaluation set and metric
-    done: Array  # whether that was the last round, by n_rounds or by early stopping
+    Attributes:
+        round: Its number, counted from 0.
+        scores: `scores[set][metric]` is a scalar.
+        done: Whether it was the last, by `n_rounds` or by early stopping.
+
+    Examples:
+        >>> X, y = np.arange(8.0).reshape(8, 1), np.repeat([0.0, 4.0], 4)
+        >>> stump = jboost.Params(n_rounds=1, max_depth=1, learning_rate=1, reg_lambda=0)
+        >>> bins = jboost.bin_features(X)
+        >>> state = jboost.init(stump, bins, y)
+        >>> _, info = jboost.step(state, bins, y)
+        >>> int(info.round), bool(info.done)
+        (0, True)
+    """
+
+    round: Array
+    scores: Scores
+    done: Array
 
 
 @ignoring_current_mesh
@@ -81,7 +104,24 @@ def init(
     backend: BackendName = "auto",
     on_error: OnError = "raise",
 ) -> State:
-    """The state before the first round, with room for `params.n_rounds`. The arguments are those of `fit`."""
+    """The state before the first round, for a loop of your own over `step`.
+
+    Args:
+        params: A `Params` or a dict. The state has the capacity for `params.n_rounds`.
+        bins: From `bin_features`.
+        y: The labels. This and the other arguments are as for `fit`.
+
+    Returns:
+        A state with the intercept, and no trees but those of `init_model`.
+
+    Examples:
+        >>> X, y = np.arange(8.0).reshape(8, 1), np.repeat([0.0, 4.0], 4)
+        >>> stump = jboost.Params(n_rounds=1, max_depth=1, learning_rate=1, reg_lambda=0)
+        >>> bins = jboost.bin_features(X)
+        >>> state = jboost.init(stump, bins, y)
+        >>> state.model.intercept.tolist()
+        [2.0]
+    """
     check_choice("on_error", on_error, ("raise", "nan"))
     check_bins(bins)
     problem = read_problem(
@@ -99,7 +139,7 @@ def init(
         backend=backend,
     )
     with on_device_of(problem.inputs) as finish:
-        training, carry, rates, spec, report = start(problem, padded=False, rounded=False)
+        training, carry, rates, spec, report = start(problem, eager=False)
         model = _first_model(training.config.objective, training.intercept, problem.init_model, spec)
         settings = (spec, base_margin is not None, problem.backend, on_error)
         state = State(model, training.config, training.constraints, carry, rates, carry.round, *settings)
@@ -126,11 +166,28 @@ def step(
 
     Labels, weights and `base_margin` may change between steps. The bins, and the rows of the evaluation sets, must be
     those that `init` had.
+
+    Args:
+        state: From `init`, or from the last step.
+        bins: Those that `init` had.
+        y: The labels. This and the other arguments are as for `fit`.
+
+    Returns:
+        The next state, which has the same shapes, and the round's number and scores.
+
+    Examples:
+        >>> X, y = np.arange(8.0).reshape(8, 1), np.repeat([0.0, 4.0], 4)
+        >>> stump = jboost.Params(n_rounds=1, max_depth=1, learning_rate=1, reg_lambda=0)
+        >>> bins = jboost.bin_features(X)
+        >>> state = jboost.init(stump, bins, y)
+        >>> state, info = jboost.step(state, bins, y)
+        >>> jboost.predict(state.model, [[6.0]]).tolist()
+        [4.0]
     """
     check_bins(bins)
     (outputs, n_rows), objective = state._carry.sums.shape, state.model.objective
     bins = dataclasses.replace(bins, _layout=devices_for(bins, None))
-    if (bins._layout.room, bins.shape[1]) != (n_rows, state.model.n_features):
+    if (bins._layout.capacity, bins.shape[1]) != (n_rows, state.model.n_features):
         raise ValueError(f"bins has shape {bins.shape}, but the state was made for {(n_rows, state.model.n_features)}")
     if (base_margin is not None) != state._has_base_margin:
         raise ValueError("base_margin must be given to both init and step, or to neither")
@@ -139,7 +196,7 @@ def step(
         sets = read_eval_sets(eval_set, bins._schema, objective, targets)
     if objective.n_outputs(targets.labels.shape) != outputs:
         raise ValueError(f"y has shape {targets.labels.shape}, but the state was made for {outputs} outputs")
-    given = {name: evaluation.targets.layout.room for name, evaluation in sets.items()}
+    given = {name: evaluation.targets.layout.capacity for name, evaluation in sets.items()}
     expected = {name: sums.shape[1] for name, sums in zip(state._spec.set_names, state._carry.eval_sums)}  # type: ignore[union-attr]
     if given != expected:
         raise ValueError(f"eval_set has the sets and rows {given}, but init had {expected}")
@@ -162,7 +219,7 @@ def _step(
     )
     model = spec.with_rounds(state.model, jax.tree.map(lambda x: x[None], outcome), carry.round, carry.best.round)
     latest = jax.tree.map(lambda scores: scores[carry.round - 1], model.history)
-    model, info, report = targets.layout.copy(
+    model, info, report = targets.layout.replicate(
         (model, StepInfo(round, latest, ~carry.is_live(config)), report + failure_report(carry.failed_round))
     )
     return dataclasses.replace(state, model=model, _carry=carry), info, report

@@ -21,7 +21,7 @@ from jboost._model.model import Model
 from jboost._programs.keys import is_built_in
 from jboost._programs.program import Executable, Program
 from jboost._train.checkpoint import Checkpoint, CheckpointWriter
-from jboost._train.log import MAX_ROUNDS, Log, Status
+from jboost._train.log import MAX_ROUNDS, LogFormat, Status
 from jboost._train.loop import while_rounds
 from jboost._train.problem import Problem
 from jboost._train.progress import ProgressBar
@@ -35,14 +35,16 @@ STRETCH_SECONDS = 0.5  # how long Ctrl-C may have to wait
 def _stretch(
     sums: Array, carry: Carry, training: Training, rates: Array, count: Array, nodes: Array, *, backend: Backend
 ) -> tuple[Carry, Array]:
-    layout = Log(training, nodes)
-    carry, log = carry._replace(sums=sums), jnp.zeros(layout.size, jnp.int32)
-    carry, log = while_rounds(Round(training, backend), carry, rates, count, log, layout.write)
-    return carry, training.targets.layout.copy(log)
+    log_format = LogFormat(training, nodes)
+    carry, log = carry._replace(sums=sums), jnp.zeros(log_format.size, jnp.int32)
+    carry, log = while_rounds(Round(training, backend), carry, rates, count, log, log_format.write)
+    return carry, training.targets.layout.replicate(log)
 
 
 def _arguments(training: Training, carry: Carry, rates: Any = (), count: int = 0, nodes: int = 0) -> tuple[Any, ...]:
     rates = pad_axis(np.asarray(rates[:MAX_ROUNDS], np.float32), MAX_ROUNDS)
+    if training.targets.layout.mesh is not None:  # they come back sharded, which would compile a second program
+        carry = carry._replace(**fetch({name: getattr(carry, name) for name in ("round", "failed_round", "best")}))
     return carry.sums, carry._replace(sums=None), training, rates, np.int32(count), np.int32(nodes)
 
 
@@ -54,8 +56,8 @@ def run_stretches(
     problem: Problem, on_error: OnError, checkpoint: Checkpoint | None, bar: ProgressBar
 ) -> tuple[Model, Report] | None:
     """The model, on the host. None if a function of the user's turns out to have closed over a tracer."""
-    backend, padded = problem.backend, problem.source.layout.mesh is None
-    first = start(problem, padded=padded, rounded=True, prepare=functools.partial(_prepare, backend=backend))
+    backend = problem.backend
+    first = start(problem, eager=True, prepare=functools.partial(_prepare, backend=backend))
     if is_traced(first[:3]):
         return None
     (training, carry, rates, spec, report), processes = first, Processes(problem.source.layout.mesh)
@@ -66,17 +68,17 @@ def run_stretches(
     writer = None if checkpoint is None else CheckpointWriter(checkpoint, problem, training, model, carry)
     model, carry = (model, carry) if writer is None else writer.resume()
     status = Status.of(fetch(carry._replace(sums=None, eval_sums=(), optimizer=None)), training.config)
-    layout, rounds = Log(training, spec.sizes.nodes), _first_rounds(problem, training)
+    log_format, rounds = LogFormat(training, spec.sizes.nodes), _first_rounds(problem, training)
     stretch.wait()
     while status.live:
         count = min(
-            *processes.exchange(rounds), layout.max_rounds, MAX_ROUNDS if writer is None else writer.rounds_left
+            *processes.exchange(rounds), log_format.max_rounds, MAX_ROUNDS if writer is None else writer.rounds_left
         )
         before = time.perf_counter()
-        carry, log = stretch(*_arguments(training, carry, rates[status.round - first_round :], count, layout.nodes))
+        carry, log = stretch(*_arguments(training, carry, rates[status.round - first_round :], count, log_format.nodes))
         if is_traced(log):
             return None
-        status, outcomes = layout.read(fetch(log), count)
+        status, outcomes = log_format.read(fetch(log), count)
         rounds = max(int(len(outcomes.values) * STRETCH_SECONDS / (time.perf_counter() - before)), 1)
         model = spec.with_rounds(model, outcomes, status.round, status.best_round)
         if writer is not None and status.failed_round < 0:

@@ -29,7 +29,9 @@ class Targets:
     base_margin: AnyArray | None  # [outputs, rows]
     qid: AnyArray | None
     layout: Layout = static()
-    n_rows: AnyArray | None = None  # int32: how many are real, where they are padded to the capacity of their class
+    n_rows: AnyArray | None = (
+        None  # int32: how many are real, where they are padded to the capacity of their size class
+    )
 
     @property
     def is_real(self) -> Array | None:
@@ -64,7 +66,7 @@ class Targets:
         bound, layout = objective._bind(*self._arrays(objective._by_row), backend), self.layout
         if objective._by_row:
             return bound
-        return lambda margins, key: layout.spread(layout.copy(bound(layout.gather(margins), key)))
+        return lambda margins, key: layout.spread(layout.replicate(bound(layout.gather(margins), key)))
 
     def bind_refit(self, objective: Objective, backend: Backend) -> BoundRefit | None:
         if (bound := objective._bind_refit(*self._arrays(by_row=False)[:2], backend)) is None:

@@ -7,7 +7,7 @@ from jax import Array
 
 from jboost._data.shards import table_specs
 from jboost._distributed.layout import WHOLE, Layout
-from jboost._jax.transforms import fold_lanes, with_64_bits
+from jboost._jax.transforms import fold_batch, with_64_bits
 from jboost._kernels.backend import Backend
 from jboost._kernels.fixed_point import Scales
 from jboost._kernels.histogram import histogram
@@ -27,7 +27,7 @@ def seen_categories(
     def in_shard(bins: BinMatrix, counted: Array) -> Array:
         return layout.sum(backend.run(_count_rows, bins, counted)) > 0
 
-    count = fold_lanes(
+    count = fold_batch(
         lambda bins, counted: layout.map(in_shard, (table_specs(bins, layout), layout.spec(1)), WHOLE)(bins, counted)
     )
     counted = jnp.ones(rows, jnp.float32) if weights is None else (weights > 0).astype(jnp.float32)

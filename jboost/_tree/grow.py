@@ -12,7 +12,7 @@ from jax.sharding import PartitionSpec
 from jboost._config.plan import CELL_BYTES, Rules, TreeCapacity
 from jboost._data.shards import table_specs
 from jboost._distributed.layout import WHOLE, Layout
-from jboost._jax.transforms import fold_lanes, in_batches, pad_axis, with_64_bits
+from jboost._jax.transforms import fold_batch, in_batches, pad_axis, with_64_bits
 from jboost._kernels.backend import Backend
 from jboost._kernels.finish_tree import Tree, finish_tree
 from jboost._kernels.fixed_point import Precision, choose_scales, count_exponents
@@ -75,7 +75,7 @@ class Grower:
     layout: Layout
 
     def __call__(self, bins: BinMatrix, constraints: Constraints, task: Task) -> Grown:
-        return fold_lanes(self._grow_in_shards)((bins, constraints), task)
+        return fold_batch(self._grow_in_shards)((bins, constraints), task)
 
     def _grow_in_shards(self, shared: tuple[BinMatrix, Constraints], task: Task) -> Grown:
         """Devices along the mesh's row axes grow the same trees together. Its other axes divide the trees."""
@@ -83,8 +83,8 @@ class Grower:
         layout, grow = self.layout, with_64_bits(functools.partial(self.backend.run, self._grow_in_batches))
         if layout.mesh is None:
             return grow(bins, constraints, task)
-        by_tree: Any = PartitionSpec(layout.lane_axes or None)
-        by_row: Any = PartitionSpec(layout.lane_axes or None, layout.row_axes)
+        by_tree: Any = PartitionSpec(layout.batch_axes or None)
+        by_row: Any = PartitionSpec(layout.batch_axes or None, layout.row_axes)
         in_specs = table_specs(bins, layout), WHOLE, Task(by_row, by_row, by_tree, by_tree, by_tree)
         trees, groups = len(task.seed), layout.mesh.size // len(layout.counts)
         task = jax.tree.map(lambda x: pad_axis(x, ceil_div(trees, groups) * groups), task)

@@ -18,7 +18,7 @@ def leaf_weights(tree: Tree, leaves: Array, grad: Array, hess: Array, penalties:
     )
     ok = tree.on_bins.is_leaf & (hess_sum > 0)
     weights = -shrunk / jnp.where(ok, hess_sum + penalties.reg_lambda, 1)
-    # The same numbers, but a bound that is max_delta_step carries its slope.
+    # The same numbers, but a bound that is max_delta_step carries its gradient.
     widest = jnp.stack([-penalties.max_weight, penalties.max_weight])[None]
     bounds = jnp.where(tree.bounds == widest, widest, tree.bounds)
     return jnp.where(ok, jnp.clip(weights, bounds[:, 0], bounds[:, 1]), 0)

@@ -12,7 +12,7 @@ from jboost._base.settings import Count, Settings, setting
 from jboost._data.arrays import by_output
 from jboost._data.query_lists import QueryLists, ratio
 from jboost._jax.checks import Report, require
-from jboost._jax.transforms import any_lane, with_64_bits
+from jboost._jax.transforms import any_in_batch, with_64_bits
 from jboost._kernels.backend import Backend
 from jboost._kernels.curves import Curve, Ranked, areas, step_areas
 from jboost._kernels.sort import descending_bits, sort_by_key, sort_segments
@@ -116,7 +116,7 @@ class RocArea(AreaUnderCurve):
         queries, labels = lists.queries, lists.by_place(labels)
         by_label = lists.best_first(labels)
         equals = queries.ties(labels[by_label])
-        levels = queries.running_total(changes(equals.start).astype(jnp.int32)) - 1
+        grades = queries.running_total(changes(equals.start).astype(jnp.int32)) - 1
         valid = (equals.size < queries.size) & (queries.size >= FEWEST_ROWS)
         size = queries.size.astype(jnp.float32)
         pairs = queries.total((queries.size - equals.size).astype(jnp.float32) / size) * size / 2
@@ -124,12 +124,14 @@ class RocArea(AreaUnderCurve):
         def area(preds: Array) -> Array:
             keys = descending_bits(lists.by_place(preds))[by_label]
 
-            # Each pair is counted at the highest bit where its levels differ: one sort for each bit, not each level.
+            # Each pair is counted at the highest bit where its grades differ: one sort for each bit, not each grade.
             def count_bit(carry: tuple[Array, Array]) -> tuple[Array, Array]:
-                levels, wins = carry
-                return levels >> 1, wins + _wins(lists.backend, keys, levels & 1, queries.ties(levels >> 1))
+                grades, wins = carry
+                return grades >> 1, wins + _wins(lists.backend, keys, grades & 1, queries.ties(grades >> 1))
 
-            _, wins = lax.while_loop(lambda carry: any_lane(carry[0].any()), count_bit, (levels, jnp.zeros_like(size)))
+            _, wins = lax.while_loop(
+                lambda carry: any_in_batch(carry[0].any()), count_bit, (grades, jnp.zeros_like(size))
+            )
             return mean_over_queries(queries, ratio(wins, pairs), valid.astype(jnp.float32))
 
         return area

@@ -25,6 +25,15 @@ class Metric(Extensible):
 
     A subclass sets `name`, declares its parameters as annotated fields, and defines `row_scores`. It may override
     `maximize`, `label` and `label_domain`.
+
+    Examples:
+        >>> class Cubed(jboost.metrics.Metric):
+        ...     name = "cubed"
+        ...
+        ...     def row_scores(self, preds, labels):
+        ...         return abs(preds - labels) ** 3
+        >>> float(Cubed()([2.0, 0.0], [0.0, 0.0]))
+        4.0
     """
 
     maximize: ClassVar[bool] = False  # whether larger is better
@@ -34,7 +43,17 @@ class Metric(Extensible):
     def __call__(
         self, preds: ArrayLike, labels: ArrayLike, weights: ArrayLike | None = None, *, qid: ArrayLike | None = None
     ) -> Array:
-        """The score of predictions, not margins, as a float32 scalar."""
+        """Scores predictions.
+
+        Args:
+            preds: Predictions, not margins: `[rows]` or `[rows, outputs]`.
+            labels: `[rows]`, or `[rows, targets]`.
+            weights: `[rows]`, not negative.
+            qid: Each row's query, for ranking.
+
+        Returns:
+            A float32 scalar.
+        """
         return call(self, (preds, labels, weights, qid))
 
     def row_scores(self, preds: Array, labels: Array) -> Array:

@@ -8,7 +8,7 @@ from jax import Array, lax
 from jboost._base.errors import shape_text
 from jboost._base.settings import Number, setting
 from jboost._jax.transforms import first_true
-from jboost._numerics.exact import rounded
+from jboost._numerics.exact import prevent_fma
 from jboost.metrics._base import Metric, fixed, number_after_at
 from jboost.metrics._registry import register
 
@@ -27,7 +27,7 @@ class LogLoss(Binary):
     name = "logloss"
 
     def row_scores(self, preds: Array, labels: Array) -> Array:
-        return rounded(labels * _surprise(preds)) + rounded((1 - labels) * _surprise(1 - preds))
+        return prevent_fma(labels * _surprise(preds)) + prevent_fma((1 - labels) * _surprise(1 - preds))
 
 
 @register

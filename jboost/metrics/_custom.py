@@ -59,6 +59,14 @@ def from_function(function: Callable[..., Any], *, name: str | None = None, maxi
         function: It gets predictions, and `weights` may be None. If it has a parameter `qid`, it gets the queries too.
         name: Its key in `model.history`. By default, the function's name.
         maximize: Whether larger is better.
+
+    Returns:
+        A metric for `eval_metric`, which can also be called by itself.
+
+    Examples:
+        >>> worst = jboost.metrics.from_function(lambda preds, labels, weights: abs(preds - labels).max())
+        >>> float(worst([1.0, 5.0], [0.0, 2.0]))
+        3.0
     """
     title = name or getattr(getattr(function, "func", function), "__name__", "custom")
     return FunctionMetric(closure=Closure.of(function), title=title, maximize=maximize)

@@ -8,7 +8,7 @@ from jax import Array, lax
 from jboost._base.errors import shape_text
 from jboost._base.settings import Number, setting
 from jboost._kernels.backend import Backend
-from jboost._numerics.exact import exponent, per_row, power_of_two, rounded
+from jboost._numerics.exact import exponent, per_row, power_of_two, prevent_fma
 from jboost.metrics._base import BoundMetric, Metric, mean_score
 from jboost.metrics._registry import register
 
@@ -42,7 +42,7 @@ class RootMeanSquaredLogError(RootMeanSquaredError):
         return labels > -1, "greater than -1"
 
     def _errors(self, preds: Array, labels: Array) -> Array:
-        return rounded(jnp.log1p(labels)) - rounded(jnp.log1p(preds))
+        return prevent_fma(jnp.log1p(labels)) - prevent_fma(jnp.log1p(preds))
 
 
 @register
@@ -71,7 +71,7 @@ class MeanPseudoHuberError(Metric):
         slope = jnp.asarray(1 if self.huber_slope is None else self.huber_slope, jnp.float32)
         errors = jnp.abs(labels - preds)
         z = jnp.minimum(errors * (1 / slope), 1e18)
-        return errors * (slope * z / (jnp.sqrt(1 + rounded(z * z)) + 1))  # sqrt(1 + z^2) - 1 would cancel
+        return errors * (slope * z / (jnp.sqrt(1 + prevent_fma(z * z)) + 1))  # sqrt(1 + z^2) - 1 would cancel
 
 
 class ScorePerAlpha(Metric):
@@ -102,7 +102,7 @@ class ScorePerAlpha(Metric):
 class Pinball(ScorePerAlpha):
     name = "quantile"
     _adopts = ("quantile_alpha",)
-    quantile_alpha: Any = setting(Number(0, 1, most_dims=1))
+    quantile_alpha: Any = setting(Number(0, 1, max_dims=1))
 
     def row_scores(self, preds: Array, labels: Array) -> Array:
         errors, alphas = self._errors(preds, labels), self._alphas[None]
@@ -113,7 +113,7 @@ class Pinball(ScorePerAlpha):
 class AsymmetricSquaredError(ScorePerAlpha):
     name = "expectile"
     _adopts = ("expectile_alpha",)
-    expectile_alpha: Any = setting(Number(0, 1, most_dims=1))
+    expectile_alpha: Any = setting(Number(0, 1, max_dims=1))
 
     def row_scores(self, preds: Array, labels: Array) -> Array:
         errors, alphas = self._errors(preds, labels), self._alphas[None]

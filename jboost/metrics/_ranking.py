@@ -102,12 +102,12 @@ class MeanAveragePrecision(RankingMetric):
 
     def _bind_shares(self, lists: QueryLists, labels: Array) -> Shares:
         queries, length = lists.queries, self._length(lists.queries)
-        most_hits = jnp.minimum(lists.count(labels > 0), length)
+        max_hits = jnp.minimum(lists.count(labels > 0), length)
 
         def shares(scores: Array, order: Array) -> Array:
             hit = (labels[order] > 0) & (queries.rank < length)
             precision = ratio(queries.running_total(hit.astype(jnp.int32)), queries.rank + 1)
-            return jnp.where(hit, ratio(precision, most_hits), 0)
+            return jnp.where(hit, ratio(precision, max_hits), 0)
 
         return shares
 

@@ -33,6 +33,15 @@ class Objective(Extensible):
 
     A subclass sets `name`, declares its parameters as annotated fields, and defines `row_gradients`. It may override
     `n_outputs`, `label_domain`, `link`, `inverse_link`, `intercept` and `default_metric`.
+
+    Examples:
+        >>> class Squared(jboost.objectives.Objective):
+        ...     name = "my:squared"
+        ...
+        ...     def row_gradients(self, margins, labels):
+        ...         return margins - labels, jnp.ones_like(margins)
+        >>> [x.tolist() for x in Squared().gradients([1.0, 2.0], [0.0, 0.0])]
+        [[1.0, 2.0], [1.0, 1.0]]
     """
 
     _built_in: ClassVar[dict[str, type]] = {}
@@ -47,7 +56,18 @@ class Objective(Extensible):
         qid: ArrayLike | None = None,
         key: Array | None = None,
     ) -> Pair:
-        """The first and second derivatives of the weighted loss, each in the shape of the margins `preds`."""
+        """The first and second derivatives of the weighted loss.
+
+        Args:
+            preds: Margins, `[rows]` or `[rows, outputs]`.
+            labels: `[rows]`, or `[rows, targets]`.
+            weights: `[rows]`, not negative.
+            qid: Each row's query, for ranking.
+            key: For an objective that draws at random.
+
+        Returns:
+            The gradients and the Hessians, each in the shape of `preds`.
+        """
         preds = as_floats(preds, "preds")
         if preds.ndim == 0 or (rows := len(preds)) == 0:
             raise ValueError(f"preds must be [rows] or [rows, outputs], and not empty, but has shape {preds.shape}")

@@ -135,6 +135,18 @@ def from_gradients(
             such as a `jax.tree_util.Partial`, are traced.
         n_outputs: Margins per row. By default, one for each column of the labels.
         inverse_link: From margins to predictions. By default they are the same.
+
+    Returns:
+        An objective for `Params`.
+
+    Examples:
+        >>> X, y = np.arange(8.0).reshape(8, 1), np.repeat([0.0, 4.0], 4)
+        >>> stump = jboost.Params(n_rounds=1, max_depth=1, learning_rate=1, reg_lambda=0)
+        >>> def squared(preds, labels, weights):
+        ...     return preds - labels, jnp.ones_like(preds)
+        >>> model = jboost.fit(stump.replace(objective=jboost.objectives.from_gradients(squared)), X, y)
+        >>> jboost.predict(model, [[6.0]]).tolist()
+        [4.0]
     """
     return FromGradients(closure=Closure.of(function), outputs=n_outputs, to_predictions=inverse_link)
 
@@ -159,6 +171,14 @@ def from_loss(
         min_hessian: The floor under each row's second derivative. Give 1 for a loss that has no curvature.
         **parameters: Keyword arguments for `loss`. Their floats and arrays are traced, like those in a callable
             pytree, so they can be swept and differentiated.
+
+    Returns:
+        An objective for `Params`.
+
+    Examples:
+        >>> quartic = jboost.objectives.from_loss(lambda margin, label: (margin - label) ** 4)
+        >>> [x.tolist() for x in quartic.gradients([1.0], [0.0])]
+        [[4.0], [12.0]]
     """
     closure = Closure.of(loss, **parameters)
     return FromLoss(closure=closure, outputs=n_outputs, to_predictions=inverse_link, min_hessian=min_hessian)

@@ -7,10 +7,10 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jboost._kernels.backend import Backend
-from jboost._numerics.exact import exact_mean, rounded
+from jboost._numerics.exact import exact_mean, prevent_fma
 from jboost.objectives._base import Objective, Pair
 
-MOST_STEPS = 200
+MAX_STEPS = 200
 PRECISION = 2.0**-23
 
 
@@ -42,13 +42,13 @@ def best_constant(objective: Objective, labels: Array, weights: Array | None) ->
         reach = jnp.where(turned, 0.5 * jnp.abs(search.step), search.reach * jnp.where(held_back, growth, 1))
         step = jnp.where(jnp.abs(grad) > noise, jnp.clip(-grad / jnp.maximum(hess, 1e-37), -reach, reach), 0)
         onward = Search(margin, grad, step, reach, search.has_turned | turned, search.tries + 1)
-        back = search._replace(step=rounded(0.25 * search.step), reach=0.25 * search.reach, tries=search.tries + 1)
+        back = search._replace(step=prevent_fma(0.25 * search.step), reach=0.25 * search.reach, tries=search.tries + 1)
         ok = jnp.isfinite(grad + hess).all()
         return jax.tree.map(lambda a, b: jnp.where(ok, a, b), onward, back)
 
     def goes_on(search: Search) -> Array:
         moves = (jnp.abs(search.step) > PRECISION * jnp.abs(search.margin)).any()
-        return (search.tries == 0) | (moves & (search.tries < MOST_STEPS))
+        return (search.tries == 0) | (moves & (search.tries < MAX_STEPS))
 
     zeros = jnp.zeros(objective.n_outputs(labels.shape), jnp.float32)
     margin = lax.while_loop(goes_on, advance, Search(zeros, zeros, zeros, zeros + 1, zeros > 0, jnp.int32(0))).margin

@@ -30,7 +30,7 @@ def group_quantiles(
 ) -> Array:
     """float32[lists, n_groups] from arrays [lists, rows] and an alpha for each list. An empty group has 0."""
     ends = bracket_quantiles(backend, values, weights, groups, _as_fractions(lax.stop_gradient(alphas)), n_groups)
-    ends = _with_slopes(checkpoint_name(ends, "grown"), values, weights, groups)
+    ends = _with_gradients(checkpoint_name(ends, "grown"), values, weights, groups)
     low, high = ends[..., 0], ends[..., 1]
     return jnp.where(jnp.isnan(low), 0, 0.5 * low + 0.5 * high)
 
@@ -56,12 +56,12 @@ def _as_fractions(alphas: Array) -> Array:
 
 
 @jax.custom_jvp
-def _with_slopes(ends: Array, values: Array, weights: Array, groups: Array) -> Array:
+def _with_gradients(ends: Array, values: Array, weights: Array, groups: Array) -> Array:
     """Makes each of the chosen values move with the row that holds it, or with the mean of the rows that tie."""
     return ends
 
 
-@_with_slopes.defjvp
+@_with_gradients.defjvp
 def _ends_tangent(primals: tuple[Array, ...], tangents: tuple[Array, ...]) -> tuple[Array, Array]:
     def one_list(ends: Array, values: Array, weights: Array, groups: Array, tangent: Array) -> Array:
         groups = groups.astype(jnp.int32)
@@ -70,4 +70,4 @@ def _ends_tangent(primals: tuple[Array, ...], tangents: tuple[Array, ...]) -> tu
         return jax.ops.segment_sum(shares * tangent[:, None], groups, len(ends))
 
     ends, values, weights, groups = lax.stop_gradient(primals)
-    return _with_slopes(*primals), jax.vmap(one_list)(ends, values, weights, groups, tangents[1])
+    return _with_gradients(*primals), jax.vmap(one_list)(ends, values, weights, groups, tangents[1])

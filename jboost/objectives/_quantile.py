@@ -13,7 +13,7 @@ from jboost._data.arrays import by_output
 from jboost._jax.checks import Report, require
 from jboost._jax.transforms import is_traced
 from jboost._kernels.backend import Backend
-from jboost._numerics.exact import rounded, weighted_mean
+from jboost._numerics.exact import prevent_fma, weighted_mean
 from jboost.objectives._base import BoundRefit, Objective, Pair
 from jboost.objectives._order_statistics import group_quantiles, quantiles, whole_weights
 from jboost.objectives._registry import register
@@ -105,7 +105,7 @@ class QuantileError(OutputPerAlpha, RefitsLeaves):
     name = "reg:quantileerror"
     default_metric = "quantile"
     _alpha_name = "quantile_alpha"
-    quantile_alpha: Any = setting(Ascending(0, 1, most_dims=1))
+    quantile_alpha: Any = setting(Ascending(0, 1, max_dims=1))
 
     def row_gradients(self, margins: Array, labels: Array) -> Pair:
         residuals = margins.reshape(len(labels), -1) - labels[:, None]
@@ -130,7 +130,7 @@ class ExpectileError(OutputPerAlpha):
     name = "reg:expectileerror"
     default_metric = "expectile"
     _alpha_name = "expectile_alpha"
-    expectile_alpha: Any = setting(Ascending(0, 1, most_dims=1))
+    expectile_alpha: Any = setting(Ascending(0, 1, max_dims=1))
 
     def row_gradients(self, margins: Array, labels: Array) -> Pair:
         residuals = [expectile - labels for expectile in self._columns(self.inverse_link(margins))]
@@ -138,10 +138,10 @@ class ExpectileError(OutputPerAlpha):
         # A margin moves its own expectile and all later ones.
         grad, hess = (
             self._joined(list(itertools.accumulate(terms[::-1]))[::-1])
-            for terms in ([rounded(side * r) for side, r in zip(sides, residuals)], sides)
+            for terms in ([prevent_fma(side * r) for side, r in zip(sides, residuals)], sides)
         )
-        slopes = self._joined([jnp.ones_like(labels), *map(jax.nn.sigmoid, self._columns(margins)[1:])])
-        return slopes * grad, slopes * slopes * hess
+        derivatives = self._joined([jnp.ones_like(labels), *map(jax.nn.sigmoid, self._columns(margins)[1:])])
+        return derivatives * grad, derivatives * derivatives * hess
 
     def link(self, predictions: Array) -> Array:
         columns = self._columns(predictions)

@@ -14,7 +14,7 @@ from jax import Array, lax
 from jboost._base.settings import Choice, Count, Flag, setting
 from jboost._data.query_lists import QueryLists, grade_domain, ratio, relevance_domain
 from jboost._jax.checks import Report, require
-from jboost._jax.transforms import any_lane, with_64_bits
+from jboost._jax.transforms import any_in_batch, with_64_bits
 from jboost._kernels.backend import Backend
 from jboost._kernels.pairs import Ranking, pair_sums, top_pair_sums
 from jboost._numerics.draws import draw
@@ -114,7 +114,7 @@ class LambdaRank(Objective):
         rows = positions(weights)
         qid = jnp.zeros_like(rows) if qid is None else qid
         # XLA's sort is slow on a CPU, and most ids come sorted.
-        unsorted = any_lane((qid[1:] < qid[:-1]).any())
+        unsorted = any_in_batch((qid[1:] < qid[:-1]).any())
         qid, rows = lax.cond(unsorted, lax.sort_key_val, lambda *pair: pair, qid, rows)
         counted = weights[rows] != 0
         previous = jnp.roll(lax.cummax(jnp.where(counted, positions(rows), 0)), 1).at[0].set(0)

@@ -13,12 +13,41 @@ _RENAMED = {"reg:linear": "reg:squarederror"}
 
 
 def register(objective: Class) -> Class:
-    """Makes an `Objective` subclass available under its `name`. Works as a class decorator."""
+    """Makes an `Objective` subclass available under its `name`. Works as a class decorator.
+
+    Args:
+        objective: The class.
+
+    Returns:
+        The same class.
+
+    Examples:
+        >>> @jboost.objectives.register
+        ... class Squared(jboost.objectives.Objective):
+        ...     name = "my:squared"
+        ...
+        ...     def row_gradients(self, margins, labels):
+        ...         return margins - labels, jnp.ones_like(margins)
+        >>> jboost.Params(objective="my:squared")
+        Params(objective='my:squared')
+    """
     return add_to(_BY_NAME, objective, Objective)
 
 
 def get(name: str, /, **parameters: Any) -> Objective:
-    """The objective of that name, with its parameters set: `get("multi:softprob", num_class=3)`."""
+    """The objective of that name, with its parameters set.
+
+    Args:
+        name: As in XGBoost, or as registered.
+        **parameters: Those that this objective takes.
+
+    Returns:
+        An objective for `Params`.
+
+    Examples:
+        >>> jboost.objectives.get("multi:softprob", num_class=3).n_outputs((10,))
+        3
+    """
     return class_named(current_name(name))(**parameters)
 
 

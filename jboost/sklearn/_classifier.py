@@ -26,6 +26,11 @@ class JBoostClassifier(ClassifierMixin, Booster):
     Attributes:
         model_: The fitted `jboost.Model`, whose class numbers are positions in `classes_`.
         classes_: The labels in ascending order.
+
+    Examples:
+        >>> X, y = np.arange(20.0).reshape(20, 1), ["low"] * 10 + ["high"] * 10
+        >>> jboost.sklearn.JBoostClassifier().fit(X, y).predict([[1.0], [16.0]]).tolist()
+        ['low', 'high']
     """
 
     objective: Any = "binary:logistic"
@@ -79,7 +84,17 @@ class JBoostClassifier(ClassifierMixin, Booster):
     def predict(
         self, X: Any, *, output_margin: bool = False, base_margin: Any = None, n_rounds: int | None = None
     ) -> np.ndarray:
-        """Each row's likeliest class, from the first `n_rounds` rounds: by default, those up to the best."""
+        """Each row's likeliest class.
+
+        Args:
+            X: `[rows, features]`.
+            output_margin: Whether to give the sums before the link instead.
+            base_margin: Takes the place of the intercept, in the shape of the margins.
+            n_rounds: Use only the first rounds. By default, those up to `best_iteration`.
+
+        Returns:
+            `[rows]` from `classes_`, or `[rows, labels]` of 0 and 1 where rows have several labels.
+        """
         if output_margin:
             return self._predict(X, "margin", base_margin, n_rounds)
         scores = self.decision_function(X, base_margin=base_margin, n_rounds=n_rounds)

@@ -22,6 +22,11 @@ class JBoostRanker(Booster):
 
     Attributes:
         model_: The fitted `jboost.Model`.
+
+    Examples:
+        >>> X, y, qid = np.tile([[0.0], [1.0]], (20, 1)), np.tile([0, 1], 20), np.arange(40) // 2
+        >>> jboost.sklearn.JBoostRanker().fit(X, y, qid=qid).score(X, y, qid=qid)
+        1.0
     """
 
     objective: Any = "rank:ndcg"
@@ -57,6 +62,9 @@ class JBoostRanker(Booster):
             sample_weight: A weight for each query in ascending order of `qid`, or the same for each of its rows.
             eval_qid: A list with the `qid` of each evaluation set.
             eval_group: A list with the `group` of each evaluation set.
+
+        Returns:
+            The estimator.
         """
         X, qid = _with_queries(X, qid, group)
         self._has_queries = qid is not None

@@ -21,6 +21,11 @@ class JBoostRegressor(RegressorMixin, Booster):
 
     Attributes:
         model_: The fitted `jboost.Model`.
+
+    Examples:
+        >>> X, y = np.arange(8.0).reshape(8, 1), np.repeat([0.0, 4.0], 4)
+        >>> jboost.sklearn.JBoostRegressor().fit(X, y).predict([[1.0], [6.0]]).round().tolist()
+        [0.0, 4.0]
     """
 
     objective: Any = "reg:squarederror"
@@ -56,6 +61,9 @@ class JBoostRegressor(RegressorMixin, Booster):
             base_margin_eval_set: A list with the base margins of each of those.
             init_model: A fitted estimator or a `jboost.Model` to go on from.
             verbose: Whether to show a progress bar. By default, for long fits in a terminal or notebook.
+
+        Returns:
+            The estimator.
         """
         table, earlier = self._start_fit(X, y, init_model)
         train = EvalSet(table, y, sample_weight, base_margin)
@@ -65,7 +73,17 @@ class JBoostRegressor(RegressorMixin, Booster):
     def predict(
         self, X: Any, *, output_margin: bool = False, base_margin: Any = None, n_rounds: int | None = None
     ) -> np.ndarray:
-        """`[rows]` or `[rows, outputs]`, from the first `n_rounds` rounds: by default, those up to the best."""
+        """Predicts the targets.
+
+        Args:
+            X: `[rows, features]`.
+            output_margin: Whether to give the sums before the link instead.
+            base_margin: Takes the place of the intercept, in the shape of the margins.
+            n_rounds: Use only the first rounds. By default, those up to `best_iteration`.
+
+        Returns:
+            `[rows]` for one output and `[rows, outputs]` for several.
+        """
         return self._predict(X, "margin" if output_margin else "value", base_margin, n_rounds).astype(np.float64)
 
     def __sklearn_tags__(self) -> Tags:

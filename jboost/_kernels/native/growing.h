@@ -54,17 +54,17 @@ struct SplitTable {
   int* slot;
   float* gain;
   int *feature, *cut, *flags;
-  u32* categories;  // [..., words]
+  u32* categories;  // [..., bitset_words]
   Sums* sums;       // [..., 2]
   Bounds* bounds;   // [..., 2]
   int* count;       // [trees]
-  i64 entries, words;
+  i64 entries, bitset_words;
 
   INLINE i64 at(i64 tree, int entry) const { return tree * entries + entry; }
   INLINE Route route(i64 tree, int entry) const {
     return {2 * entry, feature[at(tree, entry)], cut[at(tree, entry)], flags[at(tree, entry)]};
   }
-  INLINE CategorySets sets() const { return {categories, words}; }
+  INLINE CategorySets sets() const { return {categories, bitset_words}; }
 };
 
 // The nodes that a step searches, with siblings side by side.
@@ -84,5 +84,5 @@ struct Candidates {
   int *feature, *cut;
   u8* missing_left;
   Sums* left_sums;
-  u32* categories;  // [..., words]
+  u32* categories;  // [..., bitset_words]
 };

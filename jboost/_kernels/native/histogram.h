@@ -2,7 +2,7 @@
 #pragma once
 #include "growing.h"
 
-// On a GPU, a copy of the columns that each tree's tree has drawn, so that histograms read fewer tiles.
+// On a GPU, a copy of the columns that each tree has sampled, so that histograms read fewer tiles.
 struct ColumnSample {
   u8* tiles;            // [trees, capacity, rows, kTile], or null
   const int* features;  // [trees, capacity * kTile], followed by -1
@@ -31,14 +31,14 @@ struct Histogram {
   Pool pool;
   i64* work_before;  // [trees * batch + 1], scratch. On a GPU, null if the slots are zero already and the jobs few.
   i64 trees, batch, features;
-  i64 longest_whole;  // on a GPU, a job of at most this many rows is not divided among blocks
+  i64 max_rows_of_one_block;  // on a GPU, a job of at most this many rows is not divided among blocks
   i64 job_cost;       // on a GPU, beginning and ending a job takes as long as this many rows
   ColumnSample sample;
 
   INLINE bool needs(i64 tree, i64 feature) const {
     return u64(feature) < u64(features) && in_tree[tree * features + feature];
   }
-  INLINE bool is_whole(int rows) const { return rows > 0 && rows <= longest_whole; }
+  INLINE bool is_whole(int rows) const { return rows > 0 && rows <= max_rows_of_one_block; }
   INLINE int rows_in(i64 job) const { return nodes[job] < 0 ? 0 : index.span(u32(job) / u32(batch), nodes[job]).count; }
   INLINE i64 work_in(i64 job) const { return rows_in(job) ? rows_in(job) + job_cost : 0; }
 };

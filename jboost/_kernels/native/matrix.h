@@ -89,23 +89,23 @@ struct alignas(16) Route {
 // A bit per category and node. Categories whose bit is set go right.
 struct CategorySets {
   const u32* bits;
-  i64 words;
+  i64 bitset_words;
 
-  INLINE CategorySets from(i64 node) const { return {bits + node * words, words}; }
+  INLINE CategorySets from(i64 node) const { return {bits + node * bitset_words, bitset_words}; }
   INLINE bool holds(i64 node, u32 category) const {
-    return category / 32 < words && bits[node * words + category / 32] >> category % 32 & 1;
+    return category / 32 < bitset_words && bits[node * bitset_words + category / 32] >> category % 32 & 1;
   }
 };
 
 INLINE bool goes_right(int bin, Route route, CategorySets sets, i64 node) {
   bool right = bin >= route.threshold;
-  if (sets.words && route.flags & 2) right = sets.holds(node, bin);
+  if (sets.bitset_words && route.flags & 2) right = sets.holds(node, bin);
   const bool missing = bin == route.flags >> 2;
   return (missing & !(route.flags & 1)) | (!missing & right);
 }
 
 INLINE bool goes_right(float x, Route route, CategorySets sets, i64 node) {
   bool right = canonical(x) >= bits_as<float>(route.threshold);
-  if (sets.words && route.flags & 2) right = x >= 0 && x < 32.f * sets.words && sets.holds(node, u32(x));
+  if (sets.bitset_words && route.flags & 2) right = x >= 0 && x < 32.f * sets.bitset_words && sets.holds(node, u32(x));
   return right | ((x != x) & !(route.flags & 1));
 }

@@ -42,12 +42,12 @@ INLINE PairTerms pair_terms(Place upper, Place lower, bool has_worths, bool soft
 }
 
 struct TopPairSums {
-  const float *scores, *gains;    // [lanes, places], as are all that follow
+  const float *scores, *gains;    // [batch, places], as are all that follow
   const float *falling, *rising;  // the worths, or null
   const int *start, *stop;
   float *grad, *hess, *pull;
   float* pull_below;  // scratch: each top place's part of its query's pull
-  i64 lanes, places, top, soften;
+  i64 batch, places, top, soften;
 
   INLINE bool has_worths() const { return falling; }
   INLINE bool softened(i64 first, i64 end) const { return soften && scores[first] != scores[end - 1]; }

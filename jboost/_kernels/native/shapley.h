@@ -34,14 +34,14 @@ struct alignas(16) Frame {
 struct Shapley {
   const int* size;     // the rows and features that are real
   const float* table;  // [blocks, features, kAbreast]
-  Forest forest;       // [lanes, trees]
+  Forest forest;       // [forests, trees]
   const Odds* odds;    // per tree and node
   const Plan* plans;   // per tree
   const Pass* passes;
   const int* deepest;  // of all trees, and at least 1
-  i64* sums;           // [lanes, blocks, features, kAbreast], zeroed
+  i64* sums;           // [forests, blocks, features, kAbreast], zeroed
   void* spare;         // for the frames of the GPU's deep trees
-  i64 spare_frames, lanes, trees, blocks, features;
+  i64 spare_frames, forests, trees, blocks, features;
 
   INLINE i64 blocks_in_use() const { return ceil_div(size[0], kAbreast); }
 };

@@ -8,8 +8,8 @@
 // As `Purpose` in _numerics/draws.py.
 constexpr u32 kTreeColumns = 1, kDepthColumns = 2, kNodeColumns = 3;
 
-INLINE void copy_words(const u32* __restrict__ from, u32* __restrict__ to, int words) {
-  for (int word = 0; word < words; word++) to[word] = from[word];
+INLINE void copy_bitset(const u32* __restrict__ from, u32* __restrict__ to, int bitset_words) {
+  for (int word = 0; word < bitset_words; word++) to[word] = from[word];
 }
 
 struct StartTable {
@@ -33,7 +33,7 @@ struct StartTable {
       table.bounds[2 * at] = table.bounds[2 * at + 1] = {-penalties[tree].max_weight, penalties[tree].max_weight};
       table.count[tree] = 1;
     }
-    for (int word = team.rank(); word < table.words; word += team.size()) table.categories[at * table.words + word] = 0;
+    for (int word = team.rank(); word < table.bitset_words; word += team.size()) table.categories[at * table.bitset_words + word] = 0;
     u8* drawn = in_tree + tree * features;
     for (int f = team.rank(); f < features; f += team.size()) drawn[f] = f < size[1];
     if (const int count = limits[tree].tree_columns; count < size[1])
@@ -131,7 +131,7 @@ struct AppendSplits {
     table.gain[at] = gain, table.feature[at] = feature, table.cut[at] = cut, table.flags[at] = flags;
     table.sums[2 * at] = left, table.sums[2 * at + 1] = right;
     table.bounds[2 * at] = of_left, table.bounds[2 * at + 1] = of_right;
-    copy_words(best.categories + job * table.words, table.categories + at * table.words, table.words);
+    copy_bitset(best.categories + job * table.bitset_words, table.categories + at * table.bitset_words, table.bitset_words);
   }
 
   template <class Team>
@@ -160,7 +160,7 @@ struct FinishTree {
   const int* offsets;   // [features + 1]
   int* first_child;     // [trees, entries], scratch
   Route *on_bins, *on_values;  // [trees, 2 * splits + 1], as are all that follow
-  u32* categories;             // [..., words]
+  u32* categories;             // [..., bitset_words]
   float* gain;
   Pair* sums;
   Bounds* bounds;
@@ -174,11 +174,11 @@ struct FinishTree {
 
   template <class Team>
   INLINE void run(Team team, i64 tree) const {
-    const i64 n_nodes = 2 * splits + 1, root = tree * n_nodes, words = table.words;
+    const i64 n_nodes = 2 * splits + 1, root = tree * n_nodes, bitset_words = table.bitset_words;
     const int *own = order + tree * splits, grad = powers[2 * tree], hess = powers[2 * tree + 1];
     for (i64 node = root + team.rank(); node < root + n_nodes; node += team.size())
       on_bins[node] = on_values[node] = {-1, 0, 0, 0}, gain[node] = 0, sums[node] = {0, 0}, bounds[node] = {0, 0};
-    for (i64 word = root * words + team.rank(); word < (root + n_nodes) * words; word += team.size()) categories[word] = 0;
+    for (i64 word = root * bitset_words + team.rank(); word < (root + n_nodes) * bitset_words; word += team.size()) categories[word] = 0;
     for (int rank = team.rank(); rank < splits && own[rank] >= 0; rank += team.size()) first_child[table.at(tree, own[rank])] = 2 * rank + 1;
     team.sync();
     const auto write_node = [&](i64 node, Sums whole, Bounds scaled) {
@@ -198,7 +198,7 @@ struct FinishTree {
       on_bins[node] = route, on_values[node] = {route.left, route.feature, bits_as<int>(value), route.flags & 3};
       gain[node] = times_power_of_two(scaled_gain, hess - 2 * grad);
       write_node(root + route.left, left, of_left), write_node(root + route.left + 1, right, of_right);
-      copy_words(table.categories + at * words, categories + node * words, words);
+      copy_bitset(table.categories + at * bitset_words, categories + node * bitset_words, bitset_words);
     }
   }
 };

@@ -29,7 +29,7 @@ struct BestSplits {
   Candidate* partial;  // [trees, batch, chunks + category_chunks], scratch
   u64* keys;           // [trees, batch, cells], scratch for a GPU, where a feature has many categories
   Candidates best;
-  i64 trees, batch, features, words, chunks, category_chunks;
+  i64 trees, batch, features, bitset_words, chunks, category_chunks;
 
   INLINE bool is_categorical(i64 feature) const { return n_categories && n_categories[feature]; }
   INLINE int direction(i64 feature) const { return directions ? directions[feature] : 0; }

@@ -43,8 +43,8 @@ struct SumLeaves {
   i64 models, rounds, outputs, parallel, rows;
 
   INLINE void clear_padding() const {
-    for (i64 lane = 0, real = matrix.rows(); lane < models * outputs; lane++)
-      for (i64 row = real; row < rows; row++) sums[lane * rows + row] = 0;
+    for (i64 which = 0, real = matrix.rows(); which < models * outputs; which++)
+      for (i64 row = real; row < rows; row++) sums[which * rows + row] = 0;
   }
   INLINE i64 trees_used(i64 model) const { return lesser<i64>(n_rounds[model], rounds) * parallel; }
   INLINE i64 tree(i64 model, i64 output, int nth) const {

@@ -15,6 +15,8 @@ from jax.typing import DTypeLike
 
 from jboost._kernels.runtime.declarations import SCALARS, Field, size_of_type, structs
 
+MAX_WORDS = 64  # as in native/arguments.h
+
 
 @dataclasses.dataclass(frozen=True)
 class Out:
@@ -72,6 +74,8 @@ def _checked_buffer(name: str, field: Field, value: Any) -> Any:
 
 def call(target: str, words: list[Word], *, target_zeroes: bool, **attributes: Any) -> dict[str, Any]:
     """Returns each `Out` and `InPlace` under its name. XLA zeroes those that ask for it, unless the target does."""
+    if len(words) > MAX_WORDS:
+        raise TypeError(f"A kernel takes at most {MAX_WORDS} pointers and numbers, but this one has {len(words)}")
     operands: dict[int, Array] = {}
     results: dict[int, jax.ShapeDtypeStruct] = {}
     aliases: dict[int, int] = {}

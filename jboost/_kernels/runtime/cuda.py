@@ -49,7 +49,6 @@ class Cuda(Device):
         free_branches=False,
         few_cells=2**21,
         spare_cells=2**21,
-        cells_a_second=2**32,
     )
 
     def __init__(self) -> None:
@@ -60,6 +59,7 @@ class Cuda(Device):
         )
         if self.gpu.shared_bytes < SHARED_BYTES_NEEDED:
             raise KernelsMissing(f"They need 64 KiB of shared memory, and this GPU has {self.gpu.shared_bytes} bytes.")
+        self.budget = self.budget._replace(cells_a_second=2**29 * self.gpu.processors)
         versions = zip(self._of_cards(COMPUTE_CAPABILITY_MAJOR), self._of_cards(COMPUTE_CAPABILITY_MINOR))
         self.compiler = Compiler({10 * major + minor for major, minor in versions}, self._ask("cuDriverGetVersion"))
         self.digest = self.compiler.digest

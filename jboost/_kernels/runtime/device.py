@@ -22,10 +22,10 @@ class Budget(NamedTuple):
     batch_bytes: int  # the scratch space of the trees that grow together
     lossguide_batch: int  # the nodes that a step may expand on speculation
     free_branches: bool  # whether a loop can test data without stalling the device
-    few_cells: int = 0  # so many of the table take less time to sum than a launch does
+    few_cells: int = 0  # up to so many in the table, the smaller child is the one with less Hessian
     cache_bytes: int = 2**62  # a batch of more than a few trees stays within this too
     spare_cells: int = 0  # padding a table to this size costs next to nothing
-    cells_a_second: int = 2**27  # of the table, through whole trees, at the least
+    cells_a_second: int = 2**27  # a low guess at the speed of growing, which sizes the first stretch
 
 
 class Gpu(NamedTuple):

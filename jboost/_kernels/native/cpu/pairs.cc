@@ -46,8 +46,8 @@ VECTORIZED float sum_block(const TopPairSums& call, i64 first, i64 end, i64 bloc
 }  // namespace
 
 CPU_KERNEL(top_pair_sums, TopPairSums) {
-  for_each_segment(threads, call.start, call.lanes, call.places, lesser<i64>(call.top, 100), [&](i64 lane, i64 start, i64 stop) {
-    const i64 first = lane * call.places + start, end = lane * call.places + stop;
+  for_each_segment(threads, call.start, call.batch, call.places, lesser<i64>(call.top, 100), [&](i64 member, i64 start, i64 stop) {
+    const i64 first = member * call.places + start, end = member * call.places + stop;
     double pull = 0;
     for (i64 block = first; block < end; block += kBlock) pull += sum_block(call, first, end, block);
     std::fill(call.pull + first, call.pull + end, float(pull));

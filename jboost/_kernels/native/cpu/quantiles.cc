@@ -7,7 +7,7 @@
 
 namespace {
 
-constexpr int kMostBits = 11;
+constexpr int kMaxBits = 11;
 constexpr i64 kSortLimit = 16;
 
 struct Item {
@@ -25,9 +25,9 @@ void bracket(const BracketQuantiles& call, i64 list, Item* items, i64 length, u3
     total += weight_of(items[i]), least = lesser(least, items[i].key), most = greater(most, items[i].key);
   const u64 reach = call.rank(list, total, 0), exceed = call.rank(list, total, 1);
 
-  u64 before = 0, cells[1 << kMostBits];
+  u64 before = 0, cells[1 << kMaxBits];
   while (length > kSortLimit && least < most) {
-    const int bits = lesser(kMostBits, 63 - __builtin_clzll(length));
+    const int bits = lesser(kMaxBits, 63 - __builtin_clzll(length));
     const int shift = greater(32 - __builtin_clz(most - least) - bits, 0);
     const u32 base = least, last = (most - base) >> shift;
     std::fill_n(cells, last + 1, 0);

@@ -58,23 +58,23 @@ Item* condense(Item* begin, Item* end) {
 class Cutter {
  public:
   // Puts the cuts, ascending, in the place of the first items, and returns their number.
-  int cut(Item* begin, Item* end, size_t most_cuts, size_t max_bin) {
-    const int total = take_sample(begin, end), step = total / int(most_cuts + 1);
+  int cut(Item* begin, Item* end, size_t max_cuts, size_t max_bin) {
+    const int total = take_sample(begin, end), step = total / int(max_cuts + 1);
     listed_.clear();
-    if (sample_.size() <= most_cuts + 1) list_by_hash(begin, end, max_bin);
+    if (sample_.size() <= max_cuts + 1) list_by_hash(begin, end, max_bin);
     u32 lowest = sample_.empty() ? kNoValue : sample_[0].key;
     for (const u64 entry : listed_) lowest = lesser(lowest, u32(entry));
 
     cuts_.clear();
     int before = 0, reached = 0;
     for (const Item item : sample_) {
-      const int now = step ? lesser<int>((before + item.weight / 2) / step, most_cuts) : most_cuts;
+      const int now = step ? lesser<int>((before + item.weight / 2) / step, max_cuts) : max_cuts;
       if (now > reached && item.key > lowest) cuts_.push_back(item.key);
       before += item.weight, reached = now;
     }
     const size_t quantiles = cuts_.size();
     for (const u64 entry : listed_)
-      if (const u32 key = entry; cuts_.size() < most_cuts && key > lowest &&
+      if (const u32 key = entry; cuts_.size() < max_cuts && key > lowest &&
                                  !std::binary_search(cuts_.begin(), cuts_.begin() + quantiles, key))
         cuts_.push_back(key);
     std::sort(cuts_.begin(), cuts_.end());
@@ -129,8 +129,8 @@ CPU_KERNEL(sparse_cuts, SparseCuts) {
       for (const Item* item = begin; item < absent; item++)
         has_missing |= item->key == kNoValue, counted -= item->weight >= 0, weight -= greater(item->weight, 0);
       *absent = {absent_key, counted ? int(weight) : -1};
-      const i64 most_cuts = call.max_bin - 1 - has_missing;
-      call.n_bins[f] = call.n_categories[f] ? call.n_categories[f] : 1 + cutter.cut(begin, condense(begin, absent + 1), most_cuts, call.max_bin);
+      const i64 max_cuts = call.max_bin - 1 - has_missing;
+      call.n_bins[f] = call.n_categories[f] ? call.n_categories[f] : 1 + cutter.cut(begin, condense(begin, absent + 1), max_cuts, call.max_bin);
       call.offsets[f + 1] = call.n_bins[f] + has_missing;
     }
   });

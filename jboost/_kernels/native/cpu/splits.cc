@@ -128,8 +128,8 @@ void pick_best(const BestSplits& call, i64 job, i64 parts) {
   for (i64 part = 0; part < parts; part++)
     if (const Candidate& other = call.partial_of(job)[part]; other.beats(best)) best = other;
   call.store(job, best);
-  u32* bitset = call.best.categories + job * call.words;
-  std::fill_n(bitset, call.words, 0);
+  u32* bitset = call.best.categories + job * call.bitset_words;
+  std::fill_n(bitset, call.bitset_words, 0);
   if (best.score() == -infinity() || !call.is_categorical(best.feature)) return;
   const Categories categories(call, job, best.feature);
   const u64 last = categories.key(best.cut);

@@ -86,7 +86,7 @@ void write_steps(const Forest& tree, SetStep* steps, OffsetOf offset_of) {
     step.offset = offset_of(route.feature), step.left = route.left * sizeof(SetStep);
     for (int word = 0; word < 8; word++) {
       if (!(route.flags & 2)) step.bits[word] = ~0ull << std::clamp<i64>(i64(route.threshold) - 32 * word, 0, 32);
-      else if (word < tree.sets.words) step.bits[word] = tree.sets.bits[node * tree.sets.words + word];
+      else if (word < tree.sets.bitset_words) step.bits[word] = tree.sets.bits[node * tree.sets.bitset_words + word];
     }
     if (const u32 missing = route.flags >> 2; missing < 256)
       step.bits[missing / 32] ^= u32(step.sends_right(missing) == (route.flags & 1)) << missing % 32;
@@ -104,10 +104,10 @@ INLINE void descend(const Node* steps, int depth, const Key* keys, const u32* st
     const Node& step = *reinterpret_cast<const Node*>(reinterpret_cast<const char*>(steps) + at[i]);
     return step.left + step.sends_right(keys[i64(step.offset) + i * kStride]) * u32(sizeof(Node));
   };
-  for (int level = 0; level < lesser(depth, kSurelyNeeded); level++)
+  for (int step_number = 0; step_number < lesser(depth, kSurelyNeeded); step_number++)
 #pragma GCC unroll 16
     for (int i = 0; i < kGroup; i++) at[i] = next(i);
-  for (u32 level = kSurelyNeeded, moved = 1; int(level) < depth && moved; level++) {
+  for (u32 step_number = kSurelyNeeded, moved = 1; int(step_number) < depth && moved; step_number++) {
     moved = 0;
 #pragma GCC unroll 16
     for (int i = 0; i < kGroup; i++) {

@@ -31,7 +31,7 @@ INLINE void walk(const Forest tree, const Reader read, i64 begin, i64 end, Found
 // Lets the compiler drop the categorical test from the loop.
 template <class Reader, class Found>
 void walk_tree(const Forest& tree, const Reader& read, i64 begin, i64 end, Found found) {
-  if (tree.sets.words) walk(tree, read, begin, end, found);
+  if (tree.sets.bitset_words) walk(tree, read, begin, end, found);
   else walk({tree.routes, {nullptr, 0}, tree.nodes}, read, begin, end, found);
 }
 
@@ -122,26 +122,26 @@ void add_leaves(const Step* steps, const Outline& outline, const float* values, 
 }
 
 void sum_leaves_by_steps(const SumLeaves& call, const Threads& threads) {
-  const i64 rows = call.matrix.rows(), features = call.matrix.features(), lanes = call.models * call.outputs;
+  const i64 rows = call.matrix.rows(), features = call.matrix.features(), n_sums = call.models * call.outputs;
   const i64 nodes = call.forest.nodes;
   const i64 block = std::clamp<i64>(lesser<i64>(32768 / features, rows / 8) / kBand, 1, 16) * kBand;
   const auto forest = steps_of<Step, u32>(call.forest, call.models, call.rounds * call.outputs * call.parallel,
                                           [&](i64 model) { return call.trees_used(model) * call.outputs; }, threads,
                                           [](int feature) { return feature * kBand; });
-  threads.run(ceil_div(rows, block), lanes * call.trees_used(0) * rows * 4, [&](i64 task) {
+  threads.run(ceil_div(rows, block), n_sums * call.trees_used(0) * rows * 4, [&](i64 task) {
     const i64 begin = task * block, count = lesser(block, rows - begin);
     std::vector<u32> keys(block * features);
     std::vector<float> sums;
     write_keys(FloatReader(call.matrix).address(begin, 0), count, features, keys.data());
-    for (i64 lane = 0; lane < lanes; lane++) {
+    for (i64 which = 0; which < n_sums; which++) {
       sums.assign(block, 0);
-      for (i64 nth = 0, model = lane / call.outputs; nth < call.trees_used(model); nth++) {
-        const i64 tree = call.tree(model, lane % call.outputs, nth);
+      for (i64 nth = 0, model = which / call.outputs; nth < call.trees_used(model); nth++) {
+        const i64 tree = call.tree(model, which % call.outputs, nth);
         for (i64 row = 0; row < count; row += kBand)
           add_leaves(&forest.steps[tree * nodes], forest.outlines[tree], call.values + tree * nodes, &keys[row * features],
                      lesser<i64>(kBand, count - row), &sums[row]);
       }
-      std::copy_n(sums.data(), count, call.sums + lane * call.rows + begin);
+      std::copy_n(sums.data(), count, call.sums + which * call.rows + begin);
     }
   });
 }
@@ -154,7 +154,7 @@ CPU_KERNEL(find_leaves, FindLeaves) {
     memset(static_cast<u8*>(call.leaves) + (tree * call.rows + rows) * call.item_size, 0, (call.rows - rows) * call.item_size);
   const bool fits_offsets = !(ceil_div(call.matrix.features(), kTile) * call.matrix.tile_stride >> 32);
   if (call.matrix.item_size == 1 && steps_pay(call.matrix, call.forest) && fits_offsets)
-    return (call.forest.sets.words ? find_leaves_by_steps<SetStep> : find_leaves_by_steps<Step>)(call, threads);
+    return (call.forest.sets.bitset_words ? find_leaves_by_steps<SetStep> : find_leaves_by_steps<Step>)(call, threads);
   constexpr i64 kRows = 8 * kBlock;
   const i64 blocks = ceil_div(rows, kRows);
   const auto walk_blocks = [&](auto read) {
@@ -169,21 +169,21 @@ CPU_KERNEL(find_leaves, FindLeaves) {
 }
 
 CPU_KERNEL(sum_leaves, SumLeaves) {
-  const i64 rows = call.matrix.rows(), blocks = ceil_div(rows, kBlock), lanes = call.models * call.outputs;
+  const i64 rows = call.matrix.rows(), blocks = ceil_div(rows, kBlock), n_sums = call.models * call.outputs;
   // Keys are written for every feature, which a few trees do not repay.
-  const bool keys_pay = call.matrix.features() < lesser<i64>(16 * lanes * call.trees_used(0), 1 << 16);
+  const bool keys_pay = call.matrix.features() < lesser<i64>(16 * n_sums * call.trees_used(0), 1 << 16);
   call.clear_padding();
   // Spreading a row out costs about as much as a few searches of it.
   if (call.matrix.starts && call.trees_used(0) >= 4) return sum_leaves_spread(call, threads);
-  if (keys_pay && !call.forest.sets.words && steps_pay(call.matrix, call.forest)) return sum_leaves_by_steps(call, threads);
+  if (keys_pay && !call.forest.sets.bitset_words && steps_pay(call.matrix, call.forest)) return sum_leaves_by_steps(call, threads);
   with_reader(call.matrix, [&](auto read) {
-    threads.run(lanes * blocks, lanes * call.trees_used(0) * rows * 8, [&](i64 task) {
-      const i64 lane = task / blocks, model = lane / call.outputs;
+    threads.run(n_sums * blocks, n_sums * call.trees_used(0) * rows * 8, [&](i64 task) {
+      const i64 which = task / blocks, model = which / call.outputs;
       const i64 begin = task % blocks * kBlock, end = lesser(begin + kBlock, rows);
-      float* sums = call.sums + lane * call.rows;
+      float* sums = call.sums + which * call.rows;
       std::fill(sums + begin, sums + end, 0.f);
       for (i64 nth = 0; nth < call.trees_used(model); nth++) {
-        const i64 tree = call.tree(model, lane % call.outputs, nth);
+        const i64 tree = call.tree(model, which % call.outputs, nth);
         const float* values = call.values + tree * call.forest.nodes;
         walk_tree(call.forest.from(tree), read, begin, end, [=](i64 row, int leaf) { sums[row] += values[leaf]; });
       }

@@ -88,7 +88,7 @@ INLINE void search_categories(const BestSplits& call, i64 job, int first, int st
 
 // A warp writes the bitset of the categories that go right.
 INLINE void write_categories(const BestSplits& call, i64 job, const Candidate& best) {
-  u32* bitset = call.best.categories + job * call.words;
+  u32* bitset = call.best.categories + job * call.bitset_words;
   int word = 0;
   if (best.score() > -infinity() && call.is_categorical(best.feature)) {
     const Categories categories(call, job, best.feature);
@@ -96,5 +96,5 @@ INLINE void write_categories(const BestSplits& call, i64 job, const Candidate& b
       if (const u32 bits = __ballot_sync(kWholeWarp, categories.goes_right(32 * word + lane_id(), best, last)); lane_id() == 0)
         bitset[word] = bits;
   }
-  for (word += lane_id(); word < call.words; word += 32) bitset[word] = 0;
+  for (word += lane_id(); word < call.bitset_words; word += 32) bitset[word] = 0;
 }

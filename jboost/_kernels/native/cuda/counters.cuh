@@ -48,14 +48,14 @@ INLINE void carry(u32 place, int added, Target target) {
 
 template <int kCells>
 INLINE void add_to_counters(u32* counters, const u32 (&bytes)[kCells], int grad, int hess, const Target& target) {
-  u32 old[kCells][2], most_grad = 0, most_hess = 0;
+  u32 old[kCells][2], max_grad = 0, max_hess = 0;
 #pragma unroll
   for (int j = 0; j < kCells; j++) {
     u32* counter = reinterpret_cast<u32*>(reinterpret_cast<char*>(counters) + bytes[j]);
     old[j][0] = atomicAdd(counter, u32(grad)), old[j][1] = atomicAdd(counter + kTile, u32(hess));
-    most_grad = greater(most_grad, lifted(old[j][0], grad)), most_hess = greater(most_hess, old[j][1]);
+    max_grad = greater(max_grad, lifted(old[j][0], grad)), max_hess = greater(max_hess, old[j][1]);
   }
-  if (most_grad <= room_for(grad) && most_hess <= ~u32(hess)) return;
+  if (max_grad <= room_for(grad) && max_hess <= ~u32(hess)) return;
 #pragma unroll
   for (int j = 0; j < kCells; j++) {
     if (lifted(old[j][0], grad) > room_for(grad)) carry(bytes[j] / 4, grad, target);

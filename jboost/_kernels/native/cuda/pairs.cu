@@ -2,13 +2,13 @@
 #include "../pairs.h"
 #include "block.cuh"
 
-// Where the query of a place begins and ends, counted through all lanes.
+// Where the query of a place begins and ends, counted through the whole batch.
 struct Query {
   i64 first, end;
 };
 
 INLINE Query query_of(const TopPairSums& call, i64 at) {
-  const i64 origin = call.lanes == 1 ? 0 : at / call.places * call.places;
+  const i64 origin = call.batch == 1 ? 0 : at / call.places * call.places;
   return {lesser(origin + greater(call.start[at], 0), at),
           greater(origin + lesser<i64>(call.stop[at], call.places), at + 1)};
 }
@@ -17,7 +17,7 @@ INLINE Query query_of(const TopPairSums& call, i64 at) {
 KERNEL(256) pairs_below(const TopPairSums call) {
   const i64 warps = blockDim.x / 32;
   const bool has_worths = call.has_worths();
-  for (i64 at = blockIdx.x * warps + warp_id(); at < call.lanes * call.places; at += gridDim.x * warps) {
+  for (i64 at = blockIdx.x * warps + warp_id(); at < call.batch * call.places; at += gridDim.x * warps) {
     const Query query = query_of(call, at);
     if (at - query.first >= call.top) continue;
     const Place upper = call.place(at, has_worths);
@@ -35,7 +35,7 @@ KERNEL(256) pairs_below(const TopPairSums call) {
 // Then a thread takes any place, and pairs it with the top places above.
 KERNEL(256) pairs_above(const TopPairSums call) {
   const i64 at = i64(blockIdx.x) * blockDim.x + threadIdx.x;
-  if (at >= call.lanes * call.places) return;
+  if (at >= call.batch * call.places) return;
   const Query query = query_of(call, at);
   const bool has_worths = call.has_worths(), softened = call.softened(query.first, query.end);
   const Place lower = call.place(at, has_worths);

@@ -9,7 +9,7 @@ static_assert(sizeof(Frame<1>) == 64, "FRAME_WORDS in shapley.py");
 template <class Frames>
 INLINE void explain_trees(const Shapley& call, i64 warp, i64 warps, int above, int most, Frames frames) {
   const i64 cells = call.features * kAbreast, blocks = call.blocks_in_use();
-  for (i64 job = warp; job < call.lanes * call.trees * blocks; job += warps) {
+  for (i64 job = warp; job < call.forests * call.trees * blocks; job += warps) {
     const i64 tree = job / blocks, block = job % blocks;
     if (call.plans[tree].depth <= above || call.plans[tree].depth > most) continue;
     i64* sums = call.sums + (tree / call.trees * call.blocks + block) * cells + lane_id();

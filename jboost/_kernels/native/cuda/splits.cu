@@ -150,5 +150,5 @@ KERNEL(32 * kWarps) pick_best(const BestSplits call) {
     if (const Candidate other = call.partial_of(job)[chunk]; other.beats(best)) best = other;
   best = warp_best(best);
   if (lane_id() == 0) call.store(job, best);
-  if (call.words) write_categories(call, job, best);
+  if (call.bitset_words) write_categories(call, job, best);
 }

@@ -1,0 +1,53 @@
+site_name: jboost
+strict: true
+hooks: [docs/hooks.py]
+exclude_docs: "*.py*"
+validation:
+  anchors: warn
+  omitted_files: warn
+  unrecognized_links: warn
+
+theme:
+  name: material
+  font: false
+  features: [content.code.copy, navigation.sections]
+
+markdown_extensions: [pymdownx.highlight, pymdownx.superfences]
+
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          paths: [.]
+          options:
+            filters: ["!^_", "^__call__$"]
+            inherited_members: true
+            separate_signature: true
+            show_bases: false
+            show_root_heading: true
+            show_signature_annotations: true
+            show_source: false
+
+nav:
+  - index.md
+  - Manual:
+      - parameters.md
+      - objectives.md
+      - metrics.md
+      - ranking.md
+      - evaluation.md
+      - transformations.md
+      - compilation.md
+      - data.md
+      - scaling.md
+      - files.md
+      - explaining.md
+      - sklearn.md
+      - differences.md
+  - reference.md
+  - The project:
+      - performance.md
+      - architecture.md
+      - contributing.md
+      - changelog.md

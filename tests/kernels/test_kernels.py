@@ -1,0 +1,315 @@
+"""Each tuned kernel gives what the reference gives, and the reference gives what NumPy does."""
+
+import dataclasses
+import functools
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from helpers import assert_same_bits
+from kernel_cases import (
+    LIMITS,
+    TREES,
+    assert_same_candidates,
+    bins_of,
+    each,
+    gradient_pairs,
+    nodes_of,
+    random_routes,
+    two_depths,
+    varied_table,
+)
+
+import jboost
+from jboost._data.placement import pad_table
+from jboost._kernels.best_first import best_first
+from jboost._kernels.cuts import distinct_values
+from jboost._kernels.finish_tree import finish_tree
+from jboost._kernels.fixed_point import Precision, Scales, choose_scales, count_exponents
+from jboost._kernels.growing import Candidates, Limits
+from jboost._kernels.histogram import histogram
+from jboost._kernels.runtime.device import REFERENCE
+from jboost._kernels.sort import sort_lists
+from jboost._kernels.split_table import Slots, append_splits, open_nodes, start_table
+from jboost._kernels.splits import Search, best_splits
+from jboost._kernels.start_tree import start_tree
+from jboost._kernels.walking import find_leaves, sum_leaves, sum_unchecked_leaves
+
+
+def on_both(device, function, *arguments):
+    """The native result, and the reference's."""
+    with jax.enable_x64(True):
+        return [jax.device_get(jax.jit(functools.partial(function, own))(*arguments)) for own in (device, REFERENCE)]
+
+
+@pytest.mark.parametrize(
+    ("rows", "features", "max_bin", "words", "max_rows_of_one_block", "zeroed", "sampled", "shared_bytes"),
+    [
+        (9000, 35, 256, 0, 2500, False, 1, None),
+        (3000, 5, 700, 3, 900, False, 1, None),
+        (37, 130, 4, 0, 20, True, 1, None),
+        (2500, 13, 64, 1, 0, False, 1, None),
+        (2500, 13, 200, 1, 700, False, 1, 2**16),
+        (23_000, 7, 256, 0, 0, True, 1, None),
+        (700, 200, 16, 0, 200, False, 0.25, None),
+    ],
+)
+def test_histograms_partitions_and_splits(
+    device,
+    tuned_platform,
+    monkeypatch,
+    rows,
+    features,
+    max_bin,
+    words,
+    max_rows_of_one_block,
+    zeroed,
+    sampled,
+    shared_bytes,
+):
+    """The table has padding on both axes, and the gradients end in rows of junk."""
+    if shared_bytes and device.is_gpu:
+        monkeypatch.setattr(device, "gpu", device.gpu._replace(shared_bytes=shared_bytes))
+    monkeypatch.setattr("jboost._kernels.histogram.max_rows_of_one_block", lambda *_: max_rows_of_one_block)
+    monkeypatch.setattr("jboost._kernels.histogram.job_cost", lambda *_: 500)
+    monkeypatch.setattr("jboost._kernels.partition.count_phases", lambda _: 3 if zeroed else 1)
+    rng, zeroed = np.random.default_rng(rows), zeroed and device.is_gpu
+    bins = dataclasses.replace(bins_of(varied_table(rng, rows, features), max_bin), bitset_words=words)
+    capacity, seen = bins.shape[1], jnp.ones((TREES, bins.n_cells), bool)
+    bounds = np.tile(np.float32([[-np.inf, np.inf], [-0.7, 0.4]])[:, None], (1, 4, 1))
+    directions = jnp.int32(rng.integers(-1, 2, capacity)) if words else None
+    routes = random_routes(rng, (TREES, 4), np.asarray(bins.n_bins)[:features], words)
+    in_tree = (rng.random((TREES, capacity)) < [[0.4], [sampled]]) | (np.arange(capacity) == 0)
+    in_tree[0, 32:64] = in_tree[:, features:] = False
+    allowed = (rng.random((TREES, 4, capacity)) < 0.8) & in_tree[:, None]
+    penalties = np.float32([[0, 0, 1, 0, np.inf], [2**28, 2**26, 2**29, 0, np.inf]])
+    slots = np.asarray(each(1, 0, -1, -1))
+
+    def run(device, bins, grad, hess):
+        def search_children(pool, totals):
+            left = jnp.where(jnp.arange(bins.n_cells)[None, :, None] < bins.offsets[1].astype(int), pool[:, 1], 0).sum(
+                axis=1
+            )
+            nodes = nodes_of(
+                jnp.asarray(slots),
+                each(-1, 1, -1, -1),
+                jnp.stack([left, totals - left, left, left], axis=1),
+                bounds,
+                allowed,
+            )
+            return best_splits(device, bins, pool, nodes, Search(penalties, LIMITS, in_tree, directions, seen))
+
+        return two_depths(device, bins, grad, hess, routes, in_tree, zeroed, search_children)
+
+    (counts, pool, best), expected = on_both(device, run, bins, *gradient_pairs(rng, rows + 9))
+    assert_same_bits(counts, expected[0])
+    for tree, wanted in enumerate(in_tree):
+        cells = np.flatnonzero(np.repeat(wanted, np.diff(bins.offsets)))
+        assert_same_bits(pool[tree][:, cells], expected[1][tree][:, cells])
+    assert_same_candidates(best, expected[2], slots, tuned_platform)
+
+
+@pytest.mark.parametrize("bits", [20, 44, 54])
+def test_splits_of_small_and_huge_sums(device, tuned_platform, bits):
+    """Sums reach 2^61, where a conversion through float64 would round twice. Half the nodes can barely split."""
+    rng, n_nodes, features = np.random.default_rng(bits), 16, 40
+    bins = bins_of(varied_table(rng, 100, features), 64, exact=True)
+    cells = np.asarray(bins.offsets)[:-1] + np.concatenate(np.asarray(bins.tiles), axis=1)[:, :features]
+    pairs = rng.integers([-(2**bits), 0], 2**bits, (n_nodes, 100, 2))
+    pairs[::2, :2, 1], pairs[::2, 2:, 1] = 2**bits, 0
+    pool = np.zeros((n_nodes, bins.n_cells, 2), np.int64)
+    np.add.at(pool, (slice(None), cells), pairs[:, :, None])
+    slots, bounds = np.arange(n_nodes, dtype=np.int32), np.tile(np.float32([-np.inf, np.inf]), (n_nodes, 1))
+    nodes = nodes_of(slots, -np.ones_like(slots), pairs.sum(1), bounds, np.ones((n_nodes, features), bool))
+    search = Search(np.float32([1, 0, 2**bits, 0, np.inf]), LIMITS[0], np.ones(features, bool), None, None)
+    (_, best), (_, expected) = on_both(
+        device, best_splits, bins, *jax.tree.map(lambda x: x[None], (pool, nodes, search))
+    )
+    assert np.isfinite(best.score).all()
+    assert_same_candidates(best, expected, slots[None], tuned_platform)
+
+
+@pytest.mark.parametrize(("to_onehot", "threshold"), [(4, 64), (1, 3), (50, 1), (4, 400)])
+def test_splits_of_categories(device, tuned_platform, to_onehot, threshold):
+    """With empty and equal cells, missing values, bounds, barred features, unseen categories and absent nodes."""
+    rng, counts, shape = np.random.default_rng(threshold), dict(enumerate([1, 3, 40, 33, 300, 700, 1300])), (TREES, 12)
+    bins = bins_of(np.zeros((1, 7), np.float32), categorical_features=counts, exact=True, on_error="nan")
+    # Few values, whose weights are equal or far apart however a GPU's division rounds.
+    pool = rng.choice([[0, 0], [-700, 900], [310, 500], [310, 500], [5000, 1100], [-13, 300]], (*shape, bins.n_cells))
+    pool[..., 0] += rng.integers(0, 2, (*shape, 1)) * pool[..., 1] * 3
+    totals = np.abs(pool).sum(axis=2) * [0, 1] + rng.integers(0, 3000, (*shape, 2))
+    slots = np.where(np.arange(12) == 5, -1, rng.permuted(np.indices(shape)[1], axis=1)).astype(np.int32)
+    bounds = np.where(rng.random((*shape, 1)) < 0.5, np.float32([-np.inf, np.inf]), np.float32([-0.5, 2]))
+    nodes = nodes_of(slots, -np.ones_like(slots), totals, bounds, rng.random((*shape, 7)) < 0.25)
+    penalties, limits = np.float32([[0, 0, 1, 0, np.inf], [100, 20, 800, 0, 3.3]]), LIMITS.copy()
+    limits[:, -2:] = to_onehot, threshold
+    search = Search(penalties, limits, np.ones((TREES, 7), bool), None, rng.random((TREES, bins.n_cells)) < 0.9)
+    (_, best), (_, expected) = on_both(device, best_splits, bins, pool, nodes, search)
+    assert np.isfinite(expected.score).sum() > 8
+    assert_same_candidates(best, expected, slots, tuned_platform)
+
+
+@pytest.mark.parametrize(("slots", "features"), [(Slots(32, 0), 10), (Slots(3, 16), 300)])
+def test_keeping_the_table_of_splits(device, slots, features):
+    """Random candidates, of which some are not worth making, through four steps and into trees of two sizes."""
+    rng, batch, steps = np.random.default_rng(features), 8, 4
+    X = np.abs(np.round(varied_table(rng, 60, features)[4:]))
+    bins = bins_of(X, 16, categorical_features={2: 40}, exact=True, on_error="nan")
+    shape, n_bins = (steps, TREES, 2 * batch), np.asarray(bins.n_bins)
+    routes = random_routes(rng, shape, n_bins, words=2)
+    scores = np.where(rng.random(shape) < 0.85, rng.uniform(1e6, 2e6, shape), rng.choice([-np.inf, 0], shape)).astype(
+        np.float32
+    )
+    scores[:3, 0] = scores[0] = 2e6
+    drawn = Candidates(
+        scores, routes.feature, routes.threshold, routes.missing_left, rng.random((*shape, 2)), routes.categories
+    )
+    penalties = np.float32([[1, 0, 1, 0, np.inf], [9, 5, 1, 1.1e6, 0.2]])
+    limits = np.int32([Limits(9, 9, features, features, features, 4, 64), Limits(9, 9, 8, 5, 2, 4, 64)])
+    seeds, directions = rng.integers(0, 2**32, TREES, dtype=np.uint32), jnp.int32(rng.integers(-1, 2, features))
+
+    def run(device, bins, drawn, totals):
+        table, in_tree = start_table(device, bins, totals, penalties, limits, seeds, 16)
+        search, n_expanded, seen = Search(penalties, limits, in_tree, directions, None), each(0)[:, 0], [in_tree]
+        for step in range(steps):
+            entries = n_expanded[:, None] + each(*range(batch))
+            entries = jnp.where(entries < table.count[:, None], entries, -1)
+            nodes, summed, their_slots, n_expanded = open_nodes(
+                device, table, entries, n_expanded, None, limits, seeds, in_tree, slots
+            )
+            nodes = jax.tree.map(
+                lambda x, real=nodes.slot >= 0: jnp.where(per_row_of(real, x), x, jnp.zeros_like(x)), nodes
+            )._replace(slot=nodes.slot)
+            best = jax.tree.map(lambda x, step=step: x[step], drawn)
+            best = best._replace(left_sums=(nodes.sums.astype(float) * best.left_sums).astype(jnp.int64))
+            table = append_splits(device, bins, table, nodes, best, search, jnp.array([16, 6], jnp.int32), slots, 20)
+            seen += [nodes, summed, their_slots, n_expanded, table.count]
+        order = each(*range(1, 16))
+        return seen, finish_tree(device, bins, table, jnp.where(order < table.count[:, None], order, -1), each(3, -2))
+
+    def per_row_of(real, x):
+        return real.reshape(real.shape + (1,) * (x.ndim - 2))
+
+    (seen, trees), expected = on_both(device, run, bins, drawn, np.array([[-9000, 70_000], [40_000, 90_000]]))
+    assert_same_bits((seen, trees), expected)
+    assert seen[-1][0] > 8 and seen[-1][1] == 6 and seen[0].sum(axis=1).tolist() == [features, 8]
+    assert set(seen[-5].allowed[1].sum(axis=1)) <= {0, 2}
+
+
+def test_reference_histogram_is_a_plain_sum(monkeypatch):
+    monkeypatch.setattr("jboost._kernels.histogram.CELLS_AT_ONCE", 1000)
+    rng = np.random.default_rng(0)
+    bins, (grad, hess) = bins_of(varied_table(rng, 501, 5), 16), gradient_pairs(rng, 501)
+    with jax.enable_x64(True):
+        rows, pool, _ = start_tree(
+            REFERENCE, bins, grad, hess, Scales(each(0, 0), None, each(0)[:, 0] > 0, None), None, 2, 1, False
+        )
+        pool = np.asarray(histogram(REFERENCE, bins, rows, pool, each(0), each(0), None, False))
+    expected = np.zeros_like(pool)
+    pairs = np.stack([np.rint(grad), np.maximum(np.rint(hess), hess > 0)], axis=-1).astype(np.int64)
+    for tree, feature in np.ndindex(TREES, 5):
+        np.add.at(
+            expected[tree, 0],
+            int(bins.offsets[feature]) + np.asarray(bins.tiles)[0, :501, feature].astype(int),
+            pairs[tree],
+        )
+    assert_same_bits(pool, expected)
+
+
+@pytest.mark.parametrize(("rows", "features", "max_bin"), [(3001, 37, 256), (1500, 3, 1000), (1, 1, 2), (40_000, 3, 8)])
+def test_binning(tuned, rows, features, max_bin):
+    """The two have different capacities."""
+    rng = np.random.default_rng(0)
+    X, weights = varied_table(rng, rows, features), rng.integers(1 if rows == 1 else 0, 3, rows)
+    categorical = {2: 300, 6: 3} if features > 6 else None
+    X[:, list(categorical or ())] = rng.choice([0, 1, 2, np.nan], (rows, len(categorical or ())))
+    found = [
+        jboost.bin_features(X, max_bin, weights, categorical_features=categorical, backend=name)
+        for name in ("tuned", "reference")
+    ]
+
+    def real_part(bins):
+        matrix = jax.device_get(bins._matrix)
+        by_row = np.concatenate(matrix.tiles, axis=1)
+        assert not by_row[rows:].any() and not by_row[:, features:].any()
+        np.testing.assert_array_equal(matrix.columns.T, by_row[:, : len(matrix.columns)])
+        return bins.cuts, by_row[:rows, :features], matrix.n_bins[:features], matrix.offsets[: features + 1]
+
+    assert_same_bits(*map(real_part, found))
+
+
+def test_distinct_values_of_a_column_that_has_too_many(device):
+    values = np.random.default_rng(0).integers(0, [5, 17, 40, 5000], (3000, 4)).astype(np.float32)
+    arguments = (values, np.float32(np.arange(3000) % 3), np.array([False, True, True, True]))
+    found = on_both(device, functools.partial(distinct_values, limit=16), *arguments)
+    assert_same_bits(*(np.sort(hashes)[:, :16] for hashes in found))
+
+
+@pytest.mark.parametrize("shape", [(3, 1), (500, 20), (2, 5000), (1, 300_000)])
+def test_sort_is_stable(device, shape):
+    keys = np.random.default_rng(0).integers(0, 2**32, shape, dtype=np.uint32) & np.uint32(0xF0030F01)
+    _, order = sort_lists(device, jnp.asarray(keys), jnp.broadcast_to(jnp.arange(shape[1])[None], shape))
+    np.testing.assert_array_equal(order, np.argsort(keys, kind="stable"))
+
+
+def test_choosing_the_fixed_point(device):
+    rng = np.random.default_rng(0)
+    grad, hess = (
+        (rng.lognormal(rng.uniform(-70, 70, (12, 1)), rng.uniform(0, 5, (12, 1)), (2, 12, 40_003)))
+        .clip(0, 1e38)
+        .astype(np.float32)
+    )
+    grad[0, :2], hess[1, 5], grad[2], hess[3, -1] = (np.nan, -np.inf), 0, 0, np.nan
+    penalties = rng.choice([0, 1, 0.3, 1e30, np.inf], (12, 5)).astype(np.float32)
+
+    def run(device, grad, hess):
+        counts = count_exponents(device, np.int32([40_000, 1]), grad, hess)
+        return counts, choose_scales(device, counts, penalties, Precision(22, 20, 16, 61))
+
+    (counts, scales), expected = on_both(device, run, grad, hess)
+    assert_same_bits((counts, scales), expected)
+    assert (
+        (counts.sum(axis=-1) == 40_000).all()
+        and scales.finite.tolist() == [False] + [True] * 11
+        and not scales.keep_all[1]
+    )
+
+
+@pytest.mark.parametrize("length", [1, 40, 120])
+def test_best_first(device, length):
+    rng = np.random.default_rng(0)
+    children = np.full((3, 100, 2), -1, np.int32)
+    for tree, size in enumerate([100, 60, 1]):
+        places = [(0, 0)]
+        for entry in range(1, size):
+            children[tree][places.pop(rng.integers(len(places)))] = entry
+            places += [(entry, 0), (entry, 1)]
+    assert_same_bits(
+        *on_both(
+            device, functools.partial(best_first, length=length), children, np.float32(rng.integers(1, 6, (3, 100)))
+        )
+    )
+
+
+@pytest.mark.parametrize(("nodes", "features", "words"), [(15, 4, 0), (301, 70, 2), (1001, 270, 0), (1, 2, 0)])
+def test_walking_any_trees_at_all(device, nodes, features, words):
+    """Cycles and indices out of range included, through tables with and without padding."""
+    rng = np.random.default_rng(0)
+    X, shape = varied_table(rng, 531, features), (TREES, 3, 2, 2, nodes)
+    bins, padded = bins_of(X), pad_table(X, (600, features + 5))
+    routes = random_routes(rng, shape, np.asarray(bins.n_bins)[:features], words)
+    left = np.where(rng.random(shape) < 0.1, rng.integers(-5, 2 * nodes, shape), 2 * np.arange(nodes) + 1)
+    routes = routes._replace(left=left.astype(np.int32), feature=routes.feature + np.int32(rng.random(shape) < 0.05))
+    thresholds = rng.choice([-np.inf, -1, -0.0, 0, 0.5, 1, np.inf, np.nan], shape).astype(np.float32)
+    safe, values = routes.sanitized(features)[0], (rng.normal(size=shape).astype(np.float32), np.int32([7, 2]))
+    on_bins, on_values = safe.packed(np.asarray(bins.n_bins)), safe._replace(threshold=thresholds).packed()
+    for table, trees, rows in ((bins, on_bins, 550), (X, on_values, 531), (padded, on_values, 600)):
+        flat = jax.tree.map(lambda x: x.reshape(24, *x.shape[4:]), trees)
+        assert_same_bits(*on_both(device, functools.partial(find_leaves, rows=rows), table, flat))
+    for table in X, padded:
+        assert_same_bits(
+            *on_both(device, functools.partial(sum_leaves, rows=table.shape[0]), table, on_values, *values)
+        )
+    for trees in safe, routes:
+        assert_same_bits(*on_both(device, sum_unchecked_leaves, X[:8], trees._replace(threshold=thresholds), *values))
