@@ -12,7 +12,7 @@ from jboost._jax.transforms import any_in_batch, fold_batch
 from jboost._kernels.backend import Backend
 from jboost._kernels.runtime.arguments import Out
 from jboost._kernels.runtime.device import Device, Gpu, Launch, ceil_div
-from jboost._numerics.exact import prevent_fma
+from jboost._numerics.exact import unfused
 from jboost._numerics.segments import Segments, positions, sum_into
 
 SOFTENING = 0.01
@@ -62,9 +62,9 @@ def pair_sums(ranking: Ranking, partners: Callable[[Array], Array], turns: int, 
         stake = jnp.where(softened, stake / (gap + SOFTENING), stake)
         odds = jnp.exp(-gap)
         likelier = 1 / (1 + odds)
-        pull = prevent_fma(jnp.where(in_order, odds, 1) * likelier * stake)
+        pull = unfused(jnp.where(in_order, odds, 1) * likelier * stake)
         grad = jnp.where(gains > gains[other], -pull, pull)
-        hess = prevent_fma(2 * jnp.maximum(odds * likelier * likelier, 1e-16) * stake)
+        hess = unfused(2 * jnp.maximum(odds * likelier * likelier, 1e-16) * stake)
         return PairSums(
             sums.grad + (grad - summed(grad, other)),
             sums.hess + (hess + summed(hess, other)),

@@ -93,6 +93,10 @@ def per_row(values: Array, like: Array) -> Array:
     return values.reshape(values.shape + (1,) * (like.ndim - values.ndim))
 
 
-def prevent_fma(product: Array) -> Array:
-    """Keeps a product apart from the sum that it feeds. XLA fuses the two, or not, by what surrounds them."""
-    return jnp.where(jnp.isnan(product), jnp.nan, product)
+def unfused(x: Array) -> Array:
+    """Keeps what makes `x` apart from what it feeds, so that neither's rounding depends on the shapes around them.
+
+    XLA may join a product and a sum in one FMA, or hand a large reduction and its neighbours to a library that has
+    its own `exp` and `log`.
+    """
+    return jnp.where(jnp.isnan(x), jnp.nan, x)

@@ -6,7 +6,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jboost._base.errors import shape_text
-from jboost._numerics.exact import prevent_fma
+from jboost._numerics.exact import unfused
 from jboost._survival.distributions import DISTRIBUTIONS, Curve, Distribution, choose
 
 FARTHEST = 1e8  # of z
@@ -36,7 +36,7 @@ def row_losses(margins: Array, labels: Array, distribution: str, scale: Array) -
     is_close = (lower <= upper) & (0.5 * upper < lower)  # where the two logarithms would cancel
     log_ratio = jnp.log1p(jnp.where(is_close, upper - lower, 0) / jnp.where(is_close, lower, 1))
     width = jnp.where(is_close, log_ratio, jnp.log(upper) - jnp.log(lower)) * precision
-    middle = jnp.minimum(low + prevent_fma(0.5 * width), FARTHEST)
+    middle = jnp.minimum(low + unfused(0.5 * width), FARTHEST)
     is_narrow = has_lower & has_upper & (width * (1 + jnp.abs(noise.density(middle).gradient)) < 0.5)
     narrow = _mean_density(noise, middle, jnp.where(is_narrow, width, 0))
     # An exact time has a density, and an interval a probability.
@@ -51,21 +51,21 @@ def row_losses(margins: Array, labels: Array, distribution: str, scale: Array) -
 
 def _mean_density(noise: Distribution, middle: Array, width: Array) -> Curve:
     """Over an interval so narrow that its two tails would cancel, by three-point Gauss-Legendre quadrature."""
-    centre, offset = noise.density(middle), prevent_fma(width * (0.5 * math.sqrt(0.6)))
+    centre, offset = noise.density(middle), unfused(width * (0.5 * math.sqrt(0.6)))
     mass = jnp.float32(1.6)
     shift = jnp.float32(0)
     spread = jnp.float32(0)
-    curvature = prevent_fma(1.6 * centre.curvature)
+    curvature = unfused(1.6 * centre.curvature)
     for side in (noise.density(middle - offset), noise.density(middle + offset)):
         share, excess = jnp.exp(jnp.clip(centre.value - side.value, -1, 1)), side.gradient - centre.gradient
-        mass, shift = mass + share, shift + prevent_fma(share * excess)
-        spread = spread + prevent_fma(share * excess * excess)
-        curvature = curvature + prevent_fma(share * side.curvature)
-    shift = prevent_fma(shift / mass)
+        mass, shift = mass + share, shift + unfused(share * excess)
+        spread = spread + unfused(share * excess * excess)
+        curvature = curvature + unfused(share * side.curvature)
+    shift = unfused(shift / mass)
     return Curve(
         centre.value - jnp.log(mass * (1 / 3.6)),
         centre.gradient + shift,
-        prevent_fma((curvature - spread) / mass) + prevent_fma(shift * shift),
+        unfused((curvature - spread) / mass) + unfused(shift * shift),
     )
 
 
@@ -76,10 +76,8 @@ def _between_tails(noise: Distribution, low: Array, high: Array, has_lower: Arra
     far = noise.tail(jnp.where(upper, high, -low), upper)
     gap = jnp.where(has_lower & has_upper, jnp.clip(far.value - near.value, 1e-3, 1e3), 1e3)
     kept = -jnp.expm1(-gap)
-    odds, steeper = prevent_fma(jnp.exp(-gap) / kept), far.gradient - near.gradient
-    pull = prevent_fma(odds * steeper)
-    bend = prevent_fma(pull * steeper / kept) - prevent_fma(
-        odds * (prevent_fma(far.curvature) - prevent_fma(near.curvature))
-    )
+    odds, steeper = unfused(jnp.exp(-gap) / kept), far.gradient - near.gradient
+    pull = unfused(odds * steeper)
+    bend = unfused(pull * steeper / kept) - unfused(odds * (unfused(far.curvature) - unfused(near.curvature)))
     gradient = near.gradient - pull
-    return Curve(near.value - jnp.log(kept), jnp.where(upper, gradient, -gradient), prevent_fma(near.curvature) + bend)
+    return Curve(near.value - jnp.log(kept), jnp.where(upper, gradient, -gradient), unfused(near.curvature) + bend)

@@ -13,7 +13,7 @@ from jax import Array, lax
 
 from jboost._kernels.backend import Backend
 from jboost._kernels.sort import sort_by_key
-from jboost._numerics.exact import exponent, normalized, prevent_fma, weighted_mean
+from jboost._numerics.exact import exponent, normalized, unfused, weighted_mean
 from jboost._numerics.segments import Segments, changes
 
 EMPTY = -1e30  # the top of a sum without terms
@@ -52,12 +52,12 @@ class RiskSets(NamedTuple):
         """The gradient of the summed loss, and the diagonal of its Hessian."""
         weights = normalized(self.weights)
         top, at_risk = self._at_risk(margins)
-        hazard = prevent_fma(self.deaths / at_risk)
+        hazard = unfused(self.deaths / at_risk)
         sums = _running_sums(jnp.where(self.deaths > 0, -top, EMPTY), hazard, hazard / at_risk)
         top, hazards, squares = (_take(x, self.past_place) for x in sums)
         risk = jnp.exp(jnp.where(weights > 0, margins + top, EMPTY))
-        expected = prevent_fma(risk * hazards)
-        curvature = jnp.maximum(expected - prevent_fma(weights * risk * squares * risk), 0)
+        expected = unfused(risk * hazards)
+        curvature = jnp.maximum(expected - unfused(weights * risk * squares * risk), 0)
         return self.weights * (expected - self.events.astype(jnp.float32)), self.weights * curvature
 
     def mean_loss(self, margins: Array) -> Array:
@@ -66,7 +66,7 @@ class RiskSets(NamedTuple):
         losses = jnp.log(at_risk) + (top - margins[self.earliest_first])
         unit = jnp.clip(exponent(lax.stop_gradient(self.weights).max()), -127, 126).astype(jnp.float32)
         mean = weighted_mean(losses, jnp.where(self.events, self.weights, 0)[self.earliest_first])
-        return mean + prevent_fma(unit * jnp.log(jnp.float32(2)))
+        return mean + unfused(unit * jnp.log(jnp.float32(2)))
 
     def _at_risk(self, margins: Array) -> tuple[Array, Array]:
         """For each of `earliest_first`, the normalised weight times exp(margin) of the rows that last as long."""
@@ -87,7 +87,7 @@ def _running_sums(top: Array, *terms: Array) -> tuple[Array, ...]:
     def add(first: tuple[Array, ...], second: tuple[Array, ...]) -> tuple[Array, ...]:
         first_leads, factor = first[0] >= second[0], jnp.exp(-jnp.abs(first[0] - second[0]))
         sums = (
-            jnp.where(first_leads, a, b) + prevent_fma(jnp.where(first_leads, b, a) * scale)
+            jnp.where(first_leads, a, b) + unfused(jnp.where(first_leads, b, a) * scale)
             for a, b, scale in zip(first[1:], second[1:], (factor, factor * factor))
         )
         return lax.optimization_barrier((jnp.maximum(first[0], second[0]), *sums))

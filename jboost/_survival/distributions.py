@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jboost._numerics.exact import prevent_fma
+from jboost._numerics.exact import unfused
 
 
 class Curve(NamedTuple):
@@ -30,14 +30,14 @@ def choose(condition: Array, first: Curve, second: Curve) -> Curve:
 
 
 def _normal_density(z: Array) -> Curve:
-    return Curve(prevent_fma(0.5 * z * z) + 0.5 * math.log(2 * math.pi), z, jnp.ones_like(z))
+    return Curve(unfused(0.5 * z * z) + 0.5 * math.log(2 * math.pi), z, jnp.ones_like(z))
 
 
 def _normal_tail(u: Array, upper: Array) -> Curve:
     is_far = u > 2.5
     near, far = jnp.where(is_far, 0, u), jnp.where(is_far, u, 3)
     mass = 0.5 * lax.erfc(near * math.sqrt(0.5))
-    near_hazard = prevent_fma(jnp.exp(-_normal_density(near).value) / mass)
+    near_hazard = unfused(jnp.exp(-_normal_density(near).value) / mass)
     # Laplace's continued fraction for the hazard less u, a difference that would cancel.
     excess = jnp.zeros_like(far)
     for term in range(18, 0, -1):
@@ -73,9 +73,9 @@ def _extreme_tail(u: Array, upper: Array) -> Curve:
     # The lower tail has the hazard rate / expm1(rate), which is 1 - rate + excess.
     is_small = rate < 0.25
     small, large = jnp.where(is_small, rate, 0), jnp.where(is_small, 1, rate)
-    excess = prevent_fma(small * (0.5 + prevent_fma(small * (1 / 12 - prevent_fma(small * small * (1 / 720))))))
+    excess = unfused(small * (0.5 + unfused(small * (1 / 12 - unfused(small * small * (1 / 720))))))
     small_hazard, mass = 1 - small + excess, -jnp.expm1(-large)
-    large_hazard = prevent_fma(large * jnp.exp(-large) / mass)
+    large_hazard = unfused(large * jnp.exp(-large) / mass)
     lower = choose(
         is_small,
         Curve(u + small + jnp.log(small_hazard), small_hazard, small_hazard * excess),

@@ -8,7 +8,7 @@ from jax import Array, lax
 from jboost._base.errors import shape_text
 from jboost._base.settings import Number, setting
 from jboost._jax.transforms import first_true
-from jboost._numerics.exact import prevent_fma
+from jboost._numerics.exact import unfused
 from jboost.metrics._base import Metric, fixed, number_after_at
 from jboost.metrics._registry import register
 
@@ -27,7 +27,7 @@ class LogLoss(Binary):
     name = "logloss"
 
     def row_scores(self, preds: Array, labels: Array) -> Array:
-        return prevent_fma(labels * _surprise(preds)) + prevent_fma((1 - labels) * _surprise(1 - preds))
+        return unfused(labels * _surprise(preds)) + unfused((1 - labels) * _surprise(1 - preds))
 
 
 @register
@@ -68,7 +68,8 @@ class MulticlassLogLoss(Multiclass):
 
     def row_scores(self, preds: Array, labels: Array) -> Array:
         is_label = lax.broadcasted_iota(jnp.float32, preds.shape, 1) == labels[:, None]
-        return jnp.where(labels < preds.shape[1], _surprise(jnp.where(is_label, preds, 0).sum(axis=1)), jnp.nan)
+        probability = unfused(jnp.where(is_label, preds, 0).sum(axis=1))
+        return jnp.where(labels < preds.shape[1], _surprise(probability), jnp.nan)
 
 
 @register

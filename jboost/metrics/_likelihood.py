@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jboost._base.settings import Number, setting
-from jboost._numerics.exact import prevent_fma
+from jboost._numerics.exact import unfused
 from jboost.metrics._base import Metric, fixed, number_after_at
 from jboost.metrics._registry import register
 
@@ -25,7 +25,7 @@ def _ratio_deviance(top: Array, bottom: Array) -> Array:
     is_near = jnp.abs(excess) < 0.1
     near, series = jnp.where(is_near, excess, 0), jnp.zeros_like(excess)
     for power in range(8, 1, -1):
-        series = 1 / power - prevent_fma(near * series)
+        series = 1 / power - unfused(near * series)
     return jnp.where(is_near, near * near * series, excess - jnp.log(top / bottom))
 
 
@@ -36,12 +36,12 @@ class PoissonLoss(NotNegative):
     def row_scores(self, preds: Array, labels: Array) -> Array:
         preds, is_large = jnp.maximum(preds, 1e-16), labels > 10
         small, large = jnp.where(is_large, 0, labels), jnp.where(is_large, labels, preds)
-        direct = lax.lgamma(small + 1) + preds - prevent_fma(small * jnp.log(preds))
+        direct = lax.lgamma(small + 1) + preds - unfused(small * jnp.log(preds))
         # For a large count those terms nearly cancel, so Stirling's series takes the place of lgamma.
         inverse = 1 / jnp.maximum(large, 10)
-        series = prevent_fma(inverse * (1 / 12 - prevent_fma(inverse * inverse * (1 / 360))))
+        series = unfused(inverse * (1 / 12 - unfused(inverse * inverse * (1 / 360))))
         stirling = 0.5 * (jnp.log(large) + math.log(2 * math.pi)) + series
-        return jnp.where(is_large, prevent_fma(large * _ratio_deviance(preds, large)) + stirling, direct)
+        return jnp.where(is_large, unfused(large * _ratio_deviance(preds, large)) + stirling, direct)
 
 
 @register
@@ -81,7 +81,7 @@ class TweedieLoss(NotNegative):
         # At power 1 the second term has a logarithm in its place.
         falling = jnp.exp((1 - power) * log_preds) * (1 / jnp.where(power == 1, 1, 1 - power))
         rising = jnp.exp((2 - power) * log_preds) * (1 / (2 - power))
-        return prevent_fma(rising) - prevent_fma(labels * jnp.where(power == 1, log_preds, falling))
+        return unfused(rising) - unfused(labels * jnp.where(power == 1, log_preds, falling))
 
     @classmethod
     def _parse_suffix(cls, suffix: str) -> dict[str, Any]:

@@ -8,7 +8,7 @@ from jax import Array, lax
 from jboost._base.errors import shape_text
 from jboost._base.settings import Number, setting
 from jboost._kernels.backend import Backend
-from jboost._numerics.exact import exponent, per_row, power_of_two, prevent_fma
+from jboost._numerics.exact import exponent, per_row, power_of_two, unfused
 from jboost.metrics._base import BoundMetric, Metric, mean_score
 from jboost.metrics._registry import register
 
@@ -42,7 +42,7 @@ class RootMeanSquaredLogError(RootMeanSquaredError):
         return labels > -1, "greater than -1"
 
     def _errors(self, preds: Array, labels: Array) -> Array:
-        return prevent_fma(jnp.log1p(labels)) - prevent_fma(jnp.log1p(preds))
+        return unfused(jnp.log1p(labels)) - unfused(jnp.log1p(preds))
 
 
 @register
@@ -71,7 +71,7 @@ class MeanPseudoHuberError(Metric):
         slope = jnp.asarray(1 if self.huber_slope is None else self.huber_slope, jnp.float32)
         errors = jnp.abs(labels - preds)
         z = jnp.minimum(errors * (1 / slope), 1e18)
-        return errors * (slope * z / (jnp.sqrt(1 + prevent_fma(z * z)) + 1))  # sqrt(1 + z^2) - 1 would cancel
+        return errors * (slope * z / (jnp.sqrt(1 + unfused(z * z)) + 1))  # sqrt(1 + z^2) - 1 would cancel
 
 
 class ScorePerAlpha(Metric):

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jboost._kernels.backend import Backend
-from jboost._numerics.exact import exact_mean, prevent_fma
+from jboost._numerics.exact import exact_mean, unfused
 from jboost.objectives._base import Objective, Pair
 
 MAX_STEPS = 200
@@ -42,7 +42,7 @@ def best_constant(objective: Objective, labels: Array, weights: Array | None) ->
         reach = jnp.where(turned, 0.5 * jnp.abs(search.step), search.reach * jnp.where(held_back, growth, 1))
         step = jnp.where(jnp.abs(grad) > noise, jnp.clip(-grad / jnp.maximum(hess, 1e-37), -reach, reach), 0)
         onward = Search(margin, grad, step, reach, search.has_turned | turned, search.tries + 1)
-        back = search._replace(step=prevent_fma(0.25 * search.step), reach=0.25 * search.reach, tries=search.tries + 1)
+        back = search._replace(step=unfused(0.25 * search.step), reach=0.25 * search.reach, tries=search.tries + 1)
         ok = jnp.isfinite(grad + hess).all()
         return jax.tree.map(lambda a, b: jnp.where(ok, a, b), onward, back)
 

@@ -5,13 +5,13 @@ from jax import Array, lax
 
 from jboost._base.settings import Count, setting
 from jboost._jax.transforms import first_true
-from jboost._numerics.exact import weighted_mean
+from jboost._numerics.exact import unfused, weighted_mean
 from jboost.objectives._base import Objective, Pair
 from jboost.objectives._registry import register
 
 
 def softmax(margins: Array) -> Array:
-    odds = jnp.exp(margins - lax.stop_gradient(margins.max(axis=-1, keepdims=True)))
+    odds = jnp.exp(margins - unfused(lax.stop_gradient(margins.max(axis=-1, keepdims=True))))
     return odds / _sum_in_pairs(odds)
 
 

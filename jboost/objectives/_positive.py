@@ -4,7 +4,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jboost._base.settings import Number, setting
-from jboost._numerics.exact import prevent_fma, weighted_mean
+from jboost._numerics.exact import unfused, weighted_mean
 from jboost.objectives._base import Objective, Pair
 from jboost.objectives._registry import register
 from jboost.objectives._regression import StartsAtMean
@@ -52,8 +52,8 @@ class Tweedie(NotNegative):
     def row_gradients(self, margins: Array, labels: Array) -> Pair:
         power = jnp.asarray(self.tweedie_variance_power, jnp.float32)
         rising = jnp.exp((2 - power) * margins)
-        falling = prevent_fma(labels * jnp.exp(jnp.minimum((1 - power) * margins, 88)))  # never 0 times infinity
-        return rising - falling, prevent_fma((2 - power) * rising) + prevent_fma((power - 1) * falling)
+        falling = unfused(labels * jnp.exp(jnp.minimum((1 - power) * margins, 88)))  # never 0 times infinity
+        return rising - falling, unfused((2 - power) * rising) + unfused((power - 1) * falling)
 
 
 @register
@@ -64,7 +64,7 @@ class Gamma(LogLink, StartsAtMean):
     default_metric = "gamma-deviance"
 
     def row_gradients(self, margins: Array, labels: Array) -> Pair:
-        ratio = prevent_fma(labels * jnp.exp(-margins))
+        ratio = unfused(labels * jnp.exp(-margins))
         return 1 - ratio, ratio
 
     def label_domain(self, labels: Array) -> tuple[Array, str]:

@@ -13,7 +13,7 @@ from jboost._data.arrays import by_output
 from jboost._jax.checks import Report, require
 from jboost._jax.transforms import is_traced
 from jboost._kernels.backend import Backend
-from jboost._numerics.exact import prevent_fma, weighted_mean
+from jboost._numerics.exact import unfused, weighted_mean
 from jboost.objectives._base import BoundRefit, Objective, Pair
 from jboost.objectives._order_statistics import group_quantiles, quantiles, whole_weights
 from jboost.objectives._registry import register
@@ -138,7 +138,7 @@ class ExpectileError(OutputPerAlpha):
         # A margin moves its own expectile and all later ones.
         grad, hess = (
             self._joined(list(itertools.accumulate(terms[::-1]))[::-1])
-            for terms in ([prevent_fma(side * r) for side, r in zip(sides, residuals)], sides)
+            for terms in ([unfused(side * r) for side, r in zip(sides, residuals)], sides)
         )
         derivatives = self._joined([jnp.ones_like(labels), *map(jax.nn.sigmoid, self._columns(margins)[1:])])
         return derivatives * grad, derivatives * derivatives * hess

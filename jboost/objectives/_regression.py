@@ -4,7 +4,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jboost._base.settings import Number, setting
-from jboost._numerics.exact import per_row, prevent_fma, weighted_mean
+from jboost._numerics.exact import per_row, unfused, weighted_mean
 from jboost.objectives._base import Objective, Pair
 from jboost.objectives._order_statistics import quantiles
 from jboost.objectives._registry import register
@@ -48,7 +48,7 @@ class SquaredLogError(Objective):
 
     def row_gradients(self, margins: Array, labels: Array) -> Pair:
         margins = jnp.maximum(margins, -1 + 1e-6)
-        error, slope = prevent_fma(jnp.log1p(margins)) - prevent_fma(jnp.log1p(labels)), 1 / (margins + 1)
+        error, slope = unfused(jnp.log1p(margins)) - unfused(jnp.log1p(labels)), 1 / (margins + 1)
         return error * slope, jnp.maximum((1 - error) * slope * slope, 1e-6)
 
     def label_domain(self, labels: Array) -> tuple[Array, str]:
@@ -66,7 +66,7 @@ class PseudoHuberError(Objective):
     def row_gradients(self, margins: Array, labels: Array) -> Pair:
         slope = jnp.asarray(self.huber_slope, jnp.float32)
         z = jnp.clip((margins - labels) * (1 / slope), -1e18, 1e18)
-        damping = lax.rsqrt(1 + prevent_fma(z * z))
+        damping = lax.rsqrt(1 + unfused(z * z))
         return z * damping * slope, damping * damping * damping
 
     def intercept(self, labels: Array, weights: Array | None = None) -> Array:

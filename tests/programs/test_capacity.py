@@ -53,6 +53,7 @@ def test_both_edges_of_a_class(past_the_edge, features, categories, params):
     assert_as_under_jit(everything)
 
 
+@pytest.mark.every_jax
 @pytest.mark.parametrize(
     "params",
     [
@@ -69,6 +70,20 @@ def test_objectives_that_look_across_rows_or_outputs(params):
     assert_as_under_jit(
         lambda: jboost.fit(SAMPLED | params, X, y, qid=qid, eval_set=[jboost.EvalSet(X[:99], y[:99], qid=qid[:99])])
     )
+
+
+@pytest.mark.every_jax
+def test_what_follows_a_sum_over_classes_rounds_alike_for_few_rows_and_many():
+    rng = np.random.default_rng(0)
+    margins, labels = np.float32(rng.normal(size=(9000, 3))), np.float32(rng.integers(3, size=9000))
+    objective, metric = jboost.objectives.get("multi:softprob", num_class=3), jboost.metrics.get("mlogloss")
+
+    @jax.jit
+    def by_row(margins, labels):
+        return objective.row_gradients(margins, labels), metric.row_scores(objective.inverse_link(margins), labels)
+
+    many = jax.tree.map(lambda x: x[:301], by_row(margins, labels))
+    assert_same_bits(by_row(margins[:301], labels[:301]), many)
 
 
 def test_a_sparse_column_that_stores_every_row_has_no_missing_values():
