@@ -9,9 +9,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jboost._base.columns import position_of
+from jboost._base.columns import column_name, position_of
 from jboost._base.errors import check_choice
 from jboost._base.settings import Count
+from jboost._data.knots import values_at
 from jboost._data.tables import Encoded, read_like
 from jboost._model.model import Model, check_model
 from jboost._predict.blocks import dense_rows
@@ -105,9 +106,10 @@ def importance(
 def partial_dependence(
     model: Model,
     X: Any,
-    feature: int | str,
+    feature: int | str | tuple[Any, ...],
     *,
     output: Literal["value", "margin"] = "value",
+    base_margin: float | None = None,
     max_rows: int = 1000,
     ax: Axes | None = None,
 ) -> Axes:
@@ -121,6 +123,7 @@ def partial_dependence(
         X: The rows to average over.
         feature: A column's name or position.
         output: "value" or "margin", as for `predict`.
+        base_margin: One number in the place of the intercept. It is needed if training had a base margin.
         max_rows: A larger table is sampled down to this many rows.
         ax: Where to draw.
 
@@ -135,7 +138,10 @@ def partial_dependence(
     """
     check_choice("output", output, ("value", "margin"))
     check_model(model)
-    schema, feature = model._schema, feature if isinstance(feature, str) else Count().clean("feature", feature)
+    schema, feature = (
+        model._schema,
+        column_name(feature) if isinstance(feature, str | tuple) else Count().clean("feature", feature),
+    )
     column = position_of("feature", feature, schema.n_features, schema.names)
     table = read_like(X, schema)
     size = min(table.shape[0], Count(1).clean("max_rows", max_rows))
@@ -149,14 +155,18 @@ def partial_dependence(
 
     def means_at(values: np.ndarray) -> np.ndarray:
         def mean(value: jax.Array) -> jax.Array:
-            return predict(model, Encoded(rows.at[:, column].set(value), schema), output=output).mean(axis=0)
+            changed = Encoded(rows.at[:, column].set(value), schema)
+            return predict(model, changed, output=output, base_margin=base_margin).mean(axis=0)
 
         return np.asarray(jax.lax.map(mean, jnp.asarray(values, jnp.float32))).reshape(len(values), -1)
 
     quantity = "mean prediction" if output == "value" else "mean margin"
     if categories is None:
         edges = _steps(model, column, seen)
-        ax = _staircase(ax, edges, means_at(edges), np.quantile(seen, np.arange(1, 10) / 10))
+        means, deciles = means_at(edges), np.quantile(seen, np.arange(1, 10) / 10)
+        if knots := dict(schema.knots).get(column):
+            edges, deciles = values_at(edges, knots), values_at(deciles, knots)
+        ax = _staircase(ax, edges, means, deciles)
         ax.set_xlabel(name, **VERBATIM)
         ax.set_ylabel(quantity)
         return ax

@@ -77,10 +77,3 @@ def recompile(monkeypatch):
 def _forget_registered_names(monkeypatch):
     for package in (metrics, objectives):
         monkeypatch.setattr(package._registry, "_BY_NAME", dict(package._registry._BY_NAME))
-
-
-@pytest.fixture(scope="module", autouse=True)
-def _forget_compiled_programs():
-    """Those of the tests' own `jit`. Each holds memory maps, of which a process may have only so many."""
-    yield
-    jax.clear_caches()

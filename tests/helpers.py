@@ -3,14 +3,19 @@
 import contextlib
 import importlib.util
 import os
+import threading
 from pathlib import Path
 
 import jax
 import numpy as np
 import pytest
 
+import jboost
+
 # One stump that predicts its leaves' means.
 STUMP = dict(n_rounds=1, max_depth=1, learning_rate=1, reg_lambda=0, min_child_weight=0)
+# One tree that fits any few distinct rows exactly.
+EXACT = STUMP | dict(max_depth=8)
 
 ROOT = Path(__file__).parents[1]
 DATA = Path(os.environ.get("JBOOST_DATA", ROOT.parent / "shared" / "data"))
@@ -60,6 +65,9 @@ def assert_same_bits(first, second):
 def compilations():
     """Gives a list of the programs that XLA compiles meanwhile, on any thread, however small."""
     names = []
+    for thread in threading.enumerate():  # an earlier fit that was refused may still be compiling
+        if thread.name.startswith("jboost-compile"):
+            thread.join()
 
     def listen(event, seconds, fun_name="", **_):
         if event.endswith("backend_compile_duration"):
@@ -75,3 +83,7 @@ def compilations():
 def n_leaves(model):
     """By tree."""
     return (np.asarray(model._forest.routes.left) >= 0).sum(axis=-1).ravel() + 1
+
+
+def assert_predicts(model, X, expected, **options):
+    np.testing.assert_allclose(jboost.predict(model, X, **options), expected, atol=1e-4)

@@ -66,8 +66,9 @@ def make_case(name):
         import pandas as pd
 
         # Sorted, so that no shard has all the categories.
-        X = pd.DataFrame(X).assign(kind=np.sort(qid).astype(str))
-        arrays["y"] = y + np.sort(qid) % 3
+        kind = np.concatenate([np.sort(qid[:ROWS]), qid[ROWS:] + 3])
+        X = pd.DataFrame(X).assign(kind=kind.astype(str))
+        arrays["y"] = y + kind % 3
     if name == "sparse":
         import scipy.sparse
 

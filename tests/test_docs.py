@@ -64,5 +64,6 @@ def test_every_public_function_says_what_it_takes_and_returns(module):
 
 def test_help_shows_every_parameter():
     defaults = {name: p.default for name, p in inspect.signature(jboost.Params).parameters.items()}
-    assert defaults == vars(jboost.Params()) and defaults["learning_rate"] == 0.3
+    assert defaults == {name: x for name, x in vars(jboost.Params()).items() if not name.startswith("_")}
+    assert defaults["learning_rate"] == 0.3
     assert inspect.signature(jboost.Params().replace).parameters.keys() == defaults.keys()

@@ -10,6 +10,7 @@ from jboost import Params, metrics, objectives
 from jboost._base.settings import Number
 from jboost._config.params import FIXED, IGNORED, OBJECTIVE_SETTINGS
 
+PARAMETERS = [name for name in Params._fields() if not name.startswith("_")]
 DOCS = Path(__file__).parents[1] / "docs"
 
 
@@ -24,11 +25,11 @@ def built_in(package):
 
 
 def test_no_parameter_is_left_out():
-    assert read_rows("parameters.md").keys() == {*Params._fields(), *FIXED}
+    assert read_rows("parameters.md").keys() == {*PARAMETERS, *FIXED}
     assert set(re.findall(r"`(\w+)`", (DOCS / "parameters.md").read_text(encoding="utf-8"))) >= IGNORED
 
 
-@pytest.mark.parametrize("name", Params._fields())
+@pytest.mark.parametrize("name", PARAMETERS)
 def test_aliases_defaults_and_kinds(name):
     aliases, default, _, kind, _ = read_rows("parameters.md")[name]
     assert tuple(re.findall(r"`(\w+)`", aliases)) == Params._fields()[name].metadata["aliases"]

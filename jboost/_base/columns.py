@@ -1,6 +1,7 @@
 """Parameters that name columns, by position or by name."""
 
 import ast
+import dataclasses
 import numbers
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
@@ -8,18 +9,52 @@ from typing import Any
 import numpy as np
 
 from jboost._base.errors import unknown_name
+from jboost._base.settings import Kind
 
 Column = int | str
 
 
-def parse_columns(name: str, value: Any) -> tuple[Any, ...] | None:
-    """A list of columns, or a dict from column to a count, as a tuple of columns or of (column, count)."""
-    items = (
-        value.items() if isinstance(value, Mapping) else _items(name, [value] if isinstance(value, Column) else value)
-    )
-    if items and all(isinstance(item, bool | np.bool_) for item in items):
-        return tuple(position for position, chosen in enumerate(items) if chosen) or None
-    return tuple((_column(name, i[0]), int(i[1])) if isinstance(i, tuple) else _column(name, i) for i in items) or None
+@dataclasses.dataclass(frozen=True)
+class Mask:
+    """A boolean for each column. Unlike numbers, these can never be meant as names."""
+
+    chosen: tuple[bool, ...]
+
+
+class ColumnList(Kind):
+    """A `Mask`; or a list of columns, or a dict from column to a count, as a tuple of columns or (column, count)."""
+
+    def clean(self, name: str, value: Any) -> Mask | tuple[Any, ...] | None:
+        if isinstance(value, Mask):
+            return value
+        if _is_series(value) and value.dtype == bool and not _is_fresh(value.index):
+            value = value.index[value]
+        items = (
+            list(value.items())
+            if isinstance(value, Mapping)
+            else _items(name, [value] if isinstance(value, Column) else value)
+        )
+        if items and all(isinstance(item, bool | np.bool_) for item in items):
+            return Mask(tuple(map(bool, items))) if any(items) else None
+        return tuple((_column(name, i[0]), int(i[1])) if _is_counted(i) else _column(name, i) for i in items) or None
+
+    def stored(self, value: Any) -> Any:
+        return list(value.chosen) if isinstance(value, Mask) else value
+
+    def restored(self, stored: Any) -> Any:
+        return Mask(tuple(stored)) if isinstance(stored, list) else stored
+
+
+def _is_counted(item: Any) -> bool:
+    return isinstance(item, tuple) and len(item) == 2 and isinstance(item[1], numbers.Real)
+
+
+def _is_series(value: Any) -> bool:
+    return hasattr(value, "iloc") and value.ndim == 1
+
+
+def _is_fresh(index: Any) -> bool:
+    return list(index) == list(range(len(index)))
 
 
 def parse_monotone(name: str, value: Any) -> tuple[Any, ...] | None:
@@ -30,7 +65,8 @@ def parse_monotone(name: str, value: Any) -> tuple[Any, ...] | None:
             raise ValueError(f"{name} must hold -1, 0 or 1, but holds {item!r}")
         return int(float(item))
 
-    items = value.items() if isinstance(value, Mapping) else _items(name, value)
+    by_name = isinstance(value, Mapping) or (_is_series(value) and not _is_fresh(value.index))
+    items = value.items() if by_name else _items(name, value)
     return (
         tuple((_column(name, i[0]), direction(i[1])) if isinstance(i, tuple) else direction(i) for i in items) or None
     )
@@ -42,16 +78,39 @@ def parse_interactions(name: str, value: Any) -> tuple[tuple[Column, ...], ...] 
     )
 
 
+def column_name(label: Any) -> str:
+    """A frame's label as a model keeps it."""
+    return str(
+        tuple(x.item() if isinstance(x, np.generic) else x for x in label) if isinstance(label, tuple) else label
+    )
+
+
+def xgboost_name(name: str) -> str:
+    """XGBoost joins the parts of a tuple with spaces."""
+    try:
+        parts = ast.literal_eval(name) if name.startswith("(") else None
+    except (ValueError, SyntaxError):
+        return name
+    return " ".join(map(str, parts)) if isinstance(parts, tuple) else name
+
+
 def position_of(parameter: str, column: Column, n_features: int, names: Sequence[str] | None) -> int:
-    if isinstance(column, int):
+    """A number is a position or a name, whichever it can be."""
+    if isinstance(column, int) and not (names and str(column) in names):
         if not 0 <= column < n_features:
             raise ValueError(f"{parameter} names column {column}, but X has columns 0 to {n_features - 1}")
         return column
     if names is None:
         raise ValueError(f"{parameter} names the column {column!r}, but X has no column names")
-    if column not in names:
+    name = str(column) if str(column) in names else xgboost_name(str(column))
+    if name not in names:
         raise unknown_name(f"column in {parameter}:", column, names, list_known=len(names) <= 20)
-    return names.index(column)
+    if isinstance(column, int) and 0 <= column < n_features and names[column] != name:
+        raise ValueError(
+            f"{parameter} holds {column}, which is both the name of a column and the position of another. Write the "
+            f"name as text: {name!r} for the first, or {names[column]!r} for the second."
+        )
+    return names.index(name)
 
 
 def _items(name: str, value: Any) -> list[Any]:
@@ -67,6 +126,6 @@ def _items(name: str, value: Any) -> list[Any]:
 
 
 def _column(name: str, value: Any) -> Column:
-    if not isinstance(value, str | numbers.Integral):
+    if not isinstance(value, str | tuple | numbers.Integral):
         raise TypeError(f"{name} must name columns by position or by name, but holds {value!r}")
-    return str(value) if isinstance(value, str) else int(value)
+    return int(value) if isinstance(value, numbers.Integral) else column_name(value)

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import hashlib
 import os
 import secrets
 import shutil
@@ -19,7 +20,7 @@ def write_file(path: FilePath, data: bytes, *, durable: bool = True, mode: int =
         Path(path).write_bytes(data)
         return
     target = Path(path).resolve()  # a link stays a link
-    draft = target.with_name(f".jboost-{secrets.token_hex(8)}.tmp")
+    draft = target.with_name(_draft_name(target, secrets.token_hex(8)))
     try:
         with open(draft, "xb", opener=functools.partial(os.open, mode=mode)) as file:
             if target.exists():
@@ -34,3 +35,15 @@ def write_file(path: FilePath, data: bytes, *, durable: bool = True, mode: int =
     finally:
         with contextlib.suppress(OSError):
             draft.unlink()
+
+
+def remove_drafts(path: FilePath) -> None:
+    """Those that were left by a process that was killed while it wrote this file."""
+    target = Path(path).resolve()
+    with contextlib.suppress(OSError):
+        for draft in target.parent.glob(_draft_name(target, "*")):
+            draft.unlink()
+
+
+def _draft_name(target: Path, token: str) -> str:
+    return f".jboost-{hashlib.sha256(os.fsencode(target.name)).hexdigest()[:12]}-{token}.tmp"

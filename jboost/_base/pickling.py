@@ -8,6 +8,7 @@ import jax
 import numpy as np
 from jax import Array
 
+from jboost._jax.forks import note_use
 from jboost._jax.transforms import is_traced
 
 VERSION = 1
@@ -58,4 +59,5 @@ def stored_arrays(tree: Any) -> Any:
 
 
 def restored_arrays(tree: Any) -> Any:
+    note_use()  # an error while unpickling would kill a pool's worker without a word
     return jax.tree.map(lambda x: jax.device_put(np.array(x)) if isinstance(x, np.ndarray) else x, tree)

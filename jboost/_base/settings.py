@@ -325,7 +325,9 @@ class Settings(Versioned):
     def __repr__(self) -> str:
         fields = self._fields()
         changed = (
-            f"{name}={value!r}" for name, value in self._values().items() if not _same(value, fields[name].default)
+            f"{name}={value!r}"
+            for name, value in self._values().items()
+            if not name.startswith("_") and not _same(value, fields[name].default)
         )
         return f"{type(self).__name__}({', '.join(changed)})"
 
@@ -349,6 +351,7 @@ def show_fields(function: Any, settings: type[Settings], **changes: Any) -> None
     fields = (
         inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=field.default, annotation=field.type)
         for name, field in settings._fields().items()
+        if not name.startswith("_")
     )
     *named, _ = signature.parameters.values()
     function.__signature__ = signature.replace(parameters=[*named, *(field.replace(**changes) for field in fields)])

@@ -30,10 +30,12 @@ from jboost._base.settings import (
 from jboost._data.options import TableOptions
 from jboost._jax.transforms import array_module, is_traced
 from jboost.objectives import Objective
+from jboost.objectives._custom import Custom
 from jboost.objectives._registry import class_named, current_name
 
 Scalar = float | Array
 
+PENALTIES = {"reg_lambda", "min_child_weight"}
 FRACTION = Number(0, 1, "(]")
 
 # Settings that only steer XGBoost's runtime.
@@ -158,9 +160,14 @@ class Params(TableOptions):
     lambdarank_score_normalization: bool | None = _of_objective(Flag())
     ndcg_exp_gain: bool | None = _of_objective(Flag())
 
+    # 1 if neither reg_lambda nor min_child_weight was given. It is traced, so that giving them compiles nothing.
+    _default_penalties: Scalar = setting(Number(0, 1), default=1.0)
+
     if not TYPE_CHECKING:  # checkers see the fields as the arguments
 
         def __init__(self, /, **values: Any) -> None:
+            if "_default_penalties" not in values:
+                values["_default_penalties"] = float(all(values.get(name) is None for name in (*PENALTIES, "lambda")))
             super().__init__(**values)
             if swept := self._swept():
                 vars(self).update(vars(self._batched(_batch_shape_of(next(iter(swept.values()))), swept)))
@@ -174,9 +181,12 @@ class Params(TableOptions):
         Returns:
             The copy, checked as new parameters are.
         """
+        changes = self._by_own_name(changes)
+        if changes.keys() & PENALTIES:
+            are_unset = (changes[name] is None if name in changes else self._has_default(name) for name in PENALTIES)
+            changes["_default_penalties"] = float(all(are_unset))
         if not self._batch_shape:
             return super().replace(**changes)
-        changes = self._by_own_name(changes)
         given = {k: self._fields()[k].default if v is None else self._kind(k).clean(k, v) for k, v in changes.items()}
         kept = {name: value for name, value in self._values().items() if name not in given}
         changed = self._unchecked(kept | given)
@@ -203,9 +213,22 @@ class Params(TableOptions):
 
     def _restore(self, state: dict[str, Any]) -> None:
         super()._restore(state)
+        if "_default_penalties" not in state["settings"]:
+            vars(self)["_default_penalties"] = float(all(map(self._has_default, PENALTIES)))
         if self._batch_shape and (added := self._fields().keys() - state["settings"].keys()):
             kept = {name: value for name, value in self._values().items() if name not in added}
             vars(self).update(vars(self._batched(self._batch_shape, kept)))
+
+    def __eq__(self, other: object) -> bool:
+        """A penalty that was given as its default counts as the default."""
+        if isinstance(other, Params):
+            other = self._unchecked(other._values() | {"_default_penalties": self._default_penalties})
+        return super().__eq__(other)
+
+    __hash__ = TableOptions.__hash__
+
+    def _has_default(self, name: str) -> bool:
+        return not is_traced(value := getattr(self, name)) and bool(np.all(value == self._fields()[name].default))
 
     @property
     def _batch_shape(self) -> tuple[int, ...]:
@@ -261,6 +284,7 @@ class Params(TableOptions):
             value = getattr(self, name)
             if (
                 name not in objective._fields()
+                and not (name == "num_class" and isinstance(objective, Custom) and objective.outputs == value)
                 and value is not None
                 and not (is_traced(value) or np.isin(value, neutral).all())
             ):
@@ -272,6 +296,8 @@ class Params(TableOptions):
         kind = class_named(given) if isinstance(given, str) else type(given)
         passed_on = kind._fields().keys() & {*OBJECTIVE_SETTINGS, "max_delta_step"}
         own = {name: value for name in passed_on if (value := getattr(self, name)) is not None}
+        if isinstance(given, Custom) and given.outputs is None and (self.num_class or 0) > 1:
+            own["outputs"] = self.num_class
         return kind(**own) if isinstance(given, str) else given.replace(**own) if own else given
 
     def _max_delta_step(self, objective: Objective) -> Any:

@@ -16,6 +16,7 @@ from jboost._jax.transforms import AnyArray, array_module, pad_axis, pytree, sta
 from jboost._kernels.growing import Limits, Penalties
 from jboost._kernels.runtime.device import Device
 from jboost._programs.capacity import GENEROUS_DEPTH, depth_capacity, round_up
+from jboost._programs.keys import is_built_in
 from jboost.metrics import Metric
 from jboost.objectives import Objective
 
@@ -130,6 +131,7 @@ class Config:
     key: AnyArray  # uint32[2]
     end_round: AnyArray  # int32: one past the last
     patience: AnyArray  # int32: of early stopping, or 0 for none
+    default_penalties: AnyArray | None  # 1 if they follow the unit of a user's objective, and None for a built-in one
     plan: Plan = static()
 
     @classmethod
@@ -145,7 +147,8 @@ class Config:
     ) -> Self:
         end_round = first_round + value_of(params.n_rounds)
         patience = value_of(params.early_stopping_rounds or 0)
-        return cls(objective, metrics, rules, params.subsample, key, end_round, patience, plan)
+        default_penalties = None if is_built_in(objective) else params._default_penalties
+        return cls(objective, metrics, rules, params.subsample, key, end_round, patience, default_penalties, plan)
 
 
 def metrics_of(params: Params, objective: Objective) -> tuple[Metric, ...]:

@@ -10,9 +10,9 @@ import numpy as np
 from jax import Array
 
 from jboost._data.frames import as_frame, as_numbers, read_column
-from jboost._data.precision import warn_of_rounded_labels
+from jboost._data.precision import check_label_precision
 from jboost._distributed.meshes import on_auto_axes
-from jboost._jax.checks import Report, require
+from jboost._jax.checks import Report, enforce, require
 from jboost._jax.host import on_host_if_cheap
 from jboost._jax.transforms import AnyArray, array_module, is_traced
 
@@ -94,7 +94,8 @@ def read_labels(y: Any, rows: int, name: str = "y") -> Array:
     if given.shape[:1] != (rows,):
         raise ValueError(f"{name} has shape {given.shape}, but there are {rows} rows")
     with in_own_precision(given):
-        warn_of_rounded_labels(given, name)
+        if not is_traced(given):  # a fit checks those with its other arrays
+            enforce(check_label_precision(given, name), ())
     labels = to_float32(given)
     return on_host_if_cheap(labels)[:, 0] if labels.shape[1:] == (1,) else labels
 
@@ -113,6 +114,8 @@ def read_margins(base_margin: Any, rows: int, outputs: int, name: str = "base_ma
     if base_margin is None:
         return None
     margins = as_floats(base_margin, name)
+    if margins.shape == ():
+        return array_module(margins).broadcast_to(margins, (outputs, rows))
     if margins.shape not in ((rows, outputs), (rows,) if outputs == 1 else None):
         expected = (rows,) if outputs == 1 else (rows, outputs)
         raise ValueError(f"{name} has shape {margins.shape}, but must have shape {expected}")

@@ -17,6 +17,7 @@ from jboost._data.sample import Sample, sample_size
 from jboost._data.shards import shard_entries
 from jboost._data.sparse_bins import cells_of, known_entries
 from jboost._distributed.processes import Processes
+from jboost._jax.bounded import bounded_jit
 from jboost._jax.host import fetch
 from jboost._jax.transforms import AnyArray, pad_axis
 from jboost._kernels.backend import Backend
@@ -143,8 +144,8 @@ def _find_cuts(summary: Summary, hashes: Array, size: Array, *, capacity: BinCap
 _bin_rows = Program(bin_rows)
 
 
-@functools.partial(jax.jit, donate_argnums=0, static_argnums=3)
-def _write(shard: Any, bins: Any, start: Array, count: int) -> Any:
+@bounded_jit(donate_argnums=0, static_argnums=3)
+def _write(shard: Any, bins: Any, start: Array | int, count: int) -> Any:
     return jax.tree.map(lambda x, new: lax.dynamic_update_slice_in_dim(x, new[:, :count], start, 1), shard, bins)
 
 

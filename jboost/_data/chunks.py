@@ -9,11 +9,13 @@ import jax
 import numpy as np
 
 from jboost._data.categories import find_categories
+from jboost._data.extending import extended_schema, with_categories
+from jboost._data.knots import Samples, joined_samples, sample_columns, with_knots
 from jboost._data.options import TableOptions
 from jboost._data.precision import sample_of
 from jboost._data.schema import Schema
-from jboost._data.sparse_input import as_float32_rows, take_rows
-from jboost._data.tables import Encoded, check_agreement, open_table, read_like, read_table
+from jboost._data.sparse_input import take_rows
+from jboost._data.tables import Encoded, learn_categories, open_table, read_like
 from jboost._distributed.layout import Layout
 from jboost._distributed.processes import Processes
 from jboost._jax.transforms import array_module
@@ -38,6 +40,7 @@ class Survey(NamedTuple):
     schema: Schema
     is_sparse: bool
     numeric: frozenset[int]  # the columns that were seen to hold a plain number
+    samples: Samples
 
     def __add__(self, other: "Survey") -> "Survey":  # type: ignore[override]
         ours, theirs = self.schema, other.schema
@@ -49,7 +52,10 @@ class Survey(NamedTuple):
                 categories[column] = find_categories(categories.get(column, ()) + more, None, ours.label(column))
         if mixed := numeric & categories.keys():
             raise ValueError(f"{ours.label(min(mixed))} is categorical in one part, but holds numbers in another")
-        return Survey(dataclasses.replace(ours, categorical=tuple(sorted(categories.items()))), self.is_sparse, numeric)
+        if ours.knots != theirs.knots:
+            raise ValueError("All parts of X must be encoded alike. Use encode(part, like=...).")
+        schema = dataclasses.replace(ours, categorical=tuple(sorted(categories.items())))
+        return Survey(schema, self.is_sparse, numeric, joined_samples(self.samples, other.samples))
 
     def __str__(self) -> str:
         return f"{self.schema.names or self.schema.n_features} ({'sparse' if self.is_sparse else 'dense'})"
@@ -74,8 +80,6 @@ class Chunks:
         self.source: Callable[[], Iterable[Any]] = (
             (lambda: [X]) if not is_chunked(X) else X if callable(X) else lambda: X
         )
-        if like is not None:
-            check_agreement(options, like, "the model was fitted")
         rows = 0
         surveys: list[Survey] = []
         for block in self._blocks():
@@ -85,7 +89,9 @@ class Chunks:
         if not surveys:
             raise ValueError("X must have at least one row, but has none")
         survey = sum(surveys[1:], surveys[0])
-        self.schema: Schema = survey.schema
+        self.schema = with_knots(survey.schema, survey.samples, options.max_bin)
+        if like is not None:
+            self.schema = with_categories(like, dict(survey.schema.categorical))
         self.is_sparse: bool = survey.is_sparse
         self.layout = devices.with_rows(rows, own=True)
 
@@ -125,16 +131,17 @@ def _is_sparse(table: Any) -> bool:
 def _rows(table: Any, first: int, end: int) -> Any:
     if (first, end) == (0, table.shape[0]):
         return table
-    return take_rows(as_float32_rows(table), slice(first, end)) if isinstance(table, SparseRows) else table[first:end]
+    return take_rows(table, slice(first, end)) if isinstance(table, SparseRows) else table[first:end]
 
 
 def _survey(block: Any, options: TableOptions, like: Schema | None) -> Survey:
     if like is not None:
-        return Survey(like, _is_sparse(block), frozenset())
+        return Survey(extended_schema(block, like, options), _is_sparse(block), frozenset(), {})
     if isinstance(block, np.ndarray | jax.Array) and block.dtype.kind in "fiub" and not options.categorical_features:
-        return Survey(read_table(sample_of(block), options)[1], False, frozenset())  # it has no categories to find
-    values, schema = read_table(block, options)
-    numeric = (
-        set() if _is_sparse(values) else set(np.flatnonzero(~array_module(values).isnan(values).all(axis=0)).tolist())
-    )
-    return Survey(schema, _is_sparse(values), frozenset(numeric - dict(schema.categorical).keys()))
+        schema, numeric = learn_categories(sample_of(block), options)[1], set()  # it has no categories to find
+    else:
+        values, schema = learn_categories(block, options)
+        is_null = np.ones(1, bool) if _is_sparse(values) else array_module(values).isnan(values).all(axis=0)
+        numeric = set(np.flatnonzero(~is_null).tolist()) - dict(schema.categorical).keys()
+    samples = {} if isinstance(block, Encoded) else sample_columns(block, schema, options.max_bin)
+    return Survey(schema, _is_sparse(block), frozenset(numeric), samples)

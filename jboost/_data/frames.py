@@ -1,6 +1,7 @@
 """Columns of pandas, Polars and Arrow, as NumPy arrays."""
 
 import decimal
+import itertools
 import numbers
 from typing import Any, NamedTuple
 
@@ -13,6 +14,7 @@ class Factor(NamedTuple):
 
     positions: np.ndarray  # -1 for a null
     values: list[Any]
+    floats: Any = None  # the type of float that held them, if one did
 
 
 def as_frame(X: Any, name: str) -> nw.DataFrame[Any] | nw.Series[Any] | None:
@@ -39,7 +41,8 @@ def read_column(column: nw.Series[Any] | np.ndarray, label: str, categorical: bo
         return _factorize(column)
     if dtype.is_numeric() or dtype == nw.Boolean:
         if categorical:
-            return _factorize(column)
+            floats = np.float32 if dtype == nw.Float32 else np.float64 if dtype.is_float() else None
+            return _factorize(column)._replace(floats=floats)
         values = column.to_numpy()
         return values if values.dtype != object else _nullable_numbers(column)
     values = np.asarray(column.to_numpy())
@@ -76,6 +79,33 @@ def is_number(value: Any) -> bool:
     return isinstance(value, numbers.Real | np.bool_ | decimal.Decimal)
 
 
+def reads_as_number(value: Any) -> bool:
+    """Whether it is a number, or text that a person would take for one, such as " $1,200"."""
+    try:
+        float(value.replace(",", "").strip().strip("$€£¥%") if isinstance(value, str) else value)
+    except (TypeError, ValueError):
+        return False
+    return True
+
+
+def check_indexes(prefix: str = "", **arguments: Any) -> None:
+    """Raises if two pandas objects label the same rows in different orders. A fresh range labels nothing."""
+    if (pandas := nw.dependencies.get_pandas()) is None:
+        return
+    indexes = {name: x.index for name, x in arguments.items() if isinstance(x, pandas.Series | pandas.DataFrame)}
+    if len(indexes) < 2:
+        return
+    own = [(name, index) for name, index in indexes.items() if not index.equals(pandas.RangeIndex(len(index)))]
+    for (first, reference), (name, index) in itertools.combinations(own, 2):
+        if len(index) != len(reference) or index.nlevels != reference.nlevels or index.equals(reference):
+            continue
+        if index.isin(reference).all() and reference.isin(index).all():
+            raise ValueError(
+                f"{prefix}{name} has the index of {first} in another order, but rows go by position. Align them with "
+                f"{name}.loc[{first}.index], or pass {name}.to_numpy() if the positions are right."
+            )
+
+
 def _nullable_numbers(column: nw.Series[Any]) -> np.ndarray:
     values = np.full(len(column), np.nan)
     values[~column.is_null().to_numpy()] = column.drop_nulls().to_numpy()
@@ -91,14 +121,15 @@ def _read_array(values: np.ndarray, label: str, categorical: bool) -> np.ndarray
         if not categorical:
             return values
         distinct, positions = np.unique(values, return_inverse=True)
-        return Factor(positions, distinct.tolist())
+        return Factor(positions, distinct.tolist(), values.dtype.type if values.dtype.kind == "f" else None)
     pandas = nw.dependencies.get_pandas()
     null = pandas.NA if pandas else None
     items = [None if item is None or item is null or item != item else item for item in values.tolist()]
     for item in {type(item): item for item in items}.values():
         if hasattr(item, "isoformat") or hasattr(item, "total_seconds"):
             raise _time_error(label, type(item).__name__)
-        if not (item is None or isinstance(item, str | bytes) or is_number(item)):
+        is_interval = categorical and pandas and isinstance(item, pandas.Interval)
+        if not (item is None or isinstance(item, str | bytes) or is_number(item) or is_interval):
             raise TypeError(f"{label} holds a {type(item).__name__}, but each argument must be a string or a number")
     if not categorical and not any(isinstance(item, str | bytes) for item in items):
         return np.array(items, np.float64)

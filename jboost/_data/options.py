@@ -4,7 +4,7 @@ import math
 import numbers
 from typing import Any
 
-from jboost._base.columns import parse_columns
+from jboost._base.columns import ColumnList
 from jboost._base.settings import Choice, Count, Settings, Static, setting
 
 
@@ -19,4 +19,4 @@ class TableOptions(Settings):
     max_bin: int = setting(Count(2, 2**16), default=256)
     missing: float | None = setting(Static(parse_missing))
     sparse_absent: str = setting(Choice("zero", "missing"), default="zero")
-    categorical_features: Any = setting(Static(parse_columns))
+    categorical_features: Any = setting(ColumnList())

@@ -1,25 +1,34 @@
-"""Warns when float32 is too coarse for a table or its labels. Only a sample of the rows is looked at."""
+"""Finds where float32 is too coarse for a table or its labels. Only a sample of the rows is looked at."""
 
-from collections.abc import Callable
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
-from jboost._base.errors import warn
+from jboost._data.options import TableOptions
+from jboost._jax.checks import Report, require
 from jboost._jax.host import on_host_if_cheap
-from jboost._jax.transforms import is_traced
+from jboost._jax.transforms import array_module, is_traced
+from jboost._kernels.tables import FLOAT32
 
 SAMPLE_ROWS = 1024
 SAMPLE_ENTRIES = 2**15
 NOISE = 1e-13  # a relative difference that float64 arithmetic leaves between values that were meant to be equal
+MAX_LABEL_ERROR = 1e-3  # as a share of the labels' range
 
 
 def may_round(values: Any) -> bool:
     """Whether an array's type has more digits than float32, and its values can be looked at."""
-    kind, size = values.dtype.kind, values.dtype.itemsize
-    wide = size > 4 if kind == "f" else kind in "iu" and size >= 4
-    return wide and not is_traced(values) and getattr(values, "is_fully_addressable", True)
+    return _is_wide(values.dtype) and not is_traced(values) and getattr(values, "is_fully_addressable", True)
+
+
+def _is_wide(dtype: np.dtype) -> bool:
+    return dtype.itemsize > 4 if dtype.kind == "f" else dtype.kind in "iu" and dtype.itemsize >= 4
+
+
+def sample_rows(max_bin: int) -> int:
+    return max(SAMPLE_ROWS, 4 * max_bin)
 
 
 def sample_of(values: Any, size: int = SAMPLE_ROWS) -> np.ndarray:
@@ -32,58 +41,63 @@ def sample_of(values: Any, size: int = SAMPLE_ROWS) -> np.ndarray:
     return np.asarray(values)
 
 
-def merges(sample: np.ndarray) -> np.ndarray:
-    """For each column, whether float32 makes enough distinct values equal to change its bins."""
-    differ, lost = _steps(np.sort(sample, axis=0))
-    return _matters(differ.sum(axis=0), lost.sum(axis=0))
+def merges(ascending: Any, max_bin: int) -> Any:
+    """For each column of a sample, whether float32 makes enough distinct values equal to change its bins."""
+    differ, lost = (steps.sum(axis=0, dtype=np.int32) for steps in _steps(ascending))
+    return _matters(differ, lost, max_bin)
 
 
-def merged_sparse_columns(columns: Any, values: Any) -> list[int]:
-    """The same for the entries of a sparse table."""
-    columns, values = sample_of(columns, SAMPLE_ENTRIES), sample_of(values, SAMPLE_ENTRIES)
+def merged_sparse_columns(columns: np.ndarray, values: np.ndarray, max_bin: int) -> list[int]:
+    """The same for some entries of a sparse table."""
     order = np.lexsort((values, columns))
     columns = columns[order]
     differ, lost = (np.bincount(columns[1:], step & (columns[1:] == columns[:-1])) for step in _steps(values[order]))
-    return np.flatnonzero(_matters(differ, lost)).tolist()
+    return np.flatnonzero(_matters(differ, lost, max_bin)).tolist()
 
 
-def _steps(ascending: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _steps(ascending: Any) -> tuple[np.ndarray, np.ndarray]:
     """Which neighbours differ, and which of those no longer do in float32."""
     with np.errstate(all="ignore"):
         rounded = ascending.astype(np.float32)
-        rounded[np.abs(rounded) < np.finfo(np.float32).tiny] = 0
+        rounded = array_module(rounded).where(abs(rounded) < FLOAT32.tiny, 0, rounded)
         low, high = ascending[:-1], ascending[1:]
-        differ = high - low > NOISE * np.abs(low) if ascending.dtype.kind == "f" else high > low
+        differ = high - low > NOISE * abs(low) if ascending.dtype.kind == "f" else high > low
     return differ, differ & (rounded[1:] == rounded[:-1])
 
 
-def _matters(steps: np.ndarray, lost: np.ndarray) -> np.ndarray:
+def _matters(steps: np.ndarray, lost: np.ndarray, max_bin: int) -> np.ndarray:
     # Among many distinct values a few always merge, and would have shared a bin anyway.
-    return (lost > 0) & ((steps - lost < 256) | (4 * lost > steps))
+    return (lost > 0) & ((steps - lost < max(max_bin, 256)) | (4 * lost > steps))
 
 
-def warn_of_merges(columns: list[int], label: Callable[[int], str]) -> None:
-    if columns:
-        others = f" (and {len(columns) - 1} more)" if len(columns) > 1 else ""
-        warn(
-            f"{label(columns[0])}{others} has distinct values that become equal in float32, so no tree can tell them "
-            "apart. Subtract an offset such as the column's minimum, or rescale it. If it holds identifiers, name it "
-            "in categorical_features."
-        )
+def check_traced_table(table: Any, options: TableOptions) -> Report:
+    """The values of a traced table are not known in time to give it knots."""
+    if not (isinstance(table, jax.Array) and is_traced(table) and _is_wide(table.dtype)):
+        return Report()
+    sample = jax.lax.stop_gradient(table)[:: max(len(table) // sample_rows(options.max_bin), 1)]
+    message = (
+        "Column {index} of X has distinct values that become equal in float32. Call jboost.encode(X) outside jit, "
+        "which keeps them apart, or subtract an offset."
+    )
+    return require(~merges(jnp.sort(sample, axis=0), options.max_bin), 0, message)
 
 
-def warn_of_rounded_labels(labels: Any, name: str) -> None:
-    if not may_round(labels) or labels.ndim == 0 or labels.size == 0:
-        return
-    exact = sample_of(labels).astype(np.float64)
+def check_label_precision(labels: Any, name: str) -> Report:
+    """Whether float32 keeps what tells the labels apart."""
+    if not (_is_wide(labels.dtype) and labels.size and (is_traced(labels) or may_round(labels))):
+        return Report()
+    exact = jax.lax.stop_gradient(labels) if is_traced(labels) else sample_of(labels).astype(np.float64)
+    xp = array_module(exact)
     with np.errstate(all="ignore"):
         rounded = exact.astype(np.float32)
-        finite = np.isfinite(rounded)
-        error = np.abs(rounded - exact).max(axis=0, where=finite, initial=0)
-        high = exact.max(axis=0, where=finite, initial=-np.inf)
-        spread = high - exact.min(axis=0, where=finite, initial=np.inf)
-    if np.any((spread > NOISE * np.abs(high)) & (error > 1e-3 * spread)):
-        warn(
-            f"{name} varies so little beside its size that float32 rounds it by up to {np.max(error):.3g}. Subtract "
-            "its mean before fitting, and add that to the predictions."
-        )
+        finite, back = xp.isfinite(rounded), rounded.astype(exact.dtype)
+        error = xp.where(finite, xp.maximum(back, exact) - xp.minimum(back, exact), 0).max(axis=0).astype(np.float32)
+        limits: Any = (np.finfo if exact.dtype.kind == "f" else np.iinfo)(exact.dtype)
+        high = exact.max(axis=0, where=finite, initial=limits.min)
+        spread = (high - exact.min(axis=0, where=finite, initial=limits.max)).astype(np.float32)
+        is_lost = (spread > NOISE * abs(high.astype(np.float32))) & (error > MAX_LABEL_ERROR * spread)
+    message = (
+        f"{name} varies so little beside its size that float32 rounds it by up to {{value}}. Subtract an offset "
+        "such as its mean, and add that to the predictions."
+    )
+    return require(~is_lost, error, message)

@@ -20,6 +20,8 @@ class Schema:
     unseen_goes_left: bool = False  # XGBoost's rule for an unknown category; otherwise it is missing
     sparse_absent: str = "zero"  # or "missing"
     frames_hold_codes: bool = False  # whether a frame's own codes count, because the categories' values are not known
+    knots: tuple[tuple[int, tuple[float, ...]], ...] = ()  # of each column that float32 is too coarse for: see knots.py
+    was_sparse: bool = dataclasses.field(default=False, compare=False)  # the training table
 
     @property
     def bitset_words(self) -> int:
@@ -45,5 +47,5 @@ class Schema:
     def reads_as(self, other: "Schema") -> bool:
         """Whether a table that was read by this schema means the same under the other."""
         same_names = self.names is None or other.names is None or self.names == other.names
-        fields = ("n_features", "missing", "categorical", "sparse_absent")
+        fields = ("n_features", "missing", "categorical", "sparse_absent", "knots")
         return same_names and all(getattr(self, field) == getattr(other, field) for field in fields)

@@ -15,14 +15,17 @@ from jboost._data.bins import Bins, check_bins
 from jboost._data.chunk_bins import bin_chunks
 from jboost._data.chunks import Chunks, is_chunked
 from jboost._data.dense_bins import start_binning_dense
+from jboost._data.extending import extended_schema, with_categories
 from jboost._data.options import TableOptions
 from jboost._data.placement import place_table
+from jboost._data.precision import check_traced_table
 from jboost._data.schema import Schema
 from jboost._data.sparse_bins import start_binning_sparse
-from jboost._data.tables import Encoded, arrays_among, check_agreement, read_like, read_table
+from jboost._data.tables import Encoded, arrays_among, check_agreement, open_table, read_like, read_table
 from jboost._distributed.layout import Layout
 from jboost._distributed.meshes import automatic, ignoring_current_mesh, is_global
 from jboost._distributed.processes import Processes
+from jboost._jax.bounded import bounded_jit
 from jboost._jax.checks import OnError, Report, enforce
 from jboost._jax.host import on_device_of, on_host_if_cheap
 from jboost._jax.transforms import is_eager, is_traced
@@ -120,14 +123,15 @@ def bin_features(
         with on_device_of(inputs) as finish:
             matrix = source.place(chosen, padded).start_binning(weights, options.max_bin, chosen, padded).result()
             bins = Bins(finish(matrix), source.schema, options.max_bin, layout)
-        return bins if weights is None else enforce(_check_weights(on_host_if_cheap(weights), layout), bins, on_error)
+        report = Report() if weights is None else _check_weights(on_host_if_cheap(weights), layout)
+        return enforce(report + check_traced_table(X, options), bins, on_error)
 
 
 def _check_weights(weights: Any, layout: Layout) -> Report:
     return check_weights(weights) if isinstance(weights, np.ndarray) else _check_weights_on_device(weights, layout)
 
 
-@jax.jit(static_argnums=1)
+@bounded_jit(static_argnums=1)
 def _check_weights_on_device(weights: Array, layout: Layout) -> Report:
     return layout.replicate(check_weights(weights).by_number(layout.number_at))
 
@@ -159,14 +163,23 @@ def open_source(
         chunks = Chunks(X, options, like, devices)
         return Source(chunks.layout, chunks.schema, None, chunks)
     if like is not None:
-        check_agreement(options, like, "the model was fitted")
-        X = Encoded(read_like(X, like), like)
+        like = _extended(X, like, options, devices)
+        # New categories cannot be learned from values that are not known yet, or from bare codes.
+        X = Encoded(read_like(X, like, "X", "missing" if isinstance(X, Encoded) else "error"), like)
         if in_pieces and devices.mesh is not None:
             return open_source([X], options, devices, like)._replace(table=X._values)
     table, schema = read_table(X, options)
     if Processes(devices.mesh).several and not is_global(table):
         raise TypeError("Traced weights cannot place cuts across processes. Pass bin_features(X, mesh=mesh) as X.")
     return Source(devices.with_rows(table.shape[0], own=False), schema, table, None)
+
+
+def _extended(X: Any, like: Schema, options: TableOptions, devices: Layout) -> Schema:
+    """Alike in all processes."""
+    own = extended_schema(open_table(X, "X"), like, options)
+    for schema in Processes(devices.mesh).exchange(own):
+        like = like if schema == like else with_categories(like, dict(schema.categorical))
+    return like
 
 
 def _is_large(X: Any) -> bool:

@@ -1,7 +1,6 @@
 """SciPy's and JAX's sparse matrices as `SparseRows`. Kernels trust the indices, so they are checked here."""
 
 import dataclasses
-import functools
 import sys
 from typing import Any
 
@@ -11,6 +10,7 @@ import numpy as np
 from jax import Array, lax
 
 from jboost._data.arrays import to_float32
+from jboost._jax.bounded import bounded_jit
 from jboost._jax.checks import Report, enforce, require
 from jboost._jax.transforms import any_in_batch, is_traced, pad_axis
 from jboost._kernels.backend import Backend, choose_backend
@@ -54,9 +54,7 @@ def take_rows(table: SparseRows, rows: Any) -> SparseRows:
     starts = np.pad(np.cumsum(lengths, dtype=np.int64), (1, 0))
     _check_entries(starts[-1], "The selection")
     places = np.arange(starts[-1]) + np.repeat(host.starts[rows] - starts[:-1], lengths)
-    return as_float32_rows(
-        dataclasses.replace(host, starts=starts, columns=host.columns[places], values=host.values[places])
-    )
+    return dataclasses.replace(host, starts=starts, columns=host.columns[places], values=host.values[places])
 
 
 def _check_entries(count: int, name: str) -> None:
@@ -103,12 +101,12 @@ def _from_jax(X: Any, name: str) -> SparseRows:
     return enforce(report, table)
 
 
-@functools.partial(jax.jit, static_argnames=("shape", "name", "backend"))
+@bounded_jit(static_argnames=("shape", "name", "backend"))
 def _put_in_order(
     values: Array, indices: Array, indptr: Array | None, shape: tuple[int, int], name: str, backend: Backend
 ) -> tuple[SparseRows, Report]:
     (rows, features), report = shape, Report()
-    values = lax.stop_gradient(values.astype(jnp.float64 if values.dtype == jnp.float64 else jnp.float32))
+    values = lax.stop_gradient(values if values.dtype.itemsize >= 4 else values.astype(jnp.float32))
     if indptr is None:
         row, column = _narrowed(indices[:, 0]), _narrowed(indices[:, 1])
     else:

@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-import jax
 import numpy as np
 
 from jboost._data.sparse_bins import known_entries, max_cells
+from jboost._jax.bounded import bounded_jit
 from jboost._jax.host import fetch
 from jboost._kernels.backend import Backend
 from jboost._kernels.sort import ordered_bits
@@ -73,7 +73,7 @@ def cuts_of(summary: Summary, n_categories: np.ndarray, max_bin: int, backend: B
     return cuts._replace(edges=cuts.edges[: round_up(int(cuts.offsets[-1]), 8)])
 
 
-@jax.jit(static_argnums=(0, 1, 2))
+@bounded_jit(static_argnums=(0, 1, 2))
 def _cuts(backend: Backend, max_bin: int, n_cells: int, *arrays: Any) -> Cuts:
     return backend.run(
         lambda device, *arrays: cuts_of_distinct(device, arrays[:4], arrays[4], max_bin, n_cells), *arrays

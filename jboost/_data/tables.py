@@ -1,8 +1,7 @@
 """Turns a user's table into an array of float32, and remembers how."""
 
 import dataclasses
-from collections.abc import Sequence
-from typing import Any
+from typing import Any, Literal
 
 import jax
 import jax.numpy as jnp
@@ -10,20 +9,31 @@ import narwhals as nw
 import numpy as np
 from jax import Array
 
-from jboost._base.columns import position_of
+from jboost._base.columns import Mask, position_of, xgboost_name
+from jboost._base.errors import check_choice
 from jboost._base.pickling import Versioned, public_in, restored_arrays, stored_arrays
 from jboost._data.arrays import as_array, in_own_precision, to_float32
-from jboost._data.categories import check_category_count, code_array, code_entries, code_factor, find_categories
-from jboost._data.frames import Factor, as_frame, as_numbers, own_codes, read_column
+from jboost._data.by_column import aligned_columns, code_columns, learn_columns, names_of
+from jboost._data.categories import (
+    check_category_count,
+    code_array,
+    code_entries,
+    find_categories,
+    refuse_new_codes,
+)
+from jboost._data.frames import as_frame
+from jboost._data.knots import apply_knots, sample_columns, with_knots
 from jboost._data.options import TableOptions
-from jboost._data.precision import may_round, merged_sparse_columns, merges, sample_of, warn_of_merges
 from jboost._data.schema import Category, Schema
 from jboost._data.sparse_input import as_float32_rows, is_sparse, open_sparse, take_rows
 from jboost._distributed.layout import MAX_ROWS
 from jboost._jax.checks import enforce, require
+from jboost._jax.forks import refuse_if_forked
 from jboost._jax.host import committed_device, on_host_if_cheap
-from jboost._jax.transforms import AnyArray, array_module, is_eager, is_traced, pytree, static
+from jboost._jax.transforms import array_module, is_eager, is_traced, pytree, static
 from jboost._kernels.sparse import SparseRows
+
+UnknownCategories = Literal["missing", "error"]
 
 OUTSIDE_CODES = "outside the codes that categorical_features gives its column"
 
@@ -54,7 +64,7 @@ class Encoded(Versioned):
         if isinstance(rows, tuple) or (not isinstance(rows, slice) and np.ndim(rows) != 1):
             raise TypeError(f"An encoded table takes a slice, a mask or an array of row numbers, but got {rows!r}")
         if isinstance(self._values, SparseRows):
-            return Encoded(_on_device(take_rows(self._values, rows)), self._schema)
+            return Encoded(_on_device(as_float32_rows(take_rows(self._values, rows))), self._schema)
         if is_eager(self, rows) and isinstance(values := on_host_if_cheap(self._values), np.ndarray):
             picked = np.array(values[rows if isinstance(rows, slice) else np.asarray(rows)])
             return Encoded(jax.device_put(picked, committed_device(self)), self._schema)
@@ -83,6 +93,7 @@ def encode(
     categorical_features: Any = None,
     missing: float = float("nan"),
     sparse_absent: str = "zero",
+    unknown_categories: UnknownCategories = "missing",
 ) -> Encoded:
     """Reads a table once, so that it can be an argument of a function under `jit` or `vmap`.
 
@@ -92,6 +103,7 @@ def encode(
         categorical_features: As in `Params`. This and the next two come from `like`, if that is given.
         missing: As in `Params`.
         sparse_absent: As in `Params`.
+        unknown_categories: Whether a category that `like` does not have counts as "missing", or is an "error".
 
     Returns:
         The table, `[rows, features]`, with codes in the place of categories.
@@ -103,14 +115,16 @@ def encode(
         >>> jax.jit(jboost.predict)(model, jboost.encode([[6.0]], like=model)).tolist()
         [4.0]
     """
+    refuse_if_forked()
     options = TableOptions(categorical_features=categorical_features, missing=missing, sparse_absent=sparse_absent)
+    check_choice("unknown_categories", unknown_categories, ("missing", "error"))
     if like is None:
         values, schema = read_table(X, options)
         return Encoded(_on_device(values), schema)
     if not hasattr(like, "_schema"):
         raise TypeError(f"like must be a model, bins or an encoded table, but is a {type(like).__name__}")
     check_agreement(options, like._schema, "like was made")
-    return Encoded(_on_device(read_like(X, like._schema)), like._schema)
+    return Encoded(_on_device(read_like(X, like._schema, "X", unknown_categories)), like._schema)
 
 
 def _on_device(values: Any) -> Any:
@@ -121,44 +135,71 @@ def _on_device(values: Any) -> Any:
 def read_table(X: Any, options: TableOptions) -> tuple[Any, Schema]:
     """A training table as float32[rows, features] or `SparseRows`, with codes for categories and NaN for missing."""
     table = open_table(X, "X")
+    values, schema = learn_categories(table, options)
+    if isinstance(table, Encoded):
+        return values, schema
+    with in_own_precision(table):
+        schema = with_knots(schema, sample_columns(table, schema, options.max_bin), options.max_bin)
+        return apply_knots(values, table, schema, "X") if schema.knots else values, schema
+
+
+def learn_categories(table: Any, options: TableOptions) -> tuple[Any, Schema]:
+    """The same for an open table, but without knots."""
     if 0 in table.shape:
         raise ValueError(f"X must have at least one row and one column, but has shape {table.shape}")
     if isinstance(table, Encoded):
         check_agreement(options, table._schema, "X was encoded")
         return table._values, table._schema
-    schema = Schema(table.shape[1], options.missing, _names_of(table, "X"), sparse_absent=options.sparse_absent)
-    declared = _declared_categories(options, schema)
+    schema = Schema(table.shape[1], options.missing, names_of(table, "X"), sparse_absent=options.sparse_absent)
+    declared = declared_categories(options, schema)
     if isinstance(table, nw.DataFrame) or (isinstance(table, np.ndarray) and (declared or _holds_objects(table))):
-        return _learn_columns(table, schema, declared)
+        return learn_columns(table, schema, declared)
     if isinstance(table, SparseRows):
-        return _learn_sparse(table, schema, declared)
+        return _learn_sparse(table, dataclasses.replace(schema, was_sparse=True), declared)
     with in_own_precision(table):
         return _learn_array(table, schema, declared)
 
 
-def read_like(X: Any, schema: Schema, name: str = "X") -> Any:
+def read_like(X: Any, schema: Schema, name: str = "X", unknown_categories: UnknownCategories = "missing") -> Any:
     """Another table, read as the training table was. A category that it did not have is missing, or -1 to go left."""
-    table = open_table(X, name)
-    if isinstance(table, nw.DataFrame):
-        return _code_columns(_aligned_columns(table, schema, name), schema, name)
-    if table.shape[1] != schema.n_features:
+    check_choice("unknown_categories", unknown_categories, ("missing", "error"))
+    table, refuse = open_table(X, name), unknown_categories == "error" and bool(schema.categorical)
+    if not isinstance(table, nw.DataFrame) and table.shape[1] != schema.n_features:
         raise ValueError(f"{name} has {table.shape[1]} features, but the model was fitted on {schema.n_features}")
     if isinstance(table, Encoded):
         if not table._schema.reads_as(schema):
             raise ValueError(
                 f"{name} was encoded with other columns, categories or settings. Use encode(X, like=model)."
             )
+        if refuse:
+            raise TypeError(f"{name} is encoded, and so has no unknown categories left. Give encode that keyword.")
         return table._values
+    with in_own_precision(table):
+        if isinstance(table, nw.DataFrame):
+            values = code_columns(aligned_columns(table, schema, name), schema, name, refuse)
+        elif is_read_by_column(table, schema):
+            values = code_columns(list(table.T), schema, name, refuse)
+        elif refuse:
+            values = _code_numbers(table, dataclasses.replace(schema, unseen_goes_left=True), name)
+            values = refuse_new_codes(values, schema, name)
+        else:
+            values = _code_numbers(table, schema, name)
+        return apply_knots(values, table, schema, name) if schema.knots else values
+
+
+def is_read_by_column(table: Any, schema: Schema) -> bool:
+    return isinstance(table, np.ndarray) and (
+        _holds_objects(table) or (bool(schema.categorical) and not schema.arrays_hold_codes)
+    )
+
+
+def _code_numbers(table: Any, schema: Schema, name: str) -> Any:
     if isinstance(table, SparseRows):
-        return _code_sparse(as_float32_rows(table), schema, name)
-    if isinstance(table, np.ndarray) and (
-        _holds_objects(table) or (schema.categorical and not schema.arrays_hold_codes)
-    ):
-        return _code_columns(list(table.T), schema, name)
+        as_given = schema.missing is None and not schema.categorical and schema.sparse_absent == "zero"
+        return as_float32_rows(table if as_given else code_entries(table, schema, name))
     if schema.missing is None and not schema.categorical:
         return to_float32(table)
-    with in_own_precision(table):
-        return code_array(table if isinstance(table, jax.Array) else to_float32(table), schema, name)
+    return code_array(table if isinstance(table, jax.Array) else to_float32(table), schema, name)
 
 
 def check_agreement(options: TableOptions, schema: Schema, origin: str) -> None:
@@ -168,7 +209,7 @@ def check_agreement(options: TableOptions, schema: Schema, origin: str) -> None:
     if options.sparse_absent not in ("zero", schema.sparse_absent):
         raise ValueError(f"sparse_absent is {options.sparse_absent!r}, but {origin} without it")
     known = dict(schema.categorical)
-    for column, categories in _declared_categories(options, schema).items():
+    for column, categories in declared_categories(options, schema).items():
         if column not in known or categories not in (None, known[column]):
             raise ValueError(f"categorical_features names column {column}, but {origin} without that setting")
 
@@ -194,20 +235,18 @@ def _holds_objects(array: np.ndarray) -> bool:
     return array.dtype.kind in "OSUT"
 
 
-def _names_of(table: Any, name: str) -> tuple[str, ...] | None:
-    if not isinstance(table, nw.DataFrame):
-        return None
-    names = tuple(str(column) for column in table.columns)
-    if len(set(names)) < len(names):
-        raise ValueError(f"{name} has several columns named {max(names, key=names.count)!r}")
-    return names
-
-
-def _declared_categories(options: TableOptions, schema: Schema) -> dict[int, tuple[Category, ...] | None]:
+def declared_categories(options: TableOptions, schema: Schema) -> dict[int, tuple[Category, ...] | None]:
     """The columns that `categorical_features` names, and their categories where it gives their number."""
     declared: dict[int, tuple[Category, ...] | None] = {}
-    for item in options.categorical_features or ():
-        named, count = item if isinstance(item, tuple) else (item, None)
+    if isinstance(given := options.categorical_features, Mask):
+        if len(given.chosen) != schema.n_features:
+            raise ValueError(
+                f"categorical_features has {len(given.chosen)} booleans, but X has {schema.n_features} features"
+            )
+        return dict.fromkeys(np.flatnonzero(given.chosen).tolist())
+    for item in given or ():
+        is_counted = isinstance(item, tuple) and not {str(item), xgboost_name(str(item))} & set(schema.names or ())
+        named, count = item if is_counted else (str(item) if isinstance(item, tuple) else item, None)
         column = position_of("categorical_features", named, schema.n_features, schema.names)
         if count is not None and count < 1:
             raise ValueError(f"categorical_features must give at least 1 category, but gives {named!r} {count}")
@@ -217,9 +256,6 @@ def _declared_categories(options: TableOptions, schema: Schema) -> dict[int, tup
 
 
 def _learn_array(array: Any, schema: Schema, declared: dict[int, Any]) -> tuple[Array, Schema]:
-    if may_round(array):
-        merged = np.flatnonzero(merges(sample_of(array))).tolist()
-        warn_of_merges([column for column in merged if column not in declared], schema.label)
     if not declared:
         return read_like(array, schema), schema
     counted = [column for column, categories in declared.items() if categories]
@@ -240,14 +276,12 @@ def _learn_array(array: Any, schema: Schema, declared: dict[int, Any]) -> tuple[
 
 
 def _learn_sparse(given: SparseRows, schema: Schema, declared: dict[int, Any]) -> tuple[SparseRows, Schema]:
-    if may_round(given.values):
-        warn_of_merges(merged_sparse_columns(given.columns, given.values), schema.label)
     any_counted, table = any(declared.values()), as_float32_rows(given)
     if unknown := _columns_to_scan(given, declared):
         end = np.asarray(given.starts)[-1]
         columns, values = np.asarray(given.columns)[:end], np.asarray(given.values)[:end]
         wanted = np.isin(columns, unknown)
-        columns, values = columns[wanted], values[wanted].astype(np.float32)
+        columns, values = columns[wanted], values[wanted]
         for column in unknown:
             stored = values[columns == column]
             absent = [0] if len(stored) < table.shape[0] and schema.sparse_absent == "zero" else []
@@ -255,18 +289,13 @@ def _learn_sparse(given: SparseRows, schema: Schema, declared: dict[int, Any]) -
                 np.unique(stored).tolist() + absent, schema.missing, schema.label(column)
             )
     plain, schema = schema, dataclasses.replace(schema, categorical=tuple(declared.items()))
-    coded = _code_sparse(table, schema, "X")
+    coded = _code_numbers(given, schema, "X")
     if any_counted:
         xp = array_module(table)
-        ok = xp.isnan(_code_sparse(table, plain, "X").values) | ~xp.isnan(coded.values)
+        ok = xp.isnan(_code_numbers(given, plain, "X").values) | ~xp.isnan(coded.values)
         ok |= xp.arange(len(ok), dtype=np.int32) >= table.starts[-1]
         coded = enforce(require(ok, table.values, f"X holds {{value}}, {OUTSIDE_CODES}"), coded)
     return coded, schema
-
-
-def _code_sparse(table: SparseRows, schema: Schema, name: str) -> SparseRows:
-    as_given = schema.missing is None and not schema.categorical and schema.sparse_absent == "zero"
-    return table if as_given else code_entries(table, schema, name)
 
 
 def _columns_to_scan(table: Any, declared: dict[int, Any]) -> list[int]:
@@ -278,73 +307,6 @@ def _columns_to_scan(table: Any, declared: dict[int, Any]) -> list[int]:
             f"categorical_features={{{unknown[0]}: 10}} for the codes 0 to 9, or use jboost.encode outside jit."
         )
     return unknown
-
-
-def _learn_columns(table: Any, schema: Schema, declared: dict[int, Any]) -> tuple[AnyArray, Schema]:
-    """Reads a table on the host, a column at a time."""
-    is_frame = isinstance(table, nw.DataFrame)
-    values, categorical, merged = np.empty(table.shape[::-1], np.float32), [], []
-    for position, source in enumerate(table.iter_columns() if is_frame else table.T):
-        label = schema.label(position)
-        column = read_column(source, label, position in declared)
-        if isinstance(column, Factor) and (is_frame or position in declared):
-            categories = find_categories(column.values, schema.missing, label)
-            if counted := declared.get(position):
-                if outside := set(categories) - set(counted):
-                    raise ValueError(
-                        f"{label} holds {min(outside, key=str)!r}, but categorical_features gives it the codes 0 to "
-                        f"{len(counted) - 1}"
-                    )
-                categories = counted
-            categorical.append((position, categories))
-            values[position] = code_factor(column, categories, schema, label)
-        else:
-            column = as_numbers(column, label, "If it is categorical, name it in categorical_features.")
-            merged += [position] if may_round(column) and merges(sample_of(column)) else []
-            _store_numbers(values[position], column, schema)
-    warn_of_merges(merged, schema.label)
-    return values.T, dataclasses.replace(schema, categorical=tuple(categorical))
-
-
-def _aligned_columns(frame: nw.DataFrame[Any], schema: Schema, name: str) -> list[nw.Series[Any]]:
-    """A frame's columns in the training table's order."""
-    if schema.names is None:
-        if frame.shape[1] != schema.n_features:
-            raise ValueError(f"{name} has {frame.shape[1]} features, but the model was fitted on {schema.n_features}")
-        return list(frame.iter_columns())
-    by_name = dict(zip(_names_of(frame, name) or (), frame.iter_columns()))
-    if absent := [column for column in schema.names if column not in by_name]:
-        raise ValueError(f"{name} lacks columns that the model was fitted on: {_listed(absent)}")
-    columns = [by_name.pop(column) for column in schema.names]
-    if by_name:
-        raise ValueError(f"{name} has columns that the model was not fitted on: {_listed(list(by_name))}. Drop them.")
-    return columns
-
-
-def _code_columns(columns: Sequence[Any], schema: Schema, name: str) -> AnyArray:
-    values = np.empty((len(columns), len(columns[0])), np.float32)
-    categorical = dict(schema.categorical)
-    for position, source in enumerate(columns):
-        label = schema.label(position, name)
-        column = read_column(source, label, position in categorical)
-        if isinstance(column, Factor) and position in categorical:
-            column = own_codes(source, column, label) if schema.frames_hold_codes else column
-            values[position] = code_factor(column, categorical[position], schema, label)
-        else:
-            numbers = as_numbers(column, label, "It was not categorical when the model was fitted.")
-            _store_numbers(values[position], numbers, schema)
-    return values.T
-
-
-def _store_numbers(target: np.ndarray, numbers: np.ndarray, schema: Schema) -> None:
-    with np.errstate(over="ignore"):  # what is too large becomes infinite
-        target[:] = numbers
-        if schema.missing is not None:
-            target[target == np.float32(schema.missing)] = np.nan
-
-
-def _listed(names: list[str]) -> str:
-    return ", ".join(map(repr, names[:5])) + (f" and {len(names) - 5} more" if len(names) > 5 else "")
 
 
 def arrays_among(*arguments: Any) -> list[Any]:

@@ -4,11 +4,13 @@ import json
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
 from jboost._base.settings import Kind, setting
 from jboost._io.document import Entry
+from jboost._programs.keys import is_built_in
 from jboost.objectives import Objective
 from jboost.objectives._base import Pair
 from jboost.objectives._custom import Custom
@@ -36,7 +38,7 @@ class Absent(Objective):
     def _missing(self, cure: str) -> ValueError:
         return ValueError(
             f"This model was loaded without the code of its objective, {self.name!r}. {cure} with "
-            "model.replace(objective=...)."
+            "model.replace(objective=...). A class of that name counts only if it predicts as it did."
         )
 
 
@@ -61,18 +63,36 @@ def _class_named(name: str) -> type[Objective] | None:
         return None
 
 
-def write_objective(objective: Objective) -> dict[str, Any]:
+def write_objective(objective: Objective, outputs: int) -> dict[str, Any]:
     if isinstance(objective, Absent):
         return json.loads(objective.record)
     name, values = objective.name, objective._values()
     settings = {key: _as_data(value) for key, value in values.items() if _is_data(value)}
     borrows_name = _class_named(name) is not None and not is_registered(objective)
-    return {
+    record = {
         "name": name,
         "settings": settings,
         "complete": len(settings) == len(values) and not borrows_name,
         "predicts_margins": predicts_margins(objective),
     }
+    return (
+        record | {"link": _probe_link(objective, outputs)}
+        if record["complete"] and not is_built_in(objective)
+        else record
+    )
+
+
+def _probe_link(objective: Objective, outputs: int) -> np.ndarray:
+    """Its predictions for some fixed margins. A name alone may come to stand for other code."""
+    margins = np.outer([-30, -6, -1.5, -0.2, 0, 0.4, 2, 9, 40], np.cos(np.arange(outputs))).astype(np.float32)
+    return np.asarray(objective.inverse_link(jnp.asarray(margins if outputs > 1 else margins[:, 0])), "f").ravel()
+
+
+def _has_saved_link(objective: Objective, entry: Entry, outputs: int) -> bool:
+    if "link" not in entry:
+        return is_built_in(objective) or predicts_margins(objective) == entry["predicts_margins"].value
+    saved, own = entry["link"].floats(), _probe_link(objective, outputs)
+    return saved.shape == own.shape and np.allclose(saved, own, rtol=1e-5, atol=1e-6, equal_nan=True)
 
 
 def _is_data(value: Any) -> bool:
@@ -89,13 +109,15 @@ def _as_data(value: Any) -> Any:
     return np.asarray(value).tolist() if isinstance(value, np.generic | np.ndarray | Array) else value
 
 
-def read_objective(entry: Entry) -> Objective:
+def read_objective(entry: Entry, outputs: int) -> Objective:
     name, settings = entry["name"].of_type(str), entry["settings"].of_type(dict)
     entry["predicts_margins"].of_type(bool)
     kind = _class_named(name)
-    if not entry["complete"].of_type(bool) or kind is None:
-        return Absent(record=json.dumps(entry.value))
-    return make_objective(kind, {key: _hashable(value) for key, value in settings.items()})
+    if entry["complete"].of_type(bool) and kind is not None:
+        objective = make_objective(kind, {key: _hashable(value) for key, value in settings.items()})
+        if _has_saved_link(objective, entry, outputs):
+            return objective
+    return Absent(record=json.dumps(entry.value))
 
 
 def _hashable(value: Any) -> Any:

@@ -20,6 +20,8 @@ def write_schema(schema: Schema) -> dict[str, Any]:
         "sparse_absent": schema.sparse_absent,
         "categorical": [{"column": column, "levels": categories} for column, categories in schema.categorical],
         **{flag: getattr(schema, flag) for flag in _FLAGS},
+        **({"was_sparse": True} if schema.was_sparse else {}),
+        **({"knots": [{"column": column, "values": knots} for column, knots in schema.knots]} if schema.knots else {}),
     }
 
 
@@ -34,13 +36,22 @@ def read_schema(entry: Entry) -> Schema:
     for column in entry["categorical"].items():
         lowest = categorical[-1][0] + 1 if categorical else 0
         categorical.append((column["column"].integer(lowest, count - 1), _read_categories(column["levels"])))
+    knots: list[tuple[int, tuple[float, ...]]] = []
+    for column in entry.get("knots", []).items():
+        position = column["column"].integer(knots[-1][0] + 1 if knots else 0, count - 1)
+        knots.append((position, _read_knots(column["values"])))
+    if both := dict(knots).keys() & dict(categorical):
+        raise ValueError(f"feature {min(both)} has both knots and categories")
+    flags: dict[str, Any] = {flag: entry[flag].of_type(bool) for flag in _FLAGS}
     return Schema(
         n_features=count,
         missing=None if missing.value is None else float(missing.value),
         names=None if names.value is None else names.distinct(name.of_type(str) for name in names.items(count)),
         categorical=tuple(categorical),
         sparse_absent=sparse_absent.value,
-        **{flag: entry[flag].of_type(bool) for flag in _FLAGS},
+        knots=tuple(knots),
+        was_sparse=entry.get("was_sparse", False).of_type(bool),
+        **flags,
     )
 
 
@@ -51,6 +62,13 @@ def _read_categories(entry: Entry) -> tuple[Category, ...]:
     if not all(isinstance(category, str) or _is_finite(category) for category in categories):
         raise entry.wrong("a list of strings, finite numbers, true or false")
     return entry.distinct(categories)
+
+
+def _read_knots(entry: Entry) -> tuple[float, ...]:
+    knots = entry.of_type(list)
+    if len(knots) < 2 or not all(map(_is_finite, knots)) or 0 not in knots or sorted(set(knots)) != knots:
+        raise entry.wrong("two or more ascending numbers with 0 among them")
+    return tuple(knots)
 
 
 def _is_finite(value: Any) -> bool:

@@ -27,7 +27,7 @@ from jboost._io.trees import (
 )
 from jboost._model.model import Model, Sizes
 
-VERSION = 1
+VERSION = 2
 _MAX_SPARE_BYTES = 2**28  # of padding, that a file may ask for beyond what its trees need
 
 
@@ -55,10 +55,11 @@ def save(model: Model, path: FilePath) -> None:
         check_memory(sizes_for(trees, rounds, sizes.outputs, sizes.parallel, model._schema))
         document = {
             "format": "jboost",
-            "version": VERSION,
-            "objective": write_objective(model.objective),
+            "version": 2 if model._schema.knots else 1,  # the lowest that holds it, so that more readers can
+            "objective": write_objective(model.objective, sizes.outputs),
             "features": write_schema(model._schema),
             "intercept": np.asarray(model.intercept),
+            **({"needs_base_margin": True} if model._needs_base_margin else {}),
             "n_rounds": rounds,
             "best_round": int(model.best_round),
             "parallel_trees": sizes.parallel,
@@ -77,7 +78,8 @@ def save(model: Model, path: FilePath) -> None:
 def load(path: FilePath) -> Model:
     """Reads a model that `save` wrote. It runs no code from the file, and raises `ValueError` for a damaged one.
 
-    A model whose objective is custom or not registered loads without it, and still predicts margins.
+    A model whose objective is custom, not registered, or registered with another link, loads without it. It still
+    predicts margins.
 
     Args:
         path: The file.
@@ -95,10 +97,11 @@ def load(path: FilePath) -> Model:
     """
     with explained(f"load {path}"):
         file = _open(read_file(path))
-        schema, objective = read_schema(file["features"]), read_objective(file["objective"])
-        intercept = file["intercept"].floats()
+        schema, intercept = read_schema(file["features"]), file["intercept"].floats()
+        needs_base_margin = file.get("needs_base_margin", False).of_type(bool)
         if not 0 < len(intercept) <= limits.OUTPUTS or np.isnan(intercept).any():
             raise file["intercept"].wrong(f"from 1 to {limits.OUTPUTS} numbers, none of them NaN")
+        objective = read_objective(file["objective"], len(intercept))
         check_outputs(objective, len(intercept))
         rounds = file["n_rounds"].integer(0, 2**31 - 1)
         shape = (rounds, len(intercept), file["parallel_trees"].integer(1, 2**31 - 1))
@@ -123,6 +126,7 @@ def load(path: FilePath) -> Model:
         objective=objective,
         _forest=forest,
         _schema=schema,
+        _needs_base_margin=needs_base_margin,
     )
 
 

@@ -69,9 +69,13 @@ def is_eager(*trees: Any) -> bool:
     return not (is_traced(trees) or is_compiling())
 
 
+def is_transforming() -> bool:
+    return get_opaque_trace_state() != _NO_TRANSFORMATION
+
+
 def is_compiling() -> bool:
     """Whether even operations on constants are traced, as under `jit`, but not under `vmap` or `grad` alone."""
-    return get_opaque_trace_state() != _NO_TRANSFORMATION and is_traced(lax.stop_gradient(np.zeros((), np.float32)))
+    return is_transforming() and is_traced(lax.stop_gradient(np.zeros((), np.float32)))
 
 
 @custom_vmap

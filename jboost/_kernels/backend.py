@@ -9,6 +9,7 @@ import jax
 from jax import lax
 
 from jboost._base.errors import check_choice, warn
+from jboost._jax.forks import refuse_if_forked
 from jboost._jax.host import device_of
 from jboost._jax.transforms import is_traced
 from jboost._kernels.runtime.cpu import Cpu
@@ -45,6 +46,7 @@ class Backend:
 
 def choose_backend(name: BackendName, *inputs: Any) -> Backend:
     """Resolves a `backend=` argument for a computation on these inputs."""
+    refuse_if_forked()
     check_choice("backend", name, ("auto", "tuned", "reference"))
     if name == "reference":
         return Backend()

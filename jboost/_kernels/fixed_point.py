@@ -18,6 +18,8 @@ from jboost._kernels.tables import FLOAT32
 from jboost._numerics.exact import exponent, times_power_of_two
 
 EXPONENTS = 256
+LIGHT_BITS = 8  # a row is light if most rows weigh 2 to this power times as much
+PENALTY_SHARE = 2.0**-6  # of what regularisation adds to a leaf's weight: a lighter row needs no more bits than this
 
 
 class Precision(NamedTuple):
@@ -57,11 +59,26 @@ def count_exponents(device: Device, size: Array, grad: Array, hess: Array) -> Ar
     )["counts"]
 
 
-def choose_scales(device: Device, counts: Array, penalties: Array, precision: Precision) -> Scales:
-    """The fixed point for values whose exponents have these counts."""
+def bits_for_light_rows(weights: Array, penalties: Array) -> Array:
+    """int32[trees]: how much finer the fixed point must be for light rows to be as exact as others. Usually 0.
+
+    More bits are slower on a GPU, and pointless where regularisation outweighs the rows that would get them.
+    """
+    weights, given = lax.stop_gradient((weights, Penalties.unstack(penalties)))
+    least = jnp.where(weights > 0, weights, jnp.inf).min()
+    lightest = exponent(jnp.maximum(least, PENALTY_SHARE * (given.reg_lambda + given.min_hess)))
+    heavier = (exponent(weights) >= lightest.min() + LIGHT_BITS).sum(dtype=jnp.int32)
+    has_tail = heavier >= (weights > 0).sum(dtype=jnp.int32) - heavier
+    return jnp.where(has_tail, jnp.maximum(exponent(weights.max()) - lightest, 0), 0)
+
+
+def choose_scales(
+    device: Device, counts: Array, extra_bits: Array | None, penalties: Array, precision: Precision
+) -> Scales:
+    """The fixed point for values whose exponents have these counts. It is finer by `extra_bits` if the total allows."""
     trees = len(counts)
     if not device.is_native:
-        powers = _choose_powers(counts, precision)
+        powers = _choose_powers(counts, extra_bits, precision)
         return Scales(
             powers, _in_fixed_point(penalties, powers), counts[:, 1, 0] == 0, (counts[..., -1] == 0).all(axis=1)
         )
@@ -70,6 +87,7 @@ def choose_scales(device: Device, counts: Array, penalties: Array, precision: Pr
             "choose_scales",
             lambda _: [Launch("fixed_point.choose_scales", (trees,), EXPONENTS)],
             counts=counts,
+            extra_bits=extra_bits,
             given=penalties,
             powers=Out((trees, 2), jnp.int32),
             penalties=Out(penalties.shape, jnp.float32),
@@ -81,7 +99,7 @@ def choose_scales(device: Device, counts: Array, penalties: Array, precision: Pr
     )
 
 
-def _choose_powers(counts: Array, precision: Precision) -> Array:
+def _choose_powers(counts: Array, extra_bits: Array | None, precision: Precision) -> Array:
     field = lax.broadcasted_iota(jnp.int32, counts.shape, counts.ndim - 1)
     counts = jnp.where((field > 0) & (field < 255), counts, 0)  # zeros and what is not finite set no scale
     running = jnp.cumsum(counts, axis=-1, dtype=jnp.int32)
@@ -92,9 +110,8 @@ def _choose_powers(counts: Array, precision: Precision) -> Array:
     bound = (counts.astype(jnp.int64) << shifts.astype(jnp.int64)).sum(axis=-1)
     total = largest - 31 + 64 - lax.clz(bound).astype(jnp.int32)
     largest_bits = np.array([[precision.grad_bits, precision.hess_bits]], np.int32)
-    power = jnp.minimum(
-        jnp.maximum(largest_bits - largest, precision.median_bits - median), precision.total_bits - total
-    )
+    power = jnp.maximum(largest_bits - largest, precision.median_bits - median)
+    power = jnp.minimum(power if extra_bits is None else power + extra_bits[:, None], precision.total_bits - total)
     return jnp.clip(power + 126, -126, 127)
 
 

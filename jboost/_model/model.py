@@ -12,6 +12,7 @@ from jax.typing import ArrayLike
 
 from jboost._base.pickling import Versioned, public_in, restored_arrays, stored_arrays
 from jboost._data.schema import Schema
+from jboost._jax.forks import refuse_if_forked
 from jboost._jax.transforms import is_traced, pytree, static
 from jboost._kernels.routes import Routes
 from jboost.objectives import Objective
@@ -100,6 +101,7 @@ class Model(Versioned):
     objective: Objective
     _forest: Forest
     _schema: Schema = static()
+    _needs_base_margin: bool = static(default=False)  # whether training had one, so that the trees lack its part
 
     @property
     def n_features(self) -> int:
@@ -149,6 +151,7 @@ class Model(Versioned):
             self.objective if objective is None else objective,
             dataclasses.replace(self._forest, _routes=routes),
             self._schema,
+            self._needs_base_margin,
         )
 
     def _state(self) -> dict[str, Any]:
@@ -159,11 +162,12 @@ class Model(Versioned):
         return stored_arrays(arrays | {"trees": trees}) | {
             "objective": self.objective,
             "features": self._schema.state(),
+            "needs_base_margin": self._needs_base_margin,
         }
 
     def _restore(self, state: dict[str, Any]) -> None:
         arrays = restored_arrays({name: value for name, value in state.items() if name != "features"})
-        trees = arrays.pop("trees")
+        trees, arrays["_needs_base_margin"] = arrays.pop("trees"), arrays.pop("needs_base_margin", False)
         forest = Forest(Routes._make(trees[name] for name in Routes._fields), trees["gain"], trees["cover"])
         vars(self).update(arrays, _forest=forest, _schema=Schema(**state["features"]))
 
@@ -182,6 +186,7 @@ class Model(Versioned):
 
 def check_model(model: Model) -> None:
     """Raises unless this is one model whose arrays fit together. Kernels rely on the shapes."""
+    refuse_if_forked()
     if not isinstance(model, Model):
         raise TypeError(f"Expected a jboost.Model, but got a {type(model).__name__}")
     shape = np.shape(model._forest.gain)
@@ -211,3 +216,11 @@ def check_model(model: Model) -> None:
             raise ValueError(
                 f"The model's {name} is {array.dtype}{list(array.shape)}, but must be {dtype}{list(its_shape)}"
             )
+
+
+def check_base_margin(model: Model, base_margin: Any, name: str = "The model") -> None:
+    if model._needs_base_margin and base_margin is None:
+        raise ValueError(
+            f"{name} was fitted with a base_margin, so its trees lack that part of each margin. Pass base_margin for "
+            "these rows too, or base_margin=0 to ask for none."
+        )

@@ -10,7 +10,7 @@ import numpy as np
 from jax import Array, lax
 
 from jboost._data.placement import pad_table
-from jboost._data.sparse_input import take_rows
+from jboost._data.sparse_input import as_float32_rows, take_rows
 from jboost._jax.host import ALIGNMENT, SMALL_ARRAY, fetch, is_on_cpu
 from jboost._jax.transforms import AnyArray, in_batches, pad_axis
 from jboost._kernels.backend import Backend
@@ -34,7 +34,9 @@ def by_blocks(function: Callable[[Array], Array], table: Table, max_rows: int) -
 
 def dense_rows(table: Array | SparseRows, rows: np.ndarray) -> Array:
     """Some rows of a table as float32[rows, features]."""
-    return jnp.asarray(_densify(take_rows(table, rows)) if isinstance(table, SparseRows) else table[rows])
+    return jnp.asarray(
+        _densify(as_float32_rows(take_rows(table, rows))) if isinstance(table, SparseRows) else table[rows]
+    )
 
 
 def goes_by_host(table: Table) -> bool:
@@ -69,7 +71,7 @@ def by_host_blocks(
 
 def _block(table: Any, rows: slice, capacity: tuple[int, int], backend: Backend) -> PaddedRows:
     if isinstance(table, SparseRows):
-        return pad_table(_densify(take_rows(table, rows)), capacity)
+        return pad_table(_densify(as_float32_rows(take_rows(table, rows))), capacity)
     is_read_in_place = backend.device.is_gpu or table[rows].ctypes.data % ALIGNMENT == 0
     if is_read_in_place and table.flags.c_contiguous and table[rows.start :].size >= math.prod(capacity):
         values = table[rows.start :].ravel()[: math.prod(capacity)]  # the next rows serve as padding

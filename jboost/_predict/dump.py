@@ -6,7 +6,9 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
+from jboost._data.knots import values_at
 from jboost._data.schema import Category, Schema
+from jboost._jax.bounded import bounded_jit
 from jboost._jax.transforms import is_traced
 from jboost._model.model import Model, check_model
 from jboost._predict.paths import Paths, trees_in_use
@@ -75,6 +77,7 @@ class Outline:
         used = np.clip(int(model.best_round) + 1 if rounds is None else rounds, 0, len(self.gain))
         self.shape = (int(used), *self.gain.shape[1:3])
         self.names, self.categories = feature_names(model._schema), dict(model._schema.categorical)
+        self.knots = dict(model._schema.knots)
 
     def __len__(self) -> int:
         return int(np.prod(self.shape))
@@ -116,6 +119,8 @@ class Outline:
             return f"{name} in {{{', '.join(shown)}}}", True
         if np.isinf(threshold):
             return f"{name} is present", threshold < 0
+        if feature in self.knots:
+            return f"{name} < {str(values_at(threshold, self.knots[feature])).removesuffix('.0')}", False
         return f"{name} < {_exactly(threshold)}", False
 
 
@@ -134,4 +139,4 @@ def _exactly(number: float) -> str:
     return str(np.float32(number)).removesuffix(".0")
 
 
-_trees_in_use = jax.jit(trees_in_use)
+_trees_in_use = bounded_jit()(trees_in_use)

@@ -13,10 +13,12 @@ from jax import Array
 from jboost._base.errors import check_choice
 from jboost._base.settings import Count, as_float32
 from jboost._data.arrays import by_row, read_margins
+from jboost._data.frames import check_indexes
 from jboost._data.placement import pad_rows, place_table
-from jboost._data.tables import arrays_among, read_like
+from jboost._data.tables import UnknownCategories, arrays_among, read_like
 from jboost._distributed.layout import Layout
 from jboost._distributed.meshes import ignoring_current_mesh
+from jboost._jax.bounded import bounded_jit
 from jboost._jax.host import fetch, is_eager_on_one_device, on_device_of
 from jboost._jax.transforms import is_traced
 from jboost._kernels.backend import Backend, BackendName, choose_backend
@@ -25,7 +27,7 @@ from jboost._kernels.sparse import SparseRows
 from jboost._kernels.tables import Table
 from jboost._kernels.walking import sum_leaves
 from jboost._model.margins import add_intercept
-from jboost._model.model import Model, check_model
+from jboost._model.model import Model, check_base_margin, check_model
 from jboost._model.padded import PaddedForest, padded_forest
 from jboost._predict.blocks import by_host_blocks, goes_by_host
 from jboost._predict.serving import should_compile_for_shape
@@ -44,6 +46,7 @@ def predict(
     output: Literal["value", "margin", "leaf"] = "value",
     base_margin: Any = None,
     n_rounds: int | Array | None = None,
+    unknown_categories: UnknownCategories = "missing",
     backend: BackendName = "auto",
 ) -> Array:
     """Predicts from a fitted model.
@@ -53,8 +56,10 @@ def predict(
         X: `[rows, features]`. If its rows are sharded, so are the predictions.
         output: "value" is the objective's prediction, such as a probability, and "margin" is the sum before the
             link. "leaf" is the node that each row reaches in each tree, ordered by round, output and parallel tree.
-        base_margin: Takes the place of the intercept, in the shape of the margins.
+        base_margin: Takes the place of the intercept: one number, or the shape of the margins. It is needed if
+            training had one.
         n_rounds: Use only the first rounds. By default, those up to `model.best_round`.
+        unknown_categories: Whether a category that training did not have counts as "missing", or is an "error".
         backend: As for `fit`.
 
     Returns:
@@ -69,8 +74,8 @@ def predict(
     """
     check_choice("output", output, ("value", "margin", "leaf"))
     check_model(model)
-    table = read_like(X, model._schema)
-    margins = read_margins(base_margin, table.shape[0], model.n_outputs)
+    table = read_like(X, model._schema, "X", unknown_categories)
+    margins = None if output == "leaf" else margins_for(model, X, base_margin, table.shape[0])
     rounds = rounds_to_use(model, n_rounds)
     inputs = (arrays_among(X, base_margin), table, model.leaf_values)
     chosen = choose_backend(backend, inputs)
@@ -148,6 +153,14 @@ def _inverse_link(objective: Objective, margins: Array, *, backend: Backend) -> 
     return objective.inverse_link(margins)
 
 
+def margins_for(model: Model, X: Any, base_margin: Any, rows: int) -> Array | None:
+    """Checks a `base_margin=` argument."""
+    check_base_margin(model, base_margin)
+    if base_margin is not None:
+        check_indexes(X=X, base_margin=base_margin)
+    return read_margins(base_margin, rows, model.n_outputs)
+
+
 def rounds_to_use(model: Model, n_rounds: int | Array | None) -> Any:
     """Checks an `n_rounds=` argument."""
     if n_rounds is None:
@@ -160,7 +173,7 @@ def rounds_to_use(model: Model, n_rounds: int | Array | None) -> Any:
     return np.int32(Count(0, grown).clean("n_rounds", n_rounds))
 
 
-@functools.partial(jax.jit, static_argnames=("output", "backend"))
+@bounded_jit(static_argnames=("output", "backend"))
 def _predict(
     model: Model, table: Array, base_margin: Array | None, n_rounds: Array | None, output: str, backend: Backend
 ) -> Array:
@@ -173,7 +186,7 @@ def _predict(
         return margins if output == "margin" else model.objective.inverse_link(margins)
 
 
-@functools.partial(jax.jit, static_argnames=("width", "backend"))
+@bounded_jit(static_argnames=("width", "backend"))
 def _leaves(model: Model, table: Array, _: None, n_rounds: Array, width: int | None, backend: Backend) -> Array:
     routes = jax.tree.map(lambda x: x[:width], safe_trees(model)[0])
     leaves = leaves_of(backend, table, routes.packed()).astype(jnp.int32)

@@ -9,7 +9,6 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jboost._data.arrays import read_margins
 from jboost._data.tables import arrays_among, read_like
 from jboost._jax.checks import Report, enforce, require
 from jboost._jax.host import fetch, is_eager_on_one_device, on_device_of
@@ -23,7 +22,7 @@ from jboost._model.padded import kept_with, padded_model
 from jboost._numerics.exact import exact_sum, exponent, times_power_of_two
 from jboost._predict.blocks import by_blocks, by_host_blocks, goes_by_host
 from jboost._predict.paths import Paths, at, node_numbers, one_if_grown, trees_in_use
-from jboost._predict.predict import rounds_to_use
+from jboost._predict.predict import margins_for, rounds_to_use
 from jboost._predict.walk import fold_rows
 from jboost._programs.capacity import block_capacity
 from jboost._programs.program import Program
@@ -66,7 +65,7 @@ def shap_values(
     """
     check_model(model)
     table = read_like(X, model._schema)
-    margins = read_margins(base_margin, table.shape[0], model.n_outputs)
+    margins = margins_for(model, X, base_margin, table.shape[0])
     rounds = rounds_to_use(model, n_rounds)
     sizes = model._sizes
     inputs = (arrays_among(X, base_margin), table, model.leaf_values)

@@ -1,15 +1,14 @@
 """Applies a model to each shard of a table where it lies."""
 
-import functools
 from collections.abc import Callable
 from typing import Any
 
-import jax
 from jax import Array
 
 from jboost._data.tables import Encoded
 from jboost._distributed.layout import WHOLE, Layout
 from jboost._distributed.meshes import resharded, row_sharding, sharding_of, uncommitted
+from jboost._jax.bounded import bounded_jit
 from jboost._model.model import Model
 
 
@@ -32,7 +31,7 @@ def in_shards_of(X: Any, function: Callable[..., Array], *static: Any) -> Callab
     return apply
 
 
-@functools.partial(jax.jit, static_argnums=(0, 1, 2))
+@bounded_jit(static_argnums=(0, 1, 2))
 def _apply(
     function: Any, static: Any, layout: Layout, model: Model, table: Any, base_margin: Any, numbers: Any
 ) -> Array:

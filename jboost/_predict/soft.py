@@ -8,8 +8,9 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jboost._base.errors import check_choice
-from jboost._data.arrays import as_floats, by_row, read_margins
+from jboost._data.arrays import as_floats, by_row
 from jboost._data.tables import read_like
+from jboost._jax.bounded import bounded_jit
 from jboost._jax.checks import enforce, require
 from jboost._jax.transforms import any_in_batch, array_module
 from jboost._kernels.shapley import goes_right
@@ -17,7 +18,7 @@ from jboost._model.margins import add_intercept
 from jboost._model.model import Model, check_model
 from jboost._predict.blocks import by_blocks
 from jboost._predict.paths import Paths, doublings, one_if_grown, trees_in_use
-from jboost._predict.predict import rounds_to_use
+from jboost._predict.predict import margins_for, rounds_to_use
 
 CELLS_AT_ONCE = 2**20  # rows x the nodes of a round
 SATURATED = 20.0  # a sigmoid is 1 in float32 from here on
@@ -70,8 +71,13 @@ def soft_predict(
     """
     check_choice("output", output, ("value", "margin"))
     check_model(model)
+    for column, _ in model._schema.knots:
+        raise ValueError(
+            f"{model._schema.label(column)} is finer than float32, in which soft_predict measures distances. Subtract "
+            "an offset from it, or rescale it, before the fit."
+        )
     table = read_like(X, model._schema)
-    margins = read_margins(base_margin, table.shape[0], model.n_outputs)
+    margins = margins_for(model, X, base_margin, table.shape[0])
     # Numbers that are known now are checked now, which keeps callbacks out of a user's `jit`.
     with jax.ensure_compile_time_eval():
         heat, spread = as_floats(temperature, "temperature"), as_floats(scale, "scale")
@@ -92,7 +98,7 @@ def _checked(x: Array, name: str) -> Array:
     )
 
 
-@functools.partial(jax.jit, static_argnames="output")
+@bounded_jit(static_argnames="output")
 def _soft_predict(
     model: Model,
     table: Array,

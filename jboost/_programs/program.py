@@ -18,6 +18,7 @@ from jax import Array
 from jax.experimental import serialize_executable
 
 from jboost._base import disk_cache
+from jboost._jax.bounded import bounded_jit
 from jboost._jax.host import device_of, resident
 from jboost._jax.transforms import is_eager
 from jboost._kernels.backend import Backend
@@ -41,7 +42,7 @@ class Program:
     def __init__(self, function: Callable[..., Any], *, donates: bool = False) -> None:
         self.function, self.donates = function, donates
         parameters = inspect.signature(function).parameters.values()
-        self._jitted = jax.jit(function, static_argnames=[p.name for p in parameters if p.kind is p.KEYWORD_ONLY])
+        self._jitted = bounded_jit(static_argnames=[p.name for p in parameters if p.kind is p.KEYWORD_ONLY])(function)
 
     def __call__(self, *arrays: Any, **static: Any) -> Any:
         return self.prepare(*arrays, **static)(*arrays) if is_eager(arrays) else self._jitted(*arrays, **static)

@@ -26,6 +26,7 @@ class ModelSpec:
     schema: Schema
     set_names: tuple[str, ...]
     metric_labels: tuple[str, ...]
+    has_base_margin: bool
 
     def first_model(self, objective: Objective, intercept: Array, earlier: Model | None, xp: Any) -> Model:
         """The earlier model, if any, with the capacity for the new rounds."""
@@ -45,6 +46,7 @@ class ModelSpec:
             objective=objective,
             _forest=Forest.empty(sizes, xp),
             _schema=self.schema if earlier is None else earlier._schema,
+            _needs_base_margin=self.has_base_margin,
         )
         if earlier is None:
             return model

@@ -12,27 +12,27 @@ from pathlib import Path
 from typing import Any, Literal
 
 import jax
-import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import Array
 
-from jboost._base.files import FilePath, write_file
+from jboost._base.files import FilePath, remove_drafts, write_file
 from jboost._base.pickling import public_in
 from jboost._base.settings import Count
 from jboost._config.plan import Config
 from jboost._distributed.layout import Layout
 from jboost._distributed.processes import Processes
+from jboost._jax.bounded import bounded_jit
 from jboost._jax.host import fetch
 from jboost._jax.transforms import AnyArray
 from jboost._kernels.routes import Routes
 from jboost._model.model import Forest, Model
-from jboost._numerics.draws import draw
+from jboost._train.behaviour import changed_functions, record_behaviour
+from jboost._train.checksums import margin_checksums, target_checksums
 from jboost._train.continuing import add_rounds, earlier_sums
 from jboost._train.early_stopping import Best
 from jboost._train.fingerprint import fingerprint
 from jboost._train.problem import Problem
 from jboost._train.round import Carry, Training
-from jboost._train.targets import Targets
 
 VERSION = 1
 MODEL_ARRAYS = ("leaf_values", "intercept", "n_rounds", "best_round")
@@ -73,7 +73,7 @@ class CheckpointWriter:
     """Keeps the checkpoint of one fit. Its models lie on the host."""
 
     def __init__(
-        self, checkpoint: Checkpoint, problem: Problem, training: Training, model: Model, carry: Carry
+        self, checkpoint: Checkpoint, problem: Problem, training: Training, model: Model, carry: Carry, rates: Array
     ) -> None:
         self.path, self.every = Path(checkpoint.path), checkpoint.every
         self.training, self.first_model, self.first_carry, self.backend = training, model, carry, problem.backend
@@ -83,8 +83,11 @@ class CheckpointWriter:
         self.fingerprints = {
             "parameters": fingerprint(problem.params.replace(seed=0), problem.key, problem.optimizer),
             "init_model": fingerprint(problem.init_model),
-            "data": fingerprint(problem.source.schema, n_bins, list(problem.sets), _target_checksums(training)),
+            "data": fingerprint(problem.source.schema, n_bins, list(problem.sets), target_checksums(training)),
         }
+        self.behaviour = record_behaviour(
+            training, problem.optimizer, rates if callable(problem.params.learning_rate) else [0]
+        )
         self.written = self.round = int(model.n_rounds)
 
     @property
@@ -97,6 +100,8 @@ class CheckpointWriter:
         model, carry, training = self.first_model, self.first_carry, self.training
         expected = self._arrays(model, carry)
         with self.processes.failing_together():
+            if self.processes.index == 0:
+                remove_drafts(self.path)
             own = self._read(expected) if self.processes.index == 0 and self.path.exists() else None
             arrays = self.processes.exchange(own)[0]
         if arrays is None:
@@ -112,7 +117,7 @@ class CheckpointWriter:
             best=Best(model.best_round, arrays["best_score"], arrays["patience_left"]),
             optimizer=_with_rows(self.first_carry.optimizer, optimizer, layout, "spread"),
         )
-        if _margin_checksums(carry, training).tolist() != arrays["margins"].tolist():
+        if margin_checksums(carry, training).tolist() != arrays["margins"].tolist():
             raise self._refusal("was written by a fit on other feature values")
         self.written = self.round = int(model.n_rounds)
         return model, carry
@@ -129,11 +134,11 @@ class CheckpointWriter:
             _arrays_of(model)
             | {"best_score": carry.best.score, "patience_left": carry.best.patience_left}
             | {f"optimizer/{i}": leaf for i, leaf in enumerate(jax.tree.leaves(optimizer))}
-            | {"margins": _margin_checksums(carry, self.training)}
+            | {"margins": margin_checksums(carry, self.training)}
         )
 
     def _write(self, model: Model, carry: Carry) -> None:
-        arrays: dict[str, Any] = self._arrays(model, carry) | {"version": VERSION}
+        arrays: dict[str, Any] = self._arrays(model, carry) | self.behaviour | {"version": VERSION}
         arrays |= {f"fingerprint/{name}": text for name, text in self.fingerprints.items()}
         with self.processes.failing_together():
             if self.processes.index == 0:
@@ -156,6 +161,7 @@ class CheckpointWriter:
             for name, text in self.fingerprints.items()
             if version and str(arrays.get(f"fingerprint/{name}")) != text
         ]
+        differing += changed_functions(arrays, self.behaviour) if version and not differing else []
         if differing or any(
             name not in arrays or (arrays[name].shape, arrays[name].dtype) != (x.shape, x.dtype)
             for name, x in expected.items()
@@ -210,38 +216,11 @@ def _number(name: str) -> int:
     return int(name.partition("/")[2])
 
 
-@jax.jit(static_argnums=(2, 3))
+@bounded_jit(static_argnums=(2, 3))
 def _with_rows(like: Any, optimizer: Any, layout: Layout, method: Literal["gather", "spread"]) -> Any:
     """Moves those of an optimizer's arrays that have rows."""
     return jax.tree.map(
         lambda like, x: getattr(layout, method)(x) if like.shape[:1] == (layout.capacity,) else layout.replicate(x),
         like,
         optimizer,
-    )
-
-
-@jax.jit
-def _target_checksums(training: Training) -> list[Array]:
-    sums = []
-    for t in (training.targets, *(evaluation.targets for evaluation in training.sets)):
-        margins = None if t.base_margin is None else t.base_margin.T
-        sums += [_checksum(x, t) for x in (t.labels, t.weights, margins, t.qid) if x is not None]
-    return sums
-
-
-@jax.jit
-def _margin_checksums(carry: Carry, training: Training) -> Array:
-    pairs = zip(
-        (carry.sums, *carry.eval_sums), (training.targets, *(evaluation.targets for evaluation in training.sets))
-    )
-    return training.targets.layout.replicate(jnp.stack([_checksum(sums.T, targets) for sums, targets in pairs]))  # type: ignore[union-attr]
-
-
-def _checksum(by_row: Array, targets: Targets) -> Array:
-    """Of 32-bit values and their row numbers, whatever the shards and the padding."""
-    bits = lax.bitcast_convert_type(jnp.where(by_row == 0, 0, by_row), jnp.uint32).reshape(len(by_row), -1)
-    place = draw(targets.layout.numbers().astype(jnp.uint32)[:, None], lax.iota(jnp.int32, bits.shape[1])[None])
-    terms, is_real = draw(place, bits).sum(axis=1, dtype=jnp.uint32), targets.is_real
-    return targets.layout.replicate(
-        (terms if is_real is None else jnp.where(is_real > 0, terms, 0)).sum(dtype=jnp.uint32)
     )

@@ -1,5 +1,6 @@
 """Starting from a fitted model."""
 
+import dataclasses
 import functools
 from typing import Any
 
@@ -8,10 +9,12 @@ import numpy as np
 from jax import Array, lax
 
 from jboost._config.plan import Plan
+from jboost._data.schema import Schema
 from jboost._data.shards import over_shards
 from jboost._distributed.layout import Layout
 from jboost._jax.checks import Report, require
 from jboost._jax.host import is_eager_on_one_device
+from jboost._jax.transforms import array_module, pad_axis
 from jboost._kernels.backend import Backend
 from jboost._kernels.finish_tree import thresholds
 from jboost._kernels.routes import PackedRoutes, Routes
@@ -84,3 +87,24 @@ def _first_cut_from(bins: BinMatrix, routes: Routes) -> Array:
         return jnp.where(below, middle + 1, low), jnp.where(below, high, middle)
 
     return lax.fori_loop(0, 17, halve, (jnp.zeros_like(routes.feature), bins.n_bins[routes.feature]))[0]
+
+
+def with_schema(model: Model, schema: Schema) -> Model:
+    """For a schema that has more categories. The trees send those where they sent them while they were unknown."""
+    old, new = (x.count_categories(x.n_features) for x in (model._schema, schema))
+    if model._schema.categorical == schema.categorical:
+        return model
+    routes = model._forest.routes
+    bitsets = pad_axis(routes.categories, max(schema.bitset_words, model._sizes.bitset_words), axis=-1)
+    if not schema.unseen_goes_left:
+        old[[column for column, categories in model._schema.categorical if not categories]] = 0
+        columns, codes = np.flatnonzero(new), np.arange(32 * bitsets.shape[-1])[None]
+        is_added = (codes >= old[columns, None]) & (codes < new[columns, None])
+        added = np.packbits(is_added, axis=1, bitorder="little").view("<u4")
+        xp = array_module(routes)
+        by_node = xp.asarray(added)[xp.asarray(np.maximum(np.cumsum(new > 0, dtype=np.int32) - 1, 0))[routes.feature]]
+        bitsets |= xp.where((routes.categorical & ~routes.missing_left)[..., None], by_node, np.uint32(0))
+    forest = dataclasses.replace(model._forest, _routes=routes._replace(categories=bitsets))
+    return dataclasses.replace(
+        model, _forest=forest, _schema=dataclasses.replace(model._schema, categorical=schema.categorical)
+    )

@@ -17,6 +17,7 @@ from jboost._base.pickling import public_in
 from jboost._config.params import Params, as_params
 from jboost._config.plan import Config, key_data, learning_rates, on_host
 from jboost._data.arrays import by_row
+from jboost._data.frames import check_indexes
 from jboost._data.queries import read_queries
 from jboost._data.sources import devices_for, open_source
 from jboost._data.tables import arrays_among
@@ -38,9 +39,12 @@ from jboost._train.evaluation import Evaluation, Scores
 from jboost._train.first_margins import first_margins
 from jboost._train.folds import read_folds
 from jboost._train.loop import scan_rounds, while_rounds
-from jboost._train.round import Carry, Outcome, Round, Training, failure_report
+from jboost._train.memory import check_proportion
+from jboost._train.problem import check_traced
+from jboost._train.round import Carry, Outcome, Round, Training
 from jboost._train.start import check_rates, configure, place_targets
 from jboost._train.targets import Targets, read_targets
+from jboost._train.verdict import Roots, verdict
 from jboost._tree.constraints import Constraints
 from jboost.metrics._custom import FunctionMetric
 
@@ -123,6 +127,7 @@ def cross_validate(
             f"cross_validate takes one batch axis, but params has the shape {params._batch_shape}. Use jboost.grid."
         )
     first = jax.tree.map(lambda x: x[0], on_host(params)) if params._batch_shape else params
+    check_indexes(X=X, y=y, sample_weight=sample_weight, base_margin=base_margin, qid=qid, groups=groups, folds=folds)
     source = open_source(X, first, devices_for(X, None), others=sample_weight)
     layout = source.layout
     if groups is not None and not (isinstance(folds, numbers.Integral) or hasattr(folds, "split")):
@@ -155,6 +160,7 @@ def cross_validate(
                 chosen.device if eager else None,
             )
             specs.append(spec)
+            check_proportion(first, spec.sizes._replace(rounds=1), layout.rows, source.schema.n_features)
             # The best round is wanted even without early stopping.
             config = dataclasses.replace(
                 config,
@@ -162,7 +168,8 @@ def cross_validate(
             )
             rates = learning_rates(params, 0)
             capacity = round_up(len(rates), minimum=MIN_ROUNDS) if eager else len(rates)
-            return Member(config, params.base_score, pad_axis(rates, capacity), report + check_rates(params, rates))
+            report += check_traced(X, y, first) + check_rates(params, rates)
+            return Member(config, params.base_score, pad_axis(rates, capacity), report)
 
         members = _for_each_member(member, params, first, key)
         config = jax.tree.map(lambda x: x[0], members.config) if params._batch_shape else members.config
@@ -293,13 +300,15 @@ def _validate_member(
             None,
         )
         if has_derivative:
-            carry, scores = scan_rounds(boost, carry, member.rates, lambda outcome: outcome.scores, may_end_early=True)
+            carry, (scores, roots) = scan_rounds(boost, carry, member.rates, _kept_of, may_end_early=True)
         else:
-            scores = jnp.zeros((len(member.rates), len(sets), len(config.metrics)), jnp.float32)
-            carry, scores = while_rounds(boost, carry, member.rates, jnp.int32(len(scores)), scores, _write_scores)
+            zeros = jnp.zeros(len(member.rates), jnp.float32)
+            log = jnp.zeros((len(zeros), len(sets), len(config.metrics)), jnp.float32), Roots(zeros, zeros)
+            carry, (scores, roots) = while_rounds(boost, carry, member.rates, jnp.int32(len(zeros)), log, _write)
+        report += verdict(carry, Roots(roots.gain.max(), roots.cover.max()), boost.training)
         scores = jnp.where((positions(scores) < carry.round)[:, None, None], scores, jnp.nan)
         margins = add_intercept(carry.best.sums, intercept, own.base_margin)  # type: ignore[arg-type]
-        return scores, carry.best.round, carry.best.score, margins, report + failure_report(carry.failed_round)
+        return scores, carry.best.round, carry.best.score, margins, report
 
     scores, best_round, best_score, margins, report = jax.vmap(one_fold, axis_name=FOLDS)(train, test)
     held_out = (test > 0).astype(jnp.float32)
@@ -311,5 +320,9 @@ def _validate_member(
     ), report
 
 
-def _write_scores(scores: Array, turn: Array, _: Carry, outcome: Outcome) -> Array:
-    return lax.dynamic_update_index_in_dim(scores, outcome.scores, turn, axis=0)
+def _kept_of(outcome: Outcome) -> tuple[Array, Roots]:
+    return outcome.scores, Roots.of(outcome.gain, outcome.cover)
+
+
+def _write(log: Any, turn: Array, _: Carry, outcome: Outcome) -> Any:
+    return jax.tree.map(lambda x, new: lax.dynamic_update_index_in_dim(x, new, turn, axis=0), log, _kept_of(outcome))

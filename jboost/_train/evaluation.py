@@ -1,5 +1,6 @@
 """Evaluation sets, which are scored in every round from margins that are kept."""
 
+import collections
 from collections.abc import Mapping
 from typing import Any
 
@@ -7,6 +8,7 @@ from jax import Array
 
 from jboost._base.pickling import public_in
 from jboost._data.bins import Bins
+from jboost._data.frames import check_indexes
 from jboost._data.schema import Schema
 from jboost._data.shards import shard_table
 from jboost._data.tables import read_like
@@ -75,6 +77,26 @@ def read_eval_sets(eval_set: Any, schema: Schema, objective: Objective, training
     return {str(name): _read(str(name), given, schema, objective, training) for name, given in named.items()}
 
 
+def in_watched_order(sets: dict[str, Evaluation], given: Any, is_eager: bool) -> dict[str, Evaluation]:
+    """With the set for early stopping last. A transformation sorts a dict's keys, which must not change that set."""
+    if type(given) not in (dict, collections.defaultdict) or len(sets) < 2:
+        return sets
+    held_out = [name for name in sets if not name.lower().startswith("train")]
+    may_be_resorted = not is_eager and list(given) == sorted(given)
+    if may_be_resorted and len(held_out) == 1:
+        return {name: sets[name] for name in sets if name not in held_out} | {held_out[0]: sets[held_out[0]]}
+    if may_be_resorted:
+        cause = "jit, vmap and grad sort the keys of a dict, so its order cannot be trusted here"
+    elif len(held_out) == 1 and held_out[0] != list(sets)[-1]:
+        cause = f"that is {list(sets)[-1]!r} here, and would be {held_out[0]!r} under jit"
+    else:
+        return sets
+    raise ValueError(
+        f"Early stopping watches the last set of eval_set, but {cause}. Pass a list or a collections.OrderedDict, with "
+        "the set to watch last."
+    )
+
+
 def _is_pair(value: Any) -> bool:
     return isinstance(value, tuple | list) and len(value) == 2
 
@@ -90,6 +112,7 @@ def _read(name: str, given: Any, schema: Schema, objective: Objective, training:
         given = EvalSet(*given)
     if isinstance(given.X, Bins):
         raise TypeError(f"The evaluation set {name} must hold feature values, not bins")
+    check_indexes(f"{name}'s ", **vars(given))
     table = read_like(given.X, schema, f"{name}'s X")
     layout = training.layout.with_rows(table.shape[0], own=training.layout.is_own(table))
     if not layout.rows:

@@ -3,7 +3,6 @@
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
-import jax
 import jax.numpy as jnp
 from jax import Array
 from jax.sharding import Mesh
@@ -13,6 +12,7 @@ from jboost._base.files import FilePath
 from jboost._base.settings import UpTo, capacity_of
 from jboost._config.params import Params
 from jboost._distributed.meshes import ignoring_current_mesh
+from jboost._jax.bounded import bounded_jit
 from jboost._jax.checks import OnError, Report, enforce
 from jboost._jax.host import on_device_of
 from jboost._jax.transforms import is_eager
@@ -23,9 +23,10 @@ from jboost._train.checkpoint import Checkpoint, as_checkpoint
 from jboost._train.loop import scan_rounds
 from jboost._train.problem import read_problem
 from jboost._train.progress import ProgressBar
-from jboost._train.round import Carry, Round, Training, failure_report
+from jboost._train.round import Carry, Round, Training
 from jboost._train.start import start
 from jboost._train.stretches import run_stretches
+from jboost._train.verdict import Roots, verdict
 
 if TYPE_CHECKING:
     import optax
@@ -112,7 +113,7 @@ def fit(
     return enforce(report + failure, model, on_error)
 
 
-@jax.jit(static_argnums=(4, 5, 6))
+@bounded_jit(static_argnums=(4, 5, 6))
 def _fit_traced(
     training: Training,
     carry: Carry,
@@ -126,7 +127,7 @@ def _fit_traced(
     carry, outcomes = scan_rounds(Round(training, backend), carry, rates, lambda outcome: outcome, may_end_early)
     model = spec.first_model(training.config.objective, training.intercept, earlier, jnp)
     model = spec.with_rounds(model, outcomes, carry.round, carry.best.round)
-    return training.targets.layout.replicate((model, failure_report(carry.failed_round)))
+    return training.targets.layout.replicate((model, verdict(carry, Roots.of(outcomes.gain, outcomes.cover), training)))
 
 
 def _warn_if_useless(model: Model) -> None:
@@ -135,5 +136,3 @@ def _warn_if_useless(model: Model) -> None:
             "No tree split, so the model predicts a constant. Check that the features and labels vary, and that "
             "min_child_weight and gamma suit the scale of the weights."
         )
-    elif model.best_round < 0:
-        warn("The metric for early stopping was NaN in every round, so predict uses no tree. Check the eval_set.")

@@ -23,7 +23,7 @@ def scan_rounds(
         return carry, keep(outcome)
 
     def one_round_if_wanted(carry: Carry, rate: Array) -> tuple[Carry, T]:
-        blank = jax.tree.map(lambda x: jnp.zeros(x.shape, x.dtype), keep(Outcome.shapes(boost.training)))
+        blank = keep(jax.tree.map(lambda x: jnp.zeros(x.shape, x.dtype), Outcome.shapes(boost.training)))
         return lax.cond(
             any_in_batch(carry.is_live(boost.config)), one_round, lambda carry, _: (carry, blank), carry, rate
         )

@@ -8,13 +8,18 @@ from jax.sharding import Mesh
 
 from jboost._config.params import Params, as_params
 from jboost._config.plan import key_data, on_host
+from jboost._data.frames import check_indexes
+from jboost._data.precision import check_label_precision, check_traced_table
 from jboost._data.sources import Source, devices_for, open_source
 from jboost._data.tables import arrays_among
 from jboost._distributed.meshes import uncommitted
 from jboost._distributed.processes import Processes
+from jboost._jax.checks import Report
+from jboost._jax.transforms import is_eager, is_traced
 from jboost._kernels.backend import Backend, BackendName, choose_backend
-from jboost._model.model import Model, check_model
-from jboost._train.evaluation import Evaluation, read_eval_sets
+from jboost._model.model import Model, check_base_margin, check_model
+from jboost._train.continuing import with_schema
+from jboost._train.evaluation import Evaluation, in_watched_order, read_eval_sets
 from jboost._train.fingerprint import fingerprint
 from jboost._train.optimizer import check_optimizer
 from jboost._train.targets import Targets, read_targets
@@ -30,6 +35,7 @@ class Problem(NamedTuple):
     optimizer: Any
     backend: Backend
     inputs: Any  # whatever may tie the fit to a device, or be traced
+    report: Report  # on what was traced, and so could not be checked while it was read
 
 
 def read_problem(
@@ -55,10 +61,13 @@ def read_problem(
         check_optimizer(optimizer)
         if init_model is not None:
             check_model(init_model)
+            check_base_margin(init_model, base_margin, "init_model")
+        check_indexes(X=X, y=y, sample_weight=sample_weight, base_margin=base_margin, qid=qid)
         if devices.mesh is not None:
             key, init_model = uncommitted((key, init_model))
         like, objective = None if init_model is None else init_model._schema, params._objective()
         source = open_source(X, params, devices, like, sample_weight)
+        init_model = None if init_model is None else with_schema(init_model, source.schema)
         targets = read_targets(objective, source.layout, y, sample_weight, base_margin, qid)
         sets = read_eval_sets(eval_set, source.schema, objective, targets)
         if params.early_stopping_rounds and not sets:
@@ -73,8 +82,17 @@ def read_problem(
             key,
             init_model,
         )
+        if params.early_stopping_rounds:
+            sets = in_watched_order(sets, eval_set, is_eager(inputs))
         params = on_host(params)
         key, chosen = key_data(params.seed, key), choose_backend(backend, inputs)
         if processes.several:
             processes.check_same(fingerprint(params.replace(seed=0), key, init_model), "params, key and init_model")
-    return Problem(params, key, source, targets, sets, init_model, optimizer, chosen, inputs)
+    return Problem(
+        params, key, source, targets, sets, init_model, optimizer, chosen, inputs, check_traced(X, y, params)
+    )
+
+
+def check_traced(X: Any, y: Any, params: Params) -> Report:
+    is_traced_array = isinstance(y, Array) and is_traced(y)
+    return check_traced_table(X, params) + (check_label_precision(y, "y") if is_traced_array else Report())

@@ -15,10 +15,10 @@ from jboost._config.plan import Config
 from jboost._data.arrays import by_output, by_row
 from jboost._data.shards import over_shards
 from jboost._distributed.layout import Layout
-from jboost._jax.checks import Report, require
 from jboost._jax.transforms import AnyArray, pytree, static
 from jboost._kernels.backend import Backend
 from jboost._kernels.finish_tree import Tree
+from jboost._kernels.fixed_point import bits_for_light_rows
 from jboost._kernels.growing import Penalties
 from jboost._kernels.routes import PackedRoutes
 from jboost._kernels.tables import BinMatrix
@@ -34,6 +34,7 @@ from jboost._tree.grow import Grower, Task
 from jboost._tree.leaves import bounded_weights, leaf_weights
 from jboost._tree.sampling import sample_rows, tree_seeds
 from jboost.objectives._base import weighted
+from jboost.objectives._units import curvature_units
 
 T = TypeVar("T")
 KEPT = "grown"
@@ -95,14 +96,6 @@ class Outcome(NamedTuple):
         return cls(routes, by_node(np.float32), by_node(np.float32), by_node(np.float32), scores)
 
 
-def failure_report(failed_round: Array) -> Report:
-    message = (
-        "Gradients or leaf values became NaN or infinite in round {value}. Check the objective, or lower "
-        "learning_rate, or set max_delta_step."
-    )
-    return require(failed_round < 0, failed_round, message)
-
-
 def kept(arrays: T) -> T:
     """Marks what a derivative keeps from the forward pass."""
     return jax.tree.map(lambda x: checkpoint_name(x, KEPT), arrays)
@@ -130,6 +123,11 @@ class Round:
         seen = seen_categories(training.bins, targets.real_weights, targets.layout.capacity, backend, targets.layout)
         self.rules, self.seen = jax.tree.map(
             lambda x: jnp.broadcast_to(x, (self.plan.trees, *x.shape)), (config.rules, seen)
+        )
+        if config.default_penalties is not None:
+            self.rules = self.rules._replace(penalties=self._in_objectives_units(self.rules.penalties))
+        self.extra_bits = (
+            None if targets.weights is None else bits_for_light_rows(targets.weights, self.rules.penalties)
         )
 
     def __call__(self, carry: Carry, learning_rate: Array) -> tuple[Carry, Outcome]:
@@ -161,6 +159,16 @@ class Round:
             tree.on_values, values, tree.gain, tree.sums[..., 1], scores
         )
 
+    def _in_objectives_units(self, stacked: Array) -> Array:
+        targets, plan = self.training.targets, self.plan
+        no_trees = targets.layout.keep_sharded(jnp.zeros((plan.outputs, len(targets.labels)), jnp.float32), axis=1)
+        margins = by_row(add_intercept(no_trees, self.training.intercept, targets.base_margin))
+        grad, hess = (by_output(x).T for x in self.gradients(lax.stop_gradient(margins), None))
+        units = curvature_units(grad, hess, targets.labels, targets.real_weights)
+        units = jnp.repeat(jnp.where(self.config.default_penalties > 0, units, 1), plan.parallel)
+        given = Penalties.unstack(stacked)
+        return jnp.stack(given._replace(reg_lambda=given.reg_lambda * units, min_hess=given.min_hess * units), axis=-1)
+
     def _task(self, carry: Carry, margins: Array, live: Array) -> tuple[Task, Array, RowOptimizer | None]:
         """Each tree's gradient pairs, and which rows it has sampled."""
         config, targets, optimizer = self.config, self.training.targets, carry.optimizer
@@ -175,16 +183,20 @@ class Round:
         grad, hess = (jnp.repeat(jnp.where(live, by_output(x), 0), self.plan.parallel, axis=0) for x in (grad, hess))
         seeds = tree_seeds(config.key, carry.round, self.plan)
         factors = sample_rows(grad, hess, targets.layout.numbers(), seeds, config.subsample, self.plan.sampling_method)
-        return Task(grad * factors, hess * factors, self.rules, seeds, self.seen), factors > 0, optimizer
+        task = Task(grad * factors, hess * factors, self.rules, seeds, self.seen, self.extra_bits)
+        return task, factors > 0, optimizer
 
     def _leaf_weights(self, tree: Tree, leaves: Array, task: Task, margins: Array, sampled: Array) -> Array:
-        penalties = Penalties.unstack(self.config.rules.penalties)
         if self.refit is None:
-            return jax.vmap(leaf_weights, (0, 0, 0, 0, None))(tree, leaves, task.grad, task.hess, penalties)
+            return jax.vmap(leaf_weights)(tree, leaves, task.grad, task.hess, Penalties.unstack(self.rules.penalties))
         weights = self.refit(margins, *self._by_output((leaves, sampled)), self.plan.tree.nodes).reshape(
             tree.gain.shape
         )
-        limits = penalties.max_weight, self.training.constraints.directions, self.plan.tree.depth
+        limits = (
+            Penalties.unstack(self.config.rules.penalties).max_weight,
+            self.training.constraints.directions,
+            self.plan.tree.depth,
+        )
         return jax.vmap(lambda tree, weights: bounded_weights(tree, weights, *limits))(tree, weights)
 
     def _add_to_set(self, evaluation: Evaluation, sums: Array | None, tree: Tree, values: Array) -> Array | None:

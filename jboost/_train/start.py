@@ -26,10 +26,13 @@ from jboost._train.continuing import add_rounds, check_continuable, earlier_sums
 from jboost._train.early_stopping import Best
 from jboost._train.evaluation import Evaluation
 from jboost._train.first_margins import FirstMargins, first_margins, first_margins_of_set, first_optimizer
+from jboost._train.memory import check_proportion
 from jboost._train.problem import Problem
 from jboost._train.round import Carry, Training
 from jboost._train.targets import Targets
 from jboost._tree.constraints import Constraints
+from jboost.metrics import Metric
+from jboost.objectives import Objective
 from jboost.objectives._quantile import RefitsLeaves
 
 
@@ -60,10 +63,11 @@ def start(problem: Problem, *, eager: bool, prepare: Callable[[Training, Carry],
     device, names = backend.device if eager else None, tuple(problem.sets)
     config, spec, report = configure(params, problem.key, source, problem.targets, names, bins, first_round, device)
     objective, outputs = config.objective, config.plan.outputs
+    check_proportion(params, spec.sizes, source.layout.rows, source.schema.n_features)
     if earlier is not None:
         check_continuable(earlier, objective, config.plan)
     rates = learning_rates(params, first_round)
-    report += check_rates(params, rates)
+    report += problem.report + check_rates(params, rates)
     constraints = Constraints.of(params, source.schema, bins.shape[1])
 
     # A user's function sees exactly the user's rows.
@@ -124,12 +128,30 @@ def configure(
     metrics = on_host(metrics_of(params, objective)) if set_names else ()
     report = sum((settings._report() for settings in (params, objective, *metrics)), Report())
     outputs = objective.n_outputs(targets.labels.shape)
+    _check_overrides(objective, metrics)
+    objective._check_use((source.layout.rows, *targets.labels.shape[1:]))
     tree = TreeCapacity.of(params, source.layout.rows)
     plan = Plan.of(params, tree, outputs, bins.n_cells, device)
     rules = Rules.of(params, objective, tree, schema.n_features, bins.shape[1])
     config = Config.of(params, objective, metrics, rules, key, first_round, plan)
     sizes = Sizes(capacity_of(params.n_rounds), outputs, plan.parallel, tree.nodes, schema.bitset_words)
-    return config, ModelSpec(sizes, schema, set_names, tuple(metric.label for metric in metrics)), report
+    labels = tuple(metric.label for metric in metrics)
+    return config, ModelSpec(sizes, schema, set_names, labels, targets.base_margin is not None), report
+
+
+def _check_overrides(objective: Objective, metrics: tuple[Metric, ...]) -> None:
+    """A fit never calls the methods that read and check a user's arrays."""
+    if type(objective).gradients is not Objective.gradients:
+        raise TypeError(
+            f"{type(objective).__name__} overrides gradients, which a fit does not call. Override row_gradients, or "
+            "pass a function of all rows to jboost.objectives.from_gradients."
+        )
+    for metric in metrics:
+        if type(metric).__call__ is not Metric.__call__:
+            raise TypeError(
+                f"{type(metric).__name__} overrides __call__, which a fit does not call. Override row_scores, or "
+                "pass a function of all rows to jboost.metrics.from_function."
+            )
 
 
 def check_rates(params: Params, rates: Array) -> Report:

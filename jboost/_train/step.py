@@ -16,6 +16,7 @@ from jboost._data.bins import Bins, check_bins
 from jboost._data.sources import devices_for
 from jboost._distributed.meshes import ignoring_current_mesh
 from jboost._distributed.processes import Processes
+from jboost._jax.bounded import bounded_jit
 from jboost._jax.checks import OnError, Report, enforce, require
 from jboost._jax.host import on_device_of
 from jboost._jax.transforms import pytree, static
@@ -23,11 +24,13 @@ from jboost._kernels.backend import Backend, BackendName
 from jboost._kernels.tables import BinMatrix
 from jboost._model.model import Model
 from jboost._train.assembly import ModelSpec
+from jboost._train.checksums import table_checksums
 from jboost._train.evaluation import Evaluation, Scores, read_eval_sets
 from jboost._train.problem import read_problem
-from jboost._train.round import Carry, Round, Training, failure_report, remade_for_derivatives
+from jboost._train.round import Carry, Round, Training, remade_for_derivatives
 from jboost._train.start import start
 from jboost._train.targets import Targets, read_targets
+from jboost._train.verdict import Roots, verdict
 from jboost._tree.constraints import Constraints
 from jboost.objectives import Objective
 
@@ -58,8 +61,8 @@ class State:
     _carry: Carry
     _rates: Array  # float32[rounds]
     _first_round: Array  # int32: the rounds of init_model
+    _checksums: Array  # uint32: of the bins, and of each evaluation set's table
     _spec: ModelSpec = static()
-    _has_base_margin: bool = static()
     _backend: Backend = static()
     _on_error: OnError = static()
 
@@ -141,12 +144,21 @@ def init(
     with on_device_of(problem.inputs) as finish:
         training, carry, rates, spec, report = start(problem, eager=False)
         model = _first_model(training.config.objective, training.intercept, problem.init_model, spec)
-        settings = (spec, base_margin is not None, problem.backend, on_error)
-        state = State(model, training.config, training.constraints, carry, rates, carry.round, *settings)
+        settings = (spec, problem.backend, on_error)
+        state = State(
+            model,
+            training.config,
+            training.constraints,
+            carry,
+            rates,
+            carry.round,
+            table_checksums(training),
+            *settings,
+        )
         return enforce(report, finish(state), on_error)
 
 
-@jax.jit(static_argnums=3)
+@bounded_jit(static_argnums=3)
 def _first_model(objective: Objective, intercept: Array, earlier: Model | None, spec: ModelSpec) -> Model:
     return spec.first_model(objective, intercept, earlier, jnp)
 
@@ -189,7 +201,7 @@ def step(
     bins = dataclasses.replace(bins, _layout=devices_for(bins, None))
     if (bins._layout.capacity, bins.shape[1]) != (n_rows, state.model.n_features):
         raise ValueError(f"bins has shape {bins.shape}, but the state was made for {(n_rows, state.model.n_features)}")
-    if (base_margin is not None) != state._has_base_margin:
+    if (base_margin is not None) != state._spec.has_base_margin:
         raise ValueError("base_margin must be given to both init and step, or to neither")
     with Processes(bins._layout.mesh).failing_together():
         targets = read_targets(objective, bins._layout, y, sample_weight, base_margin, qid)
@@ -204,7 +216,7 @@ def step(
     return enforce(report, state, state._on_error), info
 
 
-@jax.jit
+@bounded_jit()
 def _step(
     state: State, bins: BinMatrix, targets: Targets, sets: tuple[Evaluation, ...]
 ) -> tuple[State, StepInfo, Report]:
@@ -213,13 +225,17 @@ def _step(
     report += targets.report(config.objective)
     for name, evaluation in zip(spec.set_names, sets):
         report += evaluation.report(config.objective, config.metrics).about(f"{name}'s ")
-    boost = Round(Training(config, state._constraints, bins, targets, sets, state.model.intercept), state._backend)
+    training = Training(config, state._constraints, bins, targets, sets, state.model.intercept)
+    for name, own, first in zip(("bins", *spec.set_names), table_checksums(training), state._checksums):
+        message = f"step got other rows in {name} than init did, so the state's margins do not belong to them"
+        report += require(own == first, 0, f"{message}. Call init with init_model=state.model for new rows.")
+    boost = Round(training, state._backend)
     carry, outcome = remade_for_derivatives(boost)(
         state._carry, lax.optimization_barrier(state._rates[round - state._first_round])
     )
     model = spec.with_rounds(state.model, jax.tree.map(lambda x: x[None], outcome), carry.round, carry.best.round)
     latest = jax.tree.map(lambda scores: scores[carry.round - 1], model.history)
-    model, info, report = targets.layout.replicate(
-        (model, StepInfo(round, latest, ~carry.is_live(config)), report + failure_report(carry.failed_round))
-    )
+    done = ~carry.is_live(config)
+    report += verdict(carry, Roots.of(model._forest.gain, model._forest.cover), training, done)
+    model, info, report = targets.layout.replicate((model, StepInfo(round, latest, done), report))
     return dataclasses.replace(state, model=model, _carry=carry), info, report

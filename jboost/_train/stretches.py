@@ -25,8 +25,9 @@ from jboost._train.log import MAX_ROUNDS, LogFormat, Status
 from jboost._train.loop import while_rounds
 from jboost._train.problem import Problem
 from jboost._train.progress import ProgressBar
-from jboost._train.round import Carry, Round, Training, failure_report
+from jboost._train.round import Carry, Round, Training
 from jboost._train.start import start
+from jboost._train.verdict import Roots, verdict
 
 STRETCH_SECONDS = 0.5  # how long Ctrl-C may have to wait
 
@@ -65,7 +66,7 @@ def run_stretches(
     enforce(report, (), on_error)
     stretch, first_round = _prepare(training, carry, backend), int(carry.round)
     model = spec.first_model(training.config.objective, *fetch((training.intercept, problem.init_model)), np)
-    writer = None if checkpoint is None else CheckpointWriter(checkpoint, problem, training, model, carry)
+    writer = None if checkpoint is None else CheckpointWriter(checkpoint, problem, training, model, carry, rates)
     model, carry = (model, carry) if writer is None else writer.resume()
     status = Status.of(fetch(carry._replace(sums=None, eval_sums=(), optimizer=None)), training.config)
     log_format, rounds = LogFormat(training, spec.sizes.nodes), _first_rounds(problem, training)
@@ -89,7 +90,10 @@ def run_stretches(
             status.live,
             {f"{name} {label}": x for name, scores in latest for label, x in scores.items()},
         )
-    return model, report + failure_report(status.failed_round)
+    score = fetch(carry.best.score) if training.config.patience else np.float32(0)
+    carry = carry._replace(failed_round=status.failed_round, best=carry.best._replace(score=score))
+    roots = Roots.of(model._forest.gain[first_round:], model._forest.cover[first_round:])
+    return model, report + verdict(carry, roots, training)
 
 
 def _first_rounds(problem: Problem, training: Training) -> int:

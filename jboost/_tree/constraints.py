@@ -27,8 +27,13 @@ class Constraints(NamedTuple):
         given, groups = params.monotone_constraints or (), params.interaction_constraints or ()
         if len(given) > n_features:
             raise ValueError(f"monotone_constraints has {len(given)} entries, but X has {n_features} features")
-        pairs = (item if isinstance(item, tuple) else (position, item) for position, item in enumerate(given))
-        monotone = {position_of("monotone_constraints", c, n_features, names): sign for c, sign in pairs if sign}
+        monotone = {}
+        for position, item in enumerate(given):
+            if sign := item[1] if isinstance(item, tuple) else item:
+                by_name = isinstance(item, tuple)
+                monotone[position_of("monotone_constraints", item[0], n_features, names) if by_name else position] = (
+                    sign
+                )
         if unordered := monotone.keys() & dict(schema.categorical).keys():
             raise ValueError(f"monotone_constraints names column {min(unordered)}, whose categories have no order")
         directions: Any = np.zeros(feature_capacity, np.int32)

@@ -49,6 +49,7 @@ class Task(NamedTuple):
     rules: Rules
     seed: Array  # uint32[trees]
     seen: Array | None  # bool[trees, cells], from `seen_categories`
+    extra_bits: Array | None  # int32[trees], from `bits_for_light_rows`
 
 
 class Grown(NamedTuple):
@@ -85,7 +86,7 @@ class Grower:
             return grow(bins, constraints, task)
         by_tree: Any = PartitionSpec(layout.batch_axes or None)
         by_row: Any = PartitionSpec(layout.batch_axes or None, layout.row_axes)
-        in_specs = table_specs(bins, layout), WHOLE, Task(by_row, by_row, by_tree, by_tree, by_tree)
+        in_specs = table_specs(bins, layout), WHOLE, Task(by_row, by_row, by_tree, by_tree, by_tree, by_tree)
         trees, groups = len(task.seed), layout.mesh.size // len(layout.counts)
         task = jax.tree.map(lambda x: pad_axis(x, ceil_div(trees, groups) * groups), task)
         grown = layout.map(grow, in_specs, Grown(by_tree, by_row, by_tree))(bins, constraints, task)
@@ -112,7 +113,7 @@ class Grower:
         zeroed = not slots.scratch and wants_zeroed_pool(device, bins, trees, slots.kept, policy.batch)
         with jax.named_scope("quantize"):
             exponents = layout.sum(count_exponents(device, bins.size, task.grad, task.hess))
-            scales = choose_scales(device, exponents, penalties, PRECISION)
+            scales = choose_scales(device, exponents, task.extra_bits, penalties, PRECISION)
             rows, pool, totals = start_tree(
                 device, bins, task.grad, task.hess, scales, stacked_limits, 2 * policy.entries, sum(slots), zeroed
             )

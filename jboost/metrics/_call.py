@@ -3,7 +3,6 @@
 import math
 from typing import TYPE_CHECKING, Any
 
-import jax
 import numpy as np
 from jax import Array, lax
 
@@ -11,6 +10,7 @@ from jboost._base.settings import as_float32
 from jboost._data.arrays import as_floats, check_weights, read_labels
 from jboost._data.placement import pad_rows
 from jboost._data.queries import read_queries
+from jboost._jax.bounded import bounded_jit
 from jboost._jax.checks import Report, enforce
 from jboost._jax.host import is_eager_on_one_gpu, is_float32_on_a_gpu, on_cpu, to_host_memory, wait_for
 from jboost._jax.transforms import array_module, is_traced
@@ -72,7 +72,7 @@ def _score(metric: "Metric", inputs: Inputs, *, backend: Backend) -> tuple[Array
     return metric._bind(labels, weights, qid, backend)(preds), report
 
 
-@jax.jit
+@bounded_jit()
 def _score_for_host(metric: "Metric", inputs: Inputs) -> Array:
     """NaN if a check fails, so that one number is all that the host waits for."""
     score, report = _score(metric, inputs, backend=choose_backend("auto", inputs))

@@ -4,10 +4,13 @@ import inspect
 from collections.abc import Callable
 from typing import Any
 
+import jax
 import jax.numpy as jnp
-from jax import Array
+import numpy as np
+from jax import Array, lax
 
 from jboost._base.extensible import Closure, Function
+from jboost._base.labels_first import call_on_host, parameters_of, takes_labels_first, weight_parameter
 from jboost._base.settings import Flag, Kind, setting
 from jboost._kernels.backend import Backend
 from jboost.metrics._base import BoundMetric, Metric, mean_score
@@ -25,6 +28,10 @@ class FunctionMetric(Metric):
 
     def _bind(self, labels: Array, weights: Array | None, qid: Array | None, backend: Backend) -> BoundMetric:
         function = self.closure.function
+        if takes_labels_first(function):
+            # The host's result has no derivative, like a metric that counts.
+            arrays = lax.stop_gradient((self.closure, labels, weights, qid))
+            return lambda preds: call_on_host(_score_on_host, 0.0, lax.stop_gradient(preds), *arrays)
         signature = inspect.signature(function)
         queries = {"qid": qid} if "qid" in signature.parameters else {}
         try:
@@ -39,6 +46,25 @@ class FunctionMetric(Metric):
             return value.astype(jnp.float32)
 
         return score
+
+
+def _score_on_host(preds: np.ndarray, closure: Closure, labels: np.ndarray, weights: Any, qid: Any) -> float:
+    """Rows of weight 0 are left out. With queries, it is the weighted mean of their scores."""
+    function, weights = closure.function, np.ones(len(labels), np.float32) if weights is None else weights
+    preds, labels, qid, weights = jax.tree.map(lambda x: x[weights > 0], (preds, labels, qid, weights))
+    keywords = {"qid": qid} if "qid" in parameters_of(function) else {}
+    if qid is not None and not keywords:
+        order = np.argsort(qid, kind="stable")
+        queries = np.split(order, np.flatnonzero(np.diff(qid[order])) + 1)
+        scores = [function(labels[rows], preds[rows]) if len(rows) > 1 else 1.0 for rows in queries]
+        return np.average(scores, weights=[weights[rows[0]] for rows in queries])
+    if (name := weight_parameter(function)) is not None:
+        keywords[name] = weights
+    elif (weights != 1).any():
+        raise TypeError("The rows have weights, so a metric of (y_true, y_pred) needs a parameter sample_weight too")
+    if np.ndim(score := function(labels, preds, **keywords)):
+        raise ValueError(f"A metric must return a scalar, but returned {score!r}")
+    return score
 
 
 class MeanLoss(Metric):
@@ -57,6 +83,8 @@ def from_function(function: Callable[..., Any], *, name: str | None = None, maxi
 
     Args:
         function: It gets predictions, and `weights` may be None. If it has a parameter `qid`, it gets the queries too.
+            A function whose first parameter is `y_true`, such as a metric of scikit-learn's, is instead called on
+            the host, with NumPy's arrays, as `(y_true, y_pred, sample_weight=...)`.
         name: Its key in `model.history`. By default, the function's name.
         maximize: Whether larger is better.
 

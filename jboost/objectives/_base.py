@@ -1,6 +1,5 @@
 """What an objective is."""
 
-import functools
 from collections.abc import Callable
 from typing import Any, ClassVar
 
@@ -14,6 +13,7 @@ from jboost._base.pickling import public_in
 from jboost._base.settings import as_float32
 from jboost._data.arrays import as_floats, check_weights, read_labels
 from jboost._data.queries import read_queries
+from jboost._jax.bounded import bounded_jit
 from jboost._jax.checks import Report, enforce, require
 from jboost._kernels.backend import Backend, choose_backend
 from jboost._numerics.exact import per_row, weighted_mean
@@ -75,6 +75,7 @@ class Objective(Extensible):
         outputs = self.n_outputs(labels.shape)
         if preds.shape not in ((rows, outputs), (rows,) if outputs == 1 else None):
             raise ValueError(f"preds has shape {preds.shape}, but {self.name} has {outputs} for each of {rows} rows")
+        self._check_use(labels.shape)
         queries, row_weights = read_queries(qid, weights, rows)
         backend = choose_backend("auto", self, preds, labels, row_weights, queries)
         pair, report = _gradients(as_float32(self), preds, labels, row_weights, queries, key, backend)
@@ -155,6 +156,9 @@ class Objective(Extensible):
             )
         return grad, jnp.broadcast_to(hess, margins.shape)
 
+    def _check_use(self, label_shape: tuple[int, ...]) -> None:
+        """Raises, on the host, if a user's code would not do with these rows what it seems to."""
+
     def _check_one_label(self, label_shape: tuple[int, ...]) -> None:
         if len(label_shape) == 0 or label_shape[1:] not in ((), (1,)):
             raise ValueError(f"{self.name} needs one label per row, but y has shape {label_shape}")
@@ -169,7 +173,7 @@ class Objective(Extensible):
         )
 
 
-@functools.partial(jax.jit, static_argnames="backend")
+@bounded_jit(static_argnames="backend")
 def _gradients(
     objective: Objective,
     preds: Array,

@@ -7,15 +7,22 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from jboost._base.extensible import Closure, Function
+from jboost._base.labels_first import call_on_host, parameters_of, takes_labels_first, weight_parameter
 from jboost._base.settings import Count, Kind, Number, setting
 from jboost._jax.dependence import depends_on
 from jboost._kernels.backend import Backend
 from jboost.metrics._custom import MeanLoss
 from jboost.objectives._base import BoundGradients, Objective, Pair, weighted
 from jboost.objectives._intercept import best_constant
+from jboost.objectives._row_loss import check_row_loss
+from jboost.objectives._units import label_variance
+
+MIN_HESSIAN = 1e-6
+LARGE_VARIANCE = 2.0**10  # of labels, from which the default floor under positive Hessians falls in proportion
 
 
 class Custom(Objective):
@@ -41,14 +48,20 @@ class FromGradients(Custom):
     _by_row = False
 
     def intercept(self, labels: Array, weights: Array | None = None) -> Array:
-        return jnp.float32(0) if self._takes_queries else super().intercept(labels, weights)
+        if self._takes_queries:
+            return jnp.float32(0)
+        return best_constant(self, labels, weights, has_derivative=not takes_labels_first(self.closure.function))
 
     @property
     def _takes_queries(self) -> bool:
-        return "qid" in inspect.signature(self.closure.function).parameters
+        return "qid" in parameters_of(self.closure.function)
 
     def _bind(self, labels: Array, weights: Array | None, qid: Array | None, backend: Backend) -> BoundGradients:
         function = self.closure.function
+        if takes_labels_first(function):
+            return lambda margins, key: call_on_host(
+                _gradients_on_host, (margins, margins), margins, self.closure, labels, weights, qid
+            )
         try:
             inspect.signature(function).bind_partial(labels, labels, weights)
         except TypeError:
@@ -72,21 +85,48 @@ class FromGradients(Custom):
         return gradients
 
 
+def _gradients_on_host(margins: np.ndarray, closure: Closure, labels: np.ndarray, weights: Any, qid: Any) -> Any:
+    function, weights = closure.function, np.ones(len(labels), np.float32) if weights is None else weights
+    keywords = {"qid": qid} if "qid" in parameters_of(function) else {}
+    if (name := weight_parameter(function)) is not None:
+        keywords[name], weights = weights.copy(), weights > 0  # a fold's held-out rows stay out, whatever it does
+    pair = function(labels, margins, **keywords)
+    if not isinstance(pair, tuple | list) or len(pair) != 2:
+        raise TypeError(f"An objective must return (grad, hess), but returned {pair!r}")
+    weights = weights.reshape(-1, *[1] * (margins.ndim - 1))
+    return tuple(np.where(weights > 0, np.reshape(x, margins.shape if np.ndim(x) else ()), 0) * weights for x in pair)
+
+
 class FromLoss(Custom):
     name = "custom"
     _pickled_as = "from_loss"
     default_metric = MeanLoss()
-    min_hessian: float | Array = setting(Number(0), default=1e-6)
+    min_hessian: float | Array = setting(Number(0), default=MIN_HESSIAN)
 
     def row_gradients(self, margins: Array, labels: Array) -> Pair:
+        grad, hess = self._derivatives(margins, labels)
+        return grad, jnp.maximum(hess, self.min_hessian)
+
+    def _bind(self, labels: Array, weights: Array | None, qid: Array | None, backend: Backend) -> BoundGradients:
+        # A likelihood's curvature falls with the square of the labels' unit, and is then no sign of a flat loss.
+        lowered = self.min_hessian * jnp.minimum(LARGE_VARIANCE / label_variance(labels, weights).max(), 1)
+        floor = jnp.where(self.min_hessian == MIN_HESSIAN, lowered, self.min_hessian)
+
+        def gradients(margins: Array, key: Array | None) -> Pair:
+            grad, hess = self._checked_pair(self._derivatives(margins, labels), margins)
+            hess = jnp.maximum(hess, jnp.where(hess > 0, floor, self.min_hessian))
+            return weighted(grad, weights), weighted(hess, weights)
+
+        return gradients
+
+    def _derivatives(self, margins: Array, labels: Array) -> Pair:
         def one_row(margin: Array, label: Array) -> Pair:
             grad, times_hessian = jax.linearize(jax.grad(lambda margin: self._loss(margin, label)), margin)
             if margin.ndim == 0:
                 return grad, times_hessian(jnp.ones_like(margin))
             return grad, jnp.diagonal(jax.vmap(times_hessian)(jnp.eye(len(margin), dtype=jnp.float32)))
 
-        grad, hess = jax.vmap(one_row)(margins, self._as_taken(labels))
-        return grad, jnp.maximum(hess, self.min_hessian)
+        return jax.vmap(one_row)(margins, self._as_taken(labels))
 
     def label_domain(self, labels: Array) -> tuple[Array, str]:
         if self._as_taken(labels).dtype == jnp.int32:
@@ -100,7 +140,17 @@ class FromLoss(Custom):
         return jax.vmap(self._loss)(margins, self._as_taken(labels))
 
     def _loss(self, margin: Array, label: Array) -> Array:
-        return jnp.sum(self.closure.function(margin, label)).astype(jnp.float32)
+        function = self.closure.function
+        loss = function(label, margin) if takes_labels_first(function) else function(margin, label)
+        return jnp.sum(loss).astype(jnp.float32)
+
+    def _check_use(self, label_shape: tuple[int, ...]) -> None:
+        outputs = self.n_outputs(label_shape)
+        shapes = jax.tree.map(lambda x: jax.ShapeDtypeStruct(np.shape(x), jnp.result_type(x)), self)
+        label = jax.eval_shape(FromLoss._as_taken, shapes, jax.ShapeDtypeStruct(label_shape, jnp.float32))
+        margin = jax.ShapeDtypeStruct((outputs,) if outputs > 1 else (), jnp.float32)
+        row = jax.ShapeDtypeStruct(label_shape[1:], label.dtype)
+        check_row_loss(jax.make_jaxpr(FromLoss._loss)(shapes, margin, row), label_shape[0])
 
     def _as_taken(self, labels: Array) -> Array:
         """The labels as int32 if the loss refuses floats, as one that indexes by class does."""
@@ -132,7 +182,8 @@ def from_gradients(
     Args:
         function: It gets margins, and `weights` may be None. A result that does not depend on the weights is
             multiplied by them. If it has a parameter `qid`, it gets the queries too. The arrays in a callable pytree,
-            such as a `jax.tree_util.Partial`, are traced.
+            such as a `jax.tree_util.Partial`, are traced. A function whose first parameter is `y_true` is instead
+            called on the host, with NumPy's arrays, as `(y_true, y_pred, sample_weight=...)`.
         n_outputs: Margins per row. By default, one for each column of the labels.
         inverse_link: From margins to predictions. By default they are the same.
 
@@ -157,7 +208,7 @@ def from_loss(
     *,
     n_outputs: int | None = None,
     inverse_link: Callable[[Array], Array] | None = None,
-    min_hessian: float | Array = 1e-6,
+    min_hessian: float | Array = MIN_HESSIAN,
     **parameters: Any,
 ) -> Objective:
     """An objective from one row's loss. Its gradient, the diagonal of its Hessian and its intercept are derived.
@@ -165,7 +216,8 @@ def from_loss(
     Args:
         loss: A JAX function of `(margin, label)`, such as one of `optax.losses`. The margin is a scalar, or a vector
             with several outputs. A result that is not a scalar is summed. The label is float32, or int32 if the loss
-            refuses floats. Beside a vector margin it is then a class, and must be below `n_outputs`.
+            refuses floats. Beside a vector margin it is then a class, and must be below `n_outputs`. If the first
+            parameter is `y_true`, the label comes first.
         n_outputs: Margins per row. By default, one for each column of the labels.
         inverse_link: From the margins of all rows to predictions. By default they are the same.
         min_hessian: The floor under each row's second derivative. Give 1 for a loss that has no curvature.

@@ -1,5 +1,6 @@
 """The best constant margin for a loss that jboost knows only by its gradient pairs."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
@@ -23,16 +24,24 @@ class Search(NamedTuple):
     tries: Array
 
 
-def best_constant(objective: Objective, labels: Array, weights: Array | None) -> Array:
+def best_constant(objective: Objective, labels: Array, weights: Array | None, has_derivative: bool = True) -> Array:
     """Where the mean gradient is zero, by Newton steps from zero.
 
     Each output's step is bounded by a reach, which grows while its gradient keeps its sign and halves when that turns.
     So the search also ends for a loss with little or no curvature, where Newton's method alone would diverge.
     """
 
+    gradients = objective._bind(labels, weights, None, Backend())
+
+    def at_constant(margin: Array) -> Pair:
+        """Weighted gradient pairs, [rows, outputs], with the same margins in every row."""
+        margins = jnp.broadcast_to(margin, (len(labels), len(margin)))
+        grad, hess = gradients(margins if len(margin) > 1 else margins[:, 0], None)
+        return grad.reshape(margins.shape), hess.reshape(margins.shape)
+
     def advance(search: Search) -> Search:
         margin = search.margin + search.step
-        pair = lax.stop_gradient(_at_constant(objective, labels, weights, margin))
+        pair = lax.stop_gradient(at_constant(margin))
         grad = exact_mean(pair[0])
         hess = exact_mean(pair[1])
         noise = PRECISION * exact_mean(jnp.abs(pair[0]))
@@ -52,34 +61,16 @@ def best_constant(objective: Objective, labels: Array, weights: Array | None) ->
 
     zeros = jnp.zeros(objective.n_outputs(labels.shape), jnp.float32)
     margin = lax.while_loop(goes_on, advance, Search(zeros, zeros, zeros, zeros + 1, zeros > 0, jnp.int32(0))).margin
-
-    def mean_grad(margin: Array) -> Array:
-        return _at_constant(objective, labels, weights, margin)[0].mean(axis=0)
-
-    # Only a derivative uses these two, so a plain fit does not compute them. The rule for the derivative cannot
-    # call the loss itself, which may have closed over a tracer.
-    return _as_root(margin, mean_grad(margin), lax.stop_gradient(jax.jacfwd(mean_grad)(margin)))
+    if not has_derivative:
+        return margin
+    return lax.custom_root(lambda margin: at_constant(margin)[0].mean(axis=0), margin, lambda _, found: found, _solve)
 
 
-def _at_constant(objective: Objective, labels: Array, weights: Array | None, margin: Array) -> Pair:
-    """Weighted gradient pairs, [rows, outputs], with the same margins in every row."""
-    margins = jnp.broadcast_to(margin, (len(labels), len(margin)))
-    grad, hess = objective._bind(labels, weights, None, Backend())(margins if len(margin) > 1 else margins[:, 0], None)
-    return grad.reshape(margins.shape), hess.reshape(margins.shape)
-
-
-@jax.custom_jvp
-def _as_root(margin: Array, grad: Array, hessian: Array) -> Array:
-    """The margin, which moves so as to keep its mean gradient `grad` at zero."""
-    return margin
-
-
-@_as_root.defjvp
-def _root_tangent(primals: tuple, tangents: tuple) -> Pair:
-    hessian = lax.stop_gradient(primals[2])
+def _solve(times_hessian: Callable[[Array], Array], tangent: Array) -> Array:
+    """How the margin moves so as to keep its mean gradient at zero."""
+    hessian = jax.vmap(times_hessian, out_axes=1)(jnp.eye(len(tangent), dtype=jnp.float32))
     # Outputs may differ in scale by more than the pseudo-inverse would keep.
-    diagonal = jnp.abs(jnp.diagonal(hessian))
+    diagonal = lax.stop_gradient(jnp.abs(jnp.diagonal(hessian)))
     units = lax.rsqrt(jnp.where(diagonal > 0, diagonal, 1))
     units = units[:, None] * units[None]
-    inverse = jnp.linalg.pinv(hessian * units, rtol=1e-5) * units
-    return _as_root(*primals), -(inverse * tangents[1][None]).sum(axis=1)
+    return (jnp.linalg.pinv(hessian * units, rtol=1e-5) * units * tangent[None]).sum(axis=1)

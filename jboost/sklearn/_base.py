@@ -12,11 +12,11 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from jboost._base.errors import check_choice
 from jboost._base.pickling import Versioned
-from jboost._config.params import Params
+from jboost._config.params import PENALTIES, Params
 from jboost._config.plan import metrics_of
 from jboost._data.arrays import as_array
-from jboost._data.frames import as_frame
-from jboost._data.tables import Encoded
+from jboost._data.frames import as_frame, check_indexes
+from jboost._data.tables import Encoded, UnknownCategories
 from jboost._model.model import Model
 from jboost._predict.importance import IMPORTANCE_TYPES, ImportanceType, feature_importance
 from jboost._predict.predict import predict
@@ -66,6 +66,7 @@ class Booster(Versioned, BaseEstimator):
     eval_metric: Any = None
     early_stopping_rounds: int | None = None
     importance_type: ImportanceType | None = "gain"
+    unknown_categories: UnknownCategories = "missing"
 
     # Accepted so that code written for XGBoost runs.
     booster: str | None = None
@@ -129,6 +130,7 @@ class Booster(Versioned, BaseEstimator):
             init_model = init_model.model_
         if self.__sklearn_is_fitted__():
             del self.model_
+        check_indexes(X=X, y=y)
         table = as_table(X)
         validate_data(self, table, y, skip_check_array=True)
         return table, init_model
@@ -137,6 +139,8 @@ class Booster(Versioned, BaseEstimator):
         """`settings` take the place of the estimator's own."""
         values = {**{field.name: getattr(self, field.name) for field in dataclasses.fields(self)}, **settings}
         check_choice("importance_type", values.pop("importance_type") or "gain", IMPORTANCE_TYPES)
+        check_choice("unknown_categories", values.pop("unknown_categories") or "missing", ("missing", "error"))
+        values |= {name: None for name in PENALTIES if isinstance(values[name], float) and values[name] == 1}
         params = Params(**{**values, "random_state": _seed(self.random_state)})
         self.model_ = model = fit(
             params,
@@ -160,7 +164,17 @@ class Booster(Versioned, BaseEstimator):
         table = as_table(X)
         if self.model_._schema.names is None or as_frame(table, "X") is None:  # names are matched by `predict`
             validate_data(self, table, reset=False, skip_check_array=True)
-        return np.array(predict(self.model_, table, output=output, base_margin=base_margin, n_rounds=n_rounds))
+        unknown = self.unknown_categories or "missing"
+        return np.array(
+            predict(
+                self.model_,
+                table,
+                output=output,
+                unknown_categories=unknown,
+                base_margin=base_margin,
+                n_rounds=n_rounds,
+            )
+        )
 
 
 def as_table(X: Any) -> Any:
@@ -193,6 +207,8 @@ def eval_entries(eval_set: Any, **extras: Sequence[Any] | None) -> list[tuple[An
 
 def as_eval_sets(eval_set: Any, weights: Any, margins: Any, read_labels: Any = lambda y: y) -> list[EvalSet]:
     entries = eval_entries(eval_set, sample_weight_eval_set=weights, base_margin_eval_set=margins)
+    for i, (X, y, _, _) in enumerate(entries):
+        check_indexes(f"validation_{i}'s ", X=X, y=y)
     return [EvalSet(as_table(X), read_labels(y), weight, margin) for X, y, weight, margin in entries]
 
 

@@ -3,6 +3,7 @@
 import dataclasses
 from typing import Any, Self
 
+import jax.numpy as jnp
 import numpy as np
 from scipy import sparse, special
 from sklearn.base import ClassifierMixin
@@ -11,7 +12,10 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.multiclass import check_classification_targets
 
 from jboost._base.pickling import public_in
+from jboost._io.saved_objective import predicts_margins
+from jboost._programs.keys import is_built_in
 from jboost._train.evaluation import EvalSet
+from jboost.objectives import Objective
 from jboost.sklearn._base import Booster, as_eval_sets
 
 
@@ -35,6 +39,7 @@ class JBoostClassifier(ClassifierMixin, Booster):
 
     objective: Any = "binary:logistic"
     num_class: int | None = None
+    _margins_are_logits = True  # or else the objective's predictions are the probabilities
 
     def fit(
         self,
@@ -66,16 +71,26 @@ class JBoostClassifier(ClassifierMixin, Booster):
         if (outputs := self.model_.n_outputs) != self.n_classes_ and (outputs, self.n_classes_) != (1, 2):
             del self.model_
             raise ValueError(f"y has {self.n_classes_} classes, but the objective gives each row {outputs} margins")
+        try:
+            self._margins_are_logits = _has_logits(self.model_.objective, outputs, train.y)
+        except ValueError:
+            del self.model_
+            raise
         return self
 
     def decision_function(self, X: Any, *, base_margin: Any = None, n_rounds: int | None = None) -> np.ndarray:
-        """Margins: `[rows]` in favour of the second of two classes, or else `[rows, classes]`."""
+        """Log odds: `[rows]` in favour of the second of two classes, or else `[rows, classes]`."""
+        if not self._margins_are_logits:
+            chances = self._predict(X, "value", base_margin, n_rounds).astype(np.float64).clip(1e-15, 1 - 1e-15)
+            if chances.ndim == 1 or self._multilabel:
+                return special.logit(chances)
+            return np.log(chances[:, 1] / chances[:, 0] if chances.shape[1] == 2 else chances)
         margins = self._predict(X, "margin", base_margin, n_rounds).astype(np.float64)
         return margins[:, 1] - margins[:, 0] if margins.shape[1:] == (2,) and not self._multilabel else margins
 
     @available_if(lambda self: getattr(self.objective, "name", self.objective) != "binary:hinge")
     def predict_proba(self, X: Any, *, base_margin: Any = None, n_rounds: int | None = None) -> np.ndarray:
-        """`[rows, classes]`: the sigmoid or the softmax of the margins."""
+        """`[rows, classes]`: each class's probability, through the objective's own link."""
         scores = self.decision_function(X, base_margin=base_margin, n_rounds=n_rounds)
         if self._multilabel:
             return special.expit(scores)
@@ -127,6 +142,26 @@ class JBoostClassifier(ClassifierMixin, Booster):
         if unknown := [label for label in distinct.tolist() if label not in numbers]:
             raise ValueError(f"y holds the label {unknown[0]!r}, which is not among the classes of the training data")
         return np.array([numbers[label] for label in distinct.tolist()], np.float32)[places]
+
+
+def _has_logits(objective: Objective, outputs: int, labels: np.ndarray) -> bool:
+    """Whether the margins are log odds. If not, the predictions are probabilities. Raises if neither holds."""
+    if is_built_in(objective):
+        if objective.name.startswith(("rank:", "survival:")):
+            raise ValueError(f"The objective {objective.name} gives no probabilities. Use binary:logistic.")
+        return objective.name.startswith(("binary:", "multi:")) or objective.name == "reg:logistic"
+    zeros = np.zeros((len(labels), outputs) if outputs > 1 else len(labels), np.float32)
+    if not predicts_margins(objective):
+        if np.shape(objective.inverse_link(jnp.asarray(zeros))) != zeros.shape:
+            raise ValueError("The objective's inverse_link must give a probability for each margin")
+        return False
+    # At log odds of 0, a row pushes down the classes that it is not in. At a probability of 0 it has no cause to.
+    if not (np.asarray(objective.gradients(zeros, labels)[0]) > 1e-6).any():
+        raise ValueError(
+            "The objective's margins are not log odds. Make it with an inverse_link that gives probabilities, as "
+            "jboost.objectives.from_gradients and from_loss can."
+        )
+    return True
 
 
 def _read_labels(y: Any) -> np.ndarray:

@@ -60,8 +60,8 @@ def test_bad_values(run, inputs, message):
 
 def test_on_error_nan_spoils_only_the_bad_member():
     models = jax.vmap(lambda inputs: fit(inputs, "nan"))(beside_good(spoiled("y", 2)))
-    good, bad = jax.vmap(jboost.predict, (0, None))(models, X)
-    np.testing.assert_array_equal(good, jboost.predict(fit(GOOD), X))
+    good, bad = jax.vmap(lambda model: jboost.predict(model, X, base_margin=0))(models)
+    np.testing.assert_array_equal(good, jboost.predict(fit(GOOD), X, base_margin=0))
     assert np.isnan(bad).all()
 
 
@@ -154,10 +154,10 @@ def test_bad_arguments_of_predict():
     with pytest.raises(ValueError, match="X has 2 features, but the model was fitted on 3"):
         jboost.predict(model, X[:, :2])
     with pytest.raises(ValueError, match="n_rounds must be a whole number from 0 to 3, but is 4"):
-        jboost.predict(model, X, n_rounds=4)
+        jboost.predict(model, X, n_rounds=4, base_margin=0)
     with pytest.raises(ValueError, match="stack of models"):
         jboost.predict(batched(beside_good(GOOD)), X)
-    assert jboost.predict(model, X[:0]).shape == (0,)
+    assert jboost.predict(model, X[:0], base_margin=0).shape == (0,)
 
 
 def test_missing_kernels_warn_once_and_fall_back(monkeypatch):

@@ -109,8 +109,6 @@ def test_other_bad_matrices():
         encode(sparse.coo_array(SMALL[0]))
     with pytest.raises(ValueError, match="4 features, but the model was fitted on 5"):
         read_like(sparse.csr_array(SMALL), Schema(5))
-    with pytest.warns(UserWarning, match="Column 1 of X.*equal in float32"):
-        encode(sparse.csr_array(np.array([[1, 2**24], [2, 2**24 + 1]])))
 
 
 @pytest.mark.parametrize(

@@ -136,7 +136,7 @@ def test_times_are_refused_with_the_cure(frame, value):
         (pa.table({"x": [[1]]}), TypeError, "'x' of X must hold numbers, strings or categories"),
         (pd.DataFrame([[1, 2]], columns=[1, "1"]), ValueError, "several columns named '1'"),
         (pd.DataFrame([[1, 2]], columns=["x", "x"]), ValueError, "'x'"),
-        (pd.DataFrame({"id": np.arange(2**16).astype(str)}), ValueError, "'id' of X has 65536 categories.*65535"),
+        (pd.DataFrame({"id": [f"id{i}" for i in range(2**16)]}), ValueError, "'id' of X has 65536 categories.*65535"),
     ],
 )
 def test_bad_tables(X, error, message):
@@ -227,26 +227,24 @@ def test_xgboost_rules():
         np.array([1e-50, 2e-50]),
     ],
 )
-def test_values_that_merge_in_float32_warn(values):
+def test_values_that_merge_in_float32_stay_apart(values):
     X = np.stack([np.zeros_like(values), values], axis=1)
-    with pytest.warns(UserWarning, match="Column 1 of X.*Subtract an offset"):
-        read(X)
-    with pytest.warns(UserWarning, match="Column 'time' of X.*Subtract an offset"):
-        read(pd.DataFrame(X, columns=["x", "time"]))
+    for table in X, pd.DataFrame(X, columns=["x", "time"]):
+        assert_array_equal(*(np.unique(x, return_inverse=True)[1] for x in (read(table)[0][:, 1], values)))
 
 
 def test_harmless_rounding_is_quiet():
     rng = np.random.default_rng(0)
     rows = 50_000
     columns = [rng.normal(size=rows), rng.uniform(1.6e9, 1.7e9, rows), rng.choice([0.3, 0.1 + 0.2, nan, np.inf], rows)]
-    assert read(np.stack(columns, axis=1))[0].shape == (rows, 3)
+    assert not read(np.stack(columns, axis=1))[1].knots
     for labels in (*columns, np.full(rows, 0.1)):
         assert read_labels(labels, rows).shape == (rows,)
 
 
 @pytest.mark.parametrize("labels", [1e9 + np.array([0, 0, 1, 1]), pd.Series(10**9 + np.array([0, 0, 100, 100]))])
-def test_labels_with_a_large_offset_warn(labels):
-    with pytest.warns(UserWarning, match="y varies so little.*Subtract its mean"):
+def test_labels_with_a_large_offset_are_refused(labels):
+    with pytest.raises(ValueError, match=r"y varies so little.*Subtract an offset"):
         read_labels(labels, 4)
 
 

@@ -47,7 +47,8 @@ def scratch(tmp_path_factory):
     ("path", "value", "message"),
     [
         ("format", "other", "not a jboost model"),
-        ("version", 2, "format version 2.*Upgrade jboost"),
+        ("version", 3, "format version 3.*Upgrade jboost"),
+        ("features.knots", [{"column": 0, "values": [2, 1, 0]}], "ascending numbers with 0"),
         ("trees", ..., "trees is missing"),
         ("trees.0", ..., r"trees must have \d+ entries"),
         ("trees.0.left.0", 0, r"trees\[0\] has a cycle"),
@@ -82,7 +83,11 @@ def test_a_wrong_value_in_our_file_is_named(path, value, message, scratch):
         ("version.0", 4, "XGBoost 4 wrote it"),
         ("learner.gradient_booster.name", "gblinear", "its booster is 'gblinear'"),
         ("learner.objective.name", "reg:mine", "its objective, 'reg:mine'"),
-        ("learner.attributes.best_iteration", "2", "best_iteration must be a whole number from 0 to 1"),
+        (
+            "learner.attributes",
+            {"scikit_learn": "{}", "best_iteration": "2"},
+            "best_iteration must be a whole number from 0 to 1",
+        ),
         ("learner.feature_names.0", ..., "feature_names must have 3 entries"),
         (f"{SIZES}.base_score", "[1,2]", "one for each of 1 outputs"),
         (f"{SIZES}.base_score", "half", "a number or a list"),

@@ -87,8 +87,8 @@ def trained(params, rounds=3, y=None, X=None):
     return xgb.train({"nthread": 1, **params}, data, rounds)
 
 
-def exported(model, folder, suffix=".json"):
-    jboost.to_xgboost(model, folder / f"out{suffix}")
+def exported(model, folder, suffix=".json", **options):
+    jboost.to_xgboost(model, folder / f"out{suffix}", **options)
     return xgb.Booster({"nthread": 1}, model_file=folder / f"out{suffix}")
 
 
@@ -144,8 +144,7 @@ def test_categories_of_an_array_keep_their_values_and_unseen_ones_stay_missing(t
     assert np.any(routes.categorical & routes.missing_left) and np.any(routes.categorical & ~routes.missing_left)
     X[::3, 1] += 1
     X[::4, 3], X[::7, 1] = 500, -2
-    with pytest.warns(UserWarning, match="missing=9"):
-        booster = exported(model, tmp_path)
+    booster = exported(model, tmp_path, prepared_input=True)
     assert_same_predictions(model, booster, X, missing=9)
 
 
@@ -212,8 +211,7 @@ def test_an_estimator_brings_its_best_iteration_and_missing_value(tmp_path):
     model = jboost.from_xgboost(estimator)
     assert model.best_round == estimator.best_iteration == model.n_rounds - 4
     assert_agree(jboost.predict(model, X), estimator.predict_proba(X)[:, 1])
-    with pytest.warns(UserWarning, match="missing=-999"):
-        jboost.to_xgboost(model, tmp_path / "m.ubj")
+    jboost.to_xgboost(model, tmp_path / "m.ubj", prepared_input=True)
     back = xgb.XGBClassifier(missing=-999)
     back.load_model(tmp_path / "m.ubj")
     assert_agree(back.predict_proba(X), estimator.predict_proba(X))

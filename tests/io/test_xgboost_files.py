@@ -56,8 +56,7 @@ def test_nodes_may_come_in_any_order():
 
 @pytest.mark.parametrize(("threshold", "expected"), [(1e-44, [1, 1, 2]), (-1e-44, [1, 2, 2])])
 def test_a_subnormal_threshold_still_divides_the_normal_numbers(threshold, expected):
-    with pytest.warns(UserWarning, match="nearer to 0"):
-        model = from_document(xgboost_document([1, -1, -1], [threshold, 1, 2]))
+    model = from_document(xgboost_document([1, -1, -1], [threshold, 1, 2]))
     np.testing.assert_array_equal(jboost.predict(model, column(-1.2e-38, 0, 1.2e-38)), expected)
 
 

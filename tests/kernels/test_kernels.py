@@ -265,7 +265,9 @@ def test_choosing_the_fixed_point(device):
 
     def run(device, grad, hess):
         counts = count_exponents(device, np.int32([40_000, 1]), grad, hess)
-        return counts, choose_scales(device, counts, penalties, Precision(22, 20, 16, 61))
+        return counts, choose_scales(
+            device, counts, jnp.arange(len(counts), dtype=jnp.int32) * 9, penalties, Precision(22, 20, 16, 61)
+        )
 
     (counts, scales), expected = on_both(device, run, grad, hess)
     assert_same_bits((counts, scales), expected)

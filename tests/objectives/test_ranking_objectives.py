@@ -273,7 +273,9 @@ def test_fit_is_differentiable_with_traced_ids():
         )
         rows = dict(qid=qid, base_margin=start)
         model = jboost.fit(params, X, labels, eval_set=[jboost.EvalSet(X, labels, **rows)], **rows)
-        return jboost.predict(model, X) @ probe / rate  # only later rounds' gradients make this depend on the rate
+        return (
+            jboost.predict(model, X, base_margin=0) @ probe / rate
+        )  # only later rounds' gradients make this depend on the rate
 
     (below, _), (_, derivative), (above, _) = (loss(rate, qid) for rate in (0.009, 0.01, 0.011))
     assert abs(derivative) > 0.1

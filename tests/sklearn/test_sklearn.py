@@ -42,8 +42,8 @@ def compilations():
 def test_every_parameter_of_fit_is_there_with_its_default():
     names = {"n_rounds": "n_estimators", "seed": "random_state"}
     offered = {**JBoostRanker().get_params(), **JBoostClassifier().get_params(), **JBoostRegressor().get_params()}
-    assert {names.get(name, name) for name in jboost.Params._fields()} <= offered.keys()
-    del offered["importance_type"]
+    assert {names.get(name, name) for name in jboost.Params._fields() if name[0] != "_"} <= offered.keys()
+    del offered["importance_type"], offered["unknown_categories"]
     assert jboost.Params(**offered) == jboost.Params()
 
 

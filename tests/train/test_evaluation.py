@@ -99,13 +99,6 @@ def test_each_member_stops_by_itself_and_the_work_ends_with_the_last():
         assert_same_bits(jax.tree.leaves(own), jax.tree.leaves(alone))
 
 
-def test_a_metric_that_is_always_nan_has_no_best_round():
-    with pytest.warns(UserWarning, match="NaN in every round"):
-        model = fit(valid=(VALID[0], 0 * VALID[1]))
-    assert (model.best_round, model.n_rounds) == (-1, PATIENCE)
-    np.testing.assert_allclose(jboost.predict(model, VALID[0]), TRAIN[1].mean(), rtol=1e-6)
-
-
 def test_bad_values_in_a_set_are_named():
     with pytest.raises(ValueError, match="but a's y has 2 in row 4"):
         fit(valid=(VALID[0], np.where(np.arange(100) == 4, 2, VALID[1])))

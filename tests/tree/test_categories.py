@@ -91,6 +91,7 @@ def test_a_sparse_table_gives_the_same_trees(on_the_reference):
     np.testing.assert_allclose(jboost.predict(expected, matrix), predictions, atol=1e-6)
 
 
+@pytest.mark.filterwarnings("ignore:.*holds new categories")
 def test_categories_without_weight_and_unknown_ones_are_missing(on_the_reference):
     X, _, _, model, _ = on_the_reference
 

@@ -51,7 +51,7 @@ def test_every_present_value_goes_one_way(empty_columns):
 def test_a_tiny_hessian_is_not_an_empty_node():
     params, X = STUMP | {"objective": "binary:logistic", "reg_lambda": 1}, column(0, 0, 1, 1)
     model = jboost.fit(params, X, [0, 1, 1, 1], base_margin=[0, 0, -25, -25])
-    np.testing.assert_allclose(jboost.predict(model, X, output="margin"), [0, 0, 2, 2], atol=1e-6)
+    np.testing.assert_allclose(jboost.predict(model, X, output="margin", base_margin=0), [0, 0, 2, 2], atol=1e-6)
     assert model.intercept == 0
 
 
@@ -73,9 +73,7 @@ def test_rounding_never_splits_a_pure_node():
         assert n_leaves(depth_two(X, y, rng.uniform(0.5, 2, 201))) == 2
 
 
-@pytest.mark.parametrize(
-    "changes", [{"X": column(5, 5, 5, 5)}, {"X": column(*[np.nan] * 4)}, {"weights": ONES / 10, "min_child_weight": 1}]
-)
+@pytest.mark.parametrize("changes", [{"X": column(5, 5, 5, 5)}, {"X": column(*[np.nan] * 4)}, {"min_child_weight": 3}])
 def test_nothing_to_split_gives_the_intercept_and_a_warning(changes):
     with pytest.warns(UserWarning, match="No tree split"):
         model = stump(**changes)

@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jboost._base.errors import explained, warn
+from jboost._data.knots import places_of
 from jboost._data.options import parse_missing
 from jboost._data.schema import Schema
 from jboost._io import json_text, limits, ubjson
@@ -31,7 +32,8 @@ def from_xgboost(source: Any) -> Model:
             `XGBClassifier`.
 
     Returns:
-        A model that predicts as XGBoost does. It stops at `best_iteration`, if the model has one.
+        A model that predicts as its source does: a `Booster` with all its rounds, an estimator up to its
+        `best_iteration`, and a file as whichever of the two wrote it.
 
     Examples:
         >>> X, y = np.arange(8.0).reshape(8, 1), np.repeat([0.0, 4.0], 4)
@@ -41,20 +43,23 @@ def from_xgboost(source: Any) -> Model:
         >>> jboost.predict(jboost.from_xgboost("model.ubj"), [[6.0]]).tolist()
         [4.0]
     """
-    missing = None
-    if hasattr(source, "get_booster"):
+    missing, stops_at_best = None, None
+    if hasattr(source, "save_raw"):
+        stops_at_best = False
+    elif hasattr(source, "get_booster"):
+        stops_at_best = True
         missing = None if source.missing is None else parse_missing("missing", source.missing)
         source = source.get_booster()
     if hasattr(source, "save_raw"):
         source = source.save_raw("ubj")
     if isinstance(source, str | os.PathLike):
         with explained(f"import {source}"):
-            return _read_model(_open(read_file(source)), missing)
+            return _read_model(_open(read_file(source)), missing, stops_at_best)
     if not isinstance(source, bytes | bytearray | memoryview):
         raise TypeError(f"Expected a path, bytes, or an XGBoost model, but got a {type(source).__name__}")
     with explained("import this XGBoost model"):
         check_size(len(source))
-        return _read_model(_open(bytes(source)), missing)
+        return _read_model(_open(bytes(source)), missing, stops_at_best)
 
 
 def _open(data: bytes) -> Entry:
@@ -72,7 +77,8 @@ def _open(data: bytes) -> Entry:
     return file
 
 
-def _read_model(file: Entry, missing: float | None) -> Model:
+def _read_model(file: Entry, missing: float | None, stops_at_best: bool | None) -> Model:
+    """`stops_at_best` is None for a file, which tells who wrote it."""
     learner, version = file["learner"], tuple(file.get("version", [3, 4, 1]).integers(3).tolist())
     if version >= (4,):
         raise ValueError(f"XGBoost {version[0]} wrote it, whose format this jboost does not know. Upgrade jboost.")
@@ -92,9 +98,12 @@ def _read_model(file: Entry, missing: float | None) -> Model:
         check_categories(tree, n_categories, entry.path)
 
     rounds, parallel, places = _read_places(ensemble, trees, outputs)
-    best_round = learner.get("attributes", {}).get("best_iteration", rounds - 1).integer(min(rounds - 1, 0), rounds - 1)
+    attributes, best_round = learner.get("attributes", {}), rounds - 1
+    if "scikit_learn" in attributes if stops_at_best is None else stops_at_best:
+        best_round = attributes.get("best_iteration", best_round).integer(min(best_round, 0), best_round)
+    trees, schema = _with_knots_for_subnormals(trees, schema)
     capacity = sizes_for(trees, rounds, outputs, parallel, schema)
-    forest, leaf_values = lay_out(_scalar_trees(places, _without_subnormals(trees)), capacity)
+    forest, leaf_values = lay_out(_scalar_trees(places, trees), capacity)
     if objective.name == "reg:quantileerror" and outputs > 1 and version < (3, 4):
         warn(
             f"XGBoost {version[0]}.{version[1]} lets quantiles cross, but jboost sorts each row's, as later versions "
@@ -242,12 +251,24 @@ def _scalar_trees(places: list[Place], trees: list[StoredTree]) -> Iterator[tupl
             yield (round, output, nth), shared._replace(value=tree.value[:, output])
 
 
-def _without_subnormals(trees: list[StoredTree]) -> list[StoredTree]:
-    """jboost reads a subnormal feature as 0. These thresholds send 0 and all normal numbers as XGBoost's do."""
-    subnormal = [(tree.threshold != 0) & (np.abs(tree.threshold) < FLOAT32.tiny) for tree in trees]
-    if any(map(np.any, subnormal)):
-        warn(f"This model splits on values nearer to 0 than {FLOAT32.tiny:.3g}, which jboost reads as 0")
-    return [
-        tree._replace(threshold=np.where(where, FLOAT32.tiny * (tree.threshold > 0), tree.threshold))
-        for tree, where in zip(trees, subnormal)
-    ]
+def _with_knots_for_subnormals(trees: list[StoredTree], schema: Schema) -> tuple[list[StoredTree], Schema]:
+    """Kernels read a subnormal feature as 0. A column that is split among those gets its thresholds as knots."""
+    features = np.concatenate([np.zeros(0, int), *(tree.feature for tree in trees)])
+    thresholds = np.concatenate([np.zeros(0, np.float32), *(tree.threshold for tree in trees)])
+    columns = (
+        set(features[(thresholds != 0) & (np.abs(thresholds) < FLOAT32.tiny)].tolist())
+        - dict(schema.categorical).keys()
+    )
+    knots = {
+        column: tuple(sorted({0, *thresholds[(features == column) & np.isfinite(thresholds)].tolist()}))
+        for column in sorted(columns)
+    }
+
+    def with_places(tree: StoredTree) -> StoredTree:
+        places = tree.threshold.copy()
+        for column in knots.keys() & tree.feature.tolist():
+            own = (tree.feature == column) & (tree.left >= 0)
+            places[own] = places_of(tree.threshold[own], knots[column])
+        return tree._replace(threshold=places)
+
+    return list(map(with_places, trees)) if knots else trees, dataclasses.replace(schema, knots=tuple(knots.items()))

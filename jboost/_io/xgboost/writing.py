@@ -5,22 +5,28 @@ from typing import Any
 
 import numpy as np
 
-from jboost._base.errors import explained, warn
+from jboost._base.columns import xgboost_name
+from jboost._base.errors import explained
 from jboost._base.files import FilePath, write_file
+from jboost._data.knots import fit_float32, values_at
 from jboost._data.schema import Schema
 from jboost._io import json_text, ubjson
 from jboost._io.trees import StoredTree, check_writable, lone_leaf, take_trees
 from jboost._io.xgboost.categories import write_categories
 from jboost._io.xgboost.objective import write_intercept, write_objective
+from jboost._kernels.tables import FLOAT32
 from jboost._model.model import Model
 
 
-def to_xgboost(model: Model, path: FilePath) -> None:
+def to_xgboost(model: Model, path: FilePath, *, prepared_input: bool = False) -> None:
     """Writes a file from which XGBoost 1.7 or later predicts as `predict` does, with the rounds up to `best_round`.
 
     Args:
         model: One model.
         path: Ends in `.json` or `.ubj`, which sets the format. An existing file is replaced in one step.
+        prepared_input: Whether you will give XGBoost what the file cannot ask for: the model's `missing`, a dense
+            table in the place of a sparse one, and an array where it refuses the columns' names. Without that
+            promise, a model that needs any of these is an error.
 
     Examples:
         >>> X, y = np.arange(8.0).reshape(8, 1), np.repeat([0.0, 4.0], 4)
@@ -37,11 +43,66 @@ def to_xgboost(model: Model, path: FilePath) -> None:
         check_writable(model)
         if suffix == ".json":
             _check_names_for_json(model._schema)
-        document = {"learner": _write_learner(model), "version": [3, 4, 1]}
-        data = json_text.encode(document) if suffix == ".json" else ubjson.encode(document)
-    if (missing := model._schema.missing) is not None:
-        warn(f"XGBoost keeps the missing value with the data, not the model. Give it missing={missing} to predict.")
+        trees = [_with_values(tree, model._schema) for _, tree in take_trees(model, int(model.best_round) + 1)]
+        if not prepared_input:
+            _check_plain_input(trees, model._schema)
+        document = {"learner": _write_learner(model, trees), "version": [3, 4, 1]}
+        data = json_text.encode(document, _finite_list) if suffix == ".json" else ubjson.encode(document)
     write_file(path, data)
+
+
+def _finite_list(vector: np.ndarray) -> list[Any]:
+    """JSON has no NaN, which an imported tree may have for a cover, and no infinity, which a gain may reach."""
+    return json_text.as_list(np.nan_to_num(vector))
+
+
+def _refused_names(schema: Schema) -> list[str]:
+    return [name for name in schema.names or () if set(xgboost_name(name)) & set("[]<")]
+
+
+def _check_plain_input(trees: list[StoredTree], schema: Schema) -> None:
+    """Raises if XGBoost would predict otherwise from the very tables that this model takes."""
+    if names := _refused_names(schema):
+        raise ValueError(
+            f"XGBoost refuses a frame with [, ] or < in a column's name, as in {names[0]!r}. Rename the column before "
+            "the fit, or pass prepared_input=True and give XGBoost arrays."
+        )
+    if schema.missing is not None and not all(_goes_as_missing(schema.missing, tree) for tree in trees):
+        raise ValueError(
+            f"the model takes {schema.missing:g} as missing, which XGBoost's file cannot hold. Fit on NaN instead, "
+            f"or pass prepared_input=True and give XGBoost missing={schema.missing:g} with the data."
+        )
+    has_zeros = schema.was_sparse and schema.sparse_absent == "zero" and schema.missing != 0
+    if has_zeros and not all(_goes_as_missing(0, tree) for tree in trees):
+        raise ValueError(
+            "the model takes what a sparse matrix does not store as zero, but XGBoost takes it as missing. Fit with "
+            'sparse_absent="missing", or pass prepared_input=True and give XGBoost dense tables.'
+        )
+
+
+def _goes_as_missing(value: float, tree: StoredTree) -> bool:
+    goes_left = np.float32(np.clip(value, FLOAT32.min, FLOAT32.max)) < tree.threshold
+    return not tree.categories and bool((goes_left == tree.missing_left)[tree.left >= 0].all())
+
+
+def _with_values(tree: StoredTree, schema: Schema) -> StoredTree:
+    """Turns the thresholds of columns with knots back into values."""
+    thresholds = tree.threshold.copy()
+    for column, knots in schema.knots:
+        if (own := (tree.feature == column) & (tree.left >= 0)).any():
+            if not fit_float32(knots):
+                raise ValueError(
+                    f"{schema.label(column)} has values that XGBoost, in float32, cannot tell apart. Subtract an "
+                    "offset from it, or rescale it, before the fit."
+                )
+            thresholds[own] = values_at(thresholds[own], knots)
+    return tree._replace(threshold=thresholds)
+
+
+def _with_finite_thresholds(tree: StoredTree) -> StoredTree:
+    """JSON has no infinity. With its children swapped, a split at the lowest number sends all values the same way."""
+    swapped = np.flatnonzero(tree.threshold == np.inf).tolist()
+    return _mirrored(tree._replace(threshold=np.where(np.isinf(tree.threshold), FLOAT32.min, tree.threshold)), swapped)
 
 
 def _check_names_for_json(schema: Schema) -> None:
@@ -50,20 +111,21 @@ def _check_names_for_json(schema: Schema) -> None:
             raise ValueError(f"XGBoost cannot read the feature name {name!r} from JSON. Export to a .ubj file.")
 
 
-def _write_learner(model: Model) -> dict[str, Any]:
+def _write_learner(model: Model, trees: list[StoredTree]) -> dict[str, Any]:
     schema, (_, outputs, parallel, _) = model._schema, model.leaf_values.shape
     objective, (cats, codes) = write_objective(model.objective), write_categories(schema)
     base_score, rest = write_intercept(np.asarray(model.intercept), objective["name"])
-    trees = [tree for _, tree in take_trees(model, int(model.best_round) + 1)] or [lone_leaf()] * (outputs * parallel)
+    trees = trees or [lone_leaf()] * (outputs * parallel)
     for output in np.flatnonzero(rest):
         first = trees[output * parallel]
         trees[output * parallel] = first._replace(value=first.value + rest[output])
     if not schema.unseen_goes_left:
         trees = [_with_missing_left(tree, schema) for tree in trees]
+    trees = list(map(_with_finite_thresholds, trees))
     has_classes = objective["name"].startswith("multi:")
     return {
         "attributes": {},
-        "feature_names": list(schema.names or ()),
+        "feature_names": [] if _refused_names(schema) else list(map(xgboost_name, schema.names or ())),
         "feature_types": ["c" if column in codes else "float" for column in range(schema.n_features if codes else 0)],
         "learner_model_param": {
             "base_score": base_score,
@@ -94,11 +156,17 @@ def _with_missing_left(tree: StoredTree, schema: Schema) -> StoredTree:
     known, categories = dict(schema.categorical), dict(tree.categories)
     for node in mirrored:
         categories[node] = np.setdiff1d(np.arange(len(known[tree.feature[node]])), categories[node])
+    return _mirrored(tree._replace(categories=categories), mirrored)
+
+
+def _mirrored(tree: StoredTree, mirrored: list[int]) -> StoredTree:
+    """Swaps the children of these nodes. Missing values still reach the same leaves."""
     left, right, missing_left = tree.left.copy(), tree.right.copy(), tree.missing_left.copy()
-    left[mirrored], right[mirrored], missing_left[mirrored] = tree.right[mirrored], tree.left[mirrored], True
+    left[mirrored], right[mirrored] = tree.right[mirrored], tree.left[mirrored]
+    missing_left[mirrored] = ~missing_left[mirrored]
     order = np.arange(len(left))
     order[tree.left[mirrored]], order[tree.right[mirrored]] = left[mirrored], right[mirrored]
-    return tree._replace(left=left, right=right, missing_left=missing_left, categories=categories).reordered(order)
+    return tree._replace(left=left, right=right, missing_left=missing_left).reordered(order)
 
 
 def _write_tree(number: int, tree: StoredTree, codes: dict[int, np.ndarray], n_features: int) -> dict[str, Any]:
@@ -107,7 +175,7 @@ def _write_tree(number: int, tree: StoredTree, codes: dict[int, np.ndarray], n_f
     parents = np.full(nodes, 2**31 - 1, np.int32)
     parents[tree.left[splits]] = parents[tree.right[splits]] = splits
     conditions = np.where(tree.left >= 0, tree.threshold, tree.value)
-    conditions[list(tree.categories)] = np.inf  # XGBoost has no empty sets, but this sends every value left as well
+    conditions[list(tree.categories)] = FLOAT32.max  # XGBoost has no empty sets, but this sends every code left too
     sets = {node: np.sort(codes[int(tree.feature[node])][own]) for node, own in tree.categories.items() if len(own)}
     conditions[list(sets)] = 0
     sizes = np.array(list(map(len, sets.values())), np.int64)

@@ -16,6 +16,7 @@ struct CountExponents {
 
 struct ChooseScales {
   const int* counts;       // [trees, 2, kExponents]
+  const int* extra_bits;   // [trees], or null
   const Penalties* given;  // [trees]
   int* powers;             // [trees, 2]
   Penalties* penalties;    // [trees]
@@ -23,7 +24,7 @@ struct ChooseScales {
   i64 trees, grad_bits, hess_bits, median_bits, total_bits;
 
   template <class Team>
-  INLINE int choose_power(Team team, const int* all, int largest_bits) const {
+  INLINE int choose_power(Team team, const int* all, int largest_bits, int extra) const {
     const auto count = [=](int field) { return field > 0 && field < kExponents - 1 ? all[field] : 0; };
     int own = 0, below_largest = 0, below_median = 0;
     for (int field = team.rank(); field < kExponents; field += team.size()) own += count(field);
@@ -37,14 +38,15 @@ struct ChooseScales {
     for (int field = team.rank(); field < kExponents; field += team.size())
       bound += i64(count(field)) << lesser(greater(field - largest + 31, 0), 31);
     const int sum_field = largest - 31 + bit_length(team_sum(team, bound));
-    const int power = lesser<int>(greater<int>(largest_bits - largest, median_bits - median), total_bits - sum_field);
+    const int power = lesser<int>(greater<int>(largest_bits - largest, median_bits - median) + extra, total_bits - sum_field);
     return lesser(greater(power + 126, -126), 127);
   }
 
   template <class Team>
   INLINE void run(Team team, i64 tree) const {
     const int *of_grad = counts + tree * 2 * kExponents, *of_hess = of_grad + kExponents;
-    const int grad = choose_power(team, of_grad, grad_bits), hess = choose_power(team, of_hess, hess_bits);
+    const int extra = extra_bits ? extra_bits[tree] : 0;
+    const int grad = choose_power(team, of_grad, grad_bits, extra), hess = choose_power(team, of_hess, hess_bits, extra);
     if (team.rank()) return;
     const auto scaled = [](float x, int power) { return lesser(times_power_of_two(x, power), kLargestFloat / 4); };
     const Penalties own = given[tree];

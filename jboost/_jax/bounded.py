@@ -1,0 +1,48 @@
+"""`jax.jit` for functions that live as long as the process. JAX would keep every program that they ever compiled."""
+
+import functools
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+import jax
+from jax.extend.backend import get_backend
+
+from jboost._jax.transforms import is_compiling, is_transforming
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+MAX_PROGRAMS = 16  # of one function. Each holds up to some hundreds of memory maps, and Linux allows 65,530.
+
+
+def bounded_jit(**options: Any) -> Callable[[F], F]:
+    def decorate(function: F) -> F:
+        return cast(F, functools.wraps(function)(_Bounded(function, options)))
+
+    return decorate
+
+
+class _Bounded:
+    """Starts afresh when it is full. Programs go with the function that they were traced from."""
+
+    def __init__(self, function: Callable[..., Any], options: dict[str, Any]) -> None:
+        self.function, self.options = function, options
+        self._start()
+
+    def _start(self) -> None:
+        @functools.wraps(self.function)
+        def counted(*args: Any, **kwargs: Any) -> Any:
+            self.traces += 1
+            return self.function(*args, **kwargs)
+
+        self.jitted, self.traces, self.transformed = jax.jit(counted, **self.options), 0, 0
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        if max(self.traces, self.transformed) > MAX_PROGRAMS:
+            self._start()
+        if not is_transforming() or is_compiling():
+            return self.jitted(*args, **kwargs)
+        # Under `vmap` or `grad` alone, one trace compiles again for every size of batch.
+        before = len(get_backend().live_executables())
+        result = self.jitted(*args, **kwargs)
+        self.transformed += len(get_backend().live_executables()) > before
+        return result

@@ -1,0 +1,73 @@
+"""What can be known only after the rounds: whether they gave a model that is of any use."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from jboost._config.plan import Config
+from jboost._jax.checks import Report, require
+from jboost._jax.transforms import AnyArray, array_module, is_traced
+from jboost._kernels.growing import Penalties
+from jboost._train.round import Carry, Training
+from jboost._train.targets import Targets
+
+HUGE = 1e18  # the square of a larger number is near the end of float32
+
+
+class Roots(NamedTuple):
+    """Of some trees."""
+
+    gain: AnyArray  # the largest
+    cover: AnyArray
+
+    @classmethod
+    def of(cls, gain: AnyArray, cover: AnyArray) -> "Roots":
+        """From arrays by node."""
+        return cls(gain[..., 0].max(), cover[..., 0].max())
+
+
+def _check_finite(failed_round: AnyArray, targets: Targets) -> Report:
+    if not is_traced(failed_round) and failed_round < 0:
+        return Report()
+    xp, start = array_module(targets), "Gradients or leaf values became NaN or infinite in round {value}"
+    largest = xp.where(xp.isfinite(targets.labels), abs(targets.labels), 0).max()
+    largest = largest if targets.weights is None else xp.maximum(largest, 1) * targets.weights.max()
+    too_large = f"{start}, because the labels or weights are too large for float32. Scale them down."
+    others = f"{start}. Check the objective, or lower learning_rate, or set max_delta_step."
+    return require((failed_round < 0) | (largest < HUGE), failed_round, too_large) + require(
+        failed_round < 0, failed_round, others
+    )
+
+
+def _check_best_score(score: AnyArray, config: Config, has_ended: AnyArray) -> Report:
+    if not config.metrics:
+        return Report()
+    metric = config.metrics[-1]
+    is_number = score > -np.inf if metric.maximize else score < np.inf
+    message = (
+        f"The metric {metric.label} was {{value}} in every round, so no round is the best. Check the held-out rows: "
+        "auc, for one, needs both classes among them."
+    )
+    return require(is_number | (config.patience == 0) | ~has_ended, score, message)
+
+
+def _check_weights_can_split(roots: Roots, targets: Targets, config: Config, has_ended: AnyArray) -> Report:
+    """Fails if no tree split for want of weight, and weights of about 1 would have been enough."""
+    if (weights := targets.weights) is None or (not is_traced(roots) and roots.gain != 0):
+        return Report()
+    needed = 2 * Penalties.unstack(config.rules.penalties).min_hess
+    mean = weights.sum() / (weights > 0).sum().astype(np.float32)
+    message = (
+        "The weights are so small, {value} on average, that no split can pass min_child_weight. Scale sample_weight to "
+        "a mean of 1, or lower min_child_weight and reg_lambda."
+    )
+    is_starved = (roots.gain == 0) & (roots.cover < needed) & (roots.cover >= needed * mean) & (mean <= 0.5)
+    return require(~(is_starved & has_ended), mean, message)
+
+
+def verdict(carry: Carry, roots: Roots, training: Training, has_ended: AnyArray = np.True_) -> Report:
+    return (
+        _check_finite(carry.failed_round, training.targets)
+        + _check_best_score(carry.best.score, training.config, has_ended)
+        + _check_weights_can_split(roots, training.targets, training.config, has_ended)
+    )

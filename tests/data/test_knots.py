@@ -1,0 +1,129 @@
+"""Values that float32 would merge split apart. The ranks of the values are the oracle."""
+
+import pickle
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from helpers import EXACT, assert_predicts, assert_same_bits, import_xgboost
+
+import jboost
+from jboost._data.knots import places_of, values_at
+
+pd = pytest.importorskip("pandas")
+sparse = pytest.importorskip("scipy.sparse")
+
+RANKS = np.tile(np.arange(8), 3)
+Y = RANKS % 3 * 2.0
+TIMES = (1_700_000_000 + 10 * RANKS)[:, None]
+
+
+@pytest.mark.parametrize(
+    "values",
+    [
+        TIMES[:, 0],
+        1_700_000_000 * 10**9 + RANKS,
+        np.uint64(2**63) + RANKS.astype(np.uint64),
+        -1 + 1e-10 * RANKS,
+        np.where(RANKS < 4, -1e12, 1e15) + RANKS * 1000,
+        1e300 * (1 + RANKS),
+        1e-60 * (RANKS - 3),
+        1e-44 * (RANKS - 3),
+    ],
+    ids=["seconds", "nanoseconds", "unsigned", "near one", "two clusters", "huge", "tiny", "subnormal"],
+)
+def test_neighbours_split_apart_and_are_stored(values, tmp_path):
+    model = jboost.fit(EXACT, X := values[:, None], Y)
+    jboost.save(model, tmp_path / "model.json")
+    for stored in model, jboost.load(tmp_path / "model.json"), pickle.loads(pickle.dumps(model)):
+        assert_predicts(stored, X, Y)
+    assert '"version":2' in (tmp_path / "model.json").read_text()
+
+
+@pytest.mark.parametrize(
+    "container",
+    [pd.DataFrame, jnp.asarray, sparse.csr_array, jboost.encode, jboost.bin_features, lambda x: x.astype(object)],
+)
+def test_every_kind_of_table(container):
+    X = np.c_[TIMES * (RANKS > 0)[:, None], RANKS * 0]
+    model = jboost.fit(EXACT, container(X), Y, eval_set=(X, Y))
+    assert model.history["validation_0"]["rmse"][0] < 1e-5
+    for other in X, X.astype(float), sparse.csr_array(X), jnp.asarray(X), pd.DataFrame(X):
+        assert_predicts(model, other, Y)
+
+
+def test_chunks_that_each_hold_one_value():
+    order = np.argsort(RANKS)
+    assert_predicts(jboost.fit(EXACT, np.split(TIMES[order], 8), Y[order]), TIMES, Y)
+
+
+def test_many_values_grow_the_trees_of_their_ranks():
+    ranks = np.random.default_rng(0).integers(3000, size=(4000, 1))
+    y, params = np.sin(ranks[:, 0] / 20), dict(n_rounds=5, max_bin=1024)
+    X = np.where(ranks % 50, 1.7e9 + ranks / 4, -1)
+    expected = jboost.predict(jboost.fit(params, holes := np.where(ranks % 50, ranks, np.nan), y), holes)
+    assert_same_bits(jboost.predict(jboost.fit(params | {"missing": -1}, X, y), X), expected)
+
+
+def test_places_keep_the_order_and_lead_back():
+    knots = (-3.0, 0, 1e9, 1e9 + 1)
+    near = [np.nextafter(knot, side) for knot in knots for side in (-np.inf, np.inf)]
+    values = np.sort([*knots, *near, -np.inf, -1e300, 5e8, 1e9 + 7, 1e300, np.inf])
+    places = places_of(values, knots)
+    for place, knot in enumerate(knots, -1):
+        np.testing.assert_array_equal(places < place, values < knot)
+    assert (places[1:] >= places[:-1]).all()
+    np.testing.assert_array_equal(values_at(places_of([5e8, 1e9 + 7, -6], knots), knots), [5e8, 1e9 + 7, -6])
+
+
+@pytest.mark.every_jax
+def test_under_jit_they_are_apart_or_refused():
+    model = jboost.fit(EXACT, TIMES, Y)
+    for X in TIMES, jboost.encode(TIMES, like=model):
+        np.testing.assert_allclose(jax.jit(jboost.predict)(model, X), Y, atol=1e-5)
+    with pytest.raises(ValueError, match=r"float32, which merges.*encode"):
+        jax.jit(jboost.predict)(model, TIMES.astype(float))
+    fit = jax.jit(lambda X, y: jboost.fit(EXACT, X, y))
+    assert_predicts(fit(TIMES - 1_700_000_000, RANKS), TIMES - 1_700_000_000, RANKS)
+    with pytest.raises(Exception, match="Column 0 of X has distinct values that become equal in float32"):
+        jax.block_until_ready(fit(TIMES, RANKS))
+    with pytest.raises(Exception, match="y varies so little"):
+        jax.block_until_ready(fit(RANKS[:, None], RANKS + 10**9))
+
+
+def test_thresholds_are_shown_as_values_and_not_exported(tmp_path):
+    model = jboost.fit(EXACT, TIMES, RANKS > 2)
+    assert "[f0 < 1700000030]" in jboost.dump(model)
+    with pytest.raises(ValueError, match="in float32, cannot tell apart"):
+        jboost.to_xgboost(model, tmp_path / "model.json")
+    with pytest.raises(ValueError, match="finer than float32"):
+        jboost.soft_predict(model, TIMES, temperature=1.0)
+
+
+def test_continuing():
+    later = TIMES + 86_400
+    assert_predicts(jboost.fit(EXACT, later, Y, init_model=jboost.fit(EXACT, TIMES, -Y)), later, Y)
+    with pytest.raises(ValueError, match="float32, which is how init_model reads it"):
+        jboost.fit(EXACT, TIMES, Y, init_model=jboost.fit(EXACT, RANKS[:, None], Y))
+
+
+def test_labels_that_float32_would_round_are_refused():
+    for y in Y + 1e9, np.c_[Y, Y + 1e9], (Y + 2**40).astype(int):
+        with pytest.raises(ValueError, match="float32 rounds it"):
+            jboost.fit(EXACT, RANKS[:, None], y)
+
+
+def test_subnormal_thresholds_of_xgboost(tmp_path):
+    xgboost = import_xgboost()
+    X = np.float32(np.c_[[-1, -3e-42, -1e-45, 0, 1e-45, 2e-40, 1e-38, 5], np.zeros(8)])[RANKS]
+    booster = xgboost.train({"max_depth": 8, "min_child_weight": 0}, xgboost.DMatrix(X, Y), 3)
+    expected, model = booster.inplace_predict(X), jboost.from_xgboost(booster)
+    assert len(np.unique(expected)) > 2
+    assert_predicts(model, X, expected)
+    assert_predicts(model, X.astype(float) * (1 - 1e-12), expected)
+    np.testing.assert_allclose(jax.jit(jboost.predict)(model, X), expected, atol=1e-5)
+    jboost.to_xgboost(model, tmp_path / "again.json")
+    np.testing.assert_allclose(
+        xgboost.Booster(model_file=tmp_path / "again.json").inplace_predict(X), expected, atol=1e-5
+    )
