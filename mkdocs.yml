@@ -38,6 +38,7 @@ nav:
       - ranking.md
       - evaluation.md
       - transformations.md
+      - research.md
       - compilation.md
       - data.md
       - scaling.md

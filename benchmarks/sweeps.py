@@ -1,11 +1,14 @@
-"""Times a sweep and a cross-validation against XGBoost's loop of fits, and a hypergradient against a plain fit."""
+"""Times sweeps against XGBoost's loop of fits, and a hypergradient and boosting by hand against a plain fit."""
 
 import argparse
 import dataclasses
+import functools
 import importlib.util
 import os
+import runpy
 import statistics
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -124,6 +127,21 @@ def gradient(name: str, options: Options) -> None:
         say(f"  {'':34} {seconds / plain:9.2f} x the plain fit")
 
 
+def by_hand(options: Options) -> None:
+    """The example that boosts from `trees.grow`, over `fit` on the same bins."""
+    boost = runpy.run_path(str(Path(__file__).parents[1] / "examples" / "plain_boosting.py"))["boost"]
+    for name in "small", "mid":
+        workload = WORKLOADS[options.device][name]
+        own = Jboost(workload, options.device)
+        data = Data(*map(own.adopt, make_data(workload, options.device)))
+        arguments = own.params.replace(base_score=data.y.mean()), *own.wait(own.bin(data.X, data.y))
+        fit, loop = (
+            timed(f"{name}, {function.__name__}", own, options, functools.partial(function, *arguments))[0]
+            for function in (own.module.fit, boost)
+        )
+        say(f"  {'':34} {loop / fit:9.2f} x the plain fit")
+
+
 def xgboost_params(workload: Workload, options: Options) -> dict[str, Any]:
     return workload.params | {"device": "cuda" if options.device == "gpu" else "cpu", "verbosity": 0}
 
@@ -133,6 +151,7 @@ CASES: dict[str, Callable[[Options], None]] = {
     "folds": folds,
     "gradient-small": lambda options: gradient("small", options),
     "gradient-mid": lambda options: gradient("mid", options),
+    "by-hand": by_hand,
 }
 DEFAULTS = {"gpu": ["sweep", "gradient-small", "gradient-mid"], "cpu": ["folds", "gradient-small", "gradient-mid"]}
 

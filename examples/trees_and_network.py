@@ -35,7 +35,7 @@ def train(X: jax.Array, y: jax.Array, X_test: jax.Array, tree_rate: float, netwo
         trees, _ = jboost.step(trees, bins, y, base_margin=network(layers, X))
 
         def loss(layers: dict[str, jax.Array]) -> jax.Array:
-            return optax.l2_loss(jboost.predict(trees.model, X, base_margin=network(layers, X)), y).mean()
+            return optax.l2_loss(trees.margins + network(layers, X), y).mean()
 
         step, moments = adam.update(jax.grad(loss)(layers), moments, layers)
         return (trees, optax.apply_updates(layers, step), moments), None

@@ -3,8 +3,8 @@
 import importlib as _importlib
 from types import ModuleType as _ModuleType
 
-from jboost import metrics, objectives
-from jboost._base.settings import PerRound
+from jboost import metrics, objectives, trees
+from jboost._base.settings import PerOutput, PerRound
 from jboost._config.grid import grid
 from jboost._config.params import Params
 from jboost._data.bins import Bins
@@ -36,6 +36,7 @@ __all__ = [
     "EvalSet",
     "Model",
     "Params",
+    "PerOutput",
     "PerRound",
     "State",
     "StepInfo",
@@ -57,6 +58,7 @@ __all__ = [
     "soft_predict",
     "step",
     "to_xgboost",
+    "trees",
 ]
 
 

@@ -16,7 +16,7 @@ import jboost
 ROOT = Path(__file__).parents[1]
 BLOCK = re.compile(r"^```python\n(.*?)^```", re.MULTILINE | re.DOTALL)
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-MODULES = ["jboost", "jboost.objectives", "jboost.metrics", "jboost.sklearn", "jboost.plot"]
+MODULES = ["jboost", "jboost.objectives", "jboost.metrics", "jboost.trees", "jboost.sklearn", "jboost.plot"]
 
 
 @pytest.mark.slow

@@ -18,9 +18,12 @@ EXAMPLES = [
 # What each example sets out to show, in its own variables.
 CLAIMS = {
     "bagging": lambda v: ((v["mean"] - v["y_test"]) ** 2).mean() < v["y_test"].var() and v["spread"].min() > 0,
+    "causal_forest": lambda v: 1.2 * v["errors"].pop("the causal forest") < min(v["errors"].values()),
     "find_bad_labels": lambda v: v["roc_auc_score"](v["flipped"], v["gradients"]) > 0.8,
     "grid_search": lambda v: v["scores"][v["best"]] < v["scores"][v["default"]] < v["curves"][v["default"]][99],
+    "intervals": lambda v: all(abs(held - v["shares"]).max() < 0.05 for held in v["coverage"]["a gamma for each row"]),
     "mean_and_variance": lambda v: v["log_deviation"][v["large"]].mean() > v["log_deviation"][~v["large"]].mean(),
+    "plain_boosting": lambda v: (v["by_hand"] == v["by_fit"]).all(),
     "trees_and_network": lambda v: max(v["scores"]) < v["y"].std(),
     "tune_by_gradient": lambda v: min(s[0] for s, _ in v["descent"]) < v["descent"][0][0][0],
 }

@@ -8,9 +8,10 @@ from typing import Any, ClassVar, Self, TypeVar
 import jax
 import numpy as np
 
+from jboost._base.captured import restored, with_tracers_as_leaves
 from jboost._base.pickling import stored_arrays
 from jboost._base.settings import Kind, Number, Settings
-from jboost._jax.transforms import pytree, static
+from jboost._jax.transforms import is_transforming, pytree, static
 
 Class = TypeVar("Class", bound=type["Extensible"])
 
@@ -54,7 +55,11 @@ class Extensible(Settings):
     @classmethod
     def _kind(cls, name: str) -> Kind:
         field = cls._fields()[name]
-        if "kind" not in field.metadata and any(word in str(field.type) for word in ("float", "Array")):
+        if (
+            "kind" not in field.metadata
+            and "Callable" not in str(field.type)
+            and any(word in str(field.type) for word in ("float", "Array"))
+        ):
             return Number(max_dims=1)
         return super()._kind(name)
 
@@ -71,7 +76,8 @@ class Closure:
     def of(cls, function: Callable[..., Any], /, **keywords: Any) -> Self:
         if not callable(function):
             raise TypeError(f"A function is needed, but this is {function!r}")
-        items, structure = jax.tree.flatten((function, keywords))
+        given = function, keywords
+        items, structure = jax.tree.flatten(with_tracers_as_leaves(given) if is_transforming() else given)
         is_number = [isinstance(item, float | np.floating | np.ndarray | jax.Array) for item in items]
         numbers = tuple(item if traced else None for item, traced in zip(items, is_number))
         return cls(numbers, tuple(None if traced else item for item, traced in zip(items, is_number)), structure)
@@ -79,7 +85,7 @@ class Closure:
     @property
     def parts(self) -> tuple[Callable[..., Any], dict[str, Any]]:
         items = [other if number is None else number for number, other in zip(self.numbers, self.others)]
-        return jax.tree.unflatten(self.structure, items)
+        return restored(jax.tree.unflatten(self.structure, items))
 
     @property
     def function(self) -> Callable[..., Any]:
@@ -91,15 +97,20 @@ class Closure:
 
 
 class Function(Kind):
-    """A `Closure`."""
+    """A callable, as a `Closure`."""
+
+    def clean(self, name: str, value: Any) -> Closure:
+        return value if isinstance(value, Closure) else Closure.of(value)
 
     def is_traced(self, value: Any) -> bool:
         return True
 
-    def stored(self, value: Closure) -> Any:
-        return stored_arrays(value).parts
+    def stored(self, value: Any) -> Any:
+        return stored_arrays(value).parts if isinstance(value, Closure) else value
 
-    def restored(self, stored: Any) -> Closure:
+    def restored(self, stored: Any) -> Closure | None:
+        if not isinstance(stored, tuple):
+            return None if stored is None else Closure.of(stored)
         function, keywords = stored
         return Closure.of(function, **keywords)
 

@@ -49,6 +49,24 @@ class PerRound:
     values: Any
 
 
+@public_in("jboost")
+@pytree
+class PerOutput:
+    """A `learning_rate` or a `reg_lambda` for each output.
+
+    Attributes:
+        values: `[outputs]`.
+
+    Examples:
+        >>> X, y = np.arange(8.0).reshape(8, 1), np.repeat([[0.0, 0.0], [4.0, 4.0]], 4, axis=0)
+        >>> params = jboost.Params(n_rounds=1, reg_lambda=0, learning_rate=jboost.PerOutput([1.0, 0.5]))
+        >>> jboost.predict(jboost.fit(params, X, y), [[6.0]]).tolist()
+        [[4.0, 3.0]]
+    """
+
+    values: Any
+
+
 def value_of(count: int | UpTo) -> Array:
     return array_module(count).asarray(count.value if isinstance(count, UpTo) else count, np.int32)
 
@@ -73,7 +91,7 @@ class Kind:
 
     def stored(self, value: Any) -> Any:
         """As a pickle holds it."""
-        return stored_arrays(value) if isinstance(value, Array | PerRound) else value
+        return stored_arrays(value) if isinstance(value, Array | PerRound | PerOutput) else value
 
     def restored(self, stored: Any) -> Any:
         return stored
@@ -124,8 +142,23 @@ class Number(Kind):
         )
 
 
-class Rate(Number):
-    """A number, a schedule from round to number, or `PerRound`."""
+class ByOutput(Number):
+    """A number, or `PerOutput`."""
+
+    def clean(self, name: str, value: Any) -> Any:
+        return (
+            PerOutput(super().clean(name, value.values)) if isinstance(value, PerOutput) else super().clean(name, value)
+        )
+
+    def check(self, name: str, value: Any) -> Report:
+        if isinstance(value, PerOutput):
+            message = f"{name} must be {self.rule}, but is {{value}} for output {{index}}"
+            return require(self.holds(array_module(value).asarray(value.values)), value.values, message)
+        return super().check(name, value)
+
+
+class Rate(ByOutput):
+    """The same, a schedule from round to number, or `PerRound`."""
 
     def clean(self, name: str, value: Any) -> Any:
         if isinstance(value, PerRound):
@@ -327,9 +360,13 @@ class Settings(Versioned):
         changed = (
             f"{name}={value!r}"
             for name, value in self._values().items()
-            if not name.startswith("_") and not _same(value, fields[name].default)
+            if not name.startswith("_") and not _is_default(value, fields[name].default)
         )
         return f"{type(self).__name__}({', '.join(changed)})"
+
+
+def _is_default(value: Any, default: Any) -> bool:
+    return getattr(value, "dtype", None) != jax.dtypes.float0 and _same(value, default)
 
 
 def _same(first: Any, second: Any) -> bool:

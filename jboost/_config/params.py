@@ -14,11 +14,13 @@ from jboost._base.columns import parse_interactions, parse_monotone
 from jboost._base.errors import warn
 from jboost._base.pickling import public_in
 from jboost._base.settings import (
+    ByOutput,
     Choice,
     Count,
     Flag,
     Kind,
     Number,
+    PerOutput,
     PerRound,
     Rate,
     Static,
@@ -115,7 +117,7 @@ class Params(TableOptions):
 
     objective: str | Objective = setting(_ObjectiveKind(), default="reg:squarederror")
     n_rounds: int | UpTo = setting(Count(1, sweepable=True), "n_estimators", "num_boost_round", default=100)
-    learning_rate: Scalar | PerRound | Callable[[Array], Array] = setting(Rate(0), "eta", default=0.3)
+    learning_rate: Scalar | PerRound | PerOutput | Callable[[Array], Array] = setting(Rate(0), "eta", default=0.3)
     base_score: Scalar | None = setting(Number(max_dims=1))
     seed: int | UpTo = setting(_Seed(-(2**31), sweepable=True), "random_state", default=0)
 
@@ -124,7 +126,7 @@ class Params(TableOptions):
     max_leaves: int | UpTo = setting(Count(sweepable=True), default=0)
     num_parallel_tree: int = setting(Count(1), default=1)
 
-    reg_lambda: Scalar = setting(Number(0), "lambda", default=1.0)
+    reg_lambda: Scalar | PerOutput = setting(ByOutput(0), "lambda", default=1.0)
     reg_alpha: Scalar = setting(Number(0), "alpha", default=0.0)
     gamma: Scalar = setting(Number(0), "min_split_loss", default=0.0)
     min_child_weight: Scalar = setting(Number(0), default=1.0)
@@ -228,7 +230,11 @@ class Params(TableOptions):
     __hash__ = TableOptions.__hash__
 
     def _has_default(self, name: str) -> bool:
-        return not is_traced(value := getattr(self, name)) and bool(np.all(value == self._fields()[name].default))
+        return (
+            not is_traced(value := getattr(self, name))
+            and not isinstance(value, PerOutput)
+            and bool(np.all(value == self._fields()[name].default))
+        )
 
     @property
     def _batch_shape(self) -> tuple[int, ...]:
@@ -299,6 +305,11 @@ class Params(TableOptions):
         if isinstance(given, Custom) and given.outputs is None and (self.num_class or 0) > 1:
             own["outputs"] = self.num_class
         return kind(**own) if isinstance(given, str) else given.replace(**own) if own else given
+
+    def _for_labels(self, y: Any) -> Self:
+        if isinstance(self.objective, str) or (objective := self.objective._for_labels(y)) is self.objective:
+            return self
+        return self._unchecked(self._values() | {"objective": objective})
 
     def _max_delta_step(self, objective: Objective) -> Any:
         """The limit on leaves, or infinity. An objective that reads it too, as Poisson's does, has the default."""

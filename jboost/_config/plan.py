@@ -9,7 +9,7 @@ import numpy as np
 from jax import Array
 
 from jboost import metrics
-from jboost._base.settings import PerRound, UpTo, as_float32, capacity_of, value_of
+from jboost._base.settings import PerOutput, PerRound, UpTo, as_float32, capacity_of, value_of
 from jboost._config.params import Params
 from jboost._jax.host import on_host_if_cheap
 from jboost._jax.transforms import AnyArray, array_module, pad_axis, pytree, static
@@ -99,7 +99,8 @@ class Rules(NamedTuple):
         if (weights := params.feature_weights) is not None and np.shape(weights) != (n_features,):
             raise ValueError(f"feature_weights has shape {np.shape(weights)}, but X has {n_features} features")
         max_weight = params._max_delta_step(objective)
-        penalties = Penalties(params.reg_lambda, params.reg_alpha, params.min_child_weight, params.gamma, max_weight)
+        reg_lambda = 0 if isinstance(params.reg_lambda, PerOutput) else params.reg_lambda  # `Config` has those
+        penalties = Penalties(reg_lambda, params.reg_alpha, params.min_child_weight, params.gamma, max_weight)
 
         shares = (params.colsample_bytree, params.colsample_bylevel, params.colsample_bynode)
         depth, leaves = value_of(params.max_depth), value_of(params.max_leaves)
@@ -132,6 +133,8 @@ class Config:
     end_round: AnyArray  # int32: one past the last
     patience: AnyArray  # int32: of early stopping, or 0 for none
     default_penalties: AnyArray | None  # 1 if they follow the unit of a user's objective, and None for a built-in one
+    output_rates: AnyArray | None  # float32[outputs], in the place of the rate of each round
+    output_lambdas: AnyArray | None
     plan: Plan = static()
 
     @classmethod
@@ -147,8 +150,31 @@ class Config:
     ) -> Self:
         end_round = first_round + value_of(params.n_rounds)
         patience = value_of(params.early_stopping_rounds or 0)
+        rates, lambdas = (_by_output(params, name, plan.outputs) for name in ("learning_rate", "reg_lambda"))
         default_penalties = None if is_built_in(objective) else params._default_penalties
-        return cls(objective, metrics, rules, params.subsample, key, end_round, patience, default_penalties, plan)
+        return cls(
+            objective,
+            metrics,
+            rules,
+            params.subsample,
+            key,
+            end_round,
+            patience,
+            default_penalties,
+            rates,
+            lambdas,
+            plan,
+        )
+
+
+def _by_output(params: Params, name: str, outputs: int) -> AnyArray | None:
+    if not isinstance(given := getattr(params, name), PerOutput):
+        return None
+    if np.shape(given.values) != (outputs,):
+        raise ValueError(
+            f"{name} must give one number for each of {outputs} outputs, but has shape {np.shape(given.values)}"
+        )
+    return given.values
 
 
 def metrics_of(params: Params, objective: Objective) -> tuple[Metric, ...]:
@@ -162,7 +188,10 @@ def metrics_of(params: Params, objective: Objective) -> tuple[Metric, ...]:
 
 def learning_rates(params: Params, first_round: Any) -> Array:
     """float32[rounds]. A constant rate on the host takes no memory, however many the rounds."""
-    rate, rounds = params.learning_rate, capacity_of(params.n_rounds)
+    rate: Any = params.learning_rate
+    rounds = capacity_of(params.n_rounds)
+    if isinstance(rate, PerOutput):
+        rate = np.float32(1)
     if callable(rate):
         rates = jax.vmap(lambda round: jnp.asarray(rate(round), jnp.float32))(
             first_round + jnp.arange(rounds, dtype=jnp.int32)

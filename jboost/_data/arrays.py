@@ -15,6 +15,7 @@ from jboost._distributed.meshes import on_auto_axes
 from jboost._jax.checks import Report, enforce, require
 from jboost._jax.host import on_host_if_cheap
 from jboost._jax.transforms import AnyArray, array_module, is_traced
+from jboost._numerics.exact import per_row
 
 DLPACK_CPU = 1
 
@@ -71,10 +72,10 @@ def to_float32(array: Any) -> Any:
 
 
 def as_floats(values: Any, name: str) -> Array:
-    return to_float32(_as_numbers(values, name))
+    return to_float32(read_numbers(values, name))
 
 
-def _as_numbers(values: Any, name: str, cure: str = "Convert it first.") -> Any:
+def read_numbers(values: Any, name: str, cure: str = "Convert it first.") -> Any:
     def numbers_in(column: Any) -> np.ndarray:
         return as_numbers(read_column(column, name), name, cure)
 
@@ -90,7 +91,7 @@ def _as_numbers(values: Any, name: str, cure: str = "Convert it first.") -> Any:
 def read_labels(y: Any, rows: int, name: str = "y") -> Array:
     if y is None:
         raise ValueError(f"{name} must have a label for each of {rows} rows, but is None")
-    given = _as_numbers(y, name, "Number the classes from 0, or use jboost.sklearn.JBoostClassifier.")
+    given = read_numbers(y, name, "Number the classes from 0, or use jboost.sklearn.JBoostClassifier.")
     if given.shape[:1] != (rows,):
         raise ValueError(f"{name} has shape {given.shape}, but there are {rows} rows")
     with in_own_precision(given):
@@ -144,3 +145,12 @@ def check_margins(margins: Array | None, name: str = "base_margin") -> Report:
     if margins is None:
         return Report()
     return require(jnp.isfinite(margins.T), margins.T, f"{name} must be finite, but is {{value}} in row {{index}}")
+
+
+def without_absent(labels: Array, weights: AnyArray | None) -> Array:
+    """A NaN label at weight 0 becomes the largest label, which is as valid as the others and counts for nothing."""
+    if weights is None:
+        return labels
+    is_nan = jnp.isnan(labels)
+    largest = jnp.where(is_nan, -jnp.inf, jax.lax.stop_gradient(labels)).max(axis=0, keepdims=True)
+    return jnp.where(is_nan & per_row(weights == 0, labels), largest, labels)

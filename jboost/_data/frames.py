@@ -92,6 +92,7 @@ def check_indexes(prefix: str = "", **arguments: Any) -> None:
     """Raises if two pandas objects label the same rows in different orders. A fresh range labels nothing."""
     if (pandas := nw.dependencies.get_pandas()) is None:
         return
+    arguments |= {f"y[{key!r}]": x for key, x in arguments["y"].items()} if isinstance(arguments.get("y"), dict) else {}
     indexes = {name: x.index for name, x in arguments.items() if isinstance(x, pandas.Series | pandas.DataFrame)}
     if len(indexes) < 2:
         return

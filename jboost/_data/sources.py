@@ -22,8 +22,9 @@ from jboost._data.precision import check_traced_table
 from jboost._data.schema import Schema
 from jboost._data.sparse_bins import start_binning_sparse
 from jboost._data.tables import Encoded, arrays_among, check_agreement, open_table, read_like, read_table
+from jboost._distributed.entry import entry_point
 from jboost._distributed.layout import Layout
-from jboost._distributed.meshes import automatic, ignoring_current_mesh, is_global
+from jboost._distributed.meshes import automatic, is_global
 from jboost._distributed.processes import Processes
 from jboost._jax.bounded import bounded_jit
 from jboost._jax.checks import OnError, Report, enforce
@@ -67,7 +68,7 @@ class Source(NamedTuple):
         )
 
 
-@ignoring_current_mesh
+@entry_point
 def bin_features(
     X: Any,
     max_bin: int = 256,

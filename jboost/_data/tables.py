@@ -26,9 +26,9 @@ from jboost._data.knots import apply_knots, sample_columns, with_knots
 from jboost._data.options import TableOptions
 from jboost._data.schema import Category, Schema
 from jboost._data.sparse_input import as_float32_rows, is_sparse, open_sparse, take_rows
+from jboost._distributed.entry import unguarded
 from jboost._distributed.layout import MAX_ROWS
 from jboost._jax.checks import enforce, require
-from jboost._jax.forks import refuse_if_forked
 from jboost._jax.host import committed_device, on_host_if_cheap
 from jboost._jax.transforms import array_module, is_eager, is_traced, pytree, static
 from jboost._kernels.sparse import SparseRows
@@ -86,6 +86,7 @@ class Encoded(Versioned):
         return f"Encoded({self._schema.n_features} features, {len(self._schema.categorical)} categorical)"
 
 
+@unguarded
 def encode(
     X: Any,
     like: Any = None,
@@ -115,7 +116,6 @@ def encode(
         >>> jax.jit(jboost.predict)(model, jboost.encode([[6.0]], like=model)).tolist()
         [4.0]
     """
-    refuse_if_forked()
     options = TableOptions(categorical_features=categorical_features, missing=missing, sparse_absent=sparse_absent)
     check_choice("unknown_categories", unknown_categories, ("missing", "error"))
     if like is None:

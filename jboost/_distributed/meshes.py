@@ -11,7 +11,6 @@ import numpy as np
 from jax import Array
 from jax.sharding import AbstractMesh, AxisType, Mesh, NamedSharding, PartitionSpec
 
-from jboost._jax.forks import refuse_if_forked
 from jboost._jax.transforms import is_compiling, is_traced
 
 T = TypeVar("T")
@@ -87,7 +86,6 @@ def ignoring_current_mesh(function: Callable[P, T]) -> Callable[P, T]:
 
     @functools.wraps(function)
     def wrapped(*args: P.args, **kwargs: P.kwargs) -> Any:
-        refuse_if_forked()
         current = jax.sharding.get_abstract_mesh()
         if current.empty or AxisType.Manual in current.axis_types:
             return function(*args, **kwargs)

@@ -15,6 +15,8 @@ from jboost._data.tables import Encoded
 from jboost._kernels.routes import Routes
 from jboost._kernels.sparse import SparseRows
 from jboost._model.model import Model
+from jboost.objectives._from_gradients import FromGradients
+from jboost.objectives._from_loss import FromLoss
 
 
 class Attributes:
@@ -29,6 +31,7 @@ MOVED: dict[str, dict[str, type]] = {
     "jboost._params": {"Params": Params},
     "jboost._settings": {"PerRound": PerRound, "UpTo": UpTo},
     "jboost._sharding": {"Layout": Attributes},
+    "jboost.objectives._custom": {"FromGradients": FromGradients, "FromLoss": FromLoss},
 }
 for _path, _classes in MOVED.items():
     vars(sys.modules.setdefault(_path, types.ModuleType(_path))).update(_classes)

@@ -132,12 +132,3 @@ def make_objective(kind: type[Objective], settings: dict[str, Any]) -> Objective
         return jax.tree.map(lambda x: jax.device_put(np.float32(x)), kind(**settings))
     except (TypeError, ValueError, OverflowError) as error:
         raise ValueError(f"the settings of its objective, {kind.name}, are wrong: {error}") from None
-
-
-def check_outputs(objective: Objective, outputs: int) -> None:
-    """Raises if the objective's settings call for another number of outputs."""
-    if (num_class := getattr(objective, "num_class", outputs)) != outputs:
-        raise ValueError(f"its objective has {num_class} classes, but its trees have {outputs} outputs")
-    for name in ("quantile_alpha", "expectile_alpha"):
-        if hasattr(objective, name) and (count := np.size(getattr(objective, name))) != outputs:
-            raise ValueError(f"its objective has {count} of {name}, but its trees have {outputs} outputs")

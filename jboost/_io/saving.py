@@ -8,10 +8,11 @@ import numpy as np
 
 from jboost._base.errors import explained
 from jboost._base.files import FilePath, write_file
+from jboost._distributed.entry import unguarded
 from jboost._io import json_text, limits, ubjson
 from jboost._io.document import Entry
 from jboost._io.limits import check_size, read_file
-from jboost._io.saved_objective import check_outputs, read_objective, write_objective
+from jboost._io.saved_objective import read_objective, write_objective
 from jboost._io.saved_schema import read_schema, write_schema
 from jboost._io.trees import (
     StoredTree,
@@ -31,6 +32,7 @@ VERSION = 2
 _MAX_SPARE_BYTES = 2**28  # of padding, that a file may ask for beyond what its trees need
 
 
+@unguarded
 def save(model: Model, path: FilePath) -> None:
     """Writes a model to one JSON file, which every later release of jboost can `load`.
 
@@ -60,6 +62,7 @@ def save(model: Model, path: FilePath) -> None:
             "features": write_schema(model._schema),
             "intercept": np.asarray(model.intercept),
             **({"needs_base_margin": True} if model._needs_base_margin else {}),
+            **({"reserved": True} if model._is_reserved else {}),
             "n_rounds": rounds,
             "best_round": int(model.best_round),
             "parallel_trees": sizes.parallel,
@@ -75,6 +78,7 @@ def save(model: Model, path: FilePath) -> None:
     write_file(path, data)
 
 
+@unguarded
 def load(path: FilePath) -> Model:
     """Reads a model that `save` wrote. It runs no code from the file, and raises `ValueError` for a damaged one.
 
@@ -99,10 +103,11 @@ def load(path: FilePath) -> Model:
         file = _open(read_file(path))
         schema, intercept = read_schema(file["features"]), file["intercept"].floats()
         needs_base_margin = file.get("needs_base_margin", False).of_type(bool)
+        is_reserved = file.get("reserved", False).of_type(bool)
         if not 0 < len(intercept) <= limits.OUTPUTS or np.isnan(intercept).any():
             raise file["intercept"].wrong(f"from 1 to {limits.OUTPUTS} numbers, none of them NaN")
         objective = read_objective(file["objective"], len(intercept))
-        check_outputs(objective, len(intercept))
+        objective._check_outputs(len(intercept))
         rounds = file["n_rounds"].integer(0, 2**31 - 1)
         shape = (rounds, len(intercept), file["parallel_trees"].integer(1, 2**31 - 1))
         n_categories = count_categories(schema)
@@ -127,6 +132,7 @@ def load(path: FilePath) -> Model:
         _forest=forest,
         _schema=schema,
         _needs_base_margin=needs_base_margin,
+        _is_reserved=is_reserved and sizes.rounds == file["room"]["rounds"].value,
     )
 
 

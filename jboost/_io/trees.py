@@ -9,7 +9,6 @@ import numpy as np
 
 from jboost._data.schema import Schema
 from jboost._io import limits
-from jboost._jax.forks import refuse_if_forked
 from jboost._jax.transforms import is_traced
 from jboost._kernels.routes import Routes
 from jboost._model.model import Forest, Model, Sizes, check_model
@@ -179,7 +178,6 @@ def _set_bits(words: np.ndarray, limit: int) -> np.ndarray:
 
 def lay_out(trees: Iterable[tuple[Place, StoredTree]], sizes: Sizes) -> tuple[Forest, jax.Array]:
     """A `Model`'s forest and leaf values from checked trees. A place without a tree gets a leaf of 0."""
-    refuse_if_forked()
     check_memory(sizes)
     shape = sizes.shape
     left, feature = np.full(shape, -1, np.int32), np.zeros(shape, np.int32)

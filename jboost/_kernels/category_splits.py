@@ -5,28 +5,36 @@ import functools
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
+from jax.tree_util import Partial
 
 from jboost._jax.transforms import first_true, pad_axis
-from jboost._kernels.gain import split_score, weight_and_score
+from jboost._kernels.gain import weight_and_score
 from jboost._kernels.growing import Candidates, Limits, Nodes, Penalties
 from jboost._kernels.sort import ordered_bits
 from jboost._kernels.tables import BinMatrix
 
 
 def with_category_splits(
-    bins: BinMatrix, pool: Array, nodes: Nodes, penalties: Array, limits: Array, seen: Array, numeric: Candidates
+    bins: BinMatrix,
+    pool: Array,
+    nodes: Nodes,
+    penalties: Array,
+    limits: Array,
+    seen: Array,
+    score: Partial,
+    numeric: Candidates,
 ) -> Candidates:
     """The better of each node's numeric candidate and its categorical ones. The histograms must be complete."""
     # A feature is searched at one of a few widths, so that padding costs at most eightfold.
     widths = [width for width in (32, 256, 2048, 16384) if width < 32 * bins.bitset_words] + [32 * bins.bitset_words]
     features = jnp.arange(bins.shape[1], dtype=jnp.int32)
-    rules = (Penalties.unstack(penalties), Limits.unstack(limits))
+    rules = (Penalties.unstack(penalties), Limits.unstack(limits), score)
 
     def search(width: int, feature: Array) -> Candidates:
         places = bins.offsets[feature] + jnp.arange(width, dtype=jnp.int32)
         cells = jax.vmap(lambda pool, slots: pool[slots[:, None], places[None]])(pool, nodes.slot)
         one_node = functools.partial(_best_of_feature, feature, bins.n_categories[feature], bins.bitset_words)
-        return jax.vmap(jax.vmap(one_node, (0, 0, None, None, None)))(cells, nodes, seen[:, places], *rules)
+        return jax.vmap(jax.vmap(one_node, (0, 0, None, None, None, None)))(cells, nodes, seen[:, places], *rules)
 
     def first_from(feature: Array | int) -> Array:
         return first_true((bins.n_categories > 0) & (features >= feature))
@@ -55,6 +63,7 @@ def _best_of_feature(
     seen: Array,
     penalties: Penalties,
     limits: Limits,
+    score: Partial,
 ) -> Candidates:
     """Of one node and one feature, whose first `count` cells are its categories. The first of equals wins."""
     width, total = len(cells), node.sums[None]
@@ -63,7 +72,7 @@ def _best_of_feature(
     cells = jnp.where(is_real[:, None], cells, 0)
 
     # Each category goes right by itself, with missing values left and then right.
-    singles = jnp.stack([cells, cells + total - cells.sum(axis=0, keepdims=True)], axis=1).reshape(-1, 2)
+    singles = jnp.stack([cells, cells + total - cells.sum(axis=0, keepdims=True)], axis=1).reshape(2 * width, -1)
     # Or the lightest few go right, with missing values left; or the heaviest few go left, with missing values right.
     weights, _ = weight_and_score(cells, penalties, jnp.stack([-penalties.max_weight, penalties.max_weight]))
     keys = ordered_bits(jnp.where(is_real, jnp.where(cells[:, 1] > 0, weights, 0), jnp.nan))
@@ -76,7 +85,7 @@ def _best_of_feature(
     tried = jnp.where(
         one_hot, jnp.repeat(is_real, 2), jnp.tile(category + 1 < jnp.minimum(count, limits.max_cat_threshold), 2)
     )
-    scores = split_score(total - right, right, penalties, node.bounds, jnp.int32(0))
+    scores = score(total - right, right, penalties, node.bounds, jnp.int32(0))
     scores = jnp.where(tried & node.allowed[feature] & (node.slot >= 0), scores, -jnp.inf)
     turn = first_true(scores == scores.max())
 

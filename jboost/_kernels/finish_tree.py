@@ -18,7 +18,7 @@ from jboost._kernels.tables import BinMatrix, DenseBins
 from jboost._numerics.exact import times_power_of_two
 
 
-class Tree(NamedTuple):
+class GrownTree(NamedTuple):
     """Arrays by node, numbered as XGBoost does: the root is 0, and each split appends its two children.
 
     Unused nodes are leaves with sums of 0.
@@ -31,7 +31,7 @@ class Tree(NamedTuple):
     bounds: Array  # float32[nodes, 2]: the lowest and highest weight
 
 
-def finish_tree(device: Device, bins: BinMatrix, table: SplitTable, order: Array, powers: Array) -> Tree:
+def finish_tree(device: Device, bins: BinMatrix, table: SplitTable, order: Array, powers: Array) -> GrownTree:
     """The trees of the entries in int32[trees, splits] `order`, which ends in -1, and out of fixed point."""
     if not device.is_native:
         return jax.vmap(functools.partial(_reference, bins))(table, order, powers)
@@ -60,7 +60,7 @@ def finish_tree(device: Device, bins: BinMatrix, table: SplitTable, order: Array
         edge_stride=bins.edges.shape[1] if isinstance(bins, DenseBins) else 0,
     )
     on_bins, on_values = (PackedRoutes(result[name], result["categories"]) for name in ("on_bins", "on_values"))
-    return Tree(on_bins, on_values, result["gain"], result["sums"], result["bounds"])
+    return GrownTree(on_bins, on_values, result["gain"], result["sums"], result["bounds"])
 
 
 def thresholds(bins: BinMatrix, feature: AnyArray, cut: AnyArray) -> AnyArray:
@@ -72,7 +72,7 @@ def thresholds(bins: BinMatrix, feature: AnyArray, cut: AnyArray) -> AnyArray:
     return xp.where(inside, bins.edges.ravel()[first + xp.where(inside, cut, 0)], np.float32(np.inf))
 
 
-def _reference(bins: BinMatrix, table: SplitTable, order: Array, powers: Array) -> Tree:
+def _reference(bins: BinMatrix, table: SplitTable, order: Array, powers: Array) -> GrownTree:
     ranks = jnp.arange(len(order), dtype=jnp.int32)
     capacity = len(table.node)
     n_nodes = 2 * len(order) + 1
@@ -93,7 +93,7 @@ def _reference(bins: BinMatrix, table: SplitTable, order: Array, powers: Array) 
     on_bins = PackedRoutes(nodes.at[:, 0].set(left), categories)
     routes, (grad, hess) = on_bins.unpacked(over_bins=True), powers
     threshold = jnp.where(is_split & ~routes.categorical, thresholds(bins, routes.feature, routes.threshold), 0)
-    return Tree(
+    return GrownTree(
         on_bins,
         routes._replace(threshold=threshold).packed(),
         times_power_of_two(jnp.where(is_split, table.gain[order[rank]], 0), hess - 2 * grad),

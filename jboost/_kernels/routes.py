@@ -22,14 +22,17 @@ class Routes(NamedTuple):
     categories: Array  # uint32[..., bitset_words]: a bitset of the categories that go right
 
     def sanitized(self, n_features: int) -> tuple["Routes", Array]:
-        """Trees along the last axis that a kernel can walk safely, and which nodes had to become leaves for that."""
+        """Trees along the last axis that a kernel can walk safely, and which nodes had to become leaves for that.
+
+        A left child of 0 marks a leaf too, so that a model of zeros is sound.
+        """
         xp, n_nodes = array_module(self), self.left.shape[-1]
         splits = (self.left > xp.broadcast_to(xp.arange(n_nodes, dtype=np.int32), self.left.shape)) & (
             self.left < n_nodes - 1
         )
         splits &= (self.feature >= 0) & (self.feature < n_features)
         safe = self._replace(left=xp.where(splits, self.left, -1), feature=xp.where(splits, self.feature, 0))
-        return safe, ~splits & (self.left >= 0)
+        return safe, ~splits & (self.left > 0)
 
     def packed(self, n_bins: Array | None = None) -> "PackedRoutes":
         """Routes over bins need each feature's `n_bins`, which is its bin of missing values."""

@@ -247,7 +247,22 @@ def _append(
 ) -> SplitTable:
     """Of one tree."""
     gain = best.score - weight_and_score(nodes.sums, penalties, nodes.bounds)[1]
-    worthwhile = (nodes.slot >= 0) & (gain > 2.0**-noise_bits * jnp.abs(best.score)) & (gain >= penalties.gamma)
+    gain = jnp.where(gain > 2.0**-noise_bits * jnp.abs(best.score), gain, 0)
+    return append_gains(bins, directions, kept, table, nodes, best._replace(score=gain), penalties, max_entries)
+
+
+def append_gains(
+    bins: BinMatrix,
+    directions: Array | None,
+    kept: int,
+    table: SplitTable,
+    nodes: Nodes,
+    best: Candidates,
+    penalties: Penalties,
+    max_entries: Array,
+) -> SplitTable:
+    """The same, where the candidates' scores are their gains."""
+    worthwhile = (nodes.slot >= 0) & (best.score > 0) & (best.score >= penalties.gamma)
     sums = jnp.stack([best.left_sums, nodes.sums - best.left_sums], axis=1)
     bounds = jnp.stack([nodes.bounds] * 2, axis=1)
     if directions is not None:
@@ -261,7 +276,7 @@ def _append(
         depth=nodes.depth,
         path=nodes.path,
         slot=jnp.where(nodes.slot < kept, nodes.slot, -1),
-        gain=gain,
+        gain=best.score,
         feature=best.feature,
         cut=best.cut,
         flags=routes.packed(bins.n_bins).nodes[:, 3],

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 from jax import Array
+from jax.tree_util import Partial
 from jax.typing import DTypeLike
 
 from jboost._jax.transforms import first_true
@@ -35,10 +36,7 @@ def best_splits(device: Device, bins: BinMatrix, pool: Array, nodes: Nodes, sear
     the highest with them on the left.
     """
     if not device.is_native:
-        pool, best = _numeric_reference(bins, pool, nodes, search)
-        if bins.bitset_words and search.seen is not None:
-            best = with_category_splits(bins, pool, nodes, search.penalties, search.limits, search.seen, best)
-        return pool, best
+        return best_scored_splits(bins, pool, nodes, search, Partial(split_score))
     (trees, batch), features, bitset_words = nodes.slot.shape, bins.shape[1], bins.bitset_words
     if device.is_gpu:  # a numeric feature to a warp and a categorical one to a block, until there are blocks enough
         chunks = min(ceil_div(features, 4), ceil_div(16384, trees * batch))
@@ -84,7 +82,22 @@ def best_splits(device: Device, bins: BinMatrix, pool: Array, nodes: Nodes, sear
     return result["pool"]["cells"], Candidates(**result["best"])
 
 
-def _numeric_reference(bins: BinMatrix, pool: Array, nodes: Nodes, search: Search) -> tuple[Array, Candidates]:
+def best_scored_splits(
+    bins: BinMatrix, pool: Array, nodes: Nodes, search: Search, score: Partial
+) -> tuple[Array, Candidates]:
+    """The reference, for any `score` that is called as `split_score` is. The arrays that it holds are by tree.
+
+    Cells, and the sums of nodes, may have further channels after the gradient and the Hessian.
+    """
+    pool, best = _numeric_reference(bins, pool, nodes, search, score)
+    if bins.bitset_words and search.seen is not None:
+        best = with_category_splits(bins, pool, nodes, search.penalties, search.limits, search.seen, score, best)
+    return pool, best
+
+
+def _numeric_reference(
+    bins: BinMatrix, pool: Array, nodes: Nodes, search: Search, score: Partial
+) -> tuple[Array, Candidates]:
     cell = jnp.arange(bins.n_cells, dtype=jnp.int32)
     feature = jnp.searchsorted(bins.offsets[1:-1], cell, side="right").astype(jnp.int32)
     first, end = bins.offsets[feature], bins.offsets[feature + 1]
@@ -92,12 +105,12 @@ def _numeric_reference(bins: BinMatrix, pool: Array, nodes: Nodes, search: Searc
     is_numeric = (cell < missing_cell) & (bins.n_categories[feature] == 0)
     direction = jnp.int32(0) if search.directions is None else search.directions[feature][None]
 
-    def one_node(cells: Array, node: Nodes, penalties: Penalties) -> Candidates:
+    def one_node(cells: Array, node: Nodes, penalties: Penalties, score: Partial) -> Candidates:
         before = jnp.cumsum(cells, axis=0) - cells
         below = before - before[first]
         missing = jnp.where((missing_cell < end)[:, None], cells[missing_cell], 0)
         left = jnp.stack([below + cells, below + missing])  # a cut just above each bin, and just below
-        scores = split_score(left, node.sums[None, None] - left, penalties, node.bounds, direction)
+        scores = score(left, node.sums[None, None] - left, penalties, node.bounds, direction)
         tried = is_numeric & (cells != 0).any(axis=1) & node.allowed[feature] & (node.slot >= 0)
         scores = jnp.where(jnp.stack([tried, tried & (missing != 0).any(axis=1)]), scores, -jnp.inf)
         place = jnp.stack([first + cell, 2 * end - 1 - (cell - first)])
@@ -106,10 +119,10 @@ def _numeric_reference(bins: BinMatrix, pool: Array, nodes: Nodes, search: Searc
         cut, no_categories = best - first[best] + 1 - side, jnp.zeros(bins.bitset_words, jnp.uint32)
         return Candidates(scores.max(), feature[best], cut, side == 1, left[side, best], no_categories)
 
-    def one_tree(pool: Array, nodes: Nodes, penalties: Penalties) -> tuple[Array, Candidates]:
+    def one_tree(pool: Array, nodes: Nodes, penalties: Penalties, score: Partial) -> tuple[Array, Candidates]:
         subtract = (nodes.slot >= 0) & (nodes.sibling >= 0)
         cells = pool[nodes.slot] - jnp.where(subtract[:, None, None], pool[nodes.sibling], 0)
         pool = pool.at[jnp.where(subtract, nodes.slot, len(pool))].set(cells, mode="drop")
-        return pool, jax.vmap(one_node, (0, 0, None))(cells, nodes, penalties)
+        return pool, jax.vmap(one_node, (0, 0, None, None))(cells, nodes, penalties, score)
 
-    return jax.vmap(one_tree)(pool, nodes, Penalties.unstack(search.penalties))
+    return jax.vmap(one_tree)(pool, nodes, Penalties.unstack(search.penalties), score)

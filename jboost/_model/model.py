@@ -10,11 +10,15 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
+from jboost import objectives
+from jboost._base.errors import explained
 from jboost._base.pickling import Versioned, public_in, restored_arrays, stored_arrays
+from jboost._base.settings import as_float32
+from jboost._data.bins import Bins, check_bins
 from jboost._data.schema import Schema
-from jboost._jax.forks import refuse_if_forked
 from jboost._jax.transforms import is_traced, pytree, static
 from jboost._kernels.routes import Routes
+from jboost._model.tree import Tree, stacked
 from jboost.objectives import Objective
 
 
@@ -77,8 +81,8 @@ class Model(Versioned):
     """Boosted trees: an immutable pytree. Under `vmap(fit)`, every array gains a leading batch axis.
 
     Attributes:
-        leaf_values: What each node adds to the margin if it is a leaf, the learning rate included. The order within
-            the array is unspecified.
+        leaf_values: What each node adds to the margin if it is a leaf, the learning rate included. It is
+            `[rounds, outputs, parallel trees, nodes]`, with nodes numbered as in `predict(output="leaf")`.
         intercept: `[outputs]`, the margin before the first tree.
         n_rounds: How many rounds were grown.
         best_round: The last round that `predict` uses, counted from 0.
@@ -102,6 +106,7 @@ class Model(Versioned):
     _forest: Forest
     _schema: Schema = static()
     _needs_base_margin: bool = static(default=False)  # whether training had one, so that the trees lack its part
+    _is_reserved: bool = static(default=False)  # whether its capacity for rounds stays when training goes on
 
     @property
     def n_features(self) -> int:
@@ -115,6 +120,50 @@ class Model(Versioned):
     def thresholds(self) -> Array:
         """Where each node splits, in the shape of `leaf_values`: smaller values go left. 0 at other nodes."""
         return self._forest._routes.threshold
+
+    @property
+    def trees(self) -> Tree:
+        """A stack in the shape of `leaf_values`. The rounds from `n_rounds` on are lone leaves of 0."""
+        return Tree._of(self._forest.routes, self.leaf_values, self._forest.cover, self._forest.gain, self._schema)
+
+    @classmethod
+    def from_trees(cls, trees: Any, bins: Bins, *, objective: str | Objective, intercept: ArrayLike) -> "Model":
+        """A model that adds up some trees.
+
+        Args:
+            trees: From `jboost.trees.grow`, as nested lists or one stack: `[rounds]`, `[rounds, outputs]` or
+                `[rounds, outputs, parallel trees]`.
+            bins: What they were grown on. The model takes its columns and categories.
+            objective: A name or an `Objective`, whose link `predict` applies.
+            intercept: The margin before the first tree: one number, or one for each output.
+
+        Returns:
+            A model that predicts, explains and saves like one from `fit`.
+        """
+        check_bins(bins)
+        stack = stacked(trees)
+        if (axes := stack.value.ndim - 1) > 3:
+            raise ValueError(f"trees has shape {stack.value.shape[:-1]}, but may have at most three axes")
+        if not stack._schema.reads_as(bins._schema):
+            raise ValueError("The trees were grown on other columns or categories than these bins have")
+        stack = jax.tree.map(lambda x: jnp.expand_dims(x, range(axes, 3)), stack)
+        rounds, outputs = stack.value.shape[:2]
+        if np.shape(intercept) not in ((), (1,), (outputs,)):
+            raise ValueError(f"intercept has shape {np.shape(intercept)}, but the trees have {outputs} outputs")
+        if isinstance(objective, str):
+            objective = objectives.get(objective, **({"num_class": outputs} if objective.startswith("multi:") else {}))
+        with explained("make this model"):
+            objective._check_outputs(outputs)
+        return cls(
+            stack.value,
+            jnp.broadcast_to(jnp.asarray(intercept, jnp.float32), (outputs,)),
+            jnp.int32(rounds),
+            jnp.int32(rounds - 1),
+            {},
+            jax.tree.map(jnp.asarray, as_float32(objective)),
+            Forest(stack._routes, stack.gain, stack.cover),
+            bins._schema,
+        )
 
     @property
     def _sizes(self) -> Sizes:
@@ -152,6 +201,7 @@ class Model(Versioned):
             dataclasses.replace(self._forest, _routes=routes),
             self._schema,
             self._needs_base_margin,
+            self._is_reserved,
         )
 
     def _state(self) -> dict[str, Any]:
@@ -163,30 +213,34 @@ class Model(Versioned):
             "objective": self.objective,
             "features": self._schema.state(),
             "needs_base_margin": self._needs_base_margin,
+            "is_reserved": self._is_reserved,
         }
 
     def _restore(self, state: dict[str, Any]) -> None:
         arrays = restored_arrays({name: value for name, value in state.items() if name != "features"})
-        trees, arrays["_needs_base_margin"] = arrays.pop("trees"), arrays.pop("needs_base_margin", False)
+        trees, flags = arrays.pop("trees"), ("needs_base_margin", "is_reserved")
+        vars(self).update({f"_{flag}": arrays.pop(flag, False) for flag in flags})
         forest = Forest(Routes._make(trees[name] for name in Routes._fields), trees["gain"], trees["cover"])
         vars(self).update(arrays, _forest=forest, _schema=Schema(**state["features"]))
 
     def __repr__(self) -> str:
+        """Of any pytree of this shape too, such as a gradient."""
         facts = [self.objective.name, f"{self.n_features} features"]
-        if isinstance(self.leaf_values, jax.Array) and self.leaf_values.ndim >= 4:
-            *batch, rounds, outputs, _, _ = self.leaf_values.shape
+        shape: tuple[int, ...] = getattr(self.leaf_values, "shape", ())
+        if len(shape) >= 4:
+            *batch, rounds, outputs, _, _ = shape
             facts += [f"{outputs} outputs"] * (outputs > 1) + [f"batch {tuple(batch)}"] * bool(batch)
-            if batch or is_traced(self):
+            counts = self._forest._routes.left, self.n_rounds, self.best_round
+            if batch or is_traced(self) or not all(isinstance(x, Array) and x.dtype == np.int32 for x in counts):
                 facts.append(f"up to {rounds} rounds")
             else:
-                facts += [f"{self.n_rounds} rounds", f"{(np.asarray(self._forest.routes.left) >= 0).sum()} splits"]
+                facts += [f"{self.n_rounds} rounds", f"{(np.asarray(self._forest.routes.left) > 0).sum()} splits"]
                 facts += [f"best round {self.best_round}"] * (int(self.best_round) + 1 != int(self.n_rounds))
         return f"Model({', '.join(facts)})"
 
 
 def check_model(model: Model) -> None:
     """Raises unless this is one model whose arrays fit together. Kernels rely on the shapes."""
-    refuse_if_forked()
     if not isinstance(model, Model):
         raise TypeError(f"Expected a jboost.Model, but got a {type(model).__name__}")
     shape = np.shape(model._forest.gain)

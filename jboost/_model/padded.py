@@ -48,7 +48,7 @@ def padded_model(model: Model, backend: Backend, n_features: int) -> Model:
     (routes, values, gain, cover), sizes = _rounds_in_use(model), _capacity(model, backend)
     left, *others = (_padded(x, sizes.shape) for x in (routes.left + 1, *routes[1:-1], values, gain, cover))
     forest = Forest(Routes._make([left - 1, *others[:4], _padded(routes.categories, sizes)]), *others[5:])
-    rest = fetch(dict(intercept=model.intercept, n_rounds=model.n_rounds, best_round=model.best_round))
+    rest = fetch(dict(intercept=model.intercept, best_round=model.best_round)) | {"n_rounds": np.int32(len(values))}
     return Model(others[4], **rest, history={}, objective=None, _forest=forest, _schema=Schema(n_features))  # type: ignore[arg-type]
 
 

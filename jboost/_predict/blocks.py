@@ -2,6 +2,7 @@
 
 import collections
 import math
+import typing
 from collections.abc import Callable
 from typing import Any
 
@@ -22,6 +23,8 @@ from jboost._programs.capacity import block_capacity
 def by_blocks(function: Callable[[Array], Array], table: Table, max_rows: int) -> Array:
     """Applies a function of float32[rows, features], whose result has rows first."""
     rows, max_rows = table.shape[0], max(max_rows, 1)
+    if not isinstance(rows, int):  # symbolic, for an export
+        return function(typing.cast(Array, table))
     if not isinstance(table, SparseRows):
         return in_batches(function, table, max_rows)
     if rows <= max_rows:

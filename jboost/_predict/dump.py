@@ -8,6 +8,7 @@ import numpy as np
 
 from jboost._data.knots import values_at
 from jboost._data.schema import Category, Schema
+from jboost._distributed.entry import unguarded
 from jboost._jax.bounded import bounded_jit
 from jboost._jax.transforms import is_traced
 from jboost._model.model import Model, check_model
@@ -27,6 +28,7 @@ class Node(NamedTuple):
     missing: int = -1
 
 
+@unguarded
 def dump(model: Model, *, with_stats: bool = False, n_rounds: int | None = None) -> str:
     """The trees as text, a line for each node, with the names of columns and categories.
 

@@ -9,6 +9,7 @@ import numpy as np
 from jax import Array, lax
 
 from jboost._base.errors import check_choice
+from jboost._distributed.entry import unguarded
 from jboost._jax.host import fetch, is_eager_on_one_device, on_device_of
 from jboost._jax.transforms import with_64_bits
 from jboost._kernels.backend import Backend, choose_backend
@@ -24,6 +25,7 @@ ImportanceType = Literal["weight", "gain", "cover", "total_gain", "total_cover"]
 IMPORTANCE_TYPES = get_args(ImportanceType)
 
 
+@unguarded
 def feature_importance(
     model: Model, importance_type: ImportanceType = "gain", *, n_rounds: int | Array | None = None
 ) -> Array:

@@ -13,12 +13,15 @@ from jax import Array
 from jboost._base.errors import check_choice
 from jboost._base.settings import Count, as_float32
 from jboost._data.arrays import by_row, read_margins
+from jboost._data.bins import Bins
 from jboost._data.frames import check_indexes
 from jboost._data.placement import pad_rows, place_table
 from jboost._data.tables import UnknownCategories, arrays_among, read_like
+from jboost._data.unbinning import cuts_for, unbinned
+from jboost._distributed.entry import entry_point
 from jboost._distributed.layout import Layout
-from jboost._distributed.meshes import ignoring_current_mesh
 from jboost._jax.bounded import bounded_jit
+from jboost._jax.checks import enforce
 from jboost._jax.host import fetch, is_eager_on_one_device, on_device_of
 from jboost._jax.transforms import is_traced
 from jboost._kernels.backend import Backend, BackendName, choose_backend
@@ -38,7 +41,7 @@ from jboost._programs.program import Program
 from jboost.objectives import Objective
 
 
-@ignoring_current_mesh
+@entry_point
 def predict(
     model: Model,
     X: Any,
@@ -53,7 +56,8 @@ def predict(
 
     Args:
         model: From `fit`.
-        X: `[rows, features]`. If its rows are sharded, so are the predictions.
+        X: `[rows, features]`. If its rows are sharded, so are the predictions. Or its bins, if the model's
+            thresholds are among their cuts.
         output: "value" is the objective's prediction, such as a probability, and "margin" is the sum before the
             link. "leaf" is the node that each row reaches in each tree, ordered by round, output and parallel tree.
         base_margin: Takes the place of the intercept: one number, or the shape of the margins. It is needed if
@@ -74,7 +78,7 @@ def predict(
     """
     check_choice("output", output, ("value", "margin", "leaf"))
     check_model(model)
-    table = read_like(X, model._schema, "X", unknown_categories)
+    table = table_for(model, X, unknown_categories)
     margins = None if output == "leaf" else margins_for(model, X, base_margin, table.shape[0])
     rounds = rounds_to_use(model, n_rounds)
     inputs = (arrays_among(X, base_margin), table, model.leaf_values)
@@ -151,6 +155,14 @@ def _leaves_of_block(table: Table, routes: PackedRoutes, *, backend: Backend) ->
 @Program
 def _inverse_link(objective: Objective, margins: Array, *, backend: Backend) -> Array:
     return objective.inverse_link(margins)
+
+
+def table_for(model: Model, X: Any, unknown_categories: UnknownCategories = "missing") -> Any:
+    """Reads an `X=` argument."""
+    if not isinstance(X, Bins):
+        return read_like(X, model._schema, "X", unknown_categories)
+    table = unbinned(X, model._schema)
+    return enforce(cuts_for(X._matrix, model._forest.routes, np.True_, "The model")[1], table)
 
 
 def margins_for(model: Model, X: Any, base_margin: Any, rows: int) -> Array | None:

@@ -9,7 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jboost._data.tables import arrays_among, read_like
+from jboost._data.tables import arrays_among
+from jboost._distributed.entry import unguarded
 from jboost._jax.checks import Report, enforce, require
 from jboost._jax.host import fetch, is_eager_on_one_device, on_device_of
 from jboost._jax.transforms import any_in_batch, fold_batch
@@ -22,7 +23,7 @@ from jboost._model.padded import kept_with, padded_model
 from jboost._numerics.exact import exact_sum, exponent, times_power_of_two
 from jboost._predict.blocks import by_blocks, by_host_blocks, goes_by_host
 from jboost._predict.paths import Paths, at, node_numbers, one_if_grown, trees_in_use
-from jboost._predict.predict import margins_for, rounds_to_use
+from jboost._predict.predict import margins_for, rounds_to_use, table_for
 from jboost._predict.walk import fold_rows
 from jboost._programs.capacity import block_capacity
 from jboost._programs.program import Program
@@ -30,6 +31,7 @@ from jboost._programs.program import Program
 CELLS_AT_ONCE = 2**25  # of the result, which the kernels hold in 64 bits
 
 
+@unguarded
 def shap_values(
     model: Model,
     X: Any,
@@ -64,7 +66,7 @@ def shap_values(
         Lundberg et al., "From local explanations to global understanding with explainable AI for trees", 2020.
     """
     check_model(model)
-    table = read_like(X, model._schema)
+    table = table_for(model, X)
     margins = margins_for(model, X, base_margin, table.shape[0])
     rounds = rounds_to_use(model, n_rounds)
     sizes = model._sizes

@@ -10,6 +10,7 @@ from jax import Array, lax
 from jboost._base.errors import check_choice
 from jboost._data.arrays import as_floats, by_row
 from jboost._data.tables import read_like
+from jboost._distributed.entry import unguarded
 from jboost._jax.bounded import bounded_jit
 from jboost._jax.checks import enforce, require
 from jboost._jax.transforms import any_in_batch, array_module
@@ -24,6 +25,7 @@ CELLS_AT_ONCE = 2**20  # rows x the nodes of a round
 SATURATED = 20.0  # a sigmoid is 1 in float32 from here on
 
 
+@unguarded
 def soft_predict(
     model: Model,
     X: Any,
@@ -119,7 +121,7 @@ def _soft_predict(
     def of_block(block: Array) -> Array:
         one_tree = functools.partial(_mean_leaf, block.T, widths, lean, deepest)
         of_round = jax.checkpoint(lambda trees: jax.vmap(jax.vmap(one_tree))(trees).sum(axis=1), prevent_cse=False)
-        start = jnp.zeros((outputs, len(block)), jnp.float32)
+        start = jnp.zeros((outputs, block.shape[0]), jnp.float32)
         return lax.scan(lambda sums, trees: (sums + of_round(trees), None), start, trees)[0].T
 
     with jax.named_scope("soft_predict"):

@@ -27,6 +27,7 @@ class ModelSpec:
     set_names: tuple[str, ...]
     metric_labels: tuple[str, ...]
     has_base_margin: bool
+    capacity: int | None = None  # of all rounds, if they are reserved
 
     def first_model(self, objective: Objective, intercept: Array, earlier: Model | None, xp: Any) -> Model:
         """The earlier model, if any, with the capacity for the new rounds."""
@@ -37,20 +38,25 @@ class ModelSpec:
             history = {
                 name: history.get(name, {}) | earlier.history.get(name, {}) for name in history | earlier.history
             }
+        sizes = sizes._replace(rounds=self.capacity or sizes.rounds)
         model = Model(
             leaf_values=xp.zeros(sizes.shape, np.float32),
             intercept=intercept,
             n_rounds=xp.int32(0),
             best_round=xp.int32(-1),
-            history=jax.tree.map(lambda scores: pad_axis(xp.asarray(scores), sizes.rounds, fill=np.nan), history),
+            history=jax.tree.map(
+                lambda scores: pad_axis(xp.asarray(scores)[: sizes.rounds], sizes.rounds, fill=np.nan), history
+            ),
             objective=objective,
             _forest=Forest.empty(sizes, xp),
             _schema=self.schema if earlier is None else earlier._schema,
             _needs_base_margin=self.has_base_margin,
+            _is_reserved=self.capacity is not None,
         )
         if earlier is None:
             return model
-        model = _with_trees(model, slice(earlier._sizes.rounds), earlier._forest, earlier.leaf_values)
+        kept = slice(min(earlier._sizes.rounds, sizes.rounds))
+        model = _with_trees(model, kept, *jax.tree.map(lambda x: x[kept], (earlier._forest, earlier.leaf_values)))
         return dataclasses.replace(model, n_rounds=earlier.n_rounds, best_round=earlier.best_round)
 
     def with_rounds(self, model: Model, outcomes: Outcome, end_round: Array, best_round: Array) -> Model:

@@ -11,13 +11,13 @@ from jax import Array, lax
 from jboost._config.plan import Plan
 from jboost._data.schema import Schema
 from jboost._data.shards import over_shards
+from jboost._data.unbinning import cuts_for
 from jboost._distributed.layout import Layout
-from jboost._jax.checks import Report, require
+from jboost._jax.checks import Report
 from jboost._jax.host import is_eager_on_one_device
 from jboost._jax.transforms import array_module, pad_axis
 from jboost._kernels.backend import Backend
-from jboost._kernels.finish_tree import thresholds
-from jboost._kernels.routes import PackedRoutes, Routes
+from jboost._kernels.routes import PackedRoutes
 from jboost._kernels.tables import BinMatrix, Table
 from jboost._model.margins import add_trees
 from jboost._model.model import Model
@@ -63,9 +63,8 @@ def add_rounds(
     """Adds a model's rounds, from the first that is given, to the sums of binned rows."""
     routes, values = safe_trees(model)
     rounds = jnp.arange(len(values), dtype=jnp.int32)[:, None, None, None]
-    used, cut = (rounds >= first) & (rounds < model.n_rounds), _first_cut_from(bins, routes)
-    exact = (thresholds(bins, routes.feature, cut) == routes.threshold) | (routes.left < 0) | routes.categorical | ~used
-    message = "init_model has the threshold {value}, which is no cut of these bins. Pass X itself, not its bins."
+    used = (rounds >= first) & (rounds < model.n_rounds)
+    cut, report = cuts_for(bins, routes, used, "init_model")
 
     def add_round(sums: Array, round: tuple[PackedRoutes, Array]) -> tuple[Array, None]:
         leaves = over_shards(layout, functools.partial(leaves_of, backend, rows=layout.size), bins, round[0], axis=2)
@@ -74,19 +73,7 @@ def add_rounds(
     sums, _ = lax.scan(
         add_round, sums, (routes._replace(threshold=cut).packed(bins.n_bins), jnp.where(used, values, 0))
     )
-    return layout.keep_sharded(sums, axis=1), layout.replicate(require(exact, routes.threshold, message))
-
-
-def _first_cut_from(bins: BinMatrix, routes: Routes) -> Array:
-    """By bisection, the first cut of each node's feature that is not below its threshold."""
-
-    def halve(_: Array, bounds: tuple[Array, Array]) -> tuple[Array, Array]:
-        low, high = bounds
-        middle = (low + high) // 2
-        below = (low < high) & (thresholds(bins, routes.feature, middle) < routes.threshold)
-        return jnp.where(below, middle + 1, low), jnp.where(below, high, middle)
-
-    return lax.fori_loop(0, 17, halve, (jnp.zeros_like(routes.feature), bins.n_bins[routes.feature]))[0]
+    return layout.keep_sharded(sums, axis=1), layout.replicate(report)
 
 
 def with_schema(model: Model, schema: Schema) -> Model:

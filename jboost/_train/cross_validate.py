@@ -21,7 +21,7 @@ from jboost._data.frames import check_indexes
 from jboost._data.queries import read_queries
 from jboost._data.sources import devices_for, open_source
 from jboost._data.tables import arrays_among
-from jboost._distributed.meshes import ignoring_current_mesh
+from jboost._distributed.entry import entry_point
 from jboost._jax.checks import OnError, Report, enforce
 from jboost._jax.dependence import depends_on
 from jboost._jax.host import fetch, on_device_of
@@ -78,7 +78,7 @@ class CrossValidation(NamedTuple):
     predictions: Array
 
 
-@ignoring_current_mesh
+@entry_point
 def cross_validate(
     params: Params | Mapping[str, Any],
     X: Any,
@@ -121,7 +121,7 @@ def cross_validate(
         1
     """
     check_choice("on_error", on_error, ("raise", "nan"))
-    params = as_params(params)
+    params = as_params(params)._for_labels(y)
     if len(params._batch_shape) > 1:
         raise ValueError(
             f"cross_validate takes one batch axis, but params has the shape {params._batch_shape}. Use jboost.grid."

@@ -9,20 +9,25 @@ from jax import Array, lax
 
 from jboost._config.plan import Config
 from jboost._jax.transforms import AnyArray, array_module
+from jboost._kernels.tables import FLOAT32
 from jboost._numerics.exact import exact_mean
+
+
+def worst_score(config: Config) -> np.float32:
+    return FLOAT32.min if config.metrics and config.metrics[-1].maximize else FLOAT32.max
 
 
 class Best(NamedTuple):
     """The best round so far. Without early stopping, that is the latest."""
 
     round: AnyArray  # int32
-    score: AnyArray  # NaN before the first
+    score: AnyArray  # before the first, the worst that is finite
     patience_left: AnyArray  # int32: the rounds that may yet pass without a better one
     sums: AnyArray | None = None  # the carry's sums in that round, if they are wanted
 
     @classmethod
     def before(cls, best_round: AnyArray, config: Config) -> Self:
-        return cls(best_round, np.float32(np.nan), array_module(config.patience).maximum(config.patience, 1))
+        return cls(best_round, worst_score(config), array_module(config.patience).maximum(config.patience, 1))
 
     def after(
         self, round: Array, scores: Array, sums: Array, live: Array, config: Config, fold_axis: str | None

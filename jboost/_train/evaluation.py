@@ -4,6 +4,7 @@ import collections
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
 from jax import Array
 
 from jboost._base.pickling import public_in
@@ -12,9 +13,12 @@ from jboost._data.frames import check_indexes
 from jboost._data.schema import Schema
 from jboost._data.shards import shard_table
 from jboost._data.tables import read_like
+from jboost._data.unbinning import cuts_for, unbinned
 from jboost._distributed.processes import Processes
 from jboost._jax.checks import Report
 from jboost._jax.transforms import pytree
+from jboost._kernels.routes import Routes
+from jboost._kernels.tables import BinMatrix
 from jboost._train.targets import Targets, read_targets
 from jboost.metrics import Metric
 from jboost.objectives import Objective
@@ -55,12 +59,15 @@ class Evaluation:
 
     table: Any  # or None for the training rows themselves, which differ only in their weights
     targets: Targets
+    bins: BinMatrix | None = None  # if it came as bins, and so can stand for its rows only at their cuts
 
     def report(self, objective: Objective, metrics: tuple[Metric, ...]) -> Report:
         """With {set} in the place of its name."""
         targets, report = self.targets, self.targets.report(objective, "{set}")
         for metric in metrics:
-            report += metric._check_labels(targets.labels, targets.qid, "{set}y").by_number(targets.layout.number_at)
+            report += metric._check_labels(targets.known_labels, targets.qid, "{set}y").by_number(
+                targets.layout.number_at
+            )
         return report
 
 
@@ -75,6 +82,15 @@ def read_eval_sets(eval_set: Any, schema: Schema, objective: Objective, training
     named = eval_set if isinstance(eval_set, Mapping) else {f"validation_{i}": s for i, s in enumerate(eval_set)}
     Processes(training.layout.mesh).check_same(list(named), "evaluation sets")
     return {str(name): _read(str(name), given, schema, objective, training) for name, given in named.items()}
+
+
+def check_cuts(sets: dict[str, Evaluation], routes: Routes) -> Report:
+    reports = (
+        cuts_for(s.bins, routes, np.True_, f"For {name}, the model")[1]
+        for name, s in sets.items()
+        if s.bins is not None
+    )
+    return sum(reports, Report())
 
 
 def in_watched_order(sets: dict[str, Evaluation], given: Any, is_eager: bool) -> dict[str, Evaluation]:
@@ -110,10 +126,9 @@ def _read(name: str, given: Any, schema: Schema, objective: Objective, training:
         if not _is_pair(given):
             raise TypeError(f"The evaluation set {name} must be (X, y) or an EvalSet, but is a {type(given).__name__}")
         given = EvalSet(*given)
-    if isinstance(given.X, Bins):
-        raise TypeError(f"The evaluation set {name} must hold feature values, not bins")
     check_indexes(f"{name}'s ", **vars(given))
-    table = read_like(given.X, schema, f"{name}'s X")
+    is_binned = isinstance(given.X, Bins)
+    table = (unbinned if is_binned else read_like)(given.X, schema, f"{name}'s X")
     layout = training.layout.with_rows(table.shape[0], own=training.layout.is_own(table))
     if not layout.rows:
         raise ValueError(f"The evaluation set {name} must have at least one row, but has none")
@@ -127,4 +142,4 @@ def _read(name: str, given: Any, schema: Schema, objective: Objective, training:
             raise ValueError(
                 f"The training data has {field}, so {name} needs it too: jboost.EvalSet(X, y, {field}=...)"
             )
-    return Evaluation(shard_table(table, layout, f"{name}'s X"), targets)
+    return Evaluation(shard_table(table, layout, f"{name}'s X"), targets, given.X._matrix if is_binned else None)

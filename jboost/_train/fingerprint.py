@@ -9,7 +9,7 @@ import numpy as np
 from jax import Array
 
 from jboost._base.extensible import Closure
-from jboost._base.settings import PerRound, Settings, UpTo
+from jboost._base.settings import PerOutput, PerRound, Settings, UpTo
 from jboost._data.schema import Schema
 from jboost._jax.transforms import is_traced
 from jboost._model.model import Model
@@ -35,6 +35,8 @@ def _canonical(value: Any) -> Any:
         return value.n_features, value.names, value.categorical, value.missing, value.sparse_absent, *value.knots
     if isinstance(value, Closure):
         return _canonical((value.numbers, value.others))
+    if isinstance(value, PerOutput):
+        return "by output", _canonical(value.values)
     if isinstance(value, PerRound | UpTo):
         return _canonical(jax.tree.leaves(value))
     if isinstance(value, tuple | list):

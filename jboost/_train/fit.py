@@ -11,7 +11,7 @@ from jboost._base.errors import check_choice, explaining_memory, warn
 from jboost._base.files import FilePath
 from jboost._base.settings import UpTo, capacity_of
 from jboost._config.params import Params
-from jboost._distributed.meshes import ignoring_current_mesh
+from jboost._distributed.entry import entry_point
 from jboost._jax.bounded import bounded_jit
 from jboost._jax.checks import OnError, Report, enforce
 from jboost._jax.host import on_device_of
@@ -20,6 +20,7 @@ from jboost._kernels.backend import Backend, BackendName
 from jboost._model.model import Model
 from jboost._train.assembly import ModelSpec
 from jboost._train.checkpoint import Checkpoint, as_checkpoint
+from jboost._train.evaluation import check_cuts
 from jboost._train.loop import scan_rounds
 from jboost._train.problem import read_problem
 from jboost._train.progress import ProgressBar
@@ -32,7 +33,7 @@ if TYPE_CHECKING:
     import optax
 
 
-@ignoring_current_mesh
+@entry_point
 def fit(
     params: Params | Mapping[str, Any],
     X: Any,
@@ -44,6 +45,7 @@ def fit(
     eval_set: Any = None,
     key: Array | None = None,
     init_model: Model | None = None,
+    capacity: int | None = None,
     optimizer: "optax.GradientTransformation | None" = None,
     mesh: Mesh | None = None,
     checkpoint: Checkpoint | FilePath | None = None,
@@ -64,6 +66,8 @@ def fit(
             metric on the last set.
         key: Overrides `params.seed`.
         init_model: A model to add `params.n_rounds` more rounds to.
+        capacity: Reserves this many rounds in all. The model then keeps its shapes when training goes on, so that it
+            can be the carry of a `lax.scan`.
         optimizer: An optax transformation of the per-row gradients, applied before each round's trees.
         mesh: Devices to divide the rows among, along its axis "rows" or else its last. Other axes divide the batch
             of a `vmap` and the outputs. Across processes, each passes its own rows. By default, the mesh that
@@ -75,7 +79,8 @@ def fit(
         progress: Whether an eager fit shows a bar. By default it does in a terminal or a notebook, if it is long.
 
     Returns:
-        A model whose trees have the capacity for `params.n_rounds`, and whose `history` has that length.
+        A model whose trees have the capacity for `params.n_rounds`, and whose `history` has that length,
+        unless `capacity` says otherwise.
 
     Examples:
         >>> X, y = np.arange(8.0).reshape(8, 1), np.repeat([0.0, 4.0], 4)
@@ -95,13 +100,14 @@ def fit(
             eval_set=eval_set,
             key=key,
             init_model=init_model,
+            capacity=capacity,
             optimizer=optimizer,
             mesh=mesh,
             backend=backend,
         )
         with on_device_of(problem.inputs) as finish, ProgressBar(capacity_of(problem.params.n_rounds), progress) as bar:
             if is_eager(problem.inputs) and (result := run_stretches(problem, on_error, checkpoint, bar)) is not None:
-                model = enforce(result[1], result[0], on_error)
+                model = enforce(result[1] + check_cuts(problem.sets, result[0]._forest.routes), result[0], on_error)
                 if on_error == "raise":
                     _warn_if_useless(model)
                 return finish(model)
@@ -110,7 +116,7 @@ def fit(
     training, carry, rates, spec, report = start(problem, eager=False)
     may_end_early = bool(problem.params.early_stopping_rounds) or isinstance(problem.params.n_rounds, UpTo)
     model, failure = _fit_traced(training, carry, rates, problem.init_model, spec, may_end_early, problem.backend)
-    return enforce(report + failure, model, on_error)
+    return enforce(report + failure + check_cuts(problem.sets, model._forest.routes), model, on_error)
 
 
 @bounded_jit(static_argnums=(4, 5, 6))

@@ -5,7 +5,8 @@ from typing import TYPE_CHECKING, Any
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jboost._jax.transforms import pytree, static
+from jboost._base.extensible import Closure
+from jboost._jax.transforms import pytree
 
 if TYPE_CHECKING:
     import optax
@@ -21,18 +22,18 @@ class RowOptimizer:
 
     state: Any
     sign: Array  # 1 for a gradient, -1 for a step, 0 while unknown
-    transformation: "optax.GradientTransformation" = static()
+    update: Closure
 
     @classmethod
     def of(cls, transformation: "optax.GradientTransformation", margins: Array) -> "RowOptimizer":
-        return cls(transformation.init(margins), jnp.float32(0), transformation)
+        return cls(transformation.init(margins), jnp.float32(0), Closure.of(transformation.update))
 
     def apply(self, grad: Array, margins: Array) -> tuple[Array, "RowOptimizer"]:
-        updates, state = self.transformation.update(grad, self.state, margins)
+        updates, state = self.update.function(grad, self.state, margins)
         updates = jnp.asarray(updates, jnp.float32)
         agreement = lax.stop_gradient(jnp.sign(updates) * jnp.sign(grad)).astype(jnp.int32).sum(dtype=jnp.int32)
         sign = jnp.where(self.sign == 0, jnp.sign(agreement).astype(jnp.float32), self.sign)
-        return updates * sign, RowOptimizer(state, sign, self.transformation)
+        return updates * sign, RowOptimizer(state, sign, self.update)
 
 
 def check_optimizer(optimizer: Any) -> None:

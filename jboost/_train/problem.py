@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 from jax import Array
 from jax.sharding import Mesh
 
+from jboost._base.settings import Count
 from jboost._config.params import Params, as_params
 from jboost._config.plan import key_data, on_host
 from jboost._data.frames import check_indexes
@@ -32,6 +33,7 @@ class Problem(NamedTuple):
     targets: Targets
     sets: dict[str, Evaluation]
     init_model: Model | None
+    capacity: int | None  # the rounds that are reserved
     optimizer: Any
     backend: Backend
     inputs: Any  # whatever may tie the fit to a device, or be traced
@@ -49,6 +51,7 @@ def read_problem(
     eval_set: Any,
     key: Array | None,
     init_model: Model | None,
+    capacity: int | None = None,
     optimizer: Any,
     mesh: Mesh | None,
     backend: BackendName,
@@ -56,12 +59,16 @@ def read_problem(
     """Checks shapes and types. What comes from the host stays there."""
     devices = devices_for(X, mesh)
     with (processes := Processes(devices.mesh)).failing_together():
-        params = as_params(params)
+        params = as_params(params)._for_labels(y)
         params._check_single()
         check_optimizer(optimizer)
         if init_model is not None:
             check_model(init_model)
             check_base_margin(init_model, base_margin, "init_model")
+        if capacity is not None:
+            capacity = Count(1).clean("capacity", capacity)
+        elif init_model is not None and init_model._is_reserved:
+            capacity = init_model._sizes.rounds
         check_indexes(X=X, y=y, sample_weight=sample_weight, base_margin=base_margin, qid=qid)
         if devices.mesh is not None:
             key, init_model = uncommitted((key, init_model))
@@ -89,7 +96,7 @@ def read_problem(
         if processes.several:
             processes.check_same(fingerprint(params.replace(seed=0), key, init_model), "params, key and init_model")
     return Problem(
-        params, key, source, targets, sets, init_model, optimizer, chosen, inputs, check_traced(X, y, params)
+        params, key, source, targets, sets, init_model, capacity, optimizer, chosen, inputs, check_traced(X, y, params)
     )
 
 

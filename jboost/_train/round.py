@@ -17,7 +17,7 @@ from jboost._data.shards import over_shards
 from jboost._distributed.layout import Layout
 from jboost._jax.transforms import AnyArray, pytree, static
 from jboost._kernels.backend import Backend
-from jboost._kernels.finish_tree import Tree
+from jboost._kernels.finish_tree import GrownTree
 from jboost._kernels.fixed_point import bits_for_light_rows
 from jboost._kernels.growing import Penalties
 from jboost._kernels.routes import PackedRoutes
@@ -124,6 +124,10 @@ class Round:
         self.rules, self.seen = jax.tree.map(
             lambda x: jnp.broadcast_to(x, (self.plan.trees, *x.shape)), (config.rules, seen)
         )
+        if config.output_lambdas is not None:
+            lambdas = jnp.repeat(config.output_lambdas, self.plan.parallel)
+            penalties = Penalties.unstack(self.rules.penalties)._replace(reg_lambda=lambdas)
+            self.rules = self.rules._replace(penalties=jnp.stack(penalties, axis=-1))
         if config.default_penalties is not None:
             self.rules = self.rules._replace(penalties=self._in_objectives_units(self.rules.penalties))
         self.extra_bits = (
@@ -139,6 +143,8 @@ class Round:
         tree, leaves, finite = kept(self.grow(training.bins, training.constraints, task))
         with jax.named_scope("update"):
             weights = self._leaf_weights(tree, leaves, task, margins, sampled)
+            if self.config.output_rates is not None:
+                learning_rate = jnp.repeat(self.config.output_rates, self.plan.parallel)[:, None]
             values = jnp.where(live, weights * (learning_rate * (1 / self.plan.parallel)), 0)
             failed = live & ~(finite[:, None] & jnp.isfinite(values)).all()
             tree, values, leaves = self._by_output((tree, values, leaves))
@@ -164,7 +170,7 @@ class Round:
         no_trees = targets.layout.keep_sharded(jnp.zeros((plan.outputs, len(targets.labels)), jnp.float32), axis=1)
         margins = by_row(add_intercept(no_trees, self.training.intercept, targets.base_margin))
         grad, hess = (by_output(x).T for x in self.gradients(lax.stop_gradient(margins), None))
-        units = curvature_units(grad, hess, targets.labels, targets.real_weights)
+        units = curvature_units(grad, hess, targets.known_labels, targets.real_weights)
         units = jnp.repeat(jnp.where(self.config.default_penalties > 0, units, 1), plan.parallel)
         given = Penalties.unstack(stacked)
         return jnp.stack(given._replace(reg_lambda=given.reg_lambda * units, min_hess=given.min_hess * units), axis=-1)
@@ -186,7 +192,7 @@ class Round:
         task = Task(grad * factors, hess * factors, self.rules, seeds, self.seen, self.extra_bits)
         return task, factors > 0, optimizer
 
-    def _leaf_weights(self, tree: Tree, leaves: Array, task: Task, margins: Array, sampled: Array) -> Array:
+    def _leaf_weights(self, tree: GrownTree, leaves: Array, task: Task, margins: Array, sampled: Array) -> Array:
         if self.refit is None:
             return jax.vmap(leaf_weights)(tree, leaves, task.grad, task.hess, Penalties.unstack(self.rules.penalties))
         weights = self.refit(margins, *self._by_output((leaves, sampled)), self.plan.tree.nodes).reshape(
@@ -199,7 +205,7 @@ class Round:
         )
         return jax.vmap(lambda tree, weights: bounded_weights(tree, weights, *limits))(tree, weights)
 
-    def _add_to_set(self, evaluation: Evaluation, sums: Array | None, tree: Tree, values: Array) -> Array | None:
+    def _add_to_set(self, evaluation: Evaluation, sums: Array | None, tree: GrownTree, values: Array) -> Array | None:
         if sums is None:
             return None
         layout = evaluation.targets.layout

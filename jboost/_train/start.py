@@ -1,5 +1,6 @@
 """From a problem to the state before its first round: places the data, bins it, and finds the intercept."""
 
+import dataclasses
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -12,7 +13,7 @@ from jboost._config.params import Params
 from jboost._config.plan import Config, Plan, Rules, TreeCapacity, learning_rates, metrics_of, on_host
 from jboost._data.placement import place_table
 from jboost._data.sources import Source
-from jboost._jax.checks import Report
+from jboost._jax.checks import Report, require
 from jboost._jax.host import fetch, on_host_if_cheap
 from jboost._jax.transforms import is_compiling, is_traced
 from jboost._kernels.backend import Backend
@@ -63,7 +64,13 @@ def start(problem: Problem, *, eager: bool, prepare: Callable[[Training, Carry],
     device, names = backend.device if eager else None, tuple(problem.sets)
     config, spec, report = configure(params, problem.key, source, problem.targets, names, bins, first_round, device)
     objective, outputs = config.objective, config.plan.outputs
-    check_proportion(params, spec.sizes, source.layout.rows, source.schema.n_features)
+    if (capacity := problem.capacity) is not None:
+        spec = dataclasses.replace(spec, capacity=capacity)
+        message = f"The model would have {{value}} rounds, but its capacity is {capacity}. Give fit a larger capacity."
+        report += require(config.end_round <= capacity, config.end_round, message)
+    check_proportion(
+        params, spec.sizes._replace(rounds=capacity or spec.sizes.rounds), source.layout.rows, source.schema.n_features
+    )
     if earlier is not None:
         check_continuable(earlier, objective, config.plan)
     rates = learning_rates(params, first_round)

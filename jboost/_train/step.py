@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from jboost._base.errors import check_choice
@@ -14,7 +15,7 @@ from jboost._config.params import Params
 from jboost._config.plan import Config
 from jboost._data.bins import Bins, check_bins
 from jboost._data.sources import devices_for
-from jboost._distributed.meshes import ignoring_current_mesh
+from jboost._distributed.entry import entry_point
 from jboost._distributed.processes import Processes
 from jboost._jax.bounded import bounded_jit
 from jboost._jax.checks import OnError, Report, enforce, require
@@ -25,7 +26,7 @@ from jboost._kernels.tables import BinMatrix
 from jboost._model.model import Model
 from jboost._train.assembly import ModelSpec
 from jboost._train.checksums import table_checksums
-from jboost._train.evaluation import Evaluation, Scores, read_eval_sets
+from jboost._train.evaluation import Evaluation, Scores, check_cuts, read_eval_sets
 from jboost._train.problem import read_problem
 from jboost._train.round import Carry, Round, Training, remade_for_derivatives
 from jboost._train.start import start
@@ -65,6 +66,18 @@ class State:
     _spec: ModelSpec = static()
     _backend: Backend = static()
     _on_error: OnError = static()
+    _shard_rows: tuple[int, ...] = static()
+
+    @property
+    def margins(self) -> Array:
+        """Of the training rows after all rounds so far, `[rows]` or `[rows, outputs]`, without any `base_margin`."""
+        sums, size = self._carry.sums, max(self._shard_rows)
+        if len(self._shard_rows) > 1:
+            sums = sums[
+                ..., np.concatenate([size * i + np.arange(n, dtype=np.int32) for i, n in enumerate(self._shard_rows)])
+            ]
+        margins = sums if self._spec.has_base_margin else sums + self.model.intercept[..., None]
+        return margins[..., 0, :] if self.model.n_outputs == 1 else margins.swapaxes(-1, -2)
 
 
 @public_in("jboost")
@@ -91,7 +104,7 @@ class StepInfo(NamedTuple):
     done: Array
 
 
-@ignoring_current_mesh
+@entry_point
 def init(
     params: Params | Mapping[str, Any],
     bins: Bins,
@@ -144,7 +157,7 @@ def init(
     with on_device_of(problem.inputs) as finish:
         training, carry, rates, spec, report = start(problem, eager=False)
         model = _first_model(training.config.objective, training.intercept, problem.init_model, spec)
-        settings = (spec, problem.backend, on_error)
+        settings = (spec, problem.backend, on_error, problem.source.layout.counts)
         state = State(
             model,
             training.config,
@@ -163,7 +176,7 @@ def _first_model(objective: Objective, intercept: Array, earlier: Model | None, 
     return spec.first_model(objective, intercept, earlier, jnp)
 
 
-@ignoring_current_mesh
+@entry_point
 def step(
     state: State,
     bins: Bins,
@@ -235,6 +248,9 @@ def _step(
     )
     model = spec.with_rounds(state.model, jax.tree.map(lambda x: x[None], outcome), carry.round, carry.best.round)
     latest = jax.tree.map(lambda scores: scores[carry.round - 1], model.history)
+    report += check_cuts(
+        dict(zip(spec.set_names, sets)), jax.tree.map(lambda x: jnp.asarray(x)[round], model._forest.routes)
+    )
     done = ~carry.is_live(config)
     report += verdict(carry, Roots.of(model._forest.gain, model._forest.cover), training, done)
     model, info, report = targets.layout.replicate((model, StepInfo(round, latest, done), report))

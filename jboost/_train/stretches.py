@@ -63,7 +63,8 @@ def run_stretches(
         return None
     (training, carry, rates, spec, report), processes = first, Processes(problem.source.layout.mesh)
     del first  # or its margins would be held
-    enforce(report, (), on_error)
+    # A model that is too small could not even be put together.
+    enforce(report, (), "raise" if spec.capacity and training.config.end_round > spec.capacity else on_error)
     stretch, first_round = _prepare(training, carry, backend), int(carry.round)
     model = spec.first_model(training.config.objective, *fetch((training.intercept, problem.init_model)), np)
     writer = None if checkpoint is None else CheckpointWriter(checkpoint, problem, training, model, carry, rates)

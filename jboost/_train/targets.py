@@ -3,6 +3,7 @@
 On a mesh, what works row by row stays in its shard. Anything else is given all rows, as it would be on one device.
 """
 
+from collections.abc import Mapping
 from typing import Any
 
 import jax
@@ -10,7 +11,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jboost._data.arrays import check_margins, check_weights, read_labels, read_margins
+from jboost._data.arrays import check_margins, check_weights, read_margins, without_absent
+from jboost._data.named_labels import packed
 from jboost._data.placement import pad_rows
 from jboost._data.queries import agreed_queries, read_queries
 from jboost._distributed.layout import Layout
@@ -45,6 +47,10 @@ class Targets:
         """Weights that leave out the padding."""
         return self.is_real if self.weights is None else self.weights
 
+    @property
+    def known_labels(self) -> Array:
+        return without_absent(self.labels, self.weights)
+
     def padded(self, rows: int, backend: Backend) -> "Targets":
         """With more rows, of weight 0, on the device. They repeat the last label and query."""
         labels, qid = (pad_rows(x, rows, backend, repeat=True) for x in (self.labels, self.qid))
@@ -54,7 +60,9 @@ class Targets:
         return Targets(labels, weights, margins, qid, Layout((rows,)), np.int32(self.layout.rows))
 
     def report(self, objective: Objective, prefix: str = "") -> Report:
-        own = objective._check_labels(self.labels, f"{prefix}y") + check_weights(self.weights, f"{prefix}sample_weight")
+        own = objective._check_labels(self.known_labels, f"{prefix}y") + check_weights(
+            self.weights, f"{prefix}sample_weight"
+        )
         own += check_margins(self.base_margin, f"{prefix}base_margin")
         weights, qid = self.layout.gather((self.weights, self.qid))
         return own.by_number(self.layout.number_at) + objective._check_queries(qid, weights, prefix)
@@ -80,8 +88,10 @@ class Targets:
 
     def _arrays(self, by_row: bool) -> tuple[Array, Array | None, Array | None]:
         if by_row:
-            return self.labels, self.real_weights, self.qid
-        return self.layout.gather((self.labels, self.weights if self.n_rows is None else self.real_weights, self.qid))
+            return self.known_labels, self.real_weights, self.qid
+        return self.layout.gather(
+            (self.known_labels, self.weights if self.n_rows is None else self.real_weights, self.qid)
+        )
 
 
 def read_targets(
@@ -103,7 +113,8 @@ def read_targets(
             return layout.place(x, axis, 0 if fill is None else fill)
         return layout.spread(x, axis, "constant" if fill is None else "edge")
 
-    labels = read_labels(y, rows(y), f"{prefix}y")
+    given_y = next(iter(y.values()), None) if isinstance(y, Mapping) else y
+    labels = packed(y, objective._label_fields, rows(given_y), f"{prefix}y")
     queries, weights = read_queries(qid, sample_weight, rows(sample_weight if qid is None else qid), prefix)
     margins = read_margins(base_margin, rows(base_margin), objective.n_outputs(labels.shape), f"{prefix}base_margin")
     if layout.mesh is None:
@@ -116,7 +127,7 @@ def read_targets(
     # Padding needs a valid label, and this process may have none.
     a_label = np.concatenate(processes.exchange(np.asarray(labels)[:1]))[0] if layout.is_own(labels) else True
     return Targets(
-        laid_out(labels, y, fill=a_label),
+        laid_out(labels, given_y, fill=a_label),
         laid_out(weights, sample_weight),
         laid_out(margins, base_margin, axis=1),
         laid_out(queries, qid),

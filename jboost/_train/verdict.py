@@ -8,6 +8,7 @@ from jboost._config.plan import Config
 from jboost._jax.checks import Report, require
 from jboost._jax.transforms import AnyArray, array_module, is_traced
 from jboost._kernels.growing import Penalties
+from jboost._train.early_stopping import worst_score
 from jboost._train.round import Carry, Training
 from jboost._train.targets import Targets
 
@@ -43,10 +44,10 @@ def _check_best_score(score: AnyArray, config: Config, has_ended: AnyArray) -> R
     if not config.metrics:
         return Report()
     metric = config.metrics[-1]
-    is_number = score > -np.inf if metric.maximize else score < np.inf
+    is_number = score > worst_score(config) if metric.maximize else score < worst_score(config)
     message = (
-        f"The metric {metric.label} was {{value}} in every round, so no round is the best. Check the held-out rows: "
-        "auc, for one, needs both classes among them."
+        f"The metric {metric.label} was NaN or infinite in every round, so none is the best. Check the held-out "
+        "rows: auc, for one, needs both classes among them."
     )
     return require(is_number | (config.patience == 0) | ~has_ended, score, message)
 

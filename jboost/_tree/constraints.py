@@ -9,7 +9,7 @@ from jax import Array, lax
 from jboost._base.columns import position_of
 from jboost._config.params import Params
 from jboost._data.schema import Schema
-from jboost._kernels.finish_tree import Tree
+from jboost._kernels.finish_tree import GrownTree
 from jboost._kernels.gain import child_bounds
 from jboost._kernels.growing import SplitTable
 from jboost._programs.capacity import round_up
@@ -58,7 +58,7 @@ def follow_interactions(members: Array, open_groups: Array, table: SplitTable, e
     )
 
 
-def refit_bounds(tree: Tree, weights: Array, directions: Array, max_weight: Array, depth: int) -> Array:
+def refit_bounds(tree: GrownTree, weights: Array, directions: Array, max_weight: Array, depth: int) -> Array:
     """Monotone bounds, [nodes, 2], for leaf weights that were refit and so are on another scale than the grower's."""
     (left, feature, *_), cover = tree.on_bins.unpacked(over_bins=True), tree.sums[:, 1]
     is_split, nodes = left >= 0, len(left)

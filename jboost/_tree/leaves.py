@@ -4,12 +4,12 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jboost._kernels.finish_tree import Tree
+from jboost._kernels.finish_tree import GrownTree
 from jboost._kernels.growing import Penalties
 from jboost._tree.constraints import refit_bounds
 
 
-def leaf_weights(tree: Tree, leaves: Array, grad: Array, hess: Array, penalties: Penalties) -> Array:
+def leaf_weights(tree: GrownTree, leaves: Array, grad: Array, hess: Array, penalties: Penalties) -> Array:
     """One tree's regularised Newton step in each leaf, before the learning rate, and 0 in its other nodes."""
     grad_sum = _leaf_sums(tree.sums[:, 0], grad, leaves)
     hess_sum = _leaf_sums(tree.sums[:, 1], hess, leaves)
@@ -24,7 +24,7 @@ def leaf_weights(tree: Tree, leaves: Array, grad: Array, hess: Array, penalties:
     return jnp.where(ok, jnp.clip(weights, bounds[:, 0], bounds[:, 1]), 0)
 
 
-def bounded_weights(tree: Tree, weights: Array, max_weight: Array, directions: Array | None, depth: int) -> Array:
+def bounded_weights(tree: GrownTree, weights: Array, max_weight: Array, directions: Array | None, depth: int) -> Array:
     """One tree's leaf weights that were refit in the place of Newton's step, within their bounds."""
     is_leaf = tree.on_bins.is_leaf & (tree.sums[:, 1] > 0)
     weights = jnp.where(is_leaf, weights, 0)

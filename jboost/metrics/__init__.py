@@ -1,7 +1,7 @@
 """Metrics: pure functions from (preds, labels, weights) to a scalar, under XGBoost's names."""
 
 # Importing a family registers its metrics.
-from jboost.metrics import _ams, _auc, _classification, _likelihood, _pointwise, _ranking, _survival  # noqa: F401
+from jboost.metrics import _ams, _auc, _classification, _distribution, _likelihood, _pointwise, _ranking, _survival  # noqa: F401
 from jboost.metrics._base import Metric
 from jboost.metrics._custom import from_function
 from jboost.metrics._registry import get, register

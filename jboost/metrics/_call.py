@@ -7,9 +7,10 @@ import numpy as np
 from jax import Array, lax
 
 from jboost._base.settings import as_float32
-from jboost._data.arrays import as_floats, check_weights, read_labels
+from jboost._data.arrays import as_floats, check_weights, read_labels, without_absent
 from jboost._data.placement import pad_rows
 from jboost._data.queries import read_queries
+from jboost._distributed.entry import unguarded
 from jboost._jax.bounded import bounded_jit
 from jboost._jax.checks import Report, enforce
 from jboost._jax.host import is_eager_on_one_gpu, is_float32_on_a_gpu, on_cpu, to_host_memory, wait_for
@@ -26,6 +27,7 @@ Inputs = tuple[Any, Any, Any, Any]  # preds, labels, weights and qid
 MAX_PADDED_ROWS = 2**16
 
 
+@unguarded
 def call(metric: "Metric", inputs: Inputs) -> Array:
     if not (for_host := _are_ready_on_a_gpu(metric, *inputs)):
         metric, inputs = as_float32(metric), _read(*inputs)
@@ -68,6 +70,7 @@ def _score(metric: "Metric", inputs: Inputs, *, backend: Backend) -> tuple[Array
     metric = metric._for_shape(preds.shape)
     # A constant would be folded, and round differently.
     metric, preds, labels, weights = lax.optimization_barrier((metric, preds, labels, weights))
+    labels = without_absent(labels, weights)
     report = metric._report() + metric._check_labels(labels, qid, "labels") + check_weights(weights, "weights")
     return metric._bind(labels, weights, qid, backend)(preds), report
 

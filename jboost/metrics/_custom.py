@@ -12,6 +12,7 @@ from jax import Array, lax
 from jboost._base.extensible import Closure, Function
 from jboost._base.labels_first import call_on_host, parameters_of, takes_labels_first, weight_parameter
 from jboost._base.settings import Flag, Kind, setting
+from jboost._data.named_labels import unpacked
 from jboost._kernels.backend import Backend
 from jboost.metrics._base import BoundMetric, Metric, mean_score
 
@@ -25,6 +26,11 @@ class FunctionMetric(Metric):
     @property
     def label(self) -> str:
         return self.title
+
+    def _bind_margins(
+        self, objective: Any, labels: Array, weights: Array | None, qid: Array | None, backend: Backend
+    ) -> BoundMetric:
+        return super()._bind_margins(objective, unpacked(labels, objective._label_fields), weights, qid, backend)
 
     def _bind(self, labels: Array, weights: Array | None, qid: Array | None, backend: Backend) -> BoundMetric:
         function = self.closure.function
@@ -50,7 +56,7 @@ class FunctionMetric(Metric):
 
 def _score_on_host(preds: np.ndarray, closure: Closure, labels: np.ndarray, weights: Any, qid: Any) -> float:
     """Rows of weight 0 are left out. With queries, it is the weighted mean of their scores."""
-    function, weights = closure.function, np.ones(len(labels), np.float32) if weights is None else weights
+    function, weights = closure.function, np.ones(len(preds), np.float32) if weights is None else weights
     preds, labels, qid, weights = jax.tree.map(lambda x: x[weights > 0], (preds, labels, qid, weights))
     keywords = {"qid": qid} if "qid" in parameters_of(function) else {}
     if qid is not None and not keywords:
@@ -68,7 +74,7 @@ def _score_on_host(preds: np.ndarray, closure: Closure, labels: np.ndarray, weig
 
 
 class MeanLoss(Metric):
-    """The default metric of `objectives.from_loss`."""
+    """The default metric of an objective that knows its loss."""
 
     name = "loss"
 

@@ -1,17 +1,19 @@
 """What an objective is."""
 
 from collections.abc import Callable
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
 from jboost._base.extensible import Extensible
 from jboost._base.pickling import public_in
 from jboost._base.settings import as_float32
-from jboost._data.arrays import as_floats, check_weights, read_labels
+from jboost._data.arrays import as_floats, check_weights, without_absent
+from jboost._data.named_labels import Fields, packed
 from jboost._data.queries import read_queries
 from jboost._jax.bounded import bounded_jit
 from jboost._jax.checks import Report, enforce, require
@@ -45,7 +47,7 @@ class Objective(Extensible):
     """
 
     _built_in: ClassVar[dict[str, type]] = {}
-    _by_row: ClassVar[bool] = True  # whether a row's gradients need no other row
+    _by_row: ClassVar[bool] = True  # whether a row's gradients need no other row, and no key
 
     def gradients(
         self,
@@ -71,7 +73,8 @@ class Objective(Extensible):
         preds = as_floats(preds, "preds")
         if preds.ndim == 0 or (rows := len(preds)) == 0:
             raise ValueError(f"preds must be [rows] or [rows, outputs], and not empty, but has shape {preds.shape}")
-        labels = read_labels(labels, rows, "labels")
+        self = self._for_labels(labels)
+        labels = packed(labels, self._label_fields, rows, "labels")
         outputs = self.n_outputs(labels.shape)
         if preds.shape not in ((rows, outputs), (rows,) if outputs == 1 else None):
             raise ValueError(f"preds has shape {preds.shape}, but {self.name} has {outputs} for each of {rows} rows")
@@ -116,6 +119,15 @@ class Objective(Extensible):
         """Whether `intercept` is known to need only exact weighted sums, which shards can find together."""
         return type(self).__module__.startswith("jboost.")
 
+    @property
+    def _label_fields(self) -> Fields | None:
+        """Of labels that came as a dict."""
+        return None
+
+    def _for_labels(self, y: Any) -> Self:
+        """The objective that takes these labels."""
+        return self
+
     def _bind(self, labels: Array, weights: Array | None, qid: Array | None, backend: Backend) -> BoundGradients:
         """Does once whatever depends on the data alone, and returns a function of the margins and a key."""
 
@@ -159,6 +171,14 @@ class Objective(Extensible):
     def _check_use(self, label_shape: tuple[int, ...]) -> None:
         """Raises, on the host, if a user's code would not do with these rows what it seems to."""
 
+    def _check_outputs(self, outputs: int) -> None:
+        """Raises if its settings call for another number of outputs than some trees have."""
+        if (num_class := getattr(self, "num_class", outputs)) != outputs:
+            raise ValueError(f"its objective has {num_class} classes, but its trees have {outputs} outputs")
+        for name in ("quantile_alpha", "expectile_alpha"):
+            if hasattr(self, name) and (count := np.size(getattr(self, name))) != outputs:
+                raise ValueError(f"its objective has {count} of {name}, but its trees have {outputs} outputs")
+
     def _check_one_label(self, label_shape: tuple[int, ...]) -> None:
         if len(label_shape) == 0 or label_shape[1:] not in ((), (1,)):
             raise ValueError(f"{self.name} needs one label per row, but y has shape {label_shape}")
@@ -185,6 +205,7 @@ def _gradients(
 ) -> tuple[Pair, Report]:
     # A constant would be folded, and round differently.
     objective, preds, labels, weights = jax.lax.optimization_barrier((objective, preds, labels, weights))
+    labels = without_absent(labels, weights)
     report = objective._report() + objective._check_labels(labels, "labels") + check_weights(weights, "weights")
     grad, hess = objective._bind(labels, weights, qid, backend)(_squeezed(preds), key)
     return (grad.reshape(preds.shape), hess.reshape(preds.shape)), report + objective._check_queries(qid, weights)

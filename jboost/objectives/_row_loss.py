@@ -16,7 +16,7 @@ def check_row_loss(loss: core.ClosedJaxpr, rows: int) -> None:
     if rows > 1 and rows not in (*margin.shape, *label.shape) and _spreads_over(loss.jaxpr, rows):
         raise ValueError(
             f"The loss combines one row's margin with an array of {rows} entries, one for each row, and would sum over "
-            "all rows. Make that array a further column of y: with n_outputs=1, the loss gets a row of y as its label."
+            "all rows. Put that array and the labels in a dict, and pass it as y: the loss then gets one row of each."
         )
     if ("dynamic_slice" in (text := str(loss)) or "gather" in text) and text not in _checked:
         if (fault := _index_fault(loss)) is not None:

@@ -11,6 +11,7 @@ SMALL_UNIT = 1 / 16
 def label_variance(labels: Array, weights: Array | None) -> Array:
     """float32[columns]."""
     columns, weights = lax.stop_gradient((labels.reshape(len(labels), -1), weights))
+    columns = jnp.where(jnp.isfinite(columns), columns, 0)  # side data may hold open bounds
     return weighted_mean(jnp.square(columns - weighted_mean(columns, weights)[None]), weights)
 
 

@@ -147,7 +147,7 @@ class JBoostClassifier(ClassifierMixin, Booster):
 def _has_logits(objective: Objective, outputs: int, labels: np.ndarray) -> bool:
     """Whether the margins are log odds. If not, the predictions are probabilities. Raises if neither holds."""
     if is_built_in(objective):
-        if objective.name.startswith(("rank:", "survival:")):
+        if objective.name.startswith(("rank:", "survival:", "distribution:")):
             raise ValueError(f"The objective {objective.name} gives no probabilities. Use binary:logistic.")
         return objective.name.startswith(("binary:", "multi:")) or objective.name == "reg:logistic"
     zeros = np.zeros((len(labels), outputs) if outputs > 1 else len(labels), np.float32)

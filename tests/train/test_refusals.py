@@ -55,15 +55,15 @@ def test_early_stopping_watches_one_set_under_every_transformation():
 
 
 @pytest.mark.parametrize("fit", [jboost.fit, under_jit, by_steps])
-@pytest.mark.parametrize(("metric", "value"), [("auc", "nan"), ("mape", "inf")])
-def test_a_stopping_metric_must_be_a_number_in_some_round(fit, metric, value):
+@pytest.mark.parametrize("metric", ["auc", "mape"])
+def test_a_stopping_metric_must_be_a_number_in_some_round(fit, metric):
     params = SMALL | dict(objective="binary:logistic", eval_metric=metric, early_stopping_rounds=2)
-    with pytest.raises(Exception, match=f"{metric} was {value} in every round"):
+    with pytest.raises(Exception, match=f"{metric} was NaN or infinite in every round"):
         fit(params, X, Y > 0, eval_set=(X[:9], np.zeros(9)))
 
 
 def test_the_same_in_cross_validation():
-    with pytest.raises(ValueError, match="auc was nan in every round"):
+    with pytest.raises(ValueError, match="auc was NaN or infinite in every round"):
         jboost.cross_validate(SMALL | dict(objective="binary:logistic", eval_metric="auc"), X, Y.max() == Y)
 
 

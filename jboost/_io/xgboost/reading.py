@@ -13,10 +13,10 @@ from jboost._base.errors import explained, warn
 from jboost._data.knots import places_of
 from jboost._data.options import parse_missing
 from jboost._data.schema import Schema
+from jboost._distributed.entry import unguarded
 from jboost._io import json_text, limits, ubjson
 from jboost._io.document import Entry
 from jboost._io.limits import check_size, read_file
-from jboost._io.saved_objective import check_outputs
 from jboost._io.trees import Place, StoredTree, check_categories, checked, count_categories, lay_out, sizes_for
 from jboost._io.xgboost.categories import read_categories
 from jboost._io.xgboost.objective import read_intercept, read_objective
@@ -24,6 +24,7 @@ from jboost._kernels.tables import FLOAT32
 from jboost._model.model import Model
 
 
+@unguarded
 def from_xgboost(source: Any) -> Model:
     """Reads a tree model of XGBoost 1.7 or later. XGBoost itself is not needed for a file.
 
@@ -86,7 +87,7 @@ def _read_model(file: Entry, missing: float | None, stops_at_best: bool | None) 
     n_features = sizes["num_feature"].integer(1, limits.FEATURES)
     outputs = max(sizes["num_class"].integer(0, limits.OUTPUTS), sizes.get("num_target", 1).integer(1, limits.OUTPUTS))
     objective = read_objective(learner["objective"])
-    check_outputs(objective, outputs)
+    objective._check_outputs(outputs)
     intercept = read_intercept(sizes["base_score"], objective.name, outputs, version)
 
     ensemble, weights = _read_booster(learner["gradient_booster"])

@@ -10,6 +10,7 @@ from jboost._base.errors import explained
 from jboost._base.files import FilePath, write_file
 from jboost._data.knots import fit_float32, values_at
 from jboost._data.schema import Schema
+from jboost._distributed.entry import unguarded
 from jboost._io import json_text, ubjson
 from jboost._io.trees import StoredTree, check_writable, lone_leaf, take_trees
 from jboost._io.xgboost.categories import write_categories
@@ -18,6 +19,7 @@ from jboost._kernels.tables import FLOAT32
 from jboost._model.model import Model
 
 
+@unguarded
 def to_xgboost(model: Model, path: FilePath, *, prepared_input: bool = False) -> None:
     """Writes a file from which XGBoost 1.7 or later predicts as `predict` does, with the rounds up to `best_round`.
 

@@ -73,7 +73,7 @@ struct SumUncheckedLeaves {
     for (int node = 0;;) {
       const i64 at = tree * nodes + node;
       const Route route = {left[at], feature[at], bits_as<int>(threshold[at]), Route::flags_of(missing_left[at], categorical[at], 0)};
-      if (route.left < 0) return values[at];
+      if (route.left <= 0) return values[at];
       if (route.left <= node || route.left >= nodes - 1 || route.feature < 0 || route.feature >= features) return bits_as<float>(0x7fc00000u);
       node = route.left + goes_right(row[route.feature], route, sets, at);
     }

@@ -100,7 +100,9 @@ def call(target: str, words: list[Word], *, target_zeroes: bool, **attributes: A
             results[place] = jax.ShapeDtypeStruct(array.shape, array.dtype)
     if target_zeroes:
         attributes["zeroed"] = np.array(zeroed, np.int64)
-    arrays = jax.ffi.ffi_call(target, list(results.values()), input_output_aliases=aliases, vmap_method="sequential")(
+    function = jax.ffi.ffi_call(target, list(results.values()), input_output_aliases=aliases, vmap_method="sequential")
+    # `jax.export` refuses the call, and quotes its scope in the error.
+    arrays = jax.named_scope("to export, pass backend='reference'")(function)(
         *operands.values(),
         words=np.array([word if isinstance(word, int) else 0 for _, word in words], np.int64),
         places=np.array([*operands, *results], np.int64),

@@ -1,0 +1,1 @@
+"""The mathematics of the distributions that `objectives.distribution` fits, for objectives and metrics alike."""

@@ -1,0 +1,148 @@
+"""An objective from one row's loss, by autodiff."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jboost._base.extensible import Closure, Function
+from jboost._base.labels_first import parameters_of
+from jboost._base.settings import Number, setting
+from jboost._kernels.backend import Backend
+from jboost.metrics._custom import MeanLoss
+from jboost.objectives._base import BoundGradients, Objective, Pair, weighted
+from jboost.objectives._custom import Custom, wants_key
+from jboost.objectives._row_loss import check_row_loss
+from jboost.objectives._units import label_variance
+
+MIN_HESSIAN = 1e-6
+LARGE_VARIANCE = 2.0**10  # of labels, from which the default floor under positive Hessians falls in proportion
+
+
+class FromLoss(Custom):
+    name = "custom"
+    _pickled_as = "from_loss"
+    default_metric = MeanLoss()
+    min_hessian: float | Array = setting(Number(0), default=MIN_HESSIAN)
+    curvature: Closure | None = setting(Function())
+
+    @property
+    def _by_row(self) -> bool:  # type: ignore[override]
+        return not wants_key(self.closure)
+
+    def row_gradients(self, margins: Array, labels: Array) -> Pair:
+        grad, hess = self._derivatives(margins, labels, None)
+        return grad, jnp.maximum(hess, self.min_hessian)
+
+    def _bind(self, labels: Array, weights: Array | None, qid: Array | None, backend: Backend) -> BoundGradients:
+        # A likelihood's curvature falls with the square of the labels' unit, and is then no sign of a flat loss.
+        lowered = self.min_hessian * jnp.minimum(LARGE_VARIANCE / label_variance(labels, weights).max(), 1)
+        floor = jnp.where(self.min_hessian == MIN_HESSIAN, lowered, self.min_hessian)
+
+        def gradients(margins: Array, key: Array | None) -> Pair:
+            grad, hess = self._checked_pair(self._derivatives(margins, labels, key), margins)
+            hess = jnp.maximum(hess, jnp.where(hess > 0, floor, self.min_hessian))
+            return weighted(grad, weights), weighted(hess, weights)
+
+        return gradients
+
+    def _derivatives(self, margins: Array, labels: Array, key: Array | None) -> Pair:
+        def one_row(margin: Array, label: Array, key: Array | None) -> Pair:
+            gradient = jax.grad(lambda margin: self._loss(margin, label, key))
+            if self.curvature is not None:
+                return gradient(margin), self._curvature(self.curvature, margin, label)
+            grad, times_hessian = jax.linearize(gradient, margin)
+            if margin.ndim == 0:
+                return grad, times_hessian(jnp.ones_like(margin))
+            return grad, jnp.diagonal(jax.vmap(times_hessian)(jnp.eye(len(margin), dtype=jnp.float32)))
+
+        return jax.vmap(one_row)(margins, self._as_taken(labels), self._row_keys(self.closure, len(labels), key))
+
+    def _curvature(self, closure: Closure, margin: Array, label: Array) -> Array:
+        names, (_, keywords) = parameters_of(closure.function), self.closure.parts
+        closure = Closure.of(closure.function, **{name: x for name, x in keywords.items() if name in names})
+        found = jnp.asarray(self._row_loss(closure, margin, label), jnp.float32)
+        if found.shape not in ((), margin.shape, margin.shape * 2):
+            raise ValueError(
+                f"curvature must return a number, a diagonal or a matrix, but returned shape {found.shape}"
+            )
+        return jnp.broadcast_to(jnp.diagonal(found) if found.ndim == 2 else found, margin.shape)
+
+    def label_domain(self, labels: Array) -> tuple[Array, str]:
+        if self._as_taken(labels).dtype == jnp.int32:
+            # JAX clamps an index that is out of range, and so would train on another class without a word.
+            outputs = self.n_outputs(labels.shape)
+            last = outputs - 1 if outputs > 1 and labels.ndim == 1 else 2**24
+            return (labels >= 0) & (labels <= last) & (labels == jnp.floor(labels)), f"whole numbers from 0 to {last}"
+        return super().label_domain(labels)
+
+    def _row_losses(self, margins: Array, labels: Array) -> Array:
+        return jax.vmap(self._loss)(margins, self._as_taken(labels), self._row_keys(self.closure, len(labels), None))
+
+    def _loss(self, margin: Array, label: Array, key: Array | None = None) -> Array:
+        return jnp.sum(self._row_loss(self.closure, margin, label, key)).astype(jnp.float32)
+
+    def _check_use(self, label_shape: tuple[int, ...]) -> None:
+        outputs = self.n_outputs(label_shape)
+        shapes = jax.tree.map(lambda x: jax.ShapeDtypeStruct(np.shape(x), jnp.result_type(x)), self)
+        label = jax.eval_shape(FromLoss._as_taken, shapes, jax.ShapeDtypeStruct(label_shape, jnp.float32))
+        margin = jax.ShapeDtypeStruct((outputs,) if outputs > 1 else (), jnp.float32)
+        row = jax.ShapeDtypeStruct(label_shape[1:], label.dtype)
+        check_row_loss(jax.make_jaxpr(FromLoss._loss)(shapes, margin, row), label_shape[0])
+
+    def _as_taken(self, labels: Array) -> Array:
+        """The labels as int32 if the loss refuses floats, as one that indexes by class does."""
+        outputs = self.n_outputs(labels.shape)
+        margin = jax.ShapeDtypeStruct((outputs,) if outputs > 1 else (), jnp.float32)
+        try:
+            jax.eval_shape(FromLoss._loss, self, margin, jax.ShapeDtypeStruct(labels.shape[1:], jnp.float32))
+        except (TypeError, ValueError, IndexError, AssertionError) as refusal:
+            try:
+                jax.eval_shape(FromLoss._loss, self, margin, jax.ShapeDtypeStruct(labels.shape[1:], jnp.int32))
+            except Exception:
+                refusal.add_note(
+                    f"from_loss passed a margin of shape {margin.shape} and a label of shape {labels.shape[1:]}. "
+                    "Its argument n_outputs sets the length of the margin."
+                )
+                raise refusal from None
+            return labels.astype(jnp.int32)
+        return labels
+
+
+def from_loss(
+    loss: Callable[..., Any],
+    /,
+    *,
+    n_outputs: int | None = None,
+    inverse_link: Callable[[Array], Array] | None = None,
+    min_hessian: float | Array = MIN_HESSIAN,
+    **parameters: Any,
+) -> Objective:
+    """An objective from one row's loss. Its gradient, the diagonal of its Hessian and its intercept are derived.
+
+    Args:
+        loss: A JAX function of `(margin, label)`, such as one of `optax.losses`. The margin is a scalar, or a vector
+            with several outputs. A result that is not a scalar is summed. The label is float32, or int32 if the loss
+            refuses floats. Beside a vector margin it is then a class, and must be below `n_outputs`. If the first
+            parameter is `y_true`, the label comes first. If `y` is a dict of arrays, the label is a dict of one
+            row of each. An unbound parameter `key` gets a new key for each row and round.
+        n_outputs: Margins per row. By default, one for each column of the labels.
+        inverse_link: From the margins of all rows to predictions. By default they are the same.
+        min_hessian: The floor under each row's second derivative. Give 1 for a loss that has no curvature.
+        **parameters: Keyword arguments for `loss`. Their floats and arrays are traced, like those in a callable
+            pytree, so they can be swept and differentiated.
+
+    Returns:
+        An objective for `Params`. Its `replace(curvature=f)` takes `f(margin, label)`, such as the Fisher information,
+        in the place of the Hessian. `f` gets those of the `parameters` that it names.
+
+    Examples:
+        >>> quartic = jboost.objectives.from_loss(lambda margin, label: (margin - label) ** 4)
+        >>> [x.tolist() for x in quartic.gradients([1.0], [0.0])]
+        [[4.0], [12.0]]
+    """
+    closure = Closure.of(loss, **parameters)
+    return FromLoss(closure=closure, outputs=n_outputs, to_predictions=inverse_link, min_hessian=min_hessian)

@@ -1,0 +1,187 @@
+"""`grow` and `apply`."""
+
+import dataclasses
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from jboost._base.errors import check_choice
+from jboost._config.params import Params, as_params
+from jboost._config.plan import Plan, Rules, TreeCapacity, key_data, on_host
+from jboost._data.arrays import as_floats
+from jboost._data.bins import Bins, check_bins
+from jboost._data.schema import Schema
+from jboost._data.sources import devices_for
+from jboost._data.tables import read_like
+from jboost._data.unbinning import cuts_for, unbinned
+from jboost._distributed.entry import entry_point
+from jboost._distributed.layout import Layout
+from jboost._jax.bounded import bounded_jit
+from jboost._jax.checks import OnError, Report, enforce, require
+from jboost._kernels.backend import Backend, BackendName, choose_backend
+from jboost._kernels.growing import Penalties
+from jboost._kernels.tables import BinMatrix, Table
+from jboost._model.tree import Tree
+from jboost._predict.walk import leaves_of
+from jboost._tree.categories import seen_categories
+from jboost._tree.constraints import Constraints
+from jboost._tree.criterion import Criterion
+from jboost._tree.grow import Grower, Task
+from jboost._tree.leaves import leaf_weights
+from jboost._tree.sampling import sample_rows, tree_seeds
+
+
+@entry_point
+def grow(
+    params: Params | Mapping[str, Any],
+    bins: Bins,
+    grad: Any,
+    hess: Any,
+    *,
+    key: Array | None = None,
+    score: Callable[[Array, Array], Array] | None = None,
+    channels: Any = None,
+    backend: BackendName = "auto",
+    on_error: OnError = "raise",
+) -> tuple[Tree, Array]:
+    """Grows one tree, as a round of `fit` does. Under `vmap`, all trees share each launch of a kernel.
+
+    Each leaf gets the regularised Newton step, times `learning_rate`. Derivatives flow through those values.
+
+    Args:
+        params: Those about one tree count: its size, penalties, sampling and constraints, and one `learning_rate`.
+        bins: From `bin_features`.
+        grad: `[rows]`, with any weights multiplied in.
+        hess: `[rows]`, not negative, or one number for all rows.
+        key: What rows and columns are sampled by. The default is `params.seed`, so pass a new one for each tree.
+        score: A criterion in the place of Newton's gain. `score(left, right)` gets each side's sums of `grad`, `hess`
+            and the channels, as vectors, and returns the split's gain. A node takes its best split whose gain is
+            positive and at least `gamma`. `min_child_weight` and constraints still hold.
+        channels: `[rows]` or `[rows, channels]`: further values for `score`. They are sampled with the gradients.
+        backend: As for `fit`.
+        on_error: As for `fit`.
+
+    Returns:
+        The tree, and int32 `[rows]`: the leaf that each row reaches, whether it was sampled or not.
+
+    Examples:
+        >>> bins = jboost.bin_features(np.arange(4.0).reshape(4, 1))
+        >>> stump = jboost.Params(max_depth=1, learning_rate=1, reg_lambda=0)
+        >>> tree, leaf = jboost.trees.grow(stump, bins, [1, 1, -3, -3], 1)
+        >>> tree.value[leaf].tolist()
+        [-1.0, -1.0, 3.0, 3.0]
+    """
+    check_choice("on_error", on_error, ("raise", "nan"))
+    check_bins(bins)
+    params, layout, schema = as_params(params), devices_for(bins, None), bins._schema
+    params._check_single()
+    if not all(
+        isinstance(x, float | Array | np.ndarray | np.generic) for x in (params.learning_rate, params.reg_lambda)
+    ):
+        raise TypeError("For one tree, learning_rate and reg_lambda must each be one number")
+    grad, hess = as_floats(grad, "grad"), as_floats(hess, "hess")
+    if grad.shape != (layout.rows,) or hess.shape not in (grad.shape, ()):
+        raise ValueError(
+            f"grad and hess must have a number for each of {layout.rows} rows, but have the shapes {grad.shape} and "
+            f"{hess.shape}. For several trees, use jax.vmap."
+        )
+    if channels is not None:
+        if score is None:
+            raise ValueError("channels are summed for a score of your own, but there is none")
+        channels = read_channels(channels, layout.rows, "channels")
+    criterion = None if score is None else Criterion.of(score, 0 if channels is None else channels.shape[1])
+    chosen, params = choose_backend(backend, layout.mesh, bins, grad, hess, params, key), on_host(params)
+    capacity = TreeCapacity.of(params, layout.rows)
+    features = bins._matrix.shape[1]
+    tree, leaf, report = _grow(
+        bins._matrix,
+        Constraints.of(params, schema, features),
+        Rules.of(params, params._objective(), capacity, schema.n_features, features),
+        (grad, hess, channels),
+        (params.learning_rate, params.subsample, key_data(params.seed, key)),
+        criterion,
+        plan=Plan(capacity, 1, 1, params.sampling_method),
+        layout=layout,
+        backend=chosen,
+    )
+    tree = dataclasses.replace(tree, categories=tree.categories[:, : schema.bitset_words], _schema=schema)
+    return enforce(params._report() + report, tree, on_error), leaf
+
+
+def read_channels(values: Any, rows: int, name: str) -> Array:
+    values = as_floats(values, name)
+    if values.ndim not in (1, 2) or len(values) != rows or not values.size:
+        raise ValueError(f"{name} has shape {values.shape}, but must be [rows] or [rows, channels] for {rows} rows")
+    return values.reshape(rows, -1)
+
+
+@bounded_jit(static_argnames=("plan", "layout", "backend"))
+def _grow(
+    bins: BinMatrix,
+    constraints: Constraints,
+    rules: Rules,
+    by_row: tuple[Array, Array, Array | None],
+    numbers: tuple[Any, ...],
+    criterion: Criterion | None,
+    *,
+    plan: Plan,
+    layout: Layout,
+    backend: Backend,
+) -> tuple[Tree, Array, Report]:
+    # A constant would be folded, and round differently.
+    rules, (rate, subsample, key) = lax.optimization_barrier((rules, numbers))
+    grad, hess, channels = by_row
+    report = require(hess.min() >= 0, hess.min(), "hess must be finite and not negative, but holds {value}")
+    grad, hess, channels = layout.spread((grad, jnp.broadcast_to(hess, grad.shape), channels))
+    seen = seen_categories(bins, ((grad != 0) | (hess != 0)).astype(jnp.float32), layout.capacity, backend, layout)
+    seeds = tree_seeds(key, jnp.int32(0), plan)
+    factors = sample_rows(grad[None], hess[None], layout.numbers(), seeds, subsample, plan.sampling_method)
+    rules, seen, criterion = jax.tree.map(lambda x: x[None], (rules, seen, criterion))
+    channels = None if channels is None else (channels.T * factors)[None]
+    task = Task(grad[None] * factors, hess[None] * factors, rules, seeds, seen, None, criterion, channels)
+    (tree, leaf, finite), task = jax.tree.map(
+        lambda x: x[0], (Grower(plan.tree, backend, layout)(bins, constraints, task), task)
+    )
+    value = leaf_weights(tree, leaf, task.grad, task.hess, Penalties.unstack(task.rules.penalties)) * rate
+    report += require(finite & jnp.isfinite(value).all(), 0, "grad, hess and channels, and their sums, must be finite")
+    result = Tree._of(tree.on_values.unpacked(), value, tree.sums[:, 1], tree.gain, Schema(0))
+    tree, report = layout.replicate((result, report))
+    return tree, (leaf if layout.capacity == layout.rows else layout.gather(leaf)).astype(jnp.int32), report
+
+
+@entry_point
+def apply(tree: Tree, X: Any, *, backend: BackendName = "auto") -> Array:
+    """Finds the leaf that each row reaches. `tree.value[leaf]` is then what the tree adds.
+
+    Args:
+        tree: One tree, or a stack.
+        X: `[rows, features]`, as for `predict`. Or its bins, if the tree's thresholds are among their cuts.
+        backend: As for `fit`.
+
+    Returns:
+        int32 `[rows]`, after the axes of a stack.
+
+    Examples:
+        >>> bins = jboost.bin_features(np.arange(4.0).reshape(4, 1))
+        >>> tree, _ = jboost.trees.grow({"max_depth": 1}, bins, [1, 1, -1, -1], 1)
+        >>> jboost.trees.apply(tree, [[0.5], [9.0]]).tolist()
+        [1, 2]
+    """
+    if not isinstance(tree, Tree):
+        raise TypeError(f"Expected a jboost.trees.Tree, but got a {type(tree).__name__}")
+    if isinstance(X, Bins):
+        table = unbinned(X, tree._schema)
+        table = enforce(cuts_for(X._matrix, tree._routes, np.True_, "The tree")[1], table)
+    else:
+        table = read_like(X, tree._schema)
+    return _apply(tree, table, choose_backend(backend, tree, table))
+
+
+@bounded_jit(static_argnums=2)
+def _apply(tree: Tree, table: Table, backend: Backend) -> Array:
+    routes, _ = tree._routes.sanitized(table.shape[1])
+    return leaves_of(backend, table, routes.packed()).astype(jnp.int32)

@@ -1,0 +1,125 @@
+"""`histogram`."""
+
+import functools
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jboost._base.settings import Count
+from jboost._data.arrays import as_array
+from jboost._data.bins import Bins, check_bins
+from jboost._data.shards import table_specs
+from jboost._data.sources import devices_for
+from jboost._data.unbinning import bin_numbers
+from jboost._distributed.entry import entry_point
+from jboost._distributed.layout import WHOLE, Layout
+from jboost._jax.bounded import bounded_jit
+from jboost._jax.transforms import fold_batch, with_64_bits
+from jboost._kernels.backend import Backend, BackendName, choose_backend
+from jboost._kernels.channels import Channels, rows_by_node
+from jboost._kernels.runtime.device import Device
+from jboost._kernels.tables import BinMatrix
+from jboost._numerics.exact import times_power_of_two
+from jboost.trees._grow import read_channels
+
+MAX_NODES = 2**15  # a CUDA grid has an axis of them
+MAX_CELLS = 2**30  # of the result
+
+
+@entry_point
+def histogram(bins: Bins, node: Any, values: Any, n_nodes: int, *, backend: BackendName = "auto") -> Array:
+    """Sums values by node, feature and bin. The sums are taken in fixed point, so any order gives the same bits.
+
+    Args:
+        bins: From `bin_features`.
+        node: Integers `[rows]`. A row whose node is not from 0 to `n_nodes - 1` is left out.
+        values: `[rows, channels]`, or `[rows]` for one channel. If one is not finite, all sums are NaN.
+        n_nodes: At most 32,768.
+        backend: As for `fit`.
+
+    Returns:
+        float32 `[nodes, features, bins, channels]`, with a derivative for `values`. There are `max_bin` bins, or one
+        more than any column has categories. A value's bin is the number of `bins.cuts` that it reaches, a category's
+        is its code, and missing values have the last.
+
+    Examples:
+        >>> bins = jboost.bin_features([[1.0], [1.0], [5.0], [np.nan]], max_bin=4)
+        >>> jboost.trees.histogram(bins, [0, 0, 0, 0], [1, 2, 4, 8], 1)[0, 0, :, 0].tolist()
+        [3.0, 4.0, 0.0, 8.0]
+    """
+    check_bins(bins)
+    layout, schema, n_nodes = devices_for(bins, None), bins._schema, Count(1, MAX_NODES).clean("n_nodes", n_nodes)
+    node, values = as_array(node, "node"), read_channels(values, layout.rows, "values")
+    if node.shape != (layout.rows,) or node.dtype.kind not in "iub":
+        raise ValueError(
+            f"node must have an integer for each of {layout.rows} rows, but is {node.dtype}{list(node.shape)}"
+        )
+    shape = (n_nodes, schema.n_features, max(bins.max_bin, int(schema.count_categories(schema.n_features).max()) + 1))
+    if shape[0] * shape[1] * shape[2] * values.shape[1] > MAX_CELLS:
+        raise ValueError(f"The histogram would have the shape {(*shape, values.shape[1])}, but at most 2^30 numbers")
+    return _histogram(
+        shape, layout, choose_backend(backend, layout.mesh, bins, node, values), bins._matrix, node, values
+    )
+
+
+@bounded_jit(static_argnums=(0, 1, 2))
+def _histogram(
+    shape: tuple[int, ...], layout: Layout, backend: Backend, bins: BinMatrix, node: Array, values: Array
+) -> Array:
+    node = node.astype(jnp.int32)
+    is_counted = (node >= 0) & (node < shape[0])
+    above, values = layout.spread((jnp.where(is_counted, node + 1, 0), jnp.where(is_counted[:, None], values, 0)))
+    return _sums(shape, layout, backend, bins, above - 1, values)
+
+
+@functools.partial(jax.custom_jvp, nondiff_argnums=(0, 1, 2))
+def _sums(
+    shape: tuple[int, ...], layout: Layout, backend: Backend, bins: BinMatrix, node: Array, values: Array
+) -> Array:
+    def of_batch(bins: BinMatrix, batch: tuple[Array, Array]) -> Array:
+        in_shard = with_64_bits(functools.partial(backend.run, functools.partial(_in_shard, shape, layout)))
+        return layout.map(in_shard, (table_specs(bins, layout), layout.spec(1), layout.spec(2)), WHOLE)(bins, *batch)
+
+    return fold_batch(of_batch)(bins, (node[None], values.T[None]))[0, ..., : values.shape[1]]
+
+
+def _in_shard(
+    shape: tuple[int, ...], layout: Layout, device: Device, bins: BinMatrix, node: Array, values: Array
+) -> Array:
+    (n_nodes, features, width), trees = shape, len(node)
+    channels = Channels.of(device, bins.size, values, layout)
+    nodes = jnp.broadcast_to(jnp.arange(n_nodes, dtype=jnp.int32), (trees, n_nodes))
+    in_tree = jnp.broadcast_to(jnp.arange(bins.shape[1], dtype=jnp.int32) < features, (trees, bins.shape[1]))
+    pool = jnp.zeros((trees, n_nodes, bins.n_cells, channels.powers.shape[1]), jnp.int64)
+    pool = layout.sum(
+        channels.histograms(device, bins, rows_by_node(device, node, n_nodes), pool, nodes, nodes, in_tree)
+    )
+    first, n_bins, end = (x[:features, None] for x in (bins.offsets, bins.n_bins, bins.offsets[1:]))
+    place = jnp.arange(width, dtype=jnp.int32)[None]
+    cell = first + jnp.where(place < n_bins, place, n_bins)
+    exists = (cell < end) & ((place < n_bins) | (place == width - 1))
+    sums = times_power_of_two(
+        jnp.where(exists[None, None, :, :, None], pool[:, :, cell], 0), -channels.powers[:, None, None, None]
+    )
+    return jnp.where(channels.finite[:, None, None, None, None], sums, jnp.nan)
+
+
+@_sums.defjvp
+def _sums_tangent(
+    shape: tuple[int, ...], layout: Layout, backend: Backend, primals: Any, tangents: Any
+) -> tuple[Array, Array]:
+    (bins, node, _), (n_nodes, features, width) = primals, shape
+
+    def in_shard(bins: BinMatrix, node: Array, changes: Array) -> Array:
+        numbers = bin_numbers(bins, len(node), features)
+        numbers = jnp.where(numbers < bins.n_bins[None, :features], numbers, width - 1)
+        cells = jnp.where(node[:, None] >= 0, node[:, None] * width + numbers, -1)
+        sums = jax.vmap(lambda cells: jax.ops.segment_sum(changes, cells, n_nodes * width), 1)(cells)
+        return layout.sum(sums.reshape(features, n_nodes, width, -1).swapaxes(0, 1))
+
+    specs = table_specs(bins, layout), layout.spec(), layout.spec()
+    return _sums(shape, layout, backend, *primals), layout.map(in_shard, specs, WHOLE)(
+        lax.stop_gradient(bins), node, tangents[2]
+    )
