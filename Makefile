@@ -7,7 +7,7 @@ QUICK_TESTS := $(addprefix tests/,base train test_release.py data/test_binning.p
 	metrics/test_metrics.py objectives/test_objectives.py sklearn/test_sklearn.py tree/test_grower.py)
 NATIVE := $(shell find jboost/_kernels/native -type f)
 
-.PHONY: demo test test-quick lint docs benchmark
+.PHONY: demo test test-quick lint docs benchmark wheel
 
 demo: $(VENV)/installed
 	$(VENV)/bin/python examples/quickstart.py
@@ -29,6 +29,11 @@ docs: $(VENV)/installed
 
 benchmark: $(VENV)/installed
 	$(VENV)/bin/python -m benchmarks cpu
+
+wheel: $(VENV)/installed
+	rm -rf build/wheel
+	$(VENV)/bin/python -m build --outdir build/wheel
+	PATH="$(abspath $(VENV))/bin:$$PATH" auditwheel repair --wheel-dir dist build/wheel/*.whl
 
 $(VENV)/installed: pyproject.toml CMakeLists.txt $(NATIVE)
 	$(PYTHON) -m venv $(VENV)

@@ -32,6 +32,7 @@ plugins:
 nav:
   - index.md
   - Manual:
+      - installing.md
       - parameters.md
       - objectives.md
       - metrics.md
@@ -45,7 +46,9 @@ nav:
       - files.md
       - explaining.md
       - sklearn.md
+      - serving.md
       - differences.md
+      - lightgbm.md
   - reference.md
   - The project:
       - performance.md

@@ -77,12 +77,28 @@ def grid_search(library: Any, X: pd.DataFrame, y: np.ndarray, *_: Any) -> Steps:
     return {"3 depths x 3 sizes x 5 folds": lambda: search.fit(X, y)}
 
 
+def optuna_search(library: Any, X: pd.DataFrame, y: np.ndarray, X_test: pd.DataFrame, y_test: np.ndarray) -> Steps:
+    import optuna
+
+    def held_out_loss(trial: optuna.Trial) -> float:
+        classifier = library.classifier().set_params(
+            max_depth=trial.suggest_int("max_depth", 3, 10),
+            n_estimators=trial.suggest_int("n_estimators", 50, 400),
+            learning_rate=trial.suggest_float("learning_rate", 0.01, 0.3, log=True),
+        )
+        return float(np.mean((classifier.fit(X, y).predict_proba(X_test)[:, 1] - y_test) ** 2))
+
+    optuna.logging.set_verbosity(optuna.logging.WARNING)
+    study = optuna.create_study(sampler=optuna.samplers.RandomSampler(seed=0))  # the same trials for each library
+    return {"30 trials of depth, rounds and rate": lambda: study.optimize(held_out_loss, n_trials=30)}
+
+
 def time_steps(library: type, options: argparse.Namespace, table: Path) -> dict[str, float]:
     frame = pd.read_parquet(table)
     y = frame.pop(options.target).to_numpy()
     test = frame.pop("is_test").to_numpy() if "is_test" in frame else np.arange(len(frame)) % 5 == 0
-    work, seconds = grid_search if options.grid_search else edits, {}
-    for name, step in work(library(options.device), frame[~test], y[~test], frame[test], y[test]).items():
+    seconds = {}
+    for name, step in options.work(library(options.device), frame[~test], y[~test], frame[test], y[test]).items():
         start = time.perf_counter()
         step()
         seconds[name] = time.perf_counter() - start
@@ -94,7 +110,9 @@ def main() -> None:
     parser.add_argument("device", choices=["cpu", "gpu"])
     parser.add_argument("tables", nargs="+", type=Path, help="a column `is_test` holds rows out, or else each fifth is")
     parser.add_argument("--target", default="target", help="the column of labels")
-    parser.add_argument("--grid-search", action="store_true", help="time a classifier's GridSearchCV instead")
+    for flag, work in ("--grid-search", grid_search), ("--optuna", optuna_search):
+        parser.add_argument(flag, dest="work", action="store_const", const=work, help="tune a classifier instead")
+    parser.set_defaults(work=edits)
     options = parser.parse_args()
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
     for table in options.tables:

@@ -11,11 +11,13 @@ from jboost._data.bins import Bins
 from jboost._data.sources import bin_features
 from jboost._data.tables import Encoded, encode
 from jboost._io import old_pickles as _old_pickles  # noqa: F401
+from jboost._io.lightgbm.reading import from_lightgbm
 from jboost._io.saving import load, save
 from jboost._io.xgboost.reading import from_xgboost
 from jboost._io.xgboost.writing import to_xgboost
 from jboost._model.model import Model
 from jboost._predict.dump import dump
+from jboost._predict.explain import explain
 from jboost._predict.importance import feature_importance
 from jboost._predict.predict import predict
 from jboost._predict.shap import shap_values
@@ -25,8 +27,8 @@ from jboost._train.cross_validate import CrossValidation, cross_validate
 from jboost._train.evaluation import EvalSet
 from jboost._train.fit import fit
 from jboost._train.step import State, StepInfo, init, step
-
-__version__ = "0.1.0"
+from jboost._versions import __version__ as __version__
+from jboost._versions import show_versions
 
 __all__ = [
     "Bins",
@@ -44,8 +46,10 @@ __all__ = [
     "cross_validate",
     "dump",
     "encode",
+    "explain",
     "feature_importance",
     "fit",
+    "from_lightgbm",
     "from_xgboost",
     "grid",
     "init",
@@ -55,6 +59,7 @@ __all__ = [
     "predict",
     "save",
     "shap_values",
+    "show_versions",
     "soft_predict",
     "step",
     "to_xgboost",

@@ -14,7 +14,7 @@ from jboost._base.errors import check_choice
 from jboost._base.settings import Count
 from jboost._data.knots import values_at
 from jboost._data.tables import Encoded, read_like
-from jboost._model.model import Model, check_model
+from jboost._model.model import Model, as_model, check_constant_leaves, read_model
 from jboost._predict.blocks import dense_rows
 from jboost._predict.dump import Node, Outline, as_text, feature_names
 from jboost._predict.importance import ImportanceType, feature_importance
@@ -51,6 +51,7 @@ def learning_curves(model: Model, metric: str | None = None, *, ax: Axes | None 
         >>> model = jboost.fit({"n_rounds": 10}, X, y, eval_set=(X, y))
         >>> jboost.plot.learning_curves(model).figure.savefig("curves.png")
     """
+    model = as_model(model)
     names = list(dict.fromkeys(name for curves in model.history.values() for name in curves))
     if not names:
         raise ValueError("The model has no history. Fit it with eval_set.")
@@ -95,7 +96,7 @@ def importance(
         >>> jboost.plot.importance(model).figure.savefig("importance.png")
     """
     scores = np.asarray(feature_importance(model, importance_type))
-    names = feature_names(model._schema)
+    names = feature_names(as_model(model)._schema)
     order = np.argsort(-scores, kind="stable")[: Count(1).clean("max_features", max_features)]
     ax = _bars(ax, [names[i] for i in order], scores[order, None])
     means = {"weight": "splits", "gain": "mean gain of a split", "cover": "mean cover of a split"}
@@ -137,7 +138,8 @@ def partial_dependence(
         >>> jboost.plot.partial_dependence(model, X, 0).figure.savefig("dependence.png")
     """
     check_choice("output", output, ("value", "margin"))
-    check_model(model)
+    model = read_model(model)
+    check_constant_leaves(model, "partial_dependence")
     schema, feature = (
         model._schema,
         column_name(feature) if isinstance(feature, str | tuple) else Count().clean("feature", feature),
@@ -198,7 +200,7 @@ def tree(model: Model, index: int = 0, *, max_depth: int = 4, ax: Axes | None = 
         >>> model = jboost.fit(stump, X, y)
         >>> jboost.plot.tree(model).figure.savefig("tree.png")
     """
-    trees, max_depth = Outline(model), Count().clean("max_depth", max_depth)
+    trees, max_depth = Outline(read_model(model)), Count().clean("max_depth", max_depth)
     if not len(trees):
         raise ValueError("The model has no trees")
     trees.names = [_shortened(name, 32) for name in trees.names]
@@ -220,7 +222,7 @@ def tree(model: Model, index: int = 0, *, max_depth: int = 4, ax: Axes | None = 
     for node in shown:
         box: dict[str, Any] = {"boxstyle": "round,pad=0.35", "facecolor": "white", "edgecolor": INK, "linewidth": 0.7}
         if node.question is None:
-            text = f"{node.value:+.3g}"
+            text = f"{node.value:+.3g}" if node.formula is None else "linear"
             box.update(facecolor=colormaps["RdBu_r"](0.5 + 0.27 * node.value / largest), edgecolor=FAINT)
         elif node.depth == max_depth:
             text = f"{leaves[node.number]} leaves"

@@ -23,6 +23,7 @@ CLAIMS = {
     "grid_search": lambda v: v["scores"][v["best"]] < v["scores"][v["default"]] < v["curves"][v["default"]][99],
     "intervals": lambda v: all(abs(held - v["shares"]).max() < 0.05 for held in v["coverage"]["a gamma for each row"]),
     "mean_and_variance": lambda v: v["log_deviation"][v["large"]].mean() > v["log_deviation"][~v["large"]].mean(),
+    "optuna_search": lambda v: v["pruned"] and v["study"].best_value < v["default"],
     "plain_boosting": lambda v: (v["by_hand"] == v["by_fit"]).all(),
     "trees_and_network": lambda v: max(v["scores"]) < v["y"].std(),
     "tune_by_gradient": lambda v: min(s[0] for s, _ in v["descent"]) < v["descent"][0][0][0],

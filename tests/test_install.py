@@ -1,12 +1,16 @@
 """Installs the package outside the checkout in each way that users do, and fits with it."""
 
 import os
+import re
 import shutil
 import subprocess
 import sys
 from pathlib import Path
 
+import jax
 import pytest
+
+import jboost
 
 ROOT = Path(__file__).parents[1]
 pytestmark = [
@@ -62,8 +66,13 @@ def install_and_fit(requirement, folder, backend="tuned", **environment):
     return run(sys.executable, "-c", FIT, folder, backend, cwd=folder.parent).strip().split("|")
 
 
-def test_a_wheel_that_is_built_from_the_sdist(built, tmp_path):
-    assert install_and_fit(*built.glob("*.whl"), tmp_path) == ["[2. 4.]"]
+def test_a_wheel_that_is_built_from_the_sdist_needs_no_compiler(built, tmp_path):
+    (wheel,) = built.glob("*.whl")
+    if sys.platform == "linux":
+        path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"  # for patchelf
+        run(sys.executable, "-m", "auditwheel", "repair", "--wheel-dir", tmp_path, wheel, PATH=path)
+        (wheel,) = tmp_path.glob("*manylinux*.whl")
+    assert install_and_fit(wheel, tmp_path / "site", CXX="/no/compiler") == ["[2. 4.]"]
 
 
 def test_the_sdist(built, tmp_path):
@@ -76,4 +85,24 @@ def test_a_git_url(source, tmp_path):
 
 def test_without_a_compiler_it_warns_once_and_fits(source, tmp_path):
     predictions, warning = install_and_fit(source, tmp_path, "auto", CXX="/no/compiler")
-    assert predictions == "[2. 4.]" and "installed without a C++ compiler" in warning
+    assert predictions == "[2. 4.]" and "installed without a C++ compiler: it looked for /no/compiler" in warning
+    assert "--no-cache-dir" in warning
+
+
+def test_an_error_in_compiling_fails_the_install_unless_kernels_are_declined(source, tmp_path):
+    broken = shutil.copytree(source, tmp_path / "source")
+    (broken / "jboost/_kernels/native/common.h").write_text("#error no good\n#include <no/such/file>\n")
+    with pytest.raises(AssertionError, match=r"(?s)no good.*set JBOOST_NO_KERNELS=1"):
+        install_and_fit(broken, tmp_path / "site")
+    predictions, warning = install_and_fit(broken, tmp_path / "site", "auto", JBOOST_NO_KERNELS="1")
+    assert predictions == "[2. 4.]" and "installed with JBOOST_NO_KERNELS set" in warning
+
+
+def test_show_versions_says_which_kernels_run(capsys, monkeypatch):
+    jboost.show_versions()
+    assert re.search(
+        rf"jax {jax.__version__},.*cpu: C\+\+ kernels with \S+ vectors", capsys.readouterr().out, re.DOTALL
+    )
+    monkeypatch.setattr("jboost._kernels.backend._load", lambda platform: "A reason.")
+    jboost.show_versions()
+    assert "cpu: plain JAX, without tuned kernels. A reason." in capsys.readouterr().out

@@ -94,6 +94,10 @@ def xgboost_name(name: str) -> str:
     return " ".join(map(str, parts)) if isinstance(parts, tuple) else name
 
 
+def lightgbm_name(name: str) -> str:
+    return name.replace(" ", "_")
+
+
 def position_of(parameter: str, column: Column, n_features: int, names: Sequence[str] | None) -> int:
     """A number is a position or a name, whichever it can be."""
     if isinstance(column, int) and not (names and str(column) in names):

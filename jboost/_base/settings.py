@@ -289,8 +289,13 @@ class Settings(Versioned):
         return cls.__dataclass_fields__[name].metadata.get("kind") or Kind()  # type: ignore[attr-defined]
 
     @classmethod
+    def _own_names(cls) -> dict[str, str]:
+        """By name or alias."""
+        return {alias: name for name, f in cls._fields().items() for alias in (name, *f.metadata.get("aliases", ()))}
+
+    @classmethod
     def _by_own_name(cls, values: dict[str, Any]) -> dict[str, Any]:
-        own = {alias: name for name, f in cls._fields().items() for alias in (name, *f.metadata.get("aliases", ()))}
+        own = cls._own_names()
         spellings: dict[str, str] = {}
         for spelling, value in values.items():
             if spelling not in own:

@@ -10,6 +10,7 @@ import numpy as np
 from jax import Array
 
 from jboost import metrics, objectives
+from jboost._base import lightgbm_names
 from jboost._base.columns import parse_interactions, parse_monotone
 from jboost._base.errors import warn
 from jboost._base.pickling import public_in
@@ -29,6 +30,7 @@ from jboost._base.settings import (
     setting,
     show_fields,
 )
+from jboost._config.placement import parse_device
 from jboost._data.options import TableOptions
 from jboost._jax.transforms import array_module, is_traced
 from jboost.objectives import Objective
@@ -40,15 +42,17 @@ Scalar = float | Array
 PENALTIES = {"reg_lambda", "min_child_weight"}
 FRACTION = Number(0, 1, "(]")
 
-# Settings that only steer XGBoost's runtime.
+# Settings that only steer the insides of XGBoost or LightGBM.
 IGNORED = {
-    *("device", "gpu_id", "n_gpus", "nthread", "n_jobs", "predictor", "verbosity", "silent", "enable_categorical"),
-    *("validate_parameters", "use_label_encoder", "max_cached_hist_node"),
+    *("gpu_id", "n_gpus", "predictor", "verbosity", "silent", "enable_categorical", "validate_parameters"),
+    *("use_label_encoder", "max_cached_hist_node", "verbose", "force_col_wise", "force_row_wise", "deterministic"),
 }
 # Settings of which jboost has one choice only, and the ways to spell that choice.
 FIXED = {
     "tree_method": ("hist", "gpu_hist", "auto"),
     "booster": ("gbtree",),
+    "boosting": ("gbdt", "gbrt"),
+    "boosting_type": ("gbdt", "gbrt"),
     "multi_strategy": ("one_output_per_tree",),
     "process_type": ("default",),
     "lambdarank_unbiased": ("false", "0"),
@@ -96,6 +100,12 @@ class _Seed(Count):
         return UpTo(value.value, self.high) if isinstance(value, UpTo) else value
 
 
+class _Depth(Count):
+    def clean(self, name: str, value: Any) -> Any:
+        """LightGBM writes -1 for no limit."""
+        return super().clean(name, 0 if isinstance(value, int | np.integer) and value == -1 else value)
+
+
 def _of_objective(kind: Kind, unused: tuple[float, ...] = ()) -> Any:
     """A setting that goes to the objective, which holds its default. Its `unused` values suit any objective."""
     return dataclasses.field(default=None, metadata={"kind": kind, "aliases": (), "unused": unused})
@@ -122,7 +132,7 @@ class Params(TableOptions):
     seed: int | UpTo = setting(_Seed(-(2**31), sweepable=True), "random_state", default=0)
 
     grow_policy: str = setting(Choice("depthwise", "lossguide"), default="depthwise")
-    max_depth: int | UpTo = setting(Count(sweepable=True), default=6)
+    max_depth: int | UpTo = setting(_Depth(sweepable=True), default=6)
     max_leaves: int | UpTo = setting(Count(sweepable=True), default=0)
     num_parallel_tree: int = setting(Count(1), default=1)
 
@@ -148,6 +158,9 @@ class Params(TableOptions):
     eval_metric: Any = setting(_Metrics())
     early_stopping_rounds: int | UpTo | None = setting(Count(sweepable=True))
 
+    device: str | None = setting(Static(parse_device))
+    nthread: int | None = setting(Count(-(2**31)), "n_jobs")
+
     num_class: int | None = _of_objective(Count(), unused=(0, 1))
     scale_pos_weight: Scalar | None = _of_objective(Number(0), unused=(1,))
     tweedie_variance_power: Scalar | None = _of_objective(Number())
@@ -168,8 +181,8 @@ class Params(TableOptions):
     if not TYPE_CHECKING:  # checkers see the fields as the arguments
 
         def __init__(self, /, **values: Any) -> None:
-            if "_default_penalties" not in values:
-                values["_default_penalties"] = float(all(values.get(name) is None for name in (*PENALTIES, "lambda")))
+            values = self._by_own_name(values)
+            values.setdefault("_default_penalties", float(all(values.get(name) is None for name in PENALTIES)))
             super().__init__(**values)
             if swept := self._swept():
                 vars(self).update(vars(self._batched(_batch_shape_of(next(iter(swept.values()))), swept)))
@@ -196,7 +209,7 @@ class Params(TableOptions):
 
     @classmethod
     def from_dict(cls, values: Mapping[str, Any]) -> Self:
-        """Reads a dict of XGBoost parameters. Those that only steer XGBoost's runtime are ignored.
+        """Reads a dict of XGBoost's or LightGBM's parameters. Those that only steer their insides are ignored.
 
         Args:
             values: By name or alias. Numbers may be text, as in XGBoost's configurations.
@@ -207,7 +220,13 @@ class Params(TableOptions):
         return cls(**values)
 
     @classmethod
+    def _own_names(cls) -> dict[str, str]:
+        return super()._own_names() | lightgbm_names.PARAMETERS
+
+    @classmethod
     def _by_own_name(cls, values: dict[str, Any]) -> dict[str, Any]:
+        for name in values:
+            lightgbm_names.refuse_with_translation("parameter", name)
         for name, allowed in FIXED.items():
             if values.get(name) is not None and str(values[name]).lower() not in allowed:
                 raise ValueError(f"{name}={values[name]!r} is not supported: jboost has only {name}={allowed[0]}")
@@ -280,11 +299,6 @@ class Params(TableOptions):
             )
 
     def _check_together(self) -> None:
-        depth, leaves = (
-            count.value if isinstance(count, UpTo) else count for count in (self.max_depth, self.max_leaves)
-        )
-        if not is_traced((depth, leaves)) and np.any((np.asarray(depth) == 0) & (np.asarray(leaves) == 0)):
-            raise ValueError("max_depth and max_leaves are both 0, but one of them must limit the tree")
         objective = self._objective()
         for name, neutral in OBJECTIVE_SETTINGS.items():
             value = getattr(self, name)
@@ -305,6 +319,10 @@ class Params(TableOptions):
         if isinstance(given, Custom) and given.outputs is None and (self.num_class or 0) > 1:
             own["outputs"] = self.num_class
         return kind(**own) if isinstance(given, str) else given.replace(**own) if own else given
+
+    def _of_model(self) -> Self:
+        """Without the seed, which may come as a key, and without what only says where the work is done."""
+        return self.replace(seed=0, device=None, nthread=None)
 
     def _for_labels(self, y: Any) -> Self:
         if isinstance(self.objective, str) or (objective := self.objective._for_labels(y)) is self.objective:

@@ -3,17 +3,20 @@
 import dataclasses
 import difflib
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 import narwhals as nw
 import numpy as np
 
-from jboost._base.columns import column_name, xgboost_name
+from jboost._base.columns import column_name, lightgbm_name, xgboost_name
 from jboost._data.categories import NEARLY_ALL, code_factor, find_categories, settle_new_values
 from jboost._data.frames import Factor, as_numbers, own_codes, read_column, reads_as_number
 from jboost._data.schema import Schema
 
+T = TypeVar("T")
+
 MIN_DISTINCT_NUMBERS = 10  # fewer are as likely to be labels
+SHORT_FRAME = 1024  # rows
 
 
 def names_of(table: Any, name: str) -> tuple[str, ...] | None:
@@ -68,6 +71,14 @@ def _refuse_numbers_as_text(column: Factor, label: str) -> None:
         )
 
 
+def as_plain_array(X: Any, schema: Schema) -> Any:
+    """A short pandas frame of plain numbers as an array, since taking out each column would take far longer."""
+    if not nw.dependencies.is_pandas_dataframe(X) or len(X) > SHORT_FRAME or schema.categorical or schema.knots:
+        return X
+    is_plain = all(isinstance(dtype, np.dtype) and dtype.kind in "fiu" for dtype in X.dtypes.tolist())
+    return X.to_numpy() if is_plain and tuple(X.columns.tolist()) == schema.names else X
+
+
 def aligned_columns(frame: nw.DataFrame[Any], schema: Schema, name: str) -> list[nw.Series[Any]]:
     """A frame's columns in the training table's order."""
     if schema.names is None:
@@ -80,15 +91,19 @@ def aligned_columns(frame: nw.DataFrame[Any], schema: Schema, name: str) -> list
                 f"names. Pass {name}.sort_index(axis=1) to go by name, or {name}.to_numpy() to go by position."
             )
         return list(frame.iter_columns())
-    by_name = dict(zip(names_of(frame, name) or (), frame.iter_columns()))
-    if schema.names[0] not in by_name and set(map(xgboost_name, by_name)) == set(schema.names):
-        by_name = {xgboost_name(own): column for own, column in by_name.items()}
-    if absent := [column for column in schema.names if column not in by_name]:
-        others = {other.strip().casefold(): other for other in by_name.keys() - schema.names}
+    return in_training_order(dict(zip(names_of(frame, name) or (), frame.iter_columns())), schema.names, name)
+
+
+def in_training_order(by_name: dict[str, T], names: tuple[str, ...], name: str) -> list[T]:
+    for spelling in (xgboost_name, lightgbm_name) if by_name.keys() != set(names) else ():
+        if len(by_name) == len(names) and set(map(spelling, by_name)) == set(names):
+            by_name = {spelling(own): column for own, column in by_name.items()}
+    if absent := [column for column in names if column not in by_name]:
+        others = {other.strip().casefold(): other for other in by_name.keys() - names}
         near = [(column, *difflib.get_close_matches(column.casefold(), others, 1)) for column in absent[:5]]
         hints = "".join(f" Did you mean {others[pair[1]]!r} as {pair[0]!r}?" for pair in near if len(pair) == 2)
         raise ValueError(f"{name} lacks columns that the model was fitted on: {_listed(absent)}.{hints}")
-    columns = [by_name.pop(column) for column in schema.names]
+    columns = [by_name.pop(column) for column in names]
     if by_name:
         raise ValueError(f"{name} has columns that the model was not fitted on: {_listed(list(by_name))}. Drop them.")
     return columns

@@ -41,7 +41,7 @@ def sample_columns(table: Any, schema: Schema, max_bin: int) -> Samples:
         columns, values = (sample_of(x, SAMPLE_ENTRIES) for x in (table.columns, table.values))
         found = {column: values[columns == column] for column in merged_sparse_columns(columns, values, max_bin)}
     elif isinstance(table, nw.DataFrame) or table.dtype.kind in "OSUT":
-        sources = enumerate(_columns(table, schema, "X"))
+        sources = enumerate(columns_of(table, schema, "X"))
         numeric = {i: read_numbers(source, schema.label(i)) for i, source in sources if i not in skipped}
         found = {i: sample_of(values, size) for i, values in numeric.items() if may_round(values)}
     else:
@@ -73,7 +73,7 @@ def _thinned(ascending: np.ndarray, size: int) -> np.ndarray:
     return ascending[np.linspace(0, len(ascending) - 1, min(size, len(ascending))).round().astype(int)]
 
 
-def _columns(table: Any, schema: Schema, name: str) -> Any:
+def columns_of(table: Any, schema: Schema, name: str) -> Any:
     return aligned_columns(table, schema, name) if isinstance(table, nw.DataFrame) else on_host_if_cheap(table).T
 
 
@@ -86,7 +86,7 @@ def apply_knots(read: Any, given: Any, schema: Schema, name: str) -> Any:
                 f"{schema.label(column, name)} has type {values.dtype}, which merges values that the model tells "
                 "apart. Pass it as 64-bit numbers, through jboost.encode(X, like=model) if it is for use under jit."
             )
-        if schema.arrays_hold_codes:  # a model of XGBoost's, which compares in float32
+        if schema.unseen_goes_left:  # a model of XGBoost's, which compares in float32
             values = to_float32(values)
         find = functools.partial(places_of, knots=knots, missing=schema.missing)
         if not is_traced(values):
@@ -105,7 +105,7 @@ def apply_knots(read: Any, given: Any, schema: Schema, name: str) -> Any:
             own = np.flatnonzero(columns == column)
             values[own] = places(exact[own], column, knots)
         return dataclasses.replace(jax.device_get(read), values=values)
-    sources, read = _columns(given, schema, name), on_host_if_cheap(read)
+    sources, read = columns_of(given, schema, name), on_host_if_cheap(read)
     if isinstance(read, np.ndarray) and (not read.flags.writeable or read is given):
         read = read.copy()
     for column, knots in schema.knots:

@@ -21,6 +21,8 @@ class Schema:
     sparse_absent: str = "zero"  # or "missing"
     frames_hold_codes: bool = False  # whether a frame's own codes count, because the categories' values are not known
     knots: tuple[tuple[int, tuple[float, ...]], ...] = ()  # of each column that float32 is too coarse for: see knots.py
+    exact_thresholds: tuple[tuple[int, tuple[float, ...]], ...] = ()  # in float64, by column: see imported.py
+    zero_is_missing: tuple[int, ...] = ()  # the columns in which it is
     was_sparse: bool = dataclasses.field(default=False, compare=False)  # the training table
 
     @property
@@ -47,5 +49,13 @@ class Schema:
     def reads_as(self, other: "Schema") -> bool:
         """Whether a table that was read by this schema means the same under the other."""
         same_names = self.names is None or other.names is None or self.names == other.names
-        fields = ("n_features", "missing", "categorical", "sparse_absent", "knots")
+        fields = (
+            "n_features",
+            "missing",
+            "categorical",
+            "sparse_absent",
+            "knots",
+            "exact_thresholds",
+            "zero_is_missing",
+        )
         return same_names and all(getattr(self, field) == getattr(other, field) for field in fields)

@@ -13,7 +13,7 @@ from jboost._base.columns import Mask, position_of, xgboost_name
 from jboost._base.errors import check_choice
 from jboost._base.pickling import Versioned, public_in, restored_arrays, stored_arrays
 from jboost._data.arrays import as_array, in_own_precision, to_float32
-from jboost._data.by_column import aligned_columns, code_columns, learn_columns, names_of
+from jboost._data.by_column import aligned_columns, as_plain_array, code_columns, learn_columns, names_of
 from jboost._data.categories import (
     check_category_count,
     code_array,
@@ -22,8 +22,10 @@ from jboost._data.categories import (
     refuse_new_codes,
 )
 from jboost._data.frames import as_frame
+from jboost._data.imported import keep_sides, without_zeros
 from jboost._data.knots import apply_knots, sample_columns, with_knots
 from jboost._data.options import TableOptions
+from jboost._data.records import as_rows, is_records
 from jboost._data.schema import Category, Schema
 from jboost._data.sparse_input import as_float32_rows, is_sparse, open_sparse, take_rows
 from jboost._distributed.entry import unguarded
@@ -121,6 +123,7 @@ def encode(
     if like is None:
         values, schema = read_table(X, options)
         return Encoded(_on_device(values), schema)
+    like = like._fitted_model() if hasattr(like, "_fitted_model") else like
     if not hasattr(like, "_schema"):
         raise TypeError(f"like must be a model, bins or an encoded table, but is a {type(like).__name__}")
     check_agreement(options, like._schema, "like was made")
@@ -163,7 +166,8 @@ def learn_categories(table: Any, options: TableOptions) -> tuple[Any, Schema]:
 def read_like(X: Any, schema: Schema, name: str = "X", unknown_categories: UnknownCategories = "missing") -> Any:
     """Another table, read as the training table was. A category that it did not have is missing, or -1 to go left."""
     check_choice("unknown_categories", unknown_categories, ("missing", "error"))
-    table, refuse = open_table(X, name), unknown_categories == "error" and bool(schema.categorical)
+    table = as_rows(X, schema, name) if is_records(X) else open_table(as_plain_array(X, schema), name)
+    refuse = unknown_categories == "error" and bool(schema.categorical)
     if not isinstance(table, nw.DataFrame) and table.shape[1] != schema.n_features:
         raise ValueError(f"{name} has {table.shape[1]} features, but the model was fitted on {schema.n_features}")
     if isinstance(table, Encoded):
@@ -184,7 +188,9 @@ def read_like(X: Any, schema: Schema, name: str = "X", unknown_categories: Unkno
             values = refuse_new_codes(values, schema, name)
         else:
             values = _code_numbers(table, schema, name)
-        return apply_knots(values, table, schema, name) if schema.knots else values
+        values = apply_knots(values, table, schema, name) if schema.knots else values
+        values = keep_sides(values, table, schema, name) if schema.exact_thresholds else values
+        return without_zeros(values, schema) if schema.zero_is_missing else values
 
 
 def is_read_by_column(table: Any, schema: Schema) -> bool:

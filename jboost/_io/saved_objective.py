@@ -1,6 +1,7 @@
 """An objective in a jboost file: its name and settings, and never its code."""
 
 import json
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -15,6 +16,11 @@ from jboost.objectives import Objective
 from jboost.objectives._base import Pair
 from jboost.objectives._custom import Custom
 from jboost.objectives._registry import class_named
+
+_LIGHTGBM_LINKS: dict[str, Callable[[Array], Array]] = {
+    "lightgbm:sqrt": lambda margins: margins * jnp.abs(margins),
+    "lightgbm:cross_entropy_lambda": jax.nn.softplus,
+}
 
 
 class Absent(Objective):
@@ -31,7 +37,10 @@ class Absent(Objective):
         raise self._missing("Put it back")
 
     def inverse_link(self, margins: Array) -> Array:
-        if not json.loads(self.record)["predicts_margins"]:
+        record = json.loads(self.record)
+        if link := _LIGHTGBM_LINKS.get(record["name"]):
+            return link(margins)
+        if not record["predicts_margins"]:
             raise self._missing('Predict with output="margin", or put it back')
         return margins
 
@@ -40,6 +49,12 @@ class Absent(Objective):
             f"This model was loaded without the code of its objective, {self.name!r}. {cure} with "
             "model.replace(objective=...). A class of that name counts only if it predicts as it did."
         )
+
+
+def only_in_lightgbm(name: str) -> Absent:
+    """It predicts, but has no gradients."""
+    record = {"name": f"lightgbm:{name}", "settings": {}, "complete": False}
+    return Absent(record=json.dumps(record | {"predicts_margins": record["name"] not in _LIGHTGBM_LINKS}))
 
 
 def predicts_margins(objective: Objective) -> bool:

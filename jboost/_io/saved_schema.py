@@ -2,17 +2,24 @@
 
 import math
 import sys
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeVar
 
 from jboost._data.schema import Category, Schema
 from jboost._io import limits
 from jboost._io.document import Entry
+
+T = TypeVar("T")
 
 _FLAGS = ("arrays_hold_codes", "frames_hold_codes", "unseen_goes_left")
 
 
 def write_schema(schema: Schema) -> dict[str, Any]:
     missing = schema.missing
+    optional = {"was_sparse": schema.was_sparse, "zero_is_missing": schema.zero_is_missing} | {
+        key: [{"column": column, "values": values} for column, values in getattr(schema, key)]
+        for key in ("knots", "exact_thresholds")
+    }
     return {
         "count": schema.n_features,
         "names": schema.names,
@@ -20,8 +27,7 @@ def write_schema(schema: Schema) -> dict[str, Any]:
         "sparse_absent": schema.sparse_absent,
         "categorical": [{"column": column, "levels": categories} for column, categories in schema.categorical],
         **{flag: getattr(schema, flag) for flag in _FLAGS},
-        **({"was_sparse": True} if schema.was_sparse else {}),
-        **({"knots": [{"column": column, "values": knots} for column, knots in schema.knots]} if schema.knots else {}),
+        **{key: value for key, value in optional.items() if value},
     }
 
 
@@ -32,24 +38,30 @@ def read_schema(entry: Entry) -> Schema:
         raise sparse_absent.wrong('"zero" or "missing"')
     if missing.value not in (None, "inf", "-inf") and not _is_finite(missing.value):
         raise missing.wrong("a number or null")
-    categorical: list[tuple[int, tuple[Category, ...]]] = []
-    for column in entry["categorical"].items():
-        lowest = categorical[-1][0] + 1 if categorical else 0
-        categorical.append((column["column"].integer(lowest, count - 1), _read_categories(column["levels"])))
-    knots: list[tuple[int, tuple[float, ...]]] = []
-    for column in entry.get("knots", []).items():
-        position = column["column"].integer(knots[-1][0] + 1 if knots else 0, count - 1)
-        knots.append((position, _read_knots(column["values"])))
+
+    def by_column(entry: Entry, key: str, read: Callable[[Entry], T]) -> tuple[tuple[int, T], ...]:
+        found: list[tuple[int, T]] = []
+        for item in entry.items():
+            found.append((item["column"].integer(found[-1][0] + 1 if found else 0, count - 1), read(item[key])))
+        return tuple(found)
+
+    categorical = by_column(entry["categorical"], "levels", _read_categories)
+    knots = by_column(entry.get("knots", []), "values", _read_knots)
+    exact = by_column(entry.get("exact_thresholds", []), "values", _read_thresholds)
     if both := dict(knots).keys() & dict(categorical):
         raise ValueError(f"feature {min(both)} has both knots and categories")
+    if both := dict(exact).keys() & dict(knots + categorical):
+        raise ValueError(f"feature {min(both)} has exact thresholds, and knots or categories too")
     flags: dict[str, Any] = {flag: entry[flag].of_type(bool) for flag in _FLAGS}
     return Schema(
         n_features=count,
         missing=None if missing.value is None else float(missing.value),
         names=None if names.value is None else names.distinct(name.of_type(str) for name in names.items(count)),
-        categorical=tuple(categorical),
+        categorical=categorical,
         sparse_absent=sparse_absent.value,
-        knots=tuple(knots),
+        knots=knots,
+        exact_thresholds=exact,
+        zero_is_missing=tuple(entry.get("zero_is_missing", []).integers(low=0, high=count - 1).tolist()),
         was_sparse=entry.get("was_sparse", False).of_type(bool),
         **flags,
     )
@@ -69,6 +81,13 @@ def _read_knots(entry: Entry) -> tuple[float, ...]:
     if len(knots) < 2 or not all(map(_is_finite, knots)) or 0 not in knots or sorted(set(knots)) != knots:
         raise entry.wrong("two or more ascending numbers with 0 among them")
     return tuple(knots)
+
+
+def _read_thresholds(entry: Entry) -> tuple[float, ...]:
+    values = entry.of_type(list)
+    if not all(map(_is_finite, values)) or sorted(set(values)) != values:
+        raise entry.wrong("ascending numbers")
+    return tuple(map(float, values))
 
 
 def _is_finite(value: Any) -> bool:

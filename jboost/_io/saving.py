@@ -9,22 +9,25 @@ import numpy as np
 from jboost._base.errors import explained
 from jboost._base.files import FilePath, write_file
 from jboost._distributed.entry import unguarded
-from jboost._io import json_text, limits, ubjson
+from jboost._io import json_text, limits
 from jboost._io.document import Entry
+from jboost._io.formats import foreign, refuse_foreign
 from jboost._io.limits import check_size, read_file
 from jboost._io.saved_objective import read_objective, write_objective
 from jboost._io.saved_schema import read_schema, write_schema
 from jboost._io.trees import (
+    LinearLeaf,
     StoredTree,
     check_categories,
     check_memory,
-    check_writable,
     checked,
     count_categories,
     lay_out,
+    lay_out_linear,
     places,
     sizes_for,
     take_trees,
+    writable,
 )
 from jboost._model.model import Model, Sizes
 
@@ -39,7 +42,7 @@ def save(model: Model, path: FilePath) -> None:
     The file holds no code: a custom objective is saved by name only. An existing file is replaced in one step.
 
     Args:
-        model: One model, not a stack.
+        model: One model, not a stack. Of a fitted estimator, the class labels are saved too.
         path: The file.
 
     Examples:
@@ -51,18 +54,22 @@ def save(model: Model, path: FilePath) -> None:
         [4.0]
     """
     with explained(f"save to {path}"):
-        check_writable(model)
+        given, model = model, writable(model)
+        estimator = {} if given is model else {"estimator": given._record()}  # type: ignore[attr-defined]
+        schema = model._schema
+        is_plain = not (schema.knots or schema.exact_thresholds or schema.zero_is_missing or model._linear)
         rounds, sizes = int(model.n_rounds), model._sizes
         trees = [tree for _, tree in take_trees(model, rounds)]
         check_memory(sizes_for(trees, rounds, sizes.outputs, sizes.parallel, model._schema))
         document = {
             "format": "jboost",
-            "version": 2 if model._schema.knots else 1,  # the lowest that holds it, so that more readers can
+            "version": 1 if is_plain else 2,  # the lowest that holds it, so that more readers can
             "objective": write_objective(model.objective, sizes.outputs),
             "features": write_schema(model._schema),
             "intercept": np.asarray(model.intercept),
             **({"needs_base_margin": True} if model._needs_base_margin else {}),
             **({"reserved": True} if model._is_reserved else {}),
+            **estimator,
             "n_rounds": rounds,
             "best_round": int(model.best_round),
             "parallel_trees": sizes.parallel,
@@ -100,25 +107,29 @@ def load(path: FilePath) -> Model:
         [4.0]
     """
     with explained(f"load {path}"):
-        file = _open(read_file(path))
-        schema, intercept = read_schema(file["features"]), file["intercept"].floats()
-        needs_base_margin = file.get("needs_base_margin", False).of_type(bool)
-        is_reserved = file.get("reserved", False).of_type(bool)
-        if not 0 < len(intercept) <= limits.OUTPUTS or np.isnan(intercept).any():
-            raise file["intercept"].wrong(f"from 1 to {limits.OUTPUTS} numbers, none of them NaN")
-        objective = read_objective(file["objective"], len(intercept))
-        objective._check_outputs(len(intercept))
-        rounds = file["n_rounds"].integer(0, 2**31 - 1)
-        shape = (rounds, len(intercept), file["parallel_trees"].integer(1, 2**31 - 1))
-        n_categories = count_categories(schema)
-        trees = [_read_tree(entry, schema.n_features, n_categories) for entry in file["trees"].items(math.prod(shape))]
-        history = {
-            name: {metric: scores.floats(rounds) for metric, scores in metrics.members().items()}
-            for name, metrics in file["history"].members().items()
-        }
-        best_round = file["best_round"].integer(-1, rounds - 1)
-        sizes = _read_sizes(file["room"], sizes_for(trees, *shape, schema), sum(map(len, history.values())))
-        forest, leaf_values = lay_out(zip(places(len(trees), *shape[1:]), trees), sizes)
+        return model_in(open_document(read_file(path)))
+
+
+def model_in(file: Entry) -> Model:
+    schema, intercept = read_schema(file["features"]), file["intercept"].floats()
+    needs_base_margin = file.get("needs_base_margin", False).of_type(bool)
+    is_reserved = file.get("reserved", False).of_type(bool)
+    if not 0 < len(intercept) <= limits.OUTPUTS or np.isnan(intercept).any():
+        raise file["intercept"].wrong(f"from 1 to {limits.OUTPUTS} numbers, none of them NaN")
+    objective = read_objective(file["objective"], len(intercept))
+    objective._check_outputs(len(intercept))
+    rounds = file["n_rounds"].integer(0, 2**31 - 1)
+    shape = (rounds, len(intercept), file["parallel_trees"].integer(1, 2**31 - 1))
+    n_categories = count_categories(schema)
+    trees = [_read_tree(entry, schema.n_features, n_categories) for entry in file["trees"].items(math.prod(shape))]
+    history = {
+        name: {metric: scores.floats(rounds) for metric, scores in metrics.members().items()}
+        for name, metrics in file["history"].members().items()
+    }
+    best_round = file["best_round"].integer(-1, rounds - 1)
+    sizes = _read_sizes(file["room"], sizes_for(trees, *shape, schema), sum(map(len, history.values())))
+    placed = list(zip(places(len(trees), *shape[1:]), trees))
+    forest, leaf_values = lay_out(placed, sizes)
     return Model(
         leaf_values=leaf_values,
         intercept=jax.device_put(intercept),
@@ -133,12 +144,14 @@ def load(path: FilePath) -> Model:
         _schema=schema,
         _needs_base_margin=needs_base_margin,
         _is_reserved=is_reserved and sizes.rounds == file["room"]["rounds"].value,
+        _linear=lay_out_linear(placed, sizes),
     )
 
 
-def _open(data: bytes) -> Entry:
-    if ubjson.is_ubjson(data) or "learner" in (file := Entry(json_text.parse(data))):
-        raise ValueError("it looks like a model of XGBoost's. Read it with jboost.from_xgboost.")
+def open_document(data: bytes) -> Entry:
+    refuse_foreign(data, "jboost")
+    if "learner" in (file := Entry(json_text.parse(data))):
+        raise foreign("XGBoost")
     if file.get("format", None).value != "jboost":
         raise ValueError('it is not a jboost model: it lacks "format": "jboost"')
     if (version := file["version"].integer(1, 2**31 - 1)) > VERSION:
@@ -177,7 +190,17 @@ def _write_tree(tree: StoredTree) -> dict[str, Any]:
         "gain": tree.gain[splits],
     }
     sets = [{"node": node, "right": codes} for node, codes in tree.categories.items()]
-    return {**record, "categories": sets} if sets else record
+    linear = [
+        {"node": node, **leaf._asdict(), "constant": np.atleast_1d(leaf.constant)} for node, leaf in tree.linear.items()
+    ]
+    return record | {key: items for key, items in (("categories", sets), ("linear", linear)) if items}
+
+
+def _read_linear_leaf(entry: Entry, n_features: int) -> LinearLeaf:
+    feature = entry["feature"].integers(low=0, high=n_features - 1)
+    return LinearLeaf(
+        entry["constant"].floats(1)[0], feature, *(entry[key].floats(len(feature)) for key in ("slope", "origin"))
+    )
 
 
 def _read_tree(entry: Entry, n_features: int, n_categories: dict[int, int]) -> StoredTree:
@@ -203,6 +226,10 @@ def _read_tree(entry: Entry, n_features: int, n_categories: dict[int, int]) -> S
         categories={
             split["node"].integer(0, nodes - 1): split["right"].integers(low=0)
             for split in entry.get("categories", []).items()
+        },
+        linear={
+            leaf["node"].integer(0, nodes - 1): _read_linear_leaf(leaf, n_features)
+            for leaf in entry.get("linear", []).items()
         },
     )
     tree = checked(tree, n_features, entry.path)

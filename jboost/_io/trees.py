@@ -1,8 +1,8 @@
 """Trees as files hold them, each as long as it needs to be, and the way to and from a `Model`'s padded arrays."""
 
 import math
-from collections.abc import Iterable, Iterator, Mapping
-from typing import NamedTuple
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -11,9 +11,19 @@ from jboost._data.schema import Schema
 from jboost._io import limits
 from jboost._jax.transforms import is_traced
 from jboost._kernels.routes import Routes
-from jboost._model.model import Forest, Model, Sizes, check_model
+from jboost._model.linear import LinearLeaves
+from jboost._model.model import Forest, Model, Sizes, as_model, read_model
 
 Place = tuple[int, int, int]  # a tree's round, output and number among parallel trees
+
+
+class LinearLeaf(NamedTuple):
+    """One leaf of `LinearLeaves`, with only the terms that it uses."""
+
+    constant: np.float32
+    feature: np.ndarray
+    slope: np.ndarray
+    origin: np.ndarray
 
 
 class StoredTree(NamedTuple):
@@ -28,14 +38,15 @@ class StoredTree(NamedTuple):
     cover: np.ndarray
     value: np.ndarray  # [nodes], or [nodes, outputs] for XGBoost's vector leaves
     categories: dict[int, np.ndarray]  # for each categorical split, the codes that go right
+    linear: Mapping[int, LinearLeaf] = {}
 
     def reordered(self, order: np.ndarray) -> "StoredTree":
         """The tree in which node `i` is this one's node `order[i]`."""
         number = np.full(len(self.left) + 1, -1)  # the last entry keeps -1 as it is
         number[order] = np.arange(len(order))
-        left, right, *others = (vector[order] for vector in self[:-1])
-        categories = {int(number[node]): codes for node, codes in self.categories.items()}
-        return StoredTree._make([number[left], number[right], *others, dict(sorted(categories.items()))])
+        left, right, *others = (vector[order] for vector in self[:-2])
+        by_node = ({int(number[node]): x for node, x in own.items()} for own in (self.categories, self.linear))
+        return StoredTree._make([number[left], number[right], *others, *(dict(sorted(x.items())) for x in by_node)])
 
 
 def lone_leaf() -> StoredTree:
@@ -94,6 +105,7 @@ def checked(tree: StoredTree, n_features: int, name: str) -> StoredTree:
         cover=only(reached, tree.cover),
         value=only(reached, tree.value),
         categories={node: codes for node, codes in tree.categories.items() if splits[node]},
+        linear={node: leaf for node, leaf in tree.linear.items() if reached[node] and not splits[node]},
     )
     in_order = (tree.left > np.arange(len(splits))) & (tree.right == tree.left + 1)
     return tree.reordered(np.arange(max(order) + 1) if in_order[splits].all() else np.array(order))
@@ -136,11 +148,11 @@ def count_categories(schema: Schema) -> dict[int, int]:
     return {column: len(categories) for column, categories in schema.categorical}
 
 
-def check_writable(model: Model) -> None:
-    """Raises unless this is one whole model, with values that can be read now."""
-    if isinstance(model, Model) and is_traced(model):
+def writable(given: Any) -> Model:
+    """Reads a `model` argument, which must be one whole model with values that can be read now."""
+    if is_traced(model := as_model(given)):
         raise TypeError("A model cannot be written from inside jit, vmap or grad. Return it, and write it outside.")
-    check_model(model)
+    read_model(model)
     if not -1 <= int(model.best_round) < int(model.n_rounds) <= len(model.leaf_values):
         raise ValueError(
             f"the model has best_round {model.best_round} and n_rounds {model.n_rounds}, which do not fit its capacity "
@@ -148,12 +160,13 @@ def check_writable(model: Model) -> None:
         )
     if np.isnan(model.intercept).any():
         raise ValueError("the model's intercept is NaN, as after a fit that failed")
+    return model
 
 
 def take_trees(model: Model, rounds: int) -> Iterator[tuple[Place, StoredTree]]:
     """The checked trees of the first rounds, in order."""
-    arrays = (model._forest.routes, model._forest.gain, model._forest.cover, model.leaf_values)
-    routes, gain, cover, values = jax.device_get(arrays)
+    arrays = (model._forest.routes, model._forest.gain, model._forest.cover, model.leaf_values, model._linear)
+    routes, gain, cover, values, linear = jax.device_get(arrays)
     n_categories = count_categories(model._schema)
     _, outputs, parallel, _ = values.shape
     for place in places(rounds * outputs * parallel, outputs, parallel):
@@ -167,9 +180,19 @@ def take_trees(model: Model, rounds: int) -> Iterator[tuple[Place, StoredTree]]:
         tree = StoredTree(
             left, left + 1, feature, threshold, missing_left, gain[used], cover[used], values[used], categories
         )
+        tree = tree if linear is None else tree._replace(linear=_linear_leaves(linear, used))
         tree = checked(tree, model.n_features, name)
         check_categories(tree, n_categories, name)
         yield place, tree
+
+
+def _linear_leaves(linear: LinearLeaves, nodes: tuple[Any, ...]) -> dict[int, LinearLeaf]:
+    constant, *terms = (np.asarray(x[nodes]) for x in (linear.constant, linear.feature, linear.slope, linear.origin))
+    is_used = terms[0] >= 0
+    return {
+        node: LinearLeaf(constant[node], *(x[node, is_used[node]] for x in terms))
+        for node in np.flatnonzero(is_used.any(axis=1)).tolist()
+    }
 
 
 def _set_bits(words: np.ndarray, limit: int) -> np.ndarray:
@@ -193,3 +216,20 @@ def lay_out(trees: Iterable[tuple[Place, StoredTree]], sizes: Sizes) -> tuple[Fo
             np.bitwise_or.at(words[place][node], codes // 32, (1 << codes % 32).astype(np.uint32))
     routes = Routes._make((left, feature, threshold, missing_left, categorical, words))
     return jax.device_put((Forest(routes, gain, cover), values))
+
+
+def lay_out_linear(trees: Sequence[tuple[Place, StoredTree]], sizes: Sizes) -> LinearLeaves | None:
+    """None if all leaves are constant."""
+    if not (terms := max((len(leaf.feature) for _, tree in trees for leaf in tree.linear.values()), default=0)):
+        return None
+    if (needed := sizes.bytes + math.prod(sizes.shape) * (4 + 12 * terms)) > limits.MODEL_BYTES:
+        raise ValueError(
+            f"its leaves of up to {terms:,} terms would take {needed:,} bytes, but the most is {limits.MODEL_BYTES:,}"
+        )
+    constant, feature = np.zeros(sizes.shape, np.float32), np.full((*sizes.shape, terms), -1, np.int32)
+    slope, origin = np.zeros((2, *feature.shape), np.float32)
+    for place, tree in trees:
+        for node, leaf in tree.linear.items():
+            used = (*place, node, slice(len(leaf.feature)))
+            constant[place][node], feature[used], slope[used], origin[used] = leaf
+    return jax.device_put(LinearLeaves(constant, feature, slope, origin))  # type: ignore[arg-type]

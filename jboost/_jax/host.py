@@ -32,6 +32,8 @@ def device_of(inputs: Any) -> Any:
 def committed_device(inputs: Any) -> Any:
     """The first device that any of these is tied to, or None."""
     for leaf in jax.tree.leaves(inputs):
+        if isinstance(leaf, jax.Device):
+            return leaf
         if isinstance(leaf, jax.sharding.Mesh):
             return leaf.devices.flat[0]
         if isinstance(leaf, Array) and not isinstance(leaf, jax.core.Tracer) and leaf.committed:

@@ -1,8 +1,11 @@
 """Which device runs the operations of a computation."""
 
+import contextlib
+import contextvars
 import dataclasses
 import functools
-from collections.abc import Callable
+import os
+from collections.abc import Callable, Iterator
 from typing import Any, Literal, TypeVar
 
 import jax
@@ -21,6 +24,8 @@ BackendName = Literal["auto", "tuned", "reference"]
 
 DEVICES: dict[str, Callable[[], Device]] = {"cpu": Cpu, "cuda": Cuda}
 
+_max_threads = contextvars.ContextVar("max_threads", default=0)
+
 
 @dataclasses.dataclass(frozen=True)
 class Backend:
@@ -28,15 +33,16 @@ class Backend:
 
     tuned: tuple[str, ...] = ()
     elsewhere: bool = True  # whether it may run on a platform besides these
+    max_threads: int = 0  # of a kernel on a CPU, or 0 for no limit
 
     @property
     def device(self) -> Device:
         """That of the likeliest platform."""
-        return native_device(self.tuned[0]) if self.tuned else REFERENCE
+        return native_device(self.tuned[0], self.max_threads) if self.tuned else REFERENCE
 
     def run(self, function: Callable[..., T], *arrays: Any) -> T:
         """Calls `function(device, *arrays)`. Where the platform is not known yet, XLA's lowering picks one."""
-        branches = {name: functools.partial(function, native_device(name)) for name in self.tuned}
+        branches = {name: functools.partial(function, native_device(name, self.max_threads)) for name in self.tuned}
         if self.elsewhere:
             branches["default"] = functools.partial(function, REFERENCE)
         if len(branches) == 1:
@@ -58,7 +64,24 @@ def choose_backend(name: BackendName, *inputs: Any) -> Backend:
         if expected in DEVICES:
             _warn_once(f"jboost is using its reference kernels on {expected}, which are many times slower. {problem}")
     tuned = tuple(platform for platform in possible if not isinstance(_load(platform), str))
-    return Backend(tuned, elsewhere=len(tuned) < len(possible))
+    return Backend(tuned, elsewhere=len(tuned) < len(possible), max_threads=_max_threads.get())
+
+
+@contextlib.contextmanager
+def limited_threads(count: int | None) -> Iterator[None]:
+    """Holds for the back ends that are chosen meanwhile. A limit that cannot bind is none, and compiles nothing."""
+    before = _max_threads.set(count if count and 0 < count < (os.cpu_count() or count + 1) else 0)
+    try:
+        yield
+    finally:
+        _max_threads.reset(before)
+
+
+def describe_kernels(device: Any) -> str:
+    """Those that `backend="auto"` takes on one of JAX's devices, and why."""
+    if isinstance(found := _load(_platform(device)), str):
+        return f"{REFERENCE.description}, without tuned kernels. {found}"
+    return found.description
 
 
 def _possible_platforms(inputs: Any) -> tuple[str, ...]:
@@ -85,11 +108,12 @@ def _load(platform: str) -> Device | str:
         return str(problem)
 
 
-def native_device(platform: str) -> Device:
+@functools.cache
+def native_device(platform: str, max_threads: int = 0) -> Device:
     device = _load(platform)
     if isinstance(device, str):  # a state that was pickled on another machine
         raise RuntimeError(f"jboost has no tuned kernels for {platform} here. {device}")
-    return device
+    return device.with_threads(max_threads)
 
 
 _warn_once = functools.cache(warn)

@@ -18,6 +18,7 @@ from jboost._data.bins import Bins, check_bins
 from jboost._data.schema import Schema
 from jboost._jax.transforms import is_traced, pytree, static
 from jboost._kernels.routes import Routes
+from jboost._model.linear import LinearLeaves
 from jboost._model.tree import Tree, stacked
 from jboost.objectives import Objective
 
@@ -107,6 +108,7 @@ class Model(Versioned):
     _schema: Schema = static()
     _needs_base_margin: bool = static(default=False)  # whether training had one, so that the trees lack its part
     _is_reserved: bool = static(default=False)  # whether its capacity for rounds stays when training goes on
+    _linear: LinearLeaves | None = None
 
     @property
     def n_features(self) -> int:
@@ -124,6 +126,7 @@ class Model(Versioned):
     @property
     def trees(self) -> Tree:
         """A stack in the shape of `leaf_values`. The rounds from `n_rounds` on are lone leaves of 0."""
+        check_constant_leaves(self, "trees")
         return Tree._of(self._forest.routes, self.leaf_values, self._forest.cover, self._forest.gain, self._schema)
 
     @classmethod
@@ -202,6 +205,7 @@ class Model(Versioned):
             self._schema,
             self._needs_base_margin,
             self._is_reserved,
+            self._linear,
         )
 
     def _state(self) -> dict[str, Any]:
@@ -209,7 +213,8 @@ class Model(Versioned):
             name: getattr(self, name) for name in ("leaf_values", "intercept", "n_rounds", "best_round", "history")
         }
         trees = self._forest._routes._asdict() | {"gain": self._forest.gain, "cover": self._forest.cover}
-        return stored_arrays(arrays | {"trees": trees}) | {
+        linear = None if self._linear is None else dict(vars(self._linear))
+        return stored_arrays(arrays | {"trees": trees, "linear": linear}) | {
             "objective": self.objective,
             "features": self._schema.state(),
             "needs_base_margin": self._needs_base_margin,
@@ -221,6 +226,7 @@ class Model(Versioned):
         trees, flags = arrays.pop("trees"), ("needs_base_margin", "is_reserved")
         vars(self).update({f"_{flag}": arrays.pop(flag, False) for flag in flags})
         forest = Forest(Routes._make(trees[name] for name in Routes._fields), trees["gain"], trees["cover"])
+        vars(self)["_linear"] = (linear := arrays.pop("linear", None)) and LinearLeaves(**linear)
         vars(self).update(arrays, _forest=forest, _schema=Schema(**state["features"]))
 
     def __repr__(self) -> str:
@@ -239,10 +245,19 @@ class Model(Versioned):
         return f"Model({', '.join(facts)})"
 
 
-def check_model(model: Model) -> None:
-    """Raises unless this is one model whose arrays fit together. Kernels rely on the shapes."""
+def as_model(given: Any) -> Model:
+    """A model or a stack of them, or the one in a fitted estimator."""
+    model = given._fitted_model() if hasattr(given, "_fitted_model") else given
     if not isinstance(model, Model):
-        raise TypeError(f"Expected a jboost.Model, but got a {type(model).__name__}")
+        library = type(given).__module__.partition(".")[0]
+        cure = f" Read it with jboost.from_{library}." if library in ("xgboost", "lightgbm") else ""
+        raise TypeError(f"Expected a jboost.Model or a fitted estimator, but got a {type(given).__name__}.{cure}")
+    return model
+
+
+def read_model(given: Any) -> Model:
+    """Reads a `model` argument. It must be one model whose arrays fit together, since kernels rely on the shapes."""
+    model = as_model(given)
     shape = np.shape(model._forest.gain)
     if len(shape) > 4:
         raise ValueError(
@@ -270,6 +285,12 @@ def check_model(model: Model) -> None:
             raise ValueError(
                 f"The model's {name} is {array.dtype}{list(array.shape)}, but must be {dtype}{list(its_shape)}"
             )
+    return model
+
+
+def check_constant_leaves(model: Model, user: str) -> None:
+    if model._linear is not None:
+        raise ValueError(f"The model has linear leaves, but {user} needs constant ones")
 
 
 def check_base_margin(model: Model, base_margin: Any, name: str = "The model") -> None:

@@ -1,7 +1,7 @@
 """A model's trees in words."""
 
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -11,7 +11,8 @@ from jboost._data.schema import Category, Schema
 from jboost._distributed.entry import unguarded
 from jboost._jax.bounded import bounded_jit
 from jboost._jax.transforms import is_traced
-from jboost._model.model import Model, check_model
+from jboost._model.linear import LinearLeaves
+from jboost._model.model import Model, read_model
 from jboost._predict.paths import Paths, trees_in_use
 from jboost._predict.predict import rounds_to_use
 
@@ -26,6 +27,7 @@ class Node(NamedTuple):
     yes: int = -1
     no: int = -1
     missing: int = -1
+    formula: str | None = None  # of a linear leaf
 
 
 @unguarded
@@ -53,12 +55,14 @@ def dump(model: Model, *, with_stats: bool = False, n_rounds: int | None = None)
             1: leaf=-2
             2: leaf=2
     """
-    trees = Outline(model, n_rounds)
+    trees = Outline(model := read_model(model), n_rounds)
     lines = [f"intercept={' '.join(map(_exactly, np.asarray(model.intercept)))}"]
     for tree in range(len(trees)):
         lines.append(f"{trees.title(tree)}:")
         for node in trees.nodes(tree):
             text, stats = f"leaf={_exactly(node.value)}", f" cover={node.cover:.6g}"
+            if node.formula is not None:
+                text = f"leaf={node.formula} missing={_exactly(node.value)}"
             if node.question is not None:
                 text = f"[{node.question}] yes={node.yes} no={node.no} missing={node.missing}"
                 stats = f" gain={node.gain:.6g}{stats}"
@@ -70,7 +74,6 @@ class Outline:
     """The trees in use, on the host, numbered by round, output and parallel tree."""
 
     def __init__(self, model: Model, n_rounds: int | None = None) -> None:
-        check_model(model)
         if is_traced((model, n_rounds)):
             raise TypeError("Trees cannot be shown inside jit or vmap. Return the model, and show it afterwards.")
         rounds = rounds_to_use(model, n_rounds)
@@ -79,7 +82,7 @@ class Outline:
         used = np.clip(int(model.best_round) + 1 if rounds is None else rounds, 0, len(self.gain))
         self.shape = (int(used), *self.gain.shape[1:3])
         self.names, self.categories = feature_names(model._schema), dict(model._schema.categorical)
-        self.knots = dict(model._schema.knots)
+        self.knots, self.linear = dict(model._schema.knots), jax.device_get(model._linear)
 
     def __len__(self) -> int:
         return int(np.prod(self.shape))
@@ -104,7 +107,17 @@ class Outline:
                 missing = left if self.trees.routes.missing_left[at] else left + 1
                 node = node._replace(question=question, gain=float(self.gain[at]), yes=yes, no=no, missing=missing)
                 todo += [no, yes]
+            elif self.linear is not None and (self.linear.feature[at] >= 0).any():
+                node = node._replace(formula=self._formula(self.linear, at))
             yield node
+
+    def _formula(self, linear: LinearLeaves, at: tuple) -> str:
+        terms = [_exactly(linear.constant[at])]
+        for feature, slope, origin in zip(linear.feature[at], linear.slope[at], linear.origin[at]):
+            if feature >= 0:
+                name = self.names[feature]
+                terms.append(f"{_exactly(slope)} * {f'({name} - {_exactly(origin)})' if origin else name}")
+        return " + ".join(terms)
 
     def _question(self, at: tuple, max_categories: int | None) -> tuple[str, bool]:
         """Also returns whether "yes" is the right child."""
@@ -136,7 +149,7 @@ def as_text(name: Category) -> str:
     return name if isinstance(name, str) and name.isprintable() and name.strip() else repr(name)
 
 
-def _exactly(number: float) -> str:
+def _exactly(number: Any) -> str:
     """The fewest digits that give this float32 back."""
     return str(np.float32(number)).removesuffix(".0")
 

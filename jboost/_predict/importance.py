@@ -13,7 +13,7 @@ from jboost._distributed.entry import unguarded
 from jboost._jax.host import fetch, is_eager_on_one_device, on_device_of
 from jboost._jax.transforms import with_64_bits
 from jboost._kernels.backend import Backend, choose_backend
-from jboost._model.model import Model, check_model
+from jboost._model.model import Model, read_model
 from jboost._model.padded import padded_model
 from jboost._numerics.exact import exponent, times_power_of_two
 from jboost._predict.paths import one_if_grown, trees_in_use
@@ -48,7 +48,7 @@ def feature_importance(
         [1.0]
     """
     check_choice("importance_type", importance_type, IMPORTANCE_TYPES)
-    check_model(model)
+    model = read_model(model)
     rounds = rounds_to_use(model, n_rounds)
     node_bits = np.int32(math.prod(model._sizes.shape).bit_length())
     if not is_eager_on_one_device(model, rounds):

@@ -22,20 +22,22 @@ from jboost._distributed.entry import entry_point
 from jboost._distributed.layout import Layout
 from jboost._jax.bounded import bounded_jit
 from jboost._jax.checks import enforce
-from jboost._jax.host import fetch, is_eager_on_one_device, on_device_of
-from jboost._jax.transforms import is_traced
+from jboost._jax.host import SMALL_ARRAY, fetch, is_eager_on_one_device, on_device_of
+from jboost._jax.transforms import is_traced, pad_axis
 from jboost._kernels.backend import Backend, BackendName, choose_backend
 from jboost._kernels.routes import PackedRoutes
 from jboost._kernels.sparse import SparseRows
 from jboost._kernels.tables import Table
 from jboost._kernels.walking import sum_leaves
 from jboost._model.margins import add_intercept
-from jboost._model.model import Model, check_base_margin, check_model
+from jboost._model.model import Model, check_base_margin, check_constant_leaves, read_model
 from jboost._model.padded import PaddedForest, padded_forest
 from jboost._predict.blocks import by_host_blocks, goes_by_host
+from jboost._predict.linear import linear_sums
 from jboost._predict.serving import should_compile_for_shape
 from jboost._predict.shards import in_shards_of
 from jboost._predict.walk import leaves_of, safe_trees, sums_of
+from jboost._programs.capacity import round_up
 from jboost._programs.keys import is_built_in
 from jboost._programs.program import Program
 from jboost.objectives import Objective
@@ -55,9 +57,9 @@ def predict(
     """Predicts from a fitted model.
 
     Args:
-        model: From `fit`.
-        X: `[rows, features]`. If its rows are sharded, so are the predictions. Or its bins, if the model's
-            thresholds are among their cuts.
+        model: From `fit`. Here and everywhere, a fitted estimator stands for its model.
+        X: `[rows, features]`. If its rows are sharded, so are the predictions. Or one row as a dict by column, or a
+            list of those. Or its bins, if the model's thresholds are among their cuts.
         output: "value" is the objective's prediction, such as a probability, and "margin" is the sum before the
             link. "leaf" is the node that each row reaches in each tree, ordered by round, output and parallel tree.
         base_margin: Takes the place of the intercept: one number, or the shape of the margins. It is needed if
@@ -77,7 +79,7 @@ def predict(
         [0.0, 4.0]
     """
     check_choice("output", output, ("value", "margin", "leaf"))
-    check_model(model)
+    model = read_model(model)
     table = table_for(model, X, unknown_categories)
     margins = None if output == "leaf" else margins_for(model, X, base_margin, table.shape[0])
     rounds = rounds_to_use(model, n_rounds)
@@ -95,6 +97,8 @@ def predict(
 
 
 def _predict_eagerly(model: Model, table: Table, margins: Any, rounds: Any, output: str, backend: Backend) -> Any:
+    if model._linear is not None and output != "leaf":
+        return _predict_linear(model, table, margins, rounds, output, backend)
     forest = padded_forest(model, backend)
     rounds = np.int32(int(model.best_round) + 1 if rounds is None else rounds)
     objective = as_float32(model.objective) if output == "value" else None
@@ -120,6 +124,15 @@ def _predict_eagerly(model: Model, table: Table, margins: Any, rounds: Any, outp
         return result
     leaves = result[:, : max(min(rounds, model._sizes.rounds), 0)].astype(np.int32)
     return leaves.reshape(len(leaves), math.prod(leaves.shape[1:]))
+
+
+def _predict_linear(model: Model, table: Any, margins: Any, rounds: Any, output: str, backend: Backend) -> Any:
+    """JAX works on any padding here, so the rows are rounded up no further than to a power of two."""
+    if not isinstance(table, np.ndarray) or not is_built_in(model.objective):
+        return _predict(model, table, margins, rounds, output, backend)
+    capacity = round_up(len(table), 1 if table.size <= SMALL_ARRAY else 8, 64)
+    margins = None if margins is None else pad_axis(fetch(margins), capacity, axis=1)
+    return fetch(_predict(model, pad_axis(table, capacity), margins, rounds, output, backend))[: len(table)]
 
 
 @Program
@@ -161,6 +174,7 @@ def table_for(model: Model, X: Any, unknown_categories: UnknownCategories = "mis
     """Reads an `X=` argument."""
     if not isinstance(X, Bins):
         return read_like(X, model._schema, "X", unknown_categories)
+    check_constant_leaves(model, "a prediction from bins")
     table = unbinned(X, model._schema)
     return enforce(cuts_for(X._matrix, model._forest.routes, np.True_, "The model")[1], table)
 
@@ -191,7 +205,10 @@ def _predict(
 ) -> Array:
     with jax.named_scope("predict"):
         rounds = model.best_round + 1 if n_rounds is None else n_rounds
-        sums = sums_of(backend, table, model._forest.routes, model.leaf_values, rounds)
+        if model._linear is None:
+            sums = sums_of(backend, table, model._forest.routes, model.leaf_values, rounds)
+        else:
+            sums = linear_sums(model, table, rounds, backend)
         if n_rounds is not None:  # a traced count that the model does not have
             sums *= jnp.where((n_rounds < 0) | (n_rounds > model.n_rounds), jnp.float32(jnp.nan), jnp.float32(1))
         margins = by_row(add_intercept(sums, model.intercept, base_margin))

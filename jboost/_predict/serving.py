@@ -12,7 +12,7 @@ from jboost._jax.host import SMALL_ARRAY, is_on_cpu, is_on_one_device
 from jboost._kernels.sparse import SparseRows
 from jboost._model.model import Model
 
-CALLS_FROM_HOST, CALLS_FROM_GPU = 64, 2  # that pass before a shape is compiled for
+CALLS_FROM_HOST, CALLS_OF_ONE_ROW, CALLS_FROM_GPU = 64, 4, 2  # that pass before a shape is compiled for
 MAX_SHAPES = 16  # of a model
 
 _calls: weakref.WeakKeyDictionary[Model, collections.Counter[Any]] = weakref.WeakKeyDictionary()
@@ -27,4 +27,6 @@ def should_compile_for_shape(model: Model, table: Any) -> bool:
         calls.clear()
     calls[table.shape] += 1
     is_on_gpu = is_on_one_device(table) and not is_on_cpu(table)
-    return calls[table.shape] > (CALLS_FROM_GPU if is_on_gpu else CALLS_FROM_HOST)
+    return calls[table.shape] > (
+        CALLS_FROM_GPU if is_on_gpu else CALLS_OF_ONE_ROW if table.shape[0] == 1 else CALLS_FROM_HOST
+    )

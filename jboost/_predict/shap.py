@@ -18,7 +18,7 @@ from jboost._kernels.backend import Backend, BackendName, choose_backend
 from jboost._kernels.shapley import MAX_DEPTH, SUM_BITS, Odds, ShapleyTrees, shapley
 from jboost._kernels.tables import DenseTable, PaddedRows, Table
 from jboost._model.margins import add_intercept
-from jboost._model.model import Model, check_model
+from jboost._model.model import Model, check_constant_leaves, read_model
 from jboost._model.padded import kept_with, padded_model
 from jboost._numerics.exact import exact_sum, exponent, times_power_of_two
 from jboost._predict.blocks import by_blocks, by_host_blocks, goes_by_host
@@ -65,7 +65,8 @@ def shap_values(
     References:
         Lundberg et al., "From local explanations to global understanding with explainable AI for trees", 2020.
     """
-    check_model(model)
+    model = read_model(model)
+    check_constant_leaves(model, "shap_values")
     table = table_for(model, X)
     margins = margins_for(model, X, base_margin, table.shape[0])
     rounds = rounds_to_use(model, n_rounds)

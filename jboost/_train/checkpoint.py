@@ -81,7 +81,7 @@ class CheckpointWriter:
         self.processes.check_same(self.every, "interval between checkpoints")
         n_bins = fetch(training.bins.n_bins)[: problem.source.schema.n_features]
         self.fingerprints = {
-            "parameters": fingerprint(problem.params.replace(seed=0), problem.key, problem.optimizer),
+            "parameters": fingerprint(problem.params._of_model(), problem.key, problem.optimizer),
             "init_model": fingerprint(problem.init_model),
             "data": fingerprint(problem.source.schema, n_bins, list(problem.sets), target_checksums(training)),
         }

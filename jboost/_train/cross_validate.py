@@ -15,6 +15,7 @@ from jax import Array, lax
 from jboost._base.errors import check_choice
 from jboost._base.pickling import public_in
 from jboost._config.params import Params, as_params
+from jboost._config.placement import find_device, moved
 from jboost._config.plan import Config, key_data, learning_rates, on_host
 from jboost._data.arrays import by_row
 from jboost._data.frames import check_indexes
@@ -26,7 +27,7 @@ from jboost._jax.checks import OnError, Report, enforce
 from jboost._jax.dependence import depends_on
 from jboost._jax.host import fetch, on_device_of
 from jboost._jax.transforms import AnyArray, array_module, is_eager, is_traced, pad_axis
-from jboost._kernels.backend import Backend, BackendName, choose_backend
+from jboost._kernels.backend import Backend, BackendName, choose_backend, limited_threads
 from jboost._kernels.tables import BinMatrix
 from jboost._model.margins import add_intercept
 from jboost._numerics.exact import per_row
@@ -128,6 +129,10 @@ def cross_validate(
         )
     first = jax.tree.map(lambda x: x[0], on_host(params)) if params._batch_shape else params
     check_indexes(X=X, y=y, sample_weight=sample_weight, base_margin=base_margin, qid=qid, groups=groups, folds=folds)
+    device = find_device(params.device, devices_for(X, None).mesh)
+    X, y, sample_weight, base_margin, qid, key = (
+        moved(x, device) for x in (X, y, sample_weight, base_margin, qid, key)
+    )
     source = open_source(X, first, devices_for(X, None), others=sample_weight)
     layout = source.layout
     if groups is not None and not (isinstance(folds, numbers.Integral) or hasattr(folds, "split")):
@@ -136,8 +141,9 @@ def cross_validate(
         targets = read_targets(first._objective(), layout, y, sample_weight, base_margin, qid)
         labels, queries = layout.gather((targets.labels, targets.qid))
         groups = queries if groups is None else read_queries(groups, None, layout.rows, "groups as ")[0]
-    inputs = (layout.mesh, arrays_among(X, y, sample_weight), source.arrays, targets, params, key)
-    chosen = choose_backend(backend, inputs)
+    inputs = (device or layout.mesh, arrays_among(X, y, sample_weight), source.arrays, targets, params, key)
+    with limited_threads(params.nthread):
+        chosen = choose_backend(backend, inputs)
     eager = is_eager(inputs, groups)
     params = on_host(params)
     first = jax.tree.map(lambda x: x[0], params) if params._batch_shape else params

@@ -37,6 +37,7 @@ class Best(NamedTuple):
             return self._replace(round=jnp.where(live, round, self.round))
         score = scores[-1, -1] if fold_axis is None else exact_mean(lax.all_gather(scores[-1, -1], fold_axis))
         no_better = score <= self.score if config.metrics[-1].maximize else score >= self.score
+        no_better &= self.score != worst_score(config)  # the first score counts, even if it is infinite
         is_best = live & ((~jnp.isnan(score) & ~no_better) | (config.patience == 0))
         latest = Best(round, score, jnp.maximum(config.patience, 1), None if self.sums is None else sums)
         older = self._replace(patience_left=self.patience_left - live.astype(jnp.int32))

@@ -1,6 +1,6 @@
 """`fit`."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import jax.numpy as jnp
@@ -19,6 +19,7 @@ from jboost._jax.transforms import is_eager
 from jboost._kernels.backend import Backend, BackendName
 from jboost._model.model import Model
 from jboost._train.assembly import ModelSpec
+from jboost._train.callbacks import Callback, Callbacks
 from jboost._train.checkpoint import Checkpoint, as_checkpoint
 from jboost._train.evaluation import check_cuts
 from jboost._train.loop import scan_rounds
@@ -51,7 +52,8 @@ def fit(
     checkpoint: Checkpoint | FilePath | None = None,
     backend: BackendName = "auto",
     on_error: OnError = "raise",
-    progress: bool | None = None,
+    callbacks: Callback | Sequence[Callback] | None = None,
+    progress: bool | int | None = None,
 ) -> Model:
     """Fits gradient-boosted trees. A pure function: it works under `jit`, `vmap` and `grad`.
 
@@ -76,7 +78,10 @@ def fit(
         backend: "auto" takes the fastest kernels that are present, "tuned" raises where native ones are missing, and
             "reference" is plain JAX.
         on_error: What bad values in arrays lead to: "raise", or "nan" for a model that predicts NaN.
-        progress: Whether an eager fit shows a bar. By default it does in a terminal or a notebook, if it is long.
+        callbacks: For an eager fit. Each is called as `f(round, scores)` for every round, where `scores[set][metric]`
+            is a float. If one returns True, that round is the model's last.
+        progress: Whether an eager fit shows a bar. By default it does in a terminal or a notebook, if it is long. A
+            number n prints the scores every n rounds instead.
 
     Returns:
         A model whose trees have the capacity for `params.n_rounds`, and whose `history` has that length,
@@ -88,7 +93,7 @@ def fit(
         Model(reg:squarederror, 1 features, 10 rounds, 10 splits)
     """
     check_choice("on_error", on_error, ("raise", "nan"))
-    checkpoint = as_checkpoint(checkpoint)
+    checkpoint, told = as_checkpoint(checkpoint), Callbacks(callbacks, progress)
     with explaining_memory():
         problem = read_problem(
             params,
@@ -105,14 +110,17 @@ def fit(
             mesh=mesh,
             backend=backend,
         )
-        with on_device_of(problem.inputs) as finish, ProgressBar(capacity_of(problem.params.n_rounds), progress) as bar:
-            if is_eager(problem.inputs) and (result := run_stretches(problem, on_error, checkpoint, bar)) is not None:
+        bar = ProgressBar(capacity_of(problem.params.n_rounds), False if told.print_every else progress)
+        with on_device_of(problem.inputs) as finish, bar:
+            if is_eager(problem.inputs) and (result := run_stretches(problem, on_error, checkpoint, bar, told)):
                 model = enforce(result[1] + check_cuts(problem.sets, result[0]._forest.routes), result[0], on_error)
                 if on_error == "raise":
                     _warn_if_useless(model)
                 return finish(model)
     if checkpoint is not None:
         raise TypeError("A checkpoint is written from the host, so fit cannot take one under jit, vmap or grad")
+    if told.given:
+        raise TypeError("Callbacks run on the host, so fit cannot take them under jit, vmap or grad")
     training, carry, rates, spec, report = start(problem, eager=False)
     may_end_early = bool(problem.params.early_stopping_rounds) or isinstance(problem.params.n_rounds, UpTo)
     model, failure = _fit_traced(training, carry, rates, problem.init_model, spec, may_end_early, problem.backend)

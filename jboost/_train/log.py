@@ -27,6 +27,10 @@ class Status(NamedTuple):
     failed_round: Any
     live: Any
 
+    def at(self, turn: int) -> "Status":
+        """One of a stack."""
+        return Status(*(x[turn] for x in self))
+
     @classmethod
     def of(cls, carry: Carry, config: Config) -> "Status":
         return cls(carry.round, carry.best.round, carry.failed_round, carry.is_live(config).astype(np.int32))
@@ -56,7 +60,7 @@ class LogFormat:
         return lax.dynamic_update_slice(log, jnp.concatenate(record), [turn * self.stride])
 
     def read(self, log: np.ndarray, count: int) -> tuple[Status, Outcome]:
-        """The status after the last of at most `count` rounds, and the outcomes of those that were run."""
+        """The statuses and outcomes of those of at most `count` rounds that were run."""
         records = log[: count * self.stride].reshape(count, self.stride)
         statuses = Status(*records[:, : len(Status._fields)].T)
         last = min(np.flatnonzero(statuses.live == 0), default=count - 1)  # junk follows it
@@ -65,4 +69,5 @@ class LogFormat:
         nodes = records[:, self.header :].reshape(last + 1, self.nodes, *self.by_node[0].shape[:2], -1)
         columns = np.split(np.moveaxis(nodes, 1, 3), np.cumsum(self.widths)[:-1], axis=-1)
         arrays = [x.view(like.dtype).reshape(*x.shape[:4], *like.shape[3:]) for x, like in zip(columns, self.by_node)]
-        return Status(*(x[last] for x in statuses)), jax.tree.unflatten(self.structure, arrays)._replace(scores=scores)
+        outcomes = jax.tree.unflatten(self.structure, arrays)._replace(scores=scores)
+        return Status(*(x[: last + 1] for x in statuses)), outcomes

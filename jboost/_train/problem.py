@@ -3,11 +3,13 @@
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
+import jax
 from jax import Array
 from jax.sharding import Mesh
 
 from jboost._base.settings import Count
 from jboost._config.params import Params, as_params
+from jboost._config.placement import find_device, moved
 from jboost._config.plan import key_data, on_host
 from jboost._data.frames import check_indexes
 from jboost._data.precision import check_label_precision, check_traced_table
@@ -17,8 +19,8 @@ from jboost._distributed.meshes import uncommitted
 from jboost._distributed.processes import Processes
 from jboost._jax.checks import Report
 from jboost._jax.transforms import is_eager, is_traced
-from jboost._kernels.backend import Backend, BackendName, choose_backend
-from jboost._model.model import Model, check_base_margin, check_model
+from jboost._kernels.backend import Backend, BackendName, choose_backend, limited_threads
+from jboost._model.model import Model, check_base_margin, check_constant_leaves, read_model
 from jboost._train.continuing import with_schema
 from jboost._train.evaluation import Evaluation, in_watched_order, read_eval_sets
 from jboost._train.fingerprint import fingerprint
@@ -63,13 +65,19 @@ def read_problem(
         params._check_single()
         check_optimizer(optimizer)
         if init_model is not None:
-            check_model(init_model)
+            init_model = read_model(init_model)
+            check_constant_leaves(init_model, "init_model")
             check_base_margin(init_model, base_margin, "init_model")
         if capacity is not None:
             capacity = Count(1).clean("capacity", capacity)
         elif init_model is not None and init_model._is_reserved:
             capacity = init_model._sizes.rounds
         check_indexes(X=X, y=y, sample_weight=sample_weight, base_margin=base_margin, qid=qid)
+        if (device := find_device(params.device, devices.mesh)) is not None:
+            X, y, sample_weight, base_margin, qid, key = (
+                moved(x, device) for x in (X, y, sample_weight, base_margin, qid, key)
+            )
+            init_model = jax.device_put(init_model, device)
         if devices.mesh is not None:
             key, init_model = uncommitted((key, init_model))
         like, objective = None if init_model is None else init_model._schema, params._objective()
@@ -77,10 +85,11 @@ def read_problem(
         init_model = None if init_model is None else with_schema(init_model, source.schema)
         targets = read_targets(objective, source.layout, y, sample_weight, base_margin, qid)
         sets = read_eval_sets(eval_set, source.schema, objective, targets)
+        sets = {name: jax.tree.map(lambda x: moved(x, device), one) for name, one in sets.items()}
         if params.early_stopping_rounds and not sets:
             raise ValueError("early_stopping_rounds needs an eval_set to watch")
         inputs = (
-            devices.mesh,
+            device or devices.mesh,
             arrays_among(X, y, sample_weight),
             source.arrays,
             targets,
@@ -92,9 +101,10 @@ def read_problem(
         if params.early_stopping_rounds:
             sets = in_watched_order(sets, eval_set, is_eager(inputs))
         params = on_host(params)
-        key, chosen = key_data(params.seed, key), choose_backend(backend, inputs)
+        with limited_threads(params.nthread):
+            key, chosen = key_data(params.seed, key), choose_backend(backend, inputs)
         if processes.several:
-            processes.check_same(fingerprint(params.replace(seed=0), key, init_model), "params, key and init_model")
+            processes.check_same(fingerprint(params._of_model(), key, init_model), "params, key and init_model")
     return Problem(
         params, key, source, targets, sets, init_model, capacity, optimizer, chosen, inputs, check_traced(X, y, params)
     )

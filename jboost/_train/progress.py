@@ -13,7 +13,7 @@ DELAY_SECONDS = 1.0
 class ProgressBar:
     """Appears once a fit has taken a while, and says so if that is because it is compiling."""
 
-    def __init__(self, rounds: int, wanted: bool | None) -> None:
+    def __init__(self, rounds: int, wanted: bool | int | None) -> None:
         self.rounds, self.always, self.started = rounds, bool(wanted), time.perf_counter()
         self.is_watched = wanted or (
             wanted is None and ("ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty()))

@@ -1,12 +1,14 @@
-"""An eager fit runs in timed stretches, and between them answers Ctrl-C, moves the bar and writes checkpoints.
+"""An eager fit runs in timed stretches, and between them answers Ctrl-C, calls back and writes checkpoints.
 
 A stretch returns its trees, and the host puts the model together. So no program depends on the number of rounds.
 """
 
 import functools
+import operator
 import time
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -20,16 +22,19 @@ from jboost._kernels.tables import DenseBins
 from jboost._model.model import Model
 from jboost._programs.keys import is_built_in
 from jboost._programs.program import Executable, Program
+from jboost._train.assembly import ModelSpec
+from jboost._train.callbacks import Callbacks
 from jboost._train.checkpoint import Checkpoint, CheckpointWriter
 from jboost._train.log import MAX_ROUNDS, LogFormat, Status
 from jboost._train.loop import while_rounds
 from jboost._train.problem import Problem
 from jboost._train.progress import ProgressBar
-from jboost._train.round import Carry, Round, Training
+from jboost._train.round import Carry, Outcome, Round, Training
 from jboost._train.start import start
 from jboost._train.verdict import Roots, verdict
 
 STRETCH_SECONDS = 0.5  # how long Ctrl-C may have to wait
+CALLBACK_SECONDS = 0.03  # how much work a callback that stops the fit may waste
 
 
 @functools.partial(Program, donates=True)
@@ -54,7 +59,7 @@ def _prepare(training: Training, carry: Carry, backend: Backend) -> Executable:
 
 
 def run_stretches(
-    problem: Problem, on_error: OnError, checkpoint: Checkpoint | None, bar: ProgressBar
+    problem: Problem, on_error: OnError, checkpoint: Checkpoint | None, bar: ProgressBar, callbacks: Callbacks
 ) -> tuple[Model, Report] | None:
     """The model, on the host. None if a function of the user's turns out to have closed over a tracer."""
     backend = problem.backend
@@ -70,7 +75,8 @@ def run_stretches(
     writer = None if checkpoint is None else CheckpointWriter(checkpoint, problem, training, model, carry, rates)
     model, carry = (model, carry) if writer is None else writer.resume()
     status = Status.of(fetch(carry._replace(sums=None, eval_sums=(), optimizer=None)), training.config)
-    log_format, rounds = LogFormat(training, spec.sizes.nodes), _first_rounds(problem, training)
+    seconds = CALLBACK_SECONDS if callbacks.given else STRETCH_SECONDS
+    log_format, rounds = LogFormat(training, spec.sizes.nodes), _first_rounds(problem, training, seconds)
     stretch.wait()
     while status.live:
         count = min(
@@ -80,10 +86,13 @@ def run_stretches(
         carry, log = stretch(*_arguments(training, carry, rates[status.round - first_round :], count, log_format.nodes))
         if is_traced(log):
             return None
-        status, outcomes = log_format.read(fetch(log), count)
-        rounds = max(int(len(outcomes.values) * STRETCH_SECONDS / (time.perf_counter() - before)), 1)
+        statuses, outcomes = log_format.read(fetch(log), count)
+        rounds = max(int(len(outcomes.values) * seconds / (time.perf_counter() - before)), 1)
+        stop = _call_back(callbacks, statuses, outcomes, spec, processes) if callbacks else None
+        status = statuses.at(-1) if stop is None else statuses.at(stop)._replace(live=0)
+        outcomes = outcomes if stop is None else jax.tree.map(operator.itemgetter(slice(stop + 1)), outcomes)
         model = spec.with_rounds(model, outcomes, status.round, status.best_round)
-        if writer is not None and status.failed_round < 0:
+        if writer is not None and status.failed_round < 0 and stop is None:  # or the carry may be past the model
             writer.update(model, carry, status.live)
         latest = list(spec.named(outcomes.scores[-1]).items())[-1:]
         bar.update(
@@ -97,7 +106,20 @@ def run_stretches(
     return model, report + verdict(carry, roots, training)
 
 
-def _first_rounds(problem: Problem, training: Training) -> int:
+def _call_back(
+    callbacks: Callbacks, statuses: Status, outcomes: Outcome, spec: ModelSpec, processes: Processes
+) -> int | None:
+    """The turn of a stretch after which a callback stops the fit, in any process."""
+    with processes.failing_together():
+        for turn, scores in enumerate(outcomes.scores):
+            status = statuses.at(turn)
+            named = {name: {k: float(x) for k, x in by_label.items()} for name, by_label in spec.named(scores).items()}
+            if any(processes.exchange(callbacks.after(int(status.round) - 1, named, not status.live))):
+                return turn
+    return None
+
+
+def _first_rounds(problem: Problem, training: Training, seconds: float) -> int:
     """How many rounds surely fit a stretch, before any has been timed."""
     is_known = problem.backend.device.is_native and is_built_in(training) and isinstance(training.bins, DenseBins)
     cells = (
@@ -105,4 +127,4 @@ def _first_rounds(problem: Problem, training: Training) -> int:
         * problem.source.schema.n_features
         * training.config.plan.trees
     )
-    return max(int(problem.backend.device.budget.cells_a_second * STRETCH_SECONDS / cells), 1) if is_known else 1
+    return max(int(problem.backend.device.budget.cells_a_second * seconds / cells), 1) if is_known else 1

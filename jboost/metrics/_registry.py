@@ -3,6 +3,7 @@
 import re
 from typing import Any, TypeVar
 
+from jboost._base import lightgbm_names
 from jboost._base.errors import check_choice
 from jboost._base.extensible import add_to
 from jboost.metrics._base import Metric
@@ -48,6 +49,9 @@ def get(name: str, /, **parameters: Any) -> Metric:
         >>> float(jboost.metrics.get("error@0.7")([0.6, 0.9], [1, 1]))
         0.5
     """
+    if isinstance(name, str) and name not in _BY_NAME:
+        lightgbm_names.refuse_with_translation("metric", name)
+        name = lightgbm_names.METRICS.get(name, name)
     stem = re.sub(r"@.*|-$", "", name) if isinstance(name, str) and name not in _BY_NAME else name
     check_choice("metric", stem, _BY_NAME)
     return _BY_NAME[stem](**_BY_NAME[stem]._parse_suffix(name[len(stem) :]), **parameters)

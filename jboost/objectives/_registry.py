@@ -2,6 +2,7 @@
 
 from typing import Any, TypeVar
 
+from jboost._base import lightgbm_names
 from jboost._base.errors import check_choice, warn
 from jboost._base.extensible import add_to
 from jboost.objectives._base import Objective
@@ -52,7 +53,10 @@ def get(name: str, /, **parameters: Any) -> Objective:
 
 
 def current_name(name: str) -> str:
-    """Warns about a name that XGBoost has replaced, and gives the new one."""
+    """Warns about a name that XGBoost has replaced, and gives the new one. Translates LightGBM's."""
+    if name not in _BY_NAME:
+        lightgbm_names.refuse_with_translation("objective", name)
+        name = lightgbm_names.OBJECTIVES.get(name, name)
     if name in _RENAMED:
         warn(f"The objective {name} is now called {_RENAMED[name]}", FutureWarning)
     return _RENAMED.get(name, name)

@@ -1,86 +1,54 @@
-"""What the estimators share: parameters, reading tables, and the calls to `fit` and `predict`."""
+"""What the estimators share: the calls to `fit` and `predict`, and what can be asked of a fitted one."""
 
+import copy
 import dataclasses
-from collections.abc import Sequence
-from typing import Any, Literal, Self
+import os
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
 
+import jax
 import numpy as np
-from scipy import sparse
-from sklearn.base import BaseEstimator
-from sklearn.utils import Tags, check_array
+from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from jboost._base.errors import check_choice
+from jboost._base.errors import explained
+from jboost._base.files import FilePath
 from jboost._base.pickling import Versioned
-from jboost._config.params import PENALTIES, Params
+from jboost._base.settings import Count
+from jboost._config.params import Params
 from jboost._config.plan import metrics_of
-from jboost._data.arrays import as_array
 from jboost._data.frames import as_frame, check_indexes
-from jboost._data.tables import Encoded, UnknownCategories
+from jboost._data.records import is_records
+from jboost._io.document import Entry
+from jboost._io.formats import owner_of
+from jboost._io.limits import read_file
+from jboost._io.saved_objective import is_registered
+from jboost._io.saving import model_in, open_document, save
+from jboost._io.xgboost.objective import base_scores
+from jboost._io.xgboost.reading import from_xgboost
+from jboost._io.xgboost.writing import xgboost_bytes
+from jboost._kernels.backend import limited_threads
 from jboost._model.model import Model
-from jboost._predict.importance import IMPORTANCE_TYPES, ImportanceType, feature_importance
+from jboost._predict.importance import feature_importance
 from jboost._predict.predict import predict
 from jboost._train.evaluation import EvalSet
 from jboost._train.fit import fit
+from jboost.sklearn._inputs import as_table
+from jboost.sklearn._parameters import Parameters
+
+if TYPE_CHECKING:
+    import xgboost
+
+Rounds = tuple[int, int] | None
 
 
-@dataclasses.dataclass(kw_only=True, eq=False, repr=False)
-class Booster(Versioned, BaseEstimator):
-    """A dataclass, whose `__init__` stores each argument untouched as scikit-learn demands. None is a default."""
+class Booster(Versioned, Parameters):
+    _kind: ClassVar[str]
+    _watched: str | None = None  # the evaluation set of `best_score`
+    _watched_metric: str | None = None  # its metric, where that is not `_metric`
 
-    objective: Any = None
-    n_estimators: int = 100
-    learning_rate: Any = 0.3
-    base_score: Any = None
-    random_state: Any = None
-
-    grow_policy: str = "depthwise"
-    max_depth: int = 6
-    max_leaves: int = 0
-    num_parallel_tree: int = 1
-
-    reg_lambda: float = 1.0
-    reg_alpha: float = 0.0
-    gamma: float = 0.0
-    min_child_weight: float = 1.0
-    max_delta_step: float | None = None
-    scale_pos_weight: float | None = None
-
-    subsample: float = 1.0
-    sampling_method: str = "uniform"
-    feature_weights: Any = None
-    colsample_bytree: float = 1.0
-    colsample_bylevel: float = 1.0
-    colsample_bynode: float = 1.0
-
-    max_bin: int = 256
-    missing: float = np.nan
-    sparse_absent: str = "zero"
-    categorical_features: Any = None
-    max_cat_to_onehot: int = 4
-    max_cat_threshold: int = 64
-
-    monotone_constraints: Any = None
-    interaction_constraints: Any = None
-
-    eval_metric: Any = None
-    early_stopping_rounds: int | None = None
-    importance_type: ImportanceType | None = "gain"
-    unknown_categories: UnknownCategories = "missing"
-
-    # Accepted so that code written for XGBoost runs.
-    booster: str | None = None
-    device: str | None = None
-    enable_categorical: bool | None = None
-    multi_strategy: str | None = None
-    n_jobs: int | None = None
-    tree_method: str | None = None
-    validate_parameters: bool | None = None
-    verbosity: int | None = None
-
-    def apply(self, X: Any, *, n_rounds: int | None = None) -> np.ndarray:
+    def apply(self, X: Any, iteration_range: Rounds = None, *, n_rounds: int | None = None) -> np.ndarray:
         """The leaf that each row reaches in each tree, as `[rows, trees]`."""
-        return self._predict(X, "leaf", None, n_rounds)
+        return self._predict(X, "leaf", None, n_rounds, iteration_range)
 
     @property
     def feature_importances_(self) -> np.ndarray:
@@ -101,12 +69,66 @@ class Booster(Versioned, BaseEstimator):
         check_is_fitted(self)
         if self._watched is None:
             raise AttributeError("There is no best_score without eval_set")
-        return self.evals_result_[self._watched][self._metric.label][self.best_iteration]
+        return self.evals_result_[self._watched][self._watched_metric or self._metric.label][self.best_iteration]
 
     def evals_result(self) -> dict[str, dict[str, list[float]]]:
         """`[set][metric]` is a list by round."""
         check_is_fitted(self)
         return self.evals_result_
+
+    @property
+    def intercept_(self) -> np.ndarray:
+        """Where boosting started, for each output, in the form of XGBoost's `base_score`."""
+        return base_scores(self._fitted_model())
+
+    def get_booster(self, *, prepared_input: bool = False) -> "xgboost.Booster":
+        """A copy of the model as an `xgboost.Booster`, with the rounds up to `best_iteration`.
+
+        Args:
+            prepared_input: As for `jboost.to_xgboost`.
+        """
+        try:
+            import xgboost
+        except ImportError as error:
+            message = "get_booster needs XGBoost. Without it, the trees are in model_, a jboost.Model."
+            raise ImportError(message, name="xgboost") from error
+        model = self._fitted_model()
+        with explained("make a Booster"):
+            data = xgboost_bytes(model, as_json=False, prepared_input=prepared_input)
+        booster = xgboost.Booster({"nthread": self.n_jobs}, model_file=bytearray(data))
+        if self.early_stopping_rounds and self._watched:
+            booster.set_attr(best_iteration=self.best_iteration, best_score=self.best_score)
+        return booster
+
+    def save_model(self, fname: FilePath) -> None:
+        """Writes jboost's JSON, whatever the name ends in: the model and any class labels, but no parameters."""
+        save(self, fname)
+
+    def load_model(self, fname: FilePath | bytes | bytearray) -> None:
+        """Makes this a fitted estimator, from a file of jboost's or of XGBoost's, or from its bytes."""
+        self._adopt(*_read(fname))
+
+    def _adopt(self, model: Model, record: Entry | None) -> Self:
+        with explained(f"load this model into a {type(self).__name__}"):
+            if record is not None and (kind := record["kind"].value) != self._kind:
+                raise ValueError(f"a {kind} saved it")
+            attributes = self._attributes_from(model, record)
+            if record is not None and "watched" in record:
+                watched, label = (item.of_type(str) for item in record["watched"].items(2))
+                if label not in model.history.get(watched, {}):
+                    raise record["watched"].wrong("a set and a metric of the history")
+                attributes |= {"_watched": watched, "_watched_metric": label}
+        self._forget()
+        self.__dict__.update(attributes, n_features_in_=model.n_features)
+        if model._schema.names is not None:
+            self.feature_names_in_ = np.array(model._schema.names, object)
+        if is_registered(model.objective):
+            kept = self.__dataclass_fields__.keys() - {"num_class"}  # which a fit infers
+            settings = {name: x for name, x in model.objective._values().items() if name in kept}
+            self.__dict__.update(
+                jax.tree.map(lambda x: np.asarray(x).tolist(), settings), objective=model.objective.name
+            )
+        return self._keep(model, Params(eval_metric=self.eval_metric))
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "model_")
@@ -123,96 +145,114 @@ class Booster(Versioned, BaseEstimator):
         """A parameter that came after the pickle has its default, which the class holds."""
         self.__dict__.update(state)
 
-    def _start_fit(self, X: Any, y: Any, init_model: Any) -> tuple[Any, Model | None]:
-        """Forgets the last fit. Returns the table, and the model to go on from, which may be that fit's."""
-        if isinstance(init_model, Booster):
-            check_is_fitted(init_model)
-            init_model = init_model.model_
-        if self.__sklearn_is_fitted__():
-            del self.model_
+    def _fitted_model(self) -> Model:
+        """What a function that takes a model takes of an estimator."""
+        if not self.__sklearn_is_fitted__():
+            check_is_fitted(self)
+        return self.model_
+
+    def _record(self) -> dict[str, Any]:
+        """What a file holds beside the model."""
+        watched = {"watched": [self._watched, self._watched_metric or self._metric.label]} if self._watched else {}
+        return {"kind": self._kind} | watched
+
+    def _attributes_from(self, model: Model, record: Entry | None) -> dict[str, Any]:
+        """The way back, for a subclass's own. Raises if the model does not suit it."""
+        if model.objective.name.startswith("multi:"):
+            raise ValueError(f"its objective is {model.objective.name}. Use a JBoostClassifier.")
+        return {}
+
+    def _forget(self) -> None:
+        for name in "model_", "feature_names_in_", "_watched", "_watched_metric":
+            self.__dict__.pop(name, None)
+
+    def _start_fit(self, X: Any, y: Any, init_model: Any, xgb_model: Any) -> tuple[Any, Any]:
+        """Forgets the last fit. Returns the table, and a copy of the estimator to go on from, which may be this one."""
+        if init_model is not None and xgb_model is not None:
+            raise ValueError("init_model and xgb_model are two names of one argument; give one")
+        earlier = xgb_model if init_model is None else init_model
+        if isinstance(earlier, str | os.PathLike | bytes | bytearray):
+            model, record = _read(earlier)
+            earlier = model if record is None else type(self)()._adopt(model, record)
+        elif isinstance(earlier, Booster):
+            earlier._fitted_model()
+            earlier = copy.copy(earlier)
+        elif hasattr(earlier, "save_raw") or hasattr(earlier, "get_booster"):
+            earlier = from_xgboost(earlier)
+        self._forget()
         check_indexes(X=X, y=y)
         table = as_table(X)
         validate_data(self, table, y, skip_check_array=True)
-        return table, init_model
+        return table, earlier
 
-    def _fit(self, train: EvalSet, eval_sets: list[EvalSet], verbose: Any, init_model: Any, **settings: Any) -> Self:
-        """`settings` take the place of the estimator's own."""
-        values = {**{field.name: getattr(self, field.name) for field in dataclasses.fields(self)}, **settings}
-        check_choice("importance_type", values.pop("importance_type") or "gain", IMPORTANCE_TYPES)
-        check_choice("unknown_categories", values.pop("unknown_categories") or "missing", ("missing", "error"))
-        values |= {name: None for name in PENALTIES if isinstance(values[name], float) and values[name] == 1}
-        params = Params(**{**values, "random_state": _seed(self.random_state)})
-        self.model_ = model = fit(
-            params,
-            **vars(train),
-            eval_set=eval_sets or None,
-            init_model=init_model,
-            progress=None if verbose is None else bool(verbose),
+    def _fit(
+        self, train: EvalSet, eval_sets: list[EvalSet], earlier: Any, verbose: Any, callbacks: Any, feature_weights: Any
+    ) -> Self:
+        params, callbacks = self._params(feature_weights=feature_weights), callbacks or self.callbacks
+        model = fit(
+            params, **vars(train), eval_set=eval_sets or None, init_model=earlier, callbacks=callbacks, progress=verbose
         )
+        self._watched = f"validation_{len(eval_sets) - 1}" if eval_sets else None
+        return self._keep(model, params)
+
+    def _keep(self, model: Model, params: Params) -> Self:
+        self.model_, self._metric = model, metrics_of(params, model.objective)[-1]
         self.evals_result_ = {
             name: {metric: np.asarray(curve)[: int(model.n_rounds)].tolist() for metric, curve in curves.items()}
             for name, curves in model.history.items()
         }
-        self._metric = metrics_of(params, model.objective)[-1]
-        self._watched = f"validation_{len(eval_sets) - 1}" if eval_sets else None
         return self
 
     def _predict(
-        self, X: Any, output: Literal["value", "margin", "leaf"], base_margin: Any, n_rounds: int | None
+        self, X: Any, output: Literal["value", "margin", "leaf"], base_margin: Any, n_rounds: int | None, span: Rounds
     ) -> np.ndarray:
-        check_is_fitted(self)
-        table = as_table(X)
-        if self.model_._schema.names is None or as_frame(table, "X") is None:  # names are matched by `predict`
+        model = self._fitted_model()
+        # scikit-learn's checks take as long as predicting one row does. Names are matched by `predict`.
+        is_plain = type(X) is np.ndarray and X.dtype.kind == "f" and X.shape[1:] == (model.n_features,) and len(X)
+        is_checked = is_records(X) or (is_plain and model._schema.names is None)
+        table = X if is_checked else as_table(X)
+        if not is_checked and (model._schema.names is None or as_frame(table, "X") is None):
             validate_data(self, table, reset=False, skip_check_array=True)
-        unknown = self.unknown_categories or "missing"
-        return np.array(
-            predict(
-                self.model_,
+        first, n_rounds = (0, n_rounds) if span is None else _read_range(model, span, n_rounds)
+        with limited_threads(self.n_jobs):
+            result = predict(
+                _from_round(model, first) if first else model,
                 table,
                 output=output,
-                unknown_categories=unknown,
+                unknown_categories=self.unknown_categories or "missing",
                 base_margin=base_margin,
                 n_rounds=n_rounds,
             )
+        return (
+            np.array(result)[:, first * model.n_outputs * model._sizes.parallel :]
+            if output == "leaf"
+            else np.array(result)
         )
 
 
-def as_table(X: Any) -> Any:
-    """Arrays on the host get scikit-learn's checks and messages."""
-    if isinstance(X, Encoded) or as_frame(X, "X") is not None:
-        table = X
-    elif sparse.issparse(X):
-        table = check_array(X, accept_sparse="csr", dtype=None, ensure_all_finite=False)
-    else:
-        table = X if type(X) is np.ndarray else as_array(X, "X")
-        if isinstance(table, np.ndarray):
-            table = check_array(table, dtype=None, ensure_all_finite=False)
-    if len(table.shape) != 2:
-        raise ValueError(f"X must be [rows, features], but has shape {table.shape}")
-    return table
+def _read(source: FilePath | bytes | bytearray) -> tuple[Model, Entry | None]:
+    """Also the record of the estimator that saved it, if one of jboost's did."""
+    is_path = isinstance(source, str | os.PathLike)
+    with explained(f"load {source if is_path else 'these bytes'!s}"):
+        data = read_file(source) if isinstance(source, str | os.PathLike) else bytes(source)
+        if owner_of(data) != "XGBoost":
+            file = open_document(data)
+            return model_in(file), file.members().get("estimator")
+    return from_xgboost(data), None
 
 
-def eval_entries(eval_set: Any, **extras: Sequence[Any] | None) -> list[tuple[Any, ...]]:
-    """For each evaluation set: X, y, and its entry of each of the extras."""
-    pairs = [] if eval_set is None else eval_set
-    if not isinstance(pairs, list | tuple) or not all(isinstance(p, list | tuple) and len(p) == 2 for p in pairs):
-        raise TypeError("eval_set must be a list of pairs, as in eval_set=[(X_valid, y_valid)]")
-    for name, values in extras.items():
-        if values is not None and len(values) != len(pairs):
-            raise ValueError(f"{name} has {len(values)} entries, but must have one for each of {len(pairs)} sets")
-    return [
-        (X, y, *(None if values is None else values[i] for values in extras.values())) for i, (X, y) in enumerate(pairs)
-    ]
+def _read_range(model: Model, span: tuple[int, int], n_rounds: int | None) -> tuple[int, int]:
+    """An end of 0 is the best round's, as in XGBoost."""
+    if n_rounds is not None or np.shape(span) != (2,):
+        raise ValueError("iteration_range must be a pair (first, end), and cannot be given with n_rounds")
+    end = Count(0, int(model.n_rounds)).clean("The end of iteration_range", span[1]) or int(model.best_round) + 1
+    return Count(0, end).clean("The start of iteration_range", span[0]), end
 
 
-def as_eval_sets(eval_set: Any, weights: Any, margins: Any, read_labels: Any = lambda y: y) -> list[EvalSet]:
-    entries = eval_entries(eval_set, sample_weight_eval_set=weights, base_margin_eval_set=margins)
-    for i, (X, y, _, _) in enumerate(entries):
-        check_indexes(f"validation_{i}'s ", X=X, y=y)
-    return [EvalSet(as_table(X), read_labels(y), weight, margin) for X, y, weight, margin in entries]
+def _from_round(model: Model, first: int) -> Model:
+    def without_earlier(by_round: Any) -> Any:
+        (kept := np.array(by_round))[:first] = 0
+        return jax.device_put(kept)
 
-
-def _seed(random_state: Any) -> Any:
-    if isinstance(random_state, np.random.RandomState):
-        return random_state.randint(2**31 - 1)
-    return random_state.integers(2**31 - 1) if isinstance(random_state, np.random.Generator) else random_state
+    values, linear = jax.tree.map(without_earlier, (model.leaf_values, model._linear))
+    return dataclasses.replace(model, leaf_values=values, _linear=linear)

@@ -1,19 +1,20 @@
 """`JBoostRanker`."""
 
-import dataclasses
 from typing import Any, Self
 
 import narwhals as nw
 import numpy as np
 
-from jboost._base.pickling import public_in
 from jboost._data.frames import as_frame
+from jboost._io.document import Entry
+from jboost._model.model import Model
 from jboost._train.evaluation import EvalSet
-from jboost.sklearn._base import Booster, as_table, eval_entries
+from jboost.sklearn._base import Booster, Rounds
+from jboost.sklearn._inputs import as_table, eval_entries
+from jboost.sklearn._parameters import estimator
 
 
-@public_in("jboost.sklearn")
-@dataclasses.dataclass(kw_only=True, eq=False, repr=False)
+@estimator
 class JBoostRanker(Booster):
     """Gradient-boosted trees that order the rows within queries, in place of `XGBRanker`.
 
@@ -30,11 +31,7 @@ class JBoostRanker(Booster):
     """
 
     objective: Any = "rank:ndcg"
-    lambdarank_pair_method: str | None = None
-    lambdarank_num_pair_per_sample: int | None = None
-    lambdarank_normalization: bool | None = None
-    lambdarank_score_normalization: bool | None = None
-    ndcg_exp_gain: bool | None = None
+    _kind = "ranker"
 
     def fit(
         self,
@@ -51,6 +48,9 @@ class JBoostRanker(Booster):
         sample_weight_eval_set: Any = None,
         base_margin_eval_set: Any = None,
         init_model: Any = None,
+        xgb_model: Any = None,
+        feature_weights: Any = None,
+        callbacks: Any = None,
         verbose: bool | int | None = None,
     ) -> Self:
         """Fits the trees. Arguments that are not described here are as for `JBoostRegressor.fit`.
@@ -68,7 +68,7 @@ class JBoostRanker(Booster):
         """
         X, qid = _with_queries(X, qid, group)
         self._has_queries = qid is not None
-        table, earlier = self._start_fit(X, y, init_model)
+        table, earlier = self._start_fit(X, y, init_model, xgb_model)
         train = EvalSet(table, y, sample_weight, base_margin, qid)
         extras = {"sample_weight_eval_set": sample_weight_eval_set, "base_margin_eval_set": base_margin_eval_set}
         eval_sets = []
@@ -78,15 +78,24 @@ class JBoostRanker(Booster):
             X, qid = _with_queries(X, qid, group)
             self._require_queries(qid, "Pass eval_qid or eval_group")
             eval_sets.append(EvalSet(as_table(X), y, weight, margin, qid))
-        return self._fit(train, eval_sets, verbose, earlier, objective=self.objective or "rank:ndcg")
+        return self._fit(train, eval_sets, earlier, verbose, callbacks, feature_weights)
 
-    def predict(self, X: Any, *, base_margin: Any = None, n_rounds: int | None = None) -> np.ndarray:
-        """A score for each row: within a query, the highest comes first."""
-        return self._predict(_with_queries(X)[0], "margin", base_margin, n_rounds)
+    def predict(
+        self,
+        X: Any,
+        *,
+        output_margin: bool = False,
+        base_margin: Any = None,
+        n_rounds: int | None = None,
+        iteration_range: Rounds = None,
+        validate_features: bool = True,
+    ) -> np.ndarray:
+        """A score for each row: within a query, the highest comes first. It is a margin in any case."""
+        return self._predict(_with_queries(X)[0], "margin", base_margin, n_rounds, iteration_range)
 
-    def apply(self, X: Any, *, n_rounds: int | None = None) -> np.ndarray:
+    def apply(self, X: Any, iteration_range: Rounds = None, *, n_rounds: int | None = None) -> np.ndarray:
         """The leaf that each row reaches in each tree, as `[rows, trees]`."""
-        return super().apply(_with_queries(X)[0], n_rounds=n_rounds)
+        return super().apply(_with_queries(X)[0], iteration_range, n_rounds=n_rounds)
 
     def score(self, X: Any, y: Any, *, qid: Any = None, sample_weight: Any = None) -> float:
         """The last `eval_metric`, or else the objective's own. It is negated if smaller is better."""
@@ -95,6 +104,16 @@ class JBoostRanker(Booster):
         self._require_queries(qid, "Pass qid")
         score = float(self._metric(scores, y, sample_weight, qid=qid))
         return score if self._metric.maximize else -score
+
+    def _inferred(self) -> dict[str, Any]:
+        return {"objective": self.objective or "rank:ndcg"}
+
+    def _record(self) -> dict[str, Any]:
+        return super()._record() | {"has_queries": self._has_queries}
+
+    def _attributes_from(self, model: Model, record: Entry | None) -> dict[str, Any]:
+        has_queries = record is None or record["has_queries"].of_type(bool)
+        return super()._attributes_from(model, record) | {"_has_queries": has_queries}
 
     def _require_queries(self, qid: Any, cure: str) -> None:
         if self._has_queries and qid is None:

@@ -1,19 +1,18 @@
 """`JBoostRegressor`."""
 
-import dataclasses
 from typing import Any, Self
 
 import numpy as np
 from sklearn.base import RegressorMixin
 from sklearn.utils import Tags
 
-from jboost._base.pickling import public_in
 from jboost._train.evaluation import EvalSet
-from jboost.sklearn._base import Booster, as_eval_sets
+from jboost.sklearn._base import Booster, Rounds
+from jboost.sklearn._inputs import as_eval_sets
+from jboost.sklearn._parameters import estimator
 
 
-@public_in("jboost.sklearn")
-@dataclasses.dataclass(kw_only=True, eq=False, repr=False)
+@estimator
 class JBoostRegressor(RegressorMixin, Booster):
     """Gradient-boosted trees for one or several numeric targets, in place of `XGBRegressor`.
 
@@ -29,12 +28,7 @@ class JBoostRegressor(RegressorMixin, Booster):
     """
 
     objective: Any = "reg:squarederror"
-    tweedie_variance_power: float | None = None
-    huber_slope: float | None = None
-    quantile_alpha: Any = None
-    expectile_alpha: Any = None
-    aft_loss_distribution: str | None = None
-    aft_loss_distribution_scale: float | None = None
+    _kind = "regressor"
 
     def fit(
         self,
@@ -47,6 +41,9 @@ class JBoostRegressor(RegressorMixin, Booster):
         sample_weight_eval_set: Any = None,
         base_margin_eval_set: Any = None,
         init_model: Any = None,
+        xgb_model: Any = None,
+        feature_weights: Any = None,
+        callbacks: Any = None,
         verbose: bool | int | None = None,
     ) -> Self:
         """Fits the trees.
@@ -59,19 +56,30 @@ class JBoostRegressor(RegressorMixin, Booster):
             eval_set: A list of `(X, y)`, scored after each round. Early stopping watches the last.
             sample_weight_eval_set: A list with the weights of each of those.
             base_margin_eval_set: A list with the base margins of each of those.
-            init_model: A fitted estimator or a `jboost.Model` to go on from.
-            verbose: Whether to show a progress bar. By default, for long fits in a terminal or notebook.
+            init_model: What to go on from: a fitted estimator, a model or the path of one, of jboost's or XGBoost's.
+            xgb_model: XGBoost's name for `init_model`.
+            feature_weights: Takes the place of the parameter.
+            callbacks: Take the place of the parameter. They are as for `jboost.fit`.
+            verbose: Whether to show a progress bar. By default, for long fits in a terminal or notebook. A number n
+                prints the scores every n rounds instead.
 
         Returns:
             The estimator.
         """
-        table, earlier = self._start_fit(X, y, init_model)
+        table, earlier = self._start_fit(X, y, init_model, xgb_model)
         train = EvalSet(table, y, sample_weight, base_margin)
         eval_sets = as_eval_sets(eval_set, sample_weight_eval_set, base_margin_eval_set)
-        return self._fit(train, eval_sets, verbose, earlier)
+        return self._fit(train, eval_sets, earlier, verbose, callbacks, feature_weights)
 
     def predict(
-        self, X: Any, *, output_margin: bool = False, base_margin: Any = None, n_rounds: int | None = None
+        self,
+        X: Any,
+        *,
+        output_margin: bool = False,
+        base_margin: Any = None,
+        n_rounds: int | None = None,
+        iteration_range: Rounds = None,
+        validate_features: bool = True,
     ) -> np.ndarray:
         """Predicts the targets.
 
@@ -80,11 +88,15 @@ class JBoostRegressor(RegressorMixin, Booster):
             output_margin: Whether to give the sums before the link instead.
             base_margin: Takes the place of the intercept, in the shape of the margins.
             n_rounds: Use only the first rounds. By default, those up to `best_iteration`.
+            iteration_range: In the place of that, the first round to use and one past the last.
+            validate_features: Has no effect, since columns are always matched by name.
 
         Returns:
             `[rows]` for one output and `[rows, outputs]` for several.
         """
-        return self._predict(X, "margin" if output_margin else "value", base_margin, n_rounds).astype(np.float64)
+        return self._predict(X, "margin" if output_margin else "value", base_margin, n_rounds, iteration_range).astype(
+            np.float64
+        )
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

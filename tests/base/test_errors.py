@@ -81,7 +81,7 @@ def test_gradients_that_turn_nan_name_the_round():
         ({"eval_metric": "rsme"}, "Unknown metric 'rsme'"),
         ({"max_depth": -1}, "max_depth must be a whole number from 0"),
         ({"max_depth": 2.5}, "but is 2.5"),
-        ({"max_depth": 0}, "max_depth and max_leaves are both 0"),
+        ({"device": "graphics"}, "device must be"),
         ({"max_bin": 1}, "max_bin must be a whole number from 2 to 65536, but is 1"),
         ({"reg_lambda": float("nan")}, "reg_lambda must be finite and at least 0, but is nan"),
         ({"gamma": "much"}, "gamma must be a number, but is 'much'"),
@@ -143,7 +143,9 @@ def test_a_pasted_xgboost_dict():
         "nthread": 4,
         "gamma": None,
     }
-    assert jboost.Params.from_dict(pasted) == jboost.Params(learning_rate=0.1, reg_lambda=2, n_rounds=7)
+    assert jboost.Params.from_dict(pasted) == jboost.Params(
+        learning_rate=0.1, reg_lambda=2, n_rounds=7, device="cuda", n_jobs=4
+    )
     assert repr(jboost.Params(eta=0.1).replace(alpha=1)) == "Params(learning_rate=0.1, reg_alpha=1.0)"
     with pytest.warns(UserWarning, match="huber_slope has no effect"):
         jboost.Params(huber_slope=2)

@@ -41,10 +41,10 @@ class EmulatedCuda(Cuda):
 
     def __init__(self):
         self.library, self.gpu = load_library(), Gpu(processors=3, shared_bytes=96 * 1024)
-        self.loaded = set()
+        self.loaded, self.architectures = set(), {0: 90}
         jax.ffi.register_ffi_target(self.target, jax.ffi.pycapsule(self.library.jboost_cuda_on_host), platform="cpu")
 
-    def _find(self, file, function, shared_bytes):
+    def _find(self, file, function, shared_bytes, card):
         with BUILDING:
             library = build(file)
         return library.launch, library[f"run_{function}"], ctypes.c_size_t(library[f"size_{function}"]())

@@ -263,7 +263,7 @@ def test_a_model_edited_by_hand_runs_as_on_the_reference(tuned):
 def test_a_model_edited_by_hand_to_loop_predicts_nan_and_is_not_saved(scratch):
     model = from_document(staircase(2))
     routes = model._forest.routes
-    looping = routes._replace(left=routes.left.at[..., 2].set(0))
+    looping = routes._replace(left=routes.left.at[..., 2].set(1))
     model = dataclasses.replace(model, _forest=Forest(looping, model._forest.gain, model._forest.cover))
     np.testing.assert_array_equal(jboost.predict(model, [[0.0], [5.0]]), [0, np.nan])
     with pytest.raises(ValueError, match="has a cycle"):

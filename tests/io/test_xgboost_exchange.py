@@ -97,7 +97,8 @@ def assert_same_predictions(model, booster, X, **options):
 
 
 def test_every_objective_is_covered():
-    assert {name for name, kind in _BY_NAME.items() if kind.__module__.startswith("jboost.")} == set(OBJECTIVES)
+    built_in = {name for name, kind in _BY_NAME.items() if kind.__module__.startswith("jboost.")}
+    assert {name for name in built_in if not name.startswith("distribution:")} == set(OBJECTIVES)
 
 
 @pytest.mark.parametrize("objective", OBJECTIVES)

@@ -21,6 +21,7 @@ TABLE = {
     "classes": np.float32(rng.integers(0, 3, ROWS)),
     "times": np.float32(rng.choice([1, 2, 3, 4, -2, -4], ROWS)),
     "bounds": POSITIVE[:, None] * np.float32([[1, 1], [0, 1], [1, np.inf], [1, 3]])[np.arange(ROWS) % 4],
+    "counts": np.ceil(POSITIVE * 3),
     "qid": np.int32(rng.integers(0, 5, ROWS)),
     "leaves": np.uint8(rng.integers(0, 3, ROWS)),
 }
@@ -37,6 +38,8 @@ SPECIAL = {
     **dict.fromkeys(["survival:aft", "aft-nloglik", "interval-regression-accuracy"], ("bounds", {})),
     **dict.fromkeys(["reg:quantileerror", "quantile"], ("positive", {"quantile_alpha": [0.1, 0.5, 0.8]})),
     **dict.fromkeys(["reg:expectileerror", "expectile"], ("positive", {"expectile_alpha": [0.1, 0.5, 0.8]})),
+    "distribution:negative_binomial": ("counts", {}),
+    **dict.fromkeys(["nll", "crps"], ("positive", {"distribution": "gamma"})),
 }
 
 
@@ -52,7 +55,7 @@ def everything(table, weights, query_weights):
     by_row, overall, backend, qid = {}, {}, choose_backend("auto"), table["qid"]
     for name, objective, column in built_in(objectives):
         labels, outputs = table[column], objective.n_outputs(table[column].shape)
-        margins = table["wide" if outputs > 1 else "scores"]
+        margins = table["wide"][:, :outputs] if outputs > 1 else table["scores"]
         own_weights = query_weights if name.startswith("rank") else weights
         by_row[name] = objective._bind(labels, own_weights, qid, backend)(margins, jax.random.key(0))
         overall[f"{name} intercept"] = objective.intercept(labels, weights)
@@ -61,6 +64,7 @@ def everything(table, weights, query_weights):
             overall[f"{name} leaves"] = refit(margins.T.reshape(outputs, -1), leaves, leaves < 3, 3)
     for name, metric, column in built_in(metrics):
         preds = table["wide" if name in ("mlogloss", "merror", "quantile", "expectile") else "scores"]
+        preds = table["wide"][:, :2] if name in ("nll", "crps") else preds
         overall[name] = metric._bind(table[column], weights, qid, backend)(preds)
     for name in ("auc", "aucpr"):
         overall[f"binary {name}"] = metrics.get(name)._bind(table["binary"], weights, None, backend)(table["scores"])

@@ -162,7 +162,7 @@ def test_children_without_cover():
     assert_close(shap_values(model, X).sum(-1), predict(MODEL, X, output="margin"))
 
 
-@pytest.mark.parametrize("left", [0, 10**6, "shared"])
+@pytest.mark.parametrize("left", [1, 10**6, "shared"])
 def test_a_broken_tree_gives_nan_for_its_output(tuned, left):
     children = np.array(MODEL._forest.routes.left)
     children[0, 0, 0, :23] = np.arange(1, 24) if left == "shared" else left

@@ -139,14 +139,13 @@ def test_grid_lists_every_combination_with_the_last_axis_fastest():
         ({"eta": [0.1, -1]}, "learning_rate must be finite and at least 0, but is -1"),
         ({"eta": [[0.1, 0.2], [0.3, 0.4]]}, "learning_rate has the batch shape (2, 2)"),
         ({"max_depth": [2, 2.5]}, "but is 2.5"),
-        ({"max_depth": [0, 2]}, "max_depth and max_leaves are both 0"),
         ({"max_bin": [16, 32]}, "max_bin is static"),
         ({"objective": ["reg:gamma", "reg:tweedie"]}, "objective is static"),
         ({"quantile_alpha": [0.5, [0.1, 0.9]]}, "quantile_alpha must have one shape in all members"),
         ({"max_delta_step": [None, 1]}, "cannot sweep None"),
         ({"max_dept": [1, 2]}, "Did you mean 'max_depth'?"),
-        ({"nthread": [1, 2]}, "nthread has no effect"),
-        ({"eta": [1, 2], "n_jobs": [1, 2]}, "n_jobs has no effect"),
+        ({"verbosity": [1, 2]}, "verbosity has no effect"),
+        ({"eta": [1, 2], "n_jobs": [1, 2]}, "nthread is static"),
     ],
 )
 def test_bad_axes(axes, message):

@@ -55,6 +55,7 @@ def test_monotone_constraints_hold_for_each_objective(objective):
     is_class = objective.startswith(("binary", "multi", "rank", "reg:logistic"))
     y = np.float32(Y > 0) if is_class else np.exp(Y / 4)
     y = {"survival:aft": np.stack([y, 2 * y], axis=1), "survival:cox": 1 / (y + 1e-3)}.get(objective, y)
+    y = np.round(9 * y) if objective.endswith("binomial") else y
     params = MONOTONE.replace(objective=objective, **SETTINGS.get(objective, {}))
     assert_monotone(jboost.fit(params, X, y, qid=np.arange(ROWS) // 20 if "rank" in objective else None))
 

@@ -6,6 +6,7 @@ import numpy as np
 
 from jboost._io.document import Entry
 from jboost._io.saved_objective import is_registered, make_objective, predicts_margins
+from jboost._model.model import Model
 from jboost.objectives import Objective
 from jboost.objectives._registry import class_named
 
@@ -119,6 +120,14 @@ def write_intercept(intercept: np.ndarray, name: str) -> tuple[str, np.ndarray]:
     rest = intercept - _margins(np.broadcast_to(scores, len(intercept)), link)
     rest = np.where(np.abs(rest) > EPSILON * (link != "identity"), rest, np.float32(0))
     return _as_text(scores if len(scores) > 1 else scores[0]), rest
+
+
+def base_scores(model: Model) -> np.ndarray:
+    """The intercept as XGBoost reports it, for each output."""
+    form = _FORMS.get(model.objective.name) if is_registered(model.objective) else None
+    if form is None or form.link == "identity":
+        return np.array(model.intercept)
+    return np.array(model.objective.inverse_link(model.intercept[None])[0])
 
 
 def _margins(scores: np.ndarray, link: str) -> np.ndarray:

@@ -16,6 +16,7 @@ from jboost._data.schema import Schema
 from jboost._distributed.entry import unguarded
 from jboost._io import json_text, limits, ubjson
 from jboost._io.document import Entry
+from jboost._io.formats import foreign, refuse_foreign
 from jboost._io.limits import check_size, read_file
 from jboost._io.trees import Place, StoredTree, check_categories, checked, count_categories, lay_out, sizes_for
 from jboost._io.xgboost.categories import read_categories
@@ -64,6 +65,7 @@ def from_xgboost(source: Any) -> Model:
 
 
 def _open(data: bytes) -> Entry:
+    refuse_foreign(data, "XGBoost", "pickle")
     # The binary format began with "binf", or with a parameter block whose reserved bytes are 0.
     if data.startswith((b"binf", b"\x80")) or bytes(32) in data[:136]:
         raise ValueError(
@@ -74,7 +76,7 @@ def _open(data: bytes) -> Entry:
     if isinstance(file.value, list):
         raise ValueError("it looks like the output of dump_model, which lacks parts of the model. Use save_model.")
     if "format" in file and "learner" not in file:
-        raise ValueError("it looks like a model of jboost's. Read it with jboost.load.")
+        raise foreign("jboost")
     return file
 
 

@@ -12,11 +12,11 @@ from jboost._data.knots import fit_float32, values_at
 from jboost._data.schema import Schema
 from jboost._distributed.entry import unguarded
 from jboost._io import json_text, ubjson
-from jboost._io.trees import StoredTree, check_writable, lone_leaf, take_trees
+from jboost._io.trees import StoredTree, lone_leaf, take_trees, writable
 from jboost._io.xgboost.categories import write_categories
 from jboost._io.xgboost.objective import write_intercept, write_objective
 from jboost._kernels.tables import FLOAT32
-from jboost._model.model import Model
+from jboost._model.model import Model, check_constant_leaves
 
 
 @unguarded
@@ -42,15 +42,19 @@ def to_xgboost(model: Model, path: FilePath, *, prepared_input: bool = False) ->
         suffix = os.path.splitext(path)[1]
         if suffix not in (".json", ".ubj"):
             raise ValueError("the name must end in .json or .ubj, by which XGBoost tells the format")
-        check_writable(model)
-        if suffix == ".json":
-            _check_names_for_json(model._schema)
-        trees = [_with_values(tree, model._schema) for _, tree in take_trees(model, int(model.best_round) + 1)]
-        if not prepared_input:
-            _check_plain_input(trees, model._schema)
-        document = {"learner": _write_learner(model, trees), "version": [3, 4, 1]}
-        data = json_text.encode(document, _finite_list) if suffix == ".json" else ubjson.encode(document)
+        data = xgboost_bytes(model, as_json=suffix == ".json", prepared_input=prepared_input)
     write_file(path, data)
+
+
+def xgboost_bytes(given: Any, *, as_json: bool, prepared_input: bool) -> bytes:
+    check_constant_leaves(model := writable(given), "XGBoost")
+    if as_json:
+        _check_names_for_json(model._schema)
+    trees = [_with_values(tree, model._schema) for _, tree in take_trees(model, int(model.best_round) + 1)]
+    if not prepared_input:
+        _check_plain_input(trees, model._schema)
+    document = {"learner": _write_learner(model, trees), "version": [3, 4, 1]}
+    return json_text.encode(document, _finite_list) if as_json else ubjson.encode(document)
 
 
 def _finite_list(vector: np.ndarray) -> list[Any]:
@@ -73,6 +77,11 @@ def _check_plain_input(trees: list[StoredTree], schema: Schema) -> None:
         raise ValueError(
             f"the model takes {schema.missing:g} as missing, which XGBoost's file cannot hold. Fit on NaN instead, "
             f"or pass prepared_input=True and give XGBoost missing={schema.missing:g} with the data."
+        )
+    if schema.zero_is_missing:
+        raise ValueError(
+            f"the model takes 0 as missing in the columns {list(schema.zero_is_missing)}, which XGBoost's file cannot "
+            "hold. Pass prepared_input=True, and give XGBoost NaN for those zeros."
         )
     has_zeros = schema.was_sparse and schema.sparse_absent == "zero" and schema.missing != 0
     if has_zeros and not all(_goes_as_missing(0, tree) for tree in trees):

@@ -2,6 +2,7 @@
 #include <map>
 #include <mutex>
 #include <string>
+#include <vector>
 
 #include "arguments.h"
 
@@ -12,14 +13,24 @@ using Launch = int (*)(void* kernel, unsigned grid_x, unsigned grid_y, unsigned 
                        unsigned block_y, unsigned block_z, unsigned shared_bytes, void* stream, void** parameters,
                        void** extra);
 
+// cuCtxGetDevice
+using CurrentCard = int (*)(int* card);
+
 struct Kernel {
   Launch launch;
-  void* handle;
   size_t argument_size;
+  CurrentCard current_card;  // null if all cards share one binary
+  std::vector<void*> handles;  // by card
+
+  void* handle() const {
+    int card = 0;
+    if (current_card) current_card(&card);
+    return size_t(card) < handles.size() ? handles[card] : nullptr;
+  }
 };
 
 std::mutex mutex;
-std::map<std::string, Kernel, std::less<>> kernels;
+std::map<std::string, Kernel, std::less<>> kernels;  // never changed or removed, once added
 
 // `names` holds one kernel per launch, each followed by a space. `shapes` holds a grid, the threads of a block and
 // its bytes of shared memory for each.
@@ -31,17 +42,17 @@ ffi::Error run(void* stream, ffi::RemainingArgs operands, ffi::RemainingRets res
   for (const int64_t* shape = shapes.begin(); shape != shapes.end(); shape += 5) {
     const std::string_view name = names.substr(0, names.find(' '));
     names.remove_prefix(name.size() + 1);
-    Kernel kernel;
+    const Kernel* kernel;
     {
       std::lock_guard lock(mutex);
       const auto found = kernels.find(name);
       if (found == kernels.end()) return ffi::Error::Internal("jboost: kernel not loaded: " + std::string(name));
-      kernel = found->second;
+      kernel = &found->second;
     }
-    if (kernel.argument_size != arguments.size)
+    if (kernel->argument_size != arguments.size)
       return ffi::Error::Internal("jboost: the compiled kernel does not match the call of " + std::string(name));
-    if (int error = kernel.launch(kernel.handle, shape[0], shape[1], shape[2], shape[3], 1, 1, shape[4], stream,
-                                  parameters, nullptr))
+    if (int error = kernel->launch(kernel->handle(), shape[0], shape[1], shape[2], shape[3], 1, 1, shape[4], stream,
+                                   parameters, nullptr))
       return ffi::Error::Internal("jboost: CUDA error " + std::to_string(error) + " in " + std::string(name));
   }
   return ffi::Error::Success();
@@ -60,9 +71,10 @@ auto with_kernel_call(Binding binding) {
 
 }  // namespace
 
-EXPORT void jboost_add_kernel(const char* name, Launch launch, void* handle, size_t argument_size) {
+EXPORT void jboost_add_kernel(const char* name, Launch launch, size_t argument_size, CurrentCard current_card,
+                              void** handles, int cards) {
   std::lock_guard lock(mutex);
-  kernels[name] = {launch, handle, argument_size};
+  kernels.emplace(name, Kernel{launch, argument_size, current_card, std::vector<void*>(handles, handles + cards)});
 }
 
 EXPORT XLA_FFI_Error* jboost_cuda(XLA_FFI_CallFrame* frame) {

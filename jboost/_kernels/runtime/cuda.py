@@ -3,6 +3,7 @@
 import contextlib
 import contextvars
 import ctypes
+import itertools
 import re
 import threading
 from collections.abc import Iterator
@@ -15,6 +16,7 @@ from jboost._kernels.runtime.arguments import call, pack
 from jboost._kernels.runtime.device import Budget, Device, Gpu, KernelsMissing, Launches, load_library, struct_of
 from jboost._kernels.runtime.nvrtc import Compiler
 
+DRIVER_NEEDED = 12040  # for cuKernelGetParamInfo
 SHARED_BYTES_NEEDED = 2**16
 SHARED_BYTES_BY_DEFAULT = 48 * 1024
 EVERY_FIT_NEEDS = (
@@ -53,7 +55,10 @@ class Cuda(Device):
 
     def __init__(self) -> None:
         self.library, self.driver = load_library(), ctypes.CDLL("libcuda.so.1")
-        self.cards = [self._ask("cuDeviceGet", card.local_hardware_id) for card in jax.local_devices(backend="cuda")]
+        if (driver_version := self._ask("cuDriverGetVersion")) < DRIVER_NEEDED:
+            raise KernelsMissing("They need a driver for CUDA 12.4 or later. Upgrade NVIDIA's driver.")
+        devices = jax.local_devices(backend="cuda")
+        self.cards = [self._ask("cuDeviceGet", device.local_hardware_id) for device in devices]
         self.gpu = Gpu(
             max(self._of_cards(MULTIPROCESSOR_COUNT)), min(self._of_cards(MAX_SHARED_MEMORY_PER_BLOCK_OPTIN))
         )
@@ -61,11 +66,14 @@ class Cuda(Device):
             raise KernelsMissing(f"They need 64 KiB of shared memory, and this GPU has {self.gpu.shared_bytes} bytes.")
         self.budget = self.budget._replace(cells_a_second=2**29 * self.gpu.processors)
         versions = zip(self._of_cards(COMPUTE_CAPABILITY_MAJOR), self._of_cards(COMPUTE_CAPABILITY_MINOR))
-        self.compiler = Compiler({10 * major + minor for major, minor in versions}, self._ask("cuDriverGetVersion"))
+        self.architectures = {card: 10 * major + minor for card, (major, minor) in zip(self.cards, versions)}
+        self.compiler = Compiler(
+            driver_version, "cuda12" if "cuda 12" in devices[0].client.platform_version else "cuda"
+        )
         self.digest = self.compiler.digest
-        for file in EVERY_FIT_NEEDS:
-            self.compiler.binary(file)
-        self.modules: dict[str, ctypes.c_void_p] = {}
+        for file, architecture in itertools.product(EVERY_FIT_NEEDS, self.architectures.values()):
+            self.compiler.binary(file, architecture)
+        self.modules: dict[tuple[str, int], ctypes.c_void_p] = {}
         self.loaded: set[str] = set()
         self.lock = threading.Lock()
         jax.ffi.register_ffi_target(self.target, jax.ffi.pycapsule(self.library.jboost_cuda), platform="CUDA")
@@ -73,6 +81,11 @@ class Cuda(Device):
     @property
     def identity(self) -> str:  # type: ignore[override]
         return f"{self.gpu} {self.digest}"
+
+    @property
+    def description(self) -> str:
+        cards = " and ".join(str(architecture / 10) for architecture in sorted({*self.architectures.values()}))
+        return f"CUDA kernels, compiled by NVRTC for compute capability {cards}"
 
     def run(self, kernel: str, launches: Launches | None = None, /, **arguments: Any) -> dict[str, Any]:
         assert launches is not None, f"{kernel} is for CPUs alone"
@@ -104,37 +117,45 @@ class Cuda(Device):
         if name in self.loaded:
             return
         file, function, shared_bytes = _KERNEL_NAME.findall(name)[0]
-        launch, kernel, argument_bytes = self._find(file, function, int(shared_bytes))
-        self.library.jboost_add_kernel(name.encode(), launch, kernel, argument_bytes)
+        found = {card: self._find(file, function, int(shared_bytes), card) for card in self.architectures}
+        launch, kernel, argument_bytes = next(iter(found.values()))
+        handles, current_card = [kernel], None
+        if len({*self.architectures.values()}) > 1:
+            handles = [found[card][1] if card in found else None for card in range(max(found) + 1)]
+            current_card = self.driver.cuCtxGetDevice
+        array = (ctypes.c_void_p * len(handles))(*(ctypes.cast(handle, ctypes.c_void_p) for handle in handles))
+        self.library.jboost_add_kernel(name.encode(), launch, argument_bytes, current_card, array, len(array))
         self.loaded.add(name)
 
-    def _find(self, file: str, function: str, shared_bytes: int) -> tuple[Any, Any, ctypes.c_size_t]:
-        """The function that launches the kernel, its handle, and the size of its struct."""
-        binary = self.compiler.binary(file).result()
-        with self.lock, self._in_a_context():
-            if file not in self.modules:
+    def _find(self, file: str, function: str, shared_bytes: int, card: int) -> tuple[Any, Any, ctypes.c_size_t]:
+        """The function that launches the kernel on this card, its handle, and the size of its struct."""
+        key = file, self.architectures[card]
+        binary = self.compiler.binary(*key).result()
+        with self.lock, self._in_context_of(card):
+            if key not in self.modules:
                 self._call(
                     "cuLibraryLoadData", ctypes.byref(module := ctypes.c_void_p()), binary, None, None, 0, None, None, 0
                 )
-                self.modules[file] = module
+                self.modules[key] = module
             kernel, offset, size = ctypes.c_void_p(), ctypes.c_size_t(), ctypes.c_size_t()
-            self._call("cuLibraryGetKernel", ctypes.byref(kernel), self.modules[file], function.encode())
+            self._call("cuLibraryGetKernel", ctypes.byref(kernel), self.modules[key], function.encode())
             self._call("cuKernelGetParamInfo", kernel, ctypes.c_size_t(0), ctypes.byref(offset), ctypes.byref(size))
-            for card in self.cards if shared_bytes > SHARED_BYTES_BY_DEFAULT else ():
-                if self._ask("cuKernelGetAttribute", MAX_DYNAMIC_SHARED_SIZE_BYTES, kernel, card) < shared_bytes:
-                    self._call("cuKernelSetAttribute", MAX_DYNAMIC_SHARED_SIZE_BYTES, shared_bytes, kernel, card)
+            if shared_bytes > SHARED_BYTES_BY_DEFAULT and shared_bytes > self._ask(
+                "cuKernelGetAttribute", MAX_DYNAMIC_SHARED_SIZE_BYTES, kernel, card
+            ):
+                self._call("cuKernelSetAttribute", MAX_DYNAMIC_SHARED_SIZE_BYTES, shared_bytes, kernel, card)
         return self.driver.cuLaunchKernel, kernel, size
 
     @contextlib.contextmanager
-    def _in_a_context(self) -> Iterator[None]:
+    def _in_context_of(self, card: int) -> Iterator[None]:
         """A thread of ours has none. This takes XLA's own, the primary one."""
-        self._call("cuDevicePrimaryCtxRetain", ctypes.byref(context := ctypes.c_void_p()), self.cards[0])
+        self._call("cuDevicePrimaryCtxRetain", ctypes.byref(context := ctypes.c_void_p()), card)
         self._call("cuCtxPushCurrent_v2", context)
         try:
             yield
         finally:
             self._call("cuCtxPopCurrent_v2", ctypes.byref(context))
-            self._call("cuDevicePrimaryCtxRelease_v2", self.cards[0])
+            self._call("cuDevicePrimaryCtxRelease_v2", card)
 
     def _of_cards(self, attribute: int) -> list[int]:
         return [self._ask("cuDeviceGetAttribute", attribute, card) for card in self.cards]

@@ -3,12 +3,17 @@
 import contextlib
 import ctypes
 import importlib.resources
+import sys
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
 
 GRID_LIMIT = 65535  # of a CUDA grid's second and third axes
+REBUILD = (
+    "With g++ or clang++ at hand, install jboost again, and add pip's options --force-reinstall --no-deps "
+    "--no-cache-dir, or pip will take the build that it kept."
+)
 
 
 class KernelsMissing(RuntimeError):
@@ -51,6 +56,14 @@ class Device:
     budget = Budget(pool_bytes=2**28, batch_bytes=2**27, lossguide_batch=32, free_branches=True)
     identity = ""  # whatever about the hardware decides how kernels are launched
 
+    @property
+    def description(self) -> str:
+        return "plain JAX"
+
+    def with_threads(self, count: int) -> "Device":
+        """The same, but its kernels take at most so many of the host's threads. 0 is no limit."""
+        return self
+
     def run(self, kernel: str, launches: Launches | None = None, /, **arguments: Any) -> dict[str, Any]:
         """Runs the CPU kernel `some_name`, or on a GPU the launches, with the arguments that `SomeName` declares.
 
@@ -82,10 +95,14 @@ def ceil_div(a: int, b: int) -> int:
 
 
 def load_library() -> ctypes.CDLL:
-    path = importlib.resources.files("jboost._kernels") / "libjboost.so"
-    if not path.is_file():
-        raise KernelsMissing("jboost was installed without a C++ compiler. Install one, then reinstall jboost.")
+    folder = importlib.resources.files("jboost._kernels")
+    if not (path := folder / "libjboost.so").is_file():
+        if sys.platform == "win32":
+            raise KernelsMissing("They are not built on Windows. Under WSL 2 they are, for a GPU too.")
+        note = folder / "not_built.txt"  # from CMakeLists.txt
+        cause = note.read_text().strip() if note.is_file() else "This is a source tree, in which nothing is compiled."
+        raise KernelsMissing(f"{cause} {REBUILD}")
     try:
         return ctypes.CDLL(str(path))
     except OSError as error:
-        raise KernelsMissing(f"Its library does not load ({error}). Reinstall jboost on this machine.") from error
+        raise KernelsMissing(f"Its library does not load ({error}). {REBUILD}") from error

@@ -3,6 +3,7 @@
 import hashlib
 import os
 import threading
+from collections.abc import Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
@@ -17,45 +18,56 @@ OPTIONS = ("--std=c++17", "--fmad=false", "--device-as-default-execution-space")
 class Compiler:
     """NVRTC works on other threads while JAX traces, and is not even loaded if the binaries are on disk."""
 
-    def __init__(self, architectures: set[int], driver_version: int) -> None:
-        self.architectures = architectures
+    def __init__(self, driver_version: int, extra: str) -> None:
+        """`extra` is the one of jboost's that brings the NVRTC for this JAX."""
         files = sorted([*SOURCES.glob("*.h"), *SOURCES.glob("cuda/*.cu*")])
-        inputs = (OPTIONS, sorted(architectures), driver_version, [file.read_bytes() for file in files])
-        self.digest = hashlib.sha256(repr(inputs).encode()).hexdigest()[:16]
+        inputs = (OPTIONS, driver_version, [file.read_bytes() for file in files])
+        self.digest, self.extra = hashlib.sha256(repr(inputs).encode()).hexdigest()[:16], extra
         self.binaries: dict[str, Future[bytes]] = {}
         self.threads = ThreadPoolExecutor(thread_name_prefix="jboost-nvrtc")
         self.lock = threading.Lock()
 
-    def binary(self, file: str) -> Future[bytes]:
-        """What becomes of native/cuda/<file>.cu."""
+    def binary(self, file: str, architecture: int) -> Future[bytes]:
+        """What becomes of native/cuda/<file>.cu for a card, whose compute capability 9.0 is written 90."""
+        key = f"{file}.cu {architecture} {self.digest}"
         with self.lock:
-            if file not in self.binaries:
-                key = f"{file}.cu {self.digest}"
+            if key not in self.binaries:
                 if (stored := disk_cache.read(key)) is None:
-                    self.binaries[file] = self.threads.submit(self._compile_and_store, _import_nvrtc(), file, key)
+                    nvrtc = _import_nvrtc(self.extra)
+                    target = target_for(architecture, _checked(nvrtc.nvrtcGetSupportedArchs()))
+                    self.binaries[key] = self.threads.submit(_compile_and_store, nvrtc, file, target, key)
                 else:
-                    self.binaries[file] = Future()
-                    self.binaries[file].set_result(stored)
-            return self.binaries[file]
-
-    def _compile_and_store(self, nvrtc: Any, file: str, key: str) -> bytes:
-        known = _checked(nvrtc.nvrtcGetSupportedArchs())
-        architecture = max(a for a in known if a <= min(self.architectures))
-        # Mixed cards, and cards newer than NVRTC, get PTX for their driver to finish.
-        machine_code = self.architectures == {architecture}
-        options = [f"--gpu-architecture={'sm' if machine_code else 'compute'}_{architecture}", *OPTIONS]
-        binary = _compile(nvrtc, SOURCES / "cuda" / f"{file}.cu", options, machine_code)
-        disk_cache.write(key, binary)
-        return binary
+                    self.binaries[key] = Future()
+                    self.binaries[key].set_result(stored)
+            return self.binaries[key]
 
 
-def _import_nvrtc() -> Any:
+def target_for(architecture: int, known: Sequence[int]) -> str:
+    """Machine code if it can be, since a driver refuses the PTX of a later NVRTC than its own."""
+    if architecture < min(known):
+        raise KernelsMissing(
+            f"This NVRTC does not compile for compute capability {architecture / 10}, as that of CUDA 12 does. Install "
+            "jboost with its extra 'cuda12' in a new environment."
+        )
+    nearest = max(other for other in known if other <= architecture)
+    # Machine code runs on later cards of the same major version. A card past those has a driver that is newer too.
+    return f"{'sm' if nearest // 10 == architecture // 10 else 'compute'}_{nearest}"
+
+
+def _compile_and_store(nvrtc: Any, file: str, target: str, key: str) -> bytes:
+    options = [f"--gpu-architecture={target}", *OPTIONS]
+    binary = _compile(nvrtc, SOURCES / "cuda" / f"{file}.cu", options, machine_code=target.startswith("sm"))
+    disk_cache.write(key, binary)
+    return binary
+
+
+def _import_nvrtc(extra: str) -> Any:
     try:
         from cuda.bindings import nvrtc
 
         nvrtc.nvrtcVersion()  # the first call loads the library
     except Exception as error:  # the loader of NVRTC raises types of its own
-        raise KernelsMissing(f"NVRTC is missing ({error}). Install jboost with its extra 'cuda'.") from error
+        raise KernelsMissing(f"NVRTC is missing ({error}). Install jboost with its extra {extra!r}.") from error
     return nvrtc
 
 

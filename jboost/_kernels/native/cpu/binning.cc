@@ -8,7 +8,7 @@ constexpr i64 kBlock = 512;
 
 // The searches of a tile's features advance together, so none waits for its own last load.
 template <class Bin>
-INLINE void assign_block(const AssignBins& call, i64 tile, i64 begin, i64 end) {
+INLINE void assign_bins_of(const AssignBins& call, i64 tile, i64 begin, i64 end) {
   const FloatReader read(call.table);
   const int width = lesser<i64>(kTile, read.features - tile * kTile), n_edges = call.n_edges;
   const float* edges = call.edges + tile * kTile * n_edges;
@@ -35,8 +35,8 @@ INLINE void assign_block(const AssignBins& call, i64 tile, i64 begin, i64 end) {
   }
 }
 
-VECTORIZED void assign_block(const AssignBins& call, i64 tile, i64 begin, i64 end) {
-  call.item_size == 1 ? assign_block<u8>(call, tile, begin, end) : assign_block<u16>(call, tile, begin, end);
+INLINE void assign_block(const AssignBins& call, i64 tile, i64 begin, i64 end) {
+  call.item_size == 1 ? assign_bins_of<u8>(call, tile, begin, end) : assign_bins_of<u16>(call, tile, begin, end);
 }
 
 }  // namespace
@@ -45,6 +45,6 @@ CPU_KERNEL(assign_bins, AssignBins) {
   const i64 rows = call.table.rows(), features = call.table.features(), tiles = ceil_div(features, kTile);
   threads.run(ceil_div(rows, kBlock) * tiles, rows * features * 4, [&](i64 task) {
     const i64 begin = task / tiles * kBlock;
-    assign_block(call, task % tiles, begin, lesser(begin + kBlock, rows));
+    vectorized<assign_block>(call, task % tiles, begin, lesser(begin + kBlock, rows));
   });
 }

@@ -8,7 +8,7 @@ namespace {
 
 constexpr i64 kBlock = 4096;
 
-VECTORIZED void find_missing_in(const FindMissing& call, i64 begin, i64 end) {
+INLINE void find_missing_in(const FindMissing& call, i64 begin, i64 end) {
   const FloatReader read(call.table);
   std::vector<int> found(read.features);
   int* __restrict own = found.data();
@@ -34,7 +34,7 @@ u32 atomic_min(u32* slot, u32 key) {
 CPU_KERNEL(find_missing, FindMissing) {
   const i64 rows = call.table.rows();
   threads.run(ceil_div(rows, kBlock), rows * call.table.features() / 2,
-              [&](i64 block) { find_missing_in(call, block * kBlock, lesser((block + 1) * kBlock, rows)); });
+              [&](i64 block) { vectorized<find_missing_in>(call, block * kBlock, lesser((block + 1) * kBlock, rows)); });
 }
 
 CPU_KERNEL(sample_quantiles, SampleQuantiles) {

@@ -19,7 +19,7 @@ struct Task {
 
 // `cells` begins at the tile's first feature.
 template <class Bin, bool kEveryFeature>
-INLINE void add_rows(const Histogram& call, const Task& task, Cell* cells) {
+INLINE void add_rows_of(const Histogram& call, const Task& task, Cell* cells) {
   const i64 tree = task.job / call.batch;
   const Bin* tile = DenseReader<Bin>{call.bins}.address(0, task.tile * kTile);
   const Pair* pairs = call.pairs + tree * call.index.rows;
@@ -44,12 +44,12 @@ INLINE void add_rows(const Histogram& call, const Task& task, Cell* cells) {
   }
 }
 
-VECTORIZED void add_rows(const Histogram& call, const Task& task, Sums* cells) {
+INLINE void add_rows(const Histogram& call, const Task& task, Sums* cells) {
   Cell* vectors = reinterpret_cast<Cell*>(cells);
   bool every = true;
   for (i64 f = task.tile * kTile; f < lesser((task.tile + 1) * kTile, call.bins.features()); f++) every &= call.needs(task.job / call.batch, f);
-  if (call.bins.item_size == 2) add_rows<u16, false>(call, task, vectors);
-  else every ? add_rows<u8, true>(call, task, vectors) : add_rows<u8, false>(call, task, vectors);
+  if (call.bins.item_size == 2) add_rows_of<u16, false>(call, task, vectors);
+  else every ? add_rows_of<u8, true>(call, task, vectors) : add_rows_of<u8, false>(call, task, vectors);
 }
 
 // Calls visit(begin, end) for each run of a tile's cells that a job needs, counted from the tile's first.
@@ -96,12 +96,12 @@ CPU_KERNEL(histogram, Histogram) {
   threads.run(tasks.size(), nanoseconds, [&](i64 i) {
     const Task& task = tasks[i];
     Sums* cells = cells_of(task.job, task.tile);
-    if (task.whole) return clear(task.job, task.tile, cells), add_rows(call, task, cells);
+    if (task.whole) return clear(task.job, task.tile, cells), vectorized<add_rows>(call, task, cells);
     thread_local std::vector<Sums> scratch;
     const size_t size = call.offsets[lesser((task.tile + 1) * kTile, call.bins.features())] - call.offsets[task.tile * kTile];
     if (scratch.size() < size) scratch.resize(size);
     Sums* own = scratch.data();
-    clear(task.job, task.tile, own), add_rows(call, task, own);
+    clear(task.job, task.tile, own), vectorized<add_rows>(call, task, own);
     std::lock_guard lock(merging[(task.job + task.tile) % std::size(merging)]);
     for_needed_cells(call, task.job, task.tile, [=](int begin, int end) {
       for (int cell = begin; cell < end; cell++) cells[cell] = cells[cell] + own[cell];

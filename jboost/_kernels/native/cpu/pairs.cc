@@ -13,7 +13,7 @@ float total(const float (&parts)[kWidth]) {
 }
 
 // Pairs the query's top places with a block of its places, and returns their pull. The block is padded to whole vectors.
-VECTORIZED float sum_block(const TopPairSums& call, i64 first, i64 end, i64 block) {
+INLINE float sum_block(const TopPairSums& call, i64 first, i64 end, i64 block) {
   const bool has_worths = call.has_worths(), softened = call.softened(first, end);
   const int length = lesser<i64>(kBlock, end - block), padded = ceil_div(length, kWidth) * kWidth;
   float scores[kBlock], gains[kBlock], falling[kBlock], rising[kBlock], grad[kBlock], hess[kBlock];
@@ -49,7 +49,7 @@ CPU_KERNEL(top_pair_sums, TopPairSums) {
   for_each_segment(threads, call.start, call.batch, call.places, lesser<i64>(call.top, 100), [&](i64 member, i64 start, i64 stop) {
     const i64 first = member * call.places + start, end = member * call.places + stop;
     double pull = 0;
-    for (i64 block = first; block < end; block += kBlock) pull += sum_block(call, first, end, block);
+    for (i64 block = first; block < end; block += kBlock) pull += vectorized<sum_block>(call, first, end, block);
     std::fill(call.pull + first, call.pull + end, float(pull));
   });
 }

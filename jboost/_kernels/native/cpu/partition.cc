@@ -48,23 +48,27 @@ const struct Shuffles {
 // is written to both ends and kept at one, so `sorted` has kLanes places to spare.
 INLINE int sort_by_side(const int* rows, const u8* is_right, int length, int* sorted) {
   int *front = sorted, *back = sorted + length + kLanes, i = 0;
-#ifndef __clang__  // which has no shuffle by a variable
   for (const int end = has_wide_vectors() ? length - kLanes : -1; i <= end; i += kLanes) {
     u64 flags;
     Lanes lanes;
     memcpy(&flags, is_right + i, kLanes), memcpy(&lanes, rows + i, sizeof lanes);
     const int mask = flags * 0x0102040810204080 >> 56, n_right = __builtin_popcount(mask);  // a bit from each byte
-    lanes = __builtin_shuffle(lanes, kShuffles.by_mask[mask]);
+    const Lanes order = kShuffles.by_mask[mask];
+#ifdef __clang__  // which has no shuffle by a variable, but makes one of this
+    lanes = Lanes{lanes[order[0]], lanes[order[1]], lanes[order[2]], lanes[order[3]],
+                  lanes[order[4]], lanes[order[5]], lanes[order[6]], lanes[order[7]]};
+#else
+    lanes = __builtin_shuffle(lanes, order);
+#endif
     memcpy(front, &lanes, sizeof lanes), memcpy(back - kLanes, &lanes, sizeof lanes);
     front += kLanes - n_right, back -= n_right;
   }
-#endif
   for (; i < length; i++) *front = back[-1] = rows[i], front += 1 - is_right[i], back -= is_right[i];
   return front - sorted;
 }
 
 // Sorts a chunk locally, then claims room in each child. Integer sums do not mind which chunk gets there first.
-VECTORIZED void partition_chunk(const Partition& call, Task task) {
+INLINE void partition_chunk(const Partition& call, Task task) {
   const i64 tree = task.tree;
   const int* rows = call.index.rows_of(tree, call.node_of(tree, task.entry)) + task.begin;
   u8 is_right[kChunk];
@@ -92,5 +96,5 @@ CPU_KERNEL(partition, Partition) {
     for (int begin = 0; begin < count; begin += kChunk) tasks.push_back({tree, entry, begin, lesser(kChunk, count - begin)});
     rows += count;
   }
-  threads.run(tasks.size(), call.bins.starts ? 16 * rows : rows, [&](i64 task) { partition_chunk(call, tasks[task]); });
+  threads.run(tasks.size(), call.bins.starts ? 16 * rows : rows, [&](i64 task) { vectorized<partition_chunk>(call, tasks[task]); });
 }

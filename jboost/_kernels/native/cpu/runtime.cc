@@ -21,7 +21,8 @@ struct Progress {
 };
 
 ffi::Error run(ffi::ThreadPool pool, ffi::RemainingArgs operands, ffi::RemainingRets results, std::string_view name,
-               ffi::Span<const int64_t> words, ffi::Span<const int64_t> places, ffi::Span<const int64_t> zeroed) {
+               ffi::Span<const int64_t> words, ffi::Span<const int64_t> places, ffi::Span<const int64_t> zeroed,
+               int64_t max_threads) {
   Arguments arguments;
   const auto found = kernels().find(name);
   if (!pack(arguments, operands, results, words, places) || found == kernels().end() ||
@@ -32,7 +33,9 @@ ffi::Error run(ffi::ThreadPool pool, ffi::RemainingArgs operands, ffi::Remaining
     auto buffer = *results.get<ffi::AnyBuffer>(which);
     memset(buffer->untyped_data(), 0, buffer->size_bytes());
   }
-  const Threads threads(std::max<int>(pool.num_threads(), 1), [&](auto task) { pool.Schedule(std::move(task)); });
+  const int64_t available = std::max<int64_t>(pool.num_threads(), 1);
+  const Threads threads(max_threads ? std::min(max_threads, available) : available,
+                        [&](auto task) { pool.Schedule(std::move(task)); });
   try {
     found->second.second(arguments.words, threads);
   } catch (const std::bad_alloc&) {
@@ -68,6 +71,18 @@ void Threads::run(i64 tasks, i64 nanoseconds, const std::function<void(i64)>& ta
   if (progress->out_of_memory) throw std::bad_alloc();
 }
 
+EXPORT const char* jboost_compiler() {
+#ifdef __clang__
+  return __VERSION__;
+#else
+  return "GCC " __VERSION__;
+#endif
+}
+
+EXPORT const char* jboost_vectors() {
+  return !has_wide_vectors() ? "baseline" : widest_vectors() == Vectors::kAvx2 ? "AVX2" : "AVX-512";
+}
+
 EXPORT XLA_FFI_Error* jboost_cpu(XLA_FFI_CallFrame* frame) {
   static auto* handler = ffi::Ffi::Bind()
                              .Ctx<ffi::ThreadPool>()
@@ -77,6 +92,7 @@ EXPORT XLA_FFI_Error* jboost_cpu(XLA_FFI_CallFrame* frame) {
                              .Attr<ffi::Span<const int64_t>>("words")
                              .Attr<ffi::Span<const int64_t>>("places")
                              .Attr<ffi::Span<const int64_t>>("zeroed")
+                             .Attr<int64_t>("max_threads")
                              .To(run)
                              .release();
   return handler->Call(frame);

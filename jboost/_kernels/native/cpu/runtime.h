@@ -6,15 +6,7 @@
 #include <vector>
 
 #include "../common.h"
-
-// Compiles a function once per instruction set. The loader picks the best that the processor has.
-#if defined(__x86_64__) && defined(__GLIBC__) && !defined(__clang__) && __GNUC__ >= 12
-#define VECTORIZED __attribute__((target_clones("default", "arch=x86-64-v3", "arch=x86-64-v4"), flatten))
-inline bool has_wide_vectors() { return __builtin_cpu_supports("avx2"); }
-#else
-#define VECTORIZED
-inline bool has_wide_vectors() { return false; }
-#endif
+#include "vectorized.h"
 
 class Threads {
  public:

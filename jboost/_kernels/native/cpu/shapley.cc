@@ -4,7 +4,7 @@
 
 namespace {
 
-VECTORIZED void explain_block(const Shapley& call, i64 forest, i64 block, Frame<kAbreast>* frames, double* sums) {
+INLINE void explain_block(const Shapley& call, i64 forest, i64 block, Frame<kAbreast>* frames, double* sums) {
   const float* rows = call.table + block * call.features * kAbreast;
   for (i64 tree = forest * call.trees; tree < (forest + 1) * call.trees; tree++)
     explain_tree<kAbreast>(call, tree, rows, frames, [sums](i64 feature, const float* parts) {
@@ -19,7 +19,7 @@ CPU_KERNEL(shapley, Shapley) {
   threads.run(tasks, tasks * call.trees * call.forest.nodes * 20, [&](i64 task) {
     std::vector<Frame<kAbreast>> frames(*call.deepest);
     std::vector<double> sums(cells);
-    explain_block(call, task / blocks, task % blocks, frames.data(), sums.data());
+    vectorized<explain_block>(call, task / blocks, task % blocks, frames.data(), sums.data());
     std::copy(sums.begin(), sums.end(), call.sums + (task / blocks * call.blocks + task % blocks) * cells);
   });
 }

@@ -14,7 +14,7 @@ void insertion_sort(u64* items, i64 length) {
 }
 
 // A key's rank is the number of keys that go before it. Quadratic, but without branches, so short lists gain.
-VECTORIZED void order_by_counting(const u32* keys, int length, int first, int* order) {
+INLINE void order_by_counting(const u32* keys, int length, int first, int* order) {
   int padded[kCountingLimit];
   const int whole_vectors = (length + 15) & ~15;
   for (int i = 0; i < whole_vectors; i++) padded[i] = (i < length ? keys[i] : ~0u) ^ 0x80000000u;
@@ -46,7 +46,7 @@ CPU_KERNEL(sort, Sort) {
 CPU_KERNEL(sort_segments, SortSegments) {
   for_each_segment(threads, call.start, call.batch, call.length, 20, [&](i64 list, i64 start, i64 stop) {
     const i64 first = list * call.length + start, length = stop - start;
-    if (length <= kCountingLimit) return order_by_counting(call.keys + first, length, start, call.order + first);
+    if (length <= kCountingLimit) return vectorized<order_by_counting>(call.keys + first, length, start, call.order + first);
     std::vector<u64> buffers(2 * length);
     for (i64 i = 0; i < length; i++) buffers[i] = u64(call.keys[first + i]) << 32 | (start + i);
     const u64* items = radix_sort(buffers.data(), buffers.data() + length, length);

@@ -18,7 +18,7 @@ struct Piece {
   Sums total;
 };
 
-VECTORIZED Sums add_entries(const SparseHistogram& call, const Piece& piece, Sums* sums) {
+INLINE Sums add_entries(const SparseHistogram& call, const Piece& piece, Sums* sums) {
   const i64 tree = piece.job / call.batch;
   const Matrix bins = call.bins;
   const Pair* pairs = call.pairs + tree * call.index.rows;
@@ -63,7 +63,7 @@ CPU_KERNEL(sparse_histogram, SparseHistogram) {
     Piece& piece = pieces[task];
     Sums* cells = piece.own ? piece.own.get() : call.cells_of(piece.job);
     memset(cells, 0, n_cells * sizeof(Sums));
-    piece.total = add_entries(call, piece, cells);
+    piece.total = vectorized<add_entries>(call, piece, cells);
   });
 
   const i64 chunks = ceil_div(call.features, kFeaturesAtOnce);

@@ -95,7 +95,7 @@ class Search {
   alignas(64) int keys_[kWindow];
 };
 
-VECTORIZED Candidate scan_features(const BestSplits& call, i64 job, i64 begin, i64 end) {
+INLINE Candidate scan_features(const BestSplits& call, i64 job, i64 begin, i64 end) {
   const i64 tree = job / call.batch;
   const int sibling_slot = call.nodes.sibling[job];
   const Sums total = call.nodes.sums[job];
@@ -155,7 +155,7 @@ CPU_KERNEL(best_splits, BestSplits) {
     const i64 part = task % parts, begin = part * features / parts, end = (part + 1) * features / parts;
     for (i64 first = pairs[task / parts], job = first; job < first + 2; job++) {
       if (slots[job] < 0) continue;
-      call.partial_of(job)[part] = scan_features(call, job, begin, end);
+      call.partial_of(job)[part] = vectorized<scan_features>(call, job, begin, end);
       if (parts == 1) pick_best(call, job, 1);
     }
   });

@@ -6,7 +6,7 @@ namespace {
 
 constexpr i64 kBlock = 4096;
 
-VECTORIZED void start_block(const StartTree& call, i64 tree, int begin, int length) {
+INLINE void start_block(const StartTree& call, i64 tree, int begin, int length) {
   const i64 first = tree * call.index.rows + begin;
   const float *grad = call.grad + first, *hess = call.hess + first;
   Pair* __restrict pairs = call.pairs + first;
@@ -34,6 +34,6 @@ CPU_KERNEL(start_tree, StartTree) {
   const i64 rows = call.size[0], blocks = ceil_div(rows, kBlock);
   threads.run(call.trees * blocks, call.trees * rows, [&](i64 task) {
     const i64 begin = task % blocks * kBlock;
-    start_block(call, task / blocks, begin, lesser(kBlock, rows - begin));
+    vectorized<start_block>(call, task / blocks, begin, lesser(kBlock, rows - begin));
   });
 }

@@ -92,7 +92,7 @@ void find_leaves_by_steps(const FindLeaves& call, const Threads& threads) {
 }
 
 // Lays rows of floats out as [band][feature][row of the band].
-VECTORIZED void write_keys(const float* values, i64 rows, i64 features, u32* keys) {
+INLINE void write_keys(const float* values, i64 rows, i64 features, u32* keys) {
   for (i64 row = 0; row < rows; row++)
     for (i64 f = 0; f < features; f++)
       keys[(row / kBand * features + f) * kBand + row % kBand] = bits_as<u32>(values[row * features + f]);
@@ -100,7 +100,7 @@ VECTORIZED void write_keys(const float* values, i64 rows, i64 features, u32* key
 }
 
 // Takes a band of rows through the crown, and leaves each one's node in `at`, in bytes.
-VECTORIZED void pass_crown(const Step* steps, const Outline& outline, const u32* __restrict keys, u32* __restrict at) {
+INLINE void pass_crown(const Step* steps, const Outline& outline, const u32* __restrict keys, u32* __restrict at) {
   std::fill_n(at, kBand, 0);
   for (const u32 node : outline.crown) {
     const Step step = steps[node];
@@ -115,7 +115,7 @@ VECTORIZED void pass_crown(const Step* steps, const Outline& outline, const u32*
 // Adds a tree's values to the sums of the first rows of a band.
 void add_leaves(const Step* steps, const Outline& outline, const float* values, const u32* keys, int rows, float* sums) {
   alignas(64) u32 at[kBand];
-  pass_crown(steps, outline, keys, at);
+  vectorized<pass_crown>(steps, outline, keys, at);
   for (int row = 0; row < rows; row += kGroup)
     descend<1>(steps, outline.depth - crown_depth(), keys + row, at + row,
                [=](int i, int leaf) { sums[row + i] += values[leaf]; });
@@ -132,7 +132,7 @@ void sum_leaves_by_steps(const SumLeaves& call, const Threads& threads) {
     const i64 begin = task * block, count = lesser(block, rows - begin);
     std::vector<u32> keys(block * features);
     std::vector<float> sums;
-    write_keys(FloatReader(call.matrix).address(begin, 0), count, features, keys.data());
+    vectorized<write_keys>(FloatReader(call.matrix).address(begin, 0), count, features, keys.data());
     for (i64 which = 0; which < n_sums; which++) {
       sums.assign(block, 0);
       for (i64 nth = 0, model = which / call.outputs; nth < call.trees_used(model); nth++) {

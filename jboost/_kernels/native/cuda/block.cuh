@@ -3,8 +3,17 @@
 #include "../team.h"
 
 #ifdef __CUDACC__
+// The threads of a block, and perhaps how many blocks a processor is to hold at once, which caps their registers.
 #define KERNEL(...) extern "C" __global__ void __launch_bounds__(__VA_ARGS__)
 #define DYNAMIC_SHARED(Type, name) extern __shared__ Type name[]
+
+// Kernels are tuned on Hopper. On other cards, some need more registers than that, or they spill.
+#if __CUDA_ARCH__ == 900
+#define BLOCKS(on_hopper, elsewhere) on_hopper
+#else
+#define BLOCKS(on_hopper, elsewhere) elsewhere
+#endif
+constexpr int kAny = 0;  // leaves the number of blocks to the compiler
 #endif
 
 constexpr u32 kWholeWarp = ~0u;

@@ -67,7 +67,7 @@ struct Places {
   INLINE Point weight(const CurveAreas& call, int i) const { return call.units(curve, positives[i], negatives[i]); }
 };
 
-KERNEL(kThreads) sum_chunks(const CurveAreas call) {
+KERNEL(kThreads, BLOCKS(kAny, 3)) sum_chunks(const CurveAreas call) {
   const Stretch own = Places(call).whole, before = block_before(own);
   if (threadIdx.x == kThreads - 1) call.by_chunk[blockIdx.x] = before + own;
 }
@@ -98,7 +98,7 @@ KERNEL(kThreads) join_groups(const CurveAreas call) {
   if (threadIdx.x == kThreads - 1) call.areas[blockIdx.x] = {0, whole.total};
 }
 
-KERNEL(kThreads, 4) add_steps(const CurveAreas call) {
+KERNEL(kThreads, BLOCKS(3, 1)) add_steps(const CurveAreas call) {
   const Places places(call);
   const i64 group = places.curve * call.groups + blockIdx.x % u32(call.chunks) / kThreads;
   const Stretch before = call.by_group[group] + call.by_chunk[blockIdx.x] + block_before(places.whole);

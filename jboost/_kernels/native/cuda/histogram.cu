@@ -5,8 +5,8 @@ constexpr int kWindow = 256;
 #include "shares.cuh"
 
 KERNEL(256) prepare(const Histogram call) { prepare_jobs(call); }
-KERNEL(1024) histogram_1(const Histogram call) { sum_share<u8>(call); }
-KERNEL(1024) histogram_2(const Histogram call) { sum_share<u16>(call); }
+KERNEL(1024, 1) histogram_1(const Histogram call) { sum_share<u8>(call); }
+KERNEL(1024, 1) histogram_2(const Histogram call) { sum_share<u16>(call); }
 
 // Copies the rows of the root. A warp takes a few rows of one new tile at a time, a feature to a lane.
 // Grid: row blocks x trees.

@@ -2,5 +2,5 @@
 constexpr int kWindow = 128;
 #include "shares.cuh"
 
-KERNEL(1024) histogram_compact_1(const Histogram call) { sum_share<u8>(call); }
-KERNEL(1024) histogram_compact_2(const Histogram call) { sum_share<u16>(call); }
+KERNEL(1024, 1) histogram_compact_1(const Histogram call) { sum_share<u8>(call); }
+KERNEL(1024, 1) histogram_compact_2(const Histogram call) { sum_share<u16>(call); }

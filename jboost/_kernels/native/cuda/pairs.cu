@@ -14,7 +14,7 @@ INLINE Query query_of(const TopPairSums& call, i64 at) {
 }
 
 // A warp takes a top place, and pairs it with all the places below.
-KERNEL(256) pairs_below(const TopPairSums call) {
+KERNEL(256, BLOCKS(kAny, 4)) pairs_below(const TopPairSums call) {
   const i64 warps = blockDim.x / 32;
   const bool has_worths = call.has_worths();
   for (i64 at = blockIdx.x * warps + warp_id(); at < call.batch * call.places; at += gridDim.x * warps) {

@@ -74,7 +74,7 @@ KERNEL(kThreads) partition(const Partition call) {
 }
 
 // The usual case, in half the registers: dense bins of one byte, and no categories. A range of bins goes right.
-KERNEL(kThreads, 6) partition_bytes(const Partition call) {
+KERNEL(kThreads, BLOCKS(6, 4)) partition_bytes(const Partition call) {
   for_chunks(call, [&](const Job& job, i64, int done) {
     const u8* column = DenseReader<u8>{call.bins}.address(0, job.route.feature);
     const u32 stride = call.bins.row_stride, missing = job.route.flags >> 2, low = lesser<u32>(job.route.threshold, missing);

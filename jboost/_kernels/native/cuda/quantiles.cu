@@ -19,7 +19,7 @@ INLINE i64 cell_of(const BracketQuantiles& call, i64 list, i64 row, int settled)
 
 // A block for each chunk of a list's rows. A few cells get most rows, so the block gathers those in shared memory: the
 // rows race to name each slot's cell, and only the losers add to global memory one by one.
-KERNEL(kThreads) weigh_digits(const BracketQuantiles call) {
+KERNEL(kThreads, BLOCKS(kAny, 2)) weigh_digits(const BracketQuantiles call) {
   __shared__ u64 owners[kSlots];
   __shared__ u32 lows[kSlots], highs[kSlots];  // 64-bit atomics are slow in shared memory
   const i64 chunks = ceil_div(call.rows, kThreads * kEach), list = blockIdx.x / chunks;

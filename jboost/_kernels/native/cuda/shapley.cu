@@ -33,7 +33,7 @@ struct SpareFrames {
 };
 
 // As many warps work as there are spare frames for.
-KERNEL(128) deep_trees(const Shapley call) {
+KERNEL(128, BLOCKS(kAny, 4)) deep_trees(const Shapley call) {
   const int deepest = *call.deepest;
   const i64 warp = warp_in_grid(), warps = lesser(warps_in_grid(), call.spare_frames / (32 * deepest));
   if (deepest > kShallow && warp < warps)

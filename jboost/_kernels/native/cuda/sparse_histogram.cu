@@ -57,7 +57,7 @@ struct CommonCells {
 KERNEL(256) prepare(const SparseHistogram call) { prepare_jobs(call); }
 
 // The blocks share the rows of all jobs evenly, at a `job_cost` of 0.
-KERNEL(kThreads) add_entries(const SparseHistogram call) {
+KERNEL(kThreads, BLOCKS(kAny, 2)) add_entries(const SparseHistogram call) {
   __shared__ CommonCells common;
   const i64 jobs = call.trees * call.batch, rows_in_all = call.work_before[jobs];
   const i64 share = greater<i64>(ceil_div(rows_in_all, gridDim.x), kSmallestShare);

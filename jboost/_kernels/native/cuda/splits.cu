@@ -136,7 +136,7 @@ KERNEL(32 * kWarps) scan_features(const BestSplits call) {
 }
 
 // It follows `scan_features`, which finishes the histograms. Grid: (category chunks * batch) x trees.
-KERNEL(kCategoryThreads) scan_categories(const BestSplits call) {
+KERNEL(kCategoryThreads, BLOCKS(kAny, 2)) scan_categories(const BestSplits call) {
   const i64 job = blockIdx.y * call.batch + blockIdx.x % u32(call.batch), chunk = blockIdx.x / u32(call.batch);
   if (call.nodes.slot[job] >= 0) search_categories(call, job, chunk, call.category_chunks, call.partial_of(job)[call.chunks + chunk]);
 }

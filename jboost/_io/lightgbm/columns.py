@@ -1,0 +1,96 @@
+"""What a file of LightGBM's says about the columns that its model was fitted on."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from jboost._base.columns import lightgbm_name, position_of
+from jboost._data.schema import Category, Schema
+from jboost._data.spelling import as_category
+from jboost._io import limits
+from jboost._io.document import Entry
+from jboost._io.lightgbm.text import ModelText
+
+MAX_DENSE_CODE = 2**12  # above it, a column lists only the codes that it had, which keeps bitsets small
+
+
+class Column(NamedTuple):
+    """Both are empty for one that LightGBM could not use."""
+
+    bounds: tuple[float, ...] = ()  # of a numeric column: its least and greatest value
+    codes: tuple[int, ...] = ()  # of a categorical one
+
+    @classmethod
+    def of(cls, info: str) -> "Column":
+        try:
+            if info.startswith("["):
+                low, high = map(float, info.strip("[]").split(":"))
+                return cls(bounds=(low, high))
+            return cls(codes=() if info == "none" else tuple(sorted({max(int(code), 0) for code in info.split(":")})))
+        except ValueError:
+            raise Entry(info, "an entry of feature_infos").wrong("a range, a list of categories or none") from None
+
+    def may_be_coded_from(self, categories: Sequence[Any]) -> bool:
+        return all(0 <= x < len(categories) and x == int(x) for x in self.bounds + self.codes)
+
+    @property
+    def origin(self) -> float:
+        """The value nearest to 0 in its range."""
+        return min(max(0.0, self.bounds[0]), self.bounds[1]) if self.bounds else 0.0
+
+
+def read_columns(file: ModelText, category_columns: Sequence[int | str] | None) -> tuple[Schema, list[Column]]:
+    n_features = file.header.integer("max_feature_idx", 0, limits.FEATURES - 1) + 1
+    given = file.header.entry["feature_names"].distinct(file.header.words("feature_names", n_features))
+    names = None if given == tuple(f"Column_{i}" for i in range(n_features)) else given
+    columns = list(map(Column.of, file.header.words("feature_infos", n_features)))
+    if category_columns is None:
+        coded = _find_category_columns(columns, file.pandas_categories)
+    else:
+        spelled = (lightgbm_name(column) if isinstance(column, str) else column for column in category_columns)
+        coded = sorted({position_of("category_columns", column, n_features, names) for column in spelled})
+        if len(coded) != len(file.pandas_categories):
+            raise ValueError(
+                f"category_columns has {len(coded)} columns, but the file has {len(file.pandas_categories)}"
+            )
+    categories = {position: _categories(values) for position, values in zip(coded, file.pandas_categories)}
+    plain = {
+        position: column.codes for position, column in enumerate(columns) if column.codes and position not in coded
+    }
+    holds_codes = bool(coded) or all(codes[-1] < MAX_DENSE_CODE for codes in plain.values())
+    if holds_codes and sum(codes[-1] for codes in plain.values()) > limits.CATEGORIES:
+        raise ValueError(f"its columns of codes span more than {limits.CATEGORIES:,} categories, which is the most")
+    categories |= {position: tuple(range(codes[-1] + 1)) if holds_codes else codes for position, codes in plain.items()}
+    schema = Schema(
+        n_features,
+        names=names,
+        categorical=tuple(sorted(categories.items())),
+        arrays_hold_codes=holds_codes,
+        frames_hold_codes=bool(plain) and not coded,
+    )
+    return schema, columns
+
+
+def _find_category_columns(columns: list[Column], lists: list[list[Any]]) -> list[int]:
+    """The file lists their categories in order, but not which columns they are. An ordered one counts as numeric."""
+    categorical = [position for position, column in enumerate(columns) if column.codes]
+    if len(categorical) == len(lists) and all(columns[i].may_be_coded_from(own) for i, own in zip(categorical, lists)):
+        return categorical
+
+    def first_fits(positions: Sequence[int], lists: list[list[Any]]) -> list[int | None]:
+        left = iter(positions)
+        return [next((i for i in left if columns[i].may_be_coded_from(own)), None) for own in lists]
+
+    earliest, latest = first_fits(range(len(columns)), lists), first_fits(range(len(columns))[::-1], lists[::-1])
+    if None in earliest or earliest != latest[::-1]:
+        raise ValueError(
+            f"it does not say which {len(lists)} columns of the training frame had the type `category`. Name them in "
+            "category_columns."
+        )
+    return [position for position in earliest if position is not None]
+
+
+def _categories(values: list[Any]) -> tuple[Category, ...]:
+    entry, found = Entry(values, "pandas_categorical"), [as_category(value) for value in values]
+    if len(values) > limits.CATEGORIES or None in found:
+        raise entry.wrong(f"lists of at most {limits.CATEGORIES:,} strings or numbers")
+    return entry.distinct(category for category in found if category is not None)

@@ -1,0 +1,107 @@
+"""`from_lightgbm`."""
+
+import os
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import numpy as np
+
+from jboost._base import lightgbm_names
+from jboost._base.errors import explained
+from jboost._distributed.entry import unguarded
+from jboost._io import limits
+from jboost._io.lightgbm.columns import read_columns
+from jboost._io.lightgbm.text import ModelText, parse
+from jboost._io.lightgbm.trees import read_trees
+from jboost._io.limits import check_size, read_file
+from jboost._io.saved_objective import make_objective, only_in_lightgbm
+from jboost._io.trees import lay_out, lay_out_linear, sizes_for
+from jboost._model.model import Model
+from jboost.objectives import Objective
+from jboost.objectives._registry import class_named
+
+_OBJECTIVES = lightgbm_names.OBJECTIVES | {
+    "multiclassova": "binary:logistic",
+    "quantile": "reg:quantileerror",
+    "rank_xendcg": "rank:ndcg",
+}
+_ONLY_THERE = ("huber", "fair", "mape", "cross_entropy_lambda", "custom")
+
+
+@unguarded
+def from_lightgbm(source: Any, *, category_columns: Sequence[int | str] | None = None) -> Model:
+    """Reads a model of LightGBM's. LightGBM itself is not needed for a file.
+
+    Args:
+        source: The path of a file from `save_model`, its text or bytes, a `Booster`, or a fitted estimator such as
+            `LGBMClassifier`. The last two give the rounds up to their `best_iteration`.
+        category_columns: The columns of the training frame that had pandas' type `category`. An error asks for them
+            where the file leaves that open.
+
+    Returns:
+        A model that predicts as a `Booster` does.
+
+    Examples:
+        >>> import lightgbm
+        >>> X, y = np.arange(80.0).reshape(80, 1), np.repeat([0.0, 4.0], 40)
+        >>> booster = lightgbm.train({"learning_rate": 1, "verbose": -1}, lightgbm.Dataset(X, y), 1)
+        >>> jboost.predict(jboost.from_lightgbm(booster), [[60.0]]).tolist()
+        [4.0]
+    """
+    booster = source.booster_ if hasattr(type(source), "booster_") else source
+    source = booster.model_to_string() if hasattr(booster, "model_to_string") else source
+    if isinstance(source, str) and "\n" in source:
+        source = source.encode()
+    if isinstance(source, str | os.PathLike):
+        with explained(f"import {source}"):
+            return _read_model(parse(read_file(source)), category_columns)
+    if not isinstance(source, bytes | bytearray | memoryview):
+        raise TypeError(f"Expected a path, text, bytes, or a LightGBM model, but got a {type(source).__name__}")
+    with explained("import this LightGBM model"):
+        check_size(len(source))
+        return _read_model(parse(bytes(source)), category_columns)
+
+
+def _read_model(file: ModelText, category_columns: Sequence[int | str] | None) -> Model:
+    outputs = file.header.integer("num_tree_per_iteration", 1, limits.OUTPUTS)
+    iterations, extra = divmod(len(file.trees), outputs)
+    if extra:
+        raise ValueError(f"it has {len(file.trees)} trees, which is no multiple of its {outputs} outputs")
+    objective, slope = _read_objective(file, outputs)
+    # A random forest is one round of parallel trees.
+    rounds, parallel = (1, iterations) if "average_output" in file.header and iterations else (iterations, 1)
+    with np.errstate(all="ignore"):  # what is too large becomes infinite
+        trees, schema = read_trees(file.trees, *read_columns(file, category_columns), scale=slope / parallel)
+    placed = [((i // outputs // parallel, i % outputs, i // outputs % parallel), tree) for i, tree in enumerate(trees)]
+    sizes = sizes_for(trees, rounds, outputs, parallel, schema)
+    forest, leaf_values = lay_out(placed, sizes)
+    return Model(
+        leaf_values=leaf_values,
+        intercept=jax.device_put(np.zeros(outputs, np.float32)),
+        n_rounds=jax.device_put(np.int32(rounds)),
+        best_round=jax.device_put(np.int32(rounds - 1)),
+        history={},
+        objective=objective,
+        _forest=forest,
+        _schema=schema,
+        _linear=lay_out_linear(placed, sizes),
+    )
+
+
+def _read_objective(file: ModelText, outputs: int) -> tuple[Objective, float]:
+    """Also the factor that makes LightGBM's scores margins of that objective."""
+    name, *words = (file.header.words("objective") if "objective" in file.header else None) or ["custom"]
+    options = dict(word.partition(":")[::2] for word in words)
+    if name not in (*_OBJECTIVES, *_ONLY_THERE):
+        raise ValueError(f"its objective, {name!r}, is not one that jboost knows")
+    if "sqrt" in options or name in _ONLY_THERE:
+        return only_in_lightgbm("sqrt" if "sqrt" in options else name), 1
+    settings: dict[str, dict[str, Any]] = {
+        "multiclass": {"num_class": outputs},
+        "quantile": {"quantile_alpha": file.parameters.get("alpha", 0.9)},
+        "tweedie": {"tweedie_variance_power": file.parameters.get("tweedie_variance_power")},
+    }
+    objective = make_objective(class_named(_OBJECTIVES[name]), settings.get(name, {}))
+    objective._check_outputs(outputs)
+    return objective, float(options.get("sigmoid", 1))

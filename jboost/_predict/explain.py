@@ -1,0 +1,86 @@
+"""`explain`."""
+
+from typing import TYPE_CHECKING, Any
+
+import narwhals as nw
+import numpy as np
+
+from jboost._data.bins import Bins
+from jboost._data.by_column import read_numbers
+from jboost._data.knots import columns_of, values_at
+from jboost._data.records import as_rows, is_records
+from jboost._data.tables import Encoded, open_table
+from jboost._distributed.entry import unguarded
+from jboost._jax.transforms import is_traced
+from jboost._kernels.backend import BackendName
+from jboost._model.model import Model, read_model
+from jboost._predict.blocks import dense_rows
+from jboost._predict.dump import feature_names
+from jboost._predict.predict import table_for
+from jboost._predict.shap import shap_values
+
+if TYPE_CHECKING:
+    import shap
+
+
+@unguarded
+def explain(
+    model: Model, X: Any, *, base_margin: Any = None, n_rounds: int | None = None, backend: BackendName = "auto"
+) -> "shap.Explanation":
+    """`shap_values` in the form that the plots of the package shap take.
+
+    Args:
+        model: From `fit`, or a fitted estimator.
+        X: `[rows, features]`.
+        base_margin: As for `shap_values`.
+        n_rounds: As for `shap_values`.
+        backend: As for `fit`.
+
+    Returns:
+        A `shap.Explanation` of the margins, with NumPy values `[rows, features]`, or `[rows, features, outputs]` for
+        several outputs. Categories are codes in its `data`, and their own values in its `display_data`.
+
+    Examples:
+        >>> X, y = np.arange(8.0).reshape(8, 1), np.repeat([0.0, 4.0], 4)
+        >>> stump = jboost.Params(n_rounds=1, max_depth=1, learning_rate=1, reg_lambda=0)
+        >>> explanation = jboost.explain(jboost.fit(stump, X, y), [[6.0]])
+        >>> explanation.values.round(3).tolist(), explanation.feature_names
+        ([[2.0]], ['f0'])
+    """
+    try:
+        import shap
+    except ImportError as error:
+        raise ImportError("jboost.explain needs shap. Install jboost with its extra 'shap'.", name="shap") from error
+    classes, model = getattr(model, "classes_", ()), read_model(model)
+    if is_traced((model, table := table_for(model, X))):
+        raise TypeError("An Explanation holds NumPy's arrays. Under jit or vmap, use shap_values.")
+    given = X if isinstance(X, Bins) else Encoded(table, model._schema)
+    values = np.asarray(shap_values(model, given, base_margin=base_margin, n_rounds=n_rounds, backend=backend))
+    data = _in_own_units(model, X, np.array(dense_rows(table, np.arange(table.shape[0])), np.float64))
+    shown = data.astype(object) if model._schema.categorical else None
+    for column, categories in model._schema.categorical:
+        codes = np.nan_to_num(data[:, column], nan=-1).astype(int)
+        shown[:, column] = np.array([*categories, np.nan], object)[codes]  # type: ignore[index]
+    outputs = classes if len(classes) == model.n_outputs else range(model.n_outputs)
+    return shap.Explanation(
+        np.moveaxis(values[..., :-1], -1, 1).copy(),
+        base_values=values[..., -1].copy(),
+        data=data,
+        display_data=shown,
+        feature_names=feature_names(model._schema),
+        output_names=list(map(str, outputs)) if model.n_outputs > 1 else None,
+    )
+
+
+def _in_own_units(model: Model, X: Any, data: np.ndarray) -> np.ndarray:
+    """Gives the numeric columns of a table that has been read the digits that they came with."""
+    schema = model._schema
+    for column, knots in schema.knots:
+        data[:, column] = np.where(np.isnan(data[:, column]), np.nan, values_at(np.nan_to_num(data[:, column]), knots))
+    given = None if isinstance(X, Bins) else as_rows(X, schema, "X") if is_records(X) else open_table(X, "X")
+    if isinstance(given, nw.DataFrame | np.ndarray):
+        sources = columns_of(given, schema, "X")
+        for column in set(range(schema.n_features)) - dict(schema.categorical).keys():
+            numbers = read_numbers(sources[column], schema.label(column))
+            data[:, column] = np.where(np.isnan(data[:, column]), np.nan, numbers)
+    return data
