@@ -119,15 +119,33 @@ def shap_case(options: argparse.Namespace) -> None:
         print()
 
 
+def interactions_case(options: argparse.Namespace) -> None:
+    """As `shap_case`, at depth 6."""
+    jboost, rows = jboost_on(options.device), options.rows or {"cpu": 500, "gpu": 10_000}[options.device]
+    workload = Workload(100_000, 50, "reg:squarederror", 6)
+    data = make_data(workload, "cpu")
+    model, X = jboost.fit(workload.params, data.X, data.y), data.X_test[:rows]
+    first, warm, values = first_and_warm(lambda: np.asarray(jboost.shap_interactions(model, X)), options.repeats)
+    print(f"SHAP interactions of {rows} x 50 take {warm:.3f} s, and {first:.3f} s at first.")
+    if "xgboost" in libraries():
+        other, expected = xgboost_contributions(model, X, options, "pred_interactions")
+        difference = np.abs(values - expected).max() / np.abs(expected).max()
+        print(
+            f"XGBoost takes {other:.3f} s, {other / warm:.2f}x, and differs by {difference:.1e} of the largest value."
+        )
+
+
 def as_booster(model: Any, device: str) -> Any:
     with tempfile.TemporaryDirectory() as folder:
         sys.modules["jboost"].to_xgboost(model, path := Path(folder, "model.json"))
         return importlib.import_module("xgboost").Booster(for_xgboost({}, device), model_file=path)
 
 
-def xgboost_contributions(model: Any, X: Any, options: argparse.Namespace) -> tuple[float, np.ndarray]:
+def xgboost_contributions(
+    model: Any, X: Any, options: argparse.Namespace, kind: str = "pred_contribs"
+) -> tuple[float, np.ndarray]:
     booster, matrix = as_booster(model, options.device), importlib.import_module("xgboost").DMatrix(X)
-    return first_and_warm(lambda: booster.predict(matrix, pred_contribs=True), options.repeats)[1:]
+    return first_and_warm(lambda: booster.predict(matrix, **{kind: True}), options.repeats)[1:]
 
 
 def row_case(options: argparse.Namespace) -> None:
@@ -208,7 +226,13 @@ def real_case(options: argparse.Namespace) -> None:
         sys.modules["jax"].clear_caches()  # a process may map only so many compiled programs
 
 
-CASES = {"sparse": sparse_case, "shap": shap_case, "row": row_case, "real": real_case}
+CASES = {
+    "sparse": sparse_case,
+    "shap": shap_case,
+    "interactions": interactions_case,
+    "row": row_case,
+    "real": real_case,
+}
 
 
 def main() -> None:

@@ -19,6 +19,7 @@ from jboost._model.model import Model
 from jboost._predict.dump import dump
 from jboost._predict.explain import explain
 from jboost._predict.importance import feature_importance
+from jboost._predict.interactions import shap_interactions
 from jboost._predict.predict import predict
 from jboost._predict.shap import shap_values
 from jboost._predict.soft import soft_predict
@@ -26,6 +27,7 @@ from jboost._train.checkpoint import Checkpoint
 from jboost._train.cross_validate import CrossValidation, cross_validate
 from jboost._train.evaluation import EvalSet
 from jboost._train.fit import fit
+from jboost._train.refit import refit
 from jboost._train.step import State, StepInfo, init, step
 from jboost._versions import __version__ as __version__
 from jboost._versions import show_versions
@@ -57,7 +59,9 @@ __all__ = [
     "metrics",
     "objectives",
     "predict",
+    "refit",
     "save",
+    "shap_interactions",
     "shap_values",
     "show_versions",
     "soft_predict",

@@ -62,6 +62,21 @@ def _exact_sum_tangent(divisor: int, primals: tuple[Array], tangents: tuple[Arra
     return exact_sum(primals[0], divisor), tangents[0].sum(axis=0) / divisor
 
 
+@functools.partial(jax.custom_jvp, nondiff_argnums=(2,))
+@with_64_bits
+def exact_segment_sum(x: Array, segments: Array, count: int) -> Array:
+    """Of a vector. All are NaN if any term is not finite."""
+    is_finite, largest = jnp.isfinite(x).all(), jnp.abs(x).max()
+    shift = 61 - len(x).bit_length() - exponent(largest)
+    sums = jax.ops.segment_sum(times_power_of_two(x, shift).astype(jnp.int64), segments, count)
+    return jnp.where(is_finite, times_power_of_two(sums, -shift), jnp.float32(jnp.nan))
+
+
+@exact_segment_sum.defjvp
+def _segment_tangent(count: int, primals: tuple[Array, Array], tangents: tuple[Array, Array]) -> tuple[Array, Array]:
+    return exact_segment_sum(*primals, count), jax.ops.segment_sum(tangents[0], primals[1], count)
+
+
 def exact_mean(x: Array) -> Array:
     return exact_sum(x, len(x))
 

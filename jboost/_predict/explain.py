@@ -25,13 +25,20 @@ if TYPE_CHECKING:
 
 @unguarded
 def explain(
-    model: Model, X: Any, *, base_margin: Any = None, n_rounds: int | None = None, backend: BackendName = "auto"
+    model: Model,
+    X: Any,
+    *,
+    background: Any = None,
+    base_margin: Any = None,
+    n_rounds: int | None = None,
+    backend: BackendName = "auto",
 ) -> "shap.Explanation":
     """`shap_values` in the form that the plots of the package shap take.
 
     Args:
         model: From `fit`, or a fitted estimator.
         X: `[rows, features]`.
+        background: As for `shap_values`.
         base_margin: As for `shap_values`.
         n_rounds: As for `shap_values`.
         backend: As for `fit`.
@@ -55,7 +62,8 @@ def explain(
     if is_traced((model, table := table_for(model, X))):
         raise TypeError("An Explanation holds NumPy's arrays. Under jit or vmap, use shap_values.")
     given = X if isinstance(X, Bins) else Encoded(table, model._schema)
-    values = np.asarray(shap_values(model, given, base_margin=base_margin, n_rounds=n_rounds, backend=backend))
+    options = dict(background=background, base_margin=base_margin, n_rounds=n_rounds)
+    values = np.asarray(shap_values(model, given, **options, backend=backend))
     data = _in_own_units(model, X, np.array(dense_rows(table, np.arange(table.shape[0])), np.float64))
     shown = data.astype(object) if model._schema.categorical else None
     for column, categories in model._schema.categorical:

@@ -27,6 +27,7 @@ from jboost._predict.walk import leaves_of
 from jboost._train.early_stopping import Best
 from jboost._train.evaluation import Evaluation
 from jboost._train.optimizer import RowOptimizer
+from jboost._train.penalties import penalties_by_tree
 from jboost._train.targets import Targets
 from jboost._tree.categories import seen_categories
 from jboost._tree.constraints import Constraints
@@ -34,7 +35,6 @@ from jboost._tree.grow import Grower, Task
 from jboost._tree.leaves import bounded_weights, leaf_weights
 from jboost._tree.sampling import sample_rows, tree_seeds
 from jboost.objectives._base import weighted
-from jboost.objectives._units import curvature_units
 
 T = TypeVar("T")
 KEPT = "grown"
@@ -124,12 +124,9 @@ class Round:
         self.rules, self.seen = jax.tree.map(
             lambda x: jnp.broadcast_to(x, (self.plan.trees, *x.shape)), (config.rules, seen)
         )
-        if config.output_lambdas is not None:
-            lambdas = jnp.repeat(config.output_lambdas, self.plan.parallel)
-            penalties = Penalties.unstack(self.rules.penalties)._replace(reg_lambda=lambdas)
-            self.rules = self.rules._replace(penalties=jnp.stack(penalties, axis=-1))
-        if config.default_penalties is not None:
-            self.rules = self.rules._replace(penalties=self._in_objectives_units(self.rules.penalties))
+        self.rules = self.rules._replace(
+            penalties=penalties_by_tree(config, targets, training.intercept, self.gradients)
+        )
         self.extra_bits = (
             None if targets.weights is None else bits_for_light_rows(targets.weights, self.rules.penalties)
         )
@@ -164,16 +161,6 @@ class Round:
         return carry.in_shards(training.targets.layout), Outcome(
             tree.on_values, values, tree.gain, tree.sums[..., 1], scores
         )
-
-    def _in_objectives_units(self, stacked: Array) -> Array:
-        targets, plan = self.training.targets, self.plan
-        no_trees = targets.layout.keep_sharded(jnp.zeros((plan.outputs, len(targets.labels)), jnp.float32), axis=1)
-        margins = by_row(add_intercept(no_trees, self.training.intercept, targets.base_margin))
-        grad, hess = (by_output(x).T for x in self.gradients(lax.stop_gradient(margins), None))
-        units = curvature_units(grad, hess, targets.known_labels, targets.real_weights)
-        units = jnp.repeat(jnp.where(self.config.default_penalties > 0, units, 1), plan.parallel)
-        given = Penalties.unstack(stacked)
-        return jnp.stack(given._replace(reg_lambda=given.reg_lambda * units, min_hess=given.min_hess * units), axis=-1)
 
     def _task(self, carry: Carry, margins: Array, live: Array) -> tuple[Task, Array, RowOptimizer | None]:
         """Each tree's gradient pairs, and which rows it has sampled."""

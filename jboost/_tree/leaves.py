@@ -9,15 +9,20 @@ from jboost._kernels.growing import Penalties
 from jboost._tree.constraints import refit_bounds
 
 
+def newton_step(grad_sum: Array, hess_sum: Array, penalties: Penalties) -> Array:
+    """Regularised, but not bounded. It is junk where the Hessian is 0."""
+    shrunk = jnp.where(
+        jnp.abs(grad_sum) >= penalties.reg_alpha, grad_sum - jnp.copysign(penalties.reg_alpha, grad_sum), 0
+    )
+    return -shrunk / jnp.where(hess_sum > 0, hess_sum + penalties.reg_lambda, 1)
+
+
 def leaf_weights(tree: GrownTree, leaves: Array, grad: Array, hess: Array, penalties: Penalties) -> Array:
     """One tree's regularised Newton step in each leaf, before the learning rate, and 0 in its other nodes."""
     grad_sum = _leaf_sums(tree.sums[:, 0], grad, leaves)
     hess_sum = _leaf_sums(tree.sums[:, 1], hess, leaves)
-    shrunk = jnp.where(
-        jnp.abs(grad_sum) >= penalties.reg_alpha, grad_sum - jnp.copysign(penalties.reg_alpha, grad_sum), 0
-    )
     ok = tree.on_bins.is_leaf & (hess_sum > 0)
-    weights = -shrunk / jnp.where(ok, hess_sum + penalties.reg_lambda, 1)
+    weights = newton_step(grad_sum, hess_sum, penalties)
     # The same numbers, but a bound that is max_delta_step carries its gradient.
     widest = jnp.stack([-penalties.max_weight, penalties.max_weight])[None]
     bounds = jnp.where(tree.bounds == widest, widest, tree.bounds)

@@ -249,7 +249,7 @@ def test_a_fit_under_jit_is_the_dense_one():
 def test_every_use_of_a_model(recompile):
     model, X = random_model(0), random_rows(0)
     matrix = sparse.csc_array(X)
-    recompile("jboost._predict.shap.CELLS_AT_ONCE", 50)  # four blocks, and a part of the last is empty
+    recompile("jboost._predict.explainer.CELLS_AT_ONCE", 50)  # four blocks, and a part of the last is empty
     for use in (jboost.predict, functools.partial(jboost.predict, output="leaf"), jboost.shap_values):
         assert_same_bits(use(model, matrix), use(model, X))
     assert_same_bits(jax.jit(jboost.shap_values)(model, encode(matrix, model)), jboost.shap_values(model, X))

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 from forests import copy_of_booster, random_model, random_rows, with_routes
 from helpers import assert_same_bits, import_xgboost, make_table
+from shapley_games import assert_close, leaf_games
 
 from jboost import predict
 from jboost._kernels.shapley import MAX_DEPTH, MAX_PASSES, quadrature
@@ -15,30 +16,6 @@ from jboost._model.model import Forest
 from jboost._predict.shap import shap_values
 
 MODEL, X = random_model(0, trees=(3, 2, 2)), random_rows(0)
-
-
-def assert_close(found, expected, tolerance=2e-6):
-    assert found.shape == expected.shape
-    np.testing.assert_allclose(found, expected, rtol=0, atol=tolerance * np.abs(expected).max(), equal_nan=False)
-
-
-def leaf_games(model, X):
-    """For each leaf: its output, its value, and by feature the cover's share and whether each row follows the path."""
-    routes, cover, values = jax.device_get((model._forest.routes, model._forest.cover, model.leaf_values))
-    for tree in np.ndindex(values.shape[:3]):
-        todo = [(0, np.ones(X.shape[1]), np.ones(X.shape, bool))]
-        while todo:
-            node, shares, follows = todo.pop()
-            left, feature, threshold, missing_left, categorical, bits = (x[tree][node] for x in routes)
-            if left < 0:
-                yield tree[1], values[tree][node], shares, follows
-                continue
-            x, categories = X[:, feature], np.flatnonzero(np.unpackbits(bits.view(np.uint8), bitorder="little"))
-            right = np.where(np.isnan(x), ~missing_left, np.isin(x, categories) if categorical else x >= threshold)
-            for side in (0, 1):
-                todo.append((left + side, shares.copy(), follows.copy()))
-                todo[-1][1][feature] *= cover[tree][left + side] / cover[tree][left : left + 2].sum(dtype=float)
-                todo[-1][2][:, feature] &= right == side
 
 
 def by_definition(model, X):
@@ -140,7 +117,7 @@ def test_members_have_the_bits_of_single_calls():
 
 def test_blocks_of_rows_with_x64(recompile):
     expected = shap_values(MODEL, X)[:21]
-    recompile("jboost._predict.shap.CELLS_AT_ONCE", 80)
+    recompile("jboost._predict.explainer.CELLS_AT_ONCE", 80)
     with jax.enable_x64(True):
         assert_same_bits(jax.jit(shap_values)(MODEL, X[:21]), expected)
         assert_close(shap_values(MODEL, X[:21], backend="reference"), expected)

@@ -1,0 +1,103 @@
+"""`shap_interactions`.
+
+Two features' interaction is half the change in one's Shapley value when the other is always known instead of never.
+The kernel for plain values gives both cases: at the other's splits, the z of `_kernels/shapley.py` is 0 or huge.
+"""
+
+import dataclasses
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from jboost._data.tables import arrays_among
+from jboost._distributed.entry import unguarded
+from jboost._jax.bounded import bounded_jit
+from jboost._jax.checks import enforce
+from jboost._kernels.backend import Backend, BackendName, choose_backend
+from jboost._kernels.shapley import ShapleyTrees
+from jboost._kernels.tables import Table
+from jboost._model.model import Model, check_constant_leaves, read_model
+from jboost._predict.blocks import by_blocks
+from jboost._predict.explainer import CELLS_AT_ONCE, Explainer, prepare, true_sizes_of
+from jboost._predict.predict import margins_for, rounds_to_use, table_for
+
+ALWAYS_KNOWN, NEVER_KNOWN = 0, 1e15
+MAX_CELLS = 2**30  # of the result
+
+
+@unguarded
+def shap_interactions(
+    model: Model, X: Any, *, base_margin: Any = None, n_rounds: int | Array | None = None, backend: BackendName = "auto"
+) -> Array:
+    """Divides each row's margin among its features and their pairs, as XGBoost's `pred_interactions` does.
+
+    Args:
+        model: From `fit`.
+        X: `[rows, features]`.
+        base_margin: As for `shap_values`.
+        n_rounds: As for `shap_values`.
+        backend: As for `fit`.
+
+    Returns:
+        `[rows, features + 1, features + 1]`, with an axis of outputs after the rows if there are several. Each matrix
+        is symmetric, and its rows add up to `shap_values`. The diagonal has the main effects, and last the bias.
+
+    Examples:
+        >>> X, y = np.array([[0, 0], [0, 1], [1, 0], [1, 1]]), [0, 0, 0, 8]
+        >>> model = jboost.fit({"n_rounds": 1, "learning_rate": 1, "reg_lambda": 0}, X, y)
+        >>> jboost.shap_interactions(model, [[1, 1]])[0].round(3).tolist()
+        [[2.0, 1.0, 0.0], [1.0, 2.0, 0.0], [0.0, 0.0, 2.0]]
+    """
+    model = read_model(model)
+    check_constant_leaves(model, "shap_interactions")
+    table = table_for(model, X)
+    if (cells := table.shape[0] * model.n_outputs * (model.n_features + 1) ** 2) > MAX_CELLS:
+        raise ValueError(
+            f"The interactions would be {cells:,} numbers, but the most is 2^30. Pass fewer rows at a time."
+        )
+    margins, rounds = margins_for(model, X, base_margin, table.shape[0]), rounds_to_use(model, n_rounds)
+    chosen = choose_backend(backend, arrays_among(X, base_margin), table, model.leaf_values)
+    chosen = dataclasses.replace(chosen, elsewhere=True)
+    explainer, report = _prepare(model, rounds, chosen)
+    return enforce(report, _interactions(explainer, table, margins, chosen))
+
+
+@bounded_jit(static_argnames="backend")
+def _prepare(model: Model, n_rounds: Array | None, backend: Backend) -> Any:
+    return prepare(model, n_rounds, true_sizes_of(model), backend=backend)
+
+
+@bounded_jit(static_argnames="backend")
+def _interactions(explainer: Explainer, table: Table, base_margin: Array | None, backend: Backend) -> Array:
+    (rows, features), outputs = table.shape, len(explainer.mean)
+    diagonal = np.eye(features, dtype=bool)[None, None]
+
+    def of_block(block: Array) -> Array:
+        def with_all_others(feature: Array) -> Array:
+            known, unknown = (
+                explainer._replace(trees=_holding(explainer.trees, feature, z, features)).parts(block, backend)
+                for z in (ALWAYS_KNOWN, NEVER_KNOWN)
+            )
+            return (known - unknown) / 2
+
+        pairs = jnp.moveaxis(lax.map(with_all_others, jnp.arange(features, dtype=jnp.int32)), 0, 2)
+        pairs = jnp.where(diagonal, 0, (pairs + pairs.swapaxes(2, 3)) / 2)
+        return jnp.where(diagonal, (explainer.parts(block, backend) - pairs.sum(axis=3))[..., None], pairs)
+
+    with jax.named_scope("shap"):
+        result = by_blocks(of_block, table, CELLS_AT_ONCE // (outputs * features**2))
+    result = jnp.pad(result, [(0, 0), (0, 0), (0, 1), (0, 1)]).at[..., -1, -1].set(explainer.bias(rows, base_margin))
+    result *= explainer.sound[None, :, None, None]
+    return result[:, 0] if outputs == 1 else result
+
+
+def _holding(trees: ShapleyTrees, feature: Array, z: float, n_features: int) -> ShapleyTrees:
+    """Trees that do not test the feature would cancel, so they get no passes."""
+    routes = trees.routes.unpacked()
+    tests_it = (routes.left >= 0) & (routes.feature == feature)
+    odds = trees.odds._replace(own_share=jnp.where(tests_it, np.float32(z), trees.odds.own_share))
+    held = ShapleyTrees.of(routes, odds, jnp.int32(n_features))
+    return held._replace(plans=held.plans.at[..., 2].multiply(tests_it.any(axis=-1).astype(jnp.int32)))

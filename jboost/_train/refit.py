@@ -1,0 +1,176 @@
+"""`refit`."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from jboost._base.errors import check_choice
+from jboost._config.params import Params, as_params
+from jboost._config.placement import find_device, moved
+from jboost._config.plan import Config, Plan, Rules, TreeCapacity, key_data, learning_rates, on_host
+from jboost._data.arrays import by_output, by_row
+from jboost._data.frames import check_indexes
+from jboost._data.tables import arrays_among
+from jboost._distributed.entry import entry_point
+from jboost._distributed.layout import Layout
+from jboost._distributed.meshes import uncommitted
+from jboost._jax.bounded import bounded_jit
+from jboost._jax.checks import OnError, Report, enforce, require
+from jboost._kernels.backend import Backend, BackendName, choose_backend, limited_threads
+from jboost._kernels.gain import weight_and_score
+from jboost._kernels.growing import Penalties
+from jboost._kernels.routes import Routes
+from jboost._kernels.tables import Table
+from jboost._model.margins import add_intercept, add_trees
+from jboost._model.model import Model, check_base_margin, check_constant_leaves, read_model
+from jboost._numerics.exact import exact_segment_sum
+from jboost._predict.predict import table_for
+from jboost._predict.walk import leaves_of, safe_trees
+from jboost._train.penalties import penalties_by_tree
+from jboost._train.start import check_rates
+from jboost._train.targets import Targets, read_targets
+from jboost._tree.leaves import newton_step
+
+
+@entry_point
+def refit(
+    model: Model,
+    X: Any,
+    y: Any,
+    *,
+    params: Params | Mapping[str, Any],
+    sample_weight: Any = None,
+    base_margin: Any = None,
+    qid: Any = None,
+    backend: BackendName = "auto",
+    on_error: OnError = "raise",
+) -> Model:
+    """Finds new leaf values for a model's splits, round by round, as XGBoost's updater `refresh` does.
+
+    A leaf that no row reaches gets 0. Derivatives flow through the values, as they do through those of `fit`.
+
+    Args:
+        model: Its splits, intercept and best round stay.
+        X: `[rows, features]`, as for `predict`. All rows are used.
+        y: As for `fit`.
+        params: Its objective, rate and penalties on leaves count. A dict without an objective means the model's.
+        sample_weight: As for `fit`.
+        base_margin: As for `fit`.
+        qid: As for `fit`.
+        backend: As for `fit`.
+        on_error: As for `fit`.
+
+    Returns:
+        The model with the leaves, cover and gains of these rows, and no history.
+
+    Examples:
+        >>> X, y = np.arange(8.0).reshape(8, 1), np.repeat([0.0, 4.0], 4)
+        >>> stump = jboost.Params(n_rounds=1, max_depth=1, learning_rate=1, reg_lambda=0)
+        >>> model = jboost.refit(jboost.fit(stump, X, y), X, np.arange(8.0), params=stump)
+        >>> jboost.predict(model, [[0.0], [7.0]]).tolist()
+        [1.5, 5.5]
+    """
+    check_choice("on_error", on_error, ("raise", "nan"))
+    model = read_model(model)
+    check_constant_leaves(model, "refit")
+    check_base_margin(model, base_margin)
+    check_indexes(X=X, y=y, sample_weight=sample_weight, base_margin=base_margin, qid=qid)
+    if isinstance(params, Mapping):
+        params = {"objective": model.objective} | Params._by_own_name(dict(params))
+    params = as_params(params)._for_labels(y)
+    params._check_single()
+    if params.monotone_constraints:
+        raise ValueError(
+            "refit cannot keep monotone_constraints, since new rows may order old leaves otherwise. Use fit."
+        )
+    device, table = find_device(params.device, None), table_for(model, X)
+    if not table.shape[0]:
+        raise ValueError("X must have at least one row")
+    sizes, layout = model._sizes, Layout((table.shape[0],))
+    params = on_host(params.replace(n_rounds=sizes.rounds))
+    objective = on_host(params._objective())
+    targets = read_targets(objective, layout, y, sample_weight, base_margin, qid)
+    found = objective.name, objective.n_outputs(targets.labels.shape)
+    if found != (expected := (model.objective.name, sizes.outputs)):
+        raise ValueError(f"The model has the objective and outputs {expected}, but params and y have {found}")
+    objective._check_use(targets.labels.shape)
+    plan, rates = (
+        Plan(TreeCapacity(1, 1, False), sizes.outputs, sizes.parallel, "uniform"),
+        learning_rates(params, np.int32(0)),
+    )
+    rules = Rules.of(params, objective, plan.tree, model.n_features, model.n_features)
+    config = Config.of(params, objective, (), rules, key_data(params.seed, None), np.int32(0), plan)
+    with limited_threads(params.nthread):
+        chosen = choose_backend(backend, device, arrays_among(X, y), table, targets, params, model)
+    model, table, targets = jax.tree.map(lambda x: moved(jnp.asarray(x), device), (uncommitted(model), table, targets))
+    result, report = _refit(model, table, targets, config, rates, dataclasses.replace(chosen, elsewhere=True))
+    return enforce(params._report() + objective._report() + check_rates(params, rates) + report, result, on_error)
+
+
+@bounded_jit(static_argnames="backend")
+def _refit(
+    model: Model, table: Table, targets: Targets, config: Config, rates: Array, backend: Backend
+) -> tuple[Model, Report]:
+    (rounds, outputs, parallel, nodes, _), objective = model._sizes, config.objective
+    gradients, quantiles = targets.bind_gradients(objective, backend), targets.bind_refit(objective, backend)
+    stacked = penalties_by_tree(config, targets, model.intercept, gradients)
+    penalties = Penalties.unstack(stacked.reshape(outputs, parallel, 1, -1))
+    by_leaf = jax.vmap(jax.vmap(lambda x, leaves: exact_segment_sum(x, leaves, nodes), (None, 0)))
+
+    @jax.checkpoint
+    def one_round(sums: Array, item: tuple[Array, Routes, Array]) -> tuple[Array, tuple[Array, Array]]:
+        round, routes, rate = item
+        margins = add_intercept(sums, model.intercept, targets.base_margin)
+        key = jax.random.fold_in(jax.random.wrap_key_data(config.key, impl="threefry2x32"), round)
+        leaves = leaves_of(backend, table, routes.packed())
+        grad, hess = (by_leaf(by_output(x), leaves.astype(jnp.int32)) for x in gradients(by_row(margins), key))
+        if quantiles is None:
+            weights = newton_step(grad, hess, penalties)
+        else:
+            weights = quantiles(margins, leaves, jnp.ones(leaves.shape, bool), nodes)
+        rate = rate if config.output_rates is None else config.output_rates[:, None, None]
+        values = jnp.clip(weights, -penalties.max_weight, penalties.max_weight) * (rate * (1 / parallel))
+        is_grown = round < model.n_rounds
+        values = jnp.where(is_grown & ~(hess <= 0), values, 0)
+        return add_trees(sums, values, leaves), (values, jnp.where(is_grown, jnp.stack([grad, hess], axis=-1), 0))
+
+    routes, start = safe_trees(model)[0], jnp.zeros((outputs, table.shape[0]), jnp.float32)
+    values, leaf_sums = lax.scan(one_round, start, (jnp.arange(rounds, dtype=jnp.int32), routes, rates))[1]
+    gain, cover = _gain_and_cover(
+        routes.left, *lax.stop_gradient((leaf_sums, stacked.reshape(1, outputs, parallel, 1, -1)))
+    )
+    result = dataclasses.replace(
+        model,
+        leaf_values=values,
+        history={},
+        objective=objective,
+        _forest=dataclasses.replace(model._forest, gain=gain, cover=cover),
+        _needs_base_margin=targets.base_margin is not None,
+    )
+    message = (
+        "Gradients or leaf values became NaN or infinite in round {index}. Check the objective, or lower the rate."
+    )
+    return result, targets.report(objective) + require(jnp.isfinite(values), values, message)
+
+
+def _gain_and_cover(left: Array, leaf_sums: Array, stacked: Array) -> tuple[Array, Array]:
+    def of_children(by_node: Array) -> Array:
+        first, second = (jnp.take_along_axis(by_node, left[..., None] + side, -2, mode="clip") for side in (0, 1))
+        return first + second
+
+    def rise(state: tuple[Array, Array]) -> tuple[Array, Array]:
+        higher = jnp.where(left[..., None] >= 0, of_children(state[0]), state[0])
+        return higher, (higher.view(jnp.int32) != state[0].view(jnp.int32)).any()
+
+    sums, penalties = (
+        lax.while_loop(lambda state: state[1], rise, (leaf_sums, jnp.array(True)))[0],
+        Penalties.unstack(stacked),
+    )
+    score = weight_and_score(sums, penalties, jnp.stack([-penalties.max_weight, penalties.max_weight], axis=-1))[1]
+    score = jnp.where(sums[..., 1] > 0, score, 0)
+    return jnp.where(left >= 0, of_children(score[..., None])[..., 0] - score, 0), sums[..., 1]
