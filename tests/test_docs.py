@@ -68,7 +68,8 @@ def test_every_public_function_says_what_it_takes_and_returns(module):
         if inspect.isfunction(function):
             signature, text = inspect.signature(function), inspect.getdoc(function)
             assert all(p.annotation is not p.empty for p in signature.parameters.values()), name
-            assert "\nArgs:" in text and ("\nReturns:" in text) == (signature.return_annotation is not None), name
+            assert ("\nArgs:" in text) == bool(signature.parameters), name
+            assert ("\nReturns:" in text) == (signature.return_annotation is not None), name
 
 
 def test_help_shows_every_parameter():

@@ -73,7 +73,8 @@ def _refuse_numbers_as_text(column: Factor, label: str) -> None:
 
 def as_plain_array(X: Any, schema: Schema) -> Any:
     """A short pandas frame of plain numbers as an array, since taking out each column would take far longer."""
-    if not nw.dependencies.is_pandas_dataframe(X) or len(X) > SHORT_FRAME or schema.categorical or schema.knots:
+    is_pandas = (pandas := nw.dependencies.get_pandas()) and isinstance(X, pandas.DataFrame)
+    if not is_pandas or len(X) > SHORT_FRAME or schema.categorical or schema.knots:
         return X
     is_plain = all(isinstance(dtype, np.dtype) and dtype.kind in "fiu" for dtype in X.dtypes.tolist())
     return X.to_numpy() if is_plain and tuple(X.columns.tolist()) == schema.names else X

@@ -11,7 +11,8 @@ from jboost._data.schema import Schema
 
 
 def is_records(X: Any) -> bool:
-    return isinstance(X, Mapping) or (isinstance(X, list | tuple) and bool(X) and isinstance(X[0], Mapping))
+    first = X[0] if isinstance(X, list | tuple) and X else X
+    return isinstance(first, Mapping) and not hasattr(first, "shape")  # one of SciPy's sparse formats is a dict too
 
 
 def as_rows(X: Any, schema: Schema, name: str) -> np.ndarray:

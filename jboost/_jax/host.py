@@ -156,5 +156,14 @@ def on_device_of(inputs: Any) -> Iterator[Callable[[Any], Any]]:
         moved = dict(zip(moved, jax.device_put(list(moved.values()), device)))
         return jax.tree.unflatten(structure, [moved.get(i, x) for i, x in enumerate(arrays)])
 
-    with contextlib.nullcontext() if device is None else jax.default_device(device):
+    default = device or _on_platform_of_mesh(leaves)
+    with contextlib.nullcontext() if default is None else jax.default_device(default):
         yield finish
+
+
+def _on_platform_of_mesh(leaves: list[Any]) -> Any:
+    """A mesh's kernels cannot run on the default device if that is of another kind."""
+    mesh = next((x for x in leaves if isinstance(x, jax.sharding.Mesh)), None)
+    if mesh is None or is_compiling() or mesh.devices.flat[0].platform == device_of(()).platform:
+        return None
+    return mesh.local_devices[0]

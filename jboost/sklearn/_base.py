@@ -188,7 +188,7 @@ class Booster(Versioned, Parameters):
     def _fit(
         self, train: EvalSet, eval_sets: list[EvalSet], earlier: Any, verbose: Any, callbacks: Any, feature_weights: Any
     ) -> Self:
-        params, callbacks = self._params(feature_weights=feature_weights), callbacks or self.callbacks
+        params, callbacks = self._params(train.X.shape[1], feature_weights=feature_weights), callbacks or self.callbacks
         model = fit(
             params, **vars(train), eval_set=eval_sets or None, init_model=earlier, callbacks=callbacks, progress=verbose
         )

@@ -131,7 +131,7 @@ class Parameters(BaseEstimator):
         """What takes the place of the estimator's own values, once the labels are known."""
         return {}
 
-    def _params(self, **changes: Any) -> Params:
+    def _params(self, n_features: int, **changes: Any) -> Params:
         check_choice("importance_type", self.importance_type or "gain", IMPORTANCE_TYPES)
         check_choice("unknown_categories", self.unknown_categories or "missing", ("missing", "error"))
         values = {name: value for name, value in self._values().items() if name not in NOT_FOR_PARAMS}
@@ -140,9 +140,12 @@ class Parameters(BaseEstimator):
         if self.feature_types is not None:
             if self.categorical_features is not None:
                 raise ValueError("feature_types and categorical_features both name categorical columns; give one")
-            for kind in self.feature_types:
+            kinds = [self.feature_types] * n_features if isinstance(self.feature_types, str) else self.feature_types
+            if len(kinds) != n_features:
+                raise ValueError(f"feature_types has {len(kinds)} entries, but X has {n_features} features")
+            for kind in kinds:
                 check_choice("entry of feature_types", kind, ("c", "q", "float", "int", "i"))
-            values["categorical_features"] = [kind == "c" for kind in self.feature_types]
+            values["categorical_features"] = [kind == "c" for kind in kinds]
         return Params(**values | {"random_state": _seed(self.random_state)} | self._inferred())
 
 

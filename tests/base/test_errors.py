@@ -79,7 +79,7 @@ def test_gradients_that_turn_nan_name_the_round():
         ({"max_dept": 3}, "Unknown parameter 'max_dept'. Did you mean 'max_depth'?"),
         ({"objective": "binary:logistics"}, "Did you mean 'binary:logistic'?"),
         ({"eval_metric": "rsme"}, "Unknown metric 'rsme'"),
-        ({"max_depth": -1}, "max_depth must be a whole number from 0"),
+        ({"max_depth": -2}, "max_depth must be a whole number from 0"),
         ({"max_depth": 2.5}, "but is 2.5"),
         ({"device": "graphics"}, "device must be"),
         ({"max_bin": 1}, "max_bin must be a whole number from 2 to 65536, but is 1"),

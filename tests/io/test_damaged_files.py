@@ -15,7 +15,7 @@ from model_files import FIXTURES, edited, from_document, read_json, staircase, w
 
 import jboost
 from jboost._io import limits, ubjson
-from jboost._model.model import Forest, check_model
+from jboost._model.model import Forest, read_model
 
 OURS = FIXTURES / "format-1.json"
 THEIRS = FIXTURES / "xgboost/3.2.0/frame.json"
@@ -126,7 +126,7 @@ def test_a_file_that_is_cut_short_says_so(sample, scratch):
     [
         (jboost.load, b"", "it is empty"),
         (jboost.load, b"x,y\n1,2\n", "not valid JSON"),
-        (jboost.load, pickle.dumps({}), "not JSON"),
+        (jboost.load, pickle.dumps({}), "looks like a pickle"),
         (jboost.load, THEIRS.read_bytes(), "jboost.from_xgboost"),
         (jboost.load, BINARY.read_bytes(), "jboost.from_xgboost"),
         (jboost.load, b'["]\\"]",' * 100_000, "nest 100000 deep, but the most is 32"),
@@ -182,7 +182,7 @@ def read_or_refuse(sample, path):
         warnings.filterwarnings("ignore", "This model splits on values nearer to 0")
         model = READERS[sample](path)
     if model is not None:
-        check_model(model)
+        read_model(model)
         left, feature = jax.device_get(model._forest.routes[:2])
         nodes = np.arange(left.shape[-1])
         assert ((left == -1) | ((left > nodes) & (left < nodes[-1]))).all()

@@ -119,6 +119,9 @@ def test_frames_with_spaces_and_ordered_and_new_categories():
     assert "town in {'" in jboost.dump(model)
     assert_same_bits(jboost.predict(model, new.astype({"town": object}).iloc[:, ::-1]), jboost.predict(model, new))
 
+    unordered = train.drop(columns="size").assign(one=pd.Categorical(["only"] * 900), flag=X[:, 0] > 0)
+    assert_agrees(jboost.from_lightgbm(booster := trained(X=unordered)), booster, unordered)
+
     train.insert(2, "flag", np.float64(X[:, 0] > 0))
     with pytest.raises(ValueError, match="Name them in category_columns"):
         jboost.from_lightgbm(booster := trained(X=train))

@@ -1,10 +1,9 @@
-import contextlib
 import pickle
 
 import jax
 import numpy as np
 import pytest
-from helpers import make_table
+from helpers import compilations, make_table
 
 import jboost
 from jboost._predict.importance import feature_importance
@@ -22,21 +21,6 @@ from jboost.sklearn import JBoostClassifier, JBoostRanker, JBoostRegressor  # no
 
 X, y = make_table()
 SMALL = dict(n_estimators=20, max_depth=3)
-
-
-@contextlib.contextmanager
-def compilations():
-    found = []
-
-    def note(event, duration, **details):
-        if event.endswith("backend_compile_duration"):
-            found.append(details)
-
-    jax.monitoring.register_event_duration_secs_listener(note)
-    try:
-        yield found
-    finally:
-        jax.monitoring.unregister_event_duration_listener(note)
 
 
 def test_every_parameter_of_fit_is_there_with_its_default():
@@ -126,6 +110,7 @@ def test_ranker_takes_queries_in_three_ways():
         (JBoostRegressor(), dict(y=y, eval_set=(X, y)), "eval_set must be a list of pairs"),
         (JBoostRegressor(), dict(y=y, sample_weight_eval_set=[y]), "has 1 entries, but must have one for each of 0"),
         (JBoostRegressor(importance_type="gains"), dict(y=y), "Did you mean 'gain'"),
+        (JBoostRegressor(feature_types=["q"]), dict(y=y), "feature_types has 1 entries, but X has 6"),
         (JBoostRegressor(booster="dart"), dict(y=y), "not supported"),
         (JBoostClassifier(), dict(y=["a"] * 400), "has one class, 'a'"),
         (JBoostClassifier(), dict(y=np.array(["a", "b", None, "a"] * 100)), "missing label"),

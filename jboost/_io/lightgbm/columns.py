@@ -44,7 +44,7 @@ def read_columns(file: ModelText, category_columns: Sequence[int | str] | None) 
     names = None if given == tuple(f"Column_{i}" for i in range(n_features)) else given
     columns = list(map(Column.of, file.header.words("feature_infos", n_features)))
     if category_columns is None:
-        coded = _find_category_columns(columns, file.pandas_categories)
+        coded = _find_category_columns(columns, file)
     else:
         spelled = (lightgbm_name(column) if isinstance(column, str) else column for column in category_columns)
         coded = sorted({position_of("category_columns", column, n_features, names) for column in spelled})
@@ -70,9 +70,10 @@ def read_columns(file: ModelText, category_columns: Sequence[int | str] | None) 
     return schema, columns
 
 
-def _find_category_columns(columns: list[Column], lists: list[list[Any]]) -> list[int]:
+def _find_category_columns(columns: list[Column], file: ModelText) -> list[int]:
     """The file lists their categories in order, but not which columns they are. An ordered one counts as numeric."""
-    categorical = [position for position, column in enumerate(columns) if column.codes]
+    lists, declared = file.pandas_categories, set(file.parameters.get("categorical_feature", "").split(","))
+    categorical = [position for position, column in enumerate(columns) if column.codes or str(position) in declared]
     if len(categorical) == len(lists) and all(columns[i].may_be_coded_from(own) for i, own in zip(categorical, lists)):
         return categorical
 
