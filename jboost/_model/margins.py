@@ -3,6 +3,8 @@
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jboost._numerics.exact import unfused
+
 
 def add_intercept(sums: Array, intercept: Array, base_margin: Array | None) -> Array:
     """Margins [outputs, rows] from the trees' sums. The intercept comes last, so that it cannot swamp small leaves."""
@@ -11,7 +13,8 @@ def add_intercept(sums: Array, intercept: Array, base_margin: Array | None) -> A
 
 def add_trees(sums: Array, values: Array, leaves: Array) -> Array:
     """Adds a round's [outputs, parallel] trees one after another, as `predict` does, so both give the same bits."""
-    values = lax.optimization_barrier(values)  # or XLA works out a leaf's value again for each of its rows
+    # Without the barrier, XLA works out a leaf's value again for each of its rows. That of jax 0.10 does so anyway.
+    values = lax.optimization_barrier(unfused(values))
     steps = jnp.take_along_axis(values, leaves.astype(jnp.int32), axis=-1, mode="promise_in_bounds")
     if steps.shape[1] == 1:
         return sums + steps[:, 0]

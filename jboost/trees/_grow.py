@@ -26,6 +26,7 @@ from jboost._kernels.backend import Backend, BackendName, choose_backend
 from jboost._kernels.growing import Penalties
 from jboost._kernels.tables import BinMatrix, Table
 from jboost._model.tree import Tree
+from jboost._numerics.exact import unfused
 from jboost._predict.walk import leaves_of
 from jboost._tree.categories import seen_categories
 from jboost._tree.constraints import Constraints
@@ -148,7 +149,7 @@ def _grow(
     )
     value = leaf_weights(tree, leaf, task.grad, task.hess, Penalties.unstack(task.rules.penalties)) * rate
     report += require(finite & jnp.isfinite(value).all(), 0, "grad, hess and channels, and their sums, must be finite")
-    result = Tree._of(tree.on_values.unpacked(), value, tree.sums[:, 1], tree.gain, Schema(0))
+    result = Tree._of(tree.on_values.unpacked(), unfused(value), tree.sums[:, 1], tree.gain, Schema(0))
     tree, report = layout.replicate((result, report))
     return tree, (leaf if layout.capacity == layout.rows else layout.gather(leaf)).astype(jnp.int32), report
 

@@ -95,7 +95,7 @@ def test_leaves_shap_values_and_importance():
             assert jboost.shap_values(model, X[:rows]).shape == (rows, X.shape[1] + 1)
             assert jboost.predict(model, X[:rows], output="leaf").shape == (rows, params["n_estimators"])
 
-    assert_only_the_first_compiles(work, [*FIT, "_importance", "_prepare", "_explain", "_leaves_of_block"])
+    assert_only_the_first_compiles(work, [*FIT, "_importance", "prepare", "_explain", "_leaves_of_block"])
 
 
 @pytest.mark.parametrize("is_grid", [False, True])
