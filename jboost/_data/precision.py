@@ -61,8 +61,14 @@ def _steps(ascending: Any) -> tuple[np.ndarray, np.ndarray]:
         rounded = ascending.astype(np.float32)
         rounded = array_module(rounded).where(abs(rounded) < FLOAT32.tiny, 0, rounded)
         low, high = ascending[:-1], ascending[1:]
-        differ = high - low > NOISE * abs(low) if ascending.dtype.kind == "f" else high > low
+        differ = high - low > _noise(low) if ascending.dtype.kind == "f" else high > low
     return differ, differ & (rounded[1:] == rounded[:-1])
+
+
+def _noise(values: Any) -> Any:
+    """Whole numbers up to 2^53 are exact, so there a step of 1 is meant, as between ids that a NaN made floats."""
+    xp, relative = array_module(values), NOISE * abs(values)
+    return xp.where(abs(values) < 2.0**53, xp.minimum(relative, 0.5), relative)
 
 
 def _matters(steps: np.ndarray, lost: np.ndarray, max_bin: int) -> np.ndarray:
@@ -95,7 +101,7 @@ def check_label_precision(labels: Any, name: str) -> Report:
         limits: Any = (np.finfo if exact.dtype.kind == "f" else np.iinfo)(exact.dtype)
         high = exact.max(axis=0, where=finite, initial=limits.min)
         spread = (high - exact.min(axis=0, where=finite, initial=limits.max)).astype(np.float32)
-        is_lost = (spread > NOISE * abs(high.astype(np.float32))) & (error > MAX_LABEL_ERROR * spread)
+        is_lost = (spread > _noise(high.astype(np.float32))) & (error > MAX_LABEL_ERROR * spread)
     message = (
         f"{name} varies so little beside its size that float32 rounds it by up to {{value}}. Subtract an offset "
         "such as its mean, and add that to the predictions."

@@ -25,13 +25,14 @@ TIMES = (1_700_000_000 + 10 * RANKS)[:, None]
         TIMES[:, 0],
         1_700_000_000 * 10**9 + RANKS,
         np.uint64(2**63) + RANKS.astype(np.uint64),
+        1e15 + RANKS,
         -1 + 1e-10 * RANKS,
         np.where(RANKS < 4, -1e12, 1e15) + RANKS * 1000,
         1e300 * (1 + RANKS),
         1e-60 * (RANKS - 3),
         1e-44 * (RANKS - 3),
     ],
-    ids=["seconds", "nanoseconds", "unsigned", "near one", "two clusters", "huge", "tiny", "subnormal"],
+    ids=["seconds", "nanoseconds", "unsigned", "float ids", "near one", "two clusters", "huge", "tiny", "subnormal"],
 )
 def test_neighbours_split_apart_and_are_stored(values, tmp_path):
     model = jboost.fit(EXACT, X := values[:, None], Y)
