@@ -33,6 +33,7 @@ nav:
   - index.md
   - Manual:
       - installing.md
+      - auto.md
       - parameters.md
       - objectives.md
       - metrics.md

@@ -4,6 +4,7 @@ import importlib as _importlib
 from types import ModuleType as _ModuleType
 
 from jboost import metrics, objectives, trees
+from jboost._auto.fit import auto_fit
 from jboost._base.settings import PerOutput, PerRound
 from jboost._config.grid import grid
 from jboost._config.params import Params
@@ -15,6 +16,7 @@ from jboost._io.lightgbm.reading import from_lightgbm
 from jboost._io.saving import load, save
 from jboost._io.xgboost.reading import from_xgboost
 from jboost._io.xgboost.writing import to_xgboost
+from jboost._model.auto_report import AutoMember, AutoReport
 from jboost._model.model import Model
 from jboost._predict.dump import dump
 from jboost._predict.explain import explain
@@ -33,6 +35,8 @@ from jboost._versions import __version__ as __version__
 from jboost._versions import show_versions
 
 __all__ = [
+    "AutoMember",
+    "AutoReport",
     "Bins",
     "Checkpoint",
     "CrossValidation",
@@ -44,6 +48,7 @@ __all__ = [
     "PerRound",
     "State",
     "StepInfo",
+    "auto_fit",
     "bin_features",
     "cross_validate",
     "dump",

@@ -5,17 +5,17 @@ import textwrap
 from collections.abc import Sequence
 from typing import Any, Literal
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 
 from jboost._base.columns import column_name, position_of
 from jboost._base.errors import check_choice
 from jboost._base.settings import Count
 from jboost._data.knots import values_at
+from jboost._data.schema import Schema
 from jboost._data.tables import Encoded, read_like
+from jboost._data.times import as_dates, time_parts
 from jboost._model.model import Model, as_model, check_constant_leaves, read_model
-from jboost._predict.blocks import dense_rows
+from jboost._predict.blocks import host_rows
 from jboost._predict.dump import Node, Outline, as_text, feature_names
 from jboost._predict.importance import ImportanceType, feature_importance
 from jboost._predict.predict import predict
@@ -147,27 +147,25 @@ def partial_dependence(
     column = position_of("feature", feature, schema.n_features, schema.names)
     table = read_like(X, schema)
     size = min(table.shape[0], Count(1).clean("max_rows", max_rows))
-    rows = dense_rows(table, np.sort(np.random.default_rng(0).choice(table.shape[0], size, replace=False)))
+    rows = np.array(host_rows(table, np.sort(np.random.default_rng(0).choice(table.shape[0], size, replace=False))))
     name = feature_names(schema)[column]
     categories = dict(schema.categorical).get(column)
-    seen = np.asarray(rows)[:, column]
+    seen = rows[:, column]
     seen = seen[np.isfinite(seen) if categories is None else seen >= 0]
     if not len(seen):
         raise ValueError(f"{schema.label(column)} has no values to draw")
 
     def means_at(values: np.ndarray) -> np.ndarray:
-        def mean(value: jax.Array) -> jax.Array:
-            changed = Encoded(rows.at[:, column].set(value), schema)
-            return predict(model, changed, output=output, base_margin=base_margin).mean(axis=0)
-
-        return np.asarray(jax.lax.map(mean, jnp.asarray(values, jnp.float32))).reshape(len(values), -1)
+        tables = (_with_value(rows, schema, column, value) for value in values)
+        means = [np.asarray(predict(model, x, output=output, base_margin=base_margin)).mean(axis=0) for x in tables]
+        return np.reshape(means, (len(values), -1))
 
     quantity = "mean prediction" if output == "value" else "mean margin"
     if categories is None:
         edges = _steps(model, column, seen)
         means, deciles = means_at(edges), np.quantile(seen, np.arange(1, 10) / 10)
         if knots := dict(schema.knots).get(column):
-            edges, deciles = values_at(edges, knots), values_at(deciles, knots)
+            edges, deciles = (as_dates(values_at(x, knots), schema, column) for x in (edges, deciles))
         ax = _staircase(ax, edges, means, deciles)
         ax.set_xlabel(name, **VERBATIM)
         ax.set_ylabel(quantity)
@@ -248,8 +246,22 @@ def _branch(ax: Axes, node: Node, child: Node, answer: str, heights: dict[int, f
     ax.annotate(label, middle, (0, 4 if above else -4), textcoords="offset points", **style)
 
 
+def _with_value(rows: np.ndarray, schema: Schema, column: int, value: float) -> Encoded:
+    """The parts of a date follow it."""
+    rows, knots = rows.copy(), dict(schema.knots)
+    rows[:, column] = value
+    if any(column in part.sources for part in schema.time_parts):
+        seconds = {i: rows[:, i].astype(np.float64) for i, _, _ in schema.times}
+        for i in seconds.keys() & knots:
+            seconds[i] = np.where(np.isnan(seconds[i]), np.nan, values_at(np.nan_to_num(seconds[i]), knots[i]))
+        rows[:, schema.n_features :] = time_parts(seconds, schema)
+    return Encoded(rows, schema)
+
+
 def _steps(model: Model, column: int, seen: np.ndarray) -> np.ndarray:
     """The ends of the values seen, and between them the thresholds, thinned if there are many."""
+    if model._encoder is not None:  # a generated column may step anywhere
+        return np.unique(np.quantile(seen, np.linspace(0, 1, MAX_STEPS // 2), method="nearest"))
     routes = Outline(model).trees.routes
     thresholds = np.unique(np.asarray(routes.threshold)[(routes.left >= 0) & (routes.feature == column)])
     inside = thresholds[(thresholds > seen.min()) & (thresholds <= seen.max())]

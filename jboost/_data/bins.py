@@ -73,7 +73,7 @@ class Bins(Versioned):
         matrix = (DenseBins if "tiles" in state["matrix"] else SparseBins)(**restored_arrays(state["matrix"]))
         vars(self).update(
             _matrix=matrix,
-            _schema=Schema(**state["features"]),
+            _schema=Schema.restored(state["features"]),
             _max_bin=state["max_bin"],
             _layout=Layout((state["rows"],)),
         )

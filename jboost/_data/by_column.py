@@ -12,6 +12,7 @@ from jboost._base.columns import column_name, lightgbm_name, xgboost_name
 from jboost._data.categories import NEARLY_ALL, code_factor, find_categories, settle_new_values
 from jboost._data.frames import Factor, as_numbers, own_codes, read_column, reads_as_number
 from jboost._data.schema import Schema
+from jboost._data.times import find_time, read_seconds
 
 T = TypeVar("T")
 
@@ -28,16 +29,22 @@ def names_of(table: Any, name: str) -> tuple[str, ...] | None:
     return names
 
 
-def learn_columns(table: Any, schema: Schema, declared: dict[int, Any]) -> tuple[np.ndarray, Schema]:
+def learn_columns(
+    table: Any, schema: Schema, declared: dict[int, Any], max_categories: int
+) -> tuple[np.ndarray, Schema]:
     is_frame = isinstance(table, nw.DataFrame)
-    values, categorical = np.empty(table.shape[::-1], np.float32), []
+    values, categorical, times = np.empty(table.shape[::-1], np.float32), [], []
     for position, source in enumerate(table.iter_columns() if is_frame else table.T):
         label = schema.label(position)
+        if position not in declared and (time := find_time(source, position)):
+            times.append(time)
+            _store_numbers(values[position], read_seconds(source, time.kind, label), schema)
+            continue
         column = read_column(source, label, position in declared)
         if isinstance(column, Factor) and (is_frame or position in declared):
             if position not in declared and source.dtype not in (nw.Categorical, nw.Enum):
                 _refuse_numbers_as_text(column, label)
-            categories = find_categories(column.values, schema.missing, label)
+            categories = find_categories(column.values, schema.missing, label, max_categories)
             if counted := declared.get(position):
                 if outside := set(categories) - set(counted):
                     raise ValueError(
@@ -50,7 +57,7 @@ def learn_columns(table: Any, schema: Schema, declared: dict[int, Any]) -> tuple
         else:
             column = as_numbers(column, label, "If it is categorical, name it in categorical_features.")
             _store_numbers(values[position], column, schema)
-    return values.T, dataclasses.replace(schema, categorical=tuple(categorical))
+    return values.T, dataclasses.replace(schema, categorical=tuple(categorical), times=tuple(times))
 
 
 def _refuse_numbers_as_text(column: Factor, label: str) -> None:
@@ -120,7 +127,7 @@ def code_columns(columns: Sequence[Any], schema: Schema, name: str, refuse_new: 
             codes = code_factor(column, categorical[position], schema.missing, label)
             values[position] = settle_new_values(codes, column, schema, label, refuse_new)
         else:
-            _store_numbers(values[position], read_numbers(source, label), schema)
+            _store_numbers(values[position], read_numbers(source, schema, position, name), schema)
     return values.T
 
 
@@ -130,8 +137,11 @@ def read_factor(source: Any, schema: Schema, label: str) -> Factor:
     return own_codes(source, column, label) if schema.frames_hold_codes else column
 
 
-def read_numbers(source: Any, label: str) -> np.ndarray:
+def read_numbers(source: Any, schema: Schema, column: int, name: str = "X") -> np.ndarray:
     """Any other, in its own precision."""
+    label = schema.label(column, name)
+    if schema.times and (kind := schema.time_kind(column)):
+        return read_seconds(source, kind, label)
     return as_numbers(read_column(source, label), label, "It was not categorical when the model was fitted.")
 
 

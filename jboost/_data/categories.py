@@ -20,23 +20,27 @@ from jboost._jax.transforms import array_module, with_items
 from jboost._kernels.sparse import SparseRows, search_runs
 
 MAX_CATEGORIES = 2**16 - 1  # bins have two bytes, and missing values take one
+MAX_ENCODED_CATEGORIES = 2**20  # of a column that trees see only through its target statistics
 MIN_ROWS_TO_WARN, NEARLY_ALL = 10, 0.9
 NEW_CODE_CURE = "Make it NaN, or learn it in a fit on values that are not traced."
 
 
-def find_categories(values: Iterable[Any], missing: float | None, label: str) -> tuple[Category, ...]:
+def find_categories(
+    values: Iterable[Any], missing: float | None, label: str, limit: int = MAX_CATEGORIES
+) -> tuple[Category, ...]:
     """Numbers and then strings, each ascending, so that the order of the rows does not matter."""
     categories = [category for category in {as_category(value, missing) for value in values} if category is not None]
-    check_category_count(len(categories), label)
+    check_category_count(len(categories), label, limit)
     if math.inf in categories or -math.inf in categories:
         raise ValueError(f"{label} is categorical, but holds an infinite value")
     return tuple(sorted(categories, key=lambda category: (isinstance(category, str), category)))
 
 
-def check_category_count(count: int, label: str) -> None:
-    if count > MAX_CATEGORIES:
+def check_category_count(count: int, label: str, limit: int = MAX_CATEGORIES) -> None:
+    if count > limit:
+        encoding = 'use categorical_encoding="target", ' * (count <= MAX_ENCODED_CATEGORIES)
         raise ValueError(
-            f"{label} has {count} categories, but the most is {MAX_CATEGORIES}. Group the rare ones, or drop the "
+            f"{label} has {count} categories, but the most is {limit}. Group the rare ones, {encoding}or drop the "
             "column if it is an identifier."
         )
 

@@ -54,7 +54,10 @@ class Survey(NamedTuple):
             raise ValueError(f"{ours.label(min(mixed))} is categorical in one part, but holds numbers in another")
         if ours.knots != theirs.knots:
             raise ValueError("All parts of X must be encoded alike. Use encode(part, like=...).")
-        schema = dataclasses.replace(ours, categorical=tuple(sorted(categories.items())))
+        times = {time.column: time for time in theirs.times + ours.times}  # a part may have only nulls
+        schema = dataclasses.replace(
+            ours, categorical=tuple(sorted(categories.items())), times=tuple(sorted(times.values()))
+        )
         return Survey(schema, self.is_sparse, numeric, joined_samples(self.samples, other.samples))
 
     def __str__(self) -> str:

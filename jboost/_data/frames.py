@@ -163,6 +163,6 @@ def _factorize(column: nw.Series[Any]) -> Factor:
 
 def _time_error(label: str, kind: object) -> TypeError:
     return TypeError(
-        f"{label} holds dates or times ({kind}). Turn it into numbers, such as the days since a start date, "
-        "the weekday or the hour."
+        f"{label} holds dates or times ({kind}), where numbers or categories are needed. Turn it into numbers, such "
+        "as the days since a start date."
     )

@@ -43,9 +43,7 @@ def keep_sides(read: Any, given: Any, schema: Schema, name: str) -> Any:
     sources, read = columns_of(given, schema, name), np.array(read)
     for column, thresholds in schema.exact_thresholds:
         source = sources[column]
-        exact = (
-            np.asarray(source) if isinstance(source, jax.Array) else read_numbers(source, schema.label(column, name))
-        )
+        exact = np.asarray(source) if isinstance(source, jax.Array) else read_numbers(source, schema, column, name)
         read[:, column] = _on_their_sides(read[:, column], exact, thresholds)
     return read
 

@@ -42,7 +42,7 @@ def sample_columns(table: Any, schema: Schema, max_bin: int) -> Samples:
         found = {column: values[columns == column] for column in merged_sparse_columns(columns, values, max_bin)}
     elif isinstance(table, nw.DataFrame) or table.dtype.kind in "OSUT":
         sources = enumerate(columns_of(table, schema, "X"))
-        numeric = {i: read_numbers(source, schema.label(i)) for i, source in sources if i not in skipped}
+        numeric = {i: read_numbers(source, schema, i) for i, source in sources if i not in skipped}
         found = {i: sample_of(values, size) for i, values in numeric.items() if may_round(values)}
     else:
         found = dict(enumerate(sample_of(table, size).T)) if may_round(table) else {}
@@ -57,8 +57,12 @@ def joined_samples(first: Samples, second: Samples) -> Samples:
 
 
 def with_knots(schema: Schema, samples: Samples, max_bin: int) -> Schema:
-    """For the columns whose values float32 would merge."""
-    knots = {column: _knots_of(values) for column, values in samples.items() if merges(values, max_bin)}
+    """For the columns whose values float32 would merge, and for times, whose next values it may."""
+    knots = {
+        column: _knots_of(values)
+        for column, values in samples.items()
+        if merges(values, max_bin) or (schema.time_kind(column) and len(values) > 1)
+    }
     return dataclasses.replace(schema, knots=tuple(sorted(knots.items()))) if knots else schema
 
 
@@ -110,7 +114,7 @@ def apply_knots(read: Any, given: Any, schema: Schema, name: str) -> Any:
         read = read.copy()
     for column, knots in schema.knots:
         source = sources[column]
-        values = source if isinstance(source, jax.Array) else read_numbers(source, schema.label(column, name))
+        values = source if isinstance(source, jax.Array) else read_numbers(source, schema, column, name)
         read = with_items(read, np.s_[:, column], places(values, column, knots))
     return read
 

@@ -6,6 +6,7 @@ from typing import Any
 
 from jboost._base.columns import ColumnList
 from jboost._base.settings import Choice, Count, Settings, Static, setting
+from jboost._data.categories import MAX_CATEGORIES, MAX_ENCODED_CATEGORIES
 
 
 def parse_missing(name: str, value: Any) -> float | None:
@@ -20,3 +21,8 @@ class TableOptions(Settings):
     missing: float | None = setting(Static(parse_missing))
     sparse_absent: str = setting(Choice("zero", "missing"), default="zero")
     categorical_features: Any = setting(ColumnList())
+    categorical_encoding: str = setting(Choice("native", "target"), default="native")
+
+    @property
+    def _max_categories(self) -> int:
+        return MAX_ENCODED_CATEGORIES if self.categorical_encoding == "target" else MAX_CATEGORIES

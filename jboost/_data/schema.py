@@ -1,11 +1,24 @@
 """What a model knows about the table that it was fitted on."""
 
 import dataclasses
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 Category = str | int | float | bool
+
+
+class TimeColumn(NamedTuple):
+    """A column that is read as seconds: see times.py."""
+
+    column: int
+    kind: str
+    zone: str = "UTC"  # in which its parts are taken
+
+
+class TimePart(NamedTuple):
+    name: str
+    sources: tuple[int, ...]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -24,6 +37,8 @@ class Schema:
     exact_thresholds: tuple[tuple[int, tuple[float, ...]], ...] = ()  # in float64, by column: see imported.py
     zero_is_missing: tuple[int, ...] = ()  # the columns in which it is
     was_sparse: bool = dataclasses.field(default=False, compare=False)  # the training table
+    times: tuple[TimeColumn, ...] = ()
+    time_parts: tuple[TimePart, ...] = ()  # further columns, which follow its own in a table that has been read
 
     @property
     def bitset_words(self) -> int:
@@ -44,7 +59,15 @@ class Schema:
 
     def state(self) -> dict[str, Any]:
         """For a pickle."""
-        return dict(vars(self))
+        return vars(self) | {name: tuple(map(tuple, getattr(self, name))) for name in ("times", "time_parts")}
+
+    @classmethod
+    def restored(cls, state: dict[str, Any]) -> "Schema":
+        times, parts = map(TimeColumn._make, state.get("times", ())), map(TimePart._make, state.get("time_parts", ()))
+        return dataclasses.replace(cls(**state), times=tuple(times), time_parts=tuple(parts))
+
+    def time_kind(self, column: int) -> str | None:
+        return next((time.kind for time in self.times if time.column == column), None)
 
     def reads_as(self, other: "Schema") -> bool:
         """Whether a table that was read by this schema means the same under the other."""
@@ -57,5 +80,7 @@ class Schema:
             "knots",
             "exact_thresholds",
             "zero_is_missing",
+            "times",
+            "time_parts",
         )
         return same_names and all(getattr(self, field) == getattr(other, field) for field in fields)

@@ -13,7 +13,7 @@ from jboost._base.columns import Mask, position_of, xgboost_name
 from jboost._base.errors import check_choice
 from jboost._base.pickling import Versioned, public_in, restored_arrays, stored_arrays
 from jboost._data.arrays import as_array, in_own_precision, to_float32
-from jboost._data.by_column import aligned_columns, as_plain_array, code_columns, learn_columns, names_of
+from jboost._data.by_column import aligned_columns, as_plain_array, code_columns, learn_columns, names_of, read_numbers
 from jboost._data.categories import (
     check_category_count,
     code_array,
@@ -23,11 +23,12 @@ from jboost._data.categories import (
 )
 from jboost._data.frames import as_frame
 from jboost._data.imported import keep_sides, without_zeros
-from jboost._data.knots import apply_knots, sample_columns, with_knots
+from jboost._data.knots import apply_knots, columns_of, sample_columns, with_knots
 from jboost._data.options import TableOptions
 from jboost._data.records import as_rows, is_records
 from jboost._data.schema import Category, Schema
 from jboost._data.sparse_input import as_float32_rows, is_sparse, open_sparse, take_rows
+from jboost._data.times import time_parts
 from jboost._distributed.entry import unguarded
 from jboost._distributed.layout import MAX_ROWS
 from jboost._jax.checks import enforce, require
@@ -57,7 +58,8 @@ class Encoded(Versioned):
     @property
     def shape(self) -> tuple[int, ...]:
         """Rows and features."""
-        return self._values.shape
+        *rows, columns = self._values.shape
+        return (*rows, columns - len(self._schema.time_parts))
 
     def __len__(self) -> int:
         return self.shape[0]
@@ -81,7 +83,8 @@ class Encoded(Versioned):
     def _restore(self, state: dict[str, Any]) -> None:
         values = restored_arrays(state["values"])
         vars(self).update(
-            _values=SparseRows(**values) if isinstance(values, dict) else values, _schema=Schema(**state["features"])
+            _values=SparseRows(**values) if isinstance(values, dict) else values,
+            _schema=Schema.restored(state["features"]),
         )
 
     def __repr__(self) -> str:
@@ -152,11 +155,14 @@ def learn_categories(table: Any, options: TableOptions) -> tuple[Any, Schema]:
         raise ValueError(f"X must have at least one row and one column, but has shape {table.shape}")
     if isinstance(table, Encoded):
         check_agreement(options, table._schema, "X was encoded")
-        return table._values, table._schema
+        for column, categories in (schema := table._schema).categorical:
+            check_category_count(len(categories), schema.label(column), options._max_categories)
+        values = table._values[:, : schema.n_features] if schema.time_parts else table._values
+        return values, dataclasses.replace(schema, time_parts=())
     schema = Schema(table.shape[1], options.missing, names_of(table, "X"), sparse_absent=options.sparse_absent)
     declared = declared_categories(options, schema)
     if isinstance(table, nw.DataFrame) or (isinstance(table, np.ndarray) and (declared or _holds_objects(table))):
-        return learn_columns(table, schema, declared)
+        return learn_columns(table, schema, declared, options._max_categories)
     if isinstance(table, SparseRows):
         return _learn_sparse(table, dataclasses.replace(schema, was_sparse=True), declared)
     with in_own_precision(table):
@@ -183,6 +189,11 @@ def read_like(X: Any, schema: Schema, name: str = "X", unknown_categories: Unkno
             values = code_columns(aligned_columns(table, schema, name), schema, name, refuse)
         elif is_read_by_column(table, schema):
             values = code_columns(list(table.T), schema, name, refuse)
+        elif schema.times:
+            raise TypeError(
+                f"{schema.label(schema.times[0].column, name)} held dates or times in training, which this array "
+                "cannot. Pass a data frame, through jboost.encode(X, like=model) if it is for use under jit."
+            )
         elif refuse:
             values = _code_numbers(table, dataclasses.replace(schema, unseen_goes_left=True), name)
             values = refuse_new_codes(values, schema, name)
@@ -190,12 +201,19 @@ def read_like(X: Any, schema: Schema, name: str = "X", unknown_categories: Unkno
             values = _code_numbers(table, schema, name)
         values = apply_knots(values, table, schema, name) if schema.knots else values
         values = keep_sides(values, table, schema, name) if schema.exact_thresholds else values
+        values = with_time_parts(values, table, schema, name) if schema.time_parts else values
         return without_zeros(values, schema) if schema.zero_is_missing else values
+
+
+def with_time_parts(read: np.ndarray, given: Any, schema: Schema, name: str = "X") -> np.ndarray:
+    sources = columns_of(given, schema, name)
+    seconds = {column: read_numbers(sources[column], schema, column, name) for column, _, _ in schema.times}
+    return np.concatenate([read, time_parts(seconds, schema)], axis=1)
 
 
 def is_read_by_column(table: Any, schema: Schema) -> bool:
     return isinstance(table, np.ndarray) and (
-        _holds_objects(table) or (bool(schema.categorical) and not schema.arrays_hold_codes)
+        _holds_objects(table) or bool(schema.times) or (bool(schema.categorical) and not schema.arrays_hold_codes)
     )
 
 
@@ -256,7 +274,7 @@ def declared_categories(options: TableOptions, schema: Schema) -> dict[int, tupl
         column = position_of("categorical_features", named, schema.n_features, schema.names)
         if count is not None and count < 1:
             raise ValueError(f"categorical_features must give at least 1 category, but gives {named!r} {count}")
-        check_category_count(count or 0, schema.label(column))
+        check_category_count(count or 0, schema.label(column), options._max_categories)
         declared[column] = None if count is None else tuple(range(count))
     return dict(sorted(declared.items()))
 

@@ -68,6 +68,11 @@ class Entry:
             raise self.wrong(f"a whole number from {low} to {high}")
         return value
 
+    def number(self) -> float:
+        if not (type(self.value) is float or self.value in NOT_FINITE):
+            return float(self.integer(-(2**63), 2**63))
+        return float(self.value)
+
     def integers(self, length: int | None = None, low: int = -(2**63), high: int = 2**63 - 1) -> np.ndarray:
         array = self._vector(length, {int, bool}, "iu", np.int64, "whole numbers")
         if (outside := (array < low) | (array > high)).any():

@@ -5,7 +5,8 @@ import sys
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from jboost._data.schema import Category, Schema
+from jboost._data.schema import Category, Schema, TimeColumn, TimePart
+from jboost._data.times import CALENDAR_PARTS, DATE_KINDS, KINDS, is_zone
 from jboost._io import limits
 from jboost._io.document import Entry
 
@@ -20,6 +21,7 @@ def write_schema(schema: Schema) -> dict[str, Any]:
         key: [{"column": column, "values": values} for column, values in getattr(schema, key)]
         for key in ("knots", "exact_thresholds")
     }
+    optional |= {key: [item._asdict() for item in getattr(schema, key)] for key in ("times", "time_parts")}
     return {
         "count": schema.n_features,
         "names": schema.names,
@@ -45,13 +47,16 @@ def read_schema(entry: Entry) -> Schema:
             found.append((item["column"].integer(found[-1][0] + 1 if found else 0, count - 1), read(item[key])))
         return tuple(found)
 
-    categorical = by_column(entry["categorical"], "levels", _read_categories)
+    categorical = by_column(entry["categorical"], "levels", read_categories)
     knots = by_column(entry.get("knots", []), "values", _read_knots)
     exact = by_column(entry.get("exact_thresholds", []), "values", _read_thresholds)
     if both := dict(knots).keys() & dict(categorical):
         raise ValueError(f"feature {min(both)} has both knots and categories")
     if both := dict(exact).keys() & dict(knots + categorical):
         raise ValueError(f"feature {min(both)} has exact thresholds, and knots or categories too")
+    kinds, zones = (by_column(entry.get("times", []), *how) for how in (("kind", _read_kind), ("zone", _read_zone)))
+    if both := dict(kinds).keys() & dict(categorical):
+        raise ValueError(f"feature {min(both)} has both times and categories")
     flags: dict[str, Any] = {flag: entry[flag].of_type(bool) for flag in _FLAGS}
     return Schema(
         n_features=count,
@@ -63,17 +68,40 @@ def read_schema(entry: Entry) -> Schema:
         exact_thresholds=exact,
         zero_is_missing=tuple(entry.get("zero_is_missing", []).integers(low=0, high=count - 1).tolist()),
         was_sparse=entry.get("was_sparse", False).of_type(bool),
+        times=tuple(TimeColumn(column, kind, zone) for (column, kind), (_, zone) in zip(kinds, zones)),
+        time_parts=tuple(_read_part(item, dict(kinds)) for item in entry.get("time_parts", []).items()),
         **flags,
     )
 
 
-def _read_categories(entry: Entry) -> tuple[Category, ...]:
+def read_categories(entry: Entry) -> tuple[Category, ...]:
     categories = entry.of_type(list)
     if len(categories) > limits.CATEGORIES:
         raise ValueError(f"{entry.path} has {len(categories):,} categories, but the most is {limits.CATEGORIES:,}")
     if not all(isinstance(category, str) or _is_finite(category) for category in categories):
         raise entry.wrong("a list of strings, finite numbers, true or false")
     return entry.distinct(categories)
+
+
+def _read_kind(entry: Entry) -> str:
+    if entry.of_type(str) not in KINDS:
+        raise entry.wrong(f"one of {', '.join(KINDS)}")
+    return entry.value
+
+
+def _read_zone(entry: Entry) -> str:
+    if not is_zone(entry.of_type(str)):
+        raise entry.wrong("a time zone that this machine knows (the package tzdata has them all)")
+    return entry.value
+
+
+def _read_part(entry: Entry, kinds: dict[int, str]) -> TimePart:
+    if (name := entry["name"].value) not in (*CALENDAR_PARTS, "days"):
+        raise entry["name"].wrong(f"one of {', '.join(CALENDAR_PARTS)} and days")
+    sources = tuple(entry["sources"].integers(2 if name == "days" else 1).tolist())
+    if not all(kinds.get(source) in DATE_KINDS for source in sources):
+        raise entry["sources"].wrong("columns of dates")
+    return TimePart(name, sources)
 
 
 def _read_knots(entry: Entry) -> tuple[float, ...]:

@@ -13,7 +13,9 @@ from jboost._io import json_text, limits
 from jboost._io.document import Entry
 from jboost._io.formats import foreign, refuse_foreign
 from jboost._io.limits import check_size, read_file
+from jboost._io.saved_encoder import read_encoder, write_encoder
 from jboost._io.saved_objective import read_objective, write_objective
+from jboost._io.saved_report import read_report, write_report
 from jboost._io.saved_schema import read_schema, write_schema
 from jboost._io.trees import (
     LinearLeaf,
@@ -29,7 +31,7 @@ from jboost._io.trees import (
     take_trees,
     writable,
 )
-from jboost._model.model import Model, Sizes
+from jboost._model.model import Model, Sizes, trees_alone
 
 VERSION = 2
 _MAX_SPARE_BYTES = 2**28  # of padding, that a file may ask for beyond what its trees need
@@ -56,11 +58,12 @@ def save(model: Model, path: FilePath) -> None:
     with explained(f"save to {path}"):
         given, model = model, writable(model)
         estimator = {} if given is model else {"estimator": given._record()}  # type: ignore[attr-defined]
-        schema = model._schema
-        is_plain = not (schema.knots or schema.exact_thresholds or schema.zero_is_missing or model._linear)
+        schema, inner = model._schema, trees_alone(model)
+        later = schema.knots, schema.exact_thresholds, schema.zero_is_missing, schema.times
+        is_plain = not any((*later, model._linear, model._encoder))
         rounds, sizes = int(model.n_rounds), model._sizes
-        trees = [tree for _, tree in take_trees(model, rounds)]
-        check_memory(sizes_for(trees, rounds, sizes.outputs, sizes.parallel, model._schema))
+        trees = [tree for _, tree in take_trees(inner, rounds)]
+        check_memory(sizes_for(trees, rounds, sizes.outputs, sizes.parallel, inner._schema))
         document = {
             "format": "jboost",
             "version": 1 if is_plain else 2,  # the lowest that holds it, so that more readers can
@@ -69,6 +72,8 @@ def save(model: Model, path: FilePath) -> None:
             "intercept": np.asarray(model.intercept),
             **({"needs_base_margin": True} if model._needs_base_margin else {}),
             **({"reserved": True} if model._is_reserved else {}),
+            **({"encoder": write_encoder(model._encoder)} if model._encoder else {}),
+            **({"auto": write_report(model)} if model.report else {}),
             **estimator,
             "n_rounds": rounds,
             "best_round": int(model.best_round),
@@ -120,14 +125,16 @@ def model_in(file: Entry) -> Model:
     objective._check_outputs(len(intercept))
     rounds = file["n_rounds"].integer(0, 2**31 - 1)
     shape = (rounds, len(intercept), file["parallel_trees"].integer(1, 2**31 - 1))
-    n_categories = count_categories(schema)
-    trees = [_read_tree(entry, schema.n_features, n_categories) for entry in file["trees"].items(math.prod(shape))]
+    encoder = read_encoder(file["encoder"], schema) if "encoder" in file or schema.time_parts else None
+    inner = schema if encoder is None else encoder.schema(schema)
+    n_categories = count_categories(inner)
+    trees = [_read_tree(entry, inner.n_features, n_categories) for entry in file["trees"].items(math.prod(shape))]
     history = {
         name: {metric: scores.floats(rounds) for metric, scores in metrics.members().items()}
         for name, metrics in file["history"].members().items()
     }
     best_round = file["best_round"].integer(-1, rounds - 1)
-    sizes = _read_sizes(file["room"], sizes_for(trees, *shape, schema), sum(map(len, history.values())))
+    sizes = _read_sizes(file["room"], sizes_for(trees, *shape, inner), sum(map(len, history.values())))
     placed = list(zip(places(len(trees), *shape[1:]), trees))
     forest, leaf_values = lay_out(placed, sizes)
     return Model(
@@ -145,6 +152,8 @@ def model_in(file: Entry) -> Model:
         _needs_base_margin=needs_base_margin,
         _is_reserved=is_reserved and sizes.rounds == file["room"]["rounds"].value,
         _linear=lay_out_linear(placed, sizes),
+        _encoder=encoder,
+        **(read_report(file["auto"]) if "auto" in file else {}),
     )
 
 

@@ -1,6 +1,7 @@
 """A fitted model."""
 
 import dataclasses
+import functools
 import math
 from typing import Any, NamedTuple
 
@@ -18,6 +19,8 @@ from jboost._data.bins import Bins, check_bins
 from jboost._data.schema import Schema
 from jboost._jax.transforms import is_traced, pytree, static
 from jboost._kernels.routes import Routes
+from jboost._model.auto_report import AutoReport
+from jboost._model.encoder import Encoder
 from jboost._model.linear import LinearLeaves
 from jboost._model.tree import Tree, stacked
 from jboost.objectives import Objective
@@ -89,6 +92,9 @@ class Model(Versioned):
         best_round: The last round that `predict` uses, counted from 0.
         history: `history[set][metric]` is an array by round.
         objective: What was minimised.
+        out_of_fold: From `auto_fit`: a prediction for each training row by trees that never saw it, or NaN for a row
+            that was never held out. None for any other model, as is the next.
+        report: From `auto_fit`: what it tried and kept.
 
     Examples:
         >>> X, y = np.arange(8.0).reshape(8, 1), np.repeat([0.0, 4.0], 4)
@@ -109,6 +115,9 @@ class Model(Versioned):
     _needs_base_margin: bool = static(default=False)  # whether training had one, so that the trees lack its part
     _is_reserved: bool = static(default=False)  # whether its capacity for rounds stays when training goes on
     _linear: LinearLeaves | None = None
+    _encoder: Encoder | None = None  # with one, the trees split its columns, and not those of `_schema`
+    out_of_fold: Array | None = None
+    report: AutoReport | None = static(default=None)
 
     @property
     def n_features(self) -> int:
@@ -127,6 +136,7 @@ class Model(Versioned):
     def trees(self) -> Tree:
         """A stack in the shape of `leaf_values`. The rounds from `n_rounds` on are lone leaves of 0."""
         check_constant_leaves(self, "trees")
+        check_no_encoder(self, "trees")
         return Tree._of(self._forest.routes, self.leaf_values, self._forest.cover, self._forest.gain, self._schema)
 
     @classmethod
@@ -168,6 +178,14 @@ class Model(Versioned):
             bins._schema,
         )
 
+    @functools.cached_property
+    def _inner(self) -> "Model":
+        """The model of the table that the encoder gives. It is made once, so that its padded trees are kept."""
+        if self._encoder is None:
+            raise TypeError("The model has no encoder")
+        schema = self._encoder.schema(self._schema)
+        return dataclasses.replace(self, _schema=schema, _encoder=None, history={}, out_of_fold=None, report=None)
+
     @property
     def _sizes(self) -> Sizes:
         return Sizes._make(self._forest.routes.categories.shape[-5:])
@@ -194,24 +212,20 @@ class Model(Versioned):
             return new
 
         routes = self._forest._routes._replace(threshold=array("thresholds", thresholds))
-        return Model(
-            array("leaf_values", leaf_values),
-            array("intercept", intercept),
-            array("n_rounds", n_rounds),
-            array("best_round", best_round),
-            self.history if history is None else history,
-            self.objective if objective is None else objective,
-            dataclasses.replace(self._forest, _routes=routes),
-            self._schema,
-            self._needs_base_margin,
-            self._is_reserved,
-            self._linear,
+        return dataclasses.replace(
+            self,
+            leaf_values=array("leaf_values", leaf_values),
+            intercept=array("intercept", intercept),
+            n_rounds=array("n_rounds", n_rounds),
+            best_round=array("best_round", best_round),
+            history=self.history if history is None else history,
+            objective=self.objective if objective is None else objective,
+            _forest=dataclasses.replace(self._forest, _routes=routes),
         )
 
     def _state(self) -> dict[str, Any]:
-        arrays = {
-            name: getattr(self, name) for name in ("leaf_values", "intercept", "n_rounds", "best_round", "history")
-        }
+        names = "leaf_values", "intercept", "n_rounds", "best_round", "history", "out_of_fold"
+        arrays = {name: getattr(self, name) for name in names}
         trees = self._forest._routes._asdict() | {"gain": self._forest.gain, "cover": self._forest.cover}
         linear = None if self._linear is None else dict(vars(self._linear))
         return stored_arrays(arrays | {"trees": trees, "linear": linear}) | {
@@ -219,15 +233,21 @@ class Model(Versioned):
             "features": self._schema.state(),
             "needs_base_margin": self._needs_base_margin,
             "is_reserved": self._is_reserved,
+            "encoder": self._encoder and self._encoder.state(),
+            "report": self.report and dataclasses.asdict(self.report),
         }
 
     def _restore(self, state: dict[str, Any]) -> None:
-        arrays = restored_arrays({name: value for name, value in state.items() if name != "features"})
+        arrays = restored_arrays(
+            {name: value for name, value in state.items() if name not in ("features", "encoder", "report")}
+        )
+        vars(self)["_encoder"] = (encoder := state.get("encoder")) and Encoder.restored(encoder)
+        vars(self)["report"] = (report := state.get("report")) and AutoReport._of(report)
         trees, flags = arrays.pop("trees"), ("needs_base_margin", "is_reserved")
         vars(self).update({f"_{flag}": arrays.pop(flag, False) for flag in flags})
         forest = Forest(Routes._make(trees[name] for name in Routes._fields), trees["gain"], trees["cover"])
         vars(self)["_linear"] = (linear := arrays.pop("linear", None)) and LinearLeaves(**linear)
-        vars(self).update(arrays, _forest=forest, _schema=Schema(**state["features"]))
+        vars(self).update(arrays, _forest=forest, _schema=Schema.restored(state["features"]))
 
     def __repr__(self) -> str:
         """Of any pytree of this shape too, such as a gradient."""
@@ -291,6 +311,19 @@ def read_model(given: Any) -> Model:
 def check_constant_leaves(model: Model, user: str) -> None:
     if model._linear is not None:
         raise ValueError(f"The model has linear leaves, but {user} needs constant ones")
+
+
+def trees_alone(model: Model) -> Model:
+    """As a model of the columns that its trees split."""
+    return model if model._encoder is None else model._inner
+
+
+def check_no_encoder(model: Model, user: str) -> None:
+    if model._encoder is not None:
+        raise ValueError(
+            f"The model splits on target statistics or generated columns, but {user} needs trees that split the "
+            "table's own columns"
+        )
 
 
 def check_base_margin(model: Model, base_margin: Any, name: str = "The model") -> None:

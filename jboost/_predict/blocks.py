@@ -37,9 +37,12 @@ def by_blocks(function: Callable[[Array], Array], table: Table, max_rows: int) -
 
 def dense_rows(table: Array | SparseRows, rows: np.ndarray) -> Array:
     """Some rows of a table as float32[rows, features]."""
-    return jnp.asarray(
-        _densify(as_float32_rows(take_rows(table, rows))) if isinstance(table, SparseRows) else table[rows]
-    )
+    return jnp.asarray(host_rows(table, rows))
+
+
+def host_rows(table: Any, rows: Any) -> AnyArray:
+    """The same, without sending them to a device."""
+    return _densify(as_float32_rows(take_rows(table, rows))) if isinstance(table, SparseRows) else table[rows]
 
 
 def goes_by_host(table: Table) -> bool:
@@ -74,7 +77,7 @@ def by_host_blocks(
 
 def _block(table: Any, rows: slice, capacity: tuple[int, int], backend: Backend) -> PaddedRows:
     if isinstance(table, SparseRows):
-        return pad_table(_densify(as_float32_rows(take_rows(table, rows))), capacity)
+        return pad_table(host_rows(table, rows), capacity)
     is_read_in_place = backend.device.is_gpu or table[rows].ctypes.data % ALIGNMENT == 0
     if is_read_in_place and table.flags.c_contiguous and table[rows.start :].size >= math.prod(capacity):
         values = table[rows.start :].ravel()[: math.prod(capacity)]  # the next rows serve as padding

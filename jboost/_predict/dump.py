@@ -8,11 +8,12 @@ import numpy as np
 
 from jboost._data.knots import values_at
 from jboost._data.schema import Category, Schema
+from jboost._data.times import as_dates
 from jboost._distributed.entry import unguarded
 from jboost._jax.bounded import bounded_jit
 from jboost._jax.transforms import is_traced
 from jboost._model.linear import LinearLeaves
-from jboost._model.model import Model, read_model
+from jboost._model.model import Model, read_model, trees_alone
 from jboost._predict.paths import Paths, trees_in_use
 from jboost._predict.predict import rounds_to_use
 
@@ -76,13 +77,13 @@ class Outline:
     def __init__(self, model: Model, n_rounds: int | None = None) -> None:
         if is_traced((model, n_rounds)):
             raise TypeError("Trees cannot be shown inside jit or vmap. Return the model, and show it afterwards.")
-        rounds = rounds_to_use(model, n_rounds)
+        rounds = rounds_to_use(model := trees_alone(model), n_rounds)
         self.trees: Paths = jax.device_get(_trees_in_use(model, rounds))
         self.gain, self.cover = np.asarray(model._forest.gain), np.asarray(model._forest.cover)
         used = np.clip(int(model.best_round) + 1 if rounds is None else rounds, 0, len(self.gain))
         self.shape = (int(used), *self.gain.shape[1:3])
         self.names, self.categories = feature_names(model._schema), dict(model._schema.categorical)
-        self.knots, self.linear = dict(model._schema.knots), jax.device_get(model._linear)
+        self.schema, self.knots, self.linear = model._schema, dict(model._schema.knots), jax.device_get(model._linear)
 
     def __len__(self) -> int:
         return int(np.prod(self.shape))
@@ -135,7 +136,8 @@ class Outline:
         if np.isinf(threshold):
             return f"{name} is present", threshold < 0
         if feature in self.knots:
-            return f"{name} < {str(values_at(threshold, self.knots[feature])).removesuffix('.0')}", False
+            value = as_dates(values_at(threshold, self.knots[feature]), self.schema, feature)
+            return f"{name} < {str(value).removesuffix('.0').removesuffix('.000000')}", False
         return f"{name} < {_exactly(threshold)}", False
 
 

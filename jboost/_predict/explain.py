@@ -64,7 +64,9 @@ def explain(
     given = X if isinstance(X, Bins) else Encoded(table, model._schema)
     options = dict(background=background, base_margin=base_margin, n_rounds=n_rounds)
     values = np.asarray(shap_values(model, given, **options, backend=backend))
-    data = _in_own_units(model, X, np.array(dense_rows(table, np.arange(table.shape[0])), np.float64))
+    data = _in_own_units(
+        model, X, np.array(dense_rows(table, np.arange(table.shape[0])), np.float64)[:, : model.n_features]
+    )
     shown = data.astype(object) if model._schema.categorical else None
     for column, categories in model._schema.categorical:
         codes = np.nan_to_num(data[:, column], nan=-1).astype(int)
@@ -89,6 +91,6 @@ def _in_own_units(model: Model, X: Any, data: np.ndarray) -> np.ndarray:
     if isinstance(given, nw.DataFrame | np.ndarray):
         sources = columns_of(given, schema, "X")
         for column in set(range(schema.n_features)) - dict(schema.categorical).keys():
-            numbers = read_numbers(sources[column], schema.label(column))
+            numbers = read_numbers(sources[column], schema, column)
             data[:, column] = np.where(np.isnan(data[:, column]), np.nan, numbers)
     return data

@@ -1,7 +1,7 @@
 """`feature_importance`."""
 
 import math
-from typing import Literal, get_args
+from typing import Any, Literal, get_args
 
 import jax
 import jax.numpy as jnp
@@ -10,12 +10,13 @@ from jax import Array, lax
 
 from jboost._base.errors import check_choice
 from jboost._distributed.entry import unguarded
-from jboost._jax.host import fetch, is_eager_on_one_device, on_device_of
-from jboost._jax.transforms import with_64_bits
+from jboost._jax.host import fetch, is_eager_on_one_device, on_device_of, on_host_if_cheap
+from jboost._jax.transforms import AnyArray, array_module, with_64_bits
 from jboost._kernels.backend import Backend, choose_backend
 from jboost._model.model import Model, read_model
 from jboost._model.padded import padded_model
 from jboost._numerics.exact import exponent, times_power_of_two
+from jboost._predict.encoded import by_feature
 from jboost._predict.paths import one_if_grown, trees_in_use
 from jboost._predict.predict import rounds_to_use
 from jboost._programs.capacity import round_up
@@ -50,6 +51,8 @@ def feature_importance(
     check_choice("importance_type", importance_type, IMPORTANCE_TYPES)
     model = read_model(model)
     rounds = rounds_to_use(model, n_rounds)
+    if model._encoder is not None:
+        return _of_sources(model, importance_type, rounds)
     node_bits = np.int32(math.prod(model._sizes.shape).bit_length())
     if not is_eager_on_one_device(model, rounds):
         return _importance(model, rounds, node_bits, kind=importance_type, backend=Backend())
@@ -58,6 +61,18 @@ def feature_importance(
         padded = padded_model(model, backend, round_up(model.n_features, minimum=256))
         scores = _importance(padded, rounds, node_bits, kind=importance_type, backend=backend)
         return finish(fetch(scores)[: model.n_features])
+
+
+def _of_sources(model: Model, kind: Any, n_rounds: Array | None) -> Array:
+    """A split on a generated column counts in equal parts for its sources."""
+
+    def total(kind: Any) -> AnyArray:
+        return by_feature(model, on_host_if_cheap(feature_importance(model._inner, kind, n_rounds=n_rounds)))
+
+    if kind not in ("gain", "cover"):
+        return jnp.asarray(total(kind))
+    counts = total("weight")
+    return jnp.asarray(total(f"total_{kind}") / array_module(counts).where(counts == 0, np.float32(1), counts))
 
 
 @Program

@@ -5,6 +5,7 @@ The kernel for plain values gives both cases: at the other's splits, the z of `_
 """
 
 import dataclasses
+import functools
 from typing import Any
 
 import jax
@@ -21,6 +22,7 @@ from jboost._kernels.shapley import ShapleyTrees
 from jboost._kernels.tables import Table
 from jboost._model.model import Model, check_constant_leaves, read_model
 from jboost._predict.blocks import by_blocks
+from jboost._predict.encoded import by_feature, through_encoder
 from jboost._predict.explainer import CELLS_AT_ONCE, Explainer, prepare, true_sizes_of
 from jboost._predict.predict import margins_for, rounds_to_use, table_for
 
@@ -59,7 +61,12 @@ def shap_interactions(
             f"The interactions would be {cells:,} numbers, but the most is 2^30. Pass fewer rows at a time."
         )
     margins, rounds = margins_for(model, X, base_margin, table.shape[0]), rounds_to_use(model, n_rounds)
-    chosen = choose_backend(backend, arrays_among(X, base_margin), table, model.leaf_values)
+    inputs = (arrays_among(X, base_margin), table, model.leaf_values)
+    if model._encoder is not None:
+        of_trees = functools.partial(shap_interactions, n_rounds=rounds, backend=backend)
+        finish, width = functools.partial(by_feature, model, axes=2), model.n_outputs * model._inner.n_features**2
+        return through_encoder(of_trees, model, table, margins, (inputs, margins, rounds), finish, width)
+    chosen = choose_backend(backend, inputs)
     chosen = dataclasses.replace(chosen, elsewhere=True)
     explainer, report = _prepare(model, rounds, chosen)
     return enforce(report, _interactions(explainer, table, margins, chosen))

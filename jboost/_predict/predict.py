@@ -30,9 +30,10 @@ from jboost._kernels.sparse import SparseRows
 from jboost._kernels.tables import Table
 from jboost._kernels.walking import sum_leaves
 from jboost._model.margins import add_intercept
-from jboost._model.model import Model, check_base_margin, check_constant_leaves, read_model
+from jboost._model.model import Model, check_base_margin, check_constant_leaves, check_no_encoder, read_model
 from jboost._model.padded import PaddedForest, padded_forest
 from jboost._predict.blocks import by_host_blocks, goes_by_host
+from jboost._predict.encoded import through_encoder
 from jboost._predict.linear import linear_sums
 from jboost._predict.serving import should_compile_for_shape
 from jboost._predict.shards import in_shards_of
@@ -84,6 +85,9 @@ def predict(
     margins = None if output == "leaf" else margins_for(model, X, base_margin, table.shape[0])
     rounds = rounds_to_use(model, n_rounds)
     inputs = (arrays_among(X, base_margin), table, model.leaf_values)
+    if model._encoder is not None:
+        of_trees = functools.partial(predict, output=output, n_rounds=rounds, backend=backend)
+        return through_encoder(of_trees, model, table, margins, (inputs, margins, rounds))
     chosen = choose_backend(backend, inputs)
     if not should_compile_for_shape(model, table) and is_eager_on_one_device(model, table, margins, rounds):
         with on_device_of(inputs) as finish:
@@ -103,7 +107,7 @@ def _predict_eagerly(model: Model, table: Table, margins: Any, rounds: Any, outp
     rounds = np.int32(int(model.best_round) + 1 if rounds is None else rounds)
     objective = as_float32(model.objective) if output == "value" else None
     if objective is not None and not is_built_in(objective):  # a user's link must see no padding
-        return _inverse_link(
+        return inverse_link(
             objective, _predict_eagerly(model, table, margins, rounds, "margin", backend), backend=backend
         )
 
@@ -166,7 +170,7 @@ def _leaves_of_block(table: Table, routes: PackedRoutes, *, backend: Backend) ->
 
 
 @Program
-def _inverse_link(objective: Objective, margins: Array, *, backend: Backend) -> Array:
+def inverse_link(objective: Objective, margins: Array, *, backend: Backend) -> Array:
     return objective.inverse_link(margins)
 
 
@@ -175,6 +179,7 @@ def table_for(model: Model, X: Any, unknown_categories: UnknownCategories = "mis
     if not isinstance(X, Bins):
         return read_like(X, model._schema, "X", unknown_categories)
     check_constant_leaves(model, "a prediction from bins")
+    check_no_encoder(model, "a prediction from bins")
     table = unbinned(X, model._schema)
     return enforce(cuts_for(X._matrix, model._forest.routes, np.True_, "The model")[1], table)
 

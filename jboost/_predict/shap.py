@@ -21,6 +21,7 @@ from jboost._kernels.tables import Table
 from jboost._model.model import Model, check_constant_leaves, read_model
 from jboost._model.padded import kept_with, padded_model
 from jboost._predict.blocks import by_host_blocks, goes_by_host
+from jboost._predict.encoded import by_feature, encoded, through_encoder
 from jboost._predict.explainer import Explainer, prepare, trees_by_output, true_sizes_of
 from jboost._predict.paths import at
 from jboost._predict.predict import margins_for, rounds_to_use, table_for
@@ -74,9 +75,15 @@ def shap_values(
     inputs = (arrays_among(X, base_margin), table, model.leaf_values)
     chosen = choose_backend(backend, inputs)
     true_sizes = true_sizes_of(model)
-    if background is not None:
-        if not (others := read_like(background, model._schema, "background")).shape[0]:
-            raise ValueError("background must have at least one row")
+    others = None if background is None else read_like(background, model._schema, "background")
+    if others is not None and not others.shape[0]:
+        raise ValueError("background must have at least one row")
+    if model._encoder is not None:
+        background = None if others is None else encoded(model, others)
+        of_trees = functools.partial(shap_values, background=background, n_rounds=rounds, backend=backend)
+        inputs_too, width = (inputs, margins, rounds, others), sizes.outputs * model._inner.n_features
+        return through_encoder(of_trees, model, table, margins, inputs_too, functools.partial(by_feature, model), width)
+    if others is not None:
         anywhere = dataclasses.replace(chosen, elsewhere=True)
         values, report = _against_background(model, rounds, table, margins, others, anywhere)
         return enforce(report, values)

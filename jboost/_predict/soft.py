@@ -16,7 +16,7 @@ from jboost._jax.checks import enforce, require
 from jboost._jax.transforms import any_in_batch, array_module
 from jboost._kernels.shapley import goes_right
 from jboost._model.margins import add_intercept
-from jboost._model.model import Model, check_constant_leaves, read_model
+from jboost._model.model import Model, check_constant_leaves, check_no_encoder, read_model
 from jboost._predict.blocks import by_blocks
 from jboost._predict.paths import Paths, doublings, one_if_grown, trees_in_use
 from jboost._predict.predict import margins_for, rounds_to_use
@@ -74,6 +74,7 @@ def soft_predict(
     check_choice("output", output, ("value", "margin"))
     model = read_model(model)
     check_constant_leaves(model, "soft_predict")
+    check_no_encoder(model, "soft_predict")
     for column, _ in model._schema.knots:
         raise ValueError(
             f"{model._schema.label(column)} is finer than float32, in which soft_predict measures distances. Subtract "

@@ -27,10 +27,11 @@ from jboost._programs import keys
 MAX_IN_MEMORY = 64  # each holds memory maps, of which a process may have only so many
 
 # Called when a program is not in memory, before the wait for it begins.
-on_compile: contextvars.ContextVar[Callable[[], None]] = contextvars.ContextVar("on_compile", default=lambda: None)
+on_compile: contextvars.ContextVar[Callable[[], object]] = contextvars.ContextVar("on_compile", default=lambda: None)
 
 _in_memory: collections.OrderedDict[Any, "Executable"] = collections.OrderedDict()
 _lock = threading.Lock()
+_tracing = threading.RLock()  # so that threads that need the same program make it once
 
 
 class Program:
@@ -65,18 +66,30 @@ class Program:
             self, structure, types, tuple(sorted(static.items())), None if is_spread else device_of(leaves)
         )
         key = signature, keys.jax_settings()
-        with _lock:
-            if (executable := _in_memory.get(key)) is not None and not executable.has_failed():
-                _in_memory.move_to_end(key)
-                return executable
+        if (executable := _recall(key)) is not None:
+            return executable
         on_compile.get()()
-        description = None if is_spread else keys.describe((structure, types, signature.static))
-        executable = Executable(signature) if description is None else StoredExecutable(signature, description)
-        with _lock:
-            _in_memory[key] = executable
-            while len(_in_memory) > MAX_IN_MEMORY:
-                _in_memory.popitem(last=False)
+        with _tracing:
+            if (executable := _recall(key)) is None:
+                description = None if is_spread else keys.describe((structure, types, signature.static))
+                executable = Executable(signature) if description is None else StoredExecutable(signature, description)
+                _remember(key, executable)
         return executable
+
+
+def _recall(key: Any) -> "Executable | None":
+    with _lock:
+        if (executable := _in_memory.get(key)) is None or executable.has_failed():
+            return None
+        _in_memory.move_to_end(key)
+        return executable
+
+
+def _remember(key: Any, executable: "Executable") -> None:
+    with _lock:
+        _in_memory[key] = executable
+        while len(_in_memory) > MAX_IN_MEMORY:
+            _in_memory.popitem(last=False)
 
 
 class Job(NamedTuple):

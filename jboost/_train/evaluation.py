@@ -1,7 +1,8 @@
 """Evaluation sets, which are scored in every round from margins that are kept."""
 
 import collections
-from collections.abc import Mapping
+import dataclasses
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -24,6 +25,7 @@ from jboost.metrics import Metric
 from jboost.objectives import Objective
 
 Scores = dict[str, dict[str, Array]]  # by set and metric
+UNORDERED = (dict, collections.defaultdict)  # under a transformation
 
 
 @public_in("jboost")
@@ -72,6 +74,18 @@ class Evaluation:
 
 
 def read_eval_sets(eval_set: Any, schema: Schema, objective: Objective, training: Targets) -> dict[str, Evaluation]:
+    named = _by_name(eval_set)
+    Processes(training.layout.mesh).check_same(list(named), "evaluation sets")
+    return {name: _read(name, given, schema, objective, training) for name, given in named.items()}
+
+
+def with_tables(eval_set: Any, change: Callable[[Any, str], Any]) -> dict[str, EvalSet]:
+    """The same sets, each with `change(X, its name)` for its table. Their order means what it did."""
+    changed = {name: dataclasses.replace(x, X=change(x.X, f"{name}'s X")) for name, x in _by_name(eval_set).items()}
+    return changed if type(eval_set) in UNORDERED else collections.OrderedDict(changed)
+
+
+def _by_name(eval_set: Any) -> dict[str, EvalSet]:
     eval_set = () if eval_set is None else eval_set
     if isinstance(eval_set, EvalSet) or (
         isinstance(eval_set, tuple) and _is_pair(eval_set) and not _is_set(eval_set[0])
@@ -80,8 +94,7 @@ def read_eval_sets(eval_set: Any, schema: Schema, objective: Objective, training
     if not isinstance(eval_set, Mapping | list | tuple):
         raise TypeError(f"eval_set must be a list or a dict of (X, y) or EvalSet, but is a {type(eval_set).__name__}")
     named = eval_set if isinstance(eval_set, Mapping) else {f"validation_{i}": s for i, s in enumerate(eval_set)}
-    Processes(training.layout.mesh).check_same(list(named), "evaluation sets")
-    return {str(name): _read(str(name), given, schema, objective, training) for name, given in named.items()}
+    return {str(name): _as_set(str(name), given) for name, given in named.items()}
 
 
 def check_cuts(sets: dict[str, Evaluation], routes: Routes) -> Report:
@@ -95,7 +108,7 @@ def check_cuts(sets: dict[str, Evaluation], routes: Routes) -> Report:
 
 def in_watched_order(sets: dict[str, Evaluation], given: Any, is_eager: bool) -> dict[str, Evaluation]:
     """With the set for early stopping last. A transformation sorts a dict's keys, which must not change that set."""
-    if type(given) not in (dict, collections.defaultdict) or len(sets) < 2:
+    if type(given) not in UNORDERED or len(sets) < 2:
         return sets
     held_out = [name for name in sets if not name.lower().startswith("train")]
     may_be_resorted = not is_eager and list(given) == sorted(given)
@@ -121,12 +134,16 @@ def _is_set(value: Any) -> bool:
     return isinstance(value, EvalSet | tuple)
 
 
-def _read(name: str, given: Any, schema: Schema, objective: Objective, training: Targets) -> Evaluation:
+def _as_set(name: str, given: Any) -> EvalSet:
     if not isinstance(given, EvalSet):
         if not _is_pair(given):
             raise TypeError(f"The evaluation set {name} must be (X, y) or an EvalSet, but is a {type(given).__name__}")
         given = EvalSet(*given)
     check_indexes(f"{name}'s ", **vars(given))
+    return given
+
+
+def _read(name: str, given: EvalSet, schema: Schema, objective: Objective, training: Targets) -> Evaluation:
     is_binned = isinstance(given.X, Bins)
     table = (unbinned if is_binned else read_like)(given.X, schema, f"{name}'s X")
     layout = training.layout.with_rows(table.shape[0], own=training.layout.is_own(table))

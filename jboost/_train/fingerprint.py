@@ -32,7 +32,7 @@ def _canonical(value: Any) -> Any:
     if isinstance(value, Model):
         return _canonical((value._forest.routes, value.leaf_values, value.intercept, value.n_rounds, value.best_round))
     if isinstance(value, Schema):
-        later = *value.knots, *value.exact_thresholds, *value.zero_is_missing
+        later = *value.knots, *value.exact_thresholds, *value.zero_is_missing, *map(tuple, value.times)
         return value.n_features, value.names, value.categorical, value.missing, value.sparse_absent, *later
     if isinstance(value, Closure):
         return _canonical((value.numbers, value.others))

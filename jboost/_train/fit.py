@@ -28,6 +28,7 @@ from jboost._train.progress import ProgressBar
 from jboost._train.round import Carry, Round, Training
 from jboost._train.start import start
 from jboost._train.stretches import run_stretches
+from jboost._train.target_encoding import encode_targets
 from jboost._train.verdict import Roots, verdict
 
 if TYPE_CHECKING:
@@ -95,6 +96,7 @@ def fit(
     check_choice("on_error", on_error, ("raise", "nan"))
     checkpoint, told = as_checkpoint(checkpoint), Callbacks(callbacks, progress)
     with explaining_memory():
+        params, X, eval_set, with_encoder = encode_targets(params, X, y, sample_weight, qid, eval_set, init_model, mesh)
         problem = read_problem(
             params,
             X,
@@ -116,7 +118,7 @@ def fit(
                 model = enforce(result[1] + check_cuts(problem.sets, result[0]._forest.routes), result[0], on_error)
                 if on_error == "raise":
                     _warn_if_useless(model)
-                return finish(model)
+                return finish(with_encoder(model))
     if checkpoint is not None:
         raise TypeError("A checkpoint is written from the host, so fit cannot take one under jit, vmap or grad")
     if told.given:
@@ -124,7 +126,7 @@ def fit(
     training, carry, rates, spec, report = start(problem, eager=False)
     may_end_early = bool(problem.params.early_stopping_rounds) or isinstance(problem.params.n_rounds, UpTo)
     model, failure = _fit_traced(training, carry, rates, problem.init_model, spec, may_end_early, problem.backend)
-    return enforce(report + failure + check_cuts(problem.sets, model._forest.routes), model, on_error)
+    return with_encoder(enforce(report + failure + check_cuts(problem.sets, model._forest.routes), model, on_error))
 
 
 @bounded_jit(static_argnums=(4, 5, 6))

@@ -20,7 +20,7 @@ def read_folds(folds: Any, labels: Array, groups: Array | None, stratified: bool
             raise ValueError(f"folds must be from 2 to the number of {units}, {max_folds}, but is {folds}")
         if stratified and (groups is not None or labels.ndim > 1):
             raise ValueError("Stratified folds need one label per row, and no groups. Pass the folds yourself instead.")
-        return _from_numbers(_deal(labels if stratified else None, groups, key, rows, count), count)
+        return _from_numbers(deal(labels if stratified else None, groups, key, rows, count), count)
     if isinstance(folds, str | numbers.Number | None):
         raise TypeError(
             f"folds must be a whole number, each row's fold, a list of folds or a splitter, but is {folds!r}"
@@ -70,7 +70,7 @@ def _from_numbers(numbers: Array, count: int) -> tuple[Array, Array]:
     return 1 - test, test
 
 
-def _deal(labels: Array | None, groups: Array | None, key: Array, rows: int, count: int) -> Array:
+def deal(labels: Array | None, groups: Array | None, key: Array, rows: int, count: int) -> Array:
     """Shuffles the rows or the groups, sorts them by label if there are labels, and deals them out like cards."""
     labels, groups = (x if x is None or is_traced(x) else np.asarray(x) for x in (labels, groups))  # type: ignore[assignment]
     xp = array_module(labels, groups, key)

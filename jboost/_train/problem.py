@@ -20,7 +20,7 @@ from jboost._distributed.processes import Processes
 from jboost._jax.checks import Report
 from jboost._jax.transforms import is_eager, is_traced
 from jboost._kernels.backend import Backend, BackendName, choose_backend, limited_threads
-from jboost._model.model import Model, check_base_margin, check_constant_leaves, read_model
+from jboost._model.model import Model, check_base_margin, check_constant_leaves, check_no_encoder, read_model
 from jboost._train.continuing import with_schema
 from jboost._train.evaluation import Evaluation, in_watched_order, read_eval_sets
 from jboost._train.fingerprint import fingerprint
@@ -67,6 +67,7 @@ def read_problem(
         if init_model is not None:
             init_model = read_model(init_model)
             check_constant_leaves(init_model, "init_model")
+            check_no_encoder(init_model, "init_model")
             check_base_margin(init_model, base_margin, "init_model")
         if capacity is not None:
             capacity = Count(1).clean("capacity", capacity)

@@ -13,8 +13,8 @@ DELAY_SECONDS = 1.0
 class ProgressBar:
     """Appears once a fit has taken a while, and says so if that is because it is compiling."""
 
-    def __init__(self, rounds: int, wanted: bool | int | None) -> None:
-        self.rounds, self.always, self.started = rounds, bool(wanted), time.perf_counter()
+    def __init__(self, rounds: int, wanted: bool | int | None, unit: str = "round") -> None:
+        self.rounds, self.unit, self.always, self.started = rounds, unit, bool(wanted), time.perf_counter()
         self.is_watched = wanted or (
             wanted is None and ("ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty()))
         )
@@ -46,6 +46,7 @@ class ProgressBar:
         if self.bar is None and self.is_watched and (self.always or is_long):
             self._show("jboost")
         if self.bar is not None:
+            self.bar.total = self.rounds
             self.bar.set_postfix({name: f"{score:.5g}" for name, score in scores.items()}, refresh=False)
             self.bar.update(done - self.bar.n)
 
@@ -57,4 +58,4 @@ class ProgressBar:
     def _show(self, description: str) -> None:
         from tqdm.auto import tqdm
 
-        self.bar = tqdm(total=self.rounds, unit="round", desc=description)
+        self.bar = tqdm(total=self.rounds, unit=self.unit, desc=description)

@@ -27,7 +27,7 @@ from jboost._kernels.growing import Penalties
 from jboost._kernels.routes import Routes
 from jboost._kernels.tables import Table
 from jboost._model.margins import add_intercept, add_trees
-from jboost._model.model import Model, check_base_margin, check_constant_leaves, read_model
+from jboost._model.model import Model, check_base_margin, check_constant_leaves, check_no_encoder, read_model
 from jboost._numerics.exact import exact_segment_sum
 from jboost._predict.predict import table_for
 from jboost._predict.walk import leaves_of, safe_trees
@@ -78,6 +78,7 @@ def refit(
     check_choice("on_error", on_error, ("raise", "nan"))
     model = read_model(model)
     check_constant_leaves(model, "refit")
+    check_no_encoder(model, "refit")
     check_base_margin(model, base_margin)
     check_indexes(X=X, y=y, sample_weight=sample_weight, base_margin=base_margin, qid=qid)
     if isinstance(params, Mapping):

@@ -59,7 +59,12 @@ def _prepare(training: Training, carry: Carry, backend: Backend) -> Executable:
 
 
 def run_stretches(
-    problem: Problem, on_error: OnError, checkpoint: Checkpoint | None, bar: ProgressBar, callbacks: Callbacks
+    problem: Problem,
+    on_error: OnError,
+    checkpoint: Checkpoint | None,
+    bar: ProgressBar,
+    callbacks: Callbacks,
+    callback_seconds: float = CALLBACK_SECONDS,
 ) -> tuple[Model, Report] | None:
     """The model, on the host. None if a function of the user's turns out to have closed over a tracer."""
     backend = problem.backend
@@ -75,7 +80,7 @@ def run_stretches(
     writer = None if checkpoint is None else CheckpointWriter(checkpoint, problem, training, model, carry, rates)
     model, carry = (model, carry) if writer is None else writer.resume()
     status = Status.of(fetch(carry._replace(sums=None, eval_sums=(), optimizer=None)), training.config)
-    seconds = CALLBACK_SECONDS if callbacks.given else STRETCH_SECONDS
+    seconds = min(callback_seconds, STRETCH_SECONDS) if callbacks.given else STRETCH_SECONDS
     log_format, rounds = LogFormat(training, spec.sizes.nodes), _first_rounds(problem, training, seconds)
     stretch.wait()
     while status.live:

@@ -67,7 +67,7 @@ class JBoostClassifier(ClassifierMixin, Booster):
         verbose: bool | int | None = None,
     ) -> Self:
         """Fits the trees. The arguments are as for `JBoostRegressor.fit`."""
-        (table, earlier), labels = self._start_fit(X, y, init_model, xgb_model), _read_labels(y)
+        (table, earlier), labels = self._start_fit(X, y, init_model, xgb_model), read_class_labels(y)
         self._multilabel = labels.ndim == 2
         if isinstance(earlier, JBoostClassifier):
             self.classes_: np.ndarray = earlier.classes_
@@ -77,7 +77,7 @@ class JBoostClassifier(ClassifierMixin, Booster):
         self._check_classes()
         train = EvalSet(table, self._numbered(labels), self._weights(labels, sample_weight), base_margin)
         eval_sets = as_eval_sets(
-            eval_set, sample_weight_eval_set, base_margin_eval_set, lambda y: self._numbered(_read_labels(y))
+            eval_set, sample_weight_eval_set, base_margin_eval_set, lambda y: self._numbered(read_class_labels(y))
         )
         self._fit(train, eval_sets, earlier, verbose, callbacks, feature_weights)
         if (outputs := self.model_.n_outputs) != self.n_classes_ and (outputs, self.n_classes_) != (1, 2):
@@ -189,14 +189,7 @@ class JBoostClassifier(ClassifierMixin, Booster):
         return weights if given is None else weights * np.asarray(given)
 
     def _record(self) -> dict[str, Any]:
-        if self.classes_.dtype.kind not in CLASS_KINDS:
-            raise ValueError(f"its class labels have type {self.classes_.dtype}, but a file holds strings and numbers")
-        return super()._record() | {
-            "classes": self.classes_.tolist(),
-            "class_type": self.classes_.dtype.str,
-            "multilabel": self._multilabel,
-            "margins_are_logits": self._margins_are_logits,
-        }
+        return super()._record() | class_record(self.classes_, self._multilabel, self._margins_are_logits)
 
     def _attributes_from(self, model: Model, record: Entry | None) -> dict[str, Any]:
         name, outputs = model.objective.name, model.n_outputs
@@ -239,6 +232,17 @@ def _has_logits(objective: Objective, outputs: int, labels: np.ndarray) -> bool:
     return True
 
 
+def class_record(classes: np.ndarray, multilabel: bool, margins_are_logits: bool) -> dict[str, Any]:
+    if classes.dtype.kind not in CLASS_KINDS:
+        raise ValueError(f"its class labels have type {classes.dtype}, but a file holds strings and numbers")
+    return {
+        "classes": classes.tolist(),
+        "class_type": classes.dtype.str,
+        "multilabel": multilabel,
+        "margins_are_logits": margins_are_logits,
+    }
+
+
 def _read_classes(record: Entry, count: int) -> np.ndarray:
     values, dtype = [item.value for item in record["classes"].items(count)], record["class_type"].of_type(str)
     if not re.fullmatch(f"[<>|][{CLASS_KINDS}][0-9]*", dtype):
@@ -251,7 +255,7 @@ def _read_classes(record: Entry, count: int) -> np.ndarray:
         raise record["classes"].wrong(f"of the type {dtype}") from None
 
 
-def _read_labels(y: Any) -> np.ndarray:
+def read_class_labels(y: Any) -> np.ndarray:
     """`[rows]` of anything, or `[rows, labels]` of 0 and 1."""
     labels = check_array(y.toarray() if sparse.issparse(y) else y, dtype=None, ensure_2d=False, input_name="y")
     if labels.shape[1:] == (1,):

@@ -20,7 +20,7 @@ AS_IN_XGBOOST = {"n_rounds": "n_estimators", "seed": "random_state", "nthread": 
 NOT_FOR_PARAMS = {"importance_type", "unknown_categories", "feature_types", "callbacks", "class_weight"}
 NOT_FOR_XGBOOST_TRAIN = NOT_FOR_PARAMS | {
     *("n_estimators", "early_stopping_rounds", "missing", "sparse_absent", "categorical_features", "feature_weights"),
-    *("enable_categorical", "use_label_encoder"),
+    *("categorical_encoding", "enable_categorical", "use_label_encoder"),
 }
 
 
@@ -70,6 +70,7 @@ class Parameters(BaseEstimator):
     missing: float = np.nan
     sparse_absent: str = "zero"
     categorical_features: Any = None
+    categorical_encoding: str = "native"
     max_cat_to_onehot: int = 4
     max_cat_threshold: int = 64
 
@@ -113,7 +114,7 @@ class Parameters(BaseEstimator):
 
     def get_xgb_params(self) -> dict[str, Any]:
         """The parameters that `xgboost.train` takes."""
-        values = self._values() | {"random_state": _seed(self.random_state)} | self._inferred()
+        values = self._values() | {"random_state": as_seed(self.random_state)} | self._inferred()
         return {name: value for name, value in values.items() if name not in NOT_FOR_XGBOOST_TRAIN}
 
     @classmethod
@@ -146,10 +147,10 @@ class Parameters(BaseEstimator):
             for kind in kinds:
                 check_choice("entry of feature_types", kind, ("c", "q", "float", "int", "i"))
             values["categorical_features"] = [kind == "c" for kind in kinds]
-        return Params(**values | {"random_state": _seed(self.random_state)} | self._inferred())
+        return Params(**values | {"random_state": as_seed(self.random_state)} | self._inferred())
 
 
-def _seed(random_state: Any) -> Any:
+def as_seed(random_state: Any) -> Any:
     if isinstance(random_state, np.random.RandomState):
         return random_state.randint(2**31 - 1)
     return random_state.integers(2**31 - 1) if isinstance(random_state, np.random.Generator) else random_state

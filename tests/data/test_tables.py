@@ -113,10 +113,9 @@ def test_columns_match_by_name_and_categories_by_value(frame):
             read_like(codes, schema)
 
 
-@pytest.mark.parametrize("value", [datetime.datetime(2020, 1, 1), datetime.date(2020, 1, 1), datetime.timedelta(1)])
-def test_times_are_refused_with_the_cure(frame, value):
-    with pytest.raises(TypeError, match="Column 'when' of X holds dates or times.*days since"):
-        read(frame({"x": [1], "when": [value]}))
+@pytest.mark.parametrize("value", [datetime.datetime(1970, 1, 2), datetime.date(1970, 1, 2), datetime.timedelta(1)])
+def test_times_are_seconds(frame, value):
+    assert_array_equal(read(frame({"x": [1], "when": [value]}))[0], [[1, 86400]])
 
 
 @pytest.mark.parametrize(
@@ -242,7 +241,9 @@ def test_harmless_rounding_is_quiet():
         assert read_labels(labels, rows).shape == (rows,)
 
 
-@pytest.mark.parametrize("labels", [1e9 + np.array([0, 0, 1, 1]), pd.Series(10**9 + np.array([0, 0, 100, 100]))])
+@pytest.mark.parametrize(
+    "labels", [1e9 + np.array([0, 0, 1, 1]), 1e15 + np.arange(4), pd.Series(10**9 + np.array([0, 0, 100, 100]))]
+)
 def test_labels_with_a_large_offset_are_refused(labels):
     with pytest.raises(ValueError, match=r"y varies so little.*Subtract an offset"):
         read_labels(labels, 4)

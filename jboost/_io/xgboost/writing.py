@@ -16,7 +16,7 @@ from jboost._io.trees import StoredTree, lone_leaf, take_trees, writable
 from jboost._io.xgboost.categories import write_categories
 from jboost._io.xgboost.objective import write_intercept, write_objective
 from jboost._kernels.tables import FLOAT32
-from jboost._model.model import Model, check_constant_leaves
+from jboost._model.model import Model, check_constant_leaves, check_no_encoder
 
 
 @unguarded
@@ -48,6 +48,7 @@ def to_xgboost(model: Model, path: FilePath, *, prepared_input: bool = False) ->
 
 def xgboost_bytes(given: Any, *, as_json: bool, prepared_input: bool) -> bytes:
     check_constant_leaves(model := writable(given), "XGBoost")
+    check_no_encoder(model, "XGBoost")
     if as_json:
         _check_names_for_json(model._schema)
     trees = [_with_values(tree, model._schema) for _, tree in take_trees(model, int(model.best_round) + 1)]
@@ -77,6 +78,11 @@ def _check_plain_input(trees: list[StoredTree], schema: Schema) -> None:
         raise ValueError(
             f"the model takes {schema.missing:g} as missing, which XGBoost's file cannot hold. Fit on NaN instead, "
             f"or pass prepared_input=True and give XGBoost missing={schema.missing:g} with the data."
+        )
+    if schema.times:
+        raise ValueError(
+            f"{schema.label(schema.times[0].column)} holds dates or times, which XGBoost refuses. Pass "
+            "prepared_input=True, and give XGBoost seconds: for dates, those since 1970."
         )
     if schema.zero_is_missing:
         raise ValueError(

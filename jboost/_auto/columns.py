@@ -1,0 +1,95 @@
+"""Which columns a setting may use, and which generated ones are worth trying."""
+
+import collections
+import itertools
+from collections.abc import Iterable, Mapping
+
+import numpy as np
+
+from jboost._auto.portfolio import Setting
+from jboost._auto.task import Task
+from jboost._kernels.sparse import SparseRows
+from jboost._model.encoder import Arithmetic, Column, Statistic, sources_of
+from jboost._train.statistics import pair_statistics, statistics_of
+
+Gains = Mapping[Column, float]
+
+MAX_SET_CATEGORIES = 32  # which fit one word of a node's bitset
+TOP_NUMERIC, TOP_RECURRING, TOP_PAIRED = 8, 12, 10
+MIN_LEVELS, MAX_PAIRED_LEVELS = 8, 128  # trees tell fewer apart by themselves, and more leave too few rows in a pair
+MAX_SINGLES = 48
+SPREAD_ROWS = 10_000
+SPARE_CELLS = 2**27  # that generated columns may take, where that is more than half the table's own
+
+
+def columns_for(setting: Setting, task: Task, screened: Gains) -> tuple[Column, ...]:
+    """`screened` has what the candidates gained in a short fit."""
+    own = own_columns(task, as_sets=setting.as_sets)
+    ranked = sorted((column for column, gain in screened.items() if gain > 0), key=lambda column: -screened[column])
+    arithmetic = [column for column in ranked if isinstance(column, Arithmetic)]
+    statistics = [column for column in ranked if isinstance(column, Statistic)]
+    pairs = [column for column in statistics if task.levels.keys().isdisjoint(column.sources)]
+    levels = [column for column in statistics if column not in pairs]
+    chosen = {*arithmetic[: setting.arithmetic], *pairs[: setting.pairs], *levels[: setting.levels]}
+    best = [column for column in ranked if column in chosen]
+    return (*own, *best[: max(SPARE_CELLS // len(task.labels), len(own) // 2)])
+
+
+def own_columns(task: Task, *, as_sets: bool = False) -> tuple[Column, ...]:
+    """Numeric columns, and for each categorical one its statistics. `as_sets` keeps those of few categories whole."""
+    if isinstance(task.table, SparseRows):
+        return tuple(range(task.schema.n_features))
+    categorical, columns = dict(task.schema.categorical), list[Column]()
+    for column in range(task.table.shape[1]):
+        is_whole = column not in categorical or len(categorical[column]) <= (MAX_SET_CATEGORIES if as_sets else 2)
+        columns += [column] if is_whole else statistics_of((column,), task.targets.shape[1])
+    return tuple(columns)
+
+
+def candidates(task: Task, gains: Gains) -> tuple[Column, ...]:
+    """Arithmetic on the numeric columns that gained most, and statistics of their levels and of pairs."""
+    if isinstance(task.table, SparseRows):
+        return ()
+    totals, categorical = np.zeros(task.table.shape[1]), dict(task.schema.categorical)
+    for column, gain in gains.items():
+        totals[sources_of(column)[0]] += gain
+    ranked = [column for column in np.argsort(-totals, kind="stable").tolist() if totals[column] > 0]
+    # A column with knots holds places, on which arithmetic means nothing.
+    numeric = [column for column in ranked if column not in categorical and column not in dict(task.schema.knots)]
+    recurring = [column for column in ranked if len(task.levels.get(column, ())) > MIN_LEVELS][:TOP_RECURRING]
+    paired = [
+        column
+        for column in ranked
+        if column in categorical or 0 < len(task.levels.get(column, ())) <= MAX_PAIRED_LEVELS
+    ]
+    singles = [statistic for column in recurring for statistic in statistics_of((column,), task.targets.shape[1])]
+    return (
+        *_arithmetic(task.table[:: -(-len(task.table) // SPREAD_ROWS)], sorted(numeric[:TOP_NUMERIC])),
+        *singles[:MAX_SINGLES],
+        *pair_statistics(paired[:TOP_PAIRED], task.schema, task.levels, task.targets.shape[1]),
+    )
+
+
+def summed(by_split: Iterable[Gains]) -> Gains:
+    totals = collections.defaultdict[Column, float](float)
+    for gains in by_split:
+        for column, gain in gains.items():
+            totals[column] += gain
+    return totals
+
+
+def _arithmetic(table: np.ndarray, numeric: list[int]) -> list[Arithmetic]:
+    spreads = {column: _spread(table[:, column]) for column in numeric}
+    columns = []
+    for pair in itertools.combinations(numeric, 2):
+        # Columns of about one size may share a unit. Others are brought to one size.
+        exponent = np.log2(spreads[pair[0]] / spreads[pair[1]])
+        scale = 1.0 if abs(exponent) < 2 else 2.0 ** float(np.clip(round(exponent), -100, 100))
+        columns += [Arithmetic("+", pair, scale), Arithmetic("-", pair, scale)]
+        columns += [Arithmetic("*", pair), Arithmetic("/", pair)]
+    return columns
+
+
+def _spread(values: np.ndarray) -> float:
+    finite = values[np.isfinite(values)].astype(np.float64)
+    return float(abs(finite - np.median(finite)).mean() or 1) if len(finite) else 1.0

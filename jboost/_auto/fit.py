@@ -1,0 +1,145 @@
+"""`auto_fit`."""
+
+import dataclasses
+import time
+from typing import Any, Literal
+
+import numpy as np
+from jax import Array
+
+from jboost._auto.clock import Clock
+from jboost._auto.merging import merged
+from jboost._auto.portfolio import EFFORTS, Effort
+from jboost._auto.search import Member, Search
+from jboost._auto.splits import make_splits
+from jboost._auto.task import Task, read_task
+from jboost._auto.weighing import Judge
+from jboost._auto.workers import Workers
+from jboost._base.errors import check_choice, explaining_memory, warn
+from jboost._base.settings import Count, Number, as_float32
+from jboost._config.plan import key_data
+from jboost._data.options import TableOptions
+from jboost._data.tables import arrays_among
+from jboost._distributed.entry import entry_point
+from jboost._jax.host import device_of, on_device_of
+from jboost._jax.transforms import is_eager, pad_axis
+from jboost._kernels.backend import choose_backend, limited_threads
+from jboost._model.auto_report import AutoMember, AutoReport
+from jboost._model.model import Model
+from jboost._predict.predict import inverse_link
+from jboost._train.progress import ProgressBar
+from jboost.objectives import Objective
+
+EffortName = Literal["fast", "normal", "best"]
+
+
+@entry_point
+def auto_fit(
+    X: Any,
+    y: Any,
+    *,
+    objective: str | Objective | None = None,
+    sample_weight: Any = None,
+    groups: Any = None,
+    folds: Any = None,
+    effort: EffortName = "normal",
+    time_limit: float | None = None,
+    key: Array | None = None,
+    progress: bool | None = None,
+    categorical_features: Any = None,
+    n_jobs: int | None = None,
+) -> Model:
+    """Finds an accurate model by itself: it tries settings and generated columns on folds, and joins the best.
+
+    It makes its choices on the host, so it cannot run under `jit`. Its model can.
+
+    Args:
+        X: `[rows, features]`: any whole table that `fit` takes.
+        y: As for `fit`, or classes with any labels.
+        objective: A name or an `Objective`. The number of classes is read from `y`. By default, text, booleans,
+            categories and up to 20 whole numbers are classes, and other labels are amounts.
+        sample_weight: `[rows]`, not negative.
+        groups: Each row's group, which no fold divides. For ranking, the queries.
+        folds: As for `cross_validate`: a number, each row's fold, a list of folds or a splitter, such as one for time
+            series. By default five, with the classes in proportion, or one holdout of a large table.
+        effort: "fast", "normal" or "best". Each tries more settings than the last, at a lower learning rate.
+        time_limit: Seconds, compiling apart, by which to return the best model so far.
+        key: For the folds and all other draws. Without a time limit, the same key gives the same bits.
+        progress: Whether to show a bar. By default it does in a terminal or a notebook, if the work is long.
+        categorical_features: As in `Params`.
+        n_jobs: The most threads to use on a CPU. By default, one for each core.
+
+    Returns:
+        An ordinary model, with `report` and `out_of_fold` set.
+
+    Examples:
+        >>> X, y = np.arange(60.0).reshape(60, 1), ["low"] * 30 + ["high"] * 30
+        >>> model = jboost.auto_fit(X, y, effort="fast")
+        >>> model.report.classes, jboost.predict(model, [[5.0], [55.0]]).round().tolist()
+        (('high', 'low'), [1.0, 0.0])
+    """
+    check_choice("effort", effort, EFFORTS)
+    if not is_eager(X, y, objective, sample_weight, groups, key):
+        raise TypeError("auto_fit makes choices on the host, so it cannot run under jit, vmap or grad. Use fit there.")
+    clock = Clock(None if time_limit is None else float(Number(0, ends="(]").clean("time_limit", time_limit)))
+    max_threads = max(Count(-(2**31)).clean("n_jobs", n_jobs or 0), 0)
+    inputs, options = arrays_among(X, y, sample_weight), TableOptions(categorical_features=categorical_features)
+    with explaining_memory(), on_device_of(inputs) as finish, limited_threads(max_threads):
+        with clock.watching_compiles():
+            task = read_task(X, y, objective, sample_weight, groups, options)
+        with Workers(task, device_of(inputs), max_threads, clock) as workers:
+            model = search(task, folds, EFFORTS[effort], key_data(0, key), workers, progress)
+        assert model.report is not None
+        if not (model._forest.routes.left[..., 0] >= 0).any():
+            warn(
+                "No tree split, so the model predicts a constant. Check that the features and labels vary, and that "
+                "a custom loss is not scaled down."
+            )
+        seconds = time.perf_counter() - clock.started
+        report = dataclasses.replace(model.report, inferred=objective is None, seconds=seconds)
+        return finish(dataclasses.replace(model, report=report))
+
+
+def search(task: Task, folds: Any, effort: Effort, key: Any, workers: Workers, progress: bool | None) -> Model:
+    splits, whole = make_splits(task, folds, np.asarray(key))
+    with ProgressBar(1 + len(effort.settings) * len(splits) + effort.refits, progress, "fit") as bar:
+        fits = Search(splits, whole, effort, workers, bar)
+        members = fits.members()
+        with workers.clock.watching_compiles():
+            judge = Judge(fits.splits)
+            margins = [judge.pooled([grown.margins for grown in member.folds]) for member in members]
+            weights = judge.weights(margins)
+            together = np.average(margins, axis=0, weights=weights).astype(np.float32)
+            tried = tuple(map(_described, members, map(judge.score, margins), weights.tolist()))
+            out_of_fold = _by_row(task, judge.rows, together)
+        model = merged(*fits.final_parts(members, weights))
+    report = AutoReport(
+        task.objective.name, False, task.classes, task.metric.label, judge.score(together), len(fits.splits), tried,
+        fits.is_out_of_time, 0.0,
+    )  # fmt: skip
+    history = {
+        member.setting.name: {task.metric.label: _mean_curve(member, len(model.leaf_values))}
+        for member, weight in zip(members, weights)
+        if weight
+    }
+    return dataclasses.replace(model, history=history, out_of_fold=out_of_fold, report=report)
+
+
+def _described(member: Member, score: float, weight: float) -> AutoMember:
+    rounds = round(np.mean([grown.rounds for grown in member.folds]))
+    return AutoMember(member.setting.name, member.rate, rounds, score, weight, sum(x.seconds for x in member.folds))
+
+
+def _by_row(task: Task, rows: np.ndarray, margins: np.ndarray) -> Any:
+    """Predictions for all rows, from the margins of some."""
+    predictions = np.asarray(inverse_link(as_float32(task.objective), margins, backend=choose_backend("auto")))
+    by_row = np.full((len(task.labels), *predictions.shape[1:]), np.nan, np.float32)
+    by_row[rows] = predictions
+    return by_row
+
+
+def _mean_curve(member: Member, length: int) -> Any:
+    """A fold that has stopped keeps its best score."""
+    longest = max(grown.rounds for grown in member.folds)
+    curves = [np.pad(grown.curve, (0, longest - grown.rounds), "edge") for grown in member.folds]
+    return pad_axis(np.mean(curves, axis=0)[:length], length, fill=np.nan)

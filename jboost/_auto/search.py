@@ -1,0 +1,164 @@
+"""The fits of `auto_fit`, in their order: a pilot, each setting on each fold, and the kept ones on all rows."""
+
+import functools
+from collections.abc import Sequence
+from concurrent.futures import Future
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+
+from jboost._auto import portfolio
+from jboost._auto.columns import Gains, candidates, columns_for, own_columns, summed
+from jboost._auto.growing import Grown, Trees, grow
+from jboost._auto.portfolio import Effort, Setting
+from jboost._auto.splits import Split
+from jboost._auto.workers import Workers
+from jboost._model.encoder import Column
+from jboost._train.progress import ProgressBar
+
+T = TypeVar("T")
+
+# Shares of the time limit, at which each stage is cut off.
+PILOT_ENDS, FOLDS_END, REFITS_END = 0.9, 0.75, 0.92
+SLACK = 0.02  # of the time limit, by which a fit may overrun its stage
+MAX_OVERRUN = 4  # of the rounds that a fit should come to
+ENSEMBLE_GROWTH = 1.2  # A mean of fits overfits later than each does alone.
+MAX_REFIT_SHARE = 0.95  # of the rows. A lone fold that trains on more is not worth fitting again.
+
+
+class Member(NamedTuple):
+    setting: Setting
+    rate: float
+    folds: list[Grown]
+
+
+class Search:
+    def __init__(self, splits: list[Split], whole: Split, effort: Effort, workers: Workers, bar: ProgressBar) -> None:
+        self.splits, self.whole, self.task, self.effort = splits, whole, whole.task, effort
+        self.workers, self.clock, self.bar = workers, workers.clock, bar
+        self.refits = len(splits) > 1 or len(splits[0].train) <= MAX_REFIT_SHARE * len(whole.train)
+        self.screened: list[Future[Gains]] = []
+        self.fits_done, self.is_out_of_time = 0, False
+
+    def members(self) -> list[Member]:
+        """Those that finished on all folds. If there was no time for any, the pilot, which has the last fold alone."""
+        before = self.clock.seconds()
+        pilot = self._result(self.workers.submit(self._pilot))
+        rounds = min(self.effort.rounds, self._affordable_rounds(pilot, self.clock.seconds() - before))
+        started: list[tuple[Setting, float, list[Future[Any]]]] = []
+        for setting in _distinct(self.effort.settings, self.whole):
+            if setting.generates and not self.screened:
+                first = started[0][2]
+                self.screened = [self.workers.submit(self._screen, *given) for given in zip(self.splits, first)]
+            rate = portfolio.rate_for(setting, self.effort, pilot.rounds, rounds)
+            folds = [self.workers.submit(self._fold, setting, rate, rounds, i) for i in range(len(self.splits))]
+            started.append((setting, rate, folds))
+        finished = [(setting, rate, list(map(self._result, folds))) for setting, rate, folds in started]
+        members = [Member(*member) for member in finished if all(member[2])]
+        if not members:
+            self.splits, self.refits = self.splits[-1:], False
+        return members or [Member(portfolio.PILOT, portfolio.PILOT_RATE, [pilot])]
+
+    def final_parts(self, members: Sequence[Member], weights: np.ndarray) -> tuple[list[tuple[Trees, float]], Split]:
+        """The trees of the model with their weights, and the split whose statistics go with them.
+
+        Trees that saw all rows predict better than those of the folds, which serve only if there is no time for them.
+        """
+        kept = [(member, weight) for member, weight in zip(members, weights.tolist()) if weight]
+        bags, split = self._refitted(kept) if self.refits else [[]], self.whole
+        if not all(bags):
+            bags, split = [member.folds for member, _ in kept], max(self.splits, key=lambda split: len(split.train))
+        parts = [(grown.trees, weight / len(bag)) for bag, (_, weight) in zip(bags, kept) for grown in bag]
+        return parts, split  # type: ignore[return-value]
+
+    def _refitted(self, kept: list[tuple[Member, float]]) -> list[list[Grown]]:
+        """Every member has its first turn before any has a second."""
+        turns = sorted(
+            (turn, i) for i, (_, weight) in enumerate(kept) for turn in range(round(weight * self.effort.refits) or 1)
+        )
+        screened = summed(future.result() for future in self.screened)
+        jobs = [(i, self.workers.submit(self._refit, kept[i][0], screened, seed)) for seed, (_, i) in enumerate(turns)]
+        self.bar.rounds = self.fits_done + len(jobs)
+        results = [(i, self._result(job)) for i, job in jobs]
+        return [[grown for i, grown in results if grown and i == member] for member in range(len(kept))]
+
+    def _pilot(self) -> Grown:
+        return self._grow(
+            portfolio.PILOT, portfolio.PILOT_RATE, portfolio.PILOT_ROUNDS, self.splits[-1], own_columns(self.task),
+            ends=PILOT_ENDS, stops_early=True, max_rows=portfolio.PILOT_ROWS,
+        )  # fmt: skip
+
+    def _affordable_rounds(self, pilot: Grown, seconds: float) -> float:
+        """With which the first two settings would finish in time."""
+        sampled = min(len(self.splits[-1].train), portfolio.PILOT_ROWS)
+        a_round = seconds / (pilot.rounds + 20) * sum(len(split.train) for split in self.splits) / sampled
+        at_once = min(self.workers.count, 2 * len(self.splits))
+        return max((FOLDS_END * self.clock.limit - self.clock.seconds()) * at_once / (4 * a_round), 25)
+
+    def _screen(self, split: Split, first: Future[Grown | None]) -> Gains:
+        """What each candidate gains beside the table's own columns. It looks at this split's training rows alone."""
+        if not (grown := first.result()) or not (tried := candidates(self.task, grown.gains)):
+            return {}
+        screened = self._grow(
+            portfolio.SCREEN, portfolio.PILOT_RATE, portfolio.SCREEN_ROUNDS, split, own_columns(self.task) + tried,
+            ends=FOLDS_END, stops_early=False, max_rows=portfolio.SCREEN_ROWS,
+        )  # fmt: skip
+        split.forget(tried)
+        return {column: screened.gains[column] for column in tried}
+
+    def _fold(self, setting: Setting, rate: float, rounds: float, fold: int) -> Grown | None:
+        columns = columns_for(setting, self.task, self.screened[fold].result() if setting.generates else {})
+        if self._must_stop(FOLDS_END):
+            return None
+        most = int(MAX_OVERRUN * rounds if self.clock.limit == np.inf or rate < portfolio.MAX_RATE else rounds)
+        grown = self._grow(setting, rate, most, self.splits[fold], columns, ends=FOLDS_END, stops_early=True)
+        needs_trees = self.clock.limit < np.inf or not self.refits
+        return None if grown.was_stopped else grown if needs_trees else grown._replace(trees=None)
+
+    def _refit(self, member: Member, screened: Gains, seed: int) -> Grown | None:
+        if self._must_stop(REFITS_END):
+            return None
+        # More rows bear more rounds, though not quite in proportion.
+        growth = np.minimum([len(self.whole.train) / len(split.train) for split in self.splits], 2) ** 0.8
+        growth *= ENSEMBLE_GROWTH
+        rounds = round(float(np.mean(growth * [grown.rounds for grown in member.folds])))
+        columns, split = columns_for(member.setting, self.task, screened), self.whole.reseeded(seed)
+        grown = self._grow(member.setting, member.rate, rounds, split, columns, ends=REFITS_END, stops_early=False)
+        return None if grown.was_stopped else grown
+
+    def _grow(
+        self,
+        setting: Setting,
+        rate: float,
+        rounds: int,
+        split: Split,
+        columns: tuple[Column, ...],
+        *,
+        ends: float,
+        stops_early: bool,
+        max_rows: int | None = None,
+    ) -> Grown:
+        params = portfolio.params_for(setting, self.task, len(columns), rate, rounds, stops_early=stops_early)
+        must_stop = functools.partial(self._must_stop, ends)
+        params = params.replace(nthread=self.workers.threads_each)
+        return grow(params, split, columns, must_stop, SLACK * self.clock.limit, max_rows)
+
+    def _must_stop(self, share: float) -> bool:
+        if is_late := self.clock.is_past(share):
+            self.is_out_of_time = True
+        return is_late or self.workers.is_closing
+
+    def _result(self, future: Future[T]) -> T:
+        result = future.result()
+        self.fits_done += 1
+        self.bar.update(self.fits_done, True, {})
+        return result
+
+
+def _distinct(settings: Sequence[Setting], split: Split) -> list[Setting]:
+    """Without those that, on this table, could only repeat an earlier one."""
+    task, found = split.task, dict[object, Setting]()
+    possible = dict.fromkeys(candidates(task, dict.fromkeys(own_columns(task), 1.0)), 1.0)
+    for setting in settings:
+        found.setdefault((*sorted(setting.params.items()), columns_for(setting, task, possible)), setting)
+    return list(found.values())

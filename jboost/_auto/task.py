@@ -1,0 +1,188 @@
+"""The arguments of `auto_fit`, read and checked."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import narwhals as nw
+import numpy as np
+
+from jboost._config.params import Params
+from jboost._config.plan import metrics_of
+from jboost._data.arrays import as_array, check_weights, without_absent
+from jboost._data.chunks import is_chunked
+from jboost._data.frames import Factor, as_frame, check_indexes, read_column
+from jboost._data.named_labels import packed, unpacked
+from jboost._data.options import TableOptions
+from jboost._data.queries import read_queries
+from jboost._data.schema import Category, Schema
+from jboost._data.sparse_input import is_sparse
+from jboost._data.spelling import as_category
+from jboost._data.tables import Encoded, open_table, read_table, with_time_parts
+from jboost._data.times import parts_for
+from jboost._jax.bounded import bounded_jit
+from jboost._jax.checks import Report, enforce
+from jboost._jax.host import fetch
+from jboost._kernels.sparse import SparseRows
+from jboost._model.encoder import Levels, flushed
+from jboost._train.evaluation import EvalSet
+from jboost._train.statistics import statistic_targets
+from jboost.metrics import Metric
+from jboost.objectives import Objective
+from jboost.objectives._registry import current_name
+
+MAX_INFERRED_CLASSES = 20  # of whole numbers. More are taken for amounts.
+MAX_CLASSES = 1000
+LEVEL_CELLS, MAX_LEVELS, ROWS_A_LEVEL = 2**23, 4096, 3
+
+
+class Task(NamedTuple):
+    """Everything is on the host."""
+
+    table: Any  # as it has been read, with the parts of its dates
+    schema: Schema
+    levels: Levels  # of the numeric columns whose values recur
+    labels: np.ndarray
+    targets: np.ndarray  # whose means are the statistics
+    weights: np.ndarray | None  # with a mean of 1, which the portfolio's penalties assume
+    groups: np.ndarray | None  # int32
+    objective: Objective
+    metric: Metric
+    classes: tuple[Category, ...] | None
+
+    @property
+    def queries(self) -> np.ndarray | None:
+        return self.groups if self.objective.name.startswith("rank:") else None
+
+    @property
+    def n_outputs(self) -> int:
+        return self.objective.n_outputs(self.labels.shape)
+
+    def as_set(self, table: Encoded | None, rows: np.ndarray) -> EvalSet:
+        weights, queries = (x if x is None else x[rows] for x in (self.weights, self.queries))
+        return EvalSet(table, unpacked(self.labels[rows], self.objective._label_fields), weights, qid=queries)
+
+
+def read_task(X: Any, y: Any, objective: Any, sample_weight: Any, groups: Any, options: TableOptions) -> Task:
+    check_indexes(X=X, y=y, sample_weight=sample_weight, groups=groups)
+    table, schema = _read_table(X, options)
+    rows = table.shape[0]
+    if groups is not None and np.shape(groups) != (rows,):
+        raise ValueError(f"groups has shape {np.shape(groups)}, but must name a group for each of {rows} rows")
+    groups, weights = fetch(read_queries(groups, sample_weight, rows))
+    enforce(check_weights(weights), ())
+    if weights is not None:
+        weights = (weights / weights[weights > 0].mean(dtype=np.float64)).astype(np.float32)
+    y, objective, classes = _read_labels(y, objective, np.ones(rows, bool) if weights is None else weights > 0)
+    params = Params(objective=objective, num_class=_num_class(objective, classes))._for_labels(y)
+    objective = params._objective()
+    labels = np.asarray(packed(y, objective._label_fields, rows))
+    enforce(_check_labels(objective, labels, weights), ())
+    levels, targets = _find_levels(table, schema), statistic_targets(objective, labels)
+    return Task(
+        table, schema, levels, labels, targets, weights, groups, objective, metrics_of(params, objective)[0], classes
+    )
+
+
+@bounded_jit()
+def _check_labels(objective: Objective, labels: Any, weights: Any) -> Report:
+    """Before any fold does, which would name a row by its place in that fold."""
+    return objective._check_labels(without_absent(labels, weights))
+
+
+def _read_table(X: Any, options: TableOptions) -> tuple[Any, Schema]:
+    if is_chunked(X):
+        raise TypeError("auto_fit needs the whole table at once. Join the chunks, or pass them to fit.")
+    given = open_table(X, "X")
+    table, schema = read_table(given, options if is_sparse(X) else options.replace(categorical_encoding="target"))
+    table = fetch(table)
+    if isinstance(given, Encoded) or not (parts := parts_for(schema.times)):
+        return table, schema
+    schema = dataclasses.replace(schema, time_parts=parts)
+    return with_time_parts(table, given, schema), schema
+
+
+def _find_levels(table: Any, schema: Schema) -> Levels:
+    """A number that recurs may stand for something, as a price or an hour does. They are found in a sample."""
+    if isinstance(table, SparseRows):
+        return {}
+    sample, categorical = table[:: -(-table.size // LEVEL_CELLS)], dict(schema.categorical)
+    numeric = ((i, flushed(sample[:, i])) for i in range(table.shape[1]) if i not in categorical)
+    levels = ((column, np.unique(values[np.isfinite(values)])) for column, values in numeric)
+    return {column: own for column, own in levels if 2 <= len(own) <= min(MAX_LEVELS, len(sample) / ROWS_A_LEVEL)}
+
+
+def _num_class(objective: Any, classes: tuple[Category, ...] | None) -> int | None:
+    is_multiclass = str(getattr(objective, "name", objective)).startswith("multi:")
+    return len(classes) if classes and is_multiclass else None
+
+
+def _read_labels(y: Any, objective: Any, is_present: np.ndarray) -> tuple[Any, Any, tuple[Category, ...] | None]:
+    """Numbers the classes, if the task has any, and infers an objective that is None."""
+    objective = current_name(objective) if isinstance(objective, str) else objective
+    name = str(getattr(objective, "name", objective))
+    column = _one_column(y)
+    if column is None or not (objective is None or name.startswith(("binary:", "multi:"))):
+        return y, objective or "reg:squarederror", None
+    if isinstance(column, np.ndarray):
+        if (numbered := _as_numbered(column, objective, name, is_present)) is not None:
+            return y, *numbered
+        column = read_column(column, "y", categorical=True)
+    assert isinstance(column, Factor)
+    return _number_classes(column, objective, name, is_present)
+
+
+def _one_column(y: Any) -> np.ndarray | Factor | None:
+    if y is None or isinstance(y, Mapping):
+        return None
+    source: Any = as_frame(y, "y")
+    source = np.asarray(as_array(y, "y")) if source is None else source
+    if source.shape[1:] == (1,):
+        source = next(source.iter_columns()) if isinstance(source, nw.DataFrame) else source[:, 0]
+    if len(source.shape) != 1:
+        return None
+    if isinstance(source, np.ndarray) and source.dtype == object:  # objects would be read as floats
+        kinds = set(map(type, source))
+        source = np.array(source.tolist()) if kinds in ({int}, {bool}) else source
+    return read_column(source, "y")
+
+
+def _as_numbered(labels: np.ndarray, objective: Any, name: str, is_present: np.ndarray) -> tuple[Any, Any] | None:
+    """The objective and the classes, if numeric labels stay as they are."""
+    distinct = np.unique(labels[is_present] if len(labels) == len(is_present) else labels)
+    is_boolean = labels.dtype == bool
+    if objective is None:
+        is_whole = labels.dtype.kind in "iu" or is_boolean
+        are_few = 2 <= len(distinct) <= MAX_INFERRED_CLASSES
+        are_classes = (is_whole and are_few) or distinct.tolist() == [0, 1]
+        return None if are_classes else ("reg:squarederror", None)
+    if name.startswith("binary:"):
+        is_other_pair = len(distinct) == 2 and not np.isnan(distinct).any() and (distinct[0] < 0 or distinct[1] > 1)
+        return None if is_other_pair else (objective, (False, True) if is_boolean else (0, 1))
+    if count := getattr(objective, "num_class", None):
+        return objective, tuple(range(count))
+    if (distinct[0] == 0 or name == "multi:softmax") and 1 <= distinct[-1] < MAX_CLASSES:
+        return objective, tuple(range(int(distinct[-1]) + 1))
+    return None
+
+
+def _number_classes(column: Factor, objective: Any, name: str, is_present: np.ndarray) -> tuple[Any, Any, Any]:
+    if len(column.positions) != len(is_present):
+        raise ValueError(f"y has shape {column.positions.shape}, but there are {len(is_present)} rows")
+    values = [*map(as_category, column.values), None]
+    used = {values[position] for position in np.unique(column.positions[is_present])}
+    if None in used:
+        row = (np.array([value is None for value in values])[column.positions] & is_present).argmax()
+        raise ValueError(f"y must have a class for each row, but has none in row {row}")
+    if len({isinstance(value, str) for value in used}) > 1:
+        raise ValueError("y must hold strings or numbers, but mixes them")
+    classes: tuple[Any, ...] = tuple(sorted(used))
+    if len(classes) < 2:
+        raise ValueError(f"y must have at least two classes, but has one class, {classes[0]!r}")
+    if len(classes) > MAX_CLASSES:
+        raise ValueError(f"y has {len(classes)} classes, but the most is {MAX_CLASSES}. Are they amounts?")
+    if name.startswith("binary:") and len(classes) > 2:
+        raise ValueError(f"{name} needs two classes, but y has {len(classes)}. Use multi:softprob.")
+    numbers = {label: number for number, label in enumerate(classes)}
+    labels = np.array([numbers.get(value, np.nan) for value in values], np.float32)[column.positions]
+    return labels, objective or ("binary:logistic" if len(classes) == 2 else "multi:softprob"), classes

@@ -1,0 +1,60 @@
+"""Scores margins on the held-out rows, and weighs members by greedy selection (Caruana et al., 2004)."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from jax import Array
+
+from jboost._auto.splits import Split
+from jboost._base.settings import as_float32
+from jboost._distributed.layout import Layout
+from jboost._jax.transforms import pad_axis
+from jboost._kernels.backend import Backend, choose_backend
+from jboost._programs.capacity import round_up
+from jboost._programs.keys import is_built_in
+from jboost._programs.program import Program
+from jboost._train.targets import Targets, read_targets
+from jboost.metrics import Metric
+from jboost.objectives import Objective
+
+PICKS = 20
+
+
+class Judge:
+    def __init__(self, splits: Sequence[Split]) -> None:
+        self.splits, self.task = splits, (task := splits[0].task)
+        self.rows, self.counts = np.unique(np.concatenate([split.held for split in splits]), return_counts=True)
+        self.backend, self.functions = choose_backend("auto"), as_float32((task.metric, task.objective))
+        held = task.as_set(None, self.rows)
+        self.targets = read_targets(
+            task.objective, Layout((len(self.rows),)), held.y, held.sample_weight, None, held.qid
+        )
+        if is_built_in(self.functions):  # a user's function must see no padding
+            self.targets = self.targets.padded(round_up(len(self.rows), minimum=2**12), self.backend)
+
+    def pooled(self, by_split: Sequence[np.ndarray]) -> np.ndarray:
+        """The margins of `rows`. One that several folds hold out gets their mean."""
+        sums = np.zeros((len(self.rows), *by_split[0].shape[1:]), np.float32)
+        for split, margins in zip(self.splits, by_split):
+            sums[np.searchsorted(self.rows, split.held)] += margins
+        return (sums.T / self.counts.astype(np.float32)).T
+
+    def score(self, margins: np.ndarray) -> float:
+        padded = pad_axis(margins, len(self.targets.labels))
+        return float(_score(padded, self.targets, *self.functions, backend=self.backend))
+
+    def weights(self, margins: Sequence[np.ndarray]) -> np.ndarray:
+        """Picks the member that helps the mean most, again and again, and keeps the best mean on the way."""
+        sign = -1 if self.task.metric.maximize else 1
+        picks, total, steps = np.zeros(len(margins)), np.zeros_like(margins[0]), []
+        for count in range(1, PICKS + 1 if len(margins) > 1 else 2):
+            losses = np.nan_to_num([sign * self.score((total + own) / count) for own in margins], nan=np.inf)
+            picks[best := int(losses.argmin())] += 1
+            total += margins[best]
+            steps.append((losses[best], picks / count))
+        return min(steps, key=lambda step: step[0])[1]
+
+
+@Program
+def _score(margins: Array, targets: Targets, metric: Metric, objective: Objective, *, backend: Backend) -> Array:
+    return targets.bind_metric(metric, objective, backend)(margins)

@@ -1,0 +1,46 @@
+"""Runs fits side by side. Small fits keep a CPU's cores busier with one each than by sharing them."""
+
+import math
+import os
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any, Self, TypeVar
+
+import jax
+import numpy as np
+
+from jboost._auto.clock import Clock
+from jboost._auto.task import Task
+from jboost._kernels.sparse import SparseRows
+
+T = TypeVar("T")
+
+MAX_CELLS = 2**25  # of the tables of all fits that run at once, before any generated columns
+
+
+class Workers:
+    """Jobs start in the order in which they came, so one may wait for an earlier one."""
+
+    def __init__(self, task: Task, device: Any, max_threads: int | None, clock: Clock) -> None:
+        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+        cores = min(cores, max_threads or cores)
+        cells = np.size(task.table.values) if isinstance(task.table, SparseRows) else task.table.size
+        cells = max(cells, math.prod((len(task.labels), task.n_outputs, 8)))
+        self.count = max(min(cores, MAX_CELLS // cells), 1) if device.platform == "cpu" else 1
+        self.threads_each = cores // self.count
+        self.device, self.clock, self.is_closing = device, clock, False
+        self._pool = ThreadPoolExecutor(self.count, "jboost-auto")
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.is_closing = True
+        self._pool.shutdown(cancel_futures=True)
+
+    def submit(self, job: Callable[..., T], *arguments: Any) -> Future[T]:
+        def run() -> T:
+            with jax.default_device(self.device), self.clock.watching_compiles():
+                return job(*arguments)
+
+        return self._pool.submit(run)

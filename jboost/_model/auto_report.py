@@ -1,0 +1,77 @@
+"""What `auto_fit` tried and kept."""
+
+import dataclasses
+from typing import Any, Self
+
+from jboost._base.pickling import public_in
+from jboost._data.schema import Category
+
+
+@public_in("jboost")
+@dataclasses.dataclass(frozen=True)
+class AutoMember:
+    """One setting that `auto_fit` tried.
+
+    Attributes:
+        name: Its trees, and the columns that they could use.
+        learning_rate: Chosen so that early stopping comes after about as many rounds as the effort pays for.
+        rounds: The mean over the folds.
+        score: Out of fold.
+        weight: Its share of the model's margins. At 0 it was dropped.
+        seconds: That its folds took.
+    """
+
+    name: str
+    learning_rate: float
+    rounds: int
+    score: float
+    weight: float
+    seconds: float = dataclasses.field(compare=False)
+
+
+@public_in("jboost")
+@dataclasses.dataclass(frozen=True, repr=False)
+class AutoReport:
+    """What `auto_fit` tried and kept. It prints as a table.
+
+    Attributes:
+        objective: Its name.
+        inferred: Whether the objective was inferred from the labels.
+        classes: The labels that the predicted probabilities belong to, in order. Of two, the second is the positive
+            one. None unless the task is to classify.
+        metric: The name of every score here.
+        score: That of `model.out_of_fold`.
+        folds: How many there were.
+        members: The settings that were tried, in order.
+        out_of_time: Whether `time_limit` cut the work short.
+        seconds: That it all took.
+    """
+
+    objective: str
+    inferred: bool
+    classes: tuple[Category, ...] | None
+    metric: str
+    score: float
+    folds: int
+    members: tuple[AutoMember, ...]
+    out_of_time: bool
+    seconds: float = dataclasses.field(compare=False)
+
+    def __repr__(self) -> str:
+        facts = [f"{self.objective}{' (inferred from y)' * self.inferred}"]
+        facts += [f"{len(self.classes)} classes"] if self.classes else []
+        facts += [f"{self.folds} folds" if self.folds > 1 else "one holdout", f"{self.seconds:.1f} s"]
+        rows = [("member", "rate", "rounds", self.metric, "weight", "seconds")]
+        rows += [
+            (x.name, f"{x.learning_rate:.2g}", str(x.rounds), f"{x.score:.5g}", f"{x.weight:.2f}", f"{x.seconds:.1f}")
+            for x in self.members
+        ]
+        rows.append(("together, out of fold", "", "", f"{self.score:.5g}", "", ""))
+        first, *others = (max(map(len, column)) for column in zip(*rows))
+        lines = ["  ".join([name.ljust(first), *map(str.rjust, cells, others)]).rstrip() for name, *cells in rows]
+        return "\n".join([", ".join(facts + ["cut short by time_limit"] * self.out_of_time), *lines])
+
+    @classmethod
+    def _of(cls, plain: dict[str, Any]) -> Self:
+        """The way back from `dataclasses.asdict`."""
+        return dataclasses.replace(cls(**plain), members=tuple(AutoMember(**member) for member in plain["members"]))

@@ -1,0 +1,73 @@
+"""Takes a table through a model's encoder, and what is found by encoded column back to the user's columns."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jboost._data.arrays import by_row
+from jboost._data.schema import Schema
+from jboost._data.tables import Encoded
+from jboost._jax.bounded import bounded_jit
+from jboost._jax.host import fetch, is_eager_on_one_device, on_device_of
+from jboost._jax.transforms import AnyArray
+from jboost._model.encoder import Encoder
+from jboost._model.model import Model
+from jboost._predict.blocks import goes_by_host, host_rows
+
+BLOCK_CELLS = 2**23
+
+
+def through_encoder(
+    function: Callable[..., Array],
+    model: Model,
+    table: Any,
+    margins: Any,
+    inputs: Any,
+    finish: Callable[[AnyArray], AnyArray] = lambda result: result,
+    width: int = 1,
+) -> Array:
+    """Calls `function(trees, X, base_margin=)`, whose result has rows first, each of about `width` numbers.
+
+    An eager call goes by blocks, since the encoded table may be many times as wide as the user's.
+    """
+    trees, base_margin = model._inner, None if margins is None else by_row(margins)
+    if not (is_eager_on_one_device(model, table, inputs) and goes_by_host(table)):
+        return finish(function(trees, encoded(model, table), base_margin=base_margin))
+    table, base_margin = fetch((table, base_margin))
+    step, results = max(BLOCK_CELLS // max(trees.n_features, width), 1), []
+    with on_device_of(inputs) as to_device:
+        for first in range(0, max(table.shape[0], 1), step):
+            rows = slice(first, first + step)
+            own = None if base_margin is None else base_margin[rows]
+            results.append(finish(fetch(function(trees, encoded(model, host_rows(table, rows)), base_margin=own))))
+        return to_device(np.concatenate(results))
+
+
+def encoded(model: Model, table: Any) -> Encoded:
+    """From a table that has been read."""
+    assert model._encoder is not None
+    if isinstance(table, np.ndarray) and is_eager_on_one_device(model):
+        return Encoded(fetch(model._encoder)(table, model._schema), model._inner._schema)
+    return Encoded(_encode(model._encoder, table, model._schema), model._inner._schema)
+
+
+@bounded_jit(static_argnames="schema")
+def _encode(encoder: Encoder, table: Any, schema: Schema) -> Array:
+    return encoder(table, schema)
+
+
+def by_feature(model: Model, values: AnyArray, axes: int = 1) -> AnyArray:
+    """Divides what the last axes hold by encoded column among the sources. An entry after those, the bias, stays."""
+    assert model._encoder is not None
+    shares = model._encoder.shares(model._schema)
+    if values.shape[-1] > len(shares):
+        shares = np.pad(shares, (0, 1))
+        shares[-1, -1] = 1
+    for _ in range(axes):
+        is_on_host = isinstance(values, np.ndarray)
+        values = values @ shares if is_on_host else jnp.tensordot(values, shares, 1, precision="highest")
+        values = values.swapaxes(-1, -axes)
+    return values
