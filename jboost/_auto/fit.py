@@ -108,7 +108,7 @@ def search(task: Task, folds: Any, effort: Effort, key: Any, workers: Workers, p
         with workers.clock.watching_compiles():
             judge = Judge(fits.splits)
             margins = [judge.pooled([grown.margins for grown in member.folds]) for member in members]
-            weights = judge.weights(margins)
+            weights = judge.weights(margins, lambda picked: fits.has_room_for([members[i] for i in picked]))
             together = np.average(margins, axis=0, weights=weights).astype(np.float32)
             tried = tuple(map(_described, members, map(judge.score, margins), weights.tolist()))
             out_of_fold = _by_row(task, judge.rows, together)

@@ -30,6 +30,7 @@ class Trees(NamedTuple):
 class Grown(NamedTuple):
     trees: Trees | None  # None once they are known not to be needed
     rounds: int
+    nodes: int  # of its largest tree
     gains: dict[Column, float]  # as shares of all
     curve: np.ndarray  # the held-out rows' score by round
     margins: np.ndarray  # of the held-out rows
@@ -78,7 +79,8 @@ def grow(
             margins = np.asarray(predict(model, held, output="margin"))
     totals = np.bincount(forest.routes.feature.ravel(), forest.gain.ravel(), len(columns))
     gains = dict(zip(columns, (totals / (totals.sum() or 1)).tolist()))
-    return Grown(Trees(model, columns), rounds, gains, curve, margins, time.perf_counter() - started, stops[0])
+    seconds = time.perf_counter() - started
+    return Grown(Trees(model, columns), rounds, model._sizes.nodes, gains, curve, margins, seconds, stops[0])
 
 
 def _trimmed(model: Model) -> Model:

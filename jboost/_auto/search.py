@@ -23,6 +23,7 @@ PILOT_ENDS, FOLDS_END, REFITS_END = 0.9, 0.75, 0.92
 SLACK = 0.02  # of the time limit, by which a fit may overrun its stage
 MAX_OVERRUN = 4  # of the rounds that a fit should come to
 ENSEMBLE_GROWTH = 1.2  # A mean of fits overfits later than each does alone.
+MAX_MODEL_NODES = 2**25  # about 1 GB
 MAX_REFIT_SHARE = 0.95  # of the rows. A lone fold that trains on more is not worth fitting again.
 
 
@@ -59,6 +60,11 @@ class Search:
             self.splits, self.refits = self.splits[-1:], False
         return members or [Member(portfolio.PILOT, portfolio.PILOT_RATE, [pilot])]
 
+    def has_room_for(self, fits: Sequence[Member]) -> bool:
+        """For a last fit of each in one model, where every tree is padded to the largest."""
+        nodes = max(grown.nodes for member in fits for grown in member.folds)
+        return sum(map(self._refit_rounds, fits)) * self.task.n_outputs * nodes <= MAX_MODEL_NODES
+
     def final_parts(self, members: Sequence[Member], weights: np.ndarray) -> tuple[list[tuple[Trees, float]], Split]:
         """The trees of the model with their weights, and the split whose statistics go with them.
 
@@ -76,6 +82,8 @@ class Search:
         turns = sorted(
             (turn, i) for i, (_, weight) in enumerate(kept) for turn in range(round(weight * self.effort.refits) or 1)
         )
+        while len(turns) > len(kept) and not self.has_room_for([kept[i][0] for _, i in turns]):
+            turns.pop()
         screened = summed(future.result() for future in self.screened)
         jobs = [(i, self.workers.submit(self._refit, kept[i][0], screened, seed)) for seed, (_, i) in enumerate(turns)]
         self.bar.rounds = self.fits_done + len(jobs)
@@ -118,13 +126,15 @@ class Search:
     def _refit(self, member: Member, screened: Gains, seed: int) -> Grown | None:
         if self._must_stop(REFITS_END):
             return None
-        # More rows bear more rounds, though not quite in proportion.
-        growth = np.minimum([len(self.whole.train) / len(split.train) for split in self.splits], 2) ** 0.8
-        growth *= ENSEMBLE_GROWTH
-        rounds = round(float(np.mean(growth * [grown.rounds for grown in member.folds])))
+        rounds = self._refit_rounds(member)
         columns, split = columns_for(member.setting, self.task, screened), self.whole.reseeded(seed)
         grown = self._grow(member.setting, member.rate, rounds, split, columns, ends=REFITS_END, stops_early=False)
         return None if grown.was_stopped else grown
+
+    def _refit_rounds(self, member: Member) -> int:
+        # More rows bear more rounds, though not quite in proportion.
+        growth = np.minimum([len(self.whole.train) / len(split.train) for split in self.splits], 2) ** 0.8
+        return round(float(np.mean(growth * ENSEMBLE_GROWTH * [grown.rounds for grown in member.folds])))
 
     def _grow(
         self,

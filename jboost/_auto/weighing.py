@@ -1,6 +1,6 @@
 """Scores margins on the held-out rows, and weighs members by greedy selection (Caruana et al., 2004)."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 from jax import Array
@@ -43,13 +43,15 @@ class Judge:
         padded = pad_axis(margins, len(self.targets.labels))
         return float(_score(padded, self.targets, *self.functions, backend=self.backend))
 
-    def weights(self, margins: Sequence[np.ndarray]) -> np.ndarray:
+    def weights(self, margins: Sequence[np.ndarray], may_join: Callable[[set[int]], bool]) -> np.ndarray:
         """Picks the member that helps the mean most, again and again, and keeps the best mean on the way."""
         sign = -1 if self.task.metric.maximize else 1
         picks, total, steps = np.zeros(len(margins)), np.zeros_like(margins[0]), []
         for count in range(1, PICKS + 1 if len(margins) > 1 else 2):
             losses = np.nan_to_num([sign * self.score((total + own) / count) for own in margins], nan=np.inf)
-            picks[best := int(losses.argmin())] += 1
+            picked = set(np.flatnonzero(picks).tolist())
+            ranked = losses.argsort(kind="stable").tolist()
+            picks[best := next(i for i in ranked if picked <= {i} or may_join(picked | {i}))] += 1
             total += margins[best]
             steps.append((losses[best], picks / count))
         return min(steps, key=lambda step: step[0])[1]

@@ -10,7 +10,7 @@ import pytest
 from helpers import assert_same_bits, make_table, read_data_set
 
 import jboost
-from jboost._auto import clock, columns, splits
+from jboost._auto import clock, columns, search, splits
 from jboost._auto.task import read_task
 from jboost._auto.weighing import Judge
 from jboost._data.options import TableOptions
@@ -163,7 +163,16 @@ def test_the_score_out_of_fold_tracks_that_of_new_rows(name):
 def test_greedy_weights_find_the_best_mix():
     judge = Judge(splits.make_splits(task_of(Y), None, KEY)[0])
     noise = np.random.default_rng(0).normal(size=300).astype(np.float32)
-    np.testing.assert_allclose(judge.weights([Y + 3 * noise, Y + 50, Y - noise]), [0.25, 0, 0.75])
+    margins = [Y + 3 * noise, Y + 50, Y - noise]
+    np.testing.assert_allclose(judge.weights(margins, lambda picked: True), [0.25, 0, 0.75])
+    np.testing.assert_allclose(judge.weights(margins, lambda picked: False), [0, 0, 1])
+
+
+def test_a_model_without_room_has_fewer_fits(model, monkeypatch):
+    monkeypatch.setattr(search, "MAX_MODEL_NODES", model.leaf_values.size * 3 // 4)
+    small = fast()
+    assert small.leaf_values.size <= search.MAX_MODEL_NODES
+    assert np.std(np.asarray(jboost.predict(small, X)) - Y) < 0.5 * Y.std()
 
 
 def test_constant_labels_tiny_tables_and_a_class_of_one_row():
