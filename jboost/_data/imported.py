@@ -22,7 +22,8 @@ def first_above(thresholds: np.ndarray) -> np.ndarray:
     """The least float32 above each float64."""
     with np.errstate(over="ignore"):
         nearest = thresholds.astype(np.float32)
-        return np.where(nearest > thresholds, nearest, np.nextafter(nearest, np.float32(np.inf)))
+        following = np.nextafter(nearest, np.float32(np.inf))
+        return np.where(nearest > thresholds, nearest, following)
 
 
 def keep_sides(read: Any, given: Any, schema: Schema, name: str) -> Any:
@@ -51,7 +52,7 @@ def keep_sides(read: Any, given: Any, schema: Schema, name: str) -> Any:
 def _on_their_sides(rounded: np.ndarray, exact: np.ndarray, thresholds: tuple[float, ...]) -> np.ndarray:
     table, lowest, highest = _intervals(thresholds)
     place = np.searchsorted(table, exact)
-    return np.minimum(np.maximum(rounded, lowest[place]), highest[place])
+    return rounded.clip(lowest[place], highest[place])
 
 
 @functools.lru_cache(1024)

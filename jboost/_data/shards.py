@@ -52,5 +52,6 @@ def shard_entries(layout: Layout, starts: np.ndarray, *by_entry: Any) -> list[Ar
     capacity = entry_capacity(max(Processes(layout.mesh).exchange(max(int(run[-1] - run[0]) for run in runs))))
     shards = [[np.pad(run - run[0], (0, layout.size + 1 - len(run)), "edge").astype(np.int32) for run in runs]]
     for entries in map(np.asarray, by_entry):
-        shards.append([np.pad(entries[run[0] : run[-1]], (0, capacity - (run[-1] - run[0]))) for run in runs])
+        pieces = [entries[run[0] : run[-1]] for run in runs]
+        shards.append([np.pad(piece, (0, capacity - len(piece))) for piece in pieces])
     return [layout.assemble(arrays) for arrays in shards]

@@ -52,7 +52,7 @@ def take_rows(table: SparseRows, rows: Any) -> SparseRows:
     rows = np.arange(*rows.indices(table.shape[0])) if isinstance(rows, slice) else np.arange(table.shape[0])[rows]
     lengths = host.starts[rows + 1] - host.starts[rows]
     starts = np.pad(np.cumsum(lengths, dtype=np.int64), (1, 0))
-    _check_entries(starts[-1], "The selection")
+    _check_entries(int(starts[-1]), "The selection")
     places = np.arange(starts[-1]) + np.repeat(host.starts[rows] - starts[:-1], lengths)
     return dataclasses.replace(host, starts=starts, columns=host.columns[places], values=host.values[places])
 

@@ -99,7 +99,8 @@ def _offsets(seconds: np.ndarray, zone: str) -> np.ndarray:
     )
     start, info = EPOCH.replace(tzinfo=datetime.UTC), zoneinfo.ZoneInfo(zone)
     moments = (start + datetime.timedelta(seconds=quarter * QUARTER_HOUR) for quarter in quarters.tolist())
-    return np.array([moment.astimezone(info).utcoffset().total_seconds() for moment in moments])[places]  # type: ignore[union-attr]
+    offsets = [moment.astimezone(info).utcoffset().total_seconds() for moment in moments]  # type: ignore[union-attr]
+    return np.array(offsets)[places]
 
 
 def is_zone(name: str) -> bool:

@@ -114,7 +114,7 @@ def _is_data(value: Any) -> bool:
     if isinstance(value, tuple):
         return all(map(_is_data, value))
     if isinstance(value, float | np.generic | np.ndarray | Array):
-        return np.asarray(value).dtype.kind in "biuf" and bool(np.isfinite(value).all())
+        return np.asarray(value).dtype.kind in "biuf" and bool(np.isfinite(np.asarray(value)).all())
     return value is None or isinstance(value, str | int)
 
 

@@ -158,7 +158,7 @@ def writable(given: Any) -> Model:
             f"the model has best_round {model.best_round} and n_rounds {model.n_rounds}, which do not fit its capacity "
             f"for {len(model.leaf_values)} rounds"
         )
-    if np.isnan(model.intercept).any():
+    if np.isnan(np.asarray(model.intercept)).any():
         raise ValueError("the model's intercept is NaN, as after a fit that failed")
     return model
 

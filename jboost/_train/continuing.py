@@ -39,7 +39,7 @@ def earlier_sums(model: Model, table: Table, layout: Layout, backend: Backend) -
     """What all of a model's rounds add to the margins of a table that has been placed, as [outputs, rows]."""
     if layout.mesh is None and is_eager_on_one_device(model, table):
         return _sum_padded(
-            table, padded_forest(model, backend), np.int32(model.n_rounds), rows=layout.size, backend=backend
+            table, padded_forest(model, backend), np.int32(int(model.n_rounds)), rows=layout.size, backend=backend
         )
     return _sum_in_shards(
         table, model._forest.routes, model.leaf_values, model.n_rounds, layout=layout, backend=backend
