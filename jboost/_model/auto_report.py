@@ -19,6 +19,11 @@ class AutoMember:
         score: Out of fold.
         weight: Its share of the model's margins. At 0 it was dropped.
         seconds: That its folds took.
+
+    Examples:
+        >>> model = jboost.auto_fit(np.arange(60.0).reshape(60, 1), np.repeat([0.0, 4.0], 30), effort="fast")
+        >>> model.report.members[0].name
+        'plain'
     """
 
     name: str
@@ -45,6 +50,11 @@ class AutoReport:
         members: The settings that were tried, in order.
         out_of_time: Whether `time_limit` cut the work short.
         seconds: That it all took.
+
+    Examples:
+        >>> report = jboost.auto_fit(np.arange(60.0).reshape(60, 1), np.repeat([0.0, 4.0], 30), effort="fast").report
+        >>> report.objective, report.metric, report.folds
+        ('reg:squarederror', 'rmse', 5)
     """
 
     objective: str
