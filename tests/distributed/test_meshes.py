@@ -115,7 +115,7 @@ def test_fewer_rows_than_devices_on_the_reference_kernels():
 
 def test_bad_input():
     with pytest.raises(ValueError, match="y has nan in row 399"):
-        jboost.fit(PARAMS, X, np.append(Y[:-1], np.nan), mesh=mesh_of(3))
+        jboost.fit(PARAMS, X, np.append(Y[:-1], [np.nan]), mesh=mesh_of(3))
     with pytest.raises(TypeError, match="mesh must be a jax.sharding.Mesh"):
         jboost.fit(PARAMS, X, Y, mesh=jax.devices())
 
