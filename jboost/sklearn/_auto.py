@@ -6,27 +6,27 @@ from typing import Any, Self
 import jax
 import numpy as np
 from scipy import special
-from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
+from sklearn.base import ClassifierMixin, RegressorMixin
 from sklearn.utils import Tags
-from sklearn.utils.validation import check_is_fitted, validate_data
+from sklearn.utils.validation import validate_data
 
 from jboost import objectives
 from jboost._auto.fit import EffortName, auto_fit
-from jboost._base.pickling import Versioned, public_in
+from jboost._base.pickling import public_in
 from jboost._data.frames import as_frame, check_indexes
 from jboost._data.records import is_records
 from jboost._kernels.backend import limited_threads
 from jboost._model.auto_report import AutoReport
-from jboost._model.model import Model
 from jboost._predict.importance import feature_importance
 from jboost._predict.predict import predict
 from jboost.sklearn._classifier import CLASS_KINDS, class_record, read_class_labels
+from jboost.sklearn._estimator import Estimator
 from jboost.sklearn._inputs import as_table
 from jboost.sklearn._parameters import as_seed
 
 
 @dataclasses.dataclass(kw_only=True, eq=False, repr=False)
-class AutoBooster(Versioned, BaseEstimator):
+class AutoBooster(Estimator):
     effort: EffortName = "normal"
     time_limit: float | None = None
     folds: Any = None
@@ -46,24 +46,6 @@ class AutoBooster(Versioned, BaseEstimator):
         scores = np.asarray(feature_importance(self._fitted_model(), "total_gain"), np.float64)
         return scores / (scores.sum() or 1)
 
-    def __sklearn_is_fitted__(self) -> bool:
-        return hasattr(self, "model_")
-
-    def __sklearn_tags__(self) -> Tags:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.allow_nan = tags.input_tags.sparse = tags.target_tags.required = True
-        return tags
-
-    def _state(self) -> dict[str, Any]:
-        return dict(vars(self))
-
-    def _restore(self, state: dict[str, Any]) -> None:
-        self.__dict__.update(state)
-
-    def _fitted_model(self) -> Model:
-        check_is_fitted(self)
-        return self.model_
-
     def _start_fit(self, X: Any, y: Any, **others: Any) -> Any:
         self.__dict__.pop("model_", None)
         check_indexes(X=X, y=y, **others)
@@ -71,7 +53,7 @@ class AutoBooster(Versioned, BaseEstimator):
         return table
 
     def _fit(self, table: Any, y: Any, objective: Any, sample_weight: Any, groups: Any) -> Self:
-        self.model_: Model = auto_fit(
+        self.model_ = auto_fit(
             table,
             y,
             objective=objective,

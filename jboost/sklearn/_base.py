@@ -7,12 +7,10 @@ from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
 
 import jax
 import numpy as np
-from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from jboost._base.errors import explained
 from jboost._base.files import FilePath
-from jboost._base.pickling import Versioned
 from jboost._base.settings import Count
 from jboost._config.params import Params
 from jboost._config.plan import metrics_of
@@ -32,6 +30,7 @@ from jboost._predict.importance import feature_importance
 from jboost._predict.predict import predict
 from jboost._train.evaluation import EvalSet
 from jboost._train.fit import fit
+from jboost.sklearn._estimator import Estimator
 from jboost.sklearn._inputs import as_table
 from jboost.sklearn._parameters import Parameters
 
@@ -41,7 +40,7 @@ if TYPE_CHECKING:
 Rounds = tuple[int, int] | None
 
 
-class Booster(Versioned, Parameters):
+class Booster(Estimator, Parameters):
     _kind: ClassVar[str]
     _watched: str | None = None  # the evaluation set of `best_score`
     _watched_metric: str | None = None  # its metric, where that is not `_metric`
@@ -129,27 +128,6 @@ class Booster(Versioned, Parameters):
                 jax.tree.map(lambda x: np.asarray(x).tolist(), settings), objective=model.objective.name
             )
         return self._keep(model, Params(eval_metric=self.eval_metric))
-
-    def __sklearn_is_fitted__(self) -> bool:
-        return hasattr(self, "model_")
-
-    def __sklearn_tags__(self) -> Tags:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.allow_nan = tags.input_tags.sparse = tags.target_tags.required = True
-        return tags
-
-    def _state(self) -> dict[str, Any]:
-        return dict(vars(self))
-
-    def _restore(self, state: dict[str, Any]) -> None:
-        """A parameter that came after the pickle has its default, which the class holds."""
-        self.__dict__.update(state)
-
-    def _fitted_model(self) -> Model:
-        """What a function that takes a model takes of an estimator."""
-        if not self.__sklearn_is_fitted__():
-            check_is_fitted(self)
-        return self.model_
 
     def _record(self) -> dict[str, Any]:
         """What a file holds beside the model."""
