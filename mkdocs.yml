@@ -35,6 +35,7 @@ nav:
       - installing.md
       - auto.md
       - parameters.md
+      - trees.md
       - objectives.md
       - metrics.md
       - ranking.md

@@ -100,7 +100,7 @@ class LightGBM(Library):
             "min_sum_hessian_in_leaf": 1,
             "lambda_l2": 1,
             "verbose": -1,
-        }
+        } | dict(w.settings)
 
     def bin(self, X: Any, y: Any) -> Any:
         return self.module.Dataset(X, y, params=self.params).construct()

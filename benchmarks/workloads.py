@@ -22,11 +22,13 @@ class Workload:
     skewed: bool = False  # half the columns binary or mostly one value, and a tenth of all values missing
     on_host: bool = False  # a GPU fit starts from NumPy arrays
     file: str = ""  # of a real table, in the folder that JBOOST_DATA names
+    targets: int = 0  # of a regression with several, which mix a few scores
+    settings: tuple[tuple[str, Any], ...] = ()  # further parameters
 
     @property
     def params(self) -> dict[str, Any]:
         """Under XGBoost's names."""
-        params = {"objective": self.objective, "max_depth": self.max_depth, "learning_rate": 0.1}
+        params = {"objective": self.objective, "max_depth": self.max_depth, "learning_rate": 0.1} | dict(self.settings)
         if self.max_leaves:
             params |= {"max_leaves": self.max_leaves, "grow_policy": "lossguide"}
         return params | ({"num_class": self.classes} if self.classes else {})
@@ -124,6 +126,9 @@ def _synthetic(workload: Workload, xp: Any) -> tuple[Any, Any]:
 
     if workload.classes:
         y = xp.stack([noisy_score(3 * k) for k in range(workload.classes)], axis=1).argmax(axis=1)
+    elif workload.targets:
+        mixing = rng.standard_normal((8, workload.targets), dtype=xp.float32) / 8**0.5
+        y = xp.stack([noisy_score(3 * k) for k in range(8)], axis=1) @ mixing
     else:
         y = noisy_score(0) > 0 if workload.objective == "binary:logistic" else noisy_score(0)
     if workload.skewed:

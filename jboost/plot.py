@@ -14,7 +14,7 @@ from jboost._data.knots import values_at
 from jboost._data.schema import Schema
 from jboost._data.tables import Encoded, read_like
 from jboost._data.times import as_dates, time_parts
-from jboost._model.model import Model, as_model, check_constant_leaves, read_model
+from jboost._model.model import Model, as_model, read_model
 from jboost._predict.blocks import host_rows
 from jboost._predict.dump import Node, Outline, as_text, feature_names
 from jboost._predict.importance import ImportanceType, feature_importance
@@ -139,7 +139,6 @@ def partial_dependence(
     """
     check_choice("output", output, ("value", "margin"))
     model = read_model(model)
-    check_constant_leaves(model, "partial_dependence")
     schema, feature = (
         model._schema,
         column_name(feature) if isinstance(feature, str | tuple) else Count().clean("feature", feature),
@@ -215,13 +214,13 @@ def tree(model: Model, index: int = 0, *, max_depth: int = 4, ax: Axes | None = 
             if node.depth < max_depth:
                 heights[node.number] = (heights[node.yes] + heights[node.no]) / 2
 
-    depth, largest = max(node.depth for node in shown), max(abs(node.value) for node in shown) or 1
+    depth, largest = max(node.depth for node in shown), max(np.abs(node.values).max() for node in shown) or 1
     ax = ax or pyplot.subplots(figsize=(2.1 * depth + 1.6, 0.42 * len(ends) + 0.5), layout="constrained")[1]
     for node in shown:
         box: dict[str, Any] = {"boxstyle": "round,pad=0.35", "facecolor": "white", "edgecolor": INK, "linewidth": 0.7}
         if node.question is None:
-            text = f"{node.value:+.3g}" if node.formula is None else "linear"
-            box.update(facecolor=colormaps["RdBu_r"](0.5 + 0.27 * node.value / largest), edgecolor=FAINT)
+            text = "linear" if node.formulas else _shortened(" ".join(f"{x:+.3g}" for x in node.values), 32)
+            box.update(facecolor=colormaps["RdBu_r"](0.5 + 0.27 * np.mean(node.values) / largest), edgecolor=FAINT)
         elif node.depth == max_depth:
             text = f"{leaves[node.number]} leaves"
             box.update(edgecolor=FAINT, linestyle="--")
@@ -260,7 +259,7 @@ def _with_value(rows: np.ndarray, schema: Schema, column: int, value: float) -> 
 
 def _steps(model: Model, column: int, seen: np.ndarray) -> np.ndarray:
     """The ends of the values seen, and between them the thresholds, thinned if there are many."""
-    if model._encoder is not None:  # a generated column may step anywhere
+    if model._encoder is not None or model._linear is not None:  # the prediction may change anywhere
         return np.unique(np.quantile(seen, np.linspace(0, 1, MAX_STEPS // 2), method="nearest"))
     routes = Outline(model).trees.routes
     thresholds = np.unique(np.asarray(routes.threshold)[(routes.left >= 0) & (routes.feature == column)])

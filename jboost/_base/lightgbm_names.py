@@ -19,6 +19,10 @@ PARAMETERS = _by_name(
         "lambda_l1 l1_regularization": "reg_alpha",
         "min_gain_to_split min_split_gain": "gamma",
         "min_sum_hessian_in_leaf min_sum_hessian_per_leaf min_sum_hessian min_hessian": "min_child_weight",
+        "min_data_in_leaf min_data_per_leaf min_data min_samples_leaf": "min_child_samples",
+        "extra_tree": "extra_trees",
+        "linear_trees": "linear_tree",
+        "drop_rate": "rate_drop",
         "max_tree_output max_leaf_output": "max_delta_step",
         "feature_fraction sub_feature": "colsample_bytree",
         "feature_fraction_bynode sub_feature_bynode": "colsample_bynode",
@@ -63,15 +67,14 @@ _TRANSLATIONS = {
             ),
             "bagging_fraction sub_row bagging": "Write subsample. It always applies, without a bagging_freq",
             "bagging_freq subsample_freq": "Leave it out: subsample draws new rows for every tree",
-            "min_data_in_leaf min_data_per_leaf min_data min_child_samples min_samples_leaf": (
-                "The nearest is min_child_weight, a sum of Hessians. For squared error that is a count of rows"
-            ),
             "is_unbalance unbalance unbalanced_sets": (
                 "Write scale_pos_weight, as the negative rows over the positive, or give the classifier "
                 'class_weight="balanced"'
             ),
             "pos_bagging_fraction neg_bagging_fraction": "Use subsample, and scale_pos_weight or sample_weight",
             "data_sample_strategy top_rate other_rate": 'Write sampling_method="gradient_based", with subsample',
+            "uniform_drop": 'Write sample_type="uniform" or "weighted"',
+            "xgboost_dart_mode": "Leave it out: DART always weighs its trees as XGBoost does",
             "zero_as_missing": "Write missing=0",
             "use_missing": "NaN is always missing, so fill it in X",
             "poisson_max_delta_step": "Write max_delta_step",
@@ -81,11 +84,11 @@ _TRANSLATIONS = {
             "eval_at ndcg_eval_at ndcg_at": 'Put it in the name of the metric, as in "ndcg@10"',
             "first_metric_only": "Early stopping watches the last metric, so put that one last",
             "boost_from_average": "The start is fitted unless you set base_score",
-            "bagging_seed feature_fraction_seed data_random_seed": "Write seed, which all draws follow",
-            "subsample_for_bin bin_construct_sample_cnt min_data_in_bin min_data_per_group cat_smooth cat_l2 "
-            "extra_trees path_smooth linear_tree linear_lambda drop_rate sigmoid reg_sqrt feature_pre_filter": (
-                _NO_COUNTERPART
+            "bagging_seed feature_fraction_seed data_random_seed extra_seed drop_seed": (
+                "Write seed, which all draws follow"
             ),
+            "subsample_for_bin bin_construct_sample_cnt min_data_in_bin min_data_per_group cat_smooth cat_l2 "
+            "max_drop sigmoid reg_sqrt feature_pre_filter": (_NO_COUNTERPART),
         }
     ),
     "objective": _by_name(

@@ -30,6 +30,7 @@ from jboost._base.settings import (
     setting,
     show_fields,
 )
+from jboost._config.combinations import check_kind_of_tree
 from jboost._config.placement import parse_device
 from jboost._data.options import TableOptions
 from jboost._jax.transforms import array_module, is_traced
@@ -50,12 +51,9 @@ IGNORED = {
 # Settings of which jboost has one choice only, and the ways to spell that choice.
 FIXED = {
     "tree_method": ("hist", "gpu_hist", "auto"),
-    "booster": ("gbtree",),
     "boosting": ("gbdt", "gbrt"),
     "boosting_type": ("gbdt", "gbrt"),
-    "multi_strategy": ("one_output_per_tree",),
     "process_type": ("default",),
-    "lambdarank_unbiased": ("false", "0"),
 }
 
 
@@ -106,6 +104,13 @@ class _Depth(Count):
         return super().clean(name, 0 if isinstance(value, int | np.integer) and value == -1 else value)
 
 
+class _Booster(Choice):
+    def clean(self, name: str, value: Any) -> Any:
+        if value == "gblinear":
+            raise ValueError("booster='gblinear' is not supported: jboost has only trees. Their leaves may be linear.")
+        return super().clean(name, value)
+
+
 def _of_objective(kind: Kind, unused: tuple[float, ...] = ()) -> Any:
     """A setting that goes to the objective, which holds its default. Its `unused` values suit any objective."""
     return dataclasses.field(default=None, metadata={"kind": kind, "aliases": (), "unused": unused})
@@ -131,7 +136,7 @@ class Params(TableOptions):
     base_score: Scalar | None = setting(Number(max_dims=1))
     seed: int | UpTo = setting(_Seed(-(2**31), sweepable=True), "random_state", default=0)
 
-    grow_policy: str = setting(Choice("depthwise", "lossguide"), default="depthwise")
+    grow_policy: str = setting(Choice("depthwise", "lossguide", "symmetric"), default="depthwise")
     max_depth: int | UpTo = setting(_Depth(sweepable=True), default=6)
     max_leaves: int | UpTo = setting(Count(sweepable=True), default=0)
     num_parallel_tree: int = setting(Count(1), default=1)
@@ -140,7 +145,23 @@ class Params(TableOptions):
     reg_alpha: Scalar = setting(Number(0), "alpha", default=0.0)
     gamma: Scalar = setting(Number(0), "min_split_loss", default=0.0)
     min_child_weight: Scalar = setting(Number(0), default=1.0)
+    min_child_samples: Scalar | None = setting(Number(0))
     max_delta_step: Scalar | None = setting(Number(0))
+    path_smooth: Scalar | None = setting(Number(0))
+    extra_trees: bool = setting(Flag(), default=False)
+
+    multi_strategy: str = setting(Choice("one_output_per_tree", "multi_output_tree"), default="one_output_per_tree")
+    sketch_outputs: int | None = setting(Count(1))
+    leaf_hessian: str = setting(Choice("diagonal", "full"), default="diagonal")
+    linear_tree: bool = setting(Flag(), default=False)
+    linear_lambda: Scalar = setting(Number(0), default=0.0)
+
+    booster: str = setting(_Booster("gbtree", "dart"), default="gbtree")
+    rate_drop: Scalar | None = setting(Number(0, 1))
+    skip_drop: Scalar = setting(Number(0, 1), default=0.0)
+    one_drop: bool = setting(Flag(), default=False)
+    sample_type: str = setting(Choice("uniform", "weighted"), default="uniform")
+    normalize_type: str = setting(Choice("tree", "forest"), default="tree")
 
     subsample: Scalar = setting(FRACTION, default=1.0)
     sampling_method: str = setting(Choice("uniform", "gradient_based"), default="uniform")
@@ -173,6 +194,8 @@ class Params(TableOptions):
     lambdarank_num_pair_per_sample: int | None = _of_objective(Count())
     lambdarank_normalization: bool | None = _of_objective(Flag())
     lambdarank_score_normalization: bool | None = _of_objective(Flag())
+    lambdarank_unbiased: bool | None = _of_objective(Flag(), unused=(0,))
+    lambdarank_bias_norm: Scalar | None = _of_objective(Number(0))
     ndcg_exp_gain: bool | None = _of_objective(Flag())
 
     # 1 if neither reg_lambda nor min_child_weight was given. It is traced, so that giving them compiles nothing.
@@ -228,6 +251,10 @@ class Params(TableOptions):
         for name in values:
             lightgbm_names.refuse_with_translation("parameter", name)
         for name, allowed in FIXED.items():
+            if name.startswith("boosting") and values.get(name) == "dart":
+                raise ValueError(
+                    f"{name}='dart' is LightGBM's. Write booster='dart' and rate_drop, which is 0 unless given."
+                )
             if values.get(name) is not None and str(values[name]).lower() not in allowed:
                 raise ValueError(f"{name}={values[name]!r} is not supported: jboost has only {name}={allowed[0]}")
         return super()._by_own_name({k: v for k, v in values.items() if k not in IGNORED and k not in FIXED})
@@ -300,6 +327,7 @@ class Params(TableOptions):
 
     def _check_together(self) -> None:
         objective = self._objective()
+        check_kind_of_tree(self, objective)
         for name, neutral in OBJECTIVE_SETTINGS.items():
             value = getattr(self, name)
             if (

@@ -25,6 +25,10 @@ T = TypeVar("T")
 UNLIMITED = 2**30
 CELL_BYTES = 16  # of a histogram
 MIN_LEAVES = 64  # of the capacity of a tree that grows best first
+MAX_SYMMETRIC_DEPTH = 10  # a step expands a whole depth, and at most 256 splits
+MAX_TERMS = 16  # of a linear leaf
+MAX_VECTOR = 2**15 - 1  # outputs of a leaf. A CUDA grid has an axis of channels.
+MAX_FULL_HESSIAN = 256  # outputs
 
 
 @dataclasses.dataclass(frozen=True)
@@ -34,10 +38,19 @@ class TreeCapacity:
     depth: int
     splits: int
     lossguide: bool
+    symmetric: bool = False
 
     @classmethod
     def of(cls, params: Params, n_rows: int) -> Self:
         """The least that serves every member of a sweep. It sets the shape of the model."""
+        if params.grow_policy == "symmetric":
+            depth = max(min(_limit(params.max_depth), _limit(params.max_leaves).bit_length() - 1), 1)
+            if depth > MAX_SYMMETRIC_DEPTH:
+                raise ValueError(
+                    f"A symmetric tree has every node of its depth, and may be at most {MAX_SYMMETRIC_DEPTH} deep. "
+                    "Set max_depth."
+                )
+            return cls(depth, 2**depth - 1, False, True)
         # Without a limit on leaves, both policies make the same splits.
         lossguide = params.grow_policy == "lossguide" and params.max_leaves != 0
         return cls._within(_limit(params.max_depth), min(_limit(params.max_leaves), n_rows), lossguide)
@@ -45,6 +58,8 @@ class TreeCapacity:
     def rounded_up(self, histogram_bytes: int, device: Device) -> Self:
         """The capacity of its size class. `histogram_bytes` is what one node of every tree of a round takes."""
         depth = depth_capacity(self.depth, histogram_bytes, device)
+        if self.symmetric:
+            return dataclasses.replace(self, depth=depth, splits=2**depth - 1)
         if not device.is_native or (depth <= GENEROUS_DEPTH and not self.lossguide):
             return self._within(depth, 2**depth if device.is_native else self.splits + 1, self.lossguide)
         leaves = round_up(self.splits + 1, minimum=MIN_LEAVES)
@@ -66,22 +81,64 @@ def _limit(count: int | UpTo) -> int:
 
 
 @dataclasses.dataclass(frozen=True)
+class DropoutPlan:
+    at_least_one: bool
+    by_weight: bool  # whether heavier trees are likelier to be dropped
+    as_forest: bool  # whether a new tree weighs as much as all dropped ones, and not as one of them
+
+
+@dataclasses.dataclass(frozen=True)
 class Plan:
     tree: TreeCapacity
     outputs: int
     parallel: int  # trees of one round and output
     sampling_method: str
+    is_random: bool = False  # whether cuts are
+    is_vector: bool = False  # whether each tree serves all outputs
+    sketch: int = 0  # the directions that its splits are searched in, if not all outputs
+    full_hessian: bool = False
+    terms: int = 0  # of a linear leaf
+    dropout: DropoutPlan | None = None
 
     @classmethod
-    def of(cls, params: Params, tree: TreeCapacity, outputs: int, cells: int, device: Device | None) -> Self:
-        """Given a device, the trees' capacity is rounded up. A histogram has so many `cells`."""
-        if device is not None:
-            tree = tree.rounded_up(outputs * params.num_parallel_tree * cells * CELL_BYTES, device)
-        return cls(tree, outputs, params.num_parallel_tree, params.sampling_method)
+    def of(cls, params: Params, tree: TreeCapacity, outputs: int, features: int) -> Self:
+        is_vector = params.multi_strategy == "multi_output_tree" and outputs > 1
+        full_hessian = params.leaf_hessian == "full" and is_vector
+        if outputs > (most := MAX_FULL_HESSIAN if full_hessian else MAX_VECTOR) and is_vector:
+            kind = 'leaf_hessian="full"' if full_hessian else "A vector leaf"
+            raise ValueError(f"{kind} takes at most {most:,} outputs, but there are {outputs:,}")
+        dropout = DropoutPlan(params.one_drop, params.sample_type == "weighted", params.normalize_type == "forest")
+        return cls(
+            tree,
+            outputs,
+            params.num_parallel_tree,
+            params.sampling_method,
+            params.extra_trees,
+            is_vector,
+            params.sketch_outputs if params.sketch_outputs and params.sketch_outputs < outputs else 0,
+            full_hessian,
+            min(tree.depth, features, MAX_TERMS) if params.linear_tree else 0,
+            dropout if params.rate_drop is not None or params.one_drop else None,
+        )
+
+    def rounded_up(self, cells: int, device: Device) -> Self:
+        """With the capacity of its size class, where a histogram has so many `cells`."""
+        channels = (self.sketch or self.outputs) * self.parallel
+        return dataclasses.replace(self, tree=self.tree.rounded_up(channels * cells * CELL_BYTES, device))
+
+    @property
+    def groups(self) -> int:
+        """Of outputs that share their trees."""
+        return 1 if self.is_vector else self.outputs
 
     @property
     def trees(self) -> int:
         """Of a round."""
+        return self.groups * self.parallel
+
+    @property
+    def margins(self) -> int:
+        """How many a round adds to each row."""
         return self.outputs * self.parallel
 
 
@@ -91,6 +148,12 @@ class Rules(NamedTuple):
     penalties: Array  # stacked `Penalties`
     limits: Array  # stacked `Limits`
     feature_weights: Array | None  # float32[features]
+    min_rows: Array | None  # float32: of a child
+    smoothing: Array | None  # float32: so many rows weigh as much as a node's parent
+
+    @property
+    def counts_rows(self) -> bool:
+        return self.min_rows is not None or self.smoothing is not None
 
     @classmethod
     def of(
@@ -107,9 +170,12 @@ class Rules(NamedTuple):
         xp, columns = array_module(shares, depth, leaves), [np.int32(n_features)]
         for share in shares:
             columns.append(xp.clip((columns[-1].astype(np.float32) * share).astype(np.int32), 1, columns[-1]))
+        splits = xp.where(leaves > 0, xp.minimum(leaves - 1, tree.splits), tree.splits)
+        if tree.symmetric:  # only whole depths
+            splits = xp.where((full := 2 ** np.arange(tree.depth + 1, dtype=np.int32) - 1) <= splits, full, 0).max()
         limits = Limits(
             xp.where(depth > 0, xp.minimum(depth, tree.depth), tree.depth),
-            xp.where(leaves > 0, xp.minimum(leaves - 1, tree.splits), tree.splits),
+            splits,
             *columns[1:],
             params.max_cat_to_onehot,
             params.max_cat_threshold,  # type: ignore[call-arg]
@@ -118,6 +184,8 @@ class Rules(NamedTuple):
             array_module(penalties).array(penalties, np.float32),
             xp.array(limits, np.int32),
             None if weights is None else pad_axis(weights, feature_capacity),
+            params.min_child_samples,  # type: ignore[arg-type]
+            params.path_smooth,  # type: ignore[arg-type]
         )
 
 
@@ -135,6 +203,8 @@ class Config:
     default_penalties: AnyArray | None  # 1 if they follow the unit of a user's objective, and None for a built-in one
     output_rates: AnyArray | None  # float32[outputs], in the place of the rate of each round
     output_lambdas: AnyArray | None
+    linear_lambda: AnyArray | None
+    drop_rates: tuple[AnyArray, AnyArray] | None  # the chance of dropping a tree, and of dropping none in a round
     plan: Plan = static()
 
     @classmethod
@@ -152,6 +222,7 @@ class Config:
         patience = value_of(params.early_stopping_rounds or 0)
         rates, lambdas = (_by_output(params, name, plan.outputs) for name in ("learning_rate", "reg_lambda"))
         default_penalties = None if is_built_in(objective) else params._default_penalties
+        rate_drop = np.float32(0) if params.rate_drop is None else params.rate_drop
         return cls(
             objective,
             metrics,
@@ -163,6 +234,8 @@ class Config:
             default_penalties,
             rates,
             lambdas,
+            params.linear_lambda if plan.terms else None,
+            (rate_drop, params.skip_drop) if plan.dropout else None,
             plan,
         )
 

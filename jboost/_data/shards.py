@@ -1,33 +1,17 @@
 """Tables whose rows lie in shards. Inside `Layout.map`, each shard is an ordinary table."""
 
-import dataclasses
 from collections.abc import Callable
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
 from jboost._distributed.layout import WHOLE, Layout
 from jboost._distributed.processes import Processes
-from jboost._kernels.sparse import SparseBins, SparseRows
-from jboost._kernels.tables import BinMatrix, DenseBins, Table
+from jboost._kernels.sparse import SparseRows
+from jboost._kernels.tables import Table, table_specs
 from jboost._programs.capacity import entry_capacity
-
-
-def table_specs(table: BinMatrix | Table, layout: Layout) -> Any:
-    """How `Layout.map` is to divide each of a table's arrays."""
-    rows: Any = layout.spec()
-    if isinstance(table, DenseBins):
-        divided: Any = dict(tiles=layout.spec(1), columns=None if table.columns is None else layout.spec(1))
-    elif isinstance(table, SparseBins):
-        divided = dict(starts=rows, cells=rows)
-    elif isinstance(table, SparseRows):
-        divided = dict(starts=rows, columns=rows, values=rows)
-    else:
-        return rows
-    return dataclasses.replace(jax.tree.map(lambda _: WHOLE, table), **divided)
 
 
 def over_shards(layout: Layout, function: Callable[..., Array], table: Any, *whole: Any, axis: int) -> Array:

@@ -51,6 +51,14 @@ class Source(NamedTuple):
         """What of it may be on a device already."""
         return self.pieces if isinstance(self.pieces, Bins) else self.table
 
+    def with_values(self, X: Any, user: str) -> "Source":
+        """Keeps the whole table, even where it is binned in pieces."""
+        if self.table is None and (isinstance(X, Bins) or is_chunked(X)):
+            raise TypeError(
+                f"{user} needs the features' values, which bins and chunks do not keep. Give fit the table."
+            )
+        return self if self.table is not None else self._replace(table=read_like(X, self.schema))
+
     def place(self, backend: Backend, padded: bool) -> "Source":
         if self.table is None:
             return self

@@ -118,6 +118,9 @@ class Layout:
         """Over the shards, inside `map`."""
         return lax.psum(x, self.row_axes) if self.row_axes else x
 
+    def max(self, x: Array) -> Array:
+        return lax.pmax(x, self.row_axes) if self.row_axes else x
+
     def keep_sharded(self, arrays: T, axis: int = 0) -> T:
         """Keeps arrays in their shards."""
         return self._constrained(arrays, self.spec(axis))

@@ -17,6 +17,7 @@ from jboost.objectives._base import Pair
 from jboost.objectives._custom import Custom
 from jboost.objectives._registry import class_named
 
+LATER_SETTINGS = {"lambdarank_unbiased", "lambdarank_bias_norm"}  # that format 1 does not have
 _LIGHTGBM_LINKS: dict[str, Callable[[Array], Array]] = {
     "lightgbm:sqrt": lambda margins: margins * jnp.abs(margins),
     "lightgbm:cross_entropy_lambda": jax.nn.softplus,
@@ -82,6 +83,7 @@ def write_objective(objective: Objective, outputs: int) -> dict[str, Any]:
     if isinstance(objective, Absent):
         return json.loads(objective.record)
     name, values = objective.name, objective._values()
+    values = {key: value for key, value in values.items() if value is not None or key not in LATER_SETTINGS}
     settings = {key: _as_data(value) for key, value in values.items() if _is_data(value)}
     borrows_name = _class_named(name) is not None and not is_registered(objective)
     record = {

@@ -14,7 +14,7 @@ from jboost._io.document import Entry
 from jboost._io.formats import foreign, refuse_foreign
 from jboost._io.limits import check_size, read_file
 from jboost._io.saved_encoder import read_encoder, write_encoder
-from jboost._io.saved_objective import read_objective, write_objective
+from jboost._io.saved_objective import LATER_SETTINGS, read_objective, write_objective
 from jboost._io.saved_report import read_report, write_report
 from jboost._io.saved_schema import read_schema, write_schema
 from jboost._io.trees import (
@@ -60,14 +60,17 @@ def save(model: Model, path: FilePath) -> None:
         estimator = {} if given is model else {"estimator": given._record()}  # type: ignore[attr-defined]
         schema, inner = model._schema, trees_alone(model)
         later = schema.knots, schema.exact_thresholds, schema.zero_is_missing, schema.times
-        is_plain = not any((*later, model._linear, model._encoder))
         rounds, sizes = int(model.n_rounds), model._sizes
+        objective = write_objective(model.objective, sizes.outputs)
+        is_plain = not any(
+            (*later, model._linear, model._encoder, sizes.is_vector, LATER_SETTINGS & objective["settings"].keys())
+        )
         trees = [tree for _, tree in take_trees(inner, rounds)]
-        check_memory(sizes_for(trees, rounds, sizes.outputs, sizes.parallel, inner._schema))
+        check_memory(sizes_for(trees, rounds, sizes.outputs, sizes.parallel, inner._schema, sizes.is_vector))
         document = {
             "format": "jboost",
             "version": 1 if is_plain else 2,  # the lowest that holds it, so that more readers can
-            "objective": write_objective(model.objective, sizes.outputs),
+            "objective": objective,
             "features": write_schema(model._schema),
             "intercept": np.asarray(model.intercept),
             **({"needs_base_margin": True} if model._needs_base_margin else {}),
@@ -78,7 +81,9 @@ def save(model: Model, path: FilePath) -> None:
             "n_rounds": rounds,
             "best_round": int(model.best_round),
             "parallel_trees": sizes.parallel,
-            "room": {"rounds": sizes.rounds, "nodes": sizes.nodes, "categories": 32 * sizes.bitset_words},
+            **({"vector_leaves": True} if sizes.is_vector else {}),
+            "room": {"rounds": sizes.rounds, "nodes": sizes.nodes, "categories": 32 * sizes.bitset_words}
+            | ({"terms": sizes.terms} if sizes.terms else {}),
             "history": {
                 name: {metric: _resized(np.asarray(scores, np.float32), rounds) for metric, scores in metrics.items()}
                 for name, metrics in model.history.items()
@@ -128,14 +133,17 @@ def model_in(file: Entry) -> Model:
     encoder = read_encoder(file["encoder"], schema) if "encoder" in file or schema.time_parts else None
     inner = schema if encoder is None else encoder.schema(schema)
     n_categories = count_categories(inner)
-    trees = [_read_tree(entry, inner.n_features, n_categories) for entry in file["trees"].items(math.prod(shape))]
+    is_vector = file.get("vector_leaves", False).of_type(bool) and len(intercept) > 1
+    groups, width = (1, (len(intercept),)) if is_vector else (len(intercept), ())
+    entries = file["trees"].items(rounds * groups * shape[2])
+    trees = [_read_tree(entry, inner.n_features, n_categories, width) for entry in entries]
     history = {
         name: {metric: scores.floats(rounds) for metric, scores in metrics.members().items()}
         for name, metrics in file["history"].members().items()
     }
     best_round = file["best_round"].integer(-1, rounds - 1)
-    sizes = _read_sizes(file["room"], sizes_for(trees, *shape, inner), sum(map(len, history.values())))
-    placed = list(zip(places(len(trees), *shape[1:]), trees))
+    sizes = _read_sizes(file["room"], sizes_for(trees, *shape, inner, is_vector), sum(map(len, history.values())))
+    placed = list(zip(places(len(trees), groups, shape[2]), trees))
     forest, leaf_values = lay_out(placed, sizes)
     return Model(
         leaf_values=leaf_values,
@@ -174,6 +182,7 @@ def _read_sizes(entry: Entry, least: Sizes, curves: int) -> Sizes:
         rounds=entry["rounds"].integer(least.rounds, 2**31 - 1),
         nodes=entry["nodes"].integer(least.nodes, 2**31 - 1),
         bitset_words=max(-(-entry["categories"].integer(0, 2**31 - 1) // 32), least.bitset_words),
+        terms=entry.get("terms", least.terms).integer(least.terms, 2**31 - 1),
     )
     return sizes if sizes.bytes + 4 * curves * sizes.rounds - least.bytes <= _MAX_SPARE_BYTES else least
 
@@ -191,7 +200,7 @@ def _write_tree(tree: StoredTree) -> dict[str, Any]:
     splits = np.flatnonzero(tree.left >= 0)
     record = {
         "left": tree.left,
-        "value": tree.value,
+        "value": tree.value.ravel(),
         "cover": tree.cover,
         "feature": tree.feature[splits],
         "threshold": tree.threshold[splits],
@@ -200,19 +209,23 @@ def _write_tree(tree: StoredTree) -> dict[str, Any]:
     }
     sets = [{"node": node, "right": codes} for node, codes in tree.categories.items()]
     linear = [
-        {"node": node, **leaf._asdict(), "constant": np.atleast_1d(leaf.constant)} for node, leaf in tree.linear.items()
+        {"node": node} | {key: np.ravel(x) for key, x in leaf._asdict().items()} for node, leaf in tree.linear.items()
     ]
     return record | {key: items for key, items in (("categories", sets), ("linear", linear)) if items}
 
 
-def _read_linear_leaf(entry: Entry, n_features: int) -> LinearLeaf:
+def _floats(entry: Entry, *shape: int) -> np.ndarray:
+    return entry.floats(math.prod(shape)).reshape(shape)
+
+
+def _read_linear_leaf(entry: Entry, n_features: int, width: tuple[int, ...]) -> LinearLeaf:
     feature = entry["feature"].integers(low=0, high=n_features - 1)
-    return LinearLeaf(
-        entry["constant"].floats(1)[0], feature, *(entry[key].floats(len(feature)) for key in ("slope", "origin"))
-    )
+    slope, origin = (_floats(entry[key], len(feature), *width) for key in ("slope", "origin"))
+    return LinearLeaf(_floats(entry["constant"], *width), feature, slope, origin)
 
 
-def _read_tree(entry: Entry, n_features: int, n_categories: dict[int, int]) -> StoredTree:
+def _read_tree(entry: Entry, n_features: int, n_categories: dict[int, int], width: tuple[int, ...]) -> StoredTree:
+    """`width` is the shape of a leaf."""
     left = entry["left"].integers(low=-1, high=2**31 - 2)
     nodes, splits = len(left), np.flatnonzero(left >= 0)
     if not nodes:
@@ -231,13 +244,13 @@ def _read_tree(entry: Entry, n_features: int, n_categories: dict[int, int]) -> S
         missing_left=by_node(entry["missing_left"].flags(len(splits))),
         gain=by_node(entry["gain"].floats(len(splits))),
         cover=entry["cover"].floats(nodes),
-        value=entry["value"].floats(nodes),
+        value=_floats(entry["value"], nodes, *width),
         categories={
             split["node"].integer(0, nodes - 1): split["right"].integers(low=0)
             for split in entry.get("categories", []).items()
         },
         linear={
-            leaf["node"].integer(0, nodes - 1): _read_linear_leaf(leaf, n_features)
+            leaf["node"].integer(0, nodes - 1): _read_linear_leaf(leaf, n_features, width)
             for leaf in entry.get("linear", []).items()
         },
     )

@@ -10,17 +10,17 @@ import numpy as np
 from jboost._data.schema import Schema
 from jboost._io import limits
 from jboost._jax.transforms import is_traced
+from jboost._kernels.ensembles import LinearLeaves
 from jboost._kernels.routes import Routes
-from jboost._model.linear import LinearLeaves
 from jboost._model.model import Forest, Model, Sizes, as_model, read_model
 
 Place = tuple[int, int, int]  # a tree's round, output and number among parallel trees
 
 
 class LinearLeaf(NamedTuple):
-    """One leaf of `LinearLeaves`, with only the terms that it uses."""
+    """One leaf of `LinearLeaves`, with the terms that it uses. A vector leaf's numbers have a last axis of outputs."""
 
-    constant: np.float32
+    constant: Any
     feature: np.ndarray
     slope: np.ndarray
     origin: np.ndarray
@@ -36,7 +36,7 @@ class StoredTree(NamedTuple):
     missing_left: np.ndarray
     gain: np.ndarray
     cover: np.ndarray
-    value: np.ndarray  # [nodes], or [nodes, outputs] for XGBoost's vector leaves
+    value: np.ndarray  # [nodes], or [nodes, outputs] for vector leaves
     categories: dict[int, np.ndarray]  # for each categorical split, the codes that go right
     linear: Mapping[int, LinearLeaf] = {}
 
@@ -57,9 +57,10 @@ def lone_leaf() -> StoredTree:
 
 def check_memory(sizes: Sizes) -> None:
     if sizes.bytes > limits.MODEL_BYTES:
+        terms = f" and {sizes.terms:,} terms" if sizes.terms else ""
         raise ValueError(
             f"its {math.prod(sizes[:3]):,} trees of up to {sizes.nodes:,} nodes and {32 * sizes.bitset_words:,} "
-            f"categories would take {sizes.bytes:,} bytes of memory, but the most is {limits.MODEL_BYTES:,}"
+            f"categories{terms} would take {sizes.bytes:,} bytes of memory, but the most is {limits.MODEL_BYTES:,}"
         )
 
 
@@ -68,10 +69,13 @@ def places(count: int, outputs: int, parallel: int) -> Iterator[Place]:
     return ((i // (outputs * parallel), i // parallel % outputs, i % parallel) for i in range(count))
 
 
-def sizes_for(trees: Iterable[StoredTree], rounds: int, outputs: int, parallel: int, schema: Schema) -> Sizes:
+def sizes_for(
+    trees: Sequence[StoredTree], rounds: int, outputs: int, parallel: int, schema: Schema, is_vector: bool = False
+) -> Sizes:
     """The least that hold these trees."""
     nodes = max((len(tree.left) for tree in trees), default=1)
-    return Sizes(max(rounds, 1), outputs, parallel, nodes, schema.bitset_words)
+    terms = max((len(leaf.feature) for tree in trees for leaf in tree.linear.values()), default=0)
+    return Sizes(max(rounds, 1), outputs, parallel, nodes, schema.bitset_words, terms, is_vector)
 
 
 def checked(tree: StoredTree, n_features: int, name: str) -> StoredTree:
@@ -168,8 +172,8 @@ def take_trees(model: Model, rounds: int) -> Iterator[tuple[Place, StoredTree]]:
     arrays = (model._forest.routes, model._forest.gain, model._forest.cover, model.leaf_values, model._linear)
     routes, gain, cover, values, linear = jax.device_get(arrays)
     n_categories = count_categories(model._schema)
-    _, outputs, parallel, _ = values.shape
-    for place in places(rounds * outputs * parallel, outputs, parallel):
+    _, groups, parallel, _ = gain.shape
+    for place in places(rounds * groups * parallel, groups, parallel):
         name = f"a tree of round {place[0]}"
         used = (*place, slice(max(int(routes.left[place].max()), -1) + 2))
         left, feature, threshold, missing_left, categorical, words = (array[used] for array in routes)
@@ -177,21 +181,29 @@ def take_trees(model: Model, rounds: int) -> Iterator[tuple[Place, StoredTree]]:
             node: _set_bits(words[node], n_categories.get(int(feature[node]), 0))
             for node in np.flatnonzero(categorical).tolist()
         }
+        leaves = (*_leaf_place(place, model._sizes), used[-1])
         tree = StoredTree(
-            left, left + 1, feature, threshold, missing_left, gain[used], cover[used], values[used], categories
+            left, left + 1, feature, threshold, missing_left, gain[used], cover[used], values[leaves].T, categories
         )
-        tree = tree if linear is None else tree._replace(linear=_linear_leaves(linear, used))
+        tree = tree if linear is None else tree._replace(linear=_linear_leaves(linear, leaves))
         tree = checked(tree, model.n_features, name)
         check_categories(tree, n_categories, name)
         yield place, tree
 
 
+def _leaf_place(place: Place, sizes: Sizes) -> tuple[Any, ...]:
+    """Where a tree's values lie: those of a vector leaf, in all outputs."""
+    return place[0], slice(None) if sizes.is_vector else place[1], place[2]
+
+
 def _linear_leaves(linear: LinearLeaves, nodes: tuple[Any, ...]) -> dict[int, LinearLeaf]:
-    constant, *terms = (np.asarray(x[nodes]) for x in (linear.constant, linear.feature, linear.slope, linear.origin))
-    is_used = terms[0] >= 0
+    """An output of a vector leaf that has no line has its plain value as its constant, and slopes of 0."""
+    constant, feature, slope, origin = (np.asarray(x[nodes]) for x in vars(linear).values())
+    feature = feature.reshape(-1, *feature.shape[-2:]).max(axis=0)
     return {
-        node: LinearLeaf(constant[node], *(x[node, is_used[node]] for x in terms))
-        for node in np.flatnonzero(is_used.any(axis=1)).tolist()
+        node: LinearLeaf(constant[..., node], feature[node, used], slope[..., node, used].T, origin[..., node, used].T)
+        for node, used in enumerate(feature >= 0)
+        if used.any()
     }
 
 
@@ -202,15 +214,16 @@ def _set_bits(words: np.ndarray, limit: int) -> np.ndarray:
 def lay_out(trees: Iterable[tuple[Place, StoredTree]], sizes: Sizes) -> tuple[Forest, jax.Array]:
     """A `Model`'s forest and leaf values from checked trees. A place without a tree gets a leaf of 0."""
     check_memory(sizes)
-    shape = sizes.shape
+    shape, values = sizes.tree_shape, np.zeros(sizes.shape, np.float32)
     left, feature = np.full(shape, -1, np.int32), np.zeros(shape, np.int32)
     missing_left, categorical = np.zeros((2, *shape), bool)
-    threshold, gain, cover, values = np.zeros((4, *shape), np.float32)
+    threshold, gain, cover = np.zeros((3, *shape), np.float32)
     words = np.zeros((*shape, sizes.bitset_words), np.uint32)
     for place, tree in trees:
         used = (*place, slice(len(tree.left)))
         left[used], feature[used], threshold[used] = tree.left, tree.feature, tree.threshold
-        missing_left[used], gain[used], cover[used], values[used] = tree.missing_left, tree.gain, tree.cover, tree.value
+        missing_left[used], gain[used], cover[used] = tree.missing_left, tree.gain, tree.cover
+        values[(*_leaf_place(place, sizes), used[-1])] = tree.value.T
         for node, codes in tree.categories.items():
             categorical[place][node] = True
             np.bitwise_or.at(words[place][node], codes // 32, (1 << codes % 32).astype(np.uint32))
@@ -219,17 +232,17 @@ def lay_out(trees: Iterable[tuple[Place, StoredTree]], sizes: Sizes) -> tuple[Fo
 
 
 def lay_out_linear(trees: Sequence[tuple[Place, StoredTree]], sizes: Sizes) -> LinearLeaves | None:
-    """None if all leaves are constant."""
-    if not (terms := max((len(leaf.feature) for _, tree in trees for leaf in tree.linear.values()), default=0)):
+    if not sizes.terms:
         return None
-    if (needed := sizes.bytes + math.prod(sizes.shape) * (4 + 12 * terms)) > limits.MODEL_BYTES:
-        raise ValueError(
-            f"its leaves of up to {terms:,} terms would take {needed:,} bytes, but the most is {limits.MODEL_BYTES:,}"
-        )
-    constant, feature = np.zeros(sizes.shape, np.float32), np.full((*sizes.shape, terms), -1, np.int32)
-    slope, origin = np.zeros((2, *feature.shape), np.float32)
+    linear: Any = LinearLeaves.empty(sizes.shape, sizes.terms, np)
     for place, tree in trees:
+        constant, feature, slope, origin = (x[_leaf_place(place, sizes)] for x in vars(linear).values())
         for node, leaf in tree.linear.items():
-            used = (*place, node, slice(len(leaf.feature)))
-            constant[place][node], feature[used], slope[used], origin[used] = leaf
-    return jax.device_put(LinearLeaves(constant, feature, slope, origin))  # type: ignore[arg-type]
+            used = (..., node, slice(len(leaf.feature)))
+            constant[..., node], feature[used], slope[used], origin[used] = (
+                leaf.constant,
+                leaf.feature,
+                leaf.slope.T,
+                leaf.origin.T,
+            )
+    return jax.device_put(linear)

@@ -64,6 +64,11 @@ def with_items(array: Any, index: Any, values: Any) -> Any:
     return array
 
 
+def write_rounds(stacks: T, rounds: Any, new: T) -> T:
+    """Writes each new array at these places of the first axis, and at the start of the others."""
+    return jax.tree.map(lambda x, y: with_items(x, (rounds, *map(slice, y.shape[1:])), y) if y.size else x, stacks, new)
+
+
 def is_eager(*trees: Any) -> bool:
     """Whether a computation on these arrays would run now."""
     return not (is_traced(trees) or is_compiling())

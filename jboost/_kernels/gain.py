@@ -9,6 +9,9 @@ from jax import Array
 
 from jboost._kernels.growing import Penalties
 
+# A gain is a difference of float32 scores. One that is this many bits below them may be rounding alone.
+NOISE_BITS = 20
+
 
 def weight_and_score(sums: Array, penalties: Penalties, bounds: Array) -> tuple[Array, Array]:
     """The best weight v within the bounds, and the score -(2Gv + (H + lambda)v^2 + 2 alpha |v|) that it reaches."""

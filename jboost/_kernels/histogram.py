@@ -25,9 +25,13 @@ def histogram(
     """Writes the histograms of int32[trees, batch] `nodes`, where -1 stands for none, into `slots` of the pool.
 
     The cells of the features that bool[trees, features] `in_tree` leaves out may be junk. `zeroed` promises that these
-    slots hold zeros, as `wants_zeroed_pool` asked.
+    slots hold zeros, as `wants_zeroed_pool` asked. The pool and the rows' pairs may have several channels for each
+    tree, one after another on their first axis.
     """
+    channels = len(pool) // len(nodes)
+    nodes, slots, in_tree = (jnp.repeat(x, channels, axis=0) for x in (nodes, slots, in_tree))
     if isinstance(rows, LabelledRows):
+        rows = LabelledRows(rows.pairs, *(jnp.repeat(x, channels, axis=0) for x in rows[1:]))
         return _reference(bins, rows, pool, nodes, slots)
     (trees, batch), n_rows, features = nodes.shape, rows.order.shape[2], bins.shape[1]
     arguments = dict(
@@ -43,6 +47,7 @@ def histogram(
         trees=trees,
         batch=batch,
         features=features,
+        channels=channels,
         max_rows_of_one_block=0,
         job_cost=0,
         sample=rows.column_sample and _sample_argument(rows.column_sample),

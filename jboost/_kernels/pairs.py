@@ -12,7 +12,7 @@ from jboost._jax.transforms import any_in_batch, fold_batch
 from jboost._kernels.backend import Backend
 from jboost._kernels.runtime.arguments import Out
 from jboost._kernels.runtime.device import Device, Gpu, Launch, ceil_div
-from jboost._numerics.exact import unfused
+from jboost._numerics.exact import exponent, power_of_two, unfused
 from jboost._numerics.segments import Segments, positions, sum_into
 
 SOFTENING = 0.01
@@ -30,12 +30,18 @@ class Ranking(NamedTuple):
     gains: Array  # float32[places]
     worths: tuple[Array, Array] | None  # float32[places]: falling, and rising
     queries: Segments
+    # float32[places, 2]: 1 over the bias of its position, as a pair's better and worse row, or 0 where that is not
+    # tracked. A pair of two tracked places is multiplied by both.
+    trust: Array | None = None
 
 
 class PairSums(NamedTuple):
     grad: Array  # float32[places]
     hess: Array
     pull: Array  # the sum of |gradient| over all pairs of the place's query
+    losses: (
+        Array | None
+    )  # float32[places, 2]: of its tracked pairs as the better and the worse row, times the other's trust
 
 
 def pair_sums(ranking: Ranking, partners: Callable[[Array], Array], turns: int, soften: bool) -> PairSums:
@@ -43,12 +49,13 @@ def pair_sums(ranking: Ranking, partners: Callable[[Array], Array], turns: int, 
 
     With `soften`, a stake is divided by the gap between the scores, unless the query's scores are all equal.
     """
-    scores, gains, worths, queries = ranking
+    scores, gains, worths, queries, trust = ranking
     own = positions(scores)
     softened = (scores[queries.start] != scores[queries.stop - 1]) & soften
 
     def summed(terms: Array, targets: Array) -> Array:
-        return sum_into(terms * (1 / LARGEST_TERM), targets, queries.size) * LARGEST_TERM
+        largest = LARGEST_TERM if trust is None else power_of_two(exponent(lax.stop_gradient(jnp.abs(terms).max())) + 1)
+        return sum_into(terms * (1 / largest), targets, queries.size) * largest
 
     def add_pairs(sums: PairSums, other: Array) -> PairSums:
         upper, lower = jnp.minimum(own, other), jnp.maximum(own, other)
@@ -61,7 +68,20 @@ def pair_sums(ranking: Ranking, partners: Callable[[Array], Array], turns: int, 
             stake = jnp.abs((gains[upper] - gains[lower]) * change)
         stake = jnp.where(softened, stake / (gap + SOFTENING), stake)
         odds = jnp.exp(-gap)
-        likelier = 1 / (1 + odds)
+        likelier, losses = 1 / (1 + odds), None
+        if trust is not None and sums.losses is not None:
+            role = (gains < gains[other]).astype(jnp.int32)
+            mine, theirs = trust[own, role], trust[other, 1 - role]
+            is_tracked = (mine > 0) & (theirs > 0)
+            loss = jnp.where(is_tracked, (jnp.log1p(odds) + jnp.where(in_order, gap, 0)) * stake, 0)
+            by_role = [
+                jnp.where(role == i, unfused(loss * theirs), 0) + summed(jnp.where(role != i, loss * mine, 0), other)
+                for i in (0, 1)
+            ]
+            stake, losses = (
+                jnp.where(is_tracked, stake * (mine * theirs), stake),
+                sums.losses + jnp.stack(by_role, axis=1),
+            )
         pull = unfused(jnp.where(in_order, odds, 1) * likelier * stake)
         grad = jnp.where(gains > gains[other], -pull, pull)
         hess = unfused(2 * jnp.maximum(odds * likelier * likelier, 1e-16) * stake)
@@ -69,6 +89,7 @@ def pair_sums(ranking: Ranking, partners: Callable[[Array], Array], turns: int, 
             sums.grad + (grad - summed(grad, other)),
             sums.hess + (hess + summed(hess, other)),
             sums.pull + summed(pull, queries.start),
+            losses,
         )
 
     @functools.partial(jax.checkpoint, prevent_cse=False)
@@ -77,7 +98,8 @@ def pair_sums(ranking: Ranking, partners: Callable[[Array], Array], turns: int, 
         return lax.cond(any_in_batch((other != own).any()), add_pairs, lambda sums, _: sums, sums, other), None
 
     zeros = jnp.zeros_like(scores)
-    sums, _ = lax.scan(take_turn, PairSums(zeros, zeros, zeros), jnp.arange(turns, dtype=jnp.int32))
+    start = PairSums(zeros, zeros, zeros, None if trust is None else jnp.zeros_like(trust))
+    sums, _ = lax.scan(take_turn, start, jnp.arange(turns, dtype=jnp.int32))
     return sums._replace(pull=sums.pull[queries.start])
 
 
@@ -107,10 +129,10 @@ def _on_device(top: int, soften: bool, device: Device, rankings: Ranking) -> Pai
     shape, (falling, rising) = rankings.scores.shape, rankings.worths or (None, None)
 
     def launches(gpu: Gpu) -> list[Launch]:
-        places = rankings.scores.size
+        places, kind = rankings.scores.size, "pairs" if rankings.trust is None else "debiased_pairs"
         return [
-            Launch("pairs.pairs_below", (min(ceil_div(places, 8), 256 * gpu.processors),), 256),
-            Launch("pairs.pairs_above", (ceil_div(places, 256),), 256),
+            Launch(f"pairs.{kind}_below", (min(ceil_div(places, 8), 256 * gpu.processors),), 256),
+            Launch(f"pairs.{kind}_above", (ceil_div(places, 256),), 256),
         ]
 
     result = device.run(
@@ -121,10 +143,12 @@ def _on_device(top: int, soften: bool, device: Device, rankings: Ranking) -> Pai
         falling=falling,
         rising=rising,
         **rankings.queries._asdict(),
-        **dict.fromkeys([*PairSums._fields, "pull_below"], Out(shape, jnp.float32)),
+        trust=rankings.trust,
+        **dict.fromkeys(["grad", "hess", "pull", "pull_below"], Out(shape, jnp.float32)),
+        losses=None if rankings.trust is None else Out((*shape, 2), jnp.float32, zeroed=True),
         batch=shape[0],
         places=shape[1],
         top=top,
         soften=soften,
     )
-    return PairSums(*(result[name] for name in PairSums._fields))
+    return PairSums._make(map(result.get, PairSums._fields))

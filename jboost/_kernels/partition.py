@@ -17,7 +17,8 @@ MAX_BATCH = 256  # on a GPU, each split of a tree gets one thread of a block
 def partition(device: Device, bins: BinMatrix, rows: Rows, table: SplitTable, entries: Array) -> Rows:
     """Applies the splits of int32[trees, batch] entries, where -1 stands for none."""
     if isinstance(rows, LabelledRows):
-        return jax.vmap(functools.partial(_reference, bins))(rows, table, entries)
+        divided = jax.vmap(functools.partial(_reference, bins))(rows._replace(pairs=rows.node), table, entries)
+        return divided._replace(pairs=rows.pairs)
     (trees, batch), n_rows = entries.shape, rows.order.shape[2]
     phases = count_phases(n_rows)
 

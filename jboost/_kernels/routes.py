@@ -7,8 +7,8 @@ import numpy as np
 from jax import Array
 
 from jboost._jax.transforms import array_module
-from jboost._kernels.sparse import SparseBins, SparseRows
-from jboost._kernels.tables import TILE, BinMatrix, Table, as_matrix, canonical
+from jboost._kernels.sparse import SparseBins
+from jboost._kernels.tables import TILE, BinMatrix, Table, canonical, read_values
 
 
 class Routes(NamedTuple):
@@ -93,7 +93,7 @@ def next_nodes(table: BinMatrix | Table, routes: Routes, at: Array) -> Array:
             value = table.tiles[feature // TILE, row, feature % TILE].astype(jnp.int32)
         missing = value == table.n_bins[feature]
     else:
-        value = canonical(table.read(row, feature) if isinstance(table, SparseRows) else as_matrix(table)[row, feature])
+        value = canonical(read_values(table, feature))
         missing = jnp.isnan(value)
     right = value >= routes.threshold[at]
     if bitset_words := routes.categories.shape[-1]:

@@ -9,7 +9,7 @@ from jax import Array, lax
 from jax.typing import DTypeLike
 
 from jboost._jax.transforms import running_count
-from jboost._kernels.gain import child_bounds, weight_and_score
+from jboost._kernels.gain import NOISE_BITS, child_bounds, weight_and_score
 from jboost._kernels.growing import Candidates, Limits, Nodes, Penalties, SplitTable
 from jboost._kernels.routes import Routes
 from jboost._kernels.runtime.arguments import Out
@@ -145,14 +145,15 @@ def append_splits(
     search: Search,
     max_entries: Array,
     slots: Slots,
-    noise_bits: int,
+    are_gains: bool = False,
 ) -> SplitTable:
     """Adds the splits that are worth making, in order, until a tree has int32[trees] `max_entries`.
 
-    A split is worth making if its gain reaches `gamma`, and exceeds its score over 2**noise_bits.
+    A split is worth making if its gain reaches `gamma`, and is more than rounding. If the scores `are_gains`, all
+    that are above minus infinity are.
     """
     if not device.is_native:
-        append = functools.partial(_append, bins, search.directions, slots.kept, noise_bits)
+        append = functools.partial(_append, bins, search.directions, slots.kept, are_gains)
         return jax.vmap(append)(table, nodes, best, Penalties.unstack(search.penalties), max_entries)
     trees, batch = nodes.slot.shape
     return SplitTable(
@@ -170,7 +171,8 @@ def append_splits(
             trees=trees,
             batch=batch,
             kept=slots.kept,
-            noise_bits=noise_bits,
+            noise_bits=NOISE_BITS,
+            are_gains=are_gains,
         )["table"]
     )
 
@@ -238,7 +240,7 @@ def _append(
     bins: BinMatrix,
     directions: Array | None,
     kept: int,
-    noise_bits: int,
+    are_gains: bool,
     table: SplitTable,
     nodes: Nodes,
     best: Candidates,
@@ -246,23 +248,11 @@ def _append(
     max_entries: Array,
 ) -> SplitTable:
     """Of one tree."""
-    gain = best.score - weight_and_score(nodes.sums, penalties, nodes.bounds)[1]
-    gain = jnp.where(gain > 2.0**-noise_bits * jnp.abs(best.score), gain, 0)
-    return append_gains(bins, directions, kept, table, nodes, best._replace(score=gain), penalties, max_entries)
-
-
-def append_gains(
-    bins: BinMatrix,
-    directions: Array | None,
-    kept: int,
-    table: SplitTable,
-    nodes: Nodes,
-    best: Candidates,
-    penalties: Penalties,
-    max_entries: Array,
-) -> SplitTable:
-    """The same, where the candidates' scores are their gains."""
-    worthwhile = (nodes.slot >= 0) & (best.score > 0) & (best.score >= penalties.gamma)
+    if not are_gains:
+        gain = best.score - weight_and_score(nodes.sums, penalties, nodes.bounds)[1]
+        is_enough = (gain > 2.0**-NOISE_BITS * jnp.abs(best.score)) & (gain >= penalties.gamma)
+        best = best._replace(score=jnp.where(is_enough, gain, -jnp.inf))
+    worthwhile = (nodes.slot >= 0) & (best.score > -jnp.inf)
     sums = jnp.stack([best.left_sums, nodes.sums - best.left_sums], axis=1)
     bounds = jnp.stack([nodes.bounds] * 2, axis=1)
     if directions is not None:

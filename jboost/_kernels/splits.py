@@ -1,19 +1,19 @@
-"""Finds the best split of each node in a batch."""
+"""Finds the best split of each node of plain trees. It is the tuned case of `channel_splits.py` for one channel."""
 
+import functools
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array
-from jax.tree_util import Partial
 from jax.typing import DTypeLike
 
 from jboost._jax.transforms import first_true
-from jboost._kernels.category_splits import with_category_splits
-from jboost._kernels.gain import split_score
-from jboost._kernels.growing import Candidates, Nodes, Penalties, pool_argument
+from jboost._kernels.gain import split_score, weight_and_score
+from jboost._kernels.growing import Candidates, Limits, Nodes, Penalties, pool_argument
 from jboost._kernels.runtime.arguments import InPlace, Out
 from jboost._kernels.runtime.device import Device, Gpu, Launch, ceil_div
+from jboost._kernels.scan import Ways, category_order, subtracted
 from jboost._kernels.tables import BinMatrix
 
 KEYS_IN_SHARED_MEMORY = 1024  # as in cuda/categories.cuh
@@ -30,13 +30,10 @@ class Search(NamedTuple):
 
 
 def best_splits(device: Device, bins: BinMatrix, pool: Array, nodes: Nodes, search: Search) -> tuple[Array, Candidates]:
-    """Finishes the histograms that come by subtraction, and finds each node's best split.
-
-    Ties go to the lowest feature; within a numeric one to the lowest cut with missing values on the right, and then to
-    the highest with them on the left.
-    """
+    """Finishes the histograms that come by subtraction, and finds each node's best split. `Ways` orders ties."""
     if not device.is_native:
-        return best_scored_splits(bins, pool, nodes, search, Partial(split_score))
+        one_tree = functools.partial(_reference, bins, search.directions)
+        return jax.vmap(one_tree)(pool, nodes, search._replace(directions=None))
     (trees, batch), features, bitset_words = nodes.slot.shape, bins.shape[1], bins.bitset_words
     if device.is_gpu:  # a numeric feature to a warp and a categorical one to a block, until there are blocks enough
         chunks = min(ceil_div(features, 4), ceil_div(16384, trees * batch))
@@ -64,14 +61,7 @@ def best_splits(device: Device, bins: BinMatrix, pool: Array, nodes: Nodes, sear
         pool=pool_argument(InPlace(pool)),
         partial=by_node(jnp.int64, chunks + category_chunks, 6),
         keys=by_node(jnp.int64, bins.n_cells) if device.is_gpu and 32 * bitset_words > KEYS_IN_SHARED_MEMORY else None,
-        best=dict(
-            score=by_node(jnp.float32),
-            feature=by_node(jnp.int32),
-            cut=by_node(jnp.int32),
-            missing_left=by_node(bool),
-            left_sums=by_node(jnp.int64, 2),
-            categories=by_node(jnp.uint32, bitset_words),
-        ),
+        best=empty_candidates(trees, batch, bitset_words),
         trees=trees,
         batch=batch,
         features=features,
@@ -82,47 +72,35 @@ def best_splits(device: Device, bins: BinMatrix, pool: Array, nodes: Nodes, sear
     return result["pool"]["cells"], Candidates(**result["best"])
 
 
-def best_scored_splits(
-    bins: BinMatrix, pool: Array, nodes: Nodes, search: Search, score: Partial
+def empty_candidates(trees: int, batch: int, bitset_words: int) -> dict[str, Out]:
+    """The struct `Candidates`, as results."""
+    shape = trees, batch
+    return dict(
+        score=Out(shape, jnp.float32),
+        feature=Out(shape, jnp.int32),
+        cut=Out(shape, jnp.int32),
+        missing_left=Out(shape, bool),
+        left_sums=Out((*shape, 2), jnp.int64),
+        categories=Out((*shape, bitset_words), jnp.uint32),
+    )
+
+
+def _reference(
+    bins: BinMatrix, directions: Array | None, pool: Array, nodes: Nodes, search: Search
 ) -> tuple[Array, Candidates]:
-    """The reference, for any `score` that is called as `split_score` is. The arrays that it holds are by tree.
+    """Of one tree."""
+    penalties, limits = Penalties.unstack(search.penalties), Limits.unstack(search.limits)
+    (pool, cells), ways, order = subtracted(pool, nodes), Ways.of(bins, limits), None
+    direction = jnp.int32(0) if directions is None else directions[ways.feature]
+    if bins.bitset_words:
+        weights, _ = weight_and_score(cells, penalties, jnp.stack([-penalties.max_weight, penalties.max_weight]))
+        order = category_order(bins, limits, jnp.where(cells[..., 1] > 0, weights, 0))
 
-    Cells, and the sums of nodes, may have further channels after the gradient and the Hessian.
-    """
-    pool, best = _numeric_reference(bins, pool, nodes, search, score)
-    if bins.bitset_words and search.seen is not None:
-        best = with_category_splits(bins, pool, nodes, search.penalties, search.limits, search.seen, score, best)
-    return pool, best
+    def one_node(cells: Array, order: Array | None, node: Nodes) -> Candidates:
+        left = ways.left_sums(bins, cells, order, node.sums)
+        scores = split_score(left, node.sums[None] - left, penalties, node.bounds, direction)
+        scores = jnp.where(ways.is_tried & node.allowed[ways.feature] & (node.slot >= 0), scores, -jnp.inf)
+        best = first_true(scores == scores.max())
+        return ways.at(best).candidate(bins, order, search.seen, scores.max(), left[best])
 
-
-def _numeric_reference(
-    bins: BinMatrix, pool: Array, nodes: Nodes, search: Search, score: Partial
-) -> tuple[Array, Candidates]:
-    cell = jnp.arange(bins.n_cells, dtype=jnp.int32)
-    feature = jnp.searchsorted(bins.offsets[1:-1], cell, side="right").astype(jnp.int32)
-    first, end = bins.offsets[feature], bins.offsets[feature + 1]
-    missing_cell = first + bins.n_bins[feature]
-    is_numeric = (cell < missing_cell) & (bins.n_categories[feature] == 0)
-    direction = jnp.int32(0) if search.directions is None else search.directions[feature][None]
-
-    def one_node(cells: Array, node: Nodes, penalties: Penalties, score: Partial) -> Candidates:
-        before = jnp.cumsum(cells, axis=0) - cells
-        below = before - before[first]
-        missing = jnp.where((missing_cell < end)[:, None], cells[missing_cell], 0)
-        left = jnp.stack([below + cells, below + missing])  # a cut just above each bin, and just below
-        scores = score(left, node.sums[None, None] - left, penalties, node.bounds, direction)
-        tried = is_numeric & (cells != 0).any(axis=1) & node.allowed[feature] & (node.slot >= 0)
-        scores = jnp.where(jnp.stack([tried, tried & (missing != 0).any(axis=1)]), scores, -jnp.inf)
-        place = jnp.stack([first + cell, 2 * end - 1 - (cell - first)])
-        place = jnp.where(scores == scores.max(), place, 2 * bins.n_cells)
-        side, best = jnp.divmod(first_true((place == place.min()).ravel()), bins.n_cells)
-        cut, no_categories = best - first[best] + 1 - side, jnp.zeros(bins.bitset_words, jnp.uint32)
-        return Candidates(scores.max(), feature[best], cut, side == 1, left[side, best], no_categories)
-
-    def one_tree(pool: Array, nodes: Nodes, penalties: Penalties, score: Partial) -> tuple[Array, Candidates]:
-        subtract = (nodes.slot >= 0) & (nodes.sibling >= 0)
-        cells = pool[nodes.slot] - jnp.where(subtract[:, None, None], pool[nodes.sibling], 0)
-        pool = pool.at[jnp.where(subtract, nodes.slot, len(pool))].set(cells, mode="drop")
-        return pool, jax.vmap(one_node, (0, 0, None, None))(cells, nodes, penalties, score)
-
-    return jax.vmap(one_tree)(pool, nodes, Penalties.unstack(search.penalties), score)
+    return pool, jax.vmap(one_node)(cells, order, nodes)

@@ -22,8 +22,12 @@ def start_tree(
     n_nodes: int,
     slots: int,
     zero_pool: bool,
+    counted: Array | None = None,
 ) -> tuple[Rows, Array, Array]:
     """Rounds float32[trees, rows] gradients to fixed point, and puts the real rows that add anything in node 0.
+
+    With bool[trees, rows] `counted`, those are the rows of node 0, and no other may add anything. The gradients, the
+    pool and the totals may then have several channels for each tree, one after another on their first axis.
 
     Returns:
         The rows; a pool of histograms, int64[trees, slots, cells, 2], which holds junk unless `zero_pool` is set; and
@@ -31,10 +35,11 @@ def start_tree(
     """
     (trees, rows), pool_shape = grad.shape, (len(grad), slots, bins.n_cells, 2)
     if not device.is_native:
-        labelled = _reference(bins.size[0], grad, hess, scales, n_nodes)
+        labelled = _reference(bins.size[0], grad, hess, scales, n_nodes, counted)
         return labelled, jnp.zeros(pool_shape, jnp.int64), labelled.pairs.sum(axis=1)
-    order = Out((trees, 2, rows), jnp.int32)
-    spans = Out((trees, n_nodes, 4), jnp.int32, zeroed=True)
+    owners = trees if counted is None else len(counted)
+    order = Out((owners, 2, rows), jnp.int32)
+    spans = Out((owners, n_nodes, 4), jnp.int32, zeroed=True)
     result = device.run(
         "start_tree",
         lambda gpu: over_rows(gpu, "start_tree.start_tree", max(rows, slots * bins.n_cells // 4 * zero_pool), trees),
@@ -44,6 +49,7 @@ def start_tree(
         hess=hess,
         powers=scales.powers,
         keep_all=scales.keep_all,
+        counted=counted,
         limits=limits,
         pairs=Out((trees, rows, 2), jnp.float32),
         index=dict(order=order, spans=spans, rows=rows, nodes=n_nodes),
@@ -51,6 +57,7 @@ def start_tree(
         pool=pool_argument(Out(pool_shape, jnp.int64)),
         trees=trees,
         zero_pool=zero_pool,
+        channels=trees // owners,
     )
     return (
         ListedRows(result["pairs"], result["index"]["order"], result["index"]["spans"]),
@@ -59,13 +66,15 @@ def start_tree(
     )
 
 
-def _reference(n_rows: Array, grad: Array, hess: Array, scales: Scales, n_nodes: int) -> LabelledRows:
+def _reference(
+    n_rows: Array, grad: Array, hess: Array, scales: Scales, n_nodes: int, counted: Array | None
+) -> LabelledRows:
     is_real = jnp.arange(grad.shape[1], dtype=jnp.int32)[None] < n_rows
     pairs = jnp.rint(jnp.stack([grad, hess], axis=-1) * power_of_two(scales.powers)[:, None])
-    counted = jnp.isfinite(pairs).all(axis=-1) & is_real
+    adds = jnp.isfinite(pairs).all(axis=-1) & is_real
     # A tiny Hessian is not an empty node.
     pairs = pairs.at[..., 1].max(jnp.where(hess > 0, jnp.float32(1), -jnp.inf))
-    pairs = jnp.where(counted[..., None], pairs, 0).astype(jnp.int64)
-    used = (pairs != 0).any(axis=-1) | (scales.keep_all[:, None] & is_real)
+    pairs = jnp.where(adds[..., None], pairs, 0).astype(jnp.int64)
+    used = is_real & ((pairs != 0).any(axis=-1) | scales.keep_all[:, None] if counted is None else counted)
     counts = pad_axis(used.sum(axis=1, dtype=jnp.int32, keepdims=True), n_nodes, axis=1)
     return LabelledRows(pairs, used.astype(jnp.int32) - 1, counts)

@@ -3,12 +3,15 @@
 Arrays have a capacity, which is compiled, and may end in padding. `size` says how many rows and features are real.
 """
 
+import dataclasses
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from jboost._distributed.layout import WHOLE, Layout
 from jboost._jax.transforms import AnyArray, pytree, static
 from jboost._kernels.runtime.declarations import structs
 from jboost._kernels.sparse import SparseBins, SparseRows
@@ -108,3 +111,23 @@ def matrix_argument(table: BinMatrix | Table, by_column: bool = False) -> dict[s
     else:
         own = dict(data=table.values if isinstance(table, PaddedRows) else table)
     return dict.fromkeys(field.name for field in structs()["Matrix"]) | dict(size=true_size(table), item_size=4) | own
+
+
+def read_values(table: Table, features: Array) -> Array:
+    """The values of int32[rows, ...] features, in each of the first rows."""
+    row = lax.broadcasted_iota(jnp.int32, features.shape, 0)
+    return table.read(row, features) if isinstance(table, SparseRows) else as_matrix(table)[row, features]
+
+
+def table_specs(table: BinMatrix | Table, layout: Layout) -> Any:
+    """How `Layout.map` is to divide each of a table's arrays."""
+    rows: Any = layout.spec()
+    if isinstance(table, DenseBins):
+        divided: Any = dict(tiles=layout.spec(1), columns=None if table.columns is None else layout.spec(1))
+    elif isinstance(table, SparseBins):
+        divided = dict(starts=rows, cells=rows)
+    elif isinstance(table, SparseRows):
+        divided = dict(starts=rows, columns=rows, values=rows)
+    else:
+        return rows
+    return dataclasses.replace(jax.tree.map(lambda _: WHOLE, table), **divided)

@@ -8,7 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jboost._kernels.routes import PackedRoutes, Routes, made_safe, next_nodes
+from jboost._kernels.ensembles import Ensemble
+from jboost._kernels.routes import PackedRoutes, Routes, next_nodes
 from jboost._kernels.runtime.arguments import Out
 from jboost._kernels.runtime.device import GRID_LIMIT, Device, Gpu, Launch, ceil_div
 from jboost._kernels.sparse import SparseRows
@@ -39,19 +40,26 @@ def find_leaves(device: Device, table: BinMatrix | Table, trees: PackedRoutes, r
     )["leaves"]
 
 
-def sum_leaves(device: Device, table: Table, trees: PackedRoutes, values: Array, n_rounds: Array, rows: int) -> Array:
+def sum_leaves(device: Device, table: BinMatrix | Table, trees: Ensemble, n_rounds: Array, rows: int) -> Array:
     """Adds up the values that rows reach in each model's first rounds, in order, as [models, outputs, rows].
 
-    The trees and their values are [models, rounds, outputs, parallel trees, nodes].
+    The trees have an axis of models in front. Routes that are not packed are checked here.
     """
+    (models, rounds, outputs, parallel, _), features = trees.values.shape, table.shape[1]
+    if _are_few_unchecked(device, table, trees, rows):
+        return _sum_unchecked_leaves(device, table, trees.routes, trees.values, n_rounds)
+    trees = trees.packed(features)
+    groups, linear = trees.routes.shape[2], trees.linear
     if not device.is_native:
-        return jax.vmap(jax.vmap(functools.partial(_sum_of_output, table, rows), (1, 1, None)))(trees, values, n_rounds)
-    (models, rounds, outputs, parallel, _), features = values.shape, table.shape[1]
-    if rows == 0 or values.size == 0:
+        return jax.vmap(functools.partial(_sum_of_model, table, rows))(trees, n_rounds)
+    if rows == 0 or trees.values.size == 0:
         return jnp.zeros((models, outputs, rows), jnp.float32)
     is_dense = not isinstance(table, SparseRows)
 
     def launches(gpu: Gpu) -> list[Launch]:
+        if groups < outputs or linear is not None or isinstance(table, BinMatrix):
+            sums = min(models * groups * ceil_div(outputs // groups, 8), GRID_LIMIT)
+            return [Launch("walking.sum_any_leaves", (ceil_div(rows, 256), sums), 256)]
         sums = min(models * outputs, GRID_LIMIT)
         for threads in (256, 128, 64) if is_dense and rows * models * outputs > 128 * gpu.processors else ():
             if (staged_bytes := threads * features * 4) <= 2**16:
@@ -63,8 +71,9 @@ def sum_leaves(device: Device, table: Table, trees: PackedRoutes, values: Array,
         "sum_leaves",
         launches,
         matrix=matrix_argument(table),
-        forest=trees.forest_argument(),
-        values=values,
+        forest=trees.routes.forest_argument(),
+        values=trees.values,
+        linear=linear and vars(linear) | dict(terms=linear.feature.shape[-1]),
         n_rounds=n_rounds,
         sums=Out((models, outputs, rows), jnp.float32),
         models=models,
@@ -72,19 +81,21 @@ def sum_leaves(device: Device, table: Table, trees: PackedRoutes, values: Array,
         outputs=outputs,
         parallel=parallel,
         rows=rows,
+        groups=groups,
     )["sums"]
 
 
-def sum_unchecked_leaves(device: Device, table: Table, trees: Routes, values: Array, n_rounds: Array) -> Array:
-    """As `sum_leaves`, for trees that nobody has sanitized, and a table without padding.
+def _are_few_unchecked(device: Device, table: BinMatrix | Table, trees: Ensemble, rows: int) -> bool:
+    """For a few rows on a CPU, checking and packing every node would cost far more than the walk."""
+    is_few = (
+        isinstance(rows, int) and 0 < rows <= FEW_ROWS and isinstance(table, Array | np.ndarray) and rows == len(table)
+    )
+    is_plain = isinstance(trees.routes, Routes) and trees.routes.left.shape == trees.values.shape and not trees.linear
+    return is_few and is_plain and trees.values.size > 0 and device.is_native and not device.is_gpu
 
-    For a few rows on a CPU, checking and packing every node would cost far more than the walk.
-    """
+
+def _sum_unchecked_leaves(device: Device, table: Any, trees: Routes, values: Array, n_rounds: Array) -> Array:
     rows, features = table.shape
-    few = isinstance(rows, int) and 0 < rows <= FEW_ROWS and values.size > 0
-    if not few or isinstance(table, SparseRows) or not device.is_native or device.is_gpu:
-        trees, values = made_safe(trees, values, features)
-        return sum_leaves(device, table, trees.packed(), values, n_rounds, rows)
     models, rounds, outputs, parallel, nodes = values.shape
     *arrays, (_, categories) = trees._asdict().items()
     return device.run(
@@ -105,16 +116,16 @@ def sum_unchecked_leaves(device: Device, table: Table, trees: Routes, values: Ar
     )["sums"]
 
 
-def _sum_of_output(table: Table, rows: int, trees: PackedRoutes, values: Array, n_rounds: Array) -> Array:
-    rounds, parallel = values.shape[:2]
+def _sum_of_model(table: Any, rows: int, trees: Ensemble, n_rounds: Array) -> Array:
+    rounds, outputs, parallel, _ = trees.values.shape
     used = jnp.arange(rounds * parallel, dtype=jnp.int32) // parallel < n_rounds
 
-    def add_tree(sums: Array, item: Any) -> tuple[Array, None]:
-        tree, values, used = item
-        return sums + jnp.where(used, values[_leaves(table, tree, rows)], 0), None
+    def add_tree(sums: Array, item: tuple[Ensemble, Array]) -> tuple[Array, None]:
+        leaves = jax.vmap(jax.vmap(lambda routes: _leaves(table, routes, rows)))(item[0].routes)
+        return sums + jnp.where(item[1], item[0].at_leaves(leaves, table)[:, 0], 0), None
 
-    in_order = jax.tree.map(lambda x: x.reshape(rounds * parallel, *x.shape[2:]), (trees, values))
-    return _without_padding(table, lax.scan(add_tree, jnp.zeros(rows, jnp.float32), (*in_order, used))[0])
+    in_order = jax.tree.map(lambda x: x.swapaxes(1, 2).reshape(len(used), x.shape[1], 1, *x.shape[3:]), trees)
+    return _without_padding(table, lax.scan(add_tree, jnp.zeros((outputs, rows), jnp.float32), (in_order, used))[0])
 
 
 def _leaves(table: BinMatrix | Table, tree: PackedRoutes, rows: int) -> Array:
@@ -131,4 +142,4 @@ def _leaves(table: BinMatrix | Table, tree: PackedRoutes, rows: int) -> Array:
 def _without_padding(table: BinMatrix | Table, by_row: Array) -> Array:
     if isinstance(table, Array | np.ndarray):  # its number of rows may be symbolic
         return by_row
-    return jnp.where(lax.iota(jnp.int32, len(by_row)) < true_size(table)[0], by_row, 0)
+    return jnp.where(lax.broadcasted_iota(jnp.int32, by_row.shape, by_row.ndim - 1) < true_size(table)[0], by_row, 0)

@@ -17,11 +17,11 @@ from jboost._base.pickling import Versioned, public_in, restored_arrays, stored_
 from jboost._base.settings import as_float32
 from jboost._data.bins import Bins, check_bins
 from jboost._data.schema import Schema
-from jboost._jax.transforms import is_traced, pytree, static
+from jboost._jax.transforms import array_module, is_traced, pytree, static
+from jboost._kernels.ensembles import Ensemble, LinearLeaves
 from jboost._kernels.routes import Routes
 from jboost._model.auto_report import AutoReport
 from jboost._model.encoder import Encoder
-from jboost._model.linear import LinearLeaves
 from jboost._model.tree import Tree, stacked
 from jboost.objectives import Objective
 
@@ -34,19 +34,27 @@ class Sizes(NamedTuple):
     parallel: int  # trees of one round and output
     nodes: int
     bitset_words: int  # of a node's categories
+    terms: int = 0  # of a linear leaf
+    is_vector: bool = False  # whether each tree serves all outputs
 
     @property
     def shape(self) -> tuple[int, ...]:
+        """Of the leaves' values."""
         return self[:4]
 
     @property
+    def tree_shape(self) -> tuple[int, ...]:
+        return self.rounds, 1 if self.is_vector else self.outputs, self.parallel, self.nodes
+
+    @property
     def bytes(self) -> int:
-        return math.prod(self.shape) * (22 + 4 * self.bitset_words)
+        of_leaves = 4 + (4 + 12 * self.terms if self.terms else 0)
+        return math.prod(self.tree_shape) * (18 + 4 * self.bitset_words) + math.prod(self.shape) * of_leaves
 
 
 @pytree
 class Forest:
-    """The shape of every tree, as [rounds, outputs, parallel trees, nodes].
+    """The shape of every tree, as [rounds, outputs, parallel trees, nodes]. With vector leaves, there is one output.
 
     The root is node 0, and children come after their parent. Unused nodes and rounds hold leaves.
     """
@@ -67,12 +75,19 @@ class Forest:
             return self._routes
         return self._routes._replace(categories=np.zeros((*self._routes.left.shape, 0), np.uint32))
 
+    def for_each_output(self, outputs: int) -> "Forest":
+        """A tree with vector leaves becomes one for each output. They share its gain and its cover equally."""
+        if self.gain.shape[1] == outputs:
+            return self
+        arrays = self.routes, self.gain / outputs, self.cover / outputs
+        return Forest(*jax.tree.map(lambda x: array_module(x).repeat(x, outputs, axis=1), arrays))
+
     @classmethod
     def empty(cls, sizes: "Sizes", xp: Any) -> "Forest":
         def zeros(dtype: Any, *more: int) -> Array:
-            return xp.zeros((*sizes.shape, *more), dtype)
+            return xp.zeros((*sizes.tree_shape, *more), dtype)
 
-        left = xp.full(sizes.shape, -1, np.int32)
+        left = xp.full(sizes.tree_shape, -1, np.int32)
         routes = Routes(
             left, zeros(np.int32), zeros(np.float32), zeros(bool), zeros(bool), zeros(np.uint32, sizes.bitset_words)
         )
@@ -129,7 +144,10 @@ class Model(Versioned):
 
     @property
     def thresholds(self) -> Array:
-        """Where each node splits, in the shape of `leaf_values`: smaller values go left. 0 at other nodes."""
+        """Where each node splits, and 0 at other nodes. Smaller values go left.
+
+        It has the shape of `leaf_values`, but one output if the leaves are vectors.
+        """
         return self._forest._routes.threshold
 
     @property
@@ -137,7 +155,8 @@ class Model(Versioned):
         """A stack in the shape of `leaf_values`. The rounds from `n_rounds` on are lone leaves of 0."""
         check_constant_leaves(self, "trees")
         check_no_encoder(self, "trees")
-        return Tree._of(self._forest.routes, self.leaf_values, self._forest.cover, self._forest.gain, self._schema)
+        forest = with_scalar_leaves(self)._forest
+        return Tree._of(forest.routes, self.leaf_values, forest.cover, forest.gain, self._schema)
 
     @classmethod
     def from_trees(cls, trees: Any, bins: Bins, *, objective: str | Objective, intercept: ArrayLike) -> "Model":
@@ -188,7 +207,13 @@ class Model(Versioned):
 
     @property
     def _sizes(self) -> Sizes:
-        return Sizes._make(self._forest.routes.categories.shape[-5:])
+        rounds, groups, *others = self._forest.routes.categories.shape[-5:]
+        outputs, terms = self.leaf_values.shape[-3], 0 if self._linear is None else self._linear.feature.shape[-1]
+        return Sizes._make([rounds, outputs, *others, terms, groups < outputs])
+
+    @property
+    def _ensemble(self) -> Ensemble:
+        return Ensemble(self._forest.routes, self.leaf_values, self._linear)
 
     def replace(
         self,
@@ -287,6 +312,7 @@ def read_model(given: Any) -> Model:
     if len(shape) < 4 or 0 in shape[1:]:
         raise ValueError(f"The model's trees have shape {shape}, but must be [rounds, outputs, parallel trees, nodes]")
     routes = model._forest.routes
+    of_leaves = (shape[0], *model.intercept.shape[:1], *shape[2:]) if shape[1] == 1 and model.intercept.size else shape
     expected = {
         "left": (routes.left, "int32", shape),
         "feature": (routes.feature, "int32", shape),
@@ -295,11 +321,15 @@ def read_model(given: Any) -> Model:
         "categorical": (routes.categorical, "bool", shape),
         "categories": (routes.categories, "uint32", (*shape, *routes.categories.shape[-1:])),
         "cover": (model._forest.cover, "float32", shape),
-        "leaf_values": (model.leaf_values, "float32", shape),
-        "intercept": (model.intercept, "float32", shape[1:2]),
+        "leaf_values": (model.leaf_values, "float32", of_leaves),
+        "intercept": (model.intercept, "float32", of_leaves[1:2]),
         "n_rounds": (model.n_rounds, "int32", ()),
         "best_round": (model.best_round, "int32", ()),
     }
+    if (linear := model._linear) is not None:
+        of_terms = (*of_leaves, *linear.feature.shape[-1:])
+        expected |= {"constants": (linear.constant, "float32", of_leaves), "terms": (linear.feature, "int32", of_terms)}
+        expected |= {"slopes": (linear.slope, "float32", of_terms), "origins": (linear.origin, "float32", of_terms)}
     for name, (array, dtype, its_shape) in expected.items():
         if array.shape != its_shape or array.dtype != dtype:
             raise ValueError(
@@ -311,6 +341,11 @@ def read_model(given: Any) -> Model:
 def check_constant_leaves(model: Model, user: str) -> None:
     if model._linear is not None:
         raise ValueError(f"The model has linear leaves, but {user} needs constant ones")
+
+
+def with_scalar_leaves(model: Model) -> Model:
+    forest = model._forest.for_each_output(model.n_outputs)
+    return model if forest is model._forest else dataclasses.replace(model, _forest=forest)
 
 
 def trees_alone(model: Model) -> Model:

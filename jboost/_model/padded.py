@@ -5,15 +5,15 @@ import math
 import threading
 import weakref
 from collections.abc import Callable
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 import jax
 import numpy as np
-from jax import Array
 
 from jboost._data.schema import Schema
 from jboost._jax.host import aligned_array, device_of, fetch
 from jboost._kernels.backend import Backend
+from jboost._kernels.ensembles import Ensemble
 from jboost._kernels.routes import PackedRoutes, Routes, made_safe
 from jboost._model.model import Forest, Model, Sizes
 from jboost._programs.capacity import bitset_capacity, forest_capacity
@@ -23,48 +23,39 @@ T = TypeVar("T")
 MAX_KEPT_BYTES = 2**28
 
 
-class PaddedForest(NamedTuple):
-    """Sanitized trees, as [rounds, outputs, parallel trees, nodes]. The padding is leaves of 0, or out of reach."""
+def padded_forest(model: Model, backend: Backend) -> Ensemble:
+    """Sanitized and packed. The padding is leaves of 0, or out of reach."""
 
-    routes: PackedRoutes
-    values: Array
-
-
-def padded_forest(model: Model, backend: Backend) -> PaddedForest:
-    def make() -> PaddedForest:
-        (routes, values, _, _), sizes = _rounds_in_use(model), _capacity(model, backend)
+    def make() -> Ensemble:
+        (routes, values, linear, _, _), sizes = _rounds_in_use(model), _capacity(model, backend)
         nodes, categories = routes.packed()
-        nodes = _padded(nodes, (*sizes.shape, 4))
+        nodes = _padded(nodes, (*sizes.tree_shape, 4))
         nodes[len(values) :, ..., 0, 0] = -1
-        return jax.device_put(
-            PaddedForest(PackedRoutes(nodes, _padded(categories, sizes)), _padded(values, sizes.shape))
-        )
+        routes = PackedRoutes(nodes, _padded(categories, (*sizes.tree_shape, sizes.bitset_words)))
+        linear = jax.tree.map(lambda x: _padded(x, (*sizes.shape, *x.shape[4:])), linear)
+        return jax.device_put(Ensemble(routes, _padded(values, sizes.shape), linear))
 
     return kept_with(model, ("forest", backend), make)
 
 
 def padded_model(model: Model, backend: Backend, n_features: int) -> Model:
-    """The trees alone, as if the table had so many features. They are on the host."""
-    (routes, values, gain, cover), sizes = _rounds_in_use(model), _capacity(model, backend)
-    left, *others = (_padded(x, sizes.shape) for x in (routes.left + 1, *routes[1:-1], values, gain, cover))
-    forest = Forest(Routes._make([left - 1, *others[:4], _padded(routes.categories, sizes)]), *others[5:])
-    rest = fetch(dict(intercept=model.intercept, best_round=model.best_round)) | {"n_rounds": np.int32(len(values))}
-    return Model(others[4], **rest, history={}, objective=None, _forest=forest, _schema=Schema(n_features))  # type: ignore[arg-type]
+    """The trees alone, with plain leaves, as if the table had so many features. They are on the host."""
+    (routes, values, _, gain, cover), sizes = _rounds_in_use(model), _capacity(model, backend)
+    left, *others = (_padded(x, sizes.tree_shape) for x in (routes.left + 1, *routes[1:-1], gain, cover))
+    categories = _padded(routes.categories, (*sizes.tree_shape, sizes.bitset_words))
+    forest = Forest(Routes._make([left - 1, *others[:4], categories]), *others[4:])
+    rest: dict[str, Any] = fetch(dict(intercept=model.intercept, best_round=model.best_round))
+    rest |= dict(n_rounds=np.int32(len(values)), history={}, objective=None)
+    return Model(_padded(values, sizes.shape), **rest, _forest=forest, _schema=Schema(n_features))
 
 
-def _rounds_in_use(model: Model) -> tuple[Routes, Any, Any, Any]:
+def _rounds_in_use(model: Model) -> tuple[Any, ...]:
+    """Their routes, values, lines, gain and cover."""
     *arrays, grown, best = fetch(
-        (
-            model._forest.routes,
-            model.leaf_values,
-            model._forest.gain,
-            model._forest.cover,
-            model.n_rounds,
-            model.best_round,
-        )
+        (*model._ensemble, model._forest.gain, model._forest.cover, model.n_rounds, model.best_round)
     )
-    routes, values, gain, cover = jax.tree.map(lambda x: x[: max(grown, best + 1, 0)], arrays)
-    return *made_safe(routes, values, model.n_features), gain, cover
+    routes, values, *others = jax.tree.map(lambda x: x[: max(grown, best + 1, 0)], arrays)
+    return *made_safe(routes, values, model.n_features), *others
 
 
 def _capacity(model: Model, backend: Backend) -> Sizes:
@@ -87,7 +78,7 @@ _lock = threading.Lock()
 
 def kept_with(model: Model, purpose: Any, make: Callable[[], T]) -> T:
     """What is made from a model's trees, for as long as it lives and is among those that were used last."""
-    arrays = (model._forest, model.leaf_values, model.intercept, model.n_rounds, model.best_round)
+    arrays = (model._forest, model.leaf_values, model._linear, model.intercept, model.n_rounds, model.best_round)
     if any(isinstance(x, np.ndarray) for x in jax.tree.leaves(arrays)):  # its owner may change it
         return make()
     key = id(model), purpose, device_of(())

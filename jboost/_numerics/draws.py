@@ -18,6 +18,8 @@ class Purpose(enum.IntEnum):
     DEPTH_COLUMNS = 2
     NODE_COLUMNS = 3
     FOLDS = 4
+    SKETCH = 5
+    DROPOUT = 6
 
 
 def mix(x: Array) -> Array:

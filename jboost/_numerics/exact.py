@@ -115,3 +115,8 @@ def unfused(x: Array) -> Array:
     its own `exp` and `log`.
     """
     return jnp.where(jnp.isnan(x), jnp.nan, x)
+
+
+def sum_in_order(x: Array) -> Array:
+    """Along a short first axis, one term after another. XLA would pick the order by the shapes around the sum."""
+    return x[0] if len(x) == 1 else lax.scan(lambda total, term: (total + term, None), x[0], x[1:], unroll=16)[0]

@@ -1,6 +1,6 @@
 """A model's trees in words."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 import jax
@@ -12,7 +12,7 @@ from jboost._data.times import as_dates
 from jboost._distributed.entry import unguarded
 from jboost._jax.bounded import bounded_jit
 from jboost._jax.transforms import is_traced
-from jboost._model.linear import LinearLeaves
+from jboost._kernels.ensembles import LinearLeaves
 from jboost._model.model import Model, read_model, trees_alone
 from jboost._predict.paths import Paths, trees_in_use
 from jboost._predict.predict import rounds_to_use
@@ -22,13 +22,13 @@ class Node(NamedTuple):
     number: int
     depth: int
     cover: float
-    value: float = 0.0  # of a leaf
+    values: tuple[float, ...]  # of a leaf: one, unless they are a vector
     question: str | None = None  # of a split, as are the rest
     gain: float = 0.0
     yes: int = -1
     no: int = -1
     missing: int = -1
-    formula: str | None = None  # of a linear leaf
+    formulas: tuple[str, ...] = ()  # of a linear leaf
 
 
 @unguarded
@@ -61,9 +61,9 @@ def dump(model: Model, *, with_stats: bool = False, n_rounds: int | None = None)
     for tree in range(len(trees)):
         lines.append(f"{trees.title(tree)}:")
         for node in trees.nodes(tree):
-            text, stats = f"leaf={_exactly(node.value)}", f" cover={node.cover:.6g}"
-            if node.formula is not None:
-                text = f"leaf={node.formula} missing={_exactly(node.value)}"
+            text, stats = f"leaf={_listed(map(_exactly, node.values))}", f" cover={node.cover:.6g}"
+            if node.formulas:
+                text = f"leaf={_listed(node.formulas)} missing={_listed(map(_exactly, node.values))}"
             if node.question is not None:
                 text = f"[{node.question}] yes={node.yes} no={node.no} missing={node.missing}"
                 stats = f" gain={node.gain:.6g}{stats}"
@@ -101,22 +101,24 @@ class Outline:
         while todo:
             number = todo.pop()
             at: tuple = (*index, number)
-            node = Node(number, int(self.trees.depth[at]), float(self.cover[at]), float(self.trees.values[at]))
+            leaves = [(at[0], at[1] + output, *at[2:]) for output in range(self.trees.values.shape[1] // self.shape[1])]
+            values = tuple(float(self.trees.values[leaf]) for leaf in leaves)
+            node = Node(number, int(self.trees.depth[at]), float(self.cover[at]), values)
             if (left := int(self.trees.routes.left[at])) >= 0:
                 question, yes_is_right = self._question(at, max_categories)
                 yes, no = (left + 1, left) if yes_is_right else (left, left + 1)
                 missing = left if self.trees.routes.missing_left[at] else left + 1
                 node = node._replace(question=question, gain=float(self.gain[at]), yes=yes, no=no, missing=missing)
                 todo += [no, yes]
-            elif self.linear is not None and (self.linear.feature[at] >= 0).any():
-                node = node._replace(formula=self._formula(self.linear, at))
+            elif self.linear is not None and any((self.linear.feature[leaf] >= 0).any() for leaf in leaves):
+                node = node._replace(formulas=tuple(self._formula(self.linear, leaf) for leaf in leaves))
             yield node
 
     def _formula(self, linear: LinearLeaves, at: tuple) -> str:
         terms = [_exactly(linear.constant[at])]
         for feature, slope, origin in zip(linear.feature[at], linear.slope[at], linear.origin[at]):
             if feature >= 0:
-                name = self.names[feature]
+                name = f"place({self.names[feature]})" if feature in self.knots else self.names[feature]
                 terms.append(f"{_exactly(slope)} * {f'({name} - {_exactly(origin)})' if origin else name}")
         return " + ".join(terms)
 
@@ -149,6 +151,11 @@ def feature_names(schema: Schema) -> list[str]:
 def as_text(name: Category) -> str:
     """A name as it is, unless it would break a line or hide itself."""
     return name if isinstance(name, str) and name.isprintable() and name.strip() else repr(name)
+
+
+def _listed(texts: Iterable[str]) -> str:
+    first, *others = texts
+    return f"[{', '.join([first, *others])}]" if others else first
 
 
 def _exactly(number: Any) -> str:

@@ -12,12 +12,14 @@ from jboost._jax.checks import Report, require
 from jboost._jax.transforms import any_in_batch, fold_batch
 from jboost._kernels.backend import Backend
 from jboost._kernels.shapley import MAX_DEPTH, SUM_BITS, Odds, ShapleyTrees, shapley
-from jboost._kernels.tables import DenseTable, PaddedRows, Table
+from jboost._kernels.tables import DenseTable, PaddedRows, Table, as_matrix
 from jboost._model.margins import add_intercept
-from jboost._model.model import Model
+from jboost._model.model import Model, with_scalar_leaves
 from jboost._numerics.exact import exact_sum, exponent, times_power_of_two
+from jboost._numerics.topology import at, node_numbers
 from jboost._predict.blocks import by_blocks
-from jboost._predict.paths import Paths, at, node_numbers, one_if_grown, trees_in_use
+from jboost._predict.line_shap import Lines
+from jboost._predict.paths import Paths, one_if_grown, trees_in_use
 from jboost._predict.walk import fold_rows
 from jboost._programs.program import Program
 
@@ -32,24 +34,39 @@ class Explainer(NamedTuple):
     mean: Array  # of the trees' sums
     intercept: Array
     sound: Array  # 1, or NaN
+    lines: Lines | None
+    stand_in: Array | None  # the row of a background that unknown features take their values from
 
     @classmethod
-    def of(cls, model: Model, n_rounds: Array | None, true_sizes: Array, trees: Paths, cover: Array) -> Self:
+    def of(
+        cls,
+        model: Model,
+        n_rounds: Array | None,
+        true_sizes: Array,
+        trees: Paths,
+        cover: Array,
+        stand_in: Array | None = None,
+    ) -> Self:
         """`trees` and `cover` are by output. Unknown features follow the cover."""
         odds, reach = _odds(trees, cover)
-        mean = exact_sum((reach * trees.values).reshape(len(cover), -1).T)
+        lines = None if model._linear is None else Lines.of(_by_output(model._linear), trees)
+        values = trees.values if lines is None else trees.values + lines.unknown(stand_in)
+        mean = exact_sum((reach * values).reshape(len(cover), -1).T)
 
         # Whole numbers would hide NaN, so the mean, which every leaf enters, brings it back.
         sound = jnp.where(jnp.isfinite(mean), one_if_grown(model, n_rounds), jnp.nan)
         leaves = jnp.where(jnp.isfinite(mean)[:, None, None], trees.values, 0)
         shift = SUM_BITS - true_sizes[0] - exponent(jnp.abs(leaves).max(axis=(1, 2), initial=0))
         odds = odds._replace(value=times_power_of_two(leaves, shift[:, None, None]))
-        return cls(ShapleyTrees.of(trees.routes, odds, true_sizes[1]), shift, mean, model.intercept, sound)
+        return cls(
+            ShapleyTrees.of(trees.routes, odds, true_sizes[1]), shift, mean, model.intercept, sound, lines, stand_in
+        )
 
     def parts(self, block: DenseTable, backend: Backend) -> Array:
         """[rows, outputs, features]."""
         sums = fold_rows(fold_batch(functools.partial(backend.run, shapley)))(block, self.trees)
-        return times_power_of_two(sums, -self.shift[:, None, None]).transpose(2, 0, 1)
+        parts = times_power_of_two(sums, -self.shift[:, None, None]).transpose(2, 0, 1)
+        return parts if self.lines is None else parts + self.lines.parts(self.trees, self.stand_in, as_matrix(block))
 
     def bias(self, rows: int, base_margin: Array | None) -> Array:
         """[rows, outputs]."""
@@ -72,12 +89,9 @@ def true_sizes_of(model: Model) -> Any:
 
 def trees_by_output(model: Model, n_rounds: Array | None) -> tuple[Paths, Array, Report]:
     """As [outputs, trees, nodes], with their cover."""
-    rounds, outputs, parallel, nodes, _ = model._sizes
-    trees, cover = jax.tree.map(
-        lambda x: x.swapaxes(0, 1).reshape(outputs, rounds * parallel, *x.shape[3:]),
-        (trees_in_use(model, n_rounds), model._forest.cover),
-    )
-    if nodes // 2 <= MAX_DEPTH:
+    model = with_scalar_leaves(model)
+    trees, cover = _by_output((trees_in_use(model, n_rounds), model._forest.cover))
+    if model._sizes.nodes // 2 <= MAX_DEPTH:
         return trees, cover, Report()
     depth = trees.depth.max(initial=0)
     return (
@@ -85,6 +99,10 @@ def trees_by_output(model: Model, n_rounds: Array | None) -> tuple[Paths, Array,
         cover,
         require(depth <= MAX_DEPTH, depth, f"A tree is {{value}} deep, but shap_values takes {MAX_DEPTH}"),
     )
+
+
+def _by_output(arrays: Any) -> Any:
+    return jax.tree.map(lambda x: x.swapaxes(0, 1).reshape(x.shape[1], len(x) * x.shape[2], *x.shape[3:]), arrays)
 
 
 @Program

@@ -6,6 +6,7 @@ The kernel for plain values gives both cases: at the other's splits, the z of `_
 
 import dataclasses
 import functools
+from collections.abc import Iterator
 from typing import Any
 
 import jax
@@ -20,7 +21,8 @@ from jboost._jax.checks import enforce
 from jboost._kernels.backend import Backend, BackendName, choose_backend
 from jboost._kernels.shapley import ShapleyTrees
 from jboost._kernels.tables import Table
-from jboost._model.model import Model, check_constant_leaves, read_model
+from jboost._model.model import Model, read_model
+from jboost._numerics.topology import at, doublings, parents_of
 from jboost._predict.blocks import by_blocks
 from jboost._predict.encoded import by_feature, through_encoder
 from jboost._predict.explainer import CELLS_AT_ONCE, Explainer, prepare, true_sizes_of
@@ -54,7 +56,6 @@ def shap_interactions(
         [[2.0, 1.0, 0.0], [1.0, 2.0, 0.0], [0.0, 0.0, 2.0]]
     """
     model = read_model(model)
-    check_constant_leaves(model, "shap_interactions")
     table = table_for(model, X)
     if (cells := table.shape[0] * model.n_outputs * (model.n_features + 1) ** 2) > MAX_CELLS:
         raise ValueError(
@@ -80,15 +81,16 @@ def _prepare(model: Model, n_rounds: Array | None, backend: Backend) -> Any:
 @bounded_jit(static_argnames="backend")
 def _interactions(explainer: Explainer, table: Table, base_margin: Array | None, backend: Backend) -> Array:
     (rows, features), outputs = table.shape, len(explainer.mean)
-    diagonal = np.eye(features, dtype=bool)[None, None]
+    diagonal, parent = np.eye(features, dtype=bool)[None, None], parents_of(explainer.trees.routes.nodes[..., 0])
 
     def of_block(block: Array) -> Array:
         def with_all_others(feature: Array) -> Array:
             known, unknown = (
-                explainer._replace(trees=_holding(explainer.trees, feature, z, features)).parts(block, backend)
-                for z in (ALWAYS_KNOWN, NEVER_KNOWN)
+                explainer._replace(trees=held, lines=None).parts(block, backend)
+                for held in _holding(explainer.trees, parent, feature, features)
             )
-            return (known - unknown) / 2
+            of_lines = 0 if explainer.lines is None else explainer.lines.parts(explainer.trees, None, block, feature)
+            return (known - unknown + of_lines) / 2
 
         pairs = jnp.moveaxis(lax.map(with_all_others, jnp.arange(features, dtype=jnp.int32)), 0, 2)
         pairs = jnp.where(diagonal, 0, (pairs + pairs.swapaxes(2, 3)) / 2)
@@ -101,10 +103,18 @@ def _interactions(explainer: Explainer, table: Table, base_margin: Array | None,
     return result[:, 0] if outputs == 1 else result
 
 
-def _holding(trees: ShapleyTrees, feature: Array, z: float, n_features: int) -> ShapleyTrees:
-    """Trees that do not test the feature would cancel, so they get no passes."""
+def _holding(trees: ShapleyTrees, parent: Array, feature: Array, n_features: int) -> Iterator[ShapleyTrees]:
+    """With the feature always known, and never. Only the paths that test it are kept, as the others would cancel."""
     routes = trees.routes.unpacked()
     tests_it = (routes.left >= 0) & (routes.feature == feature)
-    odds = trees.odds._replace(own_share=jnp.where(tests_it, np.float32(z), trees.odds.own_share))
-    held = ShapleyTrees.of(routes, odds, jnp.int32(n_features))
-    return held._replace(plans=held.plans.at[..., 2].multiply(tests_it.any(axis=-1).astype(jnp.int32)))
+    is_above, is_below, top = tests_it, tests_it, parent
+    for _ in range(doublings(parent.shape[-1] + 2)):
+        is_above = jax.vmap(jax.vmap(lambda marks, top: marks.at[top].max(marks)))(is_above, top)
+        is_below, top = is_below | at(is_below, top), at(top, top)
+    is_kept = is_above | is_below
+    routes = routes._replace(left=jnp.where(is_kept, routes.left, -1))
+    for z in (ALWAYS_KNOWN, NEVER_KNOWN):
+        own_share = jnp.where(tests_it, np.float32(z), trees.odds.own_share)
+        odds = trees.odds._replace(own_share=own_share, value=jnp.where(is_below, trees.odds.value, 0))
+        held = ShapleyTrees.of(routes, odds, jnp.int32(n_features))
+        yield held._replace(plans=held.plans.at[..., 2].multiply(is_kept[..., 0].astype(jnp.int32)))

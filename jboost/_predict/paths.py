@@ -2,12 +2,12 @@
 
 from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
 from jboost._kernels.routes import Routes
 from jboost._model.model import Model
+from jboost._numerics.topology import at, doublings, node_numbers, parents_of
 from jboost._predict.walk import safe_trees
 
 
@@ -29,7 +29,7 @@ def trees_in_use(model: Model, n_rounds: Array | None) -> Paths:
     routes, values = safe_trees(model)
     shape = routes.left.shape
     nodes = node_numbers(routes.left)
-    parent = jax.vmap(_parents)(routes.left.reshape(-1, shape[-1])).reshape(shape)
+    parent = parents_of(routes.left)
     intruder = (routes.left >= 0) & ((at(parent, routes.left) != nodes) | (at(parent, routes.left + 1) != nodes))
     parent = jnp.where(at(intruder, parent), nodes, parent)
 
@@ -51,28 +51,7 @@ def trees_in_use(model: Model, n_rounds: Array | None) -> Paths:
     )
 
 
-def _parents(left: Array) -> Array:
-    """The first split that names each node as its child."""
-    nodes = node_numbers(left)
-    child = jnp.where(left >= 0, left, len(left))
-    return nodes.at[child].min(nodes, mode="drop").at[child + 1].min(nodes, mode="drop")
-
-
 def one_if_grown(model: Model, n_rounds: Array | None) -> Array:
     """1, or NaN for a traced count of rounds that the model does not have."""
     valid = True if n_rounds is None else (n_rounds >= 0) & (n_rounds <= model.n_rounds)
     return jnp.where(valid, jnp.float32(1), jnp.float32(jnp.nan))
-
-
-def node_numbers(like: Array) -> Array:
-    return lax.broadcasted_iota(jnp.int32, like.shape, like.ndim - 1)
-
-
-def at(x: Array, nodes: Array) -> Array:
-    """`x` at other nodes of the same tree."""
-    return jnp.take_along_axis(x, nodes, axis=-1, mode="clip")
-
-
-def doublings(n_nodes: int) -> int:
-    """How often a step up must be doubled to reach the root from any node."""
-    return max((n_nodes - 1) // 2 - 1, 0).bit_length()

@@ -22,23 +22,22 @@ from jboost._distributed.entry import entry_point
 from jboost._distributed.layout import Layout
 from jboost._jax.bounded import bounded_jit
 from jboost._jax.checks import enforce
-from jboost._jax.host import SMALL_ARRAY, fetch, is_eager_on_one_device, on_device_of
-from jboost._jax.transforms import is_traced, pad_axis
+from jboost._jax.host import fetch, is_eager_on_one_device, on_device_of
+from jboost._jax.transforms import is_traced
 from jboost._kernels.backend import Backend, BackendName, choose_backend
+from jboost._kernels.ensembles import Ensemble
 from jboost._kernels.routes import PackedRoutes
 from jboost._kernels.sparse import SparseRows
 from jboost._kernels.tables import Table
 from jboost._kernels.walking import sum_leaves
 from jboost._model.margins import add_intercept
 from jboost._model.model import Model, check_base_margin, check_constant_leaves, check_no_encoder, read_model
-from jboost._model.padded import PaddedForest, padded_forest
+from jboost._model.padded import padded_forest
 from jboost._predict.blocks import by_host_blocks, goes_by_host
 from jboost._predict.encoded import through_encoder
-from jboost._predict.linear import linear_sums
 from jboost._predict.serving import should_compile_for_shape
 from jboost._predict.shards import in_shards_of
 from jboost._predict.walk import leaves_of, safe_trees, sums_of
-from jboost._programs.capacity import round_up
 from jboost._programs.keys import is_built_in
 from jboost._programs.program import Program
 from jboost.objectives import Objective
@@ -101,8 +100,6 @@ def predict(
 
 
 def _predict_eagerly(model: Model, table: Table, margins: Any, rounds: Any, output: str, backend: Backend) -> Any:
-    if model._linear is not None and output != "leaf":
-        return _predict_linear(model, table, margins, rounds, output, backend)
     forest = padded_forest(model, backend)
     rounds = np.int32(int(model.best_round) + 1 if rounds is None else rounds)
     objective = as_float32(model.objective) if output == "value" else None
@@ -130,19 +127,10 @@ def _predict_eagerly(model: Model, table: Table, margins: Any, rounds: Any, outp
     return leaves.reshape(len(leaves), math.prod(leaves.shape[1:]))
 
 
-def _predict_linear(model: Model, table: Any, margins: Any, rounds: Any, output: str, backend: Backend) -> Any:
-    """JAX works on any padding here, so the rows are rounded up no further than to a power of two."""
-    if not isinstance(table, np.ndarray) or not is_built_in(model.objective):
-        return _predict(model, table, margins, rounds, output, backend)
-    capacity = round_up(len(table), 1 if table.size <= SMALL_ARRAY else 8, 64)
-    margins = None if margins is None else pad_axis(fetch(margins), capacity, axis=1)
-    return fetch(_predict(model, pad_axis(table, capacity), margins, rounds, output, backend))[: len(table)]
-
-
 @Program
 def _predict_block(
     table: Table,
-    forest: PaddedForest,
+    forest: Ensemble,
     rounds: Array,
     intercept: Array,
     base_margin: Array | None,
@@ -157,10 +145,10 @@ def _predict_block(
         return margins if objective is None else objective.inverse_link(margins)
 
 
-def sum_forest(table: Table, forest: PaddedForest, rounds: Array, rows: int, backend: Backend) -> Array:
+def sum_forest(table: Table, forest: Ensemble, rounds: Array, rows: int, backend: Backend) -> Array:
     """What the first rounds add to each row's margin, as [outputs, rows]."""
     return backend.run(
-        functools.partial(sum_leaves, rows=rows), table, *jax.tree.map(lambda x: x[None], (*forest, rounds))
+        functools.partial(sum_leaves, rows=rows), table, *jax.tree.map(lambda x: x[None], (forest, rounds))
     )[0]
 
 
@@ -210,10 +198,7 @@ def _predict(
 ) -> Array:
     with jax.named_scope("predict"):
         rounds = model.best_round + 1 if n_rounds is None else n_rounds
-        if model._linear is None:
-            sums = sums_of(backend, table, model._forest.routes, model.leaf_values, rounds)
-        else:
-            sums = linear_sums(model, table, rounds, backend)
+        sums = sums_of(backend, None, table, model._ensemble, rounds)
         if n_rounds is not None:  # a traced count that the model does not have
             sums *= jnp.where((n_rounds < 0) | (n_rounds > model.n_rounds), jnp.float32(jnp.nan), jnp.float32(1))
         margins = by_row(add_intercept(sums, model.intercept, base_margin))

@@ -18,12 +18,12 @@ from jboost._kernels.backend import Backend, BackendName, choose_backend
 from jboost._kernels.shapley import goes_right
 from jboost._kernels.sparse import SparseRows
 from jboost._kernels.tables import Table
-from jboost._model.model import Model, check_constant_leaves, read_model
+from jboost._model.model import Model, read_model
 from jboost._model.padded import kept_with, padded_model
+from jboost._numerics.topology import at
 from jboost._predict.blocks import by_host_blocks, goes_by_host
 from jboost._predict.encoded import by_feature, encoded, through_encoder
 from jboost._predict.explainer import Explainer, prepare, trees_by_output, true_sizes_of
-from jboost._predict.paths import at
 from jboost._predict.predict import margins_for, rounds_to_use, table_for
 from jboost._programs.capacity import block_capacity
 from jboost._programs.program import Program
@@ -67,7 +67,6 @@ def shap_values(
         Lundberg et al., "From local explanations to global understanding with explainable AI for trees", 2020.
     """
     model = read_model(model)
-    check_constant_leaves(model, "shap_values")
     table = table_for(model, X)
     margins = margins_for(model, X, base_margin, table.shape[0])
     rounds = rounds_to_use(model, n_rounds)
@@ -87,7 +86,7 @@ def shap_values(
         anywhere = dataclasses.replace(chosen, elsewhere=True)
         values, report = _against_background(model, rounds, table, margins, others, anywhere)
         return enforce(report, values)
-    if not is_eager_on_one_device(model, table, margins, rounds):
+    if model._linear is not None or not is_eager_on_one_device(model, table, margins, rounds):
         chosen = dataclasses.replace(chosen, elsewhere=True)
         explainer, report = prepare(model, rounds, true_sizes, backend=chosen)
         return enforce(report, _explain(explainer, table, margins, backend=chosen))
@@ -128,7 +127,7 @@ def _against_background(
         row = background.dense(number, 1)[0] if isinstance(background, SparseRows) else background[number]
         right = jax.vmap(jax.vmap(goes_right))(row[trees.routes.feature][..., None], trees.routes)[..., 0]
         cover = (at(right, trees.parent) == trees.is_right).astype(jnp.float32)
-        explainer = Explainer.of(model, n_rounds, true_sizes_of(model), trees, cover)
+        explainer = Explainer.of(model, n_rounds, true_sizes_of(model), trees, cover, row)
         # A running mean keeps float32's precision over many rows.
         return total + (explainer.values(table, base_margin, backend) - total) / (number + 1).astype(jnp.float32), None
 

@@ -16,9 +16,10 @@ from jboost._jax.checks import enforce, require
 from jboost._jax.transforms import any_in_batch, array_module
 from jboost._kernels.shapley import goes_right
 from jboost._model.margins import add_intercept
-from jboost._model.model import Model, check_constant_leaves, check_no_encoder, read_model
+from jboost._model.model import Model, check_constant_leaves, check_no_encoder, read_model, with_scalar_leaves
+from jboost._numerics.topology import doublings
 from jboost._predict.blocks import by_blocks
-from jboost._predict.paths import Paths, doublings, one_if_grown, trees_in_use
+from jboost._predict.paths import Paths, one_if_grown, trees_in_use
 from jboost._predict.predict import margins_for, rounds_to_use
 
 CELLS_AT_ONCE = 2**20  # rows x the nodes of a round
@@ -113,7 +114,7 @@ def _soft_predict(
     output: str,
 ) -> Array:
     _, outputs, parallel, nodes = model.leaf_values.shape
-    trees = trees_in_use(model, n_rounds)
+    trees = trees_in_use(with_scalar_leaves(model), n_rounds)
     widths = jnp.broadcast_to(temperature * scale, (model.n_features,))
     lean = jnp.minimum(2 * jnp.log1p(0.005 / jnp.maximum(temperature, 1e-7)), SATURATED)
     deepest = trees.depth.max(initial=0)

@@ -11,8 +11,9 @@ from jax.custom_batching import custom_vmap
 
 from jboost._jax.transforms import fold_batch, pad_axis
 from jboost._kernels.backend import Backend
+from jboost._kernels.ensembles import Ensemble
 from jboost._kernels.routes import PackedRoutes, Routes, made_safe
-from jboost._kernels.walking import find_leaves, sum_unchecked_leaves
+from jboost._kernels.walking import find_leaves, sum_leaves
 from jboost._model.model import Model
 
 
@@ -26,40 +27,49 @@ def leaves_of(backend: Backend, table: Any, routes: PackedRoutes, rows: int | No
     flat = jax.tree.map(lambda x: x.reshape(math.prod(trees), *x.shape[len(trees) :]), routes)
 
     def find(table: Any, flat: PackedRoutes) -> Array:
-        length = table.shape[0] if rows is None or isinstance(table, Array) else rows
-        return backend.run(functools.partial(find_leaves, rows=length), table, flat)
+        return backend.run(functools.partial(find_leaves, rows=_length(table, rows)), table, flat)
 
-    leaves = fold_rows(fold_batch(find))(table, flat)
-    leaves = leaves if rows is None or leaves.shape[1] == rows else pad_axis(leaves, rows, axis=1)
+    leaves = _lengthened(fold_rows(fold_batch(find))(table, flat), rows)
     return leaves.reshape(*trees, leaves.shape[1])
 
 
-@functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
-def sums_of(backend: Backend, table: Array, routes: Routes, values: Array, n_rounds: Array) -> Array:
-    """What the first rounds add to each row's margin, as [outputs, rows]. Its derivative is by the values alone."""
+@functools.partial(jax.custom_jvp, nondiff_argnums=(0, 1))
+def sums_of(backend: Backend, rows: int | None, table: Any, trees: Ensemble, n_rounds: Array) -> Array:
+    """What the first rounds add to each row's margin, as [outputs, rows]. Its derivative holds the splits fixed."""
 
-    def of_models(table: Array, models: tuple[Routes, Array, Array]) -> Array:
-        return backend.run(sum_unchecked_leaves, table, *models)
+    def of_models(table: Any, models: tuple[Ensemble, Array]) -> Array:
+        return backend.run(functools.partial(sum_leaves, rows=_length(table, rows)), table, *models)
 
-    return fold_rows(fold_batch(of_models))(table, jax.tree.map(lambda x: x[None], (routes, values, n_rounds)))[0]
+    return _lengthened(
+        fold_rows(fold_batch(of_models))(table, jax.tree.map(lambda x: x[None], (trees, n_rounds)))[0], rows
+    )
 
 
 @sums_of.defjvp
-def _sum_leaves_tangent(backend: Backend, primals: Any, tangents: Any) -> tuple[Array, Array]:
-    table, routes, values, n_rounds = primals
+def _sum_leaves_tangent(backend: Backend, rows: int | None, primals: Any, tangents: Any) -> tuple[Array, Array]:
+    sums, n_rounds = sums_of(backend, rows, *primals), primals[2]
 
-    # Walking again in the backward pass saves keeping a leaf for every row and tree.
-    @jax.checkpoint
-    def of_round(routes: Routes, values: Array) -> Array:
-        return jnp.take_along_axis(values, leaves_of(backend, table, routes.packed()).astype(jnp.int32), axis=-1).sum(
-            axis=1
-        )
+    def in_plain_jax(table: Any, trees: Ensemble) -> Array:
+        # Walking again in the backward pass saves keeping a leaf for every row and tree.
+        @jax.checkpoint
+        def of_round(trees: Ensemble, is_used: Array) -> Array:
+            return jnp.where(
+                is_used, trees.at_leaves(leaves_of(backend, table, trees.routes, rows), table).sum(axis=1), 0
+            )
 
-    used = jnp.arange(len(values), dtype=jnp.int32) < n_rounds
-    routes, changes = made_safe(routes, tangents[2], table.shape[1])
-    by_round = (routes, jnp.where(used[:, None, None, None], changes, 0))
-    sums = sums_of(backend, *primals)
-    return sums, lax.scan(lambda total, item: (total + of_round(*item), None), jnp.zeros_like(sums), by_round)[0]
+        by_round = trees.packed(table.shape[1]), jnp.arange(len(trees.values), dtype=jnp.int32) < n_rounds
+        return lax.scan(lambda total, item: (total + of_round(*item), None), jnp.zeros_like(sums), by_round)[0]
+
+    return sums, jax.jvp(in_plain_jax, primals[:2], tangents[:2])[1]
+
+
+def _length(table: Any, rows: int | None) -> int:
+    """An array keeps its own, since `fold_rows` may have lengthened it."""
+    return table.shape[0] if rows is None or isinstance(table, Array) else rows
+
+
+def _lengthened(by_row: Array, rows: int | None) -> Array:
+    return by_row if rows is None or by_row.shape[1] == rows else pad_axis(by_row, rows, axis=1)
 
 
 def fold_rows(function: Any) -> Any:

@@ -13,7 +13,7 @@ from jboost._jax.host import fetch
 from jboost._kernels.backend import Backend
 from jboost._programs.keys import SOURCES_DIGEST, is_built_in
 from jboost._train.fingerprint import fingerprint
-from jboost._train.round import Training
+from jboost._train.state import Training
 from jboost._train.targets import Targets
 
 KEPT_ROWS = 256

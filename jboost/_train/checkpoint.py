@@ -1,7 +1,8 @@
 """A long fit's progress on disk.
 
 The file is a NumPy archive of named arrays: the state without its margins. Those are added up again on resuming,
-so one process can write it, and any number of devices can go on from it.
+so one process can write it, and any number of devices can go on from it. DART's margins follow from no order of
+adding, so they are stored, beside its trees as they were grown and their weights.
 """
 
 import dataclasses
@@ -23,16 +24,18 @@ from jboost._distributed.layout import Layout
 from jboost._distributed.processes import Processes
 from jboost._jax.bounded import bounded_jit
 from jboost._jax.host import fetch
-from jboost._jax.transforms import AnyArray
+from jboost._jax.transforms import AnyArray, pad_axis
+from jboost._kernels.ensembles import LinearLeaves
 from jboost._kernels.routes import Routes
 from jboost._model.model import Forest, Model
 from jboost._train.behaviour import changed_functions, record_behaviour
 from jboost._train.checksums import margin_checksums, target_checksums
 from jboost._train.continuing import add_rounds, earlier_sums
+from jboost._train.dropout import with_trees_of
 from jboost._train.early_stopping import Best
 from jboost._train.fingerprint import fingerprint
 from jboost._train.problem import Problem
-from jboost._train.round import Carry, Training
+from jboost._train.state import Carry, Training
 
 VERSION = 1
 MODEL_ARRAYS = ("leaf_values", "intercept", "n_rounds", "best_round")
@@ -106,13 +109,13 @@ class CheckpointWriter:
             arrays = self.processes.exchange(own)[0]
         if arrays is None:
             self._write(model, carry)
-            return model, carry
+            # A stretch takes over the memory of its sums, and DART's writes start from the first ones.
+            return model, carry if carry.dropout is None else carry._replace(sums=carry.sums.copy())
         model, layout = _with_arrays(model, arrays), training.targets.layout
         leaves, structure = jax.tree.flatten(carry.optimizer)
         optimizer = jax.tree.unflatten(structure, [arrays[f"optimizer/{i}"] for i in range(len(leaves))])
-        carry = carry._replace(
-            sums=add_rounds(carry.sums, model, carry.round, training.bins, layout=layout, backend=self.backend)[0],
-            eval_sums=tuple(earlier_sums(model, s.table, s.targets.layout, self.backend) for s in training.sets),
+        carry = self._added_up(model)._replace(
+            biases=arrays.get("biases"),
             round=model.n_rounds,
             best=Best(model.best_round, arrays["best_score"], arrays["patience_left"]),
             optimizer=_with_rows(self.first_carry.optimizer, optimizer, layout, "spread"),
@@ -120,7 +123,36 @@ class CheckpointWriter:
         if margin_checksums(carry, training).tolist() != arrays["margins"].tolist():
             raise self._refusal("was written by a fit on other feature values")
         self.written = self.round = int(model.n_rounds)
-        return model, carry
+        return model, carry if carry.dropout is None else self._with_dropout(model, carry, arrays)
+
+    def _added_up(self, model: Model) -> Carry:
+        """The first carry, with the margins of the model's trees."""
+        carry, training, layout = self.first_carry, self.training, self.training.targets.layout
+        if training.table is None:
+            sums = add_rounds(carry.sums, model, carry.round, training.bins, layout=layout, backend=self.backend)[0]
+        else:
+            sums = earlier_sums(model, training.table, layout, self.backend)
+        eval_sums = tuple(earlier_sums(model, s.table, s.targets.layout, self.backend) for s in training.sets)
+        return carry._replace(sums=sums, eval_sums=eval_sums)
+
+    def _dropout_arrays(self, model: Model, carry: Carry) -> dict[str, AnyArray]:
+        assert carry.dropout is not None
+        weights = np.stack(fetch(carry.dropout[2:]))[:, : len(model.leaf_values)]
+        return {"tree_weights": weights} | {
+            f"sums/{i}": fetch(_moved_sums(sums, targets.layout, "gather"))[:, : targets.n_rows]
+            for i, (sums, targets) in enumerate(zip((carry.sums, *carry.eval_sums), self.training.all_targets))
+        }
+
+    def _with_dropout(self, model: Model, carry: Carry, arrays: dict[str, Any]) -> Carry:
+        assert carry.dropout is not None
+        dropout = with_trees_of(carry.dropout, model, self.training.bins)
+        weights, best_weights = pad_axis(arrays["tree_weights"], len(dropout.weights), axis=1, fill=1)
+        sums, *eval_sums = (
+            _moved_sums(pad_axis(arrays[f"sums/{i}"], targets.layout.rows, axis=1), targets.layout, "spread")
+            for i, targets in enumerate(self.training.all_targets)
+        )
+        dropout = dropout._replace(weights=weights, best_weights=best_weights)
+        return carry._replace(sums=sums, eval_sums=tuple(eval_sums), dropout=dropout)
 
     def update(self, model: Model, carry: Carry, live: bool) -> None:
         self.round = int(model.n_rounds)
@@ -134,7 +166,9 @@ class CheckpointWriter:
             _arrays_of(model)
             | {"best_score": carry.best.score, "patience_left": carry.best.patience_left}
             | {f"optimizer/{i}": leaf for i, leaf in enumerate(jax.tree.leaves(optimizer))}
-            | {"margins": margin_checksums(carry, self.training)}
+            | {"margins": margin_checksums(carry if carry.dropout is None else self._added_up(model), self.training)}
+            | ({} if carry.biases is None else {"biases": carry.biases})
+            | ({} if carry.dropout is None else self._dropout_arrays(model, carry))
         )
 
     def _write(self, model: Model, carry: Carry) -> None:
@@ -178,7 +212,8 @@ class CheckpointWriter:
 def _arrays_of(model: Model) -> dict[str, Any]:
     curves = {f"history/{i}": scores for i, scores in enumerate(jax.tree.leaves(model.history))}
     trees = model._forest.routes._asdict() | {"gain": model._forest.gain, "cover": model._forest.cover}
-    return {name: getattr(model, name) for name in MODEL_ARRAYS} | curves | trees
+    lines = {} if model._linear is None else {f"linear/{name}": x for name, x in vars(model._linear).items()}
+    return {name: getattr(model, name) for name in MODEL_ARRAYS} | curves | trees | lines
 
 
 def _with_arrays(model: Model, arrays: dict[str, Any]) -> Model:
@@ -188,6 +223,7 @@ def _with_arrays(model: Model, arrays: dict[str, Any]) -> Model:
         **{name: arrays[name] for name in MODEL_ARRAYS},
         history=jax.tree.unflatten(structure, [arrays[f"history/{i}"] for i in range(len(curves))]),
         _forest=Forest(Routes._make(arrays[name] for name in Routes._fields), arrays["gain"], arrays["cover"]),
+        _linear=model._linear and LinearLeaves(**{name: arrays[f"linear/{name}"] for name in vars(model._linear)}),
     )
 
 
@@ -224,3 +260,8 @@ def _with_rows(like: Any, optimizer: Any, layout: Layout, method: Literal["gathe
         like,
         optimizer,
     )
+
+
+@bounded_jit(static_argnums=(1, 2))
+def _moved_sums(sums: AnyArray, layout: Layout, method: Literal["gather", "spread"]) -> Array:
+    return getattr(layout, method)(sums, 1)

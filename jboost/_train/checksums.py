@@ -6,21 +6,20 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jboost._data.shards import table_specs
 from jboost._distributed.layout import WHOLE, Layout
 from jboost._jax.bounded import bounded_jit
 from jboost._kernels.sparse import SparseBins, SparseRows
-from jboost._kernels.tables import TILE, DenseBins
+from jboost._kernels.tables import TILE, DenseBins, table_specs
 from jboost._numerics.draws import draw, mix
 from jboost._numerics.segments import positions
-from jboost._train.round import Carry, Training
+from jboost._train.state import Carry, Training
 from jboost._train.targets import Targets
 
 
 @bounded_jit()
 def target_checksums(training: Training) -> list[Array]:
     sums = []
-    for t in (training.targets, *(evaluation.targets for evaluation in training.sets)):
+    for t in training.all_targets:
         margins = None if t.base_margin is None else t.base_margin.T
         sums += [_checksum(x, t) for x in (t.labels, t.weights, margins, t.qid) if x is not None]
     return sums
@@ -28,9 +27,7 @@ def target_checksums(training: Training) -> list[Array]:
 
 @bounded_jit()
 def margin_checksums(carry: Carry, training: Training) -> Array:
-    pairs = zip(
-        (carry.sums, *carry.eval_sums), (training.targets, *(evaluation.targets for evaluation in training.sets))
-    )
+    pairs = zip((carry.sums, *carry.eval_sums), training.all_targets)
     return training.targets.layout.replicate(jnp.stack([_checksum(sums.T, targets) for sums, targets in pairs]))  # type: ignore[union-attr]
 
 

@@ -17,11 +17,12 @@ from jboost._jax.checks import Report
 from jboost._jax.host import is_eager_on_one_device
 from jboost._jax.transforms import array_module, pad_axis
 from jboost._kernels.backend import Backend
+from jboost._kernels.ensembles import Ensemble
 from jboost._kernels.routes import PackedRoutes
 from jboost._kernels.tables import BinMatrix, Table
 from jboost._model.margins import add_trees
 from jboost._model.model import Model
-from jboost._model.padded import PaddedForest, padded_forest
+from jboost._model.padded import padded_forest
 from jboost._predict.predict import sum_forest
 from jboost._predict.walk import leaves_of, safe_trees, sums_of
 from jboost._programs.program import Program
@@ -33,6 +34,8 @@ def check_continuable(earlier: Model, objective: Objective, plan: Plan) -> None:
         raise ValueError(f"init_model has the objective {earlier.objective.name}, but params has {objective.name}")
     if (old := [earlier._sizes.outputs, earlier._sizes.parallel]) != (new := [plan.outputs, plan.parallel]):
         raise ValueError(f"init_model has {old} outputs and parallel trees, but this fit has {new}")
+    if plan.dropout and plan.is_vector and not earlier._sizes.is_vector:
+        raise ValueError("init_model has a tree for each output, which DART cannot drop as trees with vector leaves")
 
 
 def earlier_sums(model: Model, table: Table, layout: Layout, backend: Backend) -> Array:
@@ -41,19 +44,17 @@ def earlier_sums(model: Model, table: Table, layout: Layout, backend: Backend) -
         return _sum_padded(
             table, padded_forest(model, backend), np.int32(int(model.n_rounds)), rows=layout.size, backend=backend
         )
-    return _sum_in_shards(
-        table, model._forest.routes, model.leaf_values, model.n_rounds, layout=layout, backend=backend
-    )
+    return _sum_in_shards(table, model._ensemble, model.n_rounds, layout=layout, backend=backend)
 
 
 @Program
-def _sum_padded(table: Table, forest: PaddedForest, rounds: Array, *, rows: int, backend: Backend) -> Array:
+def _sum_padded(table: Table, forest: Ensemble, rounds: Array, *, rows: int, backend: Backend) -> Array:
     return sum_forest(table, forest, rounds, rows, backend)
 
 
 @Program
 def _sum_in_shards(table: Table, *trees: Any, layout: Layout, backend: Backend) -> Array:
-    return over_shards(layout, functools.partial(sums_of, backend), table, *trees, axis=1)
+    return over_shards(layout, functools.partial(sums_of, backend, None), table, *trees, axis=1)
 
 
 @Program

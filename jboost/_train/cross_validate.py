@@ -28,13 +28,14 @@ from jboost._jax.dependence import depends_on
 from jboost._jax.host import fetch, on_device_of
 from jboost._jax.transforms import AnyArray, array_module, is_eager, is_traced, pad_axis
 from jboost._kernels.backend import Backend, BackendName, choose_backend, limited_threads
-from jboost._kernels.tables import BinMatrix
+from jboost._kernels.tables import BinMatrix, Table
 from jboost._model.margins import add_intercept
 from jboost._numerics.exact import per_row
 from jboost._numerics.segments import positions
 from jboost._programs.capacity import round_up
 from jboost._programs.keys import is_built_in
 from jboost._programs.program import Program
+from jboost._train.dropout import Dropout
 from jboost._train.early_stopping import Best
 from jboost._train.evaluation import Evaluation, Scores
 from jboost._train.first_margins import first_margins
@@ -42,8 +43,9 @@ from jboost._train.folds import read_folds
 from jboost._train.loop import scan_rounds, while_rounds
 from jboost._train.memory import check_proportion
 from jboost._train.problem import check_traced
-from jboost._train.round import Carry, Outcome, Round, Training
-from jboost._train.start import check_rates, configure, place_targets
+from jboost._train.round import Round
+from jboost._train.start import check_rates, configure, first_dropout, place_targets
+from jboost._train.state import Carry, Outcome, Training
 from jboost._train.targets import Targets, read_targets
 from jboost._train.verdict import Roots, verdict
 from jboost._tree.constraints import Constraints
@@ -134,6 +136,7 @@ def cross_validate(
         moved(x, device) for x in (X, y, sample_weight, base_margin, qid, key)
     )
     source = open_source(X, first, devices_for(X, None), others=sample_weight)
+    source = source.with_values(X, "A linear leaf") if first.linear_tree else source
     layout = source.layout
     if groups is not None and not (isinstance(folds, numbers.Integral) or hasattr(folds, "split")):
         raise ValueError("groups applies only when folds is a number or a splitter")
@@ -183,7 +186,9 @@ def cross_validate(
         is_cheap = config.objective._by_row and all(metric._by_row for metric in config.metrics)
         placed = place_targets(targets, bins.shape[0] if pad else None, config.plan, is_cheap, chosen)
         sides = jax.tree.map(lambda x: pad_axis(x, placed.layout.rows, axis=1), sides)
-        data = (Constraints.of(first, source.schema, bins.shape[1]), placed, *sides)
+        table = source.table if first.linear_tree else None
+        dropout = first_dropout(specs[0], None, config.plan, bins, table, eager)
+        data = (Shared(Constraints.of(first, source.schema, bins.shape[1]), placed, table, dropout), *sides)
         options = dict(
             is_grid=bool(params._batch_shape),
             has_derivative=not (eager and is_built_in(config)),
@@ -208,6 +213,15 @@ class Member(NamedTuple):
     report: Report
 
 
+class Shared(NamedTuple):
+    """What all members and folds begin with, besides the bins."""
+
+    constraints: Constraints
+    targets: Targets
+    table: Table | None
+    dropout: Dropout | None
+
+
 def _for_each_member(member: Callable[[Params], Member], params: Params, first: Params, key: Any) -> Member:
     """As `vmap`, but on the host where it can."""
     if not params._batch_shape:
@@ -222,8 +236,7 @@ def _for_each_member(member: Callable[[Params], Member], params: Params, first: 
 def _validate(
     members: Member,
     bins: BinMatrix,
-    constraints: Constraints,
-    targets: Targets,
+    shared: Shared,
     train: Array,
     test: Array,
     *,
@@ -233,10 +246,10 @@ def _validate(
     backend: Backend,
 ) -> tuple[CrossValidation, Report]:
     """Its `history` is one array, [folds, rounds, sets, metrics]."""
-    train, test = targets.layout.spread((train, test), 1)
+    train, test = shared.targets.layout.spread((train, test), 1)
 
     def one_member(member: Member) -> tuple[CrossValidation, Report]:
-        result, report = _validate_member(member, bins, constraints, targets, train, test, has_derivative, backend)
+        result, report = _validate_member(member, bins, shared, train, test, has_derivative, backend)
         report = member.report + report.over_batch()
         return (enforce(report, result, "nan"), Report()) if on_error == "nan" else (result, report)
 
@@ -274,14 +287,13 @@ def _check_metrics(config: Config, targets: Targets, backend: Backend) -> None:
 def _validate_member(
     member: Member,
     bins: BinMatrix,
-    constraints: Constraints,
-    targets: Targets,
+    shared: Shared,
     train: Array,
     test: Array,
     has_derivative: bool,
     backend: Backend,
 ) -> tuple[CrossValidation, Report]:
-    config = member.config
+    config, (constraints, targets, table, dropout) = member.config, shared
     _check_metrics(config, targets, backend)
 
     def one_fold(train: Array, test: Array) -> tuple[Any, ...]:
@@ -296,7 +308,7 @@ def _validate_member(
         report = sum(
             (s.report(config.objective, config.metrics).about(f"{name}'s ") for name, s in zip(SETS, sets)), report
         )
-        boost = Round(Training(config, constraints, bins, own, sets, intercept, FOLDS), backend)
+        boost = Round(Training(config, constraints, bins, own, sets, intercept, table, FOLDS), backend)
         carry = Carry(
             sums,
             (None, None),
@@ -304,6 +316,8 @@ def _validate_member(
             jnp.int32(-1),
             Best.before(jnp.int32(-1), config)._replace(sums=sums),
             None,
+            config.objective._first_biases(),
+            dropout,
         )
         if has_derivative:
             carry, (scores, roots) = scan_rounds(boost, carry, member.rates, _kept_of, may_end_early=True)

@@ -30,7 +30,8 @@ def _canonical(value: Any) -> Any:
             (name, item) for name, item in own.items() if item != defaults[name]
         )
     if isinstance(value, Model):
-        return _canonical((value._forest.routes, value.leaf_values, value.intercept, value.n_rounds, value.best_round))
+        arrays = value._forest.routes, value.leaf_values, value.intercept, value.n_rounds, value.best_round
+        return _canonical((*arrays, *jax.tree.leaves(value._linear)))
     if isinstance(value, Schema):
         later = *value.knots, *value.exact_thresholds, *value.zero_is_missing, *map(tuple, value.times)
         return value.n_features, value.names, value.categorical, value.missing, value.sparse_absent, *later

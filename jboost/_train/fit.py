@@ -25,8 +25,9 @@ from jboost._train.evaluation import check_cuts
 from jboost._train.loop import scan_rounds
 from jboost._train.problem import read_problem
 from jboost._train.progress import ProgressBar
-from jboost._train.round import Carry, Round, Training
+from jboost._train.round import Round
 from jboost._train.start import start
+from jboost._train.state import Carry, Training
 from jboost._train.stretches import run_stretches
 from jboost._train.target_encoding import encode_targets
 from jboost._train.verdict import Roots, verdict
@@ -143,6 +144,7 @@ def _fit_traced(
     carry, outcomes = scan_rounds(Round(training, backend), carry, rates, lambda outcome: outcome, may_end_early)
     model = spec.first_model(training.config.objective, training.intercept, earlier, jnp)
     model = spec.with_rounds(model, outcomes, carry.round, carry.best.round)
+    model = model if carry.dropout is None else carry.dropout.weighted(model)
     return training.targets.layout.replicate((model, verdict(carry, Roots.of(outcomes.gain, outcomes.cover), training)))
 
 

@@ -13,7 +13,7 @@ import numpy as np
 from jax import Array, lax
 
 from jboost._config.plan import Config
-from jboost._train.round import Carry, Outcome, Training
+from jboost._train.state import Carry, Outcome, Training
 
 MAX_ROUNDS = 256
 WORDS_A_TREE, MAX_WORDS = 2**17, 2**21
@@ -43,10 +43,10 @@ class LogFormat:
         self.config, self.nodes, shapes = training.config, nodes, Outcome.shapes(training)
         self.score_shape, plan = shapes.scores.shape, training.config.plan
         self.by_node, self.structure = jax.tree.flatten(shapes._replace(scores=None))  # type: ignore[arg-type]
-        self.widths = [math.prod(x.shape[3:]) for x in self.by_node]
+        self.widths = [math.prod(x.shape) // plan.tree.nodes for x in self.by_node]
         self.header = len(Status._fields) + math.prod(self.score_shape)
-        self.stride, self.longest = (self.header + n * plan.trees * sum(self.widths) for n in (nodes, plan.tree.nodes))
-        self.size = self.longest + min(WORDS_A_TREE * plan.trees, MAX_WORDS)
+        self.stride, self.longest = (self.header + n * sum(self.widths) for n in (nodes, plan.tree.nodes))
+        self.size = self.longest + min(WORDS_A_TREE * plan.margins, MAX_WORDS)
 
     @property
     def max_rounds(self) -> int:
@@ -54,8 +54,8 @@ class LogFormat:
 
     def write(self, log: Array, turn: Array, carry: Carry, outcome: Outcome) -> Array:
         arrays = jax.tree.leaves(outcome._replace(scores=None))  # type: ignore[arg-type]
-        columns = [x.view(jnp.int32).reshape(*x.shape[:3], width) for x, width in zip(arrays, self.widths)]
-        nodes = jnp.moveaxis(jnp.concatenate(columns, axis=-1), 2, 0)
+        columns = [jnp.moveaxis(x.view(jnp.int32), 2, 0).reshape(x.shape[2], n) for x, n in zip(arrays, self.widths)]
+        nodes = jnp.concatenate(columns, axis=-1)
         record = [jnp.stack(Status.of(carry, self.config)), outcome.scores.view(jnp.int32).ravel(), nodes.ravel()]
         return lax.dynamic_update_slice(log, jnp.concatenate(record), [turn * self.stride])
 
@@ -66,8 +66,10 @@ class LogFormat:
         last = min(np.flatnonzero(statuses.live == 0), default=count - 1)  # junk follows it
         records = records[: last + 1]
         scores = records[:, len(Status._fields) : self.header].view(np.float32).reshape(last + 1, *self.score_shape)
-        nodes = records[:, self.header :].reshape(last + 1, self.nodes, *self.by_node[0].shape[:2], -1)
-        columns = np.split(np.moveaxis(nodes, 1, 3), np.cumsum(self.widths)[:-1], axis=-1)
-        arrays = [x.view(like.dtype).reshape(*x.shape[:4], *like.shape[3:]) for x, like in zip(columns, self.by_node)]
+        nodes = records[:, self.header :].reshape(last + 1, self.nodes, -1)
+        arrays = [
+            np.moveaxis(x.view(like.dtype).reshape(*x.shape[:2], *like.shape[:2], *like.shape[3:]), 1, 3)
+            for x, like in zip(np.split(nodes, np.cumsum(self.widths)[:-1], axis=-1), self.by_node)
+        ]
         outcomes = jax.tree.unflatten(self.structure, arrays)._replace(scores=scores)
         return Status(*(x[: last + 1] for x in statuses)), outcomes

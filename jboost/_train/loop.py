@@ -8,7 +8,8 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jboost._jax.transforms import any_in_batch
-from jboost._train.round import Carry, Outcome, Round, remade_for_derivatives
+from jboost._train.round import Round, remade_for_derivatives
+from jboost._train.state import Carry, Outcome
 
 T = TypeVar("T")
 

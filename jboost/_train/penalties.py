@@ -7,15 +7,15 @@ from jboost._config.plan import Config
 from jboost._data.arrays import by_output, by_row
 from jboost._kernels.growing import Penalties
 from jboost._model.margins import add_intercept
-from jboost._train.targets import Targets
-from jboost.objectives._base import BoundGradients
+from jboost._numerics.exact import sum_in_order
+from jboost._train.targets import Gradients, Targets
 from jboost.objectives._units import curvature_units
 
 
-def penalties_by_tree(config: Config, targets: Targets, intercept: Array, gradients: BoundGradients) -> Array:
-    """Stacked, for the trees of a round. Those that the user left alone follow the unit of a custom objective."""
+def penalties_by_tree(config: Config, targets: Targets, intercept: Array, gradients: Gradients) -> Array:
+    """Stacked, by output and parallel tree. Those that the user left alone follow the unit of a custom objective."""
     plan, stacked = config.plan, config.rules.penalties
-    stacked = jnp.broadcast_to(stacked, (plan.trees, *stacked.shape))
+    stacked = jnp.broadcast_to(stacked, (plan.margins, *stacked.shape))
     if config.output_lambdas is None and config.default_penalties is None:
         return stacked
     own = Penalties.unstack(stacked)
@@ -24,8 +24,17 @@ def penalties_by_tree(config: Config, targets: Targets, intercept: Array, gradie
     if config.default_penalties is not None:
         no_trees = targets.layout.keep_sharded(jnp.zeros((plan.outputs, len(targets.labels)), jnp.float32), axis=1)
         margins = by_row(add_intercept(no_trees, intercept, targets.base_margin))
-        grad, hess = (by_output(x).T for x in gradients(lax.stop_gradient(margins), None))
+        grad, hess = (by_output(x).T for x in gradients(lax.stop_gradient(margins), None, None)[:2])
         units = curvature_units(grad, hess, targets.known_labels, targets.real_weights)
         units = jnp.repeat(jnp.where(config.default_penalties > 0, units, 1), plan.parallel)
         own = own._replace(reg_lambda=own.reg_lambda * units, min_hess=own.min_hess * units)
     return jnp.stack(own, axis=-1)
+
+
+def sketch_penalties(stacked: Array, size: int) -> Array:
+    """From [trees, outputs, 5] to the directions of a sketch, which get the outputs' mean and no bounds."""
+    mean = Penalties.unstack(sum_in_order(stacked.swapaxes(0, 1)) * (1 / stacked.shape[1]))
+    free = mean._replace(
+        reg_alpha=0 * mean.reg_alpha, gamma=Penalties.unstack(stacked).gamma[:, 0], max_weight=mean.gamma + jnp.inf
+    )
+    return jnp.repeat(jnp.stack(free, axis=-1)[:, None], size, axis=1)

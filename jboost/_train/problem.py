@@ -20,7 +20,7 @@ from jboost._distributed.processes import Processes
 from jboost._jax.checks import Report
 from jboost._jax.transforms import is_eager, is_traced
 from jboost._kernels.backend import Backend, BackendName, choose_backend, limited_threads
-from jboost._model.model import Model, check_base_margin, check_constant_leaves, check_no_encoder, read_model
+from jboost._model.model import Model, check_base_margin, check_no_encoder, read_model
 from jboost._train.continuing import with_schema
 from jboost._train.evaluation import Evaluation, in_watched_order, read_eval_sets
 from jboost._train.fingerprint import fingerprint
@@ -66,7 +66,6 @@ def read_problem(
         check_optimizer(optimizer)
         if init_model is not None:
             init_model = read_model(init_model)
-            check_constant_leaves(init_model, "init_model")
             check_no_encoder(init_model, "init_model")
             check_base_margin(init_model, base_margin, "init_model")
         if capacity is not None:
@@ -83,10 +82,14 @@ def read_problem(
             key, init_model = uncommitted((key, init_model))
         like, objective = None if init_model is None else init_model._schema, params._objective()
         source = open_source(X, params, devices, like, sample_weight)
+        has_lines = params.linear_tree or (init_model is not None and init_model._linear is not None)
+        source = source.with_values(X, "A linear leaf") if has_lines else source
         init_model = None if init_model is None else with_schema(init_model, source.schema)
         targets = read_targets(objective, source.layout, y, sample_weight, base_margin, qid)
         sets = read_eval_sets(eval_set, source.schema, objective, targets)
         sets = {name: jax.tree.map(lambda x: moved(x, device), one) for name, one in sets.items()}
+        for name in (name for name, one in sets.items() if has_lines and one.bins is not None):
+            raise TypeError(f"A linear leaf needs the features' values, but {name}'s X is binned. Pass the table.")
         if params.early_stopping_rounds and not sets:
             raise ValueError("early_stopping_rounds needs an eval_set to watch")
         inputs = (

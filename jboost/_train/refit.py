@@ -28,7 +28,8 @@ from jboost._kernels.routes import Routes
 from jboost._kernels.tables import Table
 from jboost._model.margins import add_intercept, add_trees
 from jboost._model.model import Model, check_base_margin, check_constant_leaves, check_no_encoder, read_model
-from jboost._numerics.exact import exact_segment_sum
+from jboost._numerics.exact import exact_segment_sum, sum_in_order
+from jboost._numerics.topology import at, subtree_sums
 from jboost._predict.predict import table_for
 from jboost._predict.walk import leaves_of, safe_trees
 from jboost._train.penalties import penalties_by_tree
@@ -89,6 +90,10 @@ def refit(
         raise ValueError(
             "refit cannot keep monotone_constraints, since new rows may order old leaves otherwise. Use fit."
         )
+    if params.linear_tree or params.path_smooth is not None or params.leaf_hessian == "full":
+        raise ValueError(
+            "refit gives each leaf a plain Newton step. Leave out linear_tree, path_smooth and leaf_hessian."
+        )
     device, table = find_device(params.device, None), table_for(model, X)
     if not table.shape[0]:
         raise ValueError("X must have at least one row")
@@ -117,19 +122,20 @@ def refit(
 def _refit(
     model: Model, table: Table, targets: Targets, config: Config, rates: Array, backend: Backend
 ) -> tuple[Model, Report]:
-    (rounds, outputs, parallel, nodes, _), objective = model._sizes, config.objective
+    (rounds, outputs, parallel, nodes), objective = model._sizes.shape, config.objective
     gradients, quantiles = targets.bind_gradients(objective, backend), targets.bind_refit(objective, backend)
     stacked = penalties_by_tree(config, targets, model.intercept, gradients)
     penalties = Penalties.unstack(stacked.reshape(outputs, parallel, 1, -1))
     by_leaf = jax.vmap(jax.vmap(lambda x, leaves: exact_segment_sum(x, leaves, nodes), (None, 0)))
 
     @jax.checkpoint
-    def one_round(sums: Array, item: tuple[Array, Routes, Array]) -> tuple[Array, tuple[Array, Array]]:
-        round, routes, rate = item
+    def one_round(carry: tuple[Array, Any], item: tuple[Array, Routes, Array]) -> tuple[Any, tuple[Array, Array]]:
+        (sums, biases), (round, routes, rate) = carry, item
         margins = add_intercept(sums, model.intercept, targets.base_margin)
         key = jax.random.fold_in(jax.random.wrap_key_data(config.key, impl="threefry2x32"), round)
-        leaves = leaves_of(backend, table, routes.packed())
-        grad, hess = (by_leaf(by_output(x), leaves.astype(jnp.int32)) for x in gradients(by_row(margins), key))
+        leaves = jnp.broadcast_to(leaves_of(backend, table, routes.packed()), (outputs, parallel, table.shape[0]))
+        *pairs, biases = gradients(by_row(margins), key, biases)
+        grad, hess = (by_leaf(by_output(x), leaves.astype(jnp.int32)) for x in pairs)
         if quantiles is None:
             weights = newton_step(grad, hess, penalties)
         else:
@@ -138,9 +144,10 @@ def _refit(
         values = jnp.clip(weights, -penalties.max_weight, penalties.max_weight) * (rate * (1 / parallel))
         is_grown = round < model.n_rounds
         values = jnp.where(is_grown & ~(hess <= 0), values, 0)
-        return add_trees(sums, values, leaves), (values, jnp.where(is_grown, jnp.stack([grad, hess], axis=-1), 0))
+        totals = jnp.where(is_grown, jnp.stack([grad, hess], axis=-1), 0)
+        return (add_trees(sums, values, leaves), biases), (values, totals)
 
-    routes, start = safe_trees(model)[0], jnp.zeros((outputs, table.shape[0]), jnp.float32)
+    routes, start = safe_trees(model)[0], (jnp.zeros((outputs, table.shape[0]), jnp.float32), objective._first_biases())
     values, leaf_sums = lax.scan(one_round, start, (jnp.arange(rounds, dtype=jnp.int32), routes, rates))[1]
     gain, cover = _gain_and_cover(
         routes.left, *lax.stop_gradient((leaf_sums, stacked.reshape(1, outputs, parallel, 1, -1)))
@@ -159,19 +166,12 @@ def _refit(
     return result, targets.report(objective) + require(jnp.isfinite(values), values, message)
 
 
-def _gain_and_cover(left: Array, leaf_sums: Array, stacked: Array) -> tuple[Array, Array]:
-    def of_children(by_node: Array) -> Array:
-        first, second = (jnp.take_along_axis(by_node, left[..., None] + side, -2, mode="clip") for side in (0, 1))
-        return first + second
-
-    def rise(state: tuple[Array, Array]) -> tuple[Array, Array]:
-        higher = jnp.where(left[..., None] >= 0, of_children(state[0]), state[0])
-        return higher, (higher.view(jnp.int32) != state[0].view(jnp.int32)).any()
-
-    sums, penalties = (
-        lax.while_loop(lambda state: state[1], rise, (leaf_sums, jnp.array(True)))[0],
-        Penalties.unstack(stacked),
-    )
+def _gain_and_cover(left: Array, leaf_sums: Array, stacked: Array) -> tuple[Array, ...]:
+    """Those of a tree with vector leaves are summed over its outputs."""
+    groups, left = left.shape[1], jnp.broadcast_to(left, leaf_sums.shape[:-1])
+    sums = jnp.stack([subtree_sums(left, x) for x in jnp.unstack(leaf_sums, axis=-1)], axis=-1)
+    penalties = Penalties.unstack(stacked)
     score = weight_and_score(sums, penalties, jnp.stack([-penalties.max_weight, penalties.max_weight], axis=-1))[1]
     score = jnp.where(sums[..., 1] > 0, score, 0)
-    return jnp.where(left >= 0, of_children(score[..., None])[..., 0] - score, 0), sums[..., 1]
+    results = jnp.where(left >= 0, at(score, left) + at(score, left + 1) - score, 0), sums[..., 1]
+    return results if groups == left.shape[1] else tuple(sum_in_order(x.swapaxes(0, 1))[:, None] for x in results)

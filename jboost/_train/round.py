@@ -2,98 +2,34 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array, lax
 from jax.ad_checkpoint import checkpoint_name
-from jax.typing import DTypeLike
 
-from jboost._config.plan import Config
 from jboost._data.arrays import by_output, by_row
 from jboost._data.shards import over_shards
 from jboost._distributed.layout import Layout
-from jboost._jax.transforms import AnyArray, pytree, static
 from jboost._kernels.backend import Backend
-from jboost._kernels.finish_tree import GrownTree
+from jboost._kernels.ensembles import Ensemble
 from jboost._kernels.fixed_point import bits_for_light_rows
-from jboost._kernels.growing import Penalties
-from jboost._kernels.routes import PackedRoutes
-from jboost._kernels.tables import BinMatrix
 from jboost._model.margins import add_intercept, add_trees
-from jboost._predict.walk import leaves_of
-from jboost._train.early_stopping import Best
-from jboost._train.evaluation import Evaluation
-from jboost._train.optimizer import RowOptimizer
-from jboost._train.penalties import penalties_by_tree
-from jboost._train.targets import Targets
+from jboost._numerics.exact import sum_in_order, unfused
+from jboost._predict.walk import leaves_of, sums_of
+from jboost._train.dropout import shares_after
+from jboost._train.leaf_model import LeafModel, RoundRows, by_tree
+from jboost._train.penalties import penalties_by_tree, sketch_penalties
+from jboost._train.state import Carry, Outcome, Training
 from jboost._tree.categories import seen_categories
-from jboost._tree.constraints import Constraints
-from jboost._tree.grow import Grower, Task
-from jboost._tree.leaves import bounded_weights, leaf_weights
-from jboost._tree.sampling import sample_rows, tree_seeds
+from jboost._tree.grow import Grower
+from jboost._tree.sampling import sample_rows, sketched, tree_seeds
+from jboost._tree.task import Grown, Task
 from jboost.objectives._base import weighted
 
 T = TypeVar("T")
 KEPT = "grown"
-
-
-@pytree
-class Training:
-    """What every round reads and none changes. It holds no names of columns, categories or sets."""
-
-    config: Config
-    constraints: Constraints
-    bins: BinMatrix
-    targets: Targets
-    sets: tuple[Evaluation, ...]
-    intercept: Array
-    fold_axis: str | None = static(default=None)  # a `vmap` axis whose mean score counts for early stopping
-
-
-class Carry(NamedTuple):
-    """What changes from round to round, but for the trees."""
-
-    sums: AnyArray  # float32[outputs, rows]: what the trees add to each training margin
-    eval_sums: tuple[AnyArray | None, ...]  # the same for each evaluation set that has rows of its own
-    round: AnyArray  # int32: the next
-    failed_round: AnyArray  # int32: where gradients or leaves stopped being finite, or -1
-    best: Best
-    optimizer: RowOptimizer | None
-
-    def is_live(self, config: Config) -> Array:
-        """Whether another round is wanted."""
-        return (self.round < config.end_round) & (self.failed_round < 0) & (self.best.patience_left > 0)
-
-    def in_shards(self, layout: Layout) -> "Carry":
-        """Says where the arrays belong, so that XLA leaves them there from round to round."""
-        round, failed_round, best = layout.replicate((self.round, self.failed_round, self.best))
-        return Carry(
-            *layout.keep_sharded((self.sums, self.eval_sums), axis=1), round, failed_round, best, self.optimizer
-        )
-
-
-class Outcome(NamedTuple):
-    """What a round adds to the model. Its trees are [outputs, parallel trees, nodes]."""
-
-    routes: PackedRoutes
-    values: Array
-    gain: Array
-    cover: Array
-    scores: Array  # float32[sets, metrics]
-
-    @classmethod
-    def shapes(cls, training: Training) -> "Outcome":
-        plan = training.config.plan
-
-        def by_node(dtype: DTypeLike, *more: int) -> Any:
-            return jax.ShapeDtypeStruct((plan.outputs, plan.parallel, plan.tree.nodes, *more), dtype)
-
-        routes = PackedRoutes(by_node(np.int32, 4), by_node(np.uint32, training.bins.bitset_words))
-        scores: Any = jax.ShapeDtypeStruct((len(training.sets), len(training.config.metrics)), np.float32)
-        return cls(routes, by_node(np.float32), by_node(np.float32), by_node(np.float32), scores)
 
 
 def kept(arrays: T) -> T:
@@ -113,91 +49,113 @@ class Round:
         self.training, self.backend, targets = training, backend, training.targets
         # A constant would be folded, and round differently.
         self.config = config = lax.optimization_barrier(training.config)
-        self.plan, objective = config.plan, config.objective
-        self.gradients = targets.bind_gradients(objective, backend)
-        self.refit = targets.bind_refit(objective, backend)
+        self.plan = plan = config.plan
+        self.gradients = targets.bind_gradients(objective := config.objective, backend)
         self.metrics = [
             [s.targets.bind_metric(metric, objective, backend) for metric in config.metrics] for s in training.sets
         ]
-        self.grow = Grower(self.plan.tree, backend, targets.layout)
+        self.grow = Grower(plan.tree, backend, targets.layout, plan.is_random)
         seen = seen_categories(training.bins, targets.real_weights, targets.layout.capacity, backend, targets.layout)
-        self.rules, self.seen = jax.tree.map(
-            lambda x: jnp.broadcast_to(x, (self.plan.trees, *x.shape)), (config.rules, seen)
+        rules, self.seen = jax.tree.map(lambda x: jnp.broadcast_to(x, (plan.trees, *x.shape)), (config.rules, seen))
+        rules = rules._replace(
+            penalties=by_tree(plan, penalties_by_tree(config, targets, training.intercept, self.gradients))
         )
-        self.rules = self.rules._replace(
-            penalties=penalties_by_tree(config, targets, training.intercept, self.gradients)
-        )
-        self.extra_bits = (
-            None if targets.weights is None else bits_for_light_rows(targets.weights, self.rules.penalties)
-        )
+        self.leaves = LeafModel(config, targets, rules, training.constraints.directions, backend)
+        self.rules, self.constraints = rules, training.constraints
+        if plan.sketch:  # its directions mix the outputs, so only the leaves can be bounded
+            self.rules = rules._replace(penalties=sketch_penalties(rules.penalties, plan.sketch))
+            self.constraints = training.constraints._replace(directions=None)
+        self.extra_bits = None
+        if targets.weights is not None:
+            self.extra_bits = bits_for_light_rows(targets.weights, rules.penalties).max(axis=1)
 
     def __call__(self, carry: Carry, learning_rate: Array) -> tuple[Carry, Outcome]:
         """A fit that has ended changes nothing, and its outcome is junk."""
-        training, live = self.training, carry.is_live(self.config)
+        training, config, live = self.training, self.config, carry.is_live(self.config)
+        seeds, all_sums = tree_seeds(config.key, carry.round, self.plan), [carry.sums, *carry.eval_sums]
+        if carry.dropout is not None:
+            with jax.named_scope("dropout"):
+                dropped = carry.dropout.choose(carry.round, seeds[0], config) & live
+                left_out = kept(self._for_each_table(all_sums, functools.partial(carry.dropout.sums, dropped)))
         with jax.named_scope("gradients"):
-            margins = add_intercept(carry.sums, training.intercept, training.targets.base_margin)
-            task, sampled, optimizer = self._task(carry, margins, live)
-        tree, leaves, finite = kept(self.grow(training.bins, training.constraints, task))
+            sums = carry.sums if carry.dropout is None else carry.sums - left_out[0]
+            rows, carry = self._rows(
+                carry, add_intercept(sums, training.intercept, training.targets.base_margin), seeds, live
+            )
+        grown = kept(self.grow(training.bins, self.constraints, self._task(rows, seeds)))
         with jax.named_scope("update"):
-            weights = self._leaf_weights(tree, leaves, task, margins, sampled)
-            if self.config.output_rates is not None:
-                learning_rate = jnp.repeat(self.config.output_rates, self.plan.parallel)[:, None]
-            values = jnp.where(live, weights * (learning_rate * (1 / self.plan.parallel)), 0)
-            failed = live & ~(finite[:, None] & jnp.isfinite(values)).all()
-            tree, values, leaves = self._by_output((tree, values, leaves))
-            sums = add_trees(carry.sums, values, leaves)
+            rates = jnp.reshape(learning_rate if config.output_rates is None else config.output_rates, (-1, 1, 1))
+            trees = self.leaves(grown, self.rules, rows, training.bins, training.table)
+            trees = added = _if_live(live, trees.scaled(rates * (1 / self.plan.parallel)))
+            is_finite = jnp.stack([grown.finite.all(), *(jnp.isfinite(x).all() for x in jax.tree.leaves(trees[1:]))])
+            if carry.dropout is not None:
+                keep, weight = shares_after(dropped, sum_in_order(rates.ravel()) / rates.size, config)
+                all_sums = jax.tree.map(lambda sums, part: sums - unfused((1 - keep) * part), all_sums, left_out)
+                added = trees.scaled(weight.reshape(1, 1, 1))
+            sums, *eval_sums = self._with_trees(all_sums, added, grown)
         with jax.named_scope("evaluate"):
-            eval_sums = tuple(self._add_to_set(*both, tree, values) for both in zip(training.sets, carry.eval_sums))
             scores = self._scores([sums if own is None else own for own in eval_sums])
-            best = carry.best.after(carry.round, scores, sums, live, self.config, training.fold_axis)
-        carry = Carry(
-            sums,
-            eval_sums,
-            carry.round + live.astype(jnp.int32),
-            jnp.where(failed, carry.round, carry.failed_round),
-            best,
-            optimizer,
+            best = carry.best.after(carry.round, scores, sums, live, config, training.fold_axis)
+        if carry.dropout is not None:
+            stack = jax.tree.map(lambda x: x[None], (carry.round, trees, self._by_group(grown.tree.on_bins.nodes)))
+            is_best = live & (best.round == carry.round)
+            dropout = carry.dropout.with_rounds(*stack).reweighted(carry.round, dropped, keep, weight, is_best)
+            carry = carry._replace(dropout=dropout)
+        carry = carry._replace(
+            sums=sums,
+            eval_sums=tuple(eval_sums),
+            round=carry.round + live.astype(jnp.int32),
+            failed_round=jnp.where(live & ~is_finite.all(), carry.round, carry.failed_round),
+            best=best,
         )
-        return carry.in_shards(training.targets.layout), Outcome(
-            tree.on_values, values, tree.gain, tree.sums[..., 1], scores
-        )
+        return carry.in_shards(training.targets.layout), Outcome(trees, *self._gain_and_cover(grown), scores)
 
-    def _task(self, carry: Carry, margins: Array, live: Array) -> tuple[Task, Array, RowOptimizer | None]:
-        """Each tree's gradient pairs, and which rows it has sampled."""
-        config, targets, optimizer = self.config, self.training.targets, carry.optimizer
-        key = None
+    def _rows(self, carry: Carry, margins: Array, seeds: Array, live: Array) -> tuple[RoundRows, Carry]:
+        """Each tree's gradient pairs. The carry takes in what the objective and the optimizer learn from them."""
+        config, targets, key = self.config, self.training.targets, None
         if not config.objective._by_row:
             key = jax.random.fold_in(jax.random.wrap_key_data(config.key, impl="threefry2x32"), carry.round)
-        grad, hess = self.gradients(by_row(margins), key)
-        if optimizer is not None:
-            grad, optimizer = optimizer.apply(grad, by_row(margins))
-            grad = weighted(grad, targets.is_real)
+        grad, hess, biases = self.gradients(by_row(margins), key, carry.biases)
+        carry = carry._replace(biases=jax.tree.map(lambda new, old: jnp.where(live, new, old), biases, carry.biases))
+        if carry.optimizer is not None:
+            grad, optimizer = carry.optimizer.apply(grad, by_row(margins))
+            grad, carry = weighted(grad, targets.is_real), carry._replace(optimizer=optimizer)
         # A member of a sweep that has finished gets no gradients, and so costs the grower nothing.
         grad, hess = (jnp.repeat(jnp.where(live, by_output(x), 0), self.plan.parallel, axis=0) for x in (grad, hess))
-        seeds = tree_seeds(config.key, carry.round, self.plan)
+        grad, hess = by_tree(self.plan, (grad, hess))
         factors = sample_rows(grad, hess, targets.layout.numbers(), seeds, config.subsample, self.plan.sampling_method)
-        task = Task(grad * factors, hess * factors, self.rules, seeds, self.seen, self.extra_bits)
-        return task, factors > 0, optimizer
+        return RoundRows(margins, grad * factors[:, None], hess * factors[:, None], jnp.where(live, factors, 0)), carry
 
-    def _leaf_weights(self, tree: GrownTree, leaves: Array, task: Task, margins: Array, sampled: Array) -> Array:
-        if self.refit is None:
-            return jax.vmap(leaf_weights)(tree, leaves, task.grad, task.hess, Penalties.unstack(self.rules.penalties))
-        weights = self.refit(margins, *self._by_output((leaves, sampled)), self.plan.tree.nodes).reshape(
-            tree.gain.shape
-        )
-        limits = (
-            Penalties.unstack(self.config.rules.penalties).max_weight,
-            self.training.constraints.directions,
-            self.plan.tree.depth,
-        )
-        return jax.vmap(lambda tree, weights: bounded_weights(tree, weights, *limits))(tree, weights)
+    def _task(self, rows: RoundRows, seeds: Array) -> Task:
+        grad, hess = sketched(rows.grad, rows.hess, seeds, self.plan.sketch) if self.plan.sketch else rows[1:3]
+        weights = self.training.targets.real_weights
+        counted = rows.factors > 0 if weights is None else (rows.factors > 0) & (weights > 0)[None]
+        return Task(grad, hess, counted, self.rules, seeds, self.seen, self.extra_bits)
 
-    def _add_to_set(self, evaluation: Evaluation, sums: Array | None, tree: GrownTree, values: Array) -> Array | None:
-        if sums is None:
-            return None
-        layout = evaluation.targets.layout
-        find = functools.partial(leaves_of, self.backend, rows=layout.size)
-        return add_trees(sums, values, kept(over_shards(layout, find, evaluation.table, tree.on_values, axis=2)))
+    def _for_each_table(self, all_sums: list[Any], function: Callable[[Any, Layout, Backend], Array]) -> list[Any]:
+        """The training rows, and then each evaluation set that has sums of its own."""
+        training = self.training
+        tables = [(training.bins if training.table is None else training.table, training.targets.layout)]
+        tables += [(s.table, s.targets.layout) for s in training.sets]
+        return [None if sums is None else function(*own, self.backend) for sums, own in zip(all_sums, tables)]
+
+    def _with_trees(self, all_sums: list[Any], trees: Ensemble, grown: Grown) -> list[Any]:
+        if trees.linear is not None:
+            steps = self._for_each_table(all_sums, functools.partial(_steps_of_lines, trees))
+            return jax.tree.map(lambda sums, steps: sum_in_order(jnp.concatenate([sums[None], steps])), all_sums, steps)
+
+        def find_leaves(table: Any, layout: Layout, backend: Backend) -> Array:
+            find = functools.partial(leaves_of, backend, rows=layout.size)
+            return kept(over_shards(layout, find, table, trees.routes, axis=2))
+
+        leaves = [self._by_group(grown.leaves), *self._for_each_table([None, *all_sums[1:]], find_leaves)[1:]]
+        return jax.tree.map(lambda sums, leaves: add_trees(sums, trees.values, leaves), all_sums, leaves)
+
+    def _gain_and_cover(self, grown: Grown) -> tuple[Array, Array]:
+        """Summed over a tree's outputs. Each direction of a sketch has their mean Hessian."""
+        hess = grown.tree.sums[..., 1]
+        cover = hess[:, 0] * self.plan.outputs if self.plan.sketch else sum_in_order(hess.swapaxes(0, 1))
+        return self._by_group((grown.tree.gain, cover))
 
     def _scores(self, all_sums: list[Array]) -> Array:
         scores = []
@@ -206,5 +164,23 @@ class Round:
             scores.append([metric(margins) for metric in metrics])
         return jnp.array(scores, jnp.float32).reshape(len(scores), len(self.config.metrics))
 
-    def _by_output(self, arrays: T) -> T:
-        return jax.tree.map(lambda x: x.reshape(self.plan.outputs, self.plan.parallel, *x.shape[1:]), arrays)
+    def _by_group(self, arrays: T) -> T:
+        return jax.tree.map(lambda x: x.reshape(self.plan.groups, self.plan.parallel, *x.shape[1:]), arrays)
+
+
+def _if_live(live: Array, trees: Ensemble) -> Ensemble:
+    return Ensemble(
+        trees.routes, *jax.tree.map(lambda x: jnp.where(live, x, -1 if x.dtype == jnp.int32 else 0), trees[1:])
+    )
+
+
+def _steps_of_lines(trees: Ensemble, table: Any, layout: Layout, backend: Backend) -> Array:
+    """What each of a round's parallel trees adds, as [parallel trees, outputs, rows]."""
+
+    def of_one(trees: Ensemble) -> Array:
+        in_shard = functools.partial(sums_of, backend, layout.size)
+        return over_shards(
+            layout, in_shard, table, jax.tree.map(lambda x: x[None, :, None], trees), jnp.int32(1), axis=1
+        )
+
+    return lax.map(of_one, jax.tree.map(lambda x: x.swapaxes(0, 1), trees))

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
@@ -18,18 +19,19 @@ from jboost._jax.host import fetch, on_host_if_cheap
 from jboost._jax.transforms import is_compiling, is_traced
 from jboost._kernels.backend import Backend
 from jboost._kernels.runtime.device import Device
-from jboost._kernels.tables import BinMatrix
+from jboost._kernels.tables import BinMatrix, Table
 from jboost._model.model import Model, Sizes
 from jboost._programs.capacity import SMALL_TABLE, margin_capacity, round_up
 from jboost._programs.keys import is_built_in
 from jboost._train.assembly import ModelSpec
 from jboost._train.continuing import add_rounds, check_continuable, earlier_sums
+from jboost._train.dropout import Dropout, with_trees_of
 from jboost._train.early_stopping import Best
 from jboost._train.evaluation import Evaluation
 from jboost._train.first_margins import FirstMargins, first_margins, first_margins_of_set, first_optimizer
 from jboost._train.memory import check_proportion
 from jboost._train.problem import Problem
-from jboost._train.round import Carry, Training
+from jboost._train.state import Carry, Training
 from jboost._train.targets import Targets
 from jboost._tree.constraints import Constraints
 from jboost.metrics import Metric
@@ -88,11 +90,15 @@ def start(problem: Problem, *, eager: bool, prepare: Callable[[Training, Carry],
     jobs = [first_margins.submit(objective, targets, base_score, from_labels=earlier is None, **static)]
     jobs += [first_margins_of_set.submit(objective, config.metrics, s.targets, **static) for s in sets]
 
+    # An earlier model's thresholds need not be cuts of these bins, so its trees are dropped on the values.
+    table = source.table if config.plan.terms or (config.plan.dropout and earlier is not None) else None
+    learned = objective._first_biases(), first_dropout(spec, earlier, config.plan, bins, table, eager)
+
     def assembled(bins: BinMatrix, own: FirstMargins, *others: FirstMargins) -> tuple[Training, Carry]:
         intercept = own.intercept if earlier is None else earlier.intercept
         eval_sums, best = tuple(other.sums for other in others), Best.before(best_round, config)
-        training = Training(config, constraints, bins, targets, sets, intercept)
-        return training, Carry(own.sums, eval_sums, first_round, np.int32(-1), best, None)
+        training = Training(config, constraints, bins, targets, sets, intercept, table)
+        return training, Carry(own.sums, eval_sums, first_round, np.int32(-1), best, None, *learned)
 
     if problem.optimizer is None:
         prepare(*assembled(bins, *(job.shapes for job in jobs)))
@@ -108,6 +114,17 @@ def start(problem: Problem, *, eager: bool, prepare: Callable[[Training, Carry],
     return Start(training, carry, rates, spec, sum(reports if is_traced(reports) else fetch(reports), report))
 
 
+def first_dropout(
+    spec: ModelSpec, earlier: Model | None, plan: Plan, bins: BinMatrix, table: Table | None, eager: bool
+) -> Dropout | None:
+    if plan.dropout is None:
+        return None
+    grown = spec.sizes._replace(nodes=plan.tree.nodes, bitset_words=bins.bitset_words)
+    sizes = dataclasses.replace(spec, sizes=grown).sizes_after(earlier)
+    sizes = sizes._replace(rounds=round_up(sizes.rounds, minimum=64) if eager else sizes.rounds)
+    return Dropout.empty(sizes, table is None, np if eager else jnp)
+
+
 def _with_earlier_trees(
     carry: Carry, earlier: Model, training: Training, source: Source, backend: Backend
 ) -> tuple[Carry, Report]:
@@ -117,7 +134,8 @@ def _with_earlier_trees(
     else:
         sums, report = earlier_sums(earlier, source.table, layout, backend), Report()
     eval_sums = tuple(earlier_sums(earlier, s.table, s.targets.layout, backend) for s in training.sets)
-    return carry._replace(sums=sums, eval_sums=eval_sums), report
+    dropout = carry.dropout and with_trees_of(carry.dropout, earlier, training.bins)
+    return carry._replace(sums=sums, eval_sums=eval_sums, dropout=dropout), report
 
 
 def configure(
@@ -138,10 +156,19 @@ def configure(
     _check_overrides(objective, metrics)
     objective._check_use((source.layout.rows, *targets.labels.shape[1:]))
     tree = TreeCapacity.of(params, source.layout.rows)
-    plan = Plan.of(params, tree, outputs, bins.n_cells, device)
+    plan = Plan.of(params, tree, outputs, schema.n_features)
+    plan = plan if device is None else plan.rounded_up(bins.n_cells, device)
     rules = Rules.of(params, objective, tree, schema.n_features, bins.shape[1])
     config = Config.of(params, objective, metrics, rules, key, first_round, plan)
-    sizes = Sizes(capacity_of(params.n_rounds), outputs, plan.parallel, tree.nodes, schema.bitset_words)
+    sizes = Sizes(
+        capacity_of(params.n_rounds),
+        outputs,
+        plan.parallel,
+        tree.nodes,
+        schema.bitset_words,
+        plan.terms,
+        plan.is_vector,
+    )
     labels = tuple(metric.label for metric in metrics)
     return config, ModelSpec(sizes, schema, set_names, labels, targets.base_margin is not None), report
 
@@ -175,9 +202,9 @@ def place_targets(targets: Targets, max_rows: int | None, plan: Plan, is_cheap: 
     if max_rows is None:
         return jax.tree.map(lambda x: x if isinstance(x, Array) or is_compiling() else jax.device_put(x), targets)
     rows = targets.layout.rows
-    is_small = max_rows == round_up(max_rows) and rows * 8 * plan.trees <= SMALL_TABLE
+    is_small = max_rows == round_up(max_rows) and rows * 8 * plan.margins <= SMALL_TABLE
     return targets.padded(
-        min(max_rows, margin_capacity(rows, plan.trees, backend.device, is_cheap)) if is_small else max_rows, backend
+        min(max_rows, margin_capacity(rows, plan.margins, backend.device, is_cheap)) if is_small else max_rows, backend
     )
 
 

@@ -28,8 +28,9 @@ from jboost._train.assembly import ModelSpec
 from jboost._train.checksums import table_checksums
 from jboost._train.evaluation import Evaluation, Scores, check_cuts, read_eval_sets
 from jboost._train.problem import read_problem
-from jboost._train.round import Carry, Round, Training, remade_for_derivatives
+from jboost._train.round import Round, remade_for_derivatives
 from jboost._train.start import start
+from jboost._train.state import Carry, Training
 from jboost._train.targets import Targets, read_targets
 from jboost._train.verdict import Roots, verdict
 from jboost._tree.constraints import Constraints
@@ -247,6 +248,7 @@ def _step(
         state._carry, lax.optimization_barrier(state._rates[round - state._first_round])
     )
     model = spec.with_rounds(state.model, jax.tree.map(lambda x: x[None], outcome), carry.round, carry.best.round)
+    model = model if carry.dropout is None else carry.dropout.weighted(model)
     latest = jax.tree.map(lambda scores: scores[carry.round - 1], model.history)
     report += check_cuts(
         dict(zip(spec.set_names, sets)), jax.tree.map(lambda x: jnp.asarray(x)[round], model._forest.routes)

@@ -29,8 +29,9 @@ from jboost._train.log import MAX_ROUNDS, LogFormat, Status
 from jboost._train.loop import while_rounds
 from jboost._train.problem import Problem
 from jboost._train.progress import ProgressBar
-from jboost._train.round import Carry, Outcome, Round, Training
+from jboost._train.round import Round
 from jboost._train.start import start
+from jboost._train.state import Carry, Outcome, Training
 from jboost._train.verdict import Roots, verdict
 
 STRETCH_SECONDS = 0.5  # how long Ctrl-C may have to wait
@@ -50,7 +51,7 @@ def _stretch(
 def _arguments(training: Training, carry: Carry, rates: Any = (), count: int = 0, nodes: int = 0) -> tuple[Any, ...]:
     rates = pad_axis(np.asarray(rates[:MAX_ROUNDS], np.float32), MAX_ROUNDS)
     if training.targets.layout.mesh is not None:  # they come back sharded, which would compile a second program
-        carry = carry._replace(**fetch({name: getattr(carry, name) for name in ("round", "failed_round", "best")}))
+        carry = carry._replace(**fetch(carry.without_rows()))
     return carry.sums, carry._replace(sums=None), training, rates, np.int32(count), np.int32(nodes)
 
 
@@ -79,7 +80,7 @@ def run_stretches(
     model = spec.first_model(training.config.objective, *fetch((training.intercept, problem.init_model)), np)
     writer = None if checkpoint is None else CheckpointWriter(checkpoint, problem, training, model, carry, rates)
     model, carry = (model, carry) if writer is None else writer.resume()
-    status = Status.of(fetch(carry._replace(sums=None, eval_sums=(), optimizer=None)), training.config)
+    status = Status.of(fetch(carry._replace(sums=None, eval_sums=(), optimizer=None, dropout=None)), training.config)
     seconds = min(callback_seconds, STRETCH_SECONDS) if callbacks.given else STRETCH_SECONDS
     log_format, rounds = LogFormat(training, spec.sizes.nodes), _first_rounds(problem, training, seconds)
     stretch.wait()
@@ -87,12 +88,14 @@ def run_stretches(
         count = min(
             *processes.exchange(rounds), log_format.max_rounds, MAX_ROUNDS if writer is None else writer.rounds_left
         )
+        if callbacks.given and carry.dropout is not None:  # rounds after a stop would have changed the earlier trees
+            count = 1
         before = time.perf_counter()
         carry, log = stretch(*_arguments(training, carry, rates[status.round - first_round :], count, log_format.nodes))
         if is_traced(log):
             return None
         statuses, outcomes = log_format.read(fetch(log), count)
-        rounds = max(int(len(outcomes.values) * seconds / (time.perf_counter() - before)), 1)
+        rounds = max(int(len(outcomes.gain) * seconds / (time.perf_counter() - before)), 1)
         stop = _call_back(callbacks, statuses, outcomes, spec, processes) if callbacks else None
         status = statuses.at(-1) if stop is None else statuses.at(stop)._replace(live=0)
         outcomes = outcomes if stop is None else jax.tree.map(operator.itemgetter(slice(stop + 1)), outcomes)
@@ -105,6 +108,7 @@ def run_stretches(
             status.live,
             {f"{name} {label}": x for name, scores in latest for label, x in scores.items()},
         )
+    model = model if carry.dropout is None else fetch(carry.dropout).weighted(model)
     score = fetch(carry.best.score) if training.config.patience else np.float32(0)
     carry = carry._replace(failed_round=status.failed_round, best=carry.best._replace(score=score))
     roots = Roots.of(model._forest.gain[first_round:], model._forest.cover[first_round:])
@@ -130,6 +134,6 @@ def _first_rounds(problem: Problem, training: Training, seconds: float) -> int:
     cells = (
         (problem.source.layout.rows + training.bins.n_cells)
         * problem.source.schema.n_features
-        * training.config.plan.trees
+        * training.config.plan.margins
     )
     return max(int(problem.backend.device.budget.cells_a_second * seconds / cells), 1) if is_known else 1

@@ -21,7 +21,7 @@ from jboost._jax.checks import Report
 from jboost._jax.transforms import AnyArray, pytree, static
 from jboost._kernels.backend import Backend
 from jboost.metrics._base import BoundMetric, Metric
-from jboost.objectives._base import BoundGradients, BoundRefit, Objective
+from jboost.objectives._base import BoundHessian, BoundRefit, Gradients, Objective
 
 
 @pytree
@@ -70,11 +70,17 @@ class Targets:
     def intercept(self, objective: Objective) -> Array:
         return jnp.asarray(objective.intercept(*self._arrays(objective._intercept_by_sums)[:2]), jnp.float32)
 
-    def bind_gradients(self, objective: Objective, backend: Backend) -> BoundGradients:
-        bound, layout = objective._bind(*self._arrays(objective._by_row), backend), self.layout
-        if objective._by_row:
-            return bound
-        return lambda margins, key: layout.spread(layout.replicate(bound(layout.gather(margins), key)))
+    def bind_gradients(self, objective: Objective, backend: Backend) -> Gradients:
+        bound, layout = objective._bind_with_biases(*self._arrays(objective._by_row), backend), self.layout
+
+        def of_all_rows(margins: Array, key: Array | None, biases: Array | None) -> tuple[Array, Array, Array | None]:
+            grad, hess, biases = layout.replicate(bound(layout.gather(margins), key, biases))
+            return *layout.spread((grad, hess)), biases
+
+        return bound if objective._by_row else of_all_rows
+
+    def bind_hessian(self, objective: Objective) -> BoundHessian:
+        return objective._bind_hessian(*self._arrays(by_row=True)[:2])
 
     def bind_refit(self, objective: Objective, backend: Backend) -> BoundRefit | None:
         if (bound := objective._bind_refit(*self._arrays(by_row=False)[:2], backend)) is None:

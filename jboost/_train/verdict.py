@@ -9,7 +9,7 @@ from jboost._jax.checks import Report, require
 from jboost._jax.transforms import AnyArray, array_module, is_traced
 from jboost._kernels.growing import Penalties
 from jboost._train.early_stopping import worst_score
-from jboost._train.round import Carry, Training
+from jboost._train.state import Carry, Training
 from jboost._train.targets import Targets
 
 HUGE = 1e18  # the square of a larger number is near the end of float32

@@ -5,7 +5,6 @@ import typing
 import jax.numpy as jnp
 from jax import Array
 
-from jboost._data.shards import table_specs
 from jboost._distributed.layout import WHOLE, Layout
 from jboost._jax.transforms import fold_batch, with_64_bits
 from jboost._kernels.backend import Backend
@@ -13,7 +12,7 @@ from jboost._kernels.fixed_point import Scales
 from jboost._kernels.histogram import histogram
 from jboost._kernels.runtime.device import Device
 from jboost._kernels.start_tree import start_tree
-from jboost._kernels.tables import BinMatrix
+from jboost._kernels.tables import BinMatrix, table_specs
 
 
 def seen_categories(

@@ -65,7 +65,7 @@ def refit_bounds(tree: GrownTree, weights: Array, directions: Array, max_weight:
     children = jnp.stack([left, left + 1], axis=1)
 
     def average_children(_: Array, weights: Array) -> Array:
-        share = cover[left] / jnp.where(is_split, cover, 1)
+        share = cover[left] / jnp.where(is_split & (cover > 0), cover, 1)
         return jnp.where(is_split, weights[left] * share + weights[left + 1] * (1 - share), weights)
 
     def bound_children(_: Array, bounds: Array) -> Array:

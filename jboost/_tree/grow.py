@@ -9,29 +9,26 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.sharding import PartitionSpec
 
-from jboost._config.plan import CELL_BYTES, Rules, TreeCapacity
-from jboost._data.shards import table_specs
+from jboost._config.plan import CELL_BYTES, TreeCapacity
 from jboost._distributed.layout import WHOLE, Layout
 from jboost._jax.transforms import fold_batch, in_batches, pad_axis, with_64_bits
 from jboost._kernels.backend import Backend
-from jboost._kernels.channels import Channels
-from jboost._kernels.finish_tree import GrownTree, finish_tree
+from jboost._kernels.channel_splits import Method
 from jboost._kernels.fixed_point import Precision, choose_scales, count_exponents
-from jboost._kernels.growing import Limits, Nodes, Penalties, Rows, SplitTable
+from jboost._kernels.growing import Limits, Rows, SplitTable
 from jboost._kernels.histogram import copy_columns, histogram, wants_zeroed_pool
 from jboost._kernels.partition import partition
 from jboost._kernels.runtime.device import Device, ceil_div
-from jboost._kernels.split_table import Slots, append_gains, append_splits, depth_seeds, open_nodes, start_table
-from jboost._kernels.splits import Search, best_splits
+from jboost._kernels.split_table import Slots, append_splits, open_nodes, start_table
+from jboost._kernels.splits import Search
 from jboost._kernels.start_tree import start_tree
-from jboost._kernels.tables import BinMatrix
+from jboost._kernels.tables import BinMatrix, table_specs
 from jboost._kernels.walking import find_leaves
-from jboost._numerics.draws import Purpose, draw
-from jboost._numerics.segments import positions
 from jboost._tree.constraints import Constraints, follow_interactions
-from jboost._tree.criterion import Criterion, best_splits_by
 from jboost._tree.policy import Agenda, Policy, choose_policy
-from jboost._tree.sampling import draw_weighted
+from jboost._tree.sampling import weighted_node_columns, weighted_tree_columns
+from jboost._tree.search import ChannelSearch, PlainSearch, as_channels, with_whole_counts
+from jboost._tree.task import Grown, Task
 
 ROW_BYTES = 16
 MAX_TREES = 2**15  # a CUDA grid has an axis of trees
@@ -39,27 +36,6 @@ FEW_TREES = 16  # so many gain more by sharing each step's fixed cost than they 
 
 # About float32's precision, and few enough bits that a GPU's 32-bit counters rarely fill up.
 PRECISION = Precision(grad_bits=22, hess_bits=20, median_bits=16, total_bits=61)
-# A gain is a difference of float32 scores. One that is this many bits below them may be rounding alone.
-NOISE_BITS = 20
-
-
-class Task(NamedTuple):
-    """What differs between trees. Each array has a leading axis of them."""
-
-    grad: Array  # float32[trees, rows]
-    hess: Array
-    rules: Rules
-    seed: Array  # uint32[trees]
-    seen: Array | None  # bool[trees, cells], from `seen_categories`
-    extra_bits: Array | None  # int32[trees], from `bits_for_light_rows`
-    criterion: Criterion | None = None  # in the place of Newton's gain
-    channels: Array | None = None  # float32[trees, channels, rows]: what it sums besides gradients and Hessians
-
-
-class Grown(NamedTuple):
-    tree: GrownTree
-    leaves: Array  # narrow integers [trees, rows]: where each row ends
-    finite: Array  # bool[trees]: whether all gradients and Hessians were
 
 
 class _Progress(NamedTuple):
@@ -68,6 +44,7 @@ class _Progress(NamedTuple):
     table: SplitTable
     rows: Rows
     pool: Array
+    state: Any  # of the search
     open_groups: Any  # of interaction constraints
 
 
@@ -78,6 +55,7 @@ class Grower:
     capacity: TreeCapacity
     backend: Backend
     layout: Layout
+    is_random: bool = False  # whether a node tries one random cut of each feature
 
     def __call__(self, bins: BinMatrix, constraints: Constraints, task: Task) -> Grown:
         return fold_batch(self._grow_in_shards)((bins, constraints), task)
@@ -91,118 +69,96 @@ class Grower:
         by_tree: Any = PartitionSpec(layout.batch_axes or None)
         by_row: Any = PartitionSpec(layout.batch_axes or None, layout.row_axes)
         by_channel: Any = PartitionSpec(layout.batch_axes or None, None, layout.row_axes)
-        in_specs = table_specs(bins, layout), WHOLE, Task._make([by_row, by_row, *[by_tree] * 5, by_channel])
+        of_task = Task._make([by_channel, by_channel, by_row, *[by_tree] * 5, by_channel])
+        in_specs = table_specs(bins, layout), WHOLE, of_task
         trees, groups = len(task.seed), layout.mesh.size // len(layout.counts)
         task = jax.tree.map(lambda x: pad_axis(x, ceil_div(trees, groups) * groups), task)
-        grown = layout.map(grow, in_specs, Grown(by_tree, by_row, by_tree))(bins, constraints, task)
+        grown = layout.map(grow, in_specs, Grown(by_tree, by_row, by_tree, by_tree))(bins, constraints, task)
         return jax.tree.map(lambda x: x[:trees], grown)
 
+    def _method(self, task: Task) -> Method | None:
+        """None for plain trees."""
+        method = Method(task.grad.shape[1], task.rules.counts_rows, self.capacity.symmetric, self.is_random)
+        return None if method == Method(1, False, False, False) and task.criterion is None else method
+
     def _grow_in_batches(self, device: Device, bins: BinMatrix, constraints: Constraints, task: Task) -> Grown:
-        pairs = 1 if task.channels is None else 1 + ceil_div(task.channels.shape[1], 2)
-        budget, slot_bytes = device.budget, bins.n_cells * CELL_BYTES * pairs
-        max_slots = max(budget.pool_bytes // slot_bytes, 4)
-        policy = choose_policy(self.capacity, budget.lossguide_batch, max_batch=max_slots // 2)
-        slots = Slots(kept=policy.expansions, scratch=0)
-        if policy.expansions > max_slots:
-            policy = dataclasses.replace(policy, batch=min(policy.batch, max_slots // 4))
-            slots = Slots(kept=max(max_slots - 2 * policy.batch, 1), scratch=2 * policy.batch)
-        tree_bytes = sum(slots) * slot_bytes + task.grad.shape[1] * ROW_BYTES
+        channels = (
+            task.grad.shape[1] + (0 if task.channels is None else task.channels.shape[1]) + task.rules.counts_rows
+        )
+        budget, slot_bytes = device.budget, bins.n_cells * CELL_BYTES * channels
+        policy, slots = choose_policy(self.capacity, budget, slot_bytes)
+        tree_bytes = sum(slots) * slot_bytes + task.grad.shape[2] * ROW_BYTES * channels
         cached = max(budget.cache_bytes // tree_bytes, FEW_TREES)
-        trees = min(max(budget.batch_bytes // tree_bytes, 1), cached, MAX_TREES)
+        trees = min(max(budget.batch_bytes // tree_bytes, 1), cached, max(MAX_TREES // channels, 1))
         return in_batches(functools.partial(self._grow, device, policy, slots, bins, constraints), task, trees)
 
     def _grow(
         self, device: Device, policy: Policy, slots: Slots, bins: BinMatrix, constraints: Constraints, task: Task
     ) -> Grown:
-        (trees, n_rows), (penalties, stacked_limits, feature_weights) = task.grad.shape, task.rules
-        limits, layout = Limits.unstack(stacked_limits), self.layout
-        criterion = task.criterion
-        zeroed = (
-            not slots.scratch and criterion is None and wants_zeroed_pool(device, bins, trees, slots.kept, policy.batch)
-        )
+        (trees, _, n_rows), rules, method = task.grad.shape, task.rules, self._method(task)
+        limits, layout, is_plain = Limits.unstack(rules.limits), self.layout, method is None
         with jax.named_scope("quantize"):
-            exponents = layout.sum(count_exponents(device, bins.size, task.grad, task.hess))
-            scales = choose_scales(device, exponents, task.extra_bits, penalties, PRECISION)
-            channels = None if task.channels is None else Channels.of(device, bins.size, task.channels, layout)
-            if channels is not None:  # a row may add to those alone
-                scales = scales._replace(keep_all=jnp.ones(trees, bool), finite=scales.finite & channels.finite)
+            grad, hess, penalties = (
+                (task.grad[:, 0], task.hess[:, 0], rules.penalties[:, 0]) if is_plain else as_channels(task)
+            )
+            channels = len(grad) // trees
+            zeroed = not slots.scratch and wants_zeroed_pool(device, bins, len(grad), slots.kept, policy.batch)
+            exponents = layout.sum(count_exponents(device, bins.size, grad, hess))
+            extra_bits = None if task.extra_bits is None else jnp.repeat(task.extra_bits, channels)
+            scales = with_whole_counts(task, choose_scales(device, exponents, extra_bits, penalties, PRECISION))
+            sizes = 2 * policy.entries, sum(slots), zeroed
             rows, pool, totals = start_tree(
-                device, bins, task.grad, task.hess, scales, stacked_limits, 2 * policy.entries, sum(slots), zeroed
+                device, bins, grad, hess, scales, rules.limits, *sizes, None if is_plain else task.counted
             )
-            powers = scales.powers
-            if channels is not None:
-                powers = jnp.concatenate([powers, channels.powers], axis=1)
-                pool = pad_axis(pool, powers.shape[1], axis=-1)
+            totals = layout.sum(totals)
         with jax.named_scope("pick"):
-            table, in_tree = start_table(
-                device, bins, layout.sum(totals), scales.penalties, stacked_limits, task.seed, policy.entries
-            )
-            if feature_weights is not None:
-                is_real = jnp.broadcast_to(positions(bins.n_bins) < bins.size[1], in_tree[:, None].shape)
-                in_tree = draw_weighted(
-                    device,
-                    is_real,
-                    draw(task.seed, Purpose.TREE_COLUMNS)[:, None],
-                    limits.tree_columns,
-                    feature_weights,
-                )[:, 0]
+            of_first = totals[::channels], scales.penalties[::channels]  # the table keeps the sums of one channel
+            table, in_tree = start_table(device, bins, *of_first, rules.limits, task.seed, policy.entries)
+            if rules.feature_weights is not None:
+                in_tree = weighted_tree_columns(device, bins, task.seed, limits, rules.feature_weights)
         if self.capacity.depth > 2:
             with jax.named_scope("histogram"):
                 rows = copy_columns(device, bins, rows, in_tree)
-        search = Search(scales.penalties, stacked_limits, in_tree, constraints.directions, task.seen)
+        search = Search(of_first[1], rules.limits, in_tree, constraints.directions, task.seen)
+        find: Any = (
+            PlainSearch(device, bins, search, scales.powers)
+            if method is None
+            else ChannelSearch.of(device, bins, method, search, task, scales, totals)
+        )
         max_entries = policy.max_entries(limits)
         # Then the child to sum is chosen by its Hessians, which does not have to wait for the partition.
-        few_cells = trees * n_rows * bins.shape[1] <= device.budget.few_cells
-
-        def split(pool: Array, table: SplitTable, nodes: Nodes) -> tuple[Array, SplitTable]:
-            if criterion is None:
-                with jax.named_scope("split"):
-                    pool, best = best_splits(device, bins, pool, nodes, search)
-                with jax.named_scope("pick"):
-                    return pool, append_splits(device, bins, table, nodes, best, search, max_entries, slots, NOISE_BITS)
-            pool, best = best_splits_by(criterion, powers, bins, pool, nodes, search)
-            rules = Penalties.unstack(scales.penalties)._replace(gamma=Penalties.unstack(penalties).gamma)
-            append = functools.partial(append_gains, bins, constraints.directions, slots.kept)
-            return pool, jax.vmap(append)(table, nodes, best, rules, max_entries)
+        few_cells = len(grad) * n_rows * bins.shape[1] <= device.budget.few_cells
 
         def expand(progress: _Progress) -> _Progress:
-            turn, agenda, table, rows, pool, open_groups = progress
+            turn, agenda, table, rows, pool, state, open_groups = progress
             with jax.named_scope("partition"):
                 rows = partition(device, bins, rows, table, agenda.entries)
             with jax.named_scope("pick"):
                 counts = None if few_cells else layout.sum(rows.counts)
                 nodes, summed, their_slots, n_expanded = open_nodes(
-                    device, table, agenda.entries, agenda.n_expanded, counts, stacked_limits, task.seed, in_tree, slots
+                    device, table, agenda.entries, agenda.n_expanded, counts, rules.limits, task.seed, in_tree, slots
                 )
-                if feature_weights is not None:
-                    allowed = jnp.broadcast_to(in_tree[:, None], nodes.allowed.shape)
-                    allowed = draw_weighted(
-                        device, allowed, depth_seeds(task.seed, nodes.depth), limits.depth_columns, feature_weights
-                    )
-                    nodes = nodes._replace(
-                        allowed=draw_weighted(device, allowed, nodes.path, limits.node_columns, feature_weights)
-                    )
+                if rules.feature_weights is not None:
+                    allowed = weighted_node_columns(device, nodes, in_tree, task.seed, limits, rules.feature_weights)
+                    nodes = nodes._replace(allowed=allowed)
                 if constraints.members is not None:
                     allowed, open_groups = jax.vmap(follow_interactions, (None, 0, 0, 0))(
                         constraints.members, open_groups, table, agenda.entries
                     )
                     nodes = nodes._replace(allowed=nodes.allowed & allowed)
             with jax.named_scope("histogram"):
-                if channels is None:
-                    pool = histogram(device, bins, rows, pool, summed, their_slots, in_tree, zeroed)
-                else:
-                    own = histogram(device, bins, rows, pool[..., :2], summed, their_slots, in_tree, False)
-                    more = channels.histograms(device, bins, rows, pool[..., 2:], summed, their_slots, in_tree)
-                    pool = jnp.concatenate([own, more], axis=-1)
-                pool = self._over_shards(pool, their_slots)
-            pool, table = split(pool, table, nodes)
+                pool = histogram(device, bins, rows, pool, summed, their_slots, in_tree, zeroed)
+                pool = self._over_shards(pool, jnp.repeat(their_slots, channels, axis=0))
+            with jax.named_scope("split"):
+                pool, state, best = find(pool, table, nodes, state)
             with jax.named_scope("pick"):
+                table = append_splits(device, bins, table, nodes, best, search, max_entries, slots, not is_plain)
                 agenda = policy.next(device, table, agenda._replace(n_expanded=n_expanded), limits)
-            return _Progress(turn, agenda, table, rows, pool, open_groups)
+            return _Progress(turn, agenda, table, rows, pool, state, open_groups)
 
         # Testing the data would make a GPU wait for the host. There, one turn of the loop takes all the steps that a
         # shallow tree can need, so that XLA launches a whole round as one graph.
-        steps = None if device.budget.free_branches or criterion is not None else policy.steps
+        steps = None if device.budget.free_branches or task.criterion is not None else policy.steps
 
         def take_turn(progress: _Progress) -> _Progress:
             if steps is None:
@@ -216,14 +172,14 @@ class Grower:
 
         members = constraints.members
         open_groups = None if members is None else jnp.ones((trees, policy.entries, len(members)), bool)
-        first = _Progress(jnp.int32(0), policy.first(trees), table, rows, pool, open_groups)
-        table = lax.while_loop(unfinished, take_turn, first).table
+        state = find.first_state(totals, policy.entries)
+        last = lax.while_loop(
+            unfinished, take_turn, _Progress(jnp.int32(0), policy.first(trees), table, rows, pool, state, open_groups)
+        )
         with jax.named_scope("leaves"):
-            finish = functools.partial(finish_tree, device, bins, table, policy.final_order(device, table, limits))
-            tree = finish(scales.powers)
-            if criterion is not None:  # its gains were never in fixed point
-                tree = tree._replace(gain=finish(jnp.zeros_like(scales.powers)).gain)
-            return Grown(tree, find_leaves(device, bins, tree.on_bins, n_rows), scales.finite)
+            tree, counts = find.finish(last.table, policy.final_order(device, last.table, limits), last.state)
+            finite = scales.finite.reshape(trees, -1).all(axis=1)
+            return Grown(tree, find_leaves(device, bins, tree.on_bins, n_rows), finite, counts)
 
     def _over_shards(self, pool: Array, slots: Array) -> Array:
         """Adds up the shards' new histograms."""

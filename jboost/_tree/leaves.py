@@ -1,51 +1,121 @@
-"""Leaf values. Derivatives of a fit flow through these, with the splits held fixed."""
+"""The weights of one tree's leaves, before the learning rate. Derivatives of a fit flow through these."""
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
+from jboost._config.plan import Rules
 from jboost._kernels.finish_tree import GrownTree
 from jboost._kernels.growing import Penalties
+from jboost._numerics.elimination import solve
+from jboost._numerics.exact import sum_in_order, unfused
+from jboost._numerics.topology import doublings, node_numbers, parents_of, subtree_sums
 from jboost._tree.constraints import refit_bounds
+from jboost._tree.task import Grown
+
+ROUNDING = 2.0**-20  # of a pivot, against its place on the diagonal
+
+
+def shrunk(grad_sum: Array, penalties: Penalties) -> Array:
+    return jnp.where(
+        jnp.abs(grad_sum) >= penalties.reg_alpha, grad_sum - jnp.copysign(penalties.reg_alpha, grad_sum), 0
+    )
 
 
 def newton_step(grad_sum: Array, hess_sum: Array, penalties: Penalties) -> Array:
     """Regularised, but not bounded. It is junk where the Hessian is 0."""
-    shrunk = jnp.where(
-        jnp.abs(grad_sum) >= penalties.reg_alpha, grad_sum - jnp.copysign(penalties.reg_alpha, grad_sum), 0
-    )
-    return -shrunk / jnp.where(hess_sum > 0, hess_sum + penalties.reg_lambda, 1)
+    return -shrunk(grad_sum, penalties) / jnp.where(hess_sum > 0, hess_sum + penalties.reg_lambda, 1)
 
 
-def leaf_weights(tree: GrownTree, leaves: Array, grad: Array, hess: Array, penalties: Penalties) -> Array:
-    """One tree's regularised Newton step in each leaf, before the learning rate, and 0 in its other nodes."""
-    grad_sum = _leaf_sums(tree.sums[:, 0], grad, leaves)
-    hess_sum = _leaf_sums(tree.sums[:, 1], hess, leaves)
-    ok = tree.on_bins.is_leaf & (hess_sum > 0)
-    weights = newton_step(grad_sum, hess_sum, penalties)
+def bounded_step(grad_sum: Array, hess_sum: Array, penalties: Penalties) -> Array:
+    step = jnp.clip(newton_step(grad_sum, hess_sum, penalties), -penalties.max_weight, penalties.max_weight)
+    return jnp.where(hess_sum <= 0, 0, step)
+
+
+def full_newton_step(grad_sums: Array, hessian: Array, penalties: Penalties) -> Array:
+    """Of one leaf's outputs. Where the loss curves down in some direction, each output steps by its own curvature."""
+    matrix = hessian + jnp.diag(penalties.reg_lambda)
+    floors = ROUNDING * jnp.diagonal(matrix)
+    step, pivots = solve(matrix, -shrunk(grad_sums, penalties), floors)
+    return jnp.where((pivots < -floors).any(), newton_step(grad_sums, jnp.diagonal(hessian), penalties), step)
+
+
+def own_shares(grown: Grown, rules: Rules, is_symmetric: bool) -> Array | None:
+    """float32[trees, nodes]: how much of each node's weight is its own, and not its parent's. None if it all is.
+
+    A symmetric tree splits even the nodes whose children are too light, and those children have no say.
+    """
+    if rules.smoothing is None and not is_symmetric:
+        return None
+    cover = sum_in_order(grown.tree.sums[..., 1].swapaxes(0, 1))
+    has_say, shares = cover > 0, jnp.ones_like(cover)
+    if is_symmetric:
+        has_say &= cover >= sum_in_order(Penalties.unstack(rules.penalties).min_hess.T)[:, None]
+    if rules.min_rows is not None and grown.counts is not None:
+        has_say &= grown.counts >= rules.min_rows[:, None]
+    if rules.smoothing is not None and grown.counts is not None:
+        shares = grown.counts / jnp.where(has_say, grown.counts + rules.smoothing[:, None], 1)
+    return jnp.where(node_numbers(cover) == 0, 1, jnp.where(has_say, shares, 0))
+
+
+def node_sums(
+    tree: GrownTree, leaves: Array, grad: Array, hess: Array, left: Array | None = None
+) -> tuple[Array, Array]:
+    """The grower's sums, with derivatives at the leaves. Given each node's `left` child, at the splits too."""
+    return _leaf_sums(tree.sums[:, 0], grad, leaves, left), _leaf_sums(tree.sums[:, 1], hess, leaves, left)
+
+
+def leaf_weights(
+    tree: GrownTree, leaves: Array, grad: Array, hess: Array, penalties: Penalties, shares: Array | None
+) -> Array:
+    """The regularised Newton step in each leaf, and 0 in the other nodes."""
+    left = tree.on_bins.nodes[:, 0]
+    by_leaf = node_sums(tree, leaves, grad, hess, None if shares is None else left)
+    if shares is None:
+        weights, is_used = newton_step(*by_leaf, penalties), (left < 0) & (by_leaf[1] > 0)
+    else:
+        weights, is_used = _smoothed(left, bounded_step(*by_leaf, penalties), shares), left < 0
     # The same numbers, but a bound that is max_delta_step carries its gradient.
     widest = jnp.stack([-penalties.max_weight, penalties.max_weight])[None]
     bounds = jnp.where(tree.bounds == widest, widest, tree.bounds)
-    return jnp.where(ok, jnp.clip(weights, bounds[:, 0], bounds[:, 1]), 0)
+    return jnp.where(is_used, jnp.clip(weights, bounds[:, 0], bounds[:, 1]), 0)
 
 
-def bounded_weights(tree: GrownTree, weights: Array, max_weight: Array, directions: Array | None, depth: int) -> Array:
-    """One tree's leaf weights that were refit in the place of Newton's step, within their bounds."""
-    is_leaf = tree.on_bins.is_leaf & (tree.sums[:, 1] > 0)
-    weights = jnp.where(is_leaf, weights, 0)
-    bounds = tree.bounds if directions is None else refit_bounds(tree, weights, directions, max_weight, depth)
-    return jnp.where(is_leaf, jnp.clip(weights, bounds[:, 0], bounds[:, 1]), 0)
+def bounded_weights(
+    tree: GrownTree, weights: Array, shares: Array | None, max_weight: Array, directions: Array | None, depth: int
+) -> Array:
+    """Leaf weights that were refit in the place of Newton's step, smoothed and within their bounds."""
+    left, cover = tree.on_bins.nodes[:, 0], tree.sums[:, 1]
+    is_used = (left < 0) & (cover > 0)
+    weights = jnp.where(is_used, weights, 0)
+    if shares is not None:  # a split's own weight is the mean of its leaves'
+        means = subtree_sums(left, unfused(weights * cover)) / jnp.where(cover > 0, cover, 1)
+        own = jnp.clip(jnp.where(left < 0, weights, means), -max_weight, max_weight)
+        weights, is_used = _smoothed(left, own, shares), left < 0
+    if directions is None:
+        return jnp.where(is_used, jnp.clip(weights, -max_weight, max_weight), 0)
+    bounds = refit_bounds(tree, weights, directions, max_weight, depth)
+    return jnp.where(is_used, jnp.clip(weights, bounds[:, 0], bounds[:, 1]), 0)
+
+
+def _smoothed(left: Array, own: Array, shares: Array) -> Array:
+    """Each node's share of its own weight, and the rest of its parent's. Each turn doubles the path that is known."""
+    weights, rest, above = unfused(shares * own), 1 - shares, parents_of(left)
+    for _ in range(doublings(len(left) + 2)):
+        weights, rest, above = weights + unfused(rest * weights[above]), rest * rest[above], above[above]
+    return weights
 
 
 @jax.custom_jvp
-def _leaf_sums(exact: Array, by_row: Array, leaves: Array) -> Array:
+def _leaf_sums(exact: Array, by_row: Array, leaves: Array, left: Array | None) -> Array:
     """The grower's exact sums as the value, and a float sum only as the tangent."""
     return exact
 
 
 @_leaf_sums.defjvp
-def _leaf_sums_tangent(
-    primals: tuple[Array, Array, Array], tangents: tuple[Array, Array, Array]
-) -> tuple[Array, Array]:
-    exact, _, leaves = primals
-    return _leaf_sums(*primals), jax.ops.segment_sum(tangents[1], leaves.astype(jnp.int32), len(exact))
+def _leaf_sums_tangent(primals: tuple[Array, ...], tangents: tuple[Array, ...]) -> tuple[Array, Array]:
+    exact, _, leaves, left = primals
+    changes = jax.ops.segment_sum(tangents[1], leaves.astype(jnp.int32), len(exact))
+    if left is not None:
+        changes = jax.jvp(lambda x: subtree_sums(left, x), (exact,), (changes,))[1]
+    return _leaf_sums(*primals), changes

@@ -15,7 +15,8 @@ from jboost._jax.transforms import first_true, pad_axis, running_count
 from jboost._kernels.best_first import best_first
 from jboost._kernels.growing import Limits, SplitTable
 from jboost._kernels.partition import MAX_BATCH
-from jboost._kernels.runtime.device import Device
+from jboost._kernels.runtime.device import Budget, Device
+from jboost._kernels.split_table import Slots
 from jboost._numerics.segments import positions
 
 
@@ -118,10 +119,25 @@ class Lossguide:
 Policy = Depthwise | Lossguide
 
 
-def choose_policy(capacity: TreeCapacity, lossguide_batch: int, max_batch: int) -> Policy:
+def choose_policy(capacity: TreeCapacity, budget: Budget, slot_bytes: int) -> tuple[Policy, Slots]:
+    """And the slots for its histograms, within the budget. Only a symmetric tree takes what it needs in any case."""
+    max_slots = 2**capacity.depth if capacity.symmetric else max(budget.pool_bytes // slot_bytes, 4)
     widest_depth = max(min(_expandable(capacity) // 2, capacity.splits // 2 + 1), 1)
-    batch = min(widest_depth, max_batch, MAX_BATCH)
-    return Lossguide(capacity, min(batch, lossguide_batch)) if capacity.lossguide else Depthwise(capacity, batch)
+    batch = min(widest_depth, max_slots // 2, MAX_BATCH)
+    policy = (
+        Lossguide(capacity, min(batch, budget.lossguide_batch)) if capacity.lossguide else Depthwise(capacity, batch)
+    )
+    is_full = not (capacity.lossguide or capacity.symmetric) and policy.expansions == 2 * widest_depth
+    if is_full and policy.expansions * slot_bytes > 4 * budget.cache_bytes:
+        # The last depth's histograms are half of all, and serve no children. A few at a time, they stay in the cache.
+        batch = min(batch, max(budget.cache_bytes // (2 * slot_bytes), 4), max_slots // 4)
+        kept = min(widest_depth, max_slots - 2 * batch)
+    elif policy.expansions > max_slots:
+        batch = min(policy.batch, max_slots // 4)
+        kept = max_slots - 2 * batch
+    else:
+        return policy, Slots(kept=policy.expansions, scratch=0)
+    return dataclasses.replace(policy, batch=batch), Slots(kept=kept, scratch=2 * batch)
 
 
 def _expandable(capacity: TreeCapacity) -> int:

@@ -5,21 +5,24 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jboost._config.plan import Plan
+from jboost._kernels.growing import Limits, Nodes
 from jboost._kernels.runtime.device import Device
 from jboost._kernels.sort import ordered_bits, sort_lists
-from jboost._kernels.tables import NO_VALUE
+from jboost._kernels.split_table import depth_seeds
+from jboost._kernels.tables import NO_VALUE, BinMatrix
 from jboost._numerics.draws import Purpose, draw, uniform
-from jboost._numerics.exact import exact_sum, normalized
+from jboost._numerics.exact import exact_sum, normalized, sum_in_order, unfused
+from jboost._numerics.segments import positions
 
 
 def tree_seeds(key: Array, round: Array, plan: Plan) -> Array:
     """uint32[trees]: what each tree of a round draws from."""
-    by_output = draw(draw(draw(key[0], key[1]), round), jnp.arange(plan.outputs, dtype=jnp.int32))
-    return draw(by_output[:, None], jnp.arange(plan.parallel, dtype=jnp.int32)[None]).ravel()
+    by_group = draw(draw(draw(key[0], key[1]), round), jnp.arange(plan.groups, dtype=jnp.int32))
+    return draw(by_group[:, None], jnp.arange(plan.parallel, dtype=jnp.int32)[None]).ravel()
 
 
 def sample_rows(grad: Array, hess: Array, rows: Array, seeds: Array, subsample: Array, method: str) -> Array:
-    """A factor for each gradient pair, [trees, rows]: 0 for the rows that each tree leaves out."""
+    """A factor for the gradients [trees, outputs, rows], as [trees, rows]: 0 for the rows that each tree leaves out."""
     # XLA would otherwise derive the seed anew for each row, and keep a hash of every row number between rounds.
     seeds, zero = lax.optimization_barrier((draw(seeds, Purpose.ROWS), jnp.int32(0)))
     draws = uniform(draw(seeds[:, None], rows[None] + zero))
@@ -32,6 +35,7 @@ def sample_rows(grad: Array, hess: Array, rows: Array, seeds: Array, subsample: 
 def _chances_by_gradient(grad: Array, hess: Array, subsample: Array) -> Array:
     """Chances in proportion to sqrt(g^2 + 0.1 h^2), at most 1, that keep the given share of the rows that count."""
     size = normalized(jnp.hypot(grad, 0.1**0.5 * hess))
+    size = size[0] if len(size) == 1 else normalized(jnp.sqrt(sum_in_order(unfused(size * size))))
     counted = (size > 0).sum(dtype=jnp.int32)
     wanted = jnp.maximum(jnp.floor(counted.astype(jnp.float32) * subsample), 1)
 
@@ -46,7 +50,24 @@ def _chances_by_gradient(grad: Array, hess: Array, subsample: Array) -> Array:
     return jnp.where((subsample < 1) & (size < limit), size / limit, 1)
 
 
-def draw_weighted(device: Device, drawn: Array, seeds: Array, counts: Array, weights: Array) -> Array:
+def weighted_tree_columns(device: Device, bins: BinMatrix, seeds: Array, limits: Limits, weights: Array) -> Array:
+    """bool[trees, features]."""
+    is_real = jnp.broadcast_to(positions(bins.n_bins) < bins.size[1], (len(seeds), 1, bins.shape[1]))
+    return _draw_weighted(device, is_real, draw(seeds, Purpose.TREE_COLUMNS)[:, None], limits.tree_columns, weights)[
+        :, 0
+    ]
+
+
+def weighted_node_columns(
+    device: Device, nodes: Nodes, in_tree: Array, seeds: Array, limits: Limits, weights: Array
+) -> Array:
+    """bool[trees, nodes, features]."""
+    allowed = jnp.broadcast_to(in_tree[:, None], nodes.allowed.shape)
+    allowed = _draw_weighted(device, allowed, depth_seeds(seeds, nodes.depth), limits.depth_columns, weights)
+    return _draw_weighted(device, allowed, nodes.path, limits.node_columns, weights)
+
+
+def _draw_weighted(device: Device, drawn: Array, seeds: Array, counts: Array, weights: Array) -> Array:
     """Keeps `counts` of the columns that are `drawn`, as bool[trees, nodes, features]. The rest is by tree or by node.
 
     Sampling without replacement is a race: each column takes an exponential time at the rate of its weight.
@@ -58,3 +79,21 @@ def draw_weighted(device: Device, drawn: Array, seeds: Array, counts: Array, wei
     keys, columns, early = (x.reshape(-1, drawn.shape[2]) for x in (keys, columns, early))
     _, order = sort_lists(device, keys, columns)
     return jax.vmap(lambda order, early: early.at[order].set(early))(order, early).reshape(drawn.shape)
+
+
+def sketched(grad: Array, hess: Array, seeds: Array, size: int) -> tuple[Array, Array]:
+    """Projects gradients [trees, outputs, rows] on a few random directions, which all get the mean Hessian.
+
+    Sums of squares, and so gains, keep their expected values. Iosipoi and Vakhrushev, "SketchBoost", 2022.
+    """
+    outputs = grad.shape[1]
+    by_output = draw(draw(seeds, Purpose.SKETCH)[None], jnp.arange(outputs, dtype=jnp.int32)[:, None])
+    signs = jnp.where(draw(by_output[..., None], jnp.arange(size, dtype=jnp.int32)) >> 31 == 1, 1, -1)
+
+    def add_output(total: Array, output: tuple[Array, Array]) -> tuple[Array, None]:
+        return total + output[0][..., None] * output[1][:, None], None
+
+    start = jnp.zeros((len(grad), size, grad.shape[2]), jnp.float32)
+    projected = lax.scan(add_output, start, (signs.astype(jnp.float32), unfused(grad).swapaxes(0, 1)), unroll=16)[0]
+    mean_hess = sum_in_order(unfused(hess).swapaxes(0, 1)) * (1 / outputs)
+    return projected * size**-0.5, jnp.broadcast_to(mean_hess[:, None], projected.shape)

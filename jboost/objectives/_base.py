@@ -22,6 +22,10 @@ from jboost._numerics.exact import per_row, weighted_mean
 
 Pair = tuple[Array, Array]
 BoundGradients = Callable[[Array, Array | None], Pair]
+# The same, but it also takes the biases of positions, if there are any, and returns the next.
+Gradients = Callable[[Array, Array | None, Array | None], tuple[Array, Array, Array | None]]
+# From margins and an output to that column of each row's weighted Hessian.
+BoundHessian = Callable[[Array, Array], Array]
 # From margins [outputs, rows], each row's leaf and whether it was sampled [outputs, parallel trees, rows], and the
 # number of nodes, to weights [outputs, parallel trees, nodes].
 BoundRefit = Callable[[Array, Array, Array, int], Array]
@@ -137,6 +141,21 @@ class Objective(Extensible):
             return weighted(grad, row_weights), weighted(hess, row_weights)
 
         return gradients
+
+    def _first_biases(self) -> Any:
+        """What it learns of its rows' positions from round to round, if anything."""
+        return None
+
+    def _bind_with_biases(self, labels: Array, weights: Array | None, qid: Array | None, backend: Backend) -> Gradients:
+        bound = self._bind(labels, weights, qid, backend)
+        return lambda margins, key, _: (*bound(margins, key), None)
+
+    @property
+    def _has_full_hessian(self) -> bool:
+        return False
+
+    def _bind_hessian(self, labels: Array, weights: Array | None) -> BoundHessian:
+        raise NotImplementedError
 
     def _bind_refit(self, labels: Array, weights: Array | None, backend: Backend) -> BoundRefit | None:
         """What takes the place of Newton's step in the leaves, if anything does."""

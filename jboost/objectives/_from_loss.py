@@ -13,7 +13,7 @@ from jboost._base.labels_first import parameters_of
 from jboost._base.settings import Number, setting
 from jboost._kernels.backend import Backend
 from jboost.metrics._custom import MeanLoss
-from jboost.objectives._base import BoundGradients, Objective, Pair, weighted
+from jboost.objectives._base import BoundGradients, BoundHessian, Objective, Pair, weighted
 from jboost.objectives._custom import Custom, wants_key
 from jboost.objectives._row_loss import check_row_loss
 from jboost.objectives._units import label_variance
@@ -38,14 +38,11 @@ class FromLoss(Custom):
         return grad, jnp.maximum(hess, self.min_hessian)
 
     def _bind(self, labels: Array, weights: Array | None, qid: Array | None, backend: Backend) -> BoundGradients:
-        # A likelihood's curvature falls with the square of the labels' unit, and is then no sign of a flat loss.
-        lowered = self.min_hessian * jnp.minimum(LARGE_VARIANCE / label_variance(labels, weights).max(), 1)
-        floor = jnp.where(self.min_hessian == MIN_HESSIAN, lowered, self.min_hessian)
+        floored = self._bind_floor(labels, weights)
 
         def gradients(margins: Array, key: Array | None) -> Pair:
             grad, hess = self._checked_pair(self._derivatives(margins, labels, key), margins)
-            hess = jnp.maximum(hess, jnp.where(hess > 0, floor, self.min_hessian))
-            return weighted(grad, weights), weighted(hess, weights)
+            return weighted(grad, weights), weighted(floored(hess), weights)
 
         return gradients
 
@@ -53,13 +50,43 @@ class FromLoss(Custom):
         def one_row(margin: Array, label: Array, key: Array | None) -> Pair:
             gradient = jax.grad(lambda margin: self._loss(margin, label, key))
             if self.curvature is not None:
-                return gradient(margin), self._curvature(self.curvature, margin, label)
+                found = self._curvature(self.curvature, margin, label)
+                return gradient(margin), jnp.broadcast_to(
+                    jnp.diagonal(found) if found.ndim == 2 else found, margin.shape
+                )
             grad, times_hessian = jax.linearize(gradient, margin)
             if margin.ndim == 0:
                 return grad, times_hessian(jnp.ones_like(margin))
             return grad, jnp.diagonal(jax.vmap(times_hessian)(jnp.eye(len(margin), dtype=jnp.float32)))
 
         return jax.vmap(one_row)(margins, self._as_taken(labels), self._row_keys(self.closure, len(labels), key))
+
+    @property
+    def _has_full_hessian(self) -> bool:
+        return self._by_row
+
+    def _bind_hessian(self, labels: Array, weights: Array | None) -> BoundHessian:
+        floored = self._bind_floor(labels, weights)
+
+        def column(margins: Array, output: Array) -> Array:
+            direction = (jnp.arange(margins.shape[1], dtype=jnp.int32) == output).astype(jnp.float32)
+
+            def one_row(margin: Array, label: Array) -> Array:
+                if self.curvature is None:
+                    return jax.jvp(jax.grad(lambda margin: self._loss(margin, label)), (margin,), (direction,))[1]
+                found = self._curvature(self.curvature, margin, label)
+                return found[output] if found.ndim == 2 else found * direction
+
+            columns = jax.vmap(one_row)(margins, self._as_taken(labels))
+            return weighted(jnp.where(direction[None] > 0, floored(columns), columns), weights)
+
+        return column
+
+    def _bind_floor(self, labels: Array, weights: Array | None) -> Callable[[Array], Array]:
+        # A likelihood's curvature falls with the square of the labels' unit, and is then no sign of a flat loss.
+        lowered = self.min_hessian * jnp.minimum(LARGE_VARIANCE / label_variance(labels, weights).max(), 1)
+        floor = jnp.where(self.min_hessian == MIN_HESSIAN, lowered, self.min_hessian)
+        return lambda hess: jnp.maximum(hess, jnp.where(hess > 0, floor, self.min_hessian))
 
     def _curvature(self, closure: Closure, margin: Array, label: Array) -> Array:
         names, (_, keywords) = parameters_of(closure.function), self.closure.parts
@@ -69,7 +96,7 @@ class FromLoss(Custom):
             raise ValueError(
                 f"curvature must return a number, a diagonal or a matrix, but returned shape {found.shape}"
             )
-        return jnp.broadcast_to(jnp.diagonal(found) if found.ndim == 2 else found, margin.shape)
+        return found
 
     def label_domain(self, labels: Array) -> tuple[Array, str]:
         if self._as_taken(labels).dtype == jnp.int32:

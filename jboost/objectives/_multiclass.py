@@ -6,7 +6,7 @@ from jax import Array, lax
 from jboost._base.settings import Count, setting
 from jboost._jax.transforms import first_true
 from jboost._numerics.exact import unfused, weighted_mean
-from jboost.objectives._base import Objective, Pair
+from jboost.objectives._base import BoundHessian, Objective, Pair, weighted
 from jboost.objectives._registry import register
 
 
@@ -36,6 +36,21 @@ class Softprob(Objective):
         probability = softmax(margins)
         # Twice the diagonal bounds the full Hessian, so the classes can all step at once.
         return probability - self._one_hot(labels), jnp.maximum(2 * probability * (1 - probability), 1e-16)
+
+    @property
+    def _has_full_hessian(self) -> bool:
+        return type(self).row_gradients is Softprob.row_gradients
+
+    def _bind_hessian(self, labels: Array, weights: Array | None) -> BoundHessian:
+        return lambda margins, output: weighted(self._hessian_column(margins, output), weights)
+
+    def _hessian_column(self, margins: Array, output: Array) -> Array:
+        probability = softmax(margins)
+        is_own = jnp.arange(self.num_class, dtype=jnp.int32)[None] == output
+        others = jnp.where(is_own, 0, probability)
+        column = probability[:, output, None] * jnp.where(is_own, _sum_in_pairs(others), -others)
+        # The loss is flat where all margins move alike. No step goes that way, so a curvature there changes none.
+        return unfused(column) + unfused(_sum_in_pairs(unfused(probability * (1 - probability))) * self.num_class**-2)
 
     def n_outputs(self, label_shape: tuple[int, ...]) -> int:
         if self.num_class is None:

@@ -9,22 +9,26 @@ from typing import ClassVar
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
-from jboost._base.settings import Choice, Count, Flag, setting
+from jboost._base.settings import Choice, Count, Flag, Number, setting
 from jboost._data.query_lists import QueryLists, grade_domain, ratio, relevance_domain
 from jboost._jax.checks import Report, require
 from jboost._jax.transforms import any_in_batch, with_64_bits
 from jboost._kernels.backend import Backend
-from jboost._kernels.pairs import Ranking, pair_sums, top_pair_sums
+from jboost._kernels.pairs import PairSums, Ranking, pair_sums, top_pair_sums
 from jboost._numerics.draws import draw
 from jboost._numerics.exact import weighted_mean
 from jboost._numerics.segments import positions
-from jboost.objectives._base import BoundGradients, Objective, Pair
+from jboost.objectives._base import BoundGradients, Gradients, Objective
+from jboost.objectives._position_bias import TRACKED_POSITIONS, next_biases, trust_in
 from jboost.objectives._registry import register
 
 # From gains in the order of the scores to the worths of a `Ranking`.
 Worths = Callable[[Array], tuple[Array, Array] | None]
+# From a ranking, the places in its order, and a key.
+SumPairs = Callable[[Ranking, Array, Array | None], PairSums]
 
 
 class LambdaRank(Objective):
@@ -36,6 +40,8 @@ class LambdaRank(Objective):
     lambdarank_num_pair_per_sample: int | None = setting(Count(1))  # 32 for "topk", and 1 for "mean"
     lambdarank_normalization: bool = setting(Flag(), default=True)
     lambdarank_score_normalization: bool = setting(Flag(), default=True)
+    lambdarank_unbiased: bool | None = setting(Flag())
+    lambdarank_bias_norm: float | Array | None = setting(Number(0))  # 1 unless given
     ndcg_exp_gain: bool = setting(Flag(), default=True)  # the metric ndcg takes it over
 
     def n_outputs(self, label_shape: tuple[int, ...]) -> int:
@@ -58,42 +64,56 @@ class LambdaRank(Objective):
         """Each place's gain, and the worths that go with them."""
         raise NotImplementedError
 
+    def _first_biases(self) -> np.ndarray | None:
+        """For each position that is tracked: its bias for the better row of a pair, and for the worse."""
+        return np.ones((self._top or TRACKED_POSITIONS, 2), np.float32) if self.lambdarank_unbiased else None
+
     def _bind(self, labels: Array, weights: Array | None, qid: Array | None, backend: Backend) -> BoundGradients:
+        bound = self._bind_with_biases(labels, weights, qid, backend)
+        return lambda margins, key: bound(margins, key, None)[:2]
+
+    def _bind_with_biases(self, labels: Array, weights: Array | None, qid: Array | None, backend: Backend) -> Gradients:
         lists = QueryLists.of(len(labels), qid, weights, backend)
         gains, worths = self._stakes(lists, lists.by_place(labels))
         # A query's rows share its weight, so the weights need not follow the rows from rank to rank.
         importance = lists.weights * (1 / weighted_mean(lists.weights, ratio(lists.counted, lists.queries.size)))
         sum_pairs = self._bind_drawn_pairs(lists, labels) if self._top is None else self._bind_top_pairs(backend)
 
-        def gradients(margins: Array, key: Array | None) -> Pair:
+        def gradients(margins: Array, key: Array | None, biases: Array | None) -> tuple[Array, Array, Array | None]:
             scores = lists.by_place(margins)
             order = lists.best_first(scores)
-            ranking = Ranking(scores[order], gains[order], worths(gains[order]), lists.queries)
-            grad, hess = sum_pairs(ranking, order, key)
+            trust = None if biases is None else trust_in(biases, lists.queries.rank[order])
+            ranking = Ranking(scores[order], gains[order], worths(gains[order]), lists.queries, trust)
+            grad, hess, _, losses = sum_pairs(ranking, order, key)
+            if biases is not None and losses is not None:
+                norm = 1.0 if self.lambdarank_bias_norm is None else self.lambdarank_bias_norm
+                biases = next_biases(biases, losses, lists.queries.rank[order], norm, backend)
             factor = jnp.where(jnp.isfinite(ranking.scores), importance, jnp.nan)  # integer sums would hide a NaN
-            return _moved(grad * factor, lists.rows[order]), _moved(hess * factor, lists.rows[order])
+            return _moved(grad * factor, lists.rows[order]), _moved(hess * factor, lists.rows[order]), biases
 
         return gradients
 
-    def _bind_top_pairs(self, backend: Backend) -> Callable[[Ranking, Array, Array | None], Pair]:
-        def sum_pairs(ranking: Ranking, order: Array, key: Array | None) -> Pair:
-            grad, hess, pull = top_pair_sums(backend, self._top, self.lambdarank_score_normalization, ranking)
-            if not self.lambdarank_normalization:
-                return grad, hess
+    def _bind_top_pairs(self, backend: Backend) -> SumPairs:
+        def sum_pairs(ranking: Ranking, order: Array, key: Array | None) -> PairSums:
+            sums = top_pair_sums(backend, self._top, self.lambdarank_score_normalization, ranking)
             # Below the floor, the damping has reached its limit.
-            total = jnp.maximum(2 * pull, 1e-10)
-            damping = jnp.where(pull > 0, jnp.log1p(total) / (total * math.log(2)), 1)
-            return grad * damping, hess * damping
+            total = jnp.maximum(2 * sums.pull, 1e-10)
+            return self._normalized(sums, jnp.where(sums.pull > 0, jnp.log1p(total) / (total * math.log(2)), 1))
 
         return sum_pairs
 
-    def _bind_drawn_pairs(self, lists: QueryLists, labels: Array) -> Callable[[Ranking, Array, Array | None], Pair]:
+    def _normalized(self, sums: PairSums, factor: Array | float) -> PairSums:
+        return (
+            sums._replace(grad=sums.grad * factor, hess=sums.hess * factor) if self.lambdarank_normalization else sums
+        )
+
+    def _bind_drawn_pairs(self, lists: QueryLists, labels: Array) -> SumPairs:
         draws, queries = self.lambdarank_num_pair_per_sample or 1, lists.queries
         by_label = lists.best_first(labels := lists.by_place(labels))
         equals = queries.ties(labels[by_label])
         choices = (queries.size - equals.size).astype(jnp.uint32)
 
-        def sum_pairs(ranking: Ranking, order: Array, key: Array | None) -> Pair:
+        def sum_pairs(ranking: Ranking, order: Array, key: Array | None) -> PairSums:
             seed = jax.random.bits(jax.random.key(0) if key is None else key, (), jnp.uint32)
             ranked_at = _moved(positions(order), order)[by_label]
 
@@ -103,8 +123,7 @@ class LambdaRank(Objective):
                 chosen += jnp.where(chosen >= equals.start, equals.size, 0)
                 return _moved(jnp.where(choices > 0, ranked_at[chosen], ranked_at), ranked_at)
 
-            grad, hess, _ = pair_sums(ranking, partners, draws, self.lambdarank_score_normalization)
-            return (grad * (1 / draws), hess * (1 / draws)) if self.lambdarank_normalization else (grad, hess)
+            return self._normalized(pair_sums(ranking, partners, draws, self.lambdarank_score_normalization), 1 / draws)
 
         return sum_pairs
 

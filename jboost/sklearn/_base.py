@@ -2,6 +2,7 @@
 
 import copy
 import dataclasses
+import math
 import os
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
 
@@ -202,7 +203,7 @@ class Booster(Estimator, Parameters):
                 n_rounds=n_rounds,
             )
         return (
-            np.array(result)[:, first * model.n_outputs * model._sizes.parallel :]
+            np.array(result)[:, first * math.prod(model._sizes.tree_shape[1:3]) :]
             if output == "leaf"
             else np.array(result)
         )

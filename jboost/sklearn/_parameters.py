@@ -21,6 +21,15 @@ NOT_FOR_PARAMS = {"importance_type", "unknown_categories", "feature_types", "cal
 NOT_FOR_XGBOOST_TRAIN = NOT_FOR_PARAMS | {
     *("n_estimators", "early_stopping_rounds", "missing", "sparse_absent", "categorical_features", "feature_weights"),
     *("categorical_encoding", "enable_categorical", "use_label_encoder"),
+    *(
+        "min_child_samples",
+        "path_smooth",
+        "extra_trees",
+        "sketch_outputs",
+        "leaf_hessian",
+        "linear_tree",
+        "linear_lambda",
+    ),
 }
 
 
@@ -56,8 +65,24 @@ class Parameters(BaseEstimator):
     reg_alpha: float = 0.0
     gamma: float = 0.0
     min_child_weight: float = 1.0
+    min_child_samples: int | None = None
     max_delta_step: float | None = None
+    path_smooth: float | None = None
+    extra_trees: bool | None = None
     scale_pos_weight: float | None = None
+
+    multi_strategy: str | None = None
+    sketch_outputs: int | None = None
+    leaf_hessian: str | None = None
+    linear_tree: bool | None = None
+    linear_lambda: float | None = None
+
+    booster: str | None = None
+    rate_drop: float | None = None
+    skip_drop: float | None = None
+    one_drop: bool | None = None
+    sample_type: str | None = None
+    normalize_type: str | None = None
 
     subsample: float = 1.0
     sampling_method: str = "uniform"
@@ -97,12 +122,12 @@ class Parameters(BaseEstimator):
     lambdarank_num_pair_per_sample: int | None = None
     lambdarank_normalization: bool | None = None
     lambdarank_score_normalization: bool | None = None
+    lambdarank_unbiased: bool | None = None
+    lambdarank_bias_norm: float | None = None
     ndcg_exp_gain: bool | None = None
 
     # These have no effect, or one choice only.
-    booster: str | None = None
     enable_categorical: bool | None = None
-    multi_strategy: str | None = None
     tree_method: str | None = None
     use_label_encoder: bool | None = None
     validate_parameters: bool | None = None

@@ -31,9 +31,10 @@ from jboost._predict.walk import leaves_of
 from jboost._tree.categories import seen_categories
 from jboost._tree.constraints import Constraints
 from jboost._tree.criterion import Criterion
-from jboost._tree.grow import Grower, Task
-from jboost._tree.leaves import leaf_weights
+from jboost._tree.grow import Grower
+from jboost._tree.leaves import leaf_weights, own_shares
 from jboost._tree.sampling import sample_rows, tree_seeds
+from jboost._tree.task import Task
 
 
 @entry_point
@@ -57,7 +58,7 @@ def grow(
         params: Those about one tree count: its size, penalties, sampling and constraints, and one `learning_rate`.
         bins: From `bin_features`.
         grad: `[rows]`, with any weights multiplied in.
-        hess: `[rows]`, not negative, or one number for all rows.
+        hess: `[rows]`, not negative, or one number for all rows. A row with neither does not count as one.
         key: What rows and columns are sampled by. The default is `params.seed`, so pass a new one for each tree.
         score: A criterion in the place of Newton's gain. `score(left, right)` gets each side's sums of `grad`, `hess`
             and the channels, as vectors, and returns the split's gain. A node takes its best split whose gain is
@@ -84,6 +85,8 @@ def grow(
         isinstance(x, float | Array | np.ndarray | np.generic) for x in (params.learning_rate, params.reg_lambda)
     ):
         raise TypeError("For one tree, learning_rate and reg_lambda must each be one number")
+    if params.linear_tree:
+        raise ValueError("A Tree has one number in each leaf, so grow cannot take linear_tree. Use fit.")
     grad, hess = as_floats(grad, "grad"), as_floats(hess, "hess")
     if grad.shape != (layout.rows,) or hess.shape not in (grad.shape, ()):
         raise ValueError(
@@ -105,7 +108,7 @@ def grow(
         (grad, hess, channels),
         (params.learning_rate, params.subsample, key_data(params.seed, key)),
         criterion,
-        plan=Plan(capacity, 1, 1, params.sampling_method),
+        plan=Plan(capacity, 1, 1, params.sampling_method, params.extra_trees),
         layout=layout,
         backend=chosen,
     )
@@ -138,16 +141,21 @@ def _grow(
     grad, hess, channels = by_row
     report = require(hess.min() >= 0, hess.min(), "hess must be finite and not negative, but holds {value}")
     grad, hess, channels = layout.spread((grad, jnp.broadcast_to(hess, grad.shape), channels))
-    seen = seen_categories(bins, ((grad != 0) | (hess != 0)).astype(jnp.float32), layout.capacity, backend, layout)
+    has_weight = (grad != 0) | (hess != 0)
+    seen = seen_categories(bins, has_weight.astype(jnp.float32), layout.capacity, backend, layout)
     seeds = tree_seeds(key, jnp.int32(0), plan)
-    factors = sample_rows(grad[None], hess[None], layout.numbers(), seeds, subsample, plan.sampling_method)
-    rules, seen, criterion = jax.tree.map(lambda x: x[None], (rules, seen, criterion))
-    channels = None if channels is None else (channels.T * factors)[None]
-    task = Task(grad[None] * factors, hess[None] * factors, rules, seeds, seen, None, criterion, channels)
-    (tree, leaf, finite), task = jax.tree.map(
-        lambda x: x[0], (Grower(plan.tree, backend, layout)(bins, constraints, task), task)
+    factors = sample_rows(grad[None, None], hess[None, None], layout.numbers(), seeds, subsample, plan.sampling_method)
+    rules, seen, criterion = jax.tree.map(
+        lambda x: x[None], (rules._replace(penalties=rules.penalties[None]), seen, criterion)
     )
-    value = leaf_weights(tree, leaf, task.grad, task.hess, Penalties.unstack(task.rules.penalties)) * rate
+    counted = (factors > 0) & (has_weight if channels is None else has_weight | (channels != 0).any(axis=1))[None]
+    grad, hess, channels = jax.tree.map(lambda x: x.T.reshape(1, -1, len(x)) * factors[None], (grad, hess, channels))
+    task = Task(grad, hess, counted, rules, seeds, seen, None, criterion, channels)
+    grown = Grower(plan.tree, backend, layout, plan.is_random)(bins, constraints, task)
+    shares = own_shares(grown, rules, plan.tree.symmetric)
+    (tree, leaf, finite, _), shares = jax.tree.map(lambda x: x[0], (grown, shares))
+    tree, penalties = tree._replace(sums=tree.sums[0], bounds=tree.bounds[0]), Penalties.unstack(rules.penalties[0, 0])
+    value = leaf_weights(tree, leaf, grad[0, 0], hess[0, 0], penalties, shares) * rate
     report += require(finite & jnp.isfinite(value).all(), 0, "grad, hess and channels, and their sums, must be finite")
     result = Tree._of(tree.on_values.unpacked(), unfused(value), tree.sums[:, 1], tree.gain, Schema(0))
     tree, report = layout.replicate((result, report))

@@ -10,7 +10,6 @@ from jax import Array, lax
 from jboost._base.settings import Count
 from jboost._data.arrays import as_array
 from jboost._data.bins import Bins, check_bins
-from jboost._data.shards import table_specs
 from jboost._data.sources import devices_for
 from jboost._data.unbinning import bin_numbers
 from jboost._distributed.entry import entry_point
@@ -18,10 +17,9 @@ from jboost._distributed.layout import WHOLE, Layout
 from jboost._jax.bounded import bounded_jit
 from jboost._jax.transforms import fold_batch, with_64_bits
 from jboost._kernels.backend import Backend, BackendName, choose_backend
-from jboost._kernels.channels import Channels, rows_by_node
+from jboost._kernels.node_histograms import node_histograms
 from jboost._kernels.runtime.device import Device
-from jboost._kernels.tables import BinMatrix
-from jboost._numerics.exact import times_power_of_two
+from jboost._kernels.tables import BinMatrix, table_specs
 from jboost.trees._grow import read_channels
 
 MAX_NODES = 2**15  # a CUDA grid has an axis of them
@@ -82,28 +80,19 @@ def _sums(
         in_shard = with_64_bits(functools.partial(backend.run, functools.partial(_in_shard, shape, layout)))
         return layout.map(in_shard, (table_specs(bins, layout), layout.spec(1), layout.spec(2)), WHOLE)(bins, *batch)
 
-    return fold_batch(of_batch)(bins, (node[None], values.T[None]))[0, ..., : values.shape[1]]
+    return fold_batch(of_batch)(bins, (node[None], values.T[None]))[0]
 
 
 def _in_shard(
     shape: tuple[int, ...], layout: Layout, device: Device, bins: BinMatrix, node: Array, values: Array
 ) -> Array:
-    (n_nodes, features, width), trees = shape, len(node)
-    channels = Channels.of(device, bins.size, values, layout)
-    nodes = jnp.broadcast_to(jnp.arange(n_nodes, dtype=jnp.int32), (trees, n_nodes))
-    in_tree = jnp.broadcast_to(jnp.arange(bins.shape[1], dtype=jnp.int32) < features, (trees, bins.shape[1]))
-    pool = jnp.zeros((trees, n_nodes, bins.n_cells, channels.powers.shape[1]), jnp.int64)
-    pool = layout.sum(
-        channels.histograms(device, bins, rows_by_node(device, node, n_nodes), pool, nodes, nodes, in_tree)
-    )
+    n_nodes, features, width = shape
+    sums = node_histograms(device, layout, bins, node, values, n_nodes)
     first, n_bins, end = (x[:features, None] for x in (bins.offsets, bins.n_bins, bins.offsets[1:]))
     place = jnp.arange(width, dtype=jnp.int32)[None]
     cell = first + jnp.where(place < n_bins, place, n_bins)
     exists = (cell < end) & ((place < n_bins) | (place == width - 1))
-    sums = times_power_of_two(
-        jnp.where(exists[None, None, :, :, None], pool[:, :, cell], 0), -channels.powers[:, None, None, None]
-    )
-    return jnp.where(channels.finite[:, None, None, None, None], sums, jnp.nan)
+    return jnp.where(exists[None, None, :, :, None] | jnp.isnan(sums[:, :1, :1, None]), sums[:, :, cell], 0)
 
 
 @_sums.defjvp

@@ -183,7 +183,7 @@ def test_keeping_the_table_of_splits(device, slots, features):
             )._replace(slot=nodes.slot)
             best = jax.tree.map(lambda x, step=step: x[step], drawn)
             best = best._replace(left_sums=(nodes.sums.astype(float) * best.left_sums).astype(jnp.int64))
-            table = append_splits(device, bins, table, nodes, best, search, jnp.array([16, 6], jnp.int32), slots, 20)
+            table = append_splits(device, bins, table, nodes, best, search, jnp.array([16, 6], jnp.int32), slots)
             seen += [nodes, summed, their_slots, n_expanded, table.count]
         order = each(*range(1, 16))
         return seen, finish_tree(device, bins, table, jnp.where(order < table.count[:, None], order, -1), each(3, -2))

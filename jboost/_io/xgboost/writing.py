@@ -23,6 +23,8 @@ from jboost._model.model import Model, check_constant_leaves, check_no_encoder
 def to_xgboost(model: Model, path: FilePath, *, prepared_input: bool = False) -> None:
     """Writes a file from which XGBoost 1.7 or later predicts as `predict` does, with the rounds up to `best_round`.
 
+    Vector leaves need XGBoost 3.4.
+
     Args:
         model: One model.
         path: Ends in `.json` or `.ubj`, which sets the format. An existing file is replaced in one step.
@@ -132,10 +134,12 @@ def _write_learner(model: Model, trees: list[StoredTree]) -> dict[str, Any]:
     schema, (_, outputs, parallel, _) = model._schema, model.leaf_values.shape
     objective, (cats, codes) = write_objective(model.objective), write_categories(schema)
     base_score, rest = write_intercept(np.asarray(model.intercept), objective["name"])
-    trees = trees or [lone_leaf()] * (outputs * parallel)
-    for output in np.flatnonzero(rest):
-        first = trees[output * parallel]
-        trees[output * parallel] = first._replace(value=first.value + rest[output])
+    groups = model._sizes.tree_shape[1]
+    blank = lone_leaf() if groups == outputs else lone_leaf()._replace(value=np.zeros((1, outputs), np.float32))
+    trees = trees or [blank] * (groups * parallel)
+    for group, own in enumerate(rest.reshape(groups, -1)):
+        if own.any():
+            trees[group * parallel] = trees[group * parallel]._replace(value=trees[group * parallel].value + own)
     if not schema.unseen_goes_left:
         trees = [_with_missing_left(tree, schema) for tree in trees]
     trees = list(map(_with_finite_thresholds, trees))
@@ -156,8 +160,8 @@ def _write_learner(model: Model, trees: list[StoredTree]) -> dict[str, Any]:
             "name": "gbtree",
             "model": {
                 "gbtree_model_param": {"num_parallel_tree": str(parallel), "num_trees": str(len(trees))},
-                "iteration_indptr": list(range(0, len(trees) + 1, outputs * parallel)),
-                "tree_info": [i // parallel % outputs for i in range(len(trees))],
+                "iteration_indptr": list(range(0, len(trees) + 1, groups * parallel)),
+                "tree_info": [i // parallel % groups for i in range(len(trees))],
                 "cats": cats,
                 "trees": [_write_tree(i, tree, codes, schema.n_features) for i, tree in enumerate(trees)],
             },
@@ -191,18 +195,18 @@ def _write_tree(number: int, tree: StoredTree, codes: dict[int, np.ndarray], n_f
     nodes, splits = len(tree.left), np.flatnonzero(tree.left >= 0)
     parents = np.full(nodes, 2**31 - 1, np.int32)
     parents[tree.left[splits]] = parents[tree.right[splits]] = splits
-    conditions = np.where(tree.left >= 0, tree.threshold, tree.value)
+    conditions = np.where(tree.left >= 0, tree.threshold, tree.value if tree.value.ndim == 1 else np.float32(0))
     conditions[list(tree.categories)] = FLOAT32.max  # XGBoost has no empty sets, but this sends every code left too
     sets = {node: np.sort(codes[int(tree.feature[node])][own]) for node, own in tree.categories.items() if len(own)}
     conditions[list(sets)] = 0
     sizes = np.array(list(map(len, sets.values())), np.int64)
-    return {
+    record = {
         "id": number,
         "tree_param": {
             "num_deleted": "0",
             "num_feature": str(n_features),
             "num_nodes": str(nodes),
-            "size_leaf_vector": "1",
+            "size_leaf_vector": str(tree.value.size // nodes),
         },
         "left_children": tree.left.astype(np.int32),
         "right_children": tree.right.astype(np.int32),
@@ -211,7 +215,7 @@ def _write_tree(number: int, tree: StoredTree, codes: dict[int, np.ndarray], n_f
         "split_conditions": conditions,
         "split_type": np.isin(np.arange(nodes), list(sets)).astype(np.uint8),
         "default_left": tree.missing_left.astype(np.uint8),
-        "base_weights": tree.value,
+        "base_weights": tree.value.ravel(),
         "loss_changes": tree.gain,
         "sum_hessian": tree.cover,
         "categories": np.concatenate([np.zeros(0, np.int64), *sets.values()]).astype(np.int32),
@@ -219,6 +223,13 @@ def _write_tree(number: int, tree: StoredTree, codes: dict[int, np.ndarray], n_f
         "categories_segments": np.cumsum(sizes) - sizes,
         "categories_sizes": sizes,
     }
+    if tree.value.ndim == 1:
+        return record
+    is_leaf, parents[0] = tree.left < 0, -1
+    rows = np.where(
+        is_leaf, np.cumsum(is_leaf) - 1, tree.right
+    )  # a leaf keeps its row where a split keeps its right child
+    return record | {"right_children": rows.astype(np.int32), "leaf_weights": tree.value[is_leaf].ravel()}
 
 
 def _without_blanks(tree: StoredTree) -> StoredTree:

@@ -31,6 +31,7 @@ struct Histogram {
   Pool pool;
   i64* work_before;  // [trees * batch + 1], scratch. On a GPU, null if the slots are zero already and the jobs few.
   i64 trees, batch, features;
+  i64 channels;  // each counts as a tree here, but so many in a row share their rows and their column sample
   i64 max_rows_of_one_block;  // on a GPU, a job of at most this many rows is not divided among blocks
   i64 job_cost;       // on a GPU, beginning and ending a job takes as long as this many rows
   ColumnSample sample;
@@ -38,8 +39,9 @@ struct Histogram {
   INLINE bool needs(i64 tree, i64 feature) const {
     return u64(feature) < u64(features) && in_tree[tree * features + feature];
   }
+  INLINE i64 owner(i64 tree) const { return channels == 1 ? tree : u32(tree) / u32(channels); }
   INLINE bool is_whole(int rows) const { return rows > 0 && rows <= max_rows_of_one_block; }
-  INLINE int rows_in(i64 job) const { return nodes[job] < 0 ? 0 : index.span(u32(job) / u32(batch), nodes[job]).count; }
+  INLINE int rows_in(i64 job) const { return nodes[job] < 0 ? 0 : index.span(owner(u32(job) / u32(batch)), nodes[job]).count; }
   INLINE i64 work_in(i64 job) const { return rows_in(job) ? rows_in(job) + job_cost : 0; }
 };
 

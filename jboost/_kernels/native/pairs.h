@@ -25,33 +25,52 @@ INLINE float exp_of_minus(float x) {
 
 struct Place {
   float score, gain, falling, rising;
+  float as_better = 0, as_worse = 0;  // 1 over its position's bias, or 0 where that is not tracked
 };
 
 // The gradient is that of the lower place. The upper one gets its negative.
 struct PairTerms {
   float grad, hess;
+  float upper_loss = 0, lower_loss = 0;  // each over the other place's bias
+  bool in_order = false;
 };
 
+template <bool kDebiased>
 INLINE PairTerms pair_terms(Place upper, Place lower, bool has_worths, bool softened) {
   const bool in_order = upper.gain > lower.gain;
   const float gap = fabsf(upper.score - lower.score), odds = exp_of_minus(gap), likelier = 1 / (1 + odds);
   const float change = choose(in_order, upper.falling - lower.falling, upper.rising - lower.rising);
   const float whole = choose(has_worths, fabsf((upper.gain - lower.gain) * change), choose(upper.gain != lower.gain, 1, 0));
   const float stake = whole / choose(softened, gap + 0.01f, 1);
-  return {choose(in_order, odds, -1) * likelier * stake, 2 * greater(odds * likelier * likelier, 1e-16f) * stake};
+  const float grad = choose(in_order, odds, -1) * likelier * stake, hess = 2 * greater(odds * likelier * likelier, 1e-16f) * stake;
+  const float of_upper = in_order ? upper.as_better : upper.as_worse, of_lower = in_order ? lower.as_worse : lower.as_better;
+  if (!kDebiased || stake == 0 || of_upper == 0 || of_lower == 0) return {grad, hess};
+  const float loss = (log1pf(odds) + (in_order ? gap : 0)) * stake;
+  return {grad * (of_upper * of_lower), hess * (of_upper * of_lower), loss * of_lower, loss * of_upper, in_order};
 }
+
+// Of one place, in the pairs in which it is the better and the worse.
+struct Losses {
+  float as_better, as_worse;
+
+  INLINE void add(float loss, bool is_better) { (is_better ? as_better : as_worse) += loss; }
+};
 
 struct TopPairSums {
   const float *scores, *gains;    // [batch, places], as are all that follow
   const float *falling, *rising;  // the worths, or null
+  const float* trust;             // [..., 2]: `as_better` and `as_worse`, or null
   const int *start, *stop;
   float *grad, *hess, *pull;
+  Losses* losses;     // zeroed, or null
   float* pull_below;  // scratch: each top place's part of its query's pull
   i64 batch, places, top, soften;
 
   INLINE bool has_worths() const { return falling; }
   INLINE bool softened(i64 first, i64 end) const { return soften && scores[first] != scores[end - 1]; }
+  template <bool kDebiased>
   INLINE Place place(i64 at, bool has_worths) const {
-    return {scores[at], gains[at], has_worths ? falling[at] : 0.f, has_worths ? rising[at] : 0.f};
+    return {scores[at], gains[at], has_worths ? falling[at] : 0.f, has_worths ? rising[at] : 0.f,
+            kDebiased ? trust[2 * at] : 0.f, kDebiased ? trust[2 * at + 1] : 0.f};
   }
 };

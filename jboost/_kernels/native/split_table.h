@@ -110,6 +110,7 @@ struct AppendSplits {
   const int* n_categories;     // [features], or null
   const int* directions;       // [features], or null
   i64 trees, batch, kept, noise_bits;
+  i64 are_gains;  // whether the scores are gains already, and minus infinity for a split that is not worth making
 
   INLINE float score(i64 job, Sums sums, float& weight) const {
     return Scorer{penalties[job / batch], nodes.bounds[job], 0}.node<true, true>(float(sums.grad), float(sums.hess), weight);
@@ -142,6 +143,7 @@ struct AppendSplits {
     const auto worthwhile = [&](int i) {
       const i64 job = tree * batch + i;
       if (nodes.slot[job] < 0) return false;
+      if (are_gains) return (gain = best.score[job]) > -infinity();
       gain = best.score[job] - score(job, nodes.sums[job], weight);
       return gain > noise * fabsf(best.score[job]) && gain >= penalties[tree].gamma;
     };

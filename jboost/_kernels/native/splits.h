@@ -1,4 +1,4 @@
-// Finds each node's best split. splits.py has the reference, and category_splits.py that of categorical features.
+// Finds each node's best split. splits.py has the reference.
 #pragma once
 #include "growing.h"
 

@@ -14,12 +14,14 @@ struct StartTree {
   const float *grad, *hess;  // [trees, rows]
   const int* powers;         // [trees, 2]
   const u8* keep_all;        // [trees]: whether rows that add nothing may stay in the root
-  const Limits* limits;      // [trees]
+  const u8* counted;         // [trees / channels, rows]: if not null, these are the rows of the root
+  const Limits* limits;      // [trees / channels]
   Pair* pairs;               // [trees, rows]
   RowIndex index;            // spans zeroed
   Sums* totals;              // [trees], zeroed
   Pool pool;
   i64 trees, zero_pool;
+  i64 channels;  // each counts as a tree here, but so many in a row share their rows
 
   INLINE Pair scale(i64 tree) const { return {times_power_of_two(1, powers[2 * tree]), times_power_of_two(1, powers[2 * tree + 1])}; }
 };

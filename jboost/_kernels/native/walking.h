@@ -34,22 +34,52 @@ struct FindLeaves {
   }
 };
 
+// As in ensembles.py.
+struct LinearLeaves {
+  const float* constant;  // by node, or null
+  const int* feature;     // [..., terms], as are all that follow
+  const float *slope, *origin;
+  i64 terms;
+
+  template <class Reader>
+  INLINE float at(i64 node, float plain, const Reader& read, i64 row, u32 features) const {
+    float sum = constant[node];
+    bool has_terms = false, is_finite = true;
+    for (i64 term = node * terms; term < (node + 1) * terms; term++) {
+      if (u32(feature[term]) >= features) continue;
+      const float x = read(row, feature[term]);
+      sum += slope[term] * (x - origin[term]), has_terms = true, is_finite &= fabsf(x) <= kLargestFloat;
+    }
+    return has_terms && is_finite ? sum : plain;
+  }
+};
+
 struct SumLeaves {
   Matrix matrix;
-  Forest forest;        // [models, rounds, outputs, parallel] trees
-  const float* values;  // per tree and node
+  Forest forest;        // [models, rounds, groups, parallel] trees
+  const float* values;  // [models, rounds, outputs, parallel, nodes]
+  LinearLeaves linear;
   const int* n_rounds;  // [models]
   float* sums;          // [models, outputs, rows]: 0 for padding
   i64 models, rounds, outputs, parallel, rows;
+  i64 groups;  // of outputs that share their trees: 1 for vector leaves
 
+  INLINE bool is_plain() const { return groups == outputs && !linear.terms; }
   INLINE void clear_padding() const {
     for (i64 which = 0, real = matrix.rows(); which < models * outputs; which++)
       for (i64 row = real; row < rows; row++) sums[which * rows + row] = 0;
   }
   INLINE i64 trees_used(i64 model) const { return lesser<i64>(n_rounds[model], rounds) * parallel; }
-  INLINE i64 tree(i64 model, i64 output, int nth) const {
-    return ((model * rounds + nth / int(parallel)) * outputs + output) * parallel + nth % int(parallel);
+  INLINE i64 place(i64 model, i64 which, i64 count, int nth) const {
+    return ((model * rounds + nth / int(parallel)) * count + which) * parallel + nth % int(parallel);
   }
+  INLINE i64 tree(i64 model, i64 group, int nth) const { return place(model, group, groups, nth); }
+  INLINE i64 first_value(i64 model, i64 output, int nth) const { return place(model, output, outputs, nth) * forest.nodes; }
+  template <class Reader>
+  INLINE float leaf_value(i64 at, const Reader& read, i64 row) const {
+    return linear.terms ? linear.at(at, values[at], read, row, matrix.features()) : values[at];
+  }
+  // Of a plain tree.
   template <class Reader>
   INLINE float value(i64 tree, const Reader& read, i64 row) const {
     return values[tree * forest.nodes + forest.from(tree).leaf(read, row)];

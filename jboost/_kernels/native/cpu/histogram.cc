@@ -23,7 +23,7 @@ INLINE void add_rows_of(const Histogram& call, const Task& task, Cell* cells) {
   const i64 tree = task.job / call.batch;
   const Bin* tile = DenseReader<Bin>{call.bins}.address(0, task.tile * kTile);
   const Pair* pairs = call.pairs + tree * call.index.rows;
-  const int* rows = call.index.rows_of(tree, call.nodes[task.job]);
+  const int* rows = call.index.rows_of(call.owner(tree), call.nodes[task.job]);
   const int* offsets = call.offsets + task.tile * kTile;
   Cell* columns[kTile];
   int features[kTile], width = 0;

@@ -1,5 +1,7 @@
 #include "runtime.h"
 
+#include <sys/mman.h>
+
 #include <map>
 #include <memory>
 #include <string>
@@ -48,6 +50,14 @@ ffi::Error run(ffi::ThreadPool pool, ffi::RemainingArgs operands, ffi::Remaining
 
 bool add_kernel(const char* name, size_t argument_size, Kernel kernel) {
   return kernels().emplace(name, std::pair(argument_size, kernel)).second;
+}
+
+void prefer_huge_pages(void* begin, size_t bytes) {
+#ifdef MADV_HUGEPAGE
+  constexpr uintptr_t kPage = 1 << 21, kWorthwhile = 16 * kPage;
+  const uintptr_t first = (uintptr_t(begin) + kPage - 1) / kPage * kPage, end = (uintptr_t(begin) + bytes) / kPage * kPage;
+  if (bytes > kWorthwhile) madvise(reinterpret_cast<void*>(first), end - first, MADV_HUGEPAGE);
+#endif
 }
 
 void Threads::run(i64 tasks, i64 nanoseconds, const std::function<void(i64)>& task) const {

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <atomic>
 #include <functional>
+#include <utility>
 #include <vector>
 
 #include "../common.h"
@@ -27,6 +28,15 @@ class Threads {
 
 template <class T>
 T fetch_add(T& target, T value) { return __atomic_fetch_add(&target, value, __ATOMIC_RELAXED); }
+
+template <class T>
+void fetch_max(T& target, T value) {
+  T old = __atomic_load_n(&target, __ATOMIC_RELAXED);
+  while (old < value && !__atomic_compare_exchange_n(&target, &old, value, true, __ATOMIC_RELAXED, __ATOMIC_RELAXED)) {}
+}
+
+// For scratch space that XLA maps anew at every call, where taking it page by page would cost more than using it.
+void prefer_huge_pages(void* begin, size_t bytes);
 
 using Kernel = void (*)(const void* arguments, const Threads& threads);
 bool add_kernel(const char* name, size_t argument_size, Kernel kernel);

@@ -22,7 +22,7 @@ INLINE Sums add_entries(const SparseHistogram& call, const Piece& piece, Sums* s
   const i64 tree = piece.job / call.batch;
   const Matrix bins = call.bins;
   const Pair* pairs = call.pairs + tree * call.index.rows;
-  const int* rows = call.index.rows_of(tree, call.nodes[piece.job]);
+  const int* rows = call.index.rows_of(call.owner(tree), call.nodes[piece.job]);
   Cell *cells = reinterpret_cast<Cell*>(sums), total = {0, 0};
   for (int i = piece.begin, end = piece.end; i < end; i++) {
     prefetch_rows_ahead(bins, rows, i, end);

@@ -20,10 +20,16 @@ INLINE void start_block(const StartTree& call, i64 tree, int begin, int length) 
     kept += (pair.grad != 0) | (pair.hess != 0);
   }
   fetch_add(call.totals[tree].grad, grad_sum), fetch_add(call.totals[tree].hess, hess_sum);
-  if (call.keep_all[tree]) kept = length;
-  int* order = call.index.buffer(tree, 0) + fetch_add(call.index.span(tree, 0).count, kept);
+  if (tree % call.channels) return;
+  const i64 owner = tree / call.channels;
+  const u8* counted = call.counted ? call.counted + owner * call.index.rows + begin : nullptr;
+  if (counted) kept = std::count(counted, counted + length, 1);
+  else if (call.keep_all[tree]) kept = length;
+  int* order = call.index.buffer(owner, 0) + fetch_add(call.index.span(owner, 0).count, kept);
   if (kept == length)
     for (int i = 0; i < length; i++) order[i] = begin + i;
+  else if (counted)
+    for (int i = 0, at = 0; at < kept; i++) order[at] = begin + i, at += counted[i];
   else
     for (int i = 0, at = 0; at < kept; i++) order[at] = begin + i, at += (pairs[i].grad != 0) | (pairs[i].hess != 0);
 }
@@ -31,6 +37,7 @@ INLINE void start_block(const StartTree& call, i64 tree, int begin, int length) 
 }  // namespace
 
 CPU_KERNEL(start_tree, StartTree) {
+  prefer_huge_pages(call.pool.cells, call.trees * call.pool.slots * call.pool.size * sizeof(Sums));
   const i64 rows = call.size[0], blocks = ceil_div(rows, kBlock);
   threads.run(call.trees * blocks, call.trees * rows, [&](i64 task) {
     const i64 begin = task % blocks * kBlock;

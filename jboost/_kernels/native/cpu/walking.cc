@@ -112,37 +112,61 @@ INLINE void pass_crown(const Step* steps, const Outline& outline, const u32* __r
   }
 }
 
-// Adds a tree's values to the sums of the first rows of a band.
-void add_leaves(const Step* steps, const Outline& outline, const float* values, const u32* keys, int rows, float* sums) {
-  alignas(64) u32 at[kBand];
-  vectorized<pass_crown>(steps, outline, keys, at);
-  for (int row = 0; row < rows; row += kGroup)
-    descend<1>(steps, outline.depth - crown_depth(), keys + row, at + row,
-               [=](int i, int leaf) { sums[row + i] += values[leaf]; });
+// Calls found(row, leaf) for the first rows of a block, rounded up to whole groups.
+template <class Found>
+void walk_bands(const Step* steps, const Outline& outline, const u32* keys, i64 features, int rows, Found found) {
+  for (int band = 0; band < rows; band += kBand) {
+    alignas(64) u32 at[kBand];
+    vectorized<pass_crown>(steps, outline, keys + band * features, at);
+    for (int row = 0; row < lesser(kBand, rows - band); row += kGroup)
+      descend<1>(steps, outline.depth - crown_depth(), keys + band * features + row, at + row,
+                 [=](int i, int leaf) { found(band + row + i, leaf); });
+  }
+}
+
+// Adds up one group's trees for some rows. `walk(tree, found)` calls found(i, leaf) for each, and for up to a group more.
+template <class Reader, class Walk>
+INLINE void sum_group(const SumLeaves& call, i64 which, const Reader read, i64 begin, int count, Walk walk) {
+  const i64 model = which / call.groups, group = which % call.groups, width = call.outputs / call.groups;
+  const i64 stride = count + kGroup;
+  std::vector<float> sums(width * stride);
+  std::vector<int> leaves(call.is_plain() ? 0 : stride);
+  for (i64 nth = 0; nth < call.trees_used(model); nth++) {
+    const i64 tree = call.tree(model, group, nth);
+    if (call.is_plain()) {
+      walk(tree, [own = sums.data(), values = call.values + tree * call.forest.nodes](i64 i, int leaf) { own[i] += values[leaf]; });
+      continue;
+    }
+    walk(tree, [own = leaves.data()](i64 i, int leaf) { own[i] = leaf; });
+    for (i64 output = 0; output < width; output++) {
+      const i64 first = call.first_value(model, group + output, nth);
+      float* own = &sums[output * stride];
+      if (call.linear.terms)
+        for (int i = 0; i < count; i++) own[i] += call.leaf_value(first + leaves[i], read, begin + i);
+      else
+        for (int i = 0; i < count; i++) own[i] += call.values[first + leaves[i]];
+    }
+  }
+  for (i64 output = 0; output < width; output++)
+    std::copy_n(&sums[output * stride], count, call.sums + (which * width + output) * call.rows + begin);
 }
 
 void sum_leaves_by_steps(const SumLeaves& call, const Threads& threads) {
-  const i64 rows = call.matrix.rows(), features = call.matrix.features(), n_sums = call.models * call.outputs;
+  const i64 rows = call.matrix.rows(), features = call.matrix.features(), n_sums = call.models * call.groups;
   const i64 nodes = call.forest.nodes;
   const i64 block = std::clamp<i64>(lesser<i64>(32768 / features, rows / 8) / kBand, 1, 16) * kBand;
-  const auto forest = steps_of<Step, u32>(call.forest, call.models, call.rounds * call.outputs * call.parallel,
-                                          [&](i64 model) { return call.trees_used(model) * call.outputs; }, threads,
+  const auto forest = steps_of<Step, u32>(call.forest, call.models, call.rounds * call.groups * call.parallel,
+                                          [&](i64 model) { return call.trees_used(model) * call.groups; }, threads,
                                           [](int feature) { return feature * kBand; });
   threads.run(ceil_div(rows, block), n_sums * call.trees_used(0) * rows * 4, [&](i64 task) {
     const i64 begin = task * block, count = lesser(block, rows - begin);
     std::vector<u32> keys(block * features);
-    std::vector<float> sums;
-    vectorized<write_keys>(FloatReader(call.matrix).address(begin, 0), count, features, keys.data());
-    for (i64 which = 0; which < n_sums; which++) {
-      sums.assign(block, 0);
-      for (i64 nth = 0, model = which / call.outputs; nth < call.trees_used(model); nth++) {
-        const i64 tree = call.tree(model, which % call.outputs, nth);
-        for (i64 row = 0; row < count; row += kBand)
-          add_leaves(&forest.steps[tree * nodes], forest.outlines[tree], call.values + tree * nodes, &keys[row * features],
-                     lesser<i64>(kBand, count - row), &sums[row]);
-      }
-      std::copy_n(sums.data(), count, call.sums + which * call.rows + begin);
-    }
+    const FloatReader read(call.matrix);
+    vectorized<write_keys>(read.address(begin, 0), count, features, keys.data());
+    for (i64 which = 0; which < n_sums; which++)
+      sum_group(call, which, read, begin, count, [&](i64 tree, auto found) {
+        walk_bands(&forest.steps[tree * nodes], forest.outlines[tree], keys.data(), features, count, found);
+      });
   });
 }
 
@@ -169,24 +193,19 @@ CPU_KERNEL(find_leaves, FindLeaves) {
 }
 
 CPU_KERNEL(sum_leaves, SumLeaves) {
-  const i64 rows = call.matrix.rows(), blocks = ceil_div(rows, kBlock), n_sums = call.models * call.outputs;
+  const i64 rows = call.matrix.rows(), blocks = ceil_div(rows, kBlock), n_sums = call.models * call.groups;
   // Keys are written for every feature, which a few trees do not repay.
-  const bool keys_pay = call.matrix.features() < lesser<i64>(16 * n_sums * call.trees_used(0), 1 << 16);
+  const bool keys_pay = call.matrix.item_size == 4 && call.matrix.features() < lesser<i64>(16 * n_sums * call.trees_used(0), 1 << 16);
   call.clear_padding();
   // Spreading a row out costs about as much as a few searches of it.
-  if (call.matrix.starts && call.trees_used(0) >= 4) return sum_leaves_spread(call, threads);
+  if (call.matrix.starts && !call.matrix.offsets && call.is_plain() && call.trees_used(0) >= 4) return sum_leaves_spread(call, threads);
   if (keys_pay && !call.forest.sets.bitset_words && steps_pay(call.matrix, call.forest)) return sum_leaves_by_steps(call, threads);
   with_reader(call.matrix, [&](auto read) {
     threads.run(n_sums * blocks, n_sums * call.trees_used(0) * rows * 8, [&](i64 task) {
-      const i64 which = task / blocks, model = which / call.outputs;
       const i64 begin = task % blocks * kBlock, end = lesser(begin + kBlock, rows);
-      float* sums = call.sums + which * call.rows;
-      std::fill(sums + begin, sums + end, 0.f);
-      for (i64 nth = 0; nth < call.trees_used(model); nth++) {
-        const i64 tree = call.tree(model, which % call.outputs, nth);
-        const float* values = call.values + tree * call.forest.nodes;
-        walk_tree(call.forest.from(tree), read, begin, end, [=](i64 row, int leaf) { sums[row] += values[leaf]; });
-      }
+      sum_group(call, task / blocks, read, begin, end - begin, [&](i64 tree, auto found) {
+        walk_tree(call.forest.from(tree), read, begin, end, [=](i64 row, int leaf) { found(row - begin, leaf); });
+      });
     });
   });
 }

@@ -14,38 +14,50 @@ INLINE Query query_of(const TopPairSums& call, i64 at) {
 }
 
 // A warp takes a top place, and pairs it with all the places below.
-KERNEL(256, BLOCKS(kAny, 4)) pairs_below(const TopPairSums call) {
+template <bool kDebiased>
+INLINE void sum_below(const TopPairSums& call) {
   const i64 warps = blockDim.x / 32;
   const bool has_worths = call.has_worths();
   for (i64 at = blockIdx.x * warps + warp_id(); at < call.batch * call.places; at += gridDim.x * warps) {
     const Query query = query_of(call, at);
     if (at - query.first >= call.top) continue;
-    const Place upper = call.place(at, has_worths);
+    const Place upper = call.place<kDebiased>(at, has_worths);
     const bool softened = call.softened(query.first, query.end);
     float grad = 0, hess = 0, pull = 0;
+    Losses losses = {0, 0};
     for (i64 lower = at + 1 + lane_id(); lower < query.end; lower += 32) {
-      const PairTerms terms = pair_terms(upper, call.place(lower, has_worths), has_worths, softened);
+      const PairTerms terms = pair_terms<kDebiased>(upper, call.place<kDebiased>(lower, has_worths), has_worths, softened);
       grad -= terms.grad, hess += terms.hess, pull += fabsf(terms.grad);
+      losses.add(terms.upper_loss, terms.in_order);
     }
     grad = warp_sum(grad), hess = warp_sum(hess), pull = warp_sum(pull);
     if (lane_id() == 0) call.grad[at] = grad, call.hess[at] = hess, call.pull_below[at] = pull;
+    if (kDebiased) losses = {warp_sum(losses.as_better), warp_sum(losses.as_worse)};
+    if (kDebiased && lane_id() == 0) call.losses[at] = losses;
   }
 }
 
 // Then a thread takes any place, and pairs it with the top places above.
-KERNEL(256) pairs_above(const TopPairSums call) {
+template <bool kDebiased>
+INLINE void sum_above(const TopPairSums& call) {
   const i64 at = i64(blockIdx.x) * blockDim.x + threadIdx.x;
   if (at >= call.batch * call.places) return;
   const Query query = query_of(call, at);
   const bool has_worths = call.has_worths(), softened = call.softened(query.first, query.end);
-  const Place lower = call.place(at, has_worths);
+  const Place lower = call.place<kDebiased>(at, has_worths);
   const i64 top_end = lesser(query.first + call.top, query.end);
   float grad = at < top_end ? call.grad[at] : 0.f, hess = at < top_end ? call.hess[at] : 0.f, pull = 0;
   for (i64 upper = query.first; upper < top_end; upper++) {
     pull += call.pull_below[upper];
     if (upper >= at) continue;
-    const PairTerms terms = pair_terms(call.place(upper, has_worths), lower, has_worths, softened);
+    const PairTerms terms = pair_terms<kDebiased>(call.place<kDebiased>(upper, has_worths), lower, has_worths, softened);
     grad += terms.grad, hess += terms.hess;
+    if (kDebiased) call.losses[at].add(terms.lower_loss, !terms.in_order);
   }
   call.grad[at] = grad, call.hess[at] = hess, call.pull[at] = pull;
 }
+
+KERNEL(256, BLOCKS(kAny, 4)) pairs_below(const TopPairSums call) { sum_below<false>(call); }
+KERNEL(256) pairs_above(const TopPairSums call) { sum_above<false>(call); }
+KERNEL(256) debiased_pairs_below(const TopPairSums call) { sum_below<true>(call); }
+KERNEL(256, 1) debiased_pairs_above(const TopPairSums call) { sum_above<true>(call); }

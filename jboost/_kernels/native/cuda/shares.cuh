@@ -37,7 +37,7 @@ struct Share {
   }
 
   INLINE void choose_columns(const Histogram& call) {
-    const int feature = sampled ? call.sample.feature(tree, tile, lane_id()) : tile * kTile + lane_id();
+    const int feature = sampled ? call.sample.feature(call.owner(tree), tile, lane_id()) : tile * kTile + lane_id();
     const int* offsets = call.offsets + (u32(feature) < call.features ? feature : 0);
     const int size = offsets[1] - offsets[0];
     column(lane_id()) = {offsets[0], call.needs(tree, feature) ? size : 0};
@@ -51,14 +51,14 @@ struct Share {
       job = job >= 0 && work_before[job + 2] > at ? job + 1 : last_at_most<i64>(work_before, call.trees * call.batch, at);
       const i64 before = work_before[job], work = work_before[job + 1] - before, done = at - before;
       const int count = work - call.job_cost, its_tree = job / u32(call.batch), slot = call.slots[job];
-      const RowList rows = RowList::of(call.index, its_tree, call.nodes[job]);
+      const RowList rows = RowList::of(call.index, call.owner(its_tree), call.nodes[job]);
       if (its_tree != tree) tree = its_tree, choose_columns(call);
       at = before + work;
       const bool whole = call.is_whole(count);
       const auto rows_within = [&](i64 part) { return part >= work ? count : part ? int(part * count / work) : 0; };
       const int first = rows_within(done), length = (whole ? count : rows_within(end - before)) - first;
       if ((whole && done) || !length || !needed) continue;
-      const Bin* bins = sampled ? reinterpret_cast<const Bin*>(call.sample.tile(tree, tile, call.index.rows))
+      const Bin* bins = sampled ? reinterpret_cast<const Bin*>(call.sample.tile(call.owner(tree), tile, call.index.rows))
                                 : DenseReader<Bin>{call.bins}.address(0, tile * kTile);
       const Segment<Bin> segment = {bins, call.pairs + tree * call.index.rows, rows.from(first), length};
       return {segment, call.pool.slot(tree, slot), whole, tree != last_tree};

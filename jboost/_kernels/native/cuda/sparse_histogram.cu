@@ -65,7 +65,7 @@ KERNEL(kThreads, BLOCKS(kAny, 2)) add_entries(const SparseHistogram call) {
   for (i64 begin = blockIdx.x * share, end = lesser(begin + share, rows_in_all), at = begin; at < end;) {
     const i64 job = last_at_most<i64>(call.work_before, jobs, at), tree = job / call.batch;
     const int length = lesser(end, call.work_before[job + 1]) - at;
-    const RowList rows = RowList::of(call.index, tree, call.nodes[job]).from(at - call.work_before[job]);
+    const RowList rows = RowList::of(call.index, call.owner(tree), call.nodes[job]).from(at - call.work_before[job]);
     const Pair* pairs = call.pairs + tree * call.index.rows;
     if (at == begin) common.pick(cells + starts[rows[0]], lesser(kEntriesToLookAt, starts[call.bins.rows()] - starts[rows[0]]));
     Sums *pool = call.cells_of(job), total = {0, 0};

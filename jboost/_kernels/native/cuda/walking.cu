@@ -71,3 +71,26 @@ KERNEL(256) sum_leaves_staged(const SumLeaves call) {
     call.sums[lane * call.rows + row] = sum;
   }
 }
+
+// For vector and linear leaves, and for bins. A thread takes a row and a few outputs of one group.
+KERNEL(256) sum_any_leaves(const SumLeaves call) {
+  constexpr int kOutputs = 8;
+  const i64 row = i64(blockIdx.x) * blockDim.x + threadIdx.x, width = call.outputs / call.groups, parts = ceil_div(width, kOutputs);
+  if (row >= call.matrix.rows()) return clear_sums(call, row);
+  with_reader(call.matrix, [&](auto read) {
+    for (i64 lane = blockIdx.y; lane < call.models * call.groups * parts; lane += gridDim.y) {
+      const i64 model = lane / parts / call.groups, group = lane / parts % call.groups, first = group + lane % parts * kOutputs;
+      const int count = lesser<i64>(kOutputs, group + width - first);
+      float sums[kOutputs] = {};
+      for (int nth = 0, trees = call.trees_used(model); nth < trees; nth++) {
+        const i64 at = call.first_value(model, first, nth) + call.forest.from(call.tree(model, group, nth)).leaf(read, row);
+#pragma unroll
+        for (int k = 0; k < kOutputs; k++)
+          if (k < count) sums[k] += call.leaf_value(at + k * call.parallel * call.forest.nodes, read, row);
+      }
+#pragma unroll
+      for (int k = 0; k < kOutputs; k++)
+        if (k < count) call.sums[(model * call.outputs + first + k) * call.rows + row] = sums[k];
+    }
+  });
+}

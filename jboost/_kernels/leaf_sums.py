@@ -1,0 +1,40 @@
+"""Sums values by leaf, in fixed point with 60 bits below each channel's largest."""
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jboost._distributed.layout import Layout
+from jboost._kernels.growing import CHUNK
+from jboost._kernels.runtime.arguments import Out
+from jboost._kernels.runtime.device import GRID_LIMIT, Device, Gpu, Launch, ceil_div
+from jboost._numerics.exact import exponent, power_of_two, times_power_of_two
+
+
+def leaf_sums(nodes: int, layout: Layout, device: Device, values: Array, leaves: Array) -> Array:
+    """float32[trees, channels, nodes], from values [trees, channels, rows] and int32[trees, rows], over all shards.
+
+    A channel is NaN if any of its values is not finite.
+    """
+    trees, channels, rows = values.shape
+    largest = exponent(values).max(axis=2)
+    powers = jnp.clip(29 - (largest := layout.max(largest)), -126, 127)
+    if device.is_native:
+
+        def launches(gpu: Gpu) -> list[Launch]:
+            blocks = min(ceil_div(rows, 4 * CHUNK), ceil_div(16 * gpu.processors, trees * channels))
+            return [Launch("leaf_sums.leaf_sums", (blocks, min(trees * channels, GRID_LIMIT)), 256)]
+
+        sums = Out((trees, channels, nodes, 2), jnp.int64, zeroed=True)
+        sizes = dict(trees=trees, channels=channels, rows=rows, nodes=nodes)
+        limbs = device.run("leaf_sums", launches, values=values, leaves=leaves, powers=powers, sums=sums, **sizes)[
+            "sums"
+        ]
+    else:
+        scaled = values * power_of_two(powers)[..., None]
+        by_row = jnp.stack([whole := jnp.rint(scaled), (scaled - whole) * 2.0**31], axis=-1).astype(jnp.int64)
+        limbs = jax.vmap(jax.vmap(lambda x, leaves: jax.ops.segment_sum(x, leaves, nodes), (0, None)))(by_row, leaves)
+    wholes, parts = jnp.unstack(layout.sum(limbs).astype(jnp.float64), axis=-1)
+    return jnp.where(
+        largest[..., None] < 128, times_power_of_two(wholes + parts * 2.0**-31, -powers[..., None]), jnp.nan
+    )

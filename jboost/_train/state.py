@@ -1,0 +1,88 @@
+"""What a round reads, what it hands to the next, and what it adds to the model."""
+
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from jax import Array
+from jax.typing import DTypeLike
+
+from jboost._config.plan import Config
+from jboost._distributed.layout import Layout
+from jboost._jax.transforms import AnyArray, pytree, static
+from jboost._kernels.ensembles import Ensemble, LinearLeaves
+from jboost._kernels.routes import PackedRoutes
+from jboost._kernels.tables import BinMatrix, Table
+from jboost._train.dropout import Dropout
+from jboost._train.early_stopping import Best
+from jboost._train.evaluation import Evaluation
+from jboost._train.optimizer import RowOptimizer
+from jboost._train.targets import Targets
+from jboost._tree.constraints import Constraints
+
+
+@pytree
+class Training:
+    """What every round reads and none changes. It holds no names of columns, categories or sets."""
+
+    config: Config
+    constraints: Constraints
+    bins: BinMatrix
+    targets: Targets
+    sets: tuple[Evaluation, ...]
+    intercept: Array
+    table: Table | None = None  # the values, where bins are not enough
+    fold_axis: str | None = static(default=None)  # a `vmap` axis whose mean score counts for early stopping
+
+    @property
+    def all_targets(self) -> tuple[Targets, ...]:
+        return self.targets, *(evaluation.targets for evaluation in self.sets)
+
+
+class Carry(NamedTuple):
+    """What changes from round to round, but for the trees."""
+
+    sums: AnyArray  # float32[outputs, rows]: what the trees add to each training margin
+    eval_sums: tuple[AnyArray | None, ...]  # the same for each evaluation set that has rows of its own
+    round: AnyArray  # int32: the next
+    failed_round: AnyArray  # int32: where gradients or leaves stopped being finite, or -1
+    best: Best
+    optimizer: RowOptimizer | None
+    biases: AnyArray | None = None  # what the objective learns of its rows' positions
+    dropout: Dropout | None = None
+
+    def is_live(self, config: Config) -> Array:
+        """Whether another round is wanted."""
+        return (self.round < config.end_round) & (self.failed_round < 0) & (self.best.patience_left > 0)
+
+    def in_shards(self, layout: Layout) -> "Carry":
+        """Says where the arrays belong, so that XLA leaves them there from round to round."""
+        sums, eval_sums = layout.keep_sharded((self.sums, self.eval_sums), axis=1)
+        return self._replace(sums=sums, eval_sums=eval_sums, **layout.replicate(self.without_rows()))
+
+    def without_rows(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in ("round", "failed_round", "best", "biases", "dropout")}
+
+
+class Outcome(NamedTuple):
+    """What a round adds to the model. Its trees are [outputs, parallel trees, nodes]."""
+
+    trees: Ensemble
+    gain: Array
+    cover: Array
+    scores: Array  # float32[sets, metrics]
+
+    @classmethod
+    def shapes(cls, training: Training) -> "Outcome":
+        plan = training.config.plan
+
+        def by_node(count: int, dtype: DTypeLike = np.float32, *more: int) -> Any:
+            return jax.ShapeDtypeStruct((count, plan.parallel, plan.tree.nodes, *more), dtype)
+
+        routes = PackedRoutes(
+            by_node(plan.groups, np.int32, 4), by_node(plan.groups, np.uint32, training.bins.bitset_words)
+        )
+        terms = (by_node(plan.outputs, dtype, plan.terms) for dtype in (np.int32, np.float32, np.float32))
+        linear = LinearLeaves(by_node(plan.outputs), *terms) if plan.terms else None
+        scores: Any = jax.ShapeDtypeStruct((len(training.sets), len(training.config.metrics)), np.float32)
+        return cls(Ensemble(routes, by_node(plan.outputs), linear), by_node(plan.groups), by_node(plan.groups), scores)
