@@ -8,6 +8,7 @@ process with an empty cache, so its seconds include compiling. Results gather in
 import argparse
 import functools
 import json
+import os
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -124,12 +125,15 @@ def main() -> None:
     parser.add_argument("--run", nargs="*", choices=CONTESTANTS, default=[BASELINE, "fast", "normal"])
     parser.add_argument("--tables", nargs="+", help="by default all")
     parser.add_argument("--results", type=Path, default=Path(__file__).parent / "results" / "accuracy.json")
+    parser.add_argument(
+        "--cache", help="a folder to keep compiled programs in, so that the next run is a second process"
+    )
     options = parser.parse_args()
     catalog = json.loads((options.folder / "catalog.json").read_text())
     catalog = {name: catalog[name] for name in options.tables or catalog}
     results: Results = json.loads(options.results.read_text()) if options.results.exists() else {}
     for contestant in options.run:
-        with empty_cache():
+        with mock.patch.dict(os.environ, JBOOST_CACHE_DIR=options.cache) if options.cache else empty_cache():
             results[contestant] = in_new_process(compete, contestant, options.folder, catalog)
         options.results.write_text(json.dumps(results, indent=1) + "\n")
     if BASELINE in results:

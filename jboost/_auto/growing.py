@@ -77,10 +77,13 @@ def grow(
         curve = result[0].history["held"][task.metric.label][:rounds].copy()  # type: ignore[assignment]
         with limited_threads(params.nthread):
             margins = np.asarray(predict(model, held, output="margin"))
-    totals = np.bincount(forest.routes.feature.ravel(), forest.gain.ravel(), len(columns))
-    gains = dict(zip(columns, (totals / (totals.sum() or 1)).tolist()))
+    gains = gain_shares(columns, np.bincount(forest.routes.feature.ravel(), forest.gain.ravel(), len(columns)))
     seconds = time.perf_counter() - started
     return Grown(Trees(model, columns), rounds, model._sizes.nodes, gains, curve, margins, seconds, stops[0])
+
+
+def gain_shares(columns: tuple[Column, ...], totals: np.ndarray) -> dict[Column, float]:
+    return dict(zip(columns, (totals / (totals.sum() or 1)).tolist()))
 
 
 def _trimmed(model: Model) -> Model:

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from jboost._auto import portfolio
+from jboost._auto.batches import can_batch, grow_together
 from jboost._auto.columns import Gains, candidates, columns_for, own_columns, summed
 from jboost._auto.growing import Grown, Trees, grow
 from jboost._auto.portfolio import Effort, Setting
@@ -38,6 +39,9 @@ class Search:
         self.splits, self.whole, self.task, self.effort = splits, whole, whole.task, effort
         self.workers, self.clock, self.bar = workers, workers.clock, bar
         self.refits = len(splits) > 1 or len(splits[0].train) <= MAX_REFIT_SHARE * len(whole.train)
+        self.needs_trees = self.clock.limit < np.inf or not self.refits  # those of the folds
+        is_batched = workers.is_gpu and not self.needs_trees and can_batch(self.task, len(splits))
+        self.batch = len(splits) if is_batched else 1  # the folds of one job
         self.screened: list[Future[Gains]] = []
         self.fits_done, self.is_out_of_time = 0, False
 
@@ -47,14 +51,19 @@ class Search:
         pilot = self._result(self.workers.submit(self._pilot))
         rounds = min(self.effort.rounds, self._affordable_rounds(pilot, self.clock.seconds() - before))
         started: list[tuple[Setting, float, list[Future[Any]]]] = []
+        folds = range(len(self.splits))
         for setting in _distinct(self.effort.settings, self.whole):
             if setting.generates and not self.screened:
-                first = started[0][2]
-                self.screened = [self.workers.submit(self._screen, *given) for given in zip(self.splits, first)]
+                self.screened = [self.workers.submit(self._screen, i, started[0][2]) for i in folds]
             rate = portfolio.rate_for(setting, self.effort, pilot.rounds, rounds)
-            folds = [self.workers.submit(self._fold, setting, rate, rounds, i) for i in range(len(self.splits))]
-            started.append((setting, rate, folds))
-        finished = [(setting, rate, list(map(self._result, folds))) for setting, rate, folds in started]
+            batches = (folds[first : first + self.batch] for first in folds[:: self.batch])
+            started.append(
+                (setting, rate, [self.workers.submit(self._folds, setting, rate, rounds, x) for x in batches])
+            )
+        finished = [
+            (setting, rate, [grown for job in jobs for grown in self._result(job, self.batch)])
+            for setting, rate, jobs in started
+        ]
         members = [Member(*member) for member in finished if all(member[2])]
         if not members:
             self.splits, self.refits = self.splits[-1:], False
@@ -100,12 +109,13 @@ class Search:
         """With which the first two settings would finish in time."""
         sampled = min(len(self.splits[-1].train), portfolio.PILOT_ROWS)
         a_round = seconds / (pilot.rounds + 20) * sum(len(split.train) for split in self.splits) / sampled
-        at_once = min(self.workers.count, 2 * len(self.splits))
+        at_once = 1 if self.workers.is_gpu else min(self.workers.count, 2 * len(self.splits))
         return max((FOLDS_END * self.clock.limit - self.clock.seconds()) * at_once / (4 * a_round), 25)
 
-    def _screen(self, split: Split, first: Future[Grown | None]) -> Gains:
+    def _screen(self, fold: int, first: list[Future[list[Grown | None]]]) -> Gains:
         """What each candidate gains beside the table's own columns. It looks at this split's training rows alone."""
-        if not (grown := first.result()) or not (tried := candidates(self.task, grown.gains)):
+        split, grown = self.splits[fold], first[fold // self.batch].result()[fold % self.batch]
+        if not grown or not (tried := candidates(self.task, grown.gains)):
             return {}
         screened = self._grow(
             portfolio.SCREEN, portfolio.PILOT_RATE, portfolio.SCREEN_ROUNDS, split, own_columns(self.task) + tried,
@@ -114,14 +124,26 @@ class Search:
         split.forget(tried)
         return {column: screened.gains[column] for column in tried}
 
-    def _fold(self, setting: Setting, rate: float, rounds: float, fold: int) -> Grown | None:
-        columns = columns_for(setting, self.task, self.screened[fold].result() if setting.generates else {})
+    def _folds(self, setting: Setting, rate: float, rounds: float, folds: range) -> Sequence[Grown | None]:
+        """If a batch cannot be done, its folds run alone, and so raise their own errors."""
+        splits = [self.splits[i] for i in folds]
+        columns = [
+            columns_for(setting, self.task, self.screened[i].result() if setting.generates else {}) for i in folds
+        ]
+        most = int(MAX_OVERRUN * rounds if self.clock.limit == np.inf or rate < portfolio.MAX_RATE else rounds)
+        if len(folds) > 1:
+            params = [portfolio.params_for(setting, self.task, len(x), rate, most, stops_early=True) for x in columns]
+            if batch := grow_together(params, splits, columns, self.whole, lambda: self._must_stop(FOLDS_END)):
+                return batch
+        return [self._fold(setting, rate, most, *given) for given in zip(splits, columns)]
+
+    def _fold(
+        self, setting: Setting, rate: float, most: int, split: Split, columns: tuple[Column, ...]
+    ) -> Grown | None:
         if self._must_stop(FOLDS_END):
             return None
-        most = int(MAX_OVERRUN * rounds if self.clock.limit == np.inf or rate < portfolio.MAX_RATE else rounds)
-        grown = self._grow(setting, rate, most, self.splits[fold], columns, ends=FOLDS_END, stops_early=True)
-        needs_trees = self.clock.limit < np.inf or not self.refits
-        return None if grown.was_stopped else grown if needs_trees else grown._replace(trees=None)
+        grown = self._grow(setting, rate, most, split, columns, ends=FOLDS_END, stops_early=True)
+        return None if grown.was_stopped else grown if self.needs_trees else grown._replace(trees=None)
 
     def _refit(self, member: Member, screened: Gains, seed: int) -> Grown | None:
         if self._must_stop(REFITS_END):
@@ -158,9 +180,9 @@ class Search:
             self.is_out_of_time = True
         return is_late or self.workers.is_closing
 
-    def _result(self, future: Future[T]) -> T:
+    def _result(self, future: Future[T], fits: int = 1) -> T:
         result = future.result()
-        self.fits_done += 1
+        self.fits_done += fits
         self.bar.update(self.fits_done, True, {})
         return result
 

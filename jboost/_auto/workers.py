@@ -1,4 +1,7 @@
-"""Runs fits side by side. Small fits keep a CPU's cores busier with one each than by sharing them."""
+"""Runs fits side by side. Small fits keep a CPU's cores busier with one each than by sharing them.
+
+A GPU takes them in turn, but meanwhile the host prepares the next.
+"""
 
 import math
 import os
@@ -16,6 +19,7 @@ from jboost._kernels.sparse import SparseRows
 T = TypeVar("T")
 
 MAX_CELLS = 2**25  # of the tables of all fits that run at once, before any generated columns
+GPU_WORKERS = 6
 
 
 class Workers:
@@ -26,10 +30,14 @@ class Workers:
         cores = min(cores, max_threads or cores)
         cells = np.size(task.table.values) if isinstance(task.table, SparseRows) else task.table.size
         cells = max(cells, math.prod((len(task.labels), task.n_outputs, 8)))
-        self.count = max(min(cores, MAX_CELLS // cells), 1) if device.platform == "cpu" else 1
-        self.threads_each = cores // self.count
         self.device, self.clock, self.is_closing = device, clock, False
+        self.count = max(min(cores, MAX_CELLS // cells, GPU_WORKERS if self.is_gpu else cores), 1)
+        self.threads_each = cores // self.count
         self._pool = ThreadPoolExecutor(self.count, "jboost-auto")
+
+    @property
+    def is_gpu(self) -> bool:
+        return self.device.platform != "cpu"
 
     def __enter__(self) -> Self:
         return self

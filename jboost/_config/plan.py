@@ -150,6 +150,7 @@ class Rules(NamedTuple):
     feature_weights: Array | None  # float32[features]
     min_rows: Array | None  # float32: of a child
     smoothing: Array | None  # float32: so many rows weigh as much as a node's parent
+    offered: Array | None = None  # bool[features]: those that a tree draws from, if not all
 
     @property
     def counts_rows(self) -> bool:

@@ -16,6 +16,7 @@ from jboost._kernels.sparse import SparseRows
 from jboost._kernels.tables import TILE, BinMatrix, Table, has_byte_tiles, index_dtype, matrix_argument, true_size
 
 FEW_ROWS = 8
+STAGED_THREADS = (512, 256, 128)
 
 
 def find_leaves(device: Device, table: BinMatrix | Table, trees: PackedRoutes, rows: int) -> Array:
@@ -45,7 +46,7 @@ def sum_leaves(device: Device, table: BinMatrix | Table, trees: Ensemble, n_roun
 
     The trees have an axis of models in front. Routes that are not packed are checked here.
     """
-    (models, rounds, outputs, parallel, _), features = trees.values.shape, table.shape[1]
+    (models, rounds, outputs, parallel, nodes), features = trees.values.shape, table.shape[1]
     if _are_few_unchecked(device, table, trees, rows):
         return _sum_unchecked_leaves(device, table, trees.routes, trees.values, n_rounds)
     trees = trees.packed(features)
@@ -54,14 +55,26 @@ def sum_leaves(device: Device, table: BinMatrix | Table, trees: Ensemble, n_roun
         return jax.vmap(functools.partial(_sum_of_model, table, rows))(trees, n_rounds)
     if rows == 0 or trees.values.size == 0:
         return jnp.zeros((models, outputs, rows), jnp.float32)
-    is_dense = not isinstance(table, SparseRows)
+    is_plain = groups == outputs and linear is None and not isinstance(table, BinMatrix)
+    is_many = not isinstance(table, SparseRows) and rows * models * outputs > 128 * device.gpu.processors
+
+    def stage(threads: int) -> int:
+        """The bytes of a block's rows, and of four trees."""
+        return (threads + 1) * features * 4 + 32 * nodes
+
+    fitting = (threads for threads in STAGED_THREADS if stage(threads) <= device.gpu.shared_bytes // 2)
+    block = next(fitting, 0) if is_plain and is_many and not trees.routes.categories.shape[-1] else 0
+    n_trees = models * rounds * groups * parallel
 
     def launches(gpu: Gpu) -> list[Launch]:
-        if groups < outputs or linear is not None or isinstance(table, BinMatrix):
+        if not is_plain:
             sums = min(models * groups * ceil_div(outputs // groups, 8), GRID_LIMIT)
             return [Launch("walking.sum_any_leaves", (ceil_div(rows, 256), sums), 256)]
         sums = min(models * outputs, GRID_LIMIT)
-        for threads in (256, 128, 64) if is_dense and rows * models * outputs > 128 * gpu.processors else ():
+        if block:
+            write_steps = Launch("staged_sums.write_steps", (n_trees,), 128)
+            return [write_steps, Launch("staged_sums.staged_sums", (ceil_div(rows, block), sums), block, stage(block))]
+        for threads in (256, 128, 64) if is_many else ():
             if (staged_bytes := threads * features * 4) <= 2**16:
                 return [Launch("walking.sum_leaves_staged", (ceil_div(rows, threads), sums), threads, staged_bytes)]
         warps = ceil_div(rounds * parallel, ceil_div(rounds * parallel, 32))
@@ -82,6 +95,8 @@ def sum_leaves(device: Device, table: BinMatrix | Table, trees: Ensemble, n_roun
         parallel=parallel,
         rows=rows,
         groups=groups,
+        steps=Out((n_trees, nodes + 1), jnp.int64) if block else None,
+        stride=block + 1,
     )["sums"]
 
 

@@ -113,7 +113,9 @@ class Grower:
             totals = layout.sum(totals)
         with jax.named_scope("pick"):
             of_first = totals[::channels], scales.penalties[::channels]  # the table keeps the sums of one channel
-            table, in_tree = start_table(device, bins, *of_first, rules.limits, task.seed, policy.entries)
+            table, in_tree = start_table(
+                device, bins, *of_first, rules.limits, task.seed, policy.entries, rules.offered
+            )
             if rules.feature_weights is not None:
                 in_tree = weighted_tree_columns(device, bins, task.seed, limits, rules.feature_weights)
         if self.capacity.depth > 2:

@@ -16,6 +16,7 @@ from numpy.testing import assert_array_equal
 import jboost
 from jboost._data.schema import Schema
 from jboost._data.tables import Encoded, encode, read_like
+from jboost._kernels.ensembles import Ensemble
 from jboost._kernels.routes import Routes
 from jboost._kernels.runtime.device import REFERENCE
 from jboost._kernels.walking import find_leaves, sum_leaves
@@ -225,7 +226,7 @@ def walk(device, bins, table, routes, thresholds, values):
     )
     trees = routes._replace(threshold=thresholds).packed(), values
     first = jax.tree.map(lambda x: x[:, :1], trees)
-    return leaves, [sum_leaves(device, table, *some, jnp.array([7, 2]), rows) for some in (trees, first)]
+    return leaves, [sum_leaves(device, table, Ensemble(*some), jnp.array([7, 2]), rows) for some in (trees, first)]
 
 
 def test_walking(device, both_forms):

@@ -67,8 +67,8 @@ def test_a_linear_leaf_has_its_slope_as_a_derivative_and_is_refused_where_it_can
     slope = (booster.predict(row + np.array([1e-4, 0])) - booster.predict(row)) / 1e-4
     assert jax.grad(lambda x: jboost.predict(model, x)[0])(np.float32(row))[0, 0] == pytest.approx(slope[0], rel=1e-4)
     assert re.search(r"leaf=\S+ \+ \S+ \* \(f0 - 2000\)", jboost.dump(model))
+    np.testing.assert_allclose(jboost.shap_values(model, row).sum(), booster.predict(row), rtol=1e-4)
     for call in (
-        lambda: jboost.shap_values(model, row),
         lambda: jboost.soft_predict(model, row, temperature=1),
         lambda: jboost.to_xgboost(model, tmp_path / "model.json"),
         lambda: jboost.fit({}, years, Y, init_model=model),

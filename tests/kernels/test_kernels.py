@@ -25,6 +25,7 @@ import jboost
 from jboost._data.placement import pad_table
 from jboost._kernels.best_first import best_first
 from jboost._kernels.cuts import distinct_values
+from jboost._kernels.ensembles import Ensemble, LinearLeaves
 from jboost._kernels.finish_tree import finish_tree
 from jboost._kernels.fixed_point import Precision, Scales, choose_scales, count_exponents
 from jboost._kernels.growing import Candidates, Limits
@@ -34,7 +35,7 @@ from jboost._kernels.sort import sort_lists
 from jboost._kernels.split_table import Slots, append_splits, open_nodes, start_table
 from jboost._kernels.splits import Search, best_splits
 from jboost._kernels.start_tree import start_tree
-from jboost._kernels.walking import find_leaves, sum_leaves, sum_unchecked_leaves
+from jboost._kernels.walking import find_leaves, sum_leaves
 
 
 def on_both(device, function, *arguments):
@@ -172,6 +173,8 @@ def test_keeping_the_table_of_splits(device, slots, features):
     def run(device, bins, drawn, totals):
         table, in_tree = start_table(device, bins, totals, penalties, limits, seeds, 16)
         search, n_expanded, seen = Search(penalties, limits, in_tree, directions, None), each(0)[:, 0], [in_tree]
+        offered = jnp.broadcast_to(jnp.arange(features, dtype=jnp.int32) % 4 > 0, in_tree.shape)
+        seen += [start_table(device, bins, totals, penalties, limits, seeds, 16, offered)[1]]
         for step in range(steps):
             entries = n_expanded[:, None] + each(*range(batch))
             entries = jnp.where(entries < table.count[:, None], entries, -1)
@@ -304,14 +307,20 @@ def test_walking_any_trees_at_all(device, nodes, features, words):
     left = np.where(rng.random(shape) < 0.1, rng.integers(-5, 2 * nodes, shape), 2 * np.arange(nodes) + 1)
     routes = routes._replace(left=left.astype(np.int32), feature=routes.feature + np.int32(rng.random(shape) < 0.05))
     thresholds = rng.choice([-np.inf, -1, -0.0, 0, 0.5, 1, np.inf, np.nan], shape).astype(np.float32)
-    safe, values = routes.sanitized(features)[0], (rng.normal(size=shape).astype(np.float32), np.int32([7, 2]))
+    safe, values = routes.sanitized(features)[0], rng.normal(size=shape).astype(np.float32)
     on_bins, on_values = safe.packed(np.asarray(bins.n_bins)), safe._replace(threshold=thresholds).packed()
     for table, trees, rows in ((bins, on_bins, 550), (X, on_values, 531), (padded, on_values, 600)):
         flat = jax.tree.map(lambda x: x.reshape(24, *x.shape[4:]), trees)
         assert_same_bits(*on_both(device, functools.partial(find_leaves, rows=rows), table, flat))
-    for table in X, padded:
-        assert_same_bits(
-            *on_both(device, functools.partial(sum_leaves, rows=table.shape[0]), table, on_values, *values)
-        )
-    for trees in safe, routes:
-        assert_same_bits(*on_both(device, sum_unchecked_leaves, X[:8], trees._replace(threshold=thresholds), *values))
+    terms = rng.integers(-2, features + 1, (*shape, 2), np.int32), *np.float32(rng.normal(size=(2, *shape, 2)))
+    shared = jax.tree.map(lambda x: x[:, :, :1], on_values)
+    for table, trees, rows in (
+        (X, Ensemble(on_values, values), 531),
+        (padded, Ensemble(on_values, values), 600),
+        (padded, Ensemble(shared, values), 600),
+        (X, Ensemble(shared, values, LinearLeaves(-values, *terms)), 531),
+        (bins, Ensemble(on_bins, values), 550),
+        (X[:8], Ensemble(safe._replace(threshold=thresholds), values), 8),
+        (X[:8], Ensemble(routes._replace(threshold=thresholds), values), 8),
+    ):
+        assert_same_bits(*on_both(device, functools.partial(sum_leaves, rows=rows), table, trees, np.int32([7, 2])))

@@ -185,7 +185,7 @@ def test_kernels_match_the_reference(tuned_platform, top, worths):
         jax.jit(jax.vmap(functools.partial(top_pair_sums, backend, top, worths)))(members)
         for backend in (Backend((tuned_platform,), elsewhere=False), Backend())
     )
-    np.testing.assert_allclose(tuned, reference, rtol=1e-5, atol=2e-5)
+    jax.tree.map(functools.partial(np.testing.assert_allclose, rtol=1e-5, atol=2e-5), tuned, reference)
 
 
 def test_segments_sort_stably(tuned_platform):

@@ -101,22 +101,18 @@ def test_a_mesh_resumes_a_checkpoint_with_the_same_bits(name, tmp_path):
 def test_the_derivative_of_a_fit_is_that_of_finite_differences(name):
     params, X, y = mix(name)
     direction = np.float32(np.random.default_rng(0).normal(size=len(y)))
+    if "num_class" in params:  # Categories are ordered along a node's weights, which the best intercept makes 0.
+        params |= dict(base_score=[0.2, 0.3, 0.5])
 
     @jax.jit
     @functools.partial(jax.value_and_grad, has_aux=True)
     def loss(step):
         smoothing = dict(path_smooth=4 + 9 * step) if "path_smooth" in params else {}
-        own = (
-            params
-            | smoothing
-            | dict(
-                n_rounds=3, max_depth=2, learning_rate=0.3 + step, reg_lambda=1 + 9 * step, monotone_constraints=None
-            )
-        )
+        own = params | smoothing | dict(n_rounds=3, max_depth=2, monotone_constraints=None)
+        own |= dict(learning_rate=0.3 + step, reg_lambda=1 + 9 * step)
         model = jboost.fit(own, X, y, sample_weight=1 + step * direction)
-        return (jboost.predict(model, X, output="margin") ** 2).mean(), jboost.predict(
-            model, X, output="leaf", n_rounds=3
-        )
+        leaves = jboost.predict(model, X, output="leaf", n_rounds=3)
+        return (jboost.predict(model, X, output="margin") ** 2).mean(), leaves
 
     ((below, leaves), slope_below), ((above, same_leaves), slope_above) = loss(0.0), loss(1e-3)
     np.testing.assert_array_equal(leaves, same_leaves)

@@ -63,6 +63,8 @@ struct SumLeaves {
   float* sums;          // [models, outputs, rows]: 0 for padding
   i64 models, rounds, outputs, parallel, rows;
   i64 groups;  // of outputs that share their trees: 1 for vector leaves
+  u64* steps;  // [trees, nodes + 1]: scratch for cuda/staged_sums.cu, or null
+  i64 stride;  // there, between the features of a block's rows
 
   INLINE bool is_plain() const { return groups == outputs && !linear.terms; }
   INLINE void clear_padding() const {

@@ -54,6 +54,7 @@ class Device:
     is_native = False
     is_gpu = False
     budget = Budget(pool_bytes=2**28, batch_bytes=2**27, lossguide_batch=32, free_branches=True)
+    gpu = Gpu(processors=0, shared_bytes=0)
     identity = ""  # whatever about the hardware decides how kernels are launched
 
     @property
