@@ -111,7 +111,7 @@ def test_ranker_takes_queries_in_three_ways():
         (JBoostRegressor(), dict(y=y, sample_weight_eval_set=[y]), "has 1 entries, but must have one for each of 0"),
         (JBoostRegressor(importance_type="gains"), dict(y=y), "Did you mean 'gain'"),
         (JBoostRegressor(feature_types=["q"]), dict(y=y), "feature_types has 1 entries, but X has 6"),
-        (JBoostRegressor(booster="dart"), dict(y=y), "not supported"),
+        (JBoostRegressor(booster="gblinear"), dict(y=y), "not supported"),
         (JBoostClassifier(), dict(y=["a"] * 400), "has one class, 'a'"),
         (JBoostClassifier(), dict(y=np.array(["a", "b", None, "a"] * 100)), "missing label"),
         (JBoostClassifier(num_class=3), dict(y=y > 0), "num_class is 3, but y has 2 classes"),
