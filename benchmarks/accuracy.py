@@ -2,7 +2,8 @@
 
 The folder has `catalog.json`, which gives each table's `file`, `objective` and `metric`: rmse, logloss or mlogloss. A
 table is a Parquet file with the columns `target` and `is_test`. Each contestant runs through all tables in a new
-process with an empty cache, so its seconds include compiling. Results gather in one file, from which the summary comes.
+process with an empty cache, so its seconds include compiling, unless `--cache` names one that an earlier run filled.
+Results gather in one file, from which the summary comes.
 """
 
 import argparse

@@ -68,10 +68,11 @@ def test_a_linear_leaf_has_its_slope_as_a_derivative_and_is_refused_where_it_can
     assert jax.grad(lambda x: jboost.predict(model, x)[0])(np.float32(row))[0, 0] == pytest.approx(slope[0], rel=1e-4)
     assert re.search(r"leaf=\S+ \+ \S+ \* \(f0 - 2000\)", jboost.dump(model))
     np.testing.assert_allclose(jboost.shap_values(model, row).sum(), booster.predict(row), rtol=1e-4)
+    longer = jboost.fit(dict(n_rounds=1), years, Y, init_model=model)
+    assert jboost.predict(longer, row, n_rounds=model.n_rounds) == pytest.approx(booster.predict(row), rel=1e-4)
     for call in (
         lambda: jboost.soft_predict(model, row, temperature=1),
         lambda: jboost.to_xgboost(model, tmp_path / "model.json"),
-        lambda: jboost.fit({}, years, Y, init_model=model),
         lambda: model.trees,
     ):
         with pytest.raises(ValueError, match="has linear leaves"):

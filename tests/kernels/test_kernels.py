@@ -208,7 +208,9 @@ def test_reference_histogram_is_a_plain_sum(monkeypatch):
         rows, pool, _ = start_tree(
             REFERENCE, bins, grad, hess, Scales(each(0, 0), None, each(0)[:, 0] > 0, None), None, 2, 1, False
         )
-        pool = np.asarray(histogram(REFERENCE, bins, rows, pool, each(0), each(0), None, False))
+        pool = np.asarray(
+            histogram(REFERENCE, bins, rows, pool, each(0), each(0), np.ones((TREES, bins.shape[1]), bool), False)
+        )
     expected = np.zeros_like(pool)
     pairs = np.stack([np.rint(grad), np.maximum(np.rint(hess), hess > 0)], axis=-1).astype(np.int64)
     for tree, feature in np.ndindex(TREES, 5):

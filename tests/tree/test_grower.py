@@ -102,7 +102,7 @@ def test_feature_weights_are_the_chances_of_a_single_draw():
 
 
 def test_sampling_by_gradient_is_unbiased_and_keeps_its_share():
-    grad = jnp.tile(np.random.default_rng(0).standard_cauchy((1, 500)).astype(np.float32), (2000, 1))
+    grad = jnp.tile(np.random.default_rng(0).standard_cauchy((1, 1, 500)).astype(np.float32), (2000, 1, 1))
     sample = jax.jit(
         lambda share: sample_rows(
             grad, jnp.ones_like(grad), jnp.arange(500), jnp.arange(2000, dtype=jnp.uint32), share, "gradient_based"
@@ -111,7 +111,7 @@ def test_sampling_by_gradient_is_unbiased_and_keeps_its_share():
     factors = np.asarray(sample(0.4))
     assert abs((factors > 0).mean() - 0.4) < 0.003
     np.testing.assert_allclose(factors.mean(axis=0), 1, atol=0.25)
-    assert (factors[:, np.abs(grad[0]) > 20] == 1).all() and (np.asarray(sample(1.0)) == 1).all()
+    assert (factors[:, np.abs(grad[0, 0]) > 20] == 1).all() and (np.asarray(sample(1.0)) == 1).all()
 
 
 @pytest.mark.parametrize("objective", ["reg:squarederror", "reg:absoluteerror"])

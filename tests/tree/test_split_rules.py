@@ -59,7 +59,10 @@ def test_a_leaf_is_shrunk_to_its_parent():
 def test_rules_that_do_not_bind_give_the_plain_trees():
     params, (table, y) = SMALL | dict(monotone_constraints=[1], subsample=0.8, reg_alpha=0.5), mixed_table()
     plain, counted = jboost.fit(params, table, y), jboost.fit(params | dict(min_child_samples=1), table, y)
-    assert_same_bits((plain._forest.routes, plain.leaf_values), (counted._forest.routes, counted.leaf_values))
+    assert_same_bits(plain._forest.routes, counted._forest.routes)
+    # On a GPU, the plain search finds a monotone bound with XLA's division, which may be two units off.
+    units = 0 if jax.default_backend() == "cpu" else 2
+    np.testing.assert_array_max_ulp(np.asarray(plain.leaf_values), np.asarray(counted.leaf_values), units)
 
 
 def test_random_thresholds_are_uniform_over_a_nodes_range():
