@@ -8,7 +8,7 @@ namespace {
 constexpr int kLookAhead = 16;
 
 using Doubles = double __attribute__((vector_size(kVector * 8)));
-using Wholes = i64 __attribute__((vector_size(kVector * 8), aligned(8), may_alias));
+using Wholes = i64 __attribute__((vector_size(kVector * 8)));
 
 template <class Body>
 void for_runs(const LeafTerms& call, const Threads& threads, Body body) {
@@ -66,7 +66,11 @@ INLINE void sum_rows(const SumProducts& call, i64 tree, i64 begin, i64 end, cons
         Doubles part;
         memcpy(&part, z[i] + first, sizeof part);
         const auto add = [&](i64 row, double factor) {
-          *reinterpret_cast<Wholes*>(&sums[(leaf - root) * size + row * width + first]) += __builtin_convertvector(factor * part, Wholes);
+          i64* place = &sums[(leaf - root) * size + row * width + first];  // not aligned as a vector must be
+          Wholes total;
+          memcpy(&total, place, sizeof total);
+          total += __builtin_convertvector(factor * part, Wholes);
+          memcpy(place, &total, sizeof total);
         };
         for (int row = first; row <= last; row++) add(row, hess * z[i][row]);
         add(call.terms + 1, grad);
