@@ -87,17 +87,6 @@ SETTINGS = (
     ),
     Setting("wide levels", dict(colsample_bytree=0.12, subsample=0.6), pace=0.8, arithmetic=48, pairs=48, levels=64),
     Setting("heavy", dict(max_depth=8, colsample_bynode=0.4, subsample=0.6, reg_lambda=30), pace=1.5, pairs=8),
-    Setting(
-        "symmetric",
-        dict(grow_policy="symmetric", max_depth=7, colsample_bytree=0.7, colsample_bynode=1, colsample_bylevel=0.6,
-             min_child_weight=0, max_bin=128),
-        pace=1.2, arithmetic=8, pairs=32,
-    ),
-    Setting(
-        "random",
-        LIGHT_PENALTIES | dict(extra_trees=True, max_depth=8, colsample_bytree=0.7, colsample_bynode=1, max_bin=128),
-        pace=1.2, arithmetic=16, pairs=16,
-    ),
 )  # fmt: skip
 
 EFFORTS = {
