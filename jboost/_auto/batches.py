@@ -74,18 +74,17 @@ def grow_together(
     must_stop: Callable[[], bool],
 ) -> list[Grown] | None:
     """As `grow` on each split, without the trees. None if the table is too large, or if a fit did not end well."""
-    started, places = time.perf_counter(), joint_places(columns)
+    started, places = time.perf_counter(), _joint_places(columns)
     if len(whole.train) * (max(map(max, places)) + 1) > MAX_CELLS:
         return None
-    training, backend = _training(params[0], joint_table(splits, columns, places, whole), whole)
+    training, backend = _training(params[0], _joint_table(splits, columns, places, whole), whole)
     each_fold = (_fold(*given, whole, training) for given in zip(params, splits, places))
     folds = jax.device_put(jax.tree.map(lambda *x: np.stack(x), *each_fold))
     carries = jax.tree.map(lambda x: np.stack([x] * len(splits)), _first_carry(training))
-    logs, is_live = [], np.True_
+    rates, logs, is_live = np.full(STRETCH, params[0].learning_rate, np.float32), [], np.True_
     while is_live.any():
         if must_stop():
             return None
-        rates = np.full(STRETCH, params[0].learning_rate, np.float32)
         carries, log, is_live, margins = _stretch(training, folds, carries, rates, backend=backend)
         log, is_live = fetch((log, is_live))
         logs.append(log)
@@ -104,7 +103,7 @@ def grow_together(
     ]  # fmt: skip
 
 
-def joint_places(columns: Sequence[tuple[Column, ...]]) -> list[list[int]]:
+def _joint_places(columns: Sequence[tuple[Column, ...]]) -> list[list[int]]:
     """Where each fold's columns are. Folds share all but their statistics, which come last."""
     names = [
         [(column, i) if isinstance(column, Statistic) else (column, -1) for column in own]
@@ -115,7 +114,7 @@ def joint_places(columns: Sequence[tuple[Column, ...]]) -> list[list[int]]:
     return [[place[name] for name in own] for own in names]
 
 
-def joint_table(
+def _joint_table(
     splits: Sequence[Split], columns: Sequence[tuple[Column, ...]], places: list[list[int]], whole: Split
 ) -> Encoded:
     at = {place: column for own in zip(places, columns) for place, column in zip(*own)}
