@@ -136,7 +136,44 @@ class Bonsai(Library):
         return (model.predict if self.workload.objective.startswith("reg") else model.predict_proba)(to_numpy(X))
 
 
-LIBRARIES = {library.name: library for library in (Jboost, XGBoost, LightGBM, Bonsai)}
+class CatBoost(Library):
+    """It takes its table from the host."""
+
+    name = "catboost"
+
+    def adopt(self, array: Any) -> Any:
+        return to_numpy(array)
+
+    def bin(self, X: Any, y: Any) -> Any:
+        pool = self.module.Pool(X, y)
+        pool.quantize(border_count=254, task_type=self.device.upper())
+        return pool
+
+    def train(self, binned: Any) -> Any:
+        w = self.workload
+        params = {
+            "loss_function": {"reg": "RMSE", "bin": "Logloss", "mul": "MultiClass"}[w.objective[:3]],
+            "iterations": w.rounds,
+            "learning_rate": 0.1,
+            "depth": w.max_depth or 16,
+            "l2_leaf_reg": 1,
+            "score_function": "L2",
+            "bootstrap_type": "No",
+            "random_strength": 0,
+            "leaf_estimation_iterations": 1,
+            "task_type": self.device.upper(),
+            "logging_level": "Silent",
+            "allow_writing_files": False,
+        }
+        policy = {"grow_policy": "Lossguide", "max_leaves": w.max_leaves}
+        return self.module.CatBoost(params | (policy if w.max_leaves else {"grow_policy": "Depthwise"})).fit(binned)
+
+    def predict(self, model: Any, X: Any) -> Any:
+        is_regression = self.workload.objective.startswith("reg")
+        return model.predict(X, prediction_type="RawFormulaVal" if is_regression else "Probability")
+
+
+LIBRARIES = {library.name: library for library in (Jboost, XGBoost, LightGBM, Bonsai, CatBoost)}
 
 
 def installed(device: str) -> list[str]:

@@ -1,5 +1,6 @@
 """Times one library on one workload. Each such run needs a fresh process, or the first call would not be the first."""
 
+import functools
 import statistics
 import threading
 import time
@@ -11,13 +12,21 @@ import psutil
 from benchmarks.libraries import LIBRARIES, Jboost, Library
 from benchmarks.workloads import WORKLOADS, Data, held_out_loss, make_data
 
-WARM_UPS = 3  # of predict
+PREDICT_SECONDS = 0.2  # of warming up, and then of timing. A quick call needs many turns to settle.
 
 
 def clock(library: Library, function: Callable[..., Any], *arguments: Any) -> tuple[float, Any]:
     start = time.perf_counter()
     result = library.wait(function(*arguments))
     return time.perf_counter() - start, result
+
+
+def repeated(timed: Callable[[], tuple[float, Any]], at_least: int) -> list[float]:
+    times = [timed()[0] for _ in range(at_least)]
+    end = time.perf_counter() + PREDICT_SECONDS - times[-1]
+    while time.perf_counter() < end:
+        times.append(timed()[0])
+    return times
 
 
 def peak_bytes(library: Library, work: Callable[[], Any]) -> tuple[int, Any]:
@@ -66,7 +75,8 @@ def measure(name: str, workload_name: str, device: str, repeats: int) -> dict[st
         del binned
     totals = [sum(run) for run in runs]
     loss = held_out_loss(workload, library.predict(model, data.X_test), data.y_test)
-    predictions = [clock(library, library.predict, model, data.X)[0] for _ in range(WARM_UPS + repeats)]
+    predict = functools.partial(clock, library, library.predict, model, data.X)
+    repeated(predict, 3 if isinstance(library, Jboost) else 1)  # it compiles for a shape that comes a third time
     return {
         "workload": workload_name,
         "library": name,
@@ -75,7 +85,7 @@ def measure(name: str, workload_name: str, device: str, repeats: int) -> dict[st
         "train": statistics.median(run[1] for run in runs),
         "total": statistics.median(totals),
         "spread": max(totals) / min(totals) - 1,
-        "predict": statistics.median(predictions[WARM_UPS:]),
+        "predict": statistics.median(repeated(predict, repeats)),
         "first_call": first,
         "peak_bytes": memory,
         "loss": loss,

@@ -18,6 +18,8 @@ from jboost._base.pickling import Versioned, public_in, stored_arrays
 from jboost._jax.checks import Report, require
 from jboost._jax.transforms import AnyArray, array_module, is_traced, pytree, static
 
+LARGEST = float(np.finfo(np.float32).max)
+
 
 @pytree
 class UpTo:
@@ -117,7 +119,7 @@ class Number(Kind):
     def holds(self, x: Any) -> Any:
         above = x >= self.low if self.ends[0] == "[" else x > self.low
         below = x <= self.high if self.ends[1] == "]" else x < self.high
-        return above & below & (abs(x) <= np.finfo(np.float32).max)
+        return above & below & (abs(x) <= LARGEST)
 
     def clean(self, name: str, value: Any) -> Any:
         if is_traced(value):
@@ -134,6 +136,8 @@ class Number(Kind):
         return True
 
     def check(self, name: str, value: Any) -> Report:
+        if isinstance(value, float) and self.holds(value):
+            return Report()
         if np.ndim(value) > self.max_dims:
             allowed = "a number or a list" if self.max_dims else "one number"
             raise ValueError(f"{name} must be {allowed}, but has shape {np.shape(value)}")
@@ -285,10 +289,12 @@ class Settings(Versioned):
         return {field.name: field for field in dataclasses.fields(cls)}  # type: ignore[arg-type]
 
     @classmethod
+    @functools.cache
     def _kind(cls, name: str) -> Kind:
         return cls.__dataclass_fields__[name].metadata.get("kind") or Kind()  # type: ignore[attr-defined]
 
     @classmethod
+    @functools.cache
     def _own_names(cls) -> dict[str, str]:
         """By name or alias."""
         return {alias: name for name, f in cls._fields().items() for alias in (name, *f.metadata.get("aliases", ()))}

@@ -289,8 +289,8 @@ class Params(TableOptions):
 
     def _swept(self) -> dict[str, Any]:
         """The parameters that hold several values where a fit takes one."""
-        single = (name for name in self._fields() if getattr(self._kind(name), "max_dims", 0) == 0)
-        return {name: value for name in single if _batch_shape_of(value := getattr(self, name))}
+        batched = {name: value for name, value in self._values().items() if _batch_shape_of(value)}
+        return {name: value for name, value in batched.items() if getattr(self._kind(name), "max_dims", 0) == 0}
 
     def _batched(self, batch_shape: tuple[int, ...], swept: dict[str, Any]) -> Self:
         """These parameters repeated for each member, but for those in `swept`, which are batched already."""

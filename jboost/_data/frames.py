@@ -143,7 +143,7 @@ def _factorize(column: nw.Series[Any]) -> Factor:
     native = column.to_native()
     if column.implementation.is_pandas():
         if hasattr(native, "cat"):
-            return Factor(native.cat.codes.to_numpy(), native.cat.categories.tolist())
+            return Factor(native.array.codes, native.array.categories.tolist())
         positions, distinct = native.factorize()
         return Factor(positions, distinct.tolist())
     if column.implementation.is_pyarrow():

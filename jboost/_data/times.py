@@ -28,13 +28,15 @@ MAX_ZONED_SECONDS = 6e10  # on either side of 1970, within which Python has date
 def find_time(source: nw.Series[Any] | np.ndarray, column: int) -> TimeColumn | None:
     """By its type, or by the first of its objects that is not null."""
     if isinstance(source, nw.Series):
-        if isinstance(source.dtype, nw.Datetime):
-            zone = source.dtype.time_zone
+        if (own := source.dtype).is_numeric():
+            return None
+        if isinstance(own, nw.Datetime):
+            zone = own.time_zone
             return TimeColumn(column, "instant", _known_zone(zone)) if zone else TimeColumn(column, "local")
         for dtype, kind in (nw.Date, "local"), (nw.Time, "clock"), (nw.Duration, "duration"):
-            if source.dtype == dtype:
+            if own == dtype:
                 return TimeColumn(column, kind)
-        if source.dtype != nw.Object:
+        if own != nw.Object:
             return None
     values = source if isinstance(source, np.ndarray) else source.to_numpy()
     first = next((x for x in values if not _is_null(x)), None) if values.dtype == object else None

@@ -9,22 +9,38 @@ from jax import Array, lax
 from jboost._jax.transforms import first_true, pad_axis
 from jboost._kernels.runtime.arguments import Out
 from jboost._kernels.runtime.device import Device, Gpu, Launch, ceil_div
+from jboost._numerics.segments import positions
+
+FEW_TREES, FEW_ENTRIES = 8, 4096  # up to these, a GPU compares all pairs sooner than one warp visits each tree
 
 
-def best_first(device: Device, children: Array, gains: Array, length: int) -> Array:
+def best_first(device: Device, nodes: Array, gains: Array, count: Array, length: int) -> Array:
     """Visits a tree from the left child of entry 0, always taking the open entry with the largest gain.
 
     Args:
-        children: int32[trees, entries, 2], -1 for none.
+        nodes: int32[trees, entries], as in a `SplitTable`.
         gains: float32[trees, entries]. Of equals, the one that was opened first wins.
+        count: int32[trees]: the entries that are in use.
         length: How many entries to visit.
 
     Returns:
         int32[trees, length], filled up with -1.
     """
+    trees, entries = gains.shape
+    if device.is_gpu and trees <= FEW_TREES and entries <= FEW_ENTRIES:
+        return device.run(
+            "rank_splits",
+            lambda _: [Launch("best_first.rank_splits", (entries, trees), 256, 8 * entries)],
+            nodes=nodes,
+            gains=gains,
+            count=count,
+            order=Out((trees, length), jnp.int32),
+            entries=entries,
+            length=length,
+        )["order"]
+    children = jax.vmap(_children)(nodes, count)
     if not device.is_native:
         return jax.vmap(functools.partial(_reference, length))(children, gains)
-    trees, entries = gains.shape
     scratch_words = 2 * entries + ceil_div(length + 1, 256) * 384
 
     def launches(gpu: Gpu) -> list[Launch]:
@@ -44,6 +60,14 @@ def best_first(device: Device, children: Array, gains: Array, length: int) -> Ar
         length=length,
         scratch_words=scratch_words,
     )["order"]
+
+
+def _children(nodes: Array, count: Array) -> Array:
+    """Of one tree, the entries that split each entry's two nodes, or -1: int32[entries, 2]."""
+    entries = positions(nodes)
+    nodes = jnp.where((entries > 0) & (entries < count), nodes, 2 * len(entries) + entries)
+    children = jnp.full(2 * len(entries), -1, jnp.int32).at[nodes].set(entries, mode="drop", unique_indices=True)
+    return children.reshape(-1, 2)
 
 
 def _reference(length: int, children: Array, gains: Array) -> Array:

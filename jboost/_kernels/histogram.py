@@ -17,6 +17,7 @@ from jboost._kernels.tables import TILE, WIDEST_WITH_COLUMNS, BinMatrix, DenseBi
 CELLS_AT_ONCE = 2**22  # bounds the temporary arrays of the reference
 FEW_JOBS = 256  # as in cuda/shares.cuh
 CACHED_CELLS = 2**23
+FEW_ROWS = 2**16  # of a tree, whose jobs then spend more time on their cells than on their rows
 
 
 def histogram(
@@ -71,10 +72,12 @@ def histogram(
         totals = Out((trees, batch, 2), jnp.int64, zeroed=True)
         return device.run("sparse_histogram", sparse_launches, **arguments, totals=totals)["pool"]["cells"]
     whole = max_rows_of_one_block(trees * n_rows, features, trees * batch * bins.n_cells)
-    arguments |= dict(max_rows_of_one_block=whole, job_cost=0 if whole else job_cost(trees * n_rows, features))
-    return device.run("histogram", lambda gpu: [*prepare(gpu, "histogram"), _sum_tiles(gpu, bins)], **arguments)[
-        "pool"
-    ]["cells"]
+    arguments |= dict(max_rows_of_one_block=whole, job_cost=job_cost(trees * n_rows, features))
+
+    def launches(gpu: Gpu) -> list[Launch]:
+        return [*prepare(gpu, "histogram"), _sum_tiles(gpu, bins, has_short_jobs=whole > 0 and n_rows <= FEW_ROWS)]
+
+    return device.run("histogram", launches, **arguments)["pool"]["cells"]
 
 
 def wants_zeroed_pool(device: Device, bins: BinMatrix, trees: int, slots: int, batch: int) -> bool:
@@ -116,26 +119,28 @@ def _sample_argument(sample: dict[str, Any]) -> dict[str, Any]:
     return sample | dict(capacity=sample["tiles"].shape[1])
 
 
-def _sum_tiles(gpu: Gpu, bins: DenseBins) -> Launch:
+def _sum_tiles(gpu: Gpu, bins: DenseBins, has_short_jobs: bool) -> Launch:
     tiles = len(bins.tiles)
     # 64 KiB of counters, and a little besides.
     name, window = ("histogram", 256) if gpu.shared_bytes >= 2**16 + 4096 else ("histogram_compact", 128)
     kernel = f"{name}.{name}_{bins.tiles.dtype.itemsize}"
-    return Launch(kernel, (tiles, _blocks_per_tile(tiles, gpu.processors)), 1024, shared_bytes=2 * window * TILE * 4)
+    # With two blocks to a processor, one sums rows while the other stores a job.
+    together = 2 if has_short_jobs and gpu.shared_bytes >= 2 * (2**16 + 4096) else 1
+    grid = tiles, _blocks_per_tile(tiles, together * gpu.processors)
+    return Launch(kernel, grid, 1024 // together, shared_bytes=2 * window * TILE * 4)
 
 
 def job_cost(rows: int, features: int) -> int:
     """The fixed cost of a job to a CUDA block, in rows, for sharing out the work. The numbers were tuned on an H100."""
-    return min(rows * ceil_div(features, TILE) // 4096, 3000)
+    return min(rows * ceil_div(features, TILE) // 1024, 4096)
 
 
 def max_rows_of_one_block(rows: int, features: int, cells: int) -> int:
     """The most rows of a job that one block sums and stores alone, of a step with so many rows and cells in all.
 
-    That saves zeroing and atomics, but spreads the work less evenly, which pays once the cells outgrow the cache. The
-    limit is about a tenth of what a block of a large GPU sums below the root.
+    That saves zeroing and atomics, but spreads the work less evenly, which pays once the cells outgrow the cache.
     """
-    return min(rows * ceil_div(features, TILE) // 4096, 8192) if cells > CACHED_CELLS else 0
+    return min(max(rows * ceil_div(features, TILE) // 1024, 12_288), 20_480) if cells > CACHED_CELLS else 0
 
 
 def _blocks_per_tile(tiles: int, processors: int) -> int:

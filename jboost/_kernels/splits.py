@@ -16,6 +16,7 @@ from jboost._kernels.runtime.device import Device, Gpu, Launch, ceil_div
 from jboost._kernels.scan import Ways, category_order, subtracted
 from jboost._kernels.tables import BinMatrix
 
+BLOCKS_ENOUGH = 8192
 KEYS_IN_SHARED_MEMORY = 1024  # as in cuda/categories.cuh
 
 
@@ -36,7 +37,7 @@ def best_splits(device: Device, bins: BinMatrix, pool: Array, nodes: Nodes, sear
         return jax.vmap(one_tree)(pool, nodes, search._replace(directions=None))
     (trees, batch), features, bitset_words = nodes.slot.shape, bins.shape[1], bins.bitset_words
     if device.is_gpu:  # a numeric feature to a warp and a categorical one to a block, until there are blocks enough
-        chunks = min(ceil_div(features, 4), ceil_div(16384, trees * batch))
+        chunks = min(ceil_div(features, 4), ceil_div(BLOCKS_ENOUGH, trees * batch))
         category_chunks = min(features, ceil_div(2048, trees * batch)) if bitset_words else 0
     else:
         chunks, category_chunks = min(ceil_div(features, 8), 16), 0

@@ -33,6 +33,7 @@ def find_leaves(device: Device, table: BinMatrix | Table, trees: PackedRoutes, r
         "find_leaves",
         lambda _: [Launch(kernel, (ceil_div(rows, 256), min(n_trees, GRID_LIMIT)), 256)],
         matrix=matrix_argument(table, by_column=device.is_gpu and not one_tile),
+        columns=table.columns if has_byte_tiles(table) and not device.is_gpu else None,  # type: ignore[union-attr]
         forest=trees.forest_argument(),
         leaves=Out((n_trees, rows), dtype),
         item_size=dtype.itemsize,
@@ -60,7 +61,7 @@ def sum_leaves(device: Device, table: BinMatrix | Table, trees: Ensemble, n_roun
 
     def stage(threads: int) -> int:
         """The bytes of a block's rows, and of four trees."""
-        return (threads + 1) * features * 4 + 32 * nodes
+        return threads * features * 4 + 32 * nodes
 
     fitting = (threads for threads in STAGED_THREADS if stage(threads) <= device.gpu.shared_bytes // 2)
     block = next(fitting, 0) if is_plain and is_many and not trees.routes.categories.shape[-1] else 0
@@ -72,7 +73,7 @@ def sum_leaves(device: Device, table: BinMatrix | Table, trees: Ensemble, n_roun
             return [Launch("walking.sum_any_leaves", (ceil_div(rows, 256), sums), 256)]
         sums = min(models * outputs, GRID_LIMIT)
         if block:
-            write_steps = Launch("staged_sums.write_steps", (n_trees,), 128)
+            write_steps = Launch("staged_sums.write_steps", (n_trees,), 128, 4 * nodes)
             return [write_steps, Launch("staged_sums.staged_sums", (ceil_div(rows, block), sums), block, stage(block))]
         for threads in (256, 128, 64) if is_many else ():
             if (staged_bytes := threads * features * 4) <= 2**16:
@@ -96,7 +97,7 @@ def sum_leaves(device: Device, table: BinMatrix | Table, trees: Ensemble, n_roun
         rows=rows,
         groups=groups,
         steps=Out((n_trees, nodes + 1), jnp.int64) if block else None,
-        stride=block + 1,
+        stride=block,
     )["sums"]
 
 

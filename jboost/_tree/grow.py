@@ -117,7 +117,7 @@ class Grower:
                 device, bins, *of_first, rules.limits, task.seed, policy.entries, rules.offered
             )
             if rules.feature_weights is not None:
-                in_tree = weighted_tree_columns(device, bins, task.seed, limits, rules.feature_weights)
+                in_tree = weighted_tree_columns(device, bins, rules.offered, task.seed, limits, rules.feature_weights)
         if self.capacity.depth > 2:
             with jax.named_scope("histogram"):
                 rows = copy_columns(device, bins, rows, in_tree)

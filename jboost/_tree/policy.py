@@ -17,7 +17,6 @@ from jboost._kernels.growing import Limits, SplitTable
 from jboost._kernels.partition import MAX_BATCH
 from jboost._kernels.runtime.device import Budget, Device
 from jboost._kernels.split_table import Slots
-from jboost._numerics.segments import positions
 
 
 class Agenda(NamedTuple):
@@ -112,7 +111,7 @@ class Lossguide:
         return Agenda(entries, agenda.n_expanded, expanded)
 
     def final_order(self, device: Device, table: SplitTable, limits: Limits) -> Array:
-        order = best_first(device, jax.vmap(_children)(table), table.gain, self.capacity.splits)
+        order = best_first(device, table.node, table.gain, table.count, self.capacity.splits)
         return jnp.where(jnp.arange(order.shape[1], dtype=jnp.int32)[None] < limits.max_splits[:, None], order, -1)
 
 
@@ -147,15 +146,3 @@ def _expandable(capacity: TreeCapacity) -> int:
 
 def _above_root(trees: int, batch: int) -> Array:
     return pad_axis(jnp.zeros((trees, 1), jnp.int32), batch, axis=1, fill=-1)
-
-
-def _children(table: SplitTable) -> Array:
-    """Of one tree, the entries that split each entry's two nodes, or -1: int32[entries, 2]."""
-    entries = positions(table.node)
-    nodes = jnp.where((entries > 0) & (entries < table.count), table.node, 2 * len(entries) + entries)
-    return (
-        jnp.full(2 * len(entries), -1, jnp.int32)
-        .at[nodes]
-        .set(entries, mode="drop", unique_indices=True)
-        .reshape(-1, 2)
-    )

@@ -50,12 +50,13 @@ def _chances_by_gradient(grad: Array, hess: Array, subsample: Array) -> Array:
     return jnp.where((subsample < 1) & (size < limit), size / limit, 1)
 
 
-def weighted_tree_columns(device: Device, bins: BinMatrix, seeds: Array, limits: Limits, weights: Array) -> Array:
-    """bool[trees, features]."""
-    is_real = jnp.broadcast_to(positions(bins.n_bins) < bins.size[1], (len(seeds), 1, bins.shape[1]))
-    return _draw_weighted(device, is_real, draw(seeds, Purpose.TREE_COLUMNS)[:, None], limits.tree_columns, weights)[
-        :, 0
-    ]
+def weighted_tree_columns(
+    device: Device, bins: BinMatrix, offered: Array | None, seeds: Array, limits: Limits, weights: Array
+) -> Array:
+    """bool[trees, features], of those `offered`."""
+    columns = jnp.broadcast_to(positions(bins.n_bins) < bins.size[1], (len(seeds), bins.shape[1]))
+    columns, seeds = columns if offered is None else columns & offered, draw(seeds, Purpose.TREE_COLUMNS)
+    return _draw_weighted(device, columns[:, None], seeds[:, None], limits.tree_columns, weights)[:, 0]
 
 
 def weighted_node_columns(
@@ -78,7 +79,7 @@ def _draw_weighted(device: Device, drawn: Array, seeds: Array, counts: Array, we
     keys, early = jnp.where(drawn, ordered_bits(log_times), NO_VALUE), columns < counts[:, None, None]
     keys, columns, early = (x.reshape(-1, drawn.shape[2]) for x in (keys, columns, early))
     _, order = sort_lists(device, keys, columns)
-    return jax.vmap(lambda order, early: early.at[order].set(early))(order, early).reshape(drawn.shape)
+    return jax.vmap(lambda order, early: early.at[order].set(early))(order, early).reshape(drawn.shape) & drawn
 
 
 def sketched(grad: Array, hess: Array, seeds: Array, size: int) -> tuple[Array, Array]:

@@ -52,6 +52,7 @@ def on_both(device, function, *arguments):
         (37, 130, 4, 0, 20, True, 1, None),
         (2500, 13, 64, 1, 0, False, 1, None),
         (2500, 13, 200, 1, 700, False, 1, 2**16),
+        (2500, 40, 256, 0, 700, False, 1, 200_000),
         (23_000, 7, 256, 0, 0, True, 1, None),
         (700, 200, 16, 0, 200, False, 0.25, None),
     ],
@@ -109,6 +110,25 @@ def test_histograms_partitions_and_splits(
         cells = np.flatnonzero(np.repeat(wanted, np.diff(bins.offsets)))
         assert_same_bits(pool[tree][:, cells], expected[1][tree][:, cells])
     assert_same_candidates(best, expected[2], slots, tuned_platform)
+
+
+@pytest.mark.parametrize(("features", "bits"), [(32, 22), (38, 20), (11, 24)])
+def test_histograms_of_sums_that_fill_narrow_counters(device, features, bits):
+    """One tree's gradients all have one sign. The other has Hessians of both signs, and a few pairs past 32 bits."""
+    rng, rows = np.random.default_rng(bits), 9000
+    bins = bins_of(varied_table(rng, rows, features), 64)
+    grad, hess = np.float32(rng.integers(2**bits - 9, 2**bits, (2, TREES, rows)))
+    grad[0], hess[1, 1::2], grad[1, 5::3000], hess[1, 7::4000] = -grad[0], -hess[1, 1::2], 2.0**31, -(2.0**40)
+    in_tree = np.arange(bins.shape[1]) < np.array([[features], [features - 1]])
+
+    def run(device, bins, grad, hess):
+        scales = Scales(each(0, 0), None, each(0)[:, 0] > 0, None)
+        listed, pool, _ = start_tree(device, bins, grad, hess, scales, None, 2, 1, False)
+        return histogram(device, bins, listed, pool, each(0), each(0), in_tree, False)
+
+    pool, expected = on_both(device, run, bins, grad, hess)
+    for tree, end in enumerate(np.asarray(bins.offsets)[[features, features - 1]]):
+        assert_same_bits(pool[tree, 0, :end], expected[tree, 0, :end])
 
 
 @pytest.mark.parametrize("bits", [20, 44, 54])
@@ -283,20 +303,30 @@ def test_choosing_the_fixed_point(device):
     )
 
 
-@pytest.mark.parametrize("length", [1, 40, 120])
-def test_best_first(device, length):
-    rng = np.random.default_rng(0)
-    children = np.full((3, 100, 2), -1, np.int32)
-    for tree, size in enumerate([100, 60, 1]):
-        places = [(0, 0)]
-        for entry in range(1, size):
-            children[tree][places.pop(rng.integers(len(places)))] = entry
-            places += [(entry, 0), (entry, 1)]
-    assert_same_bits(
-        *on_both(
-            device, functools.partial(best_first, length=length), children, np.float32(rng.integers(1, 6, (3, 100)))
-        )
-    )
+@pytest.mark.parametrize(("length", "trees", "levels"), [(1, 3, 6), (40, 8, 3), (120, 3, 6), (40, 9, 6), (120, 9, 900)])
+def test_best_first(device, length, trees, levels):
+    """Gains take so many levels, and so they tie. Entries past each tree's count are junk."""
+    rng, counts = np.random.default_rng(0), np.resize(np.int32([100, 60, 1]), trees)
+    nodes = rng.integers(0, 200, (trees, 100), np.int32)
+    for tree, count in enumerate(counts):
+        leaves = [0]
+        for entry in range(1, count):
+            nodes[tree, entry] = leaves.pop(rng.integers(len(leaves)))
+            leaves += [2 * entry, 2 * entry + 1]
+    gains = np.float32(rng.integers(1, levels, nodes.shape))
+    assert_same_bits(*on_both(device, functools.partial(best_first, length=length), nodes, gains, counts))
+
+
+@pytest.mark.parametrize(("nodes", "max_bin", "words"), [(31, 256, 0), (127, 256, 0), (511, 64, 0), (31, 8, 1)])
+def test_leaves_of_full_trees_on_many_bins(device, nodes, max_bin, words):
+    rng, shape = np.random.default_rng(nodes), (TREES, nodes)
+    bins, left = bins_of(varied_table(rng, 17_001, 9), max_bin), 2 * np.arange(nodes, dtype=np.int32) + 1
+    n_bins = np.asarray(bins.n_bins)
+    routes = random_routes(rng, shape, n_bins[:9], words)
+    trees = routes._replace(left=np.broadcast_to(np.where(left < nodes, left, -1), shape)).packed(n_bins)
+    leaves, expected = on_both(device, functools.partial(find_leaves, rows=17_050), bins, trees)
+    assert_same_bits(leaves, expected)
+    assert len(np.unique(expected)) > 8
 
 
 @pytest.mark.parametrize(("nodes", "features", "words"), [(15, 4, 0), (301, 70, 2), (1001, 270, 0), (1, 2, 0)])

@@ -19,3 +19,12 @@ struct BestFirst {
     return child(tree, place < 2 ? 0 : order[tree * length + place / 2 - 1], place & 1);
   }
 };
+
+// For a GPU: the same order, from comparing all pairs of entries.
+struct RankSplits {
+  const int* nodes;    // [trees, entries]: the one that each splits
+  const float* gains;  // [trees, entries]
+  const int* count;    // [trees]
+  int* order;          // [trees, length]
+  i64 entries, length;
+};

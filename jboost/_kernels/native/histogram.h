@@ -42,7 +42,7 @@ struct Histogram {
   INLINE i64 owner(i64 tree) const { return channels == 1 ? tree : u32(tree) / u32(channels); }
   INLINE bool is_whole(int rows) const { return rows > 0 && rows <= max_rows_of_one_block; }
   INLINE int rows_in(i64 job) const { return nodes[job] < 0 ? 0 : index.span(owner(u32(job) / u32(batch)), nodes[job]).count; }
-  INLINE i64 work_in(i64 job) const { return rows_in(job) ? rows_in(job) + job_cost : 0; }
+  INLINE i64 work_in(i64 job, u32 unit) const { return rows_in(job) ? (rows_in(job) + unit - 1) / unit + u32(job_cost) / unit : 0; }
 };
 
 struct SparseHistogram : Histogram {

@@ -22,6 +22,7 @@ struct Forest {
 
 struct FindLeaves {
   Matrix matrix;
+  const u8* columns;  // for a CPU: the same bins by column, or null
   Forest forest;
   void* leaves;  // [trees, rows]: 0 for padding
   i64 item_size, trees, rows;

@@ -1,14 +1,9 @@
-#include "../histogram.h"
-
 #include <mutex>
 
-#include "runtime.h"
+#include "tile_sums.h"
 
 namespace {
 
-using Cell = i64 __attribute__((vector_size(16), may_alias));
-
-constexpr int kLookAhead = 24;
 constexpr int kSmallestPiece = 2048;  // rows that pay for a histogram of their own
 
 struct Task {
@@ -18,38 +13,9 @@ struct Task {
 };
 
 // `cells` begins at the tile's first feature.
-template <class Bin, bool kEveryFeature>
-INLINE void add_rows_of(const Histogram& call, const Task& task, Cell* cells) {
-  const i64 tree = task.job / call.batch;
-  const Bin* tile = DenseReader<Bin>{call.bins}.address(0, task.tile * kTile);
-  const Pair* pairs = call.pairs + tree * call.index.rows;
-  const int* rows = call.index.rows_of(call.owner(tree), call.nodes[task.job]);
-  const int* offsets = call.offsets + task.tile * kTile;
-  Cell* columns[kTile];
-  int features[kTile], width = 0;
-  for (int f = 0; f < kTile; f++)
-    if (call.needs(tree, task.tile * kTile + f)) features[width] = f, columns[width++] = cells + (offsets[f] - offsets[0]);
-  for (int i = task.begin, end = task.end; i < end; i++) {
-    const i64 row = rows[i], ahead = rows[lesser(i + kLookAhead, end - 1)];
-    __builtin_prefetch(tile + ahead * kTile), __builtin_prefetch(pairs + ahead);
-    const Bin* bins = tile + row * kTile;
-    const Cell pair = {i64(pairs[row].grad), i64(pairs[row].hess)};
-    const auto cell = [&](int f) { return columns[f] + bins[kEveryFeature ? f : features[f]]; };
-    int f = 0;
-    for (; f + 4 <= width; f += 4) {
-      Cell *a = cell(f), *b = cell(f + 1), *c = cell(f + 2), *d = cell(f + 3);
-      *a += pair, *b += pair, *c += pair, *d += pair;
-    }
-    for (; f < width; f++) *cell(f) += pair;
-  }
-}
-
 INLINE void add_rows(const Histogram& call, const Task& task, Sums* cells) {
-  Cell* vectors = reinterpret_cast<Cell*>(cells);
-  bool every = true;
-  for (i64 f = task.tile * kTile; f < lesser((task.tile + 1) * kTile, call.bins.features()); f++) every &= call.needs(task.job / call.batch, f);
-  if (call.bins.item_size == 2) add_rows_of<u16, false>(call, task, vectors);
-  else every ? add_rows_of<u8, true>(call, task, vectors) : add_rows_of<u8, false>(call, task, vectors);
+  const TileSums sums(call, task.job, task.tile, cells);
+  call.bins.item_size == 2 ? sums.add_wide<u16, false>(task.begin, task.end) : sums.add_bytes(task.begin, task.end);
 }
 
 // Calls visit(begin, end) for each run of a tile's cells that a job needs, counted from the tile's first.

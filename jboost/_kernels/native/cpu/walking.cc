@@ -1,5 +1,6 @@
 #include <memory>
 
+#include "range_tests.h"
 #include "sparse_walking.h"
 #include "steps.h"
 
@@ -91,6 +92,32 @@ void find_leaves_by_steps(const FindLeaves& call, const Threads& threads) {
   });
 }
 
+template <class Leaf>
+INLINE void test_rows(const FindLeaves& call, const RangeTests& tests, i64 tree, i64 begin, i64 end) {
+  const i64 last = call.matrix.rows() - RangeTests::kRows;
+  for (i64 row = begin; row < end; row += RangeTests::kRows) {
+    const i64 first = lesser(row, last);  // the last rows overlap those before
+    Leaf* __restrict leaves = static_cast<Leaf*>(call.leaves) + tree * call.rows + first;
+    tests.run(call.columns + first, call.matrix.tile_stride / kTile, [=](int i, int leaf) { leaves[i] = leaf; });
+  }
+}
+
+// Says whether it has done the work.
+bool find_leaves_by_ranges(const FindLeaves& call, const Threads& threads) {
+  const i64 rows = call.matrix.rows(), blocks = greater<i64>(rows / (16 * RangeTests::kRows), 1);
+  if (!call.columns || call.item_size > 2 || rows < RangeTests::kRows) return false;
+  std::vector<RangeTests> tests;
+  for (i64 tree = 0; tree < call.trees; tree++)
+    if (!tests.emplace_back(call.forest.from(tree)).pays()) return false;
+  threads.run(blocks * call.trees, call.trees * rows, [&](i64 task) {
+    const i64 tree = task % call.trees, block = task / call.trees, begin = block * 16 * RangeTests::kRows;
+    const i64 end = block + 1 == blocks ? rows : begin + 16 * RangeTests::kRows;
+    if (call.item_size == 1) vectorized<test_rows<u8>>(call, tests[tree], tree, begin, end);
+    else vectorized<test_rows<u16>>(call, tests[tree], tree, begin, end);
+  });
+  return true;
+}
+
 // Lays rows of floats out as [band][feature][row of the band].
 INLINE void write_keys(const float* values, i64 rows, i64 features, u32* keys) {
   for (i64 row = 0; row < rows; row++)
@@ -176,6 +203,7 @@ CPU_KERNEL(find_leaves, FindLeaves) {
   const i64 rows = call.matrix.rows();
   for (i64 tree = 0; tree < call.trees; tree++)
     memset(static_cast<u8*>(call.leaves) + (tree * call.rows + rows) * call.item_size, 0, (call.rows - rows) * call.item_size);
+  if (find_leaves_by_ranges(call, threads)) return;
   const bool fits_offsets = !(ceil_div(call.matrix.features(), kTile) * call.matrix.tile_stride >> 32);
   if (call.matrix.item_size == 1 && steps_pay(call.matrix, call.forest) && fits_offsets)
     return (call.forest.sets.bitset_words ? find_leaves_by_steps<SetStep> : find_leaves_by_steps<Step>)(call, threads);

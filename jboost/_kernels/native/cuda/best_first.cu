@@ -50,3 +50,41 @@ KERNEL(1024) best_first_in_shared(const BestFirst call) {
   DYNAMIC_SHARED(u64, scratch);
   visit_best_first(call, scratch);
 }
+
+struct alignas(8) Split {
+  float gain;
+  int node;
+};
+
+// Below their last common ancestor, two entries wait in two chains. The chain whose worst gain is higher ends first. Of
+// equally bad ones the deeper was opened later, and so is worse; across the chains, their parents' order decides.
+INLINE bool comes_before(const Split* splits, int a, int b) {
+  for (;;) {
+    Split of_a = {infinity(), -1}, of_b = of_a;
+    while (a != b) {  // a parent has a lower number than its children
+      const bool is_a = a > b;
+      const Split own = splits[is_a ? a : b];
+      if (is_a && (own.gain < of_a.gain || of_a.node < 0)) of_a = own;
+      if (!is_a && (own.gain < of_b.gain || of_b.node < 0)) of_b = own;
+      a = is_a ? own.node / 2 : a, b = is_a ? b : own.node / 2;
+    }
+    if (of_a.node < 0 || of_b.node < 0) return of_b.node >= 0;
+    if (of_a.gain != of_b.gain) return of_a.gain > of_b.gain;
+    if (a = of_a.node / 2, b = of_b.node / 2; a == b) return of_a.node < of_b.node;
+  }
+}
+
+// A block counts the entries that come before its own. Grid: entries x trees.
+KERNEL(256) rank_splits(const RankSplits call) {
+  DYNAMIC_SHARED(Split, splits);
+  const i64 tree = blockIdx.y;
+  const int count = call.count[tree], own = blockIdx.x;
+  int* order = call.order + tree * call.length;
+  for (int rank = count - 1 + threadIdx.x; own == 0 && rank < call.length; rank += blockDim.x) order[rank] = -1;
+  if (own == 0 || own >= count) return;
+  for (int i = threadIdx.x; i < count; i += blockDim.x) splits[i] = {call.gains[tree * call.entries + i], call.nodes[tree * call.entries + i]};
+  __syncthreads();
+  int before = 0;
+  for (int other = 1 + threadIdx.x; other < count; other += blockDim.x) before += comes_before(splits, other, own);
+  if (const int rank = team_sum(Block(), before); threadIdx.x == 0 && rank < call.length) order[rank] = own;
+}

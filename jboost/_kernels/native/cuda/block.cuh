@@ -140,6 +140,24 @@ INLINE Words read_once(const Words* words) {
 #endif
 }
 
+// For a pointer that has been through shared memory. Otherwise each atomic would wait to learn which memory it was in.
+template <class T>
+INLINE T* in_global_memory(T* address) {
+#ifdef __CUDACC__
+  __builtin_assume(__isGlobal(address));
+#endif
+  return address;
+}
+
+// Keeps the compiler from adding up an address again at each use.
+template <class T>
+INLINE T* worked_out(T* address) {
+#ifdef __CUDACC__
+  asm("" : "+l"(address));
+#endif
+  return address;
+}
+
 INLINE void atomic_add(i64& target, i64 value) { atomicAdd(reinterpret_cast<u64*>(&target), u64(value)); }
 
 INLINE int lanes_below(u32 lanes) { return __popc(lanes & ((1u << lane_id()) - 1)); }

@@ -2,13 +2,13 @@
 // The file that includes this first defines kWindow: for how many bins of a feature shared memory has room.
 #pragma once
 #include "../histogram.h"
-#include "row_list.cuh"
+#include "segment.cuh"
 
 constexpr int kCounters = kWindow * 2 * kTile;
 constexpr int kRowsWorthAFlush = 160;
 
 // Where the features of the block's tile lie in a histogram. One that is not needed has no cells.
-struct Column {
+struct alignas(8) Column {
   int begin, size;
 };
 
@@ -20,13 +20,13 @@ INLINE Column& column(int feature) {
 // That tile of one slot in the pool.
 struct Target {
   Sums* cells;
-  bool* wanted;  // if not null, the cells hold junk, and `add` only sets this
+  int holds_junk, is_wanted;  // with the first, `add` only sets the second
 
   INLINE bool needs(int feature) const { return column(feature).size; }
-  INLINE i64* part_of(int feature, int bin, int part) const { return &cells[column(feature).begin + bin].grad + part; }
-  INLINE void add(int feature, int bin, int part, i64 value) const {
+  INLINE i64* part_of(int feature, int bin, int part) const { return &in_global_memory(cells)[column(feature).begin + bin].grad + part; }
+  INLINE void add(int feature, int bin, int part, i64 value) {
     if (!needs(feature)) return;
-    if (wanted) *wanted = true;
+    if (holds_junk) is_wanted = true;
     else atomic_add(*part_of(feature, bin, part), value);
   }
 };
@@ -41,13 +41,13 @@ INLINE bool fits_counters(Pair pair) { return fabsf(pair.grad) < 0x1p31f && pair
 INLINE u32 lifted(u32 old, int value) { return old + lesser(value, 0); }
 INLINE u32 room_for(int value) { return ~u32(value < 0 ? -value : value); }
 
-INLINE void carry(u32 place, int added, Target target) {
+INLINE void carry(u32 place, int added, Target& target) {
   const int feature = place % kTile, part = place / kTile % 2, bin = place / (2 * kTile);
   target.add(feature, bin, part, added < 0 ? -(1LL << 32) : 1LL << 32);
 }
 
 template <int kCells>
-INLINE void add_to_counters(u32* counters, const u32 (&bytes)[kCells], int grad, int hess, const Target& target) {
+INLINE void add_to_counters(u32* counters, const u32 (&bytes)[kCells], int grad, int hess, Target& target) {
   u32 old[kCells][2], max_grad = 0, max_hess = 0;
 #pragma unroll
   for (int j = 0; j < kCells; j++) {
@@ -74,61 +74,74 @@ INLINE u32 join_bytes(u32 high, u32 low, int j) {
 #endif
 }
 
-// Some rows of one job.
-template <class Bin>
-struct Segment {
-  const Bin* tile;
-  const Pair* pairs;
-  RowList rows;
-  int length;
-};
-
-// A thread takes a row. At step j lane l adds feature j ^ l, so a warp's 32 atomics fall in 32 banks. The upper half of
-// the warp has read the halves of its rows in the other order.
-INLINE void add_row(Words first, Words second, int grad, int hess, u32* counters, const Target& target) {
-  const u32 lane = lane_id();
-  u32 words[8] = {first.at[0], first.at[1], first.at[2], first.at[3], second.at[0], second.at[1], second.at[2], second.at[3]};
+// Moves item i to i ^ flips, without indexing registers.
+template <class T>
+INLINE void exchange(T (&items)[4], u32 flips) {
 #pragma unroll
   for (int step = 1; step < 4; step *= 2)
 #pragma unroll
-    for (int k = 0; k < 8; k++)
+    for (int k = 0; k < 4; k++)
       if (!(k & step)) {
-        const u32 a = words[k], b = words[k + step];
-        words[k] = lane & 4 * step ? b : a, words[k + step] = lane & 4 * step ? a : b;
+        const T a = items[k], b = items[k + step];
+        items[k] = flips & step ? b : a, items[k + step] = flips & step ? a : b;
       }
+}
+
+// Two lanes take a row, and half its features each. At step j, those of a warp's row r add their feature j ^ r, so that
+// the 32 atomics fall in 32 banks.
+INLINE void add_half_row(Words half, int grad, int hess, u32* counters, Target& target) {
+  const u32 first_feature = lane_id() % 2 * 16 + lane_id() / 2;
+  exchange(half.at, first_feature / 4);
 #pragma unroll
-  for (int k = 0; k < 8; k++) {
-    const u32 bins = __byte_perm(words[k], 0, 0x3210 ^ 0x1111 * (lane & 3));
-    const u32 banks = 0x04040404u * lane ^ (0x0c080400u + 0x10101010u * k);
+  for (int k = 0; k < 4; k++) {
+    const u32 bins = __byte_perm(half.at[k], 0, 0x3210 ^ 0x1111 * (first_feature & 3));
+    const u32 banks = 0x04040404u * first_feature ^ (0x0c080400u + 0x10101010u * k);
     const u32 bytes[4] = {join_bytes(bins, banks, 0), join_bytes(bins, banks, 1), join_bytes(bins, banks, 2),
                           join_bytes(bins, banks, 3)};
     add_to_counters(counters, bytes, grad, hess, target);
   }
 }
 
-INLINE void add_byte_rows(Segment<u8> segment, u32* counters, const Target& target) {
-  const u32 last = segment.length - 1;
-  int next = segment.rows[lesser(threadIdx.x, last)];
-  for (u32 i = threadIdx.x; i <= last; i += blockDim.x) {
-    const Words* halves = reinterpret_cast<const Words*>(segment.tile + i64(next) * kTile);
-    const Words first = read_once(halves + lane_id() / 16), second = read_once(halves + 1 - lane_id() / 16);
-    const Pair pair = segment.pairs[next];
-    next = segment.rows[lesser(i + blockDim.x, last)];
-    if (fits_counters(pair)) add_row(first, second, int(pair.grad), int(pair.hess), counters, target);
-    else
-      for (int k = 0; k < 2 * kTile; k++)
-        target.add(k / 2, segment.tile[i64(segment.rows[i]) * kTile + k / 2], k % 2, k % 2 ? pair.hess : pair.grad);
-  }
+// A thread reads its rows' bins some turns ahead, and their numbers as many turns before that.
+INLINE void add_byte_rows(Segment<u8> segment, u32* counters, Target& target) {
+  constexpr int kAhead = 2;
+  const u32 half = threadIdx.x % 2, stride = blockDim.x / 2;
+  u32 place = segment.begin + threadIdx.x / 2;
+  int later[kAhead] = {}, rows[kAhead];
+  Words bins[kAhead];
+  Pair pairs[kAhead];
+  const auto fetch = [&](int k) {
+    const u32 row = greater(rows[k] = later[k], 0);
+    bins[k] = read_once(reinterpret_cast<const Words*>(segment.tile + u64(row) * kTile) + half), pairs[k] = segment.pairs[row];
+    later[k] = segment.row(place), place += stride;
+  };
+#pragma unroll
+  for (int k = 0; k < kAhead; k++) later[k] = segment.row(place), place += stride;
+#pragma unroll
+  for (int k = 0; k < kAhead; k++) fetch(k);
+  for (;;)
+#pragma unroll
+    for (int k = 0; k < kAhead; k++) {
+      const int row = rows[k];
+      if (row < 0) return;
+      if (const Pair pair = pairs[k]; fits_counters(pair)) add_half_row(bins[k], int(pair.grad), int(pair.hess), counters, target);
+      else
+#pragma unroll 1
+        for (int i = half * kTile; i < (half + 1) * kTile; i++)
+          target.add(i / 2, segment.tile[i64(row) * kTile + i / 2], i % 2, i % 2 ? pair.hess : pair.grad);
+      fetch(k);
+    }
 }
 
 // Bins that outnumber the window pass through the counters a window at a time. A warp takes a row, a feature to a lane.
 template <class Bin>
-INLINE void add_window(Segment<Bin> segment, int first_bin, u32* counters, const Target& window) {
-#pragma unroll 4
-  for (int i = warp_id(); i < segment.length; i += blockDim.x / 32) {
-    const u32 bin = segment.tile[i64(segment.rows[i]) * kTile + lane_id()] - first_bin;
-    const Pair pair = segment.pairs[segment.rows[i]];
-    if (bin >= kWindow || !window.needs(lane_id())) continue;
+INLINE void add_window(Segment<Bin> segment, int first_bin, u32* counters, Target& window) {
+#pragma unroll 3
+  for (u32 i = segment.begin + warp_id(); i < segment.end; i += blockDim.x / 32) {
+    const i64 row = segment.row(i);
+    const u32 bin = segment.tile[greater(row, 0LL) * kTile + lane_id()] - first_bin;
+    const Pair pair = segment.pairs[greater(row, 0LL)];
+    if (row < 0 || bin >= kWindow || !window.needs(lane_id())) continue;
     if (fits_counters(pair)) add_to_counters<1>(counters, {bin * 256 + 4 * lane_id()}, int(pair.grad), int(pair.hess), window);
     else
       for (int part = 0; part < 2; part++) window.add(lane_id(), bin, part, part ? pair.hess : pair.grad);
@@ -142,77 +155,80 @@ INLINE void add_straight(Segment<Bin> segment, const Target& target) {
   const int feature = threadIdx.x / 2 % kTile, part = threadIdx.x % 2, stride = blockDim.x / (2 * kTile);
   if (!target.needs(feature)) return;
   i64* cells = target.part_of(feature, 0, part);
-  for (int first = threadIdx.x / (2 * kTile); first < segment.length; first += kAtOnce * stride) {
+  for (u32 first = segment.begin + threadIdx.x / (2 * kTile); first < segment.end; first += kAtOnce * stride) {
     int bins[kAtOnce];
     float values[kAtOnce];
 #pragma unroll
     for (int k = 0; k < kAtOnce; k++) {
-      const i64 row = segment.rows[lesser(first + k * stride, segment.length - 1)];
-      bins[k] = segment.tile[row * kTile + feature], values[k] = (&segment.pairs[row].grad)[part];
+      const i64 own = segment.row(first + k * stride), row = greater(own, 0LL);
+      bins[k] = segment.tile[row * kTile + feature], values[k] = (&segment.pairs[row].grad)[part] * (own >= 0);
     }
 #pragma unroll
     for (int k = 0; k < kAtOnce; k++)
-      if (first + k * stride < segment.length) atomic_add(cells[2 * bins[k]], i64(values[k]));
+      if (values[k]) atomic_add(cells[2 * bins[k]], i64(values[k]));
   }
 }
 
-// Adds the counters to the pool and empties them. Four lanes fill one 32-byte sector: two bins of a feature.
-INLINE void flush(u32* counters, const Target& target) {
-  const int feature = threadIdx.x / 4 % kTile, part = threadIdx.x % 2;
-  const bool real = target.needs(feature);
-  i64* cells = target.part_of(feature, 0, part);
-  __syncthreads();
-#pragma unroll 8
-  for (int bin = threadIdx.x / (4 * kTile) * 2 + threadIdx.x / 2 % 2; real && bin < kWindow; bin += blockDim.x / (2 * kTile)) {
-    u32& counter = counters[(2 * bin + part) * kTile + feature];
-    if (const i64 value = number_in(counter, part)) counter = empty_counter(part), atomic_add(cells[2 * bin], value);
-  }
-  __syncthreads();
-}
-
-// The same for cells that hold junk and that no other block touches. Two lanes fill a sector.
-INLINE void store(u32* counters, const Target& target) {
-  const int feature = threadIdx.x / 2 % kTile, bins = column(feature).size;
-  Sums* cells = target.cells + column(feature).begin;
-#pragma unroll 8
-  for (int bin = threadIdx.x / (2 * kTile) * 2 + threadIdx.x % 2; bin < bins; bin += blockDim.x / kTile) {
-    u32 &grad = counters[2 * bin * kTile + feature], &hess = (&grad)[kTile];
-    cells[bin] = {number_in(grad, 0), number_in(hess, 1)};
-    grad = empty_counter(0), hess = empty_counter(1);
+INLINE void empty_counters(u32* counters) {
+  for (int i = 4 * threadIdx.x; i < kCounters; i += 4 * blockDim.x) {
+    const u32 empty = empty_counter(i / kTile % 2);
+    reinterpret_cast<Words&>(counters[i]) = {empty, empty, empty, empty};
   }
 }
 
+// Calls visit(its place in the pool, its number) for each counter that is needed. A warp's places lie side by side.
+// A thread reads one part of one bin for 16 features, in an order that differs from its neighbours' to spread the banks.
+template <class Visit>
+INLINE void for_counters(const u32* counters, const Target& target, int first_bin, Visit visit) {
+  Sums* cells = in_global_memory(target.cells);
+  int i = threadIdx.x;
+#ifdef __CUDACC__
+  asm volatile("" : "+r"(i));  // or what follows from it would be worked out early, and take the rows' registers
+#endif
+  for (; i < 4 * kWindow; i += blockDim.x) {
+    const int line = i % (2 * kWindow), first_feature = i / (2 * kWindow) * 16;
+    Words quads[4];
+#pragma unroll
+    for (int k = 0; k < 4; k++) quads[k] = reinterpret_cast<const Words*>(counters + line * kTile + first_feature)[k ^ line % 4];
+    exchange(quads, line);
+#pragma unroll
+    for (int f = 0; f < 16; f++)
+      if (const Column own = column(first_feature + f); first_bin + line / 2 < own.size)
+        visit((&cells[own.begin].grad)[line], number_in(quads[f / 4].at[f % 4], line % 2));
+  }
+}
+
+INLINE void flush(const u32* counters, const Target& target, int first_bin = 0) {
+  for_counters(counters, target, first_bin, [](i64& sum, i64 number) { if (number) atomic_add(sum, number); });
+}
+
+// The target lies in shared memory, since the rows need all registers.
 template <class Bin>
-INLINE void sum_segment(Segment<Bin> segment, bool whole, Target target, u32* counters, bool& counters_empty) {
-  __shared__ bool pool_wanted;
+INLINE void sum_segment(Segment<Bin> segment, bool whole, Target& target, u32* counters) {
   constexpr bool kOneWindow = sizeof(Bin) == 1 && kWindow == 256;
   // A whole job is stored without zeroing and atomics, unless a counter wraps. Then it is summed once more.
-  for (bool storing = whole && kOneWindow;; storing = counters_empty = false) {
+  for (bool storing = whole && kOneWindow;; storing = false) {
     if (whole && !storing) {
       for (int feature = warp_id(); feature < kTile; feature += blockDim.x / 32)
-        for (int bin = lane_id(); bin < column(feature).size; bin += 32) target.cells[column(feature).begin + bin] = {0, 0};
+        for (int bin = lane_id(); bin < column(feature).size; bin += 32) in_global_memory(target.cells)[column(feature).begin + bin] = {0, 0};
       __syncthreads();
     }
-    if (!storing && segment.length < kRowsWorthAFlush) return add_straight(segment, target);
-    if (!counters_empty)
-      for (int i = threadIdx.x; i < kCounters; i += blockDim.x) counters[i] = empty_counter(i / kTile % 2);
-    if (threadIdx.x == 0) pool_wanted = false;
-    counters_empty = true;
-    __syncthreads();
+    if (!storing && lesser<u32>(segment.end - segment.begin, segment.count) < kRowsWorthAFlush) return add_straight(segment, target);
     if constexpr (kOneWindow) {
-      target.wanted = storing ? &pool_wanted : nullptr;
+      empty_counters(counters);
+      if (threadIdx.x == 0) target.holds_junk = storing, target.is_wanted = false;
+      __syncthreads();
       add_byte_rows(segment, counters, target);
+      __syncthreads();
       if (!storing) return flush(counters, target);
-      __syncthreads();
-      const bool again = pool_wanted;
-      if (!again) store(counters, target);
-      __syncthreads();
-      if (!again) return;
+      if (!target.is_wanted) return for_counters(counters, target, 0, [](i64& sum, i64 number) { sum = number; });
     } else {
       const int bins = warp_max(column(lane_id()).size);
-      for (int first_bin = 0; first_bin < bins; first_bin += kWindow, target.cells += kWindow) {
-        add_window(segment, first_bin, counters, target);
-        flush(counters, target);
+      Target window = target;
+      for (int first_bin = 0; first_bin < bins; first_bin += kWindow, window.cells += kWindow) {
+        empty_counters(counters), __syncthreads();
+        add_window(segment, first_bin, counters, window), __syncthreads();
+        flush(counters, window, first_bin), __syncthreads();
       }
       return;
     }

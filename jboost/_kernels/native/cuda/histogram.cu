@@ -4,7 +4,7 @@ constexpr int kWindow = 256;
 #include "prepare.cuh"
 #include "shares.cuh"
 
-KERNEL(256) prepare(const Histogram call) { prepare_jobs(call); }
+KERNEL(256) prepare(const Histogram call) { prepare_jobs(call, kRun); }
 KERNEL(1024, 1) histogram_1(const Histogram call) { sum_share<u8>(call); }
 KERNEL(1024, 1) histogram_2(const Histogram call) { sum_share<u16>(call); }
 

@@ -13,10 +13,10 @@ struct Job {
 };
 
 // A warp takes a run of rows, of which a lane has every 32nd.
-template <class GoesRight>
+template <bool kFull, class GoesRight>
 INLINE void partition_chunk(const Partition& call, const Job& job, int done, GoesRight goes_right) {
-  const int skipped = done + warp_id() * 32 * kEach, in_warp = greater(lesser(job.count - skipped, 32 * kEach), 0);
-  const int own = in_warp - lane_id();
+  const int skipped = done + warp_id() * 32 * kEach, in_warp = kFull ? 32 * kEach : greater(lesser(job.count - skipped, 32 * kEach), 0);
+  const int own = kFull ? 32 * kEach : in_warp - lane_id();
   const RowList rows = job.rows.from(skipped + lane_id());
   int row[kEach];
 #pragma unroll
@@ -28,7 +28,7 @@ INLINE void partition_chunk(const Partition& call, const Job& job, int done, Goe
 
   int places[2] = {in_warp - n_right, n_right};
   claim(&call.index.span(blockIdx.y, job.route.left), places);
-  int* out = call.index.buffer(blockIdx.y, job.buffer) + job.rows.first;
+  int* out = worked_out(call.index.buffer(blockIdx.y, job.buffer) + job.rows.first);
   int left = places[0] + lane_id(), right = job.count - 1 - places[1];
 #pragma unroll
   for (int k = 0; k < kEach; k++) {
@@ -68,7 +68,7 @@ KERNEL(kThreads) partition(const Partition call) {
   for_chunks(call, [&](const Job& job, i64 at, int done) {
     const Route route = job.route;
     with_reader(call.bins, [&](auto read) {
-      partition_chunk(call, job, done, [&](int row) { return goes_right(read(row, route.feature), route, call.table.sets(), at); });
+      partition_chunk<false>(call, job, done, [&](int row) { return goes_right(read(row, route.feature), route, call.table.sets(), at); });
     });
   });
 }
@@ -79,6 +79,8 @@ KERNEL(kThreads, BLOCKS(6, 4)) partition_bytes(const Partition call) {
     const u8* column = DenseReader<u8>{call.bins}.address(0, job.route.feature);
     const u32 stride = call.bins.row_stride, missing = job.route.flags >> 2, low = lesser<u32>(job.route.threshold, missing);
     const u32 width = missing + !(job.route.flags & 1) - low;
-    partition_chunk(call, job, done, [&](u32 row) { return column[u64(row) * stride] - low < width; });
+    const auto goes_right = [&](u32 row) { return column[u64(row) * stride] - low < width; };
+    if (job.count - done >= kChunk) partition_chunk<true>(call, job, done, goes_right);  // in half the instructions
+    else partition_chunk<false>(call, job, done, goes_right);
   });
 }

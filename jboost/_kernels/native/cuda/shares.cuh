@@ -7,18 +7,18 @@ constexpr int kFewJobs = 256;  // whose work each block can count for itself
 // What the block sums next.
 template <class Bin>
 struct Task {
-  Segment<Bin> segment;  // of length 0 when the share is done
-  Sums* cells;
-  bool whole, new_columns;
+  Segment<Bin> segment;  // without rows when the share is done
+  Target target;
+  int whole;
 };
 
 // The blocks of a tile share the work of all jobs evenly, but a short job goes whole to the share that it begins in.
 // Grid: tiles x shares. Fewer tiles, as in a sample of columns, get more shares. One warp of a block works this out.
 struct Share {
   const i64* work_before;
-  i64 at, end;
-  int tile, job = -1, tree = -1;
-  bool sampled, needed = false;
+  u32 nth, size, at, end;  // in runs of rows
+  int tile, job, tree;
+  int sampled, needed;
 
   INLINE void begin(const Histogram& call, i64* few_jobs) {
     const u32 sample_tiles = call.sample.tiles_used(), tiles = sample_tiles ? sample_tiles : ceil_div(call.bins.features(), kTile);
@@ -32,8 +32,9 @@ struct Share {
       }
       __syncwarp();
     }
-    const i64 size = ceil_div(work_before[jobs], gridDim.x * gridDim.y / tiles);
-    sampled = sample_tiles, tile = block % tiles, at = block / tiles * size, end = lesser(at + size, work_before[jobs]);
+    const u32 shares = gridDim.x * gridDim.y / tiles, work = work_before[jobs];
+    sampled = sample_tiles, tile = block % tiles, nth = block / tiles, size = (work + shares - 1) / shares;
+    job = tree = -1, needed = false, at = nth * size, end = lesser(at + size, work);
   }
 
   INLINE void choose_columns(const Histogram& call) {
@@ -46,22 +47,26 @@ struct Share {
 
   template <class Bin>
   INLINE Task<Bin> next(const Histogram& call) {
-    const int last_tree = tree;
     while (at < end) {
       job = job >= 0 && work_before[job + 2] > at ? job + 1 : last_at_most<i64>(work_before, call.trees * call.batch, at);
-      const i64 before = work_before[job], work = work_before[job + 1] - before, done = at - before;
-      const int count = work - call.job_cost, its_tree = job / u32(call.batch), slot = call.slots[job];
-      const RowList rows = RowList::of(call.index, call.owner(its_tree), call.nodes[job]);
+      const u32 before = work_before[job], after = work_before[job + 1], first = before + u32(call.job_cost) / kRun;
+      const int its_tree = job / u32(call.batch), slot = call.slots[job], node = call.nodes[job];
+      const RowList rows = RowList::of(call.index, call.owner(its_tree), node);
+      const int count = call.index.span(call.owner(its_tree), node).count;
       if (its_tree != tree) tree = its_tree, choose_columns(call);
-      at = before + work;
-      const bool whole = call.is_whole(count);
-      const auto rows_within = [&](i64 part) { return part >= work ? count : part ? int(part * count / work) : 0; };
-      const int first = rows_within(done), length = (whole ? count : rows_within(end - before)) - first;
-      if ((whole && done) || !length || !needed) continue;
+      const bool whole = call.is_whole(count), is_begun = at > before;
+      const u32 from = greater(at, first), to = lesser(end, after);
+      at = after;
+      if ((whole ? is_begun : from >= to) || !needed) continue;
       const Bin* bins = sampled ? reinterpret_cast<const Bin*>(call.sample.tile(call.owner(tree), tile, call.index.rows))
                                 : DenseReader<Bin>{call.bins}.address(0, tile * kTile);
-      const Segment<Bin> segment = {bins, call.pairs + tree * call.index.rows, rows.from(first), length};
-      return {segment, call.pool.slot(tree, slot), whole, tree != last_tree};
+      Segment<Bin> segment = {bins, call.pairs + tree * call.index.rows, rows, count, 0, u32(count), 0, 0, 0, count, node & 1};
+      if (!whole) {
+        segment.begin = (from - nth * size) * kRun, segment.end = (to - nth * size) * kRun;
+        segment.blocks_before = nth - first / size, segment.blocks = after / size - first / size;
+        segment.joins = first % size, segment.leaves = after % size;
+      }
+      return {segment, {call.pool.slot(tree, slot), false, false}, whole};
     }
     return {};
   }
@@ -70,19 +75,30 @@ struct Share {
 // A block has a multiple of 128 threads, and at least kFewJobs.
 template <class Bin>
 INLINE void sum_share(const Histogram& call) {
-  DYNAMIC_SHARED(u32, counters);
+  DYNAMIC_SHARED(Words, shared);
+  u32* counters = reinterpret_cast<u32*>(shared);
   __shared__ i64 few_jobs[kFewJobs + 32];
   __shared__ Task<Bin> task;
-  if (!call.work_before && threadIdx.x < call.trees * call.batch) few_jobs[threadIdx.x] = call.work_in(threadIdx.x);
+  __shared__ Share kept_share;
+  if (!call.work_before && threadIdx.x < call.trees * call.batch) few_jobs[threadIdx.x] = call.work_in(threadIdx.x, kRun);
   __syncthreads();
-  Share share;
-  if (warp_id() == 0) share.begin(call, few_jobs);
-  for (bool counters_empty = false;; __syncthreads()) {
-    if (warp_id() == 0)
-      if (const Task<Bin> next = share.next<Bin>(call); lane_id() == 0) task = next;
+  if (warp_id() == 0) {
+    Share share;
+    share.begin(call, few_jobs);
+    if (lane_id() == 0) kept_share = share;
+    __syncwarp();
+  }
+  for (;; __syncthreads()) {
+    if (warp_id() == 0) {
+      Share share = kept_share;
+      const Task<Bin> next = share.next<Bin>(call);
+      __syncwarp();
+      if (lane_id() == 0) task = next, kept_share = share;
+    }
     __syncthreads();
-    if (!task.segment.length) return;
-    counters_empty &= !task.new_columns;  // those of the features that are not needed are never emptied
-    sum_segment(task.segment, task.whole, {task.cells, nullptr}, counters, counters_empty);
+    if (!task.segment.count) return;
+    Segment<Bin> segment = task.segment;
+    segment.tile = in_global_memory(segment.tile), segment.pairs = in_global_memory(segment.pairs);
+    sum_segment(segment, task.whole, task.target, counters);
   }
 }

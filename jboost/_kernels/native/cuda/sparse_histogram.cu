@@ -54,7 +54,7 @@ struct CommonCells {
   }
 };
 
-KERNEL(256) prepare(const SparseHistogram call) { prepare_jobs(call); }
+KERNEL(256) prepare(const SparseHistogram call) { prepare_jobs(call, 1); }
 
 // The blocks share the rows of all jobs evenly, at a `job_cost` of 0.
 KERNEL(kThreads, BLOCKS(kAny, 2)) add_entries(const SparseHistogram call) {

@@ -61,11 +61,13 @@ INLINE Candidate warp_best(Candidate own) {
           {from_winner(own.left.grad), from_winner(own.left.hess)}};
 }
 
-// Grid: (chunks * batch) x trees. Siblings run side by side, so the histogram that both read is in cache.
+// Grid: (chunks * batch) x trees. Siblings run side by side, so the histogram that both read is in cache, and the blocks
+// that have no node come last.
 KERNEL(32 * kWarps) scan_features(const BestSplits call) {
   __shared__ Sums staged[kWarps][32 * (kEach + 1)];  // an empty cell before each lane's also avoids bank conflicts
   __shared__ Candidate best[kWarps];
-  const i64 tree = blockIdx.y, job = tree * call.batch + blockIdx.x % u32(call.batch), chunk = blockIdx.x / u32(call.batch);
+  const u32 chunks = call.chunks, chunk = blockIdx.x / 2 % chunks;
+  const i64 tree = blockIdx.y, job = tree * call.batch + blockIdx.x / 2 / chunks * 2 + blockIdx.x % 2;
   const int slot = call.nodes.slot[job], sibling_slot = call.nodes.sibling[job];
   if (slot < 0) return;
   const bool kept = call.is_kept(job);

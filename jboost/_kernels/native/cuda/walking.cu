@@ -73,7 +73,7 @@ KERNEL(256) sum_leaves_staged(const SumLeaves call) {
 }
 
 // For vector and linear leaves, and for bins. A thread takes a row and a few outputs of one group.
-KERNEL(256) sum_any_leaves(const SumLeaves call) {
+KERNEL(256, BLOCKS(kAny, 2)) sum_any_leaves(const SumLeaves call) {
   constexpr int kOutputs = 8;
   const i64 row = i64(blockIdx.x) * blockDim.x + threadIdx.x, width = call.outputs / call.groups, parts = ceil_div(width, kOutputs);
   if (row >= call.matrix.rows()) return clear_sums(call, row);

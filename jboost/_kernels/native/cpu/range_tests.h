@@ -1,0 +1,58 @@
+// Finds the leaves of a small tree by trying every split on whole vectors of rows, from columns of bytes.
+#pragma once
+#include "../walking.h"
+#include "runtime.h"
+
+// Leaves are numbered from left to right, and a row carries the number of the first leaf below its node.
+class RangeTests {
+ public:
+  static constexpr int kRows = 512;  // at a time
+
+  explicit RangeTests(const Forest& tree) { is_small_ = add(tree, 0); }
+
+  // Whether this beats a walk.
+  bool pays() const { return is_small_; }
+
+  // Calls found(i, node) for kRows rows, whose bins begin at `columns` and lie `stride` apart from feature to feature.
+  template <class Found>
+  INLINE void run(const u8* columns, i64 stride, Found found) const {
+    alignas(64) u8 leaf[kRows] = {};
+    for (const Test test : tests_) {
+      const u8* __restrict bins = columns + test.feature * stride;
+      for (int i = 0; i < kRows; i++) leaf[i] = (leaf[i] == test.from) & (u8(bins[i] - test.first) <= test.span) ? test.to : leaf[i];
+    }
+    for (int i = 0; i < kRows; i++) found(i, nodes_[leaf[i]]);
+  }
+
+ private:
+  // Rows whose bins lie in [first, first + span] go right. A split of categories may need several.
+  struct Test {
+    int feature;
+    u8 first, span, from, to;
+  };
+
+  static size_t most_tests() { return widest_vectors() == Vectors::kAvx512 ? 384 : has_wide_vectors() ? 160 : 80; }
+
+  bool add(const Forest& tree, int node) {
+    const Route route = tree.routes[node];
+    if (leaves_ == 256 || ++visited_ > 512) return false;
+    if (route.left < 0) return nodes_[leaves_++] = node, true;
+    const size_t begin = tests_.size();
+    const auto add_range = [&](int first, int last) {
+      if (first <= last) tests_.push_back({route.feature, u8(first), u8(last - first), u8(leaves_), 0});
+    };
+    const int missing = route.flags >> 2, last = lesser(missing - (route.flags & 1), 255);
+    if (!tree.sets.bitset_words || !(route.flags & 2)) add_range(std::clamp(route.threshold, 0, missing), last);
+    else
+      for (int first = 0, bin = 0; bin <= last + 1; bin++)
+        if (bin > last || !goes_right(bin, route, tree.sets, node)) add_range(first, bin - 1), first = bin + 1;
+    const size_t end = tests_.size();
+    if (end > most_tests() || !add(tree, route.left)) return false;
+    for (size_t i = begin; i < end; i++) tests_[i].to = leaves_;
+    return add(tree, route.left + 1);
+  }
+
+  std::vector<Test> tests_;  // parents first
+  int nodes_[256], leaves_ = 0, visited_ = 0;
+  bool is_small_;
+};
