@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import math
 import os
 from pathlib import Path
 from typing import Any
@@ -15,11 +16,12 @@ HEADER = "workload   library      bin s  train s  total s spread predict s  cold
 
 
 def row(result: dict[str, Any], own: dict[str, Any] | None) -> str:
+    result = {key: math.nan if value is None else value for key, value in result.items()}
     text = (
         "{workload:10} {library:9} {bin:8.3f} {train:8.3f} {total:8.3f} {spread:6.0%} {predict:9.4f} "
         "{cold_call:7.2f} {first_call:7.2f} {megabytes:7.0f} {loss:7.4f}"
     ).format(**result, megabytes=result["peak_bytes"] / 1e6)
-    if own is None or own is result:
+    if own is None or result["library"] == "jboost":
         return text
     names = {"total": "total", "first": "first_call", "predict": "predict", "memory": "peak_bytes", "loss": "loss"}
     return f"{text} | " + ", ".join(f"{label} {result[key] / own[key]:.3g}x" for label, key in names.items())
@@ -53,7 +55,13 @@ def main() -> None:
         for library in options.libraries or installed(options.device):
             with empty_cache():
                 cold = in_new_process(first_call, library, workload, options.device) if library == "jboost" else None
-                results.append(in_new_process(measure, library, workload, options.device, options.repeats))
+                try:
+                    results.append(in_new_process(measure, library, workload, options.device, options.repeats))
+                except Exception as error:
+                    if library == "jboost":
+                        raise
+                    print(f"{workload:10} {library:9} does not run: {error!r}", flush=True)
+                    continue
             results[-1]["cold_call"] = cold or results[-1]["first_call"]
             own = results[-1] if library == "jboost" else own
             print(row(results[-1], own), flush=True)

@@ -10,6 +10,7 @@ from benchmarks.workloads import Workload, to_numpy
 class Library:
     name: str
     devices = ("cpu", "gpu")
+    predicts_on = ("cpu", "gpu")
 
     def __init__(self, workload: Workload, device: str) -> None:
         self.workload, self.device = workload, device
@@ -114,6 +115,7 @@ class LightGBM(Library):
 
 class Bonsai(Library):
     name = "bonsai"
+    predicts_on = ("cpu",)
 
     def bin(self, X: Any, y: Any) -> Any:
         return self.module.Dataset(X, y)
@@ -140,6 +142,7 @@ class CatBoost(Library):
     """It takes its table from the host."""
 
     name = "catboost"
+    predicts_on = ("cpu",)
 
     def adopt(self, array: Any) -> Any:
         return to_numpy(array)

@@ -29,6 +29,12 @@ def repeated(timed: Callable[[], tuple[float, Any]], at_least: int) -> list[floa
     return times
 
 
+def predict_seconds(library: Library, model: Any, X: Any, repeats: int) -> float:
+    predict = functools.partial(clock, library, library.predict, model, X)
+    repeated(predict, 3 if isinstance(library, Jboost) else 1)  # it compiles for a shape that comes a third time
+    return statistics.median(repeated(predict, repeats))
+
+
 def peak_bytes(library: Library, work: Callable[[], Any]) -> tuple[int, Any]:
     """The most memory that `work` adds, on the device that it runs on."""
     if library.device == "gpu" and isinstance(library, Jboost):  # JAX's pool would hide it
@@ -75,8 +81,6 @@ def measure(name: str, workload_name: str, device: str, repeats: int) -> dict[st
         del binned
     totals = [sum(run) for run in runs]
     loss = held_out_loss(workload, library.predict(model, data.X_test), data.y_test)
-    predict = functools.partial(clock, library, library.predict, model, data.X)
-    repeated(predict, 3 if isinstance(library, Jboost) else 1)  # it compiles for a shape that comes a third time
     return {
         "workload": workload_name,
         "library": name,
@@ -85,7 +89,7 @@ def measure(name: str, workload_name: str, device: str, repeats: int) -> dict[st
         "train": statistics.median(run[1] for run in runs),
         "total": statistics.median(totals),
         "spread": max(totals) / min(totals) - 1,
-        "predict": statistics.median(repeated(predict, repeats)),
+        "predict": predict_seconds(library, model, data.X, repeats) if device in library.predicts_on else None,
         "first_call": first,
         "peak_bytes": memory,
         "loss": loss,

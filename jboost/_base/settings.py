@@ -294,7 +294,6 @@ class Settings(Versioned):
         return cls.__dataclass_fields__[name].metadata.get("kind") or Kind()  # type: ignore[attr-defined]
 
     @classmethod
-    @functools.cache
     def _own_names(cls) -> dict[str, str]:
         """By name or alias."""
         return {alias: name for name, f in cls._fields().items() for alias in (name, *f.metadata.get("aliases", ()))}

@@ -52,6 +52,7 @@ def on_both(device, function, *arguments):
         (37, 130, 4, 0, 20, True, 1, None),
         (2500, 13, 64, 1, 0, False, 1, None),
         (2500, 13, 200, 1, 700, False, 1, 2**16),
+        (900, 5, 300, 0, 0, False, 1, 2**16),
         (2500, 40, 256, 0, 700, False, 1, 200_000),
         (23_000, 7, 256, 0, 0, True, 1, None),
         (700, 200, 16, 0, 200, False, 0.25, None),
@@ -303,9 +304,13 @@ def test_choosing_the_fixed_point(device):
     )
 
 
-@pytest.mark.parametrize(("length", "trees", "levels"), [(1, 3, 6), (40, 8, 3), (120, 3, 6), (40, 9, 6), (120, 9, 900)])
-def test_best_first(device, length, trees, levels):
+@pytest.mark.parametrize(
+    ("length", "trees", "levels"), [(1, 3, 6), (40, 8, 3), (120, 3, 6), (40, 9, 6), (120, 9, 900), (9, 9, 6)]
+)
+def test_best_first(device, monkeypatch, length, trees, levels):
     """Gains take so many levels, and so they tie. Entries past each tree's count are junk."""
+    if length == 9:
+        monkeypatch.setattr(device, "gpu", device.gpu._replace(shared_bytes=1024))
     rng, counts = np.random.default_rng(0), np.resize(np.int32([100, 60, 1]), trees)
     nodes = rng.integers(0, 200, (trees, 100), np.int32)
     for tree, count in enumerate(counts):
@@ -330,8 +335,9 @@ def test_leaves_of_full_trees_on_many_bins(device, nodes, max_bin, words):
 
 
 @pytest.mark.parametrize(("nodes", "features", "words"), [(15, 4, 0), (301, 70, 2), (1001, 270, 0), (1, 2, 0)])
-def test_walking_any_trees_at_all(device, nodes, features, words):
+def test_walking_any_trees_at_all(device, monkeypatch, nodes, features, words):
     """Cycles and indices out of range included, through tables with and without padding."""
+    monkeypatch.setattr(device, "gpu", device.gpu._replace(processors=3))  # for which these rows are many
     rng = np.random.default_rng(0)
     X, shape = varied_table(rng, 531, features), (TREES, 3, 2, 2, nodes)
     bins, padded = bins_of(X), pad_table(X, (600, features + 5))

@@ -39,7 +39,7 @@ class TileSums {
   INLINE void add_bytes(int begin, int end) const {
     const int worth_a_flush = 64 + 2 * (offsets_[width_] - offsets_[0]) / width_;
     while (4 * needed_ >= 3 * width_ && end - begin >= worth_a_flush) {
-      thread_local std::vector<u64> counters(kTile * kBins);
+      thread_local std::vector<u64> counters(kTile * kStride);
       const int counted = count(begin, end, counters.data());
       flush(counters.data());
       begin += counted;
@@ -51,7 +51,8 @@ class TileSums {
   }
 
  private:
-  static constexpr int kBins = 256, kLookAhead = 48;
+  static constexpr int kLookAhead = 48;
+  static constexpr int kStride = 256 + 8;  // or the features' first bins, often the commonest, would share a set of the cache
 
   template <class Bin>
   INLINE i64 fetch_ahead(int i, int end) const {
@@ -75,7 +76,7 @@ class TileSums {
         u32 bins;
         memcpy(&bins, static_cast<const u8*>(bins_) + row * kTile + f, 4);
 #pragma GCC unroll 4
-        for (int k = 0; k < 4; k++) counters[(f + k) * kBins + (bins >> 8 * k & 255)] += pair;
+        for (int k = 0; k < 4; k++) counters[(f + k) * kStride + (bins >> 8 * k & 255)] += pair;
       }
     }
     return end - begin;
@@ -86,13 +87,13 @@ class TileSums {
     for (int nth = 0; nth < needed_; nth++) {
       const int f = features_[nth];
       Sums* __restrict cells = columns_[nth];
-      const u64* __restrict own = counters + f * kBins;
+      const u64* __restrict own = counters + f * kStride;
       for (int bin = 0, size = offsets_[f + 1] - offsets_[f]; bin < size; bin++) {
         const i64 grad = int(own[bin]);
         cells[bin].grad += grad, cells[bin].hess += i64(own[bin] - grad) >> 32;
       }
     }
-    for (int f = 0; f < kTile; f++) std::fill_n(counters + f * kBins, f < width_ ? offsets_[f + 1] - offsets_[f] : 1, 0);
+    for (int f = 0; f < kTile; f++) std::fill_n(counters + f * kStride, f < width_ ? offsets_[f + 1] - offsets_[f] : 1, 0);
   }
 
   const void* bins_;

@@ -223,9 +223,8 @@ INLINE void sum_segment(Segment<Bin> segment, bool whole, Target& target, u32* c
       if (!storing) return flush(counters, target);
       if (!target.is_wanted) return for_counters(counters, target, 0, [](i64& sum, i64 number) { sum = number; });
     } else {
-      const int bins = warp_max(column(lane_id()).size);
       Target window = target;
-      for (int first_bin = 0; first_bin < bins; first_bin += kWindow, window.cells += kWindow) {
+      for (int first_bin = 0; first_bin < warp_max(column(lane_id()).size); first_bin += kWindow, window.cells += kWindow) {
         empty_counters(counters), __syncthreads();
         add_window(segment, first_bin, counters, window), __syncthreads();
         flush(counters, window, first_bin), __syncthreads();
