@@ -16,19 +16,26 @@ class RangeTests {
   // Calls found(i, node) for kRows rows, whose bins begin at `columns` and lie `stride` apart from feature to feature.
   template <class Found>
   INLINE void run(const u8* columns, i64 stride, Found found) const {
-    alignas(64) u8 leaf[kRows] = {};
+    // Columns often lie a power of two apart, and would then push each other out of the cache.
+    alignas(64) u8 leaf[kRows] = {}, near[kMostFeatures][kRows];
+    for (size_t i = 0; i < features_.size(); i++) {
+      const u8* bins = columns + features_[i] * stride;
+      memcpy(near[i], bins, kRows);
+      for (int line = 0; line < kRows; line += 64) __builtin_prefetch(bins + kRows + line, 0, 1);
+    }
     for (const Test test : tests_) {
-      const u8* __restrict bins = columns + test.feature * stride;
+      const u8* __restrict bins = near[test.column];
       for (int i = 0; i < kRows; i++) leaf[i] = (leaf[i] == test.from) & (u8(bins[i] - test.first) <= test.span) ? test.to : leaf[i];
     }
     for (int i = 0; i < kRows; i++) found(i, nodes_[leaf[i]]);
   }
 
  private:
+  static constexpr size_t kMostFeatures = 96;
+
   // Rows whose bins lie in [first, first + span] go right. A split of categories may need several.
   struct Test {
-    int feature;
-    u8 first, span, from, to;
+    u8 column, first, span, from, to;
   };
 
   static size_t most_tests() { return widest_vectors() == Vectors::kAvx512 ? 384 : has_wide_vectors() ? 160 : 80; }
@@ -37,9 +44,11 @@ class RangeTests {
     const Route route = tree.routes[node];
     if (leaves_ == 256 || ++visited_ > 512) return false;
     if (route.left < 0) return nodes_[leaves_++] = node, true;
-    const size_t begin = tests_.size();
+    const size_t begin = tests_.size(), column = std::find(features_.begin(), features_.end(), route.feature) - features_.begin();
+    if (column == kMostFeatures) return false;
+    if (column == features_.size()) features_.push_back(route.feature);
     const auto add_range = [&](int first, int last) {
-      if (first <= last) tests_.push_back({route.feature, u8(first), u8(last - first), u8(leaves_), 0});
+      if (first <= last) tests_.push_back({u8(column), u8(first), u8(last - first), u8(leaves_), 0});
     };
     const int missing = route.flags >> 2, last = lesser(missing - (route.flags & 1), 255);
     if (!tree.sets.bitset_words || !(route.flags & 2)) add_range(std::clamp(route.threshold, 0, missing), last);
@@ -52,7 +61,8 @@ class RangeTests {
     return add(tree, route.left + 1);
   }
 
-  std::vector<Test> tests_;  // parents first
+  std::vector<Test> tests_;    // parents first
+  std::vector<int> features_;  // of their columns
   int nodes_[256], leaves_ = 0, visited_ = 0;
   bool is_small_;
 };

@@ -33,6 +33,7 @@ ffi::Error run(ffi::ThreadPool pool, ffi::RemainingArgs operands, ffi::Remaining
                                 "; reinstall jboost");
   for (const int64_t which : zeroed) {
     auto buffer = *results.get<ffi::AnyBuffer>(which);
+    prefer_huge_pages(buffer->untyped_data(), buffer->size_bytes());
     memset(buffer->untyped_data(), 0, buffer->size_bytes());
   }
   const int64_t available = std::max<int64_t>(pool.num_threads(), 1);
@@ -54,9 +55,9 @@ bool add_kernel(const char* name, size_t argument_size, Kernel kernel) {
 
 void prefer_huge_pages(void* begin, size_t bytes) {
 #ifdef MADV_HUGEPAGE
-  constexpr uintptr_t kPage = 1 << 21, kWorthwhile = 16 * kPage;
+  constexpr uintptr_t kPage = 1 << 21;
   const uintptr_t first = (uintptr_t(begin) + kPage - 1) / kPage * kPage, end = (uintptr_t(begin) + bytes) / kPage * kPage;
-  if (bytes > kWorthwhile) madvise(reinterpret_cast<void*>(first), end - first, MADV_HUGEPAGE);
+  if (bytes >= 2 * kPage) madvise(reinterpret_cast<void*>(first), end - first, MADV_HUGEPAGE);
 #endif
 }
 

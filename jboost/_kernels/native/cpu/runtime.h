@@ -35,7 +35,7 @@ void fetch_max(T& target, T value) {
   while (old < value && !__atomic_compare_exchange_n(&target, &old, value, true, __ATOMIC_RELAXED, __ATOMIC_RELAXED)) {}
 }
 
-// For scratch space that XLA maps anew at every call, where taking it page by page would cost more than using it.
+// For a large array that is not yet written. It is then mapped sooner, and scattered reads find their pages faster.
 void prefer_huge_pages(void* begin, size_t bytes);
 
 using Kernel = void (*)(const void* arguments, const Threads& threads);

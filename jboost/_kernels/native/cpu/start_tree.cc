@@ -37,7 +37,10 @@ INLINE void start_block(const StartTree& call, i64 tree, int begin, int length) 
 }  // namespace
 
 CPU_KERNEL(start_tree, StartTree) {
-  prefer_huge_pages(call.pool.cells, call.trees * call.pool.slots * call.pool.size * sizeof(Sums));
+  const i64 pool_bytes = call.trees * call.pool.slots * call.pool.size * sizeof(Sums), pair_bytes = call.trees * call.index.rows * sizeof(Pair);
+  // A small table leaves most of a small pool untouched.
+  if (pool_bytes > 1 << 25 || pair_bytes > 1 << 22) prefer_huge_pages(call.pool.cells, pool_bytes);
+  prefer_huge_pages(call.pairs, pair_bytes), prefer_huge_pages(call.index.order, pair_bytes / call.channels);
   const i64 rows = call.size[0], blocks = ceil_div(rows, kBlock);
   threads.run(call.trees * blocks, call.trees * rows, [&](i64 task) {
     const i64 begin = task % blocks * kBlock;
