@@ -1,6 +1,7 @@
 """Runs the workloads on jboost and whichever peers are installed, and prints times and ratios."""
 
 import argparse
+import contextlib
 import json
 import math
 import os
@@ -8,8 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks.libraries import installed
-from benchmarks.measure import first_call, measure
-from benchmarks.processes import empty_cache, in_new_process
+from benchmarks.measure import Trial, first_call
+from benchmarks.processes import empty_cache, in_new_process, kept_in_new_process
 from benchmarks.workloads import WORKLOADS
 
 HEADER = "workload   library      bin s  train s  total s spread predict s  cold s first s peak MB    loss | ratios"
@@ -25,6 +26,16 @@ def row(result: dict[str, Any], own: dict[str, Any] | None) -> str:
         return text
     names = {"total": "total", "first": "first_call", "predict": "predict", "memory": "peak_bytes", "loss": "loss"}
     return f"{text} | " + ", ".join(f"{label} {result[key] / own[key]:.3g}x" for label, key in names.items())
+
+
+def in_turns(libraries: list[str], workload: str, device: str, repeats: int) -> list[dict[str, Any]]:
+    with empty_cache(), contextlib.ExitStack() as processes:
+        cold = {name: in_new_process(first_call, name, workload, device) for name in libraries if name == "jboost"}
+        trials = [processes.enter_context(kept_in_new_process(Trial, name, workload, device)) for name in libraries]
+        for trial in trials * repeats:
+            trial("run")
+        results = [trial("result") for trial in trials]
+    return [result | {"cold_call": cold.get(result["library"], result["first_call"])} for result in results]
 
 
 def main() -> None:
@@ -50,21 +61,16 @@ def main() -> None:
 
     print(HEADER)
     results = []
+    libraries = options.libraries or installed(options.device)
+    # A CPU's speed drifts, so there the libraries take turns. A GPU's memory goes to one at a time.
+    groups = [libraries] if options.device == "cpu" else [[library] for library in libraries]
     for workload in workloads:
         own = None
-        for library in options.libraries or installed(options.device):
-            with empty_cache():
-                cold = in_new_process(first_call, library, workload, options.device) if library == "jboost" else None
-                try:
-                    results.append(in_new_process(measure, library, workload, options.device, options.repeats))
-                except Exception as error:
-                    if library == "jboost":
-                        raise
-                    print(f"{workload:10} {library:9} does not run: {error!r}", flush=True)
-                    continue
-            results[-1]["cold_call"] = cold or results[-1]["first_call"]
-            own = results[-1] if library == "jboost" else own
-            print(row(results[-1], own), flush=True)
+        for group in groups:
+            for result in in_turns(group, workload, options.device, options.repeats):
+                own = result if result["library"] == "jboost" else own
+                results.append(result)
+                print(row(result, own), flush=True)
             if options.save:
                 options.save.write_text(json.dumps(results, indent=1) + "\n")
 

@@ -68,29 +68,35 @@ def first_call(name: str, workload_name: str, device: str) -> float:
     return clock(library, library.fit, X, y)[0]
 
 
-def measure(name: str, workload_name: str, device: str, repeats: int) -> dict[str, Any]:
-    workload = WORKLOADS[device][workload_name]
-    library = LIBRARIES[name](workload, device)
-    data = Data(*map(library.adopt, make_data(workload, device)))
-    memory, (first, _) = peak_bytes(library, lambda: clock(library, library.fit, data.X, data.y))
-    runs = []
-    for _ in range(repeats):
-        bin_time, binned = clock(library, library.bin, data.X, data.y)
-        train_time, model = clock(library, library.train, binned)
-        runs.append((bin_time, train_time))
-        del binned
-    totals = [sum(run) for run in runs]
-    loss = held_out_loss(workload, library.predict(model, data.X_test), data.y_test)
-    return {
-        "workload": workload_name,
-        "library": name,
-        "version": library.module.__version__,
-        "bin": statistics.median(run[0] for run in runs),
-        "train": statistics.median(run[1] for run in runs),
-        "total": statistics.median(totals),
-        "spread": max(totals) / min(totals) - 1,
-        "predict": predict_seconds(library, model, data.X, repeats) if device in library.predicts_on else None,
-        "first_call": first,
-        "peak_bytes": memory,
-        "loss": loss,
-    }
+class Trial:
+    """Makes the first call, and then a warm run whenever it is asked."""
+
+    def __init__(self, name: str, workload_name: str, device: str) -> None:
+        self.workload_name = workload_name
+        self.library = library = LIBRARIES[name](workload := WORKLOADS[device][workload_name], device)
+        self.data = data = Data(*map(library.adopt, make_data(workload, device)))
+        self.memory, (self.first, _) = peak_bytes(library, lambda: clock(library, library.fit, data.X, data.y))
+        self.runs: list[tuple[float, float]] = []
+
+    def run(self) -> None:
+        bin_time, binned = clock(self.library, self.library.bin, self.data.X, self.data.y)
+        train_time, self.model = clock(self.library, self.library.train, binned)
+        self.runs.append((bin_time, train_time))
+
+    def result(self) -> dict[str, Any]:
+        library, data, totals = self.library, self.data, [sum(run) for run in self.runs]
+        loss = held_out_loss(library.workload, library.predict(self.model, data.X_test), data.y_test)
+        predicts = library.device in library.predicts_on
+        return {
+            "workload": self.workload_name,
+            "library": library.name,
+            "version": library.module.__version__,
+            "bin": statistics.median(run[0] for run in self.runs),
+            "train": statistics.median(run[1] for run in self.runs),
+            "total": statistics.median(totals),
+            "spread": max(totals) / min(totals) - 1,
+            "predict": predict_seconds(library, self.model, data.X, len(totals)) if predicts else None,
+            "first_call": self.first,
+            "peak_bytes": self.memory,
+            "loss": loss,
+        }

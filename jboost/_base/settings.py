@@ -289,7 +289,6 @@ class Settings(Versioned):
         return {field.name: field for field in dataclasses.fields(cls)}  # type: ignore[arg-type]
 
     @classmethod
-    @functools.cache
     def _kind(cls, name: str) -> Kind:
         return cls.__dataclass_fields__[name].metadata.get("kind") or Kind()  # type: ignore[attr-defined]
 

@@ -18,7 +18,6 @@ from jboost._kernels.runtime.nvrtc import Compiler
 
 DRIVER_NEEDED = 12040  # for cuKernelGetParamInfo
 SHARED_BYTES_NEEDED = 2**16
-SHARED_BYTES_BY_DEFAULT = 48 * 1024
 EVERY_FIT_NEEDS = (
     "splits",
     "histogram",
@@ -140,7 +139,8 @@ class Cuda(Device):
             kernel, offset, size = ctypes.c_void_p(), ctypes.c_size_t(), ctypes.c_size_t()
             self._call("cuLibraryGetKernel", ctypes.byref(kernel), self.modules[key], function.encode())
             self._call("cuKernelGetParamInfo", kernel, ctypes.c_size_t(0), ctypes.byref(offset), ctypes.byref(size))
-            if shared_bytes > SHARED_BYTES_BY_DEFAULT and shared_bytes > self._ask(
+            # A kernel's own shared variables count against the 48 KiB that it gets unasked.
+            if shared_bytes and shared_bytes > self._ask(
                 "cuKernelGetAttribute", MAX_DYNAMIC_SHARED_SIZE_BYTES, kernel, card
             ):
                 self._call("cuKernelSetAttribute", MAX_DYNAMIC_SHARED_SIZE_BYTES, shared_bytes, kernel, card)
