@@ -142,7 +142,7 @@ def _factorize(column: nw.Series[Any]) -> Factor:
     """Keeps the categories that a type declares and no row has, so that every part of a table is coded alike."""
     native = column.to_native()
     if column.implementation.is_pandas():
-        if hasattr(native, "cat"):
+        if hasattr(native.array, "codes"):
             return Factor(native.array.codes, native.array.categories.tolist())
         positions, distinct = native.factorize()
         return Factor(positions, distinct.tolist())

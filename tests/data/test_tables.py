@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from helpers import STUMP
+from helpers import STUMP, assert_predicts
 from numpy.testing import assert_array_equal
 
 import jboost
@@ -287,3 +287,9 @@ def test_fit_and_predict_on_frames_eagerly_and_encoded():
     assert_array_equal(jboost.predict(model, table[2:]), [9])
     with pytest.raises(ValueError, match=r"encode\(X, like=model\)"):
         jboost.predict(model, encode(only_c))
+
+
+def test_a_row_may_be_labelled_cat():
+    """pandas gives labels as attributes, and `cat` is also that of a categorical column."""
+    frame = pd.DataFrame({"sound": ["meow", "woof"]}, index=["cat", "dog"])
+    assert_predicts(jboost.fit(STUMP, frame, [2, 4]), frame, [2, 4])

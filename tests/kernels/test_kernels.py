@@ -36,6 +36,7 @@ from jboost._kernels.split_table import Slots, append_splits, open_nodes, start_
 from jboost._kernels.splits import Search, best_splits
 from jboost._kernels.start_tree import start_tree
 from jboost._kernels.walking import find_leaves, sum_leaves
+from jboost._tree.sampling import weighted_tree_columns
 
 
 def on_both(device, function, *arguments):
@@ -219,6 +220,13 @@ def test_keeping_the_table_of_splits(device, slots, features):
     assert_same_bits((seen, trees), expected)
     assert seen[-1][0] > 8 and seen[-1][1] == 6 and seen[0].sum(axis=1).tolist() == [features, 8]
     assert set(seen[-5].allowed[1].sum(axis=1)) <= {0, 2}
+
+
+def test_weighted_columns_are_drawn_from_those_offered():
+    bins, offered = bins_of(np.eye(4, dtype=np.float32), exact=True), np.array([[True, False, True, False]] * 2)
+    limits = Limits.unstack(jnp.int32([Limits(3, 7, count, 4, 4, 4, 64) for count in (1, 3)]))
+    drawn = weighted_tree_columns(REFERENCE, bins, offered, np.uint32([1, 2]), limits, np.float32([[0, 9, 1, 9]] * 2))
+    assert drawn.tolist() == [[False, False, True, False], [True, False, True, False]]
 
 
 def test_reference_histogram_is_a_plain_sum(monkeypatch):

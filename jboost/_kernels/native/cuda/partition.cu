@@ -80,7 +80,7 @@ KERNEL(kThreads, BLOCKS(6, 4)) partition_bytes(const Partition call) {
     const u32 stride = call.bins.row_stride, missing = job.route.flags >> 2, low = lesser<u32>(job.route.threshold, missing);
     const u32 width = missing + !(job.route.flags & 1) - low;
     const auto goes_right = [&](u32 row) { return column[u64(row) * stride] - low < width; };
-    if (job.count - done >= kChunk) partition_chunk<true>(call, job, done, goes_right);  // in half the instructions
+    if (job.count - done >= kChunk) partition_chunk<true>(call, job, done, goes_right);  // without a test for each row
     else partition_chunk<false>(call, job, done, goes_right);
   });
 }
