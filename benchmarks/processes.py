@@ -15,16 +15,20 @@ _kept: list[Any] = []
 
 
 def in_new_process(function: Callable[..., T], *arguments: Any) -> T:
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+    with _new_process() as process:
         return process.submit(function, *arguments).result()
 
 
 @contextlib.contextmanager
 def kept_in_new_process(kind: type, *arguments: Any) -> Iterator[Callable[[str], Any]]:
     """Makes an object there, and gives a function that calls one of its methods by name."""
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+    with _new_process() as process:
         process.submit(_keep, kind, *arguments).result()
         yield lambda method: process.submit(_call_kept, method).result()
+
+
+def _new_process() -> ProcessPoolExecutor:
+    return ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
 
 
 def _keep(kind: type, *arguments: Any) -> None:

@@ -40,6 +40,7 @@ def start_tree(
     owners = trees if counted is None else len(counted)
     order = Out((owners, 2, rows), jnp.int32)
     spans = Out((owners, n_nodes, 4), jnp.int32, zeroed=True)
+    pool = pool_argument(Out(pool_shape, jnp.int64))
     result = device.run(
         "start_tree",
         lambda gpu: over_rows(gpu, "start_tree.start_tree", max(rows, slots * bins.n_cells // 4 * zero_pool), trees),
@@ -54,11 +55,13 @@ def start_tree(
         pairs=Out((trees, rows, 2), jnp.float32),
         index=dict(order=order, spans=spans, rows=rows, nodes=n_nodes),
         totals=Out((trees, 2), jnp.int64, zeroed=True),
-        pool=pool_argument(Out(pool_shape, jnp.int64)),
+        pool=pool if device.is_gpu else None,
         trees=trees,
         zero_pool=zero_pool,
         channels=trees // owners,
     )
+    if not device.is_gpu:
+        result |= device.run("reserve_pool", totals=result["totals"], pool=pool, trees=trees, rows=rows)
     return (
         ListedRows(result["pairs"], result["index"]["order"], result["index"]["spans"]),
         result["pool"]["cells"],

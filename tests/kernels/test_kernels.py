@@ -114,7 +114,13 @@ def test_histograms_partitions_and_splits(
     assert_same_candidates(best, expected[2], slots, tuned_platform)
 
 
-@pytest.mark.parametrize(("features", "bits"), [(32, 22), (38, 20), (11, 24)])
+def root_histograms(device, bins, grad, hess, in_tree):
+    scales = Scales(each(0, 0), None, each(0)[:, 0] > 0, None)
+    rows, pool, _ = start_tree(device, bins, grad, hess, scales, None, 2, 1, False)
+    return histogram(device, bins, rows, pool, each(0), each(0), in_tree, False)[:, 0]
+
+
+@pytest.mark.parametrize(("features", "bits"), [(32, 22), (32, 21), (38, 20), (11, 24)])
 def test_histograms_of_sums_that_fill_narrow_counters(device, features, bits):
     """One tree's gradients all have one sign. The other has Hessians of both signs, and a few pairs past 32 bits."""
     rng, rows = np.random.default_rng(bits), 9000
@@ -122,15 +128,35 @@ def test_histograms_of_sums_that_fill_narrow_counters(device, features, bits):
     grad, hess = np.float32(rng.integers(2**bits - 9, 2**bits, (2, TREES, rows)))
     grad[0], hess[1, 1::2], grad[1, 5::3000], hess[1, 7::4000] = -grad[0], -hess[1, 1::2], 2.0**31, -(2.0**40)
     in_tree = np.arange(bins.shape[1]) < np.array([[features], [features - 1]])
-
-    def run(device, bins, grad, hess):
-        scales = Scales(each(0, 0), None, each(0)[:, 0] > 0, None)
-        listed, pool, _ = start_tree(device, bins, grad, hess, scales, None, 2, 1, False)
-        return histogram(device, bins, listed, pool, each(0), each(0), in_tree, False)
-
-    pool, expected = on_both(device, run, bins, grad, hess)
+    pool, expected = on_both(device, root_histograms, bins, grad, hess, in_tree)
     for tree, end in enumerate(np.asarray(bins.offsets)[[features, features - 1]]):
-        assert_same_bits(pool[tree, 0, :end], expected[tree, 0, :end])
+        assert_same_bits(pool[tree, :end], expected[tree, :end])
+
+
+def test_histograms_of_rows_that_spread_out_and_then_crowd_into_one_bin(device):
+    """Counters that were far from full then overflow at once, unless they are emptied in time."""
+    rng, runs, length = np.random.default_rng(0), 60, 600
+    is_crowded = np.repeat(rng.random((runs, 8)) < 0.5, length, axis=0)
+    bins = bins_of(np.float32(np.where(is_crowded, 0, rng.integers(0, 8, is_crowded.shape))))
+    grad, hess = np.float32(np.repeat(rng.integers(2**20, 2**22, (2, TREES, runs)), length, axis=2))
+    grad[0] *= -1
+    in_tree, end = np.tile(np.arange(bins.shape[1]) < 8, (TREES, 1)), int(bins.offsets[8])
+    pool, expected = on_both(device, root_histograms, bins, grad, hess, in_tree)
+    assert_same_bits(pool[:, :end], expected[:, :end])
+
+
+def test_histograms_of_a_tile_of_each_width(device):
+    rng, rows = np.random.default_rng(0), 1101
+    X, pairs = rng.integers(0, 9, (rows, 32)), rng.integers(-(2**19), 2**19, (rows, 2))
+    grad, hess = np.float32(np.repeat(pairs.T[:, None], TREES, axis=1))
+    expected = np.zeros((32, 9, 2), np.int64)
+    np.add.at(expected, (np.arange(32), X), pairs[:, None])
+    run = jax.jit(functools.partial(root_histograms, device))
+    for width in range(1, 33):
+        bins = bins_of(np.float32(X[:, :width]))
+        with jax.enable_x64(True):
+            pool = np.asarray(run(bins, grad, hess, np.tile(np.arange(bins.shape[1]) < width, (TREES, 1))))
+        np.testing.assert_array_equal(pool[0, : 9 * width], expected[:width].reshape(-1, 2))
 
 
 @pytest.mark.parametrize("bits", [20, 44, 54])
@@ -234,17 +260,12 @@ def test_reference_histogram_is_a_plain_sum(monkeypatch):
     rng = np.random.default_rng(0)
     bins, (grad, hess) = bins_of(varied_table(rng, 501, 5), 16), gradient_pairs(rng, 501)
     with jax.enable_x64(True):
-        rows, pool, _ = start_tree(
-            REFERENCE, bins, grad, hess, Scales(each(0, 0), None, each(0)[:, 0] > 0, None), None, 2, 1, False
-        )
-        pool = np.asarray(
-            histogram(REFERENCE, bins, rows, pool, each(0), each(0), np.ones((TREES, bins.shape[1]), bool), False)
-        )
+        pool = np.asarray(root_histograms(REFERENCE, bins, grad, hess, np.ones((TREES, bins.shape[1]), bool)))
     expected = np.zeros_like(pool)
     pairs = np.stack([np.rint(grad), np.maximum(np.rint(hess), hess > 0)], axis=-1).astype(np.int64)
     for tree, feature in np.ndindex(TREES, 5):
         np.add.at(
-            expected[tree, 0],
+            expected[tree],
             int(bins.offsets[feature]) + np.asarray(bins.tiles)[0, :501, feature].astype(int),
             pairs[tree],
         )

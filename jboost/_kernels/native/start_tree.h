@@ -25,3 +25,10 @@ struct StartTree {
 
   INLINE Pair scale(i64 tree) const { return {times_power_of_two(1, powers[2 * tree]), times_power_of_two(1, powers[2 * tree + 1])}; }
 };
+
+// For a CPU, whose `start_tree` gets no pool. Coming after it, the pool can take the memory of the gradients.
+struct ReservePool {
+  const Sums* totals;  // only waited for
+  Pool pool;
+  i64 trees, rows;
+};

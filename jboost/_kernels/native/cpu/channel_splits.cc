@@ -6,8 +6,6 @@ namespace {
 
 constexpr int kTurns = 256;
 
-using Cell = i64 __attribute__((vector_size(16), may_alias));
-
 INLINE void scan(const ChannelSplits& call, i64 job, int feature) {
   const int first = call.offsets[feature], width = call.offsets[feature + 1] - first, sibling = call.nodes.sibling[job];
   for (int channel = 0; channel < call.channels; channel++) {

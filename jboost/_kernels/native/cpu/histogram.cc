@@ -5,6 +5,7 @@
 namespace {
 
 constexpr int kSmallestPiece = 2048;  // rows that pay for a histogram of their own
+constexpr int kAmplePiece = 16384;    // and beside which it costs little
 
 struct Task {
   i64 job, tile;
@@ -43,7 +44,9 @@ CPU_KERNEL(histogram, Histogram) {
   for (i64 job = 0; job < jobs; job++) rows += call.rows_in(job), live += call.nodes[job] >= 0;
   const i64 nanoseconds = (rows * call.bins.features() + live * call.offsets[call.bins.features()]) / 2;
   const int workers = threads.worth(nanoseconds);
-  const i64 piece = workers == 1 ? rows + 1 : greater<i64>(kSmallestPiece, rows * tiles / (8 * workers));
+  // Two to eight pieces for each thread.
+  const i64 share = rows * tiles / workers;
+  const i64 piece = workers == 1 ? rows + 1 : greater(share / 8, std::clamp<i64>(share / 2, kSmallestPiece, kAmplePiece));
 
   std::vector<Task> tasks;
   for (i64 job = 0; job < jobs; job++) {

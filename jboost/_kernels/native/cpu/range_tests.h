@@ -1,5 +1,7 @@
 // Finds the leaves of a small tree by trying every split on whole vectors of rows, from columns of bytes.
 #pragma once
+#include <stdint.h>
+
 #include "../walking.h"
 #include "runtime.h"
 
@@ -19,13 +21,14 @@ class RangeTests {
     // Columns often lie a power of two apart, and would then push each other out of the cache.
     alignas(64) u8 leaf[kRows] = {}, near[kMostFeatures][kRows];
     for (size_t i = 0; i < features_.size(); i++) {
-      const u8* bins = columns + features_[i] * stride;
-      memcpy(near[i], bins, kRows);
+      const u8* __restrict bins = columns + features_[i] * stride;
+      for (int row = 0; row < kRows; row++) near[i][row] = bins[row] - 128;  // vectors compare signed bytes in one step
       for (int line = 0; line < kRows; line += 64) __builtin_prefetch(bins + kRows + line, 0, 1);
     }
     for (const Test test : tests_) {
       const u8* __restrict bins = near[test.column];
-      for (int i = 0; i < kRows; i++) leaf[i] = (leaf[i] == test.from) & (u8(bins[i] - test.first) <= test.span) ? test.to : leaf[i];
+      const int8_t last = test.span - 128;
+      for (int i = 0; i < kRows; i++) leaf[i] = (leaf[i] == test.from) & (int8_t(bins[i] - test.first) <= last) ? test.to : leaf[i];
     }
     for (int i = 0; i < kRows; i++) found(i, nodes_[leaf[i]]);
   }
@@ -38,7 +41,7 @@ class RangeTests {
     u8 column, first, span, from, to;
   };
 
-  static size_t most_tests() { return widest_vectors() == Vectors::kAvx512 ? 384 : has_wide_vectors() ? 160 : 80; }
+  static size_t most_tests() { return widest_vectors() == Vectors::kAvx512 ? 384 : has_wide_vectors() ? 256 : 80; }
 
   bool add(const Forest& tree, int node) {
     const Route route = tree.routes[node];

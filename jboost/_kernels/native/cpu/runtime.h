@@ -9,6 +9,9 @@
 #include "../common.h"
 #include "vectorized.h"
 
+// `Sums` as a vector, which one instruction adds or stores.
+using Cell = i64 __attribute__((vector_size(16), may_alias));
+
 class Threads {
  public:
   using Schedule = std::function<void(std::function<void()>)>;

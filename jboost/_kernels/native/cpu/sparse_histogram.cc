@@ -6,8 +6,6 @@
 
 namespace {
 
-using Cell = i64 __attribute__((vector_size(16), may_alias));
-
 constexpr i64 kFeaturesAtOnce = 4096;
 
 // Some rows of a job. A job's first piece adds to the pool, and each other one to cells of its own.

@@ -1,6 +1,9 @@
 // Adds some of a job's rows to the cells of one tile.
 #pragma once
+#include <memory>
+
 #include "../histogram.h"
+#include "counters.h"
 #include "runtime.h"
 
 class TileSums {
@@ -19,10 +22,10 @@ class TileSums {
   // Straight into the cells of 16 bytes.
   template <class Bin, bool kEveryFeature>
   INLINE void add_wide(int begin, int end) const {
-    using Cell = i64 __attribute__((vector_size(16), may_alias));
     const TileSums own = *this;  // stores to a cell could change anything that is not local
     for (int i = begin; i < end; i++) {
-      const i64 row = own.fetch_ahead<Bin>(i, end);
+      own.prefetch<Bin>(own.rows_[lesser(i + kLookAhead, end - 1)]);
+      const i64 row = own.rows_[i];
       const Bin* bins = static_cast<const Bin*>(own.bins_) + row * kTile;
       const Cell pair = {i64(own.pairs_[row].grad), i64(own.pairs_[row].hess)};
       const auto cell = [&](int f) { return reinterpret_cast<Cell*>(own.columns_[f] + bins[kEveryFeature ? f : own.features_[f]]); };
@@ -35,65 +38,71 @@ class TileSums {
     }
   }
 
-  // Through counters of half the size, which stay nearer the processor, for as many rows at a time as they can hold.
+  // Through counters, if there are enough rows to repay emptying them.
   INLINE void add_bytes(int begin, int end) const {
     const int worth_a_flush = 64 + 2 * (offsets_[width_] - offsets_[0]) / width_;
-    while (4 * needed_ >= 3 * width_ && end - begin >= worth_a_flush) {
-      thread_local std::vector<u64> counters(kTile * kStride);
-      const int counted = count(begin, end, counters.data());
-      flush(counters.data());
-      begin += counted;
-      if (counted >= worth_a_flush) continue;
-      const int stop = begin + lesser(end - begin, 16 * worth_a_flush);  // these rows' pairs are large
-      add_wide<u8, false>(begin, stop), begin = stop;
-    }
+    if (4 * needed_ >= 3 * width_ && end - begin >= worth_a_flush) return add_counted(begin, end);
     needed_ == width_ ? add_wide<u8, true>(begin, end) : add_wide<u8, false>(begin, end);
   }
 
  private:
   static constexpr int kLookAhead = 48;
-  static constexpr int kStride = 256 + 8;  // or the features' first bins, often the commonest, would share a set of the cache
 
   template <class Bin>
-  INLINE i64 fetch_ahead(int i, int end) const {
-    const i64 ahead = rows_[lesser(i + kLookAhead, end - 1)];
-    __builtin_prefetch(static_cast<const Bin*>(bins_) + ahead * kTile), __builtin_prefetch(pairs_ + ahead);
-    return rows_[i];
+  INLINE void prefetch(i64 row) const {
+    __builtin_prefetch(static_cast<const Bin*>(bins_) + row * kTile), __builtin_prefetch(pairs_ + row);
   }
 
-  // A counter is the gradients' sum plus 2^32 times the Hessians'. Stops before either could pass 31 bits, and says
-  // how many rows it took.
-  INLINE int count(int begin, int end, u64* __restrict counters) const {
-    const int width = width_;
-    i64 room = 0x7fffffff;
-    for (int i = begin; i < end; i++) {
-      const i64 row = fetch_ahead<u8>(i, end), grad = i64(pairs_[row].grad), hess = i64(pairs_[row].hess);
-      if ((room -= greater(llabs(grad), llabs(hess))) < 0) return i - begin;
-      const u64 pair = grad + (u64(hess) << 32);
-#pragma GCC unroll 8
-      for (int f = 0; f < kTile; f += 4) {
-        if (f >= width) break;
-        u32 bins;
-        memcpy(&bins, static_cast<const u8*>(bins_) + row * kTile + f, 4);
-#pragma GCC unroll 4
-        for (int k = 0; k < 4; k++) counters[(f + k) * kStride + (bins >> 8 * k & 255)] += pair;
+  INLINE int bins_of(int f) const { return offsets_[f + 1] - offsets_[f]; }
+
+  INLINE void add_counted(int begin, int end) const {
+    thread_local const auto scratch = std::make_unique<std::pair<RowBlock, Counters>>();
+    RowBlock& block = scratch->first;
+    Counters& counters = scratch->second;
+    for (int room = Counters::kCapacity, stop; begin < end; begin = stop) {
+      stop = begin + lesser(end - begin, RowBlock::kRows);
+      gather(begin, stop, block);
+      const float reach = block.reach();
+      if (reach >= Counters::kCapacity) {
+        add_wide<u8, false>(begin, stop);
+        continue;
       }
+      if (int(reach) > room) room = make_room(counters, int(reach));
+      room -= int(reach), block.pack(), count(block, counters, stop, end);
     }
-    return end - begin;
+    for (int nth = 0; nth < needed_; nth++) counters.flush(features_[nth], bins_of(features_[nth]), columns_[nth]);
+    for (int f = 0, nth = 0; f < width_; f++)
+      if (nth < needed_ && features_[nth] == f) nth++;
+      else counters.clear(f, bins_of(f));  // counted along with its neighbours
   }
 
-  // Leaves the counters at zero.
-  INLINE void flush(u64* counters) const {
+  INLINE void gather(int begin, int end, RowBlock& block) const {
+    const u8* bins = static_cast<const u8*>(bins_);
+    const Pair* pairs = pairs_;
+    const int* rows = rows_ + begin;
+    block.size = end - begin;
+    for (int i = 0; i < end - begin; i++) {
+      const i64 row = rows[i];
+      memcpy(block.bins[i], bins + row * kTile, kTile), block.pairs[i] = pairs[row];
+    }
+  }
+
+  // Meanwhile fetches the next block, from `ahead` on, at an even pace.
+  INLINE void count(const RowBlock& block, Counters& counters, i64 ahead, i64 end) const {
+    const TileSums own = *this;
+    counters.add(block, width_, [&] { own.prefetch<u8>(own.rows_[lesser(ahead++, end - 1)]); });
+  }
+
+  // Rows spread over the bins, so most counters are far from full, and to look is cheaper than to flush.
+  INLINE int make_room(Counters& counters, int needed) const {
+    const int most_kept = lesser(Counters::kCapacity / 4, Counters::kCapacity - needed);
+    int fullest = 0;
     for (int nth = 0; nth < needed_; nth++) {
-      const int f = features_[nth];
-      Sums* __restrict cells = columns_[nth];
-      const u64* __restrict own = counters + f * kStride;
-      for (int bin = 0, size = offsets_[f + 1] - offsets_[f]; bin < size; bin++) {
-        const i64 grad = int(own[bin]);
-        cells[bin].grad += grad, cells[bin].hess += i64(own[bin] - grad) >> 32;
-      }
+      const int f = features_[nth], peak = counters.peak(f, bins_of(f));
+      if (peak > most_kept) counters.flush(f, bins_of(f), columns_[nth]);
+      else fullest = greater(fullest, peak);
     }
-    for (int f = 0; f < kTile; f++) std::fill_n(counters + f * kStride, f < width_ ? offsets_[f + 1] - offsets_[f] : 1, 0);
+    return Counters::kCapacity - fullest;
   }
 
   const void* bins_;
