@@ -136,7 +136,7 @@ class Number(Kind):
         return True
 
     def check(self, name: str, value: Any) -> Report:
-        if isinstance(value, float) and self.holds(value):
+        if isinstance(value, float | np.float32) and self.holds(value):
             return Report()
         if np.ndim(value) > self.max_dims:
             allowed = "a number or a list" if self.max_dims else "one number"
@@ -280,8 +280,7 @@ class Settings(Versioned):
 
     def _report(self) -> Report:
         """Checks the traced settings."""
-        traced = ((name, value) for name, value in self._values().items() if self._is_traced(name, value))
-        return sum((self._kind(name).check(name, value) for name, value in traced), Report())
+        return sum((self._kind(name).check(name, vars(self)[name]) for name in self._structure[0]), Report())
 
     @classmethod
     @functools.cache
@@ -293,6 +292,7 @@ class Settings(Versioned):
         return cls.__dataclass_fields__[name].metadata.get("kind") or Kind()  # type: ignore[attr-defined]
 
     @classmethod
+    @functools.cache
     def _own_names(cls) -> dict[str, str]:
         """By name or alias."""
         return {alias: name for name, f in cls._fields().items() for alias in (name, *f.metadata.get("aliases", ()))}

@@ -1,6 +1,7 @@
 """The parameters of a fit, under XGBoost's names."""
 
 import dataclasses
+import functools
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any, Self
 
@@ -243,6 +244,7 @@ class Params(TableOptions):
         return cls(**values)
 
     @classmethod
+    @functools.cache
     def _own_names(cls) -> dict[str, str]:
         return super()._own_names() | lightgbm_names.PARAMETERS
 

@@ -11,6 +11,8 @@ import numpy as np
 from jboost._base.columns import column_name, lightgbm_name, xgboost_name
 from jboost._data.categories import NEARLY_ALL, code_factor, find_categories, settle_new_values
 from jboost._data.frames import Factor, as_numbers, own_codes, read_column, reads_as_number
+from jboost._data.options import TableOptions
+from jboost._data.precision import Samples, sample_column
 from jboost._data.schema import Schema
 from jboost._data.times import find_time, read_seconds
 
@@ -30,21 +32,24 @@ def names_of(table: Any, name: str) -> tuple[str, ...] | None:
 
 
 def learn_columns(
-    table: Any, schema: Schema, declared: dict[int, Any], max_categories: int
-) -> tuple[np.ndarray, Schema]:
+    table: Any, schema: Schema, declared: dict[int, Any], options: TableOptions
+) -> tuple[np.ndarray, Schema, Samples]:
+    """Takes the samples on its way, since reading a column of dates or objects again would take as long."""
+    samples: Samples = {}
     is_frame = isinstance(table, nw.DataFrame)
     values, categorical, times = np.empty(table.shape[::-1], np.float32), [], []
     for position, source in enumerate(table.iter_columns() if is_frame else table.T):
         label = schema.label(position)
+        column: np.ndarray | Factor
         if position not in declared and (time := find_time(source, position)):
             times.append(time)
-            _store_numbers(values[position], read_seconds(source, time.kind, label), schema)
-            continue
-        column = read_column(source, label, position in declared)
+            column = read_seconds(source, time.kind, label)
+        else:
+            column = read_column(source, label, position in declared)
         if isinstance(column, Factor) and (is_frame or position in declared):
             if position not in declared and source.dtype not in (nw.Categorical, nw.Enum):
                 _refuse_numbers_as_text(column, label)
-            categories = find_categories(column.values, schema.missing, label, max_categories)
+            categories = find_categories(column.values, schema.missing, label, options._max_categories)
             if counted := declared.get(position):
                 if outside := set(categories) - set(counted):
                     raise ValueError(
@@ -57,7 +62,8 @@ def learn_columns(
         else:
             column = as_numbers(column, label, "If it is categorical, name it in categorical_features.")
             _store_numbers(values[position], column, schema)
-    return values.T, dataclasses.replace(schema, categorical=tuple(categorical), times=tuple(times))
+            samples |= sample_column(position, column, options.max_bin)
+    return values.T, dataclasses.replace(schema, categorical=tuple(categorical), times=tuple(times)), samples
 
 
 def _refuse_numbers_as_text(column: Factor, label: str) -> None:

@@ -10,12 +10,12 @@ import numpy as np
 
 from jboost._data.categories import find_categories
 from jboost._data.extending import extended_schema, with_categories
-from jboost._data.knots import Samples, joined_samples, sample_columns, with_knots
+from jboost._data.knots import joined_samples, with_knots
 from jboost._data.options import TableOptions
-from jboost._data.precision import sample_of
+from jboost._data.precision import Samples, sample_of, sample_rows
 from jboost._data.schema import Schema
 from jboost._data.sparse_input import take_rows
-from jboost._data.tables import Encoded, learn_categories, open_table, read_like
+from jboost._data.tables import Encoded, learn_table, open_table, read_like
 from jboost._distributed.layout import Layout
 from jboost._distributed.processes import Processes
 from jboost._jax.transforms import array_module
@@ -141,10 +141,10 @@ def _survey(block: Any, options: TableOptions, like: Schema | None) -> Survey:
     if like is not None:
         return Survey(extended_schema(block, like, options), _is_sparse(block), frozenset(), {})
     if isinstance(block, np.ndarray | jax.Array) and block.dtype.kind in "fiub" and not options.categorical_features:
-        schema, numeric = learn_categories(sample_of(block), options)[1], set()  # it has no categories to find
+        _, schema, samples = learn_table(sample_of(block, sample_rows(options.max_bin)), options)
+        numeric = set()  # it has no categories to find
     else:
-        values, schema = learn_categories(block, options)
+        values, schema, samples = learn_table(block, options)
         is_null = np.ones(1, bool) if _is_sparse(values) else array_module(values).isnan(values).all(axis=0)
         numeric = set(np.flatnonzero(~is_null).tolist()) - dict(schema.categorical).keys()
-    samples = {} if isinstance(block, Encoded) else sample_columns(block, schema, options.max_bin)
     return Survey(schema, _is_sparse(block), frozenset(numeric), samples)

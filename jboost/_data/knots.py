@@ -17,7 +17,17 @@ from jax import lax
 
 from jboost._data.arrays import to_float32
 from jboost._data.by_column import aligned_columns, read_numbers
-from jboost._data.precision import SAMPLE_ENTRIES, may_round, merged_sparse_columns, merges, sample_of, sample_rows
+from jboost._data.precision import (
+    SAMPLE_ENTRIES,
+    Samples,
+    distinct_finite,
+    may_round,
+    merged_sparse_columns,
+    merges,
+    sample_column,
+    sample_of,
+    sample_rows,
+)
 from jboost._data.schema import Schema
 from jboost._jax.host import on_host_if_cheap
 from jboost._jax.transforms import is_traced, with_items
@@ -27,12 +37,11 @@ from jboost._kernels.tables import FLOAT32
 MAX_KNOTS = 1024
 
 Knots = tuple[float, ...]
-Samples = dict[int, np.ndarray]  # by column, distinct and ascending
 
 
 def sample_columns(table: Any, schema: Schema, max_bin: int) -> Samples:
     """Of the numeric columns that float32 may round. `table` is as `open_table` gives it."""
-    size, skipped = sample_rows(max_bin), dict(schema.categorical)
+    skipped = dict(schema.categorical)
     if is_traced(table):
         return {}
     if isinstance(table, SparseRows):
@@ -41,12 +50,13 @@ def sample_columns(table: Any, schema: Schema, max_bin: int) -> Samples:
         columns, values = (sample_of(x, SAMPLE_ENTRIES) for x in (table.columns, table.values))
         found = {column: values[columns == column] for column in merged_sparse_columns(columns, values, max_bin)}
     elif isinstance(table, nw.DataFrame) or table.dtype.kind in "OSUT":
-        sources = enumerate(columns_of(table, schema, "X"))
-        numeric = {i: read_numbers(source, schema, i) for i, source in sources if i not in skipped}
-        found = {i: sample_of(values, size) for i, values in numeric.items() if may_round(values)}
+        samples: Samples = {}
+        for i, source in enumerate(columns_of(table, schema, "X")):
+            samples |= {} if i in skipped else sample_column(i, read_numbers(source, schema, i), max_bin)
+        return samples
     else:
-        found = dict(enumerate(sample_of(table, size).T)) if may_round(table) else {}
-    return {i: np.unique(values[np.isfinite(values)]) for i, values in found.items() if i not in skipped}
+        found = dict(enumerate(sample_of(table, sample_rows(max_bin)).T)) if may_round(table) else {}
+    return {i: distinct_finite(values) for i, values in found.items() if i not in skipped}
 
 
 def joined_samples(first: Samples, second: Samples) -> Samples:

@@ -1,5 +1,6 @@
 """Finds where float32 is too coarse for a table or its labels. Only a sample of the rows is looked at."""
 
+import functools
 from typing import Any
 
 import jax
@@ -16,6 +17,8 @@ SAMPLE_ROWS = 1024
 SAMPLE_ENTRIES = 2**15
 NOISE = 1e-13  # a relative difference that float64 arithmetic leaves between values that were meant to be equal
 MAX_LABEL_ERROR = 1e-3  # as a share of the labels' range
+
+Samples = dict[int, np.ndarray]  # by column, distinct and ascending
 
 
 def may_round(values: Any) -> bool:
@@ -35,10 +38,23 @@ def sample_of(values: Any, size: int = SAMPLE_ROWS) -> np.ndarray:
     """The same rows of any arrays of one length."""
     values = on_host_if_cheap(values)
     if len(values) > size:
-        rows = np.sort(np.random.default_rng(0).integers(len(values), size=size, dtype=np.int32))
         with jax.ensure_compile_time_eval():  # a concrete array may be closed over under jit
-            values = values[rows]
+            values = values[_sampled_rows(len(values), size)]
     return np.asarray(values)
+
+
+@functools.lru_cache(8)
+def _sampled_rows(length: int, size: int) -> np.ndarray:
+    return np.sort(np.random.default_rng(0).integers(length, size=size, dtype=np.int32))
+
+
+def distinct_finite(values: np.ndarray) -> np.ndarray:
+    return np.unique(values[np.isfinite(values)])
+
+
+def sample_column(column: int, numbers: np.ndarray, max_bin: int) -> Samples:
+    """Empty if float32 holds every value of the column's type."""
+    return {column: distinct_finite(sample_of(numbers, sample_rows(max_bin)))} if may_round(numbers) else {}
 
 
 def merges(ascending: Any, max_bin: int) -> Any:

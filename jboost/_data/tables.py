@@ -25,6 +25,7 @@ from jboost._data.frames import as_frame
 from jboost._data.imported import keep_sides, without_zeros
 from jboost._data.knots import apply_knots, columns_of, sample_columns, with_knots
 from jboost._data.options import TableOptions
+from jboost._data.precision import Samples
 from jboost._data.records import as_rows, is_records
 from jboost._data.schema import Category, Schema
 from jboost._data.sparse_input import as_float32_rows, is_sparse, open_sparse, take_rows
@@ -141,16 +142,16 @@ def _on_device(values: Any) -> Any:
 def read_table(X: Any, options: TableOptions) -> tuple[Any, Schema]:
     """A training table as float32[rows, features] or `SparseRows`, with codes for categories and NaN for missing."""
     table = open_table(X, "X")
-    values, schema = learn_categories(table, options)
+    values, schema, samples = learn_table(table, options)
     if isinstance(table, Encoded):
         return values, schema
+    schema = with_knots(schema, samples, options.max_bin)
     with in_own_precision(table):
-        schema = with_knots(schema, sample_columns(table, schema, options.max_bin), options.max_bin)
         return apply_knots(values, table, schema, "X") if schema.knots else values, schema
 
 
-def learn_categories(table: Any, options: TableOptions) -> tuple[Any, Schema]:
-    """The same for an open table, but without knots."""
+def learn_table(table: Any, options: TableOptions) -> tuple[Any, Schema, Samples]:
+    """The same for an open table, but in the place of knots it gives the samples to find them in."""
     if 0 in table.shape:
         raise ValueError(f"X must have at least one row and one column, but has shape {table.shape}")
     if isinstance(table, Encoded):
@@ -158,15 +159,17 @@ def learn_categories(table: Any, options: TableOptions) -> tuple[Any, Schema]:
         for column, categories in (schema := table._schema).categorical:
             check_category_count(len(categories), schema.label(column), options._max_categories)
         values = table._values[:, : schema.n_features] if schema.time_parts else table._values
-        return values, dataclasses.replace(schema, time_parts=())
+        return values, dataclasses.replace(schema, time_parts=()), {}
     schema = Schema(table.shape[1], options.missing, names_of(table, "X"), sparse_absent=options.sparse_absent)
     declared = declared_categories(options, schema)
     if isinstance(table, nw.DataFrame) or (isinstance(table, np.ndarray) and (declared or _holds_objects(table))):
-        return learn_columns(table, schema, declared, options._max_categories)
-    if isinstance(table, SparseRows):
-        return _learn_sparse(table, dataclasses.replace(schema, was_sparse=True), declared)
+        return learn_columns(table, schema, declared, options)
     with in_own_precision(table):
-        return _learn_array(table, schema, declared)
+        if isinstance(table, SparseRows):
+            values, schema = _learn_sparse(table, dataclasses.replace(schema, was_sparse=True), declared)
+        else:
+            values, schema = _learn_array(table, schema, declared)
+        return values, schema, sample_columns(table, schema, options.max_bin)
 
 
 def read_like(X: Any, schema: Schema, name: str = "X", unknown_categories: UnknownCategories = "missing") -> Any:
