@@ -30,7 +30,7 @@ PHASES = (
 CUDA_KERNELS = {
     "cuts": "find_missing sample_quantiles distinct_values merge_cuts add_up_offsets",
     "bin": "assign_bins write_columns",
-    "quantize": "count_exponents choose_scales start_tree",
+    "quantize": "count_exponents choose_scales round_pairs fill_root",
     "partition": "partition partition_bytes",
     "histogram": "copy_columns prepare histogram_1 histogram_2 histogram_compact_1 histogram_compact_2",
     "split": "scan_features scan_categories pick_best",

@@ -37,36 +37,36 @@ def start_tree(
     if not device.is_native:
         labelled = _reference(bins.size[0], grad, hess, scales, n_nodes, counted)
         return labelled, jnp.zeros(pool_shape, jnp.int64), labelled.pairs.sum(axis=1)
-    owners = trees if counted is None else len(counted)
-    order = Out((owners, 2, rows), jnp.int32)
-    spans = Out((owners, n_nodes, 4), jnp.int32, zeroed=True)
-    pool = pool_argument(Out(pool_shape, jnp.int64))
-    result = device.run(
-        "start_tree",
-        lambda gpu: over_rows(gpu, "start_tree.start_tree", max(rows, slots * bins.n_cells // 4 * zero_pool), trees),
+    rounded = device.run(
+        "round_pairs",
+        lambda gpu: over_rows(gpu, "start_tree.round_pairs", rows, trees),
         size=bins.size,
-        offsets=bins.offsets,
         grad=grad,
         hess=hess,
         powers=scales.powers,
+        pairs=Out((trees, rows, 2), jnp.float32),
+        totals=Out((trees, 2), jnp.int64, zeroed=True),
+        trees=trees,
+        rows=rows,
+    )
+    owners = trees if counted is None else len(counted)
+    order, spans = Out((owners, 2, rows), jnp.int32), Out((owners, n_nodes, 4), jnp.int32, zeroed=True)
+    root = device.run(
+        "fill_root",
+        lambda gpu: over_rows(gpu, "start_tree.fill_root", max(rows, slots * bins.n_cells // 4 * zero_pool), trees),
+        size=bins.size,
+        offsets=bins.offsets,
+        pairs=rounded["pairs"],
         keep_all=scales.keep_all,
         counted=counted,
         limits=limits,
-        pairs=Out((trees, rows, 2), jnp.float32),
         index=dict(order=order, spans=spans, rows=rows, nodes=n_nodes),
-        totals=Out((trees, 2), jnp.int64, zeroed=True),
-        pool=pool if device.is_gpu else None,
+        pool=pool_argument(Out(pool_shape, jnp.int64)),
         trees=trees,
         zero_pool=zero_pool,
         channels=trees // owners,
     )
-    if not device.is_gpu:
-        result |= device.run("reserve_pool", totals=result["totals"], pool=pool, trees=trees, rows=rows)
-    return (
-        ListedRows(result["pairs"], result["index"]["order"], result["index"]["spans"]),
-        result["pool"]["cells"],
-        result["totals"],
-    )
+    return ListedRows(rounded["pairs"], **root["index"]), root["pool"]["cells"], rounded["totals"]
 
 
 def _reference(

@@ -8,27 +8,33 @@ INLINE Pair quantize(float grad, float hess, Pair scale) {
   return {finite ? g : 0.f, finite ? (hess > 0 ? greater(h, 1.f) : h) : 0.f};
 }
 
-struct StartTree {
+struct RoundPairs {
   const int* size;           // the rows and features that are real
-  const int* offsets;        // [features + 1]
   const float *grad, *hess;  // [trees, rows]
   const int* powers;         // [trees, 2]
-  const u8* keep_all;        // [trees]: whether rows that add nothing may stay in the root
-  const u8* counted;         // [trees / channels, rows]: if not null, these are the rows of the root
-  const Limits* limits;      // [trees / channels]
   Pair* pairs;               // [trees, rows]
-  RowIndex index;            // spans zeroed
   Sums* totals;              // [trees], zeroed
-  Pool pool;
-  i64 trees, zero_pool;
-  i64 channels;  // each counts as a tree here, but so many in a row share their rows
+  i64 trees, rows;
 
   INLINE Pair scale(i64 tree) const { return {times_power_of_two(1, powers[2 * tree]), times_power_of_two(1, powers[2 * tree + 1])}; }
 };
 
-// For a CPU, whose `start_tree` gets no pool. Coming after it, the pool can take the memory of the gradients.
-struct ReservePool {
-  const Sums* totals;  // only waited for
+// It is a call of its own, so that its results can take the memory of the gradients.
+struct FillRoot {
+  const int* size;
+  const int* offsets;    // [features + 1]
+  const Pair* pairs;     // [trees, rows]
+  const u8* keep_all;    // [trees]: whether rows that add nothing may stay in the root
+  const u8* counted;     // [trees / channels, rows]: if not null, these are the rows of the root
+  const Limits* limits;  // [trees / channels]
+  RowIndex index;        // spans zeroed
   Pool pool;
-  i64 trees, rows;
+  i64 trees, zero_pool;
+  i64 channels;  // each counts as a tree here, but so many in a row share their rows
+
+  INLINE bool takes_all(i64 owner) const { return !counted && keep_all[owner]; }
+  INLINE bool takes(i64 owner, i64 row) const {
+    const i64 at = owner * index.rows + row;
+    return counted ? counted[at] : (pairs[at].grad != 0) | (pairs[at].hess != 0);
+  }
 };

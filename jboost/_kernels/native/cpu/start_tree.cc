@@ -18,8 +18,8 @@ INLINE Sums sum_of(const Pair* pairs, int length) {
   return {grad, hess};
 }
 
-INLINE void start_block(const StartTree& call, i64 tree, int begin, int length) {
-  const i64 first = tree * call.index.rows + begin;
+INLINE void round_block(const RoundPairs& call, i64 tree, int begin, int length) {
+  const i64 first = tree * call.rows + begin;
   const float *grad = call.grad + first, *hess = call.hess + first;
   Pair* __restrict pairs = call.pairs + first;
   const Pair scale = call.scale(tree);
@@ -29,37 +29,41 @@ INLINE void start_block(const StartTree& call, i64 tree, int begin, int length) 
   }
   const Sums total = sum_of(pairs, length);
   fetch_add(call.totals[tree].grad, total.grad), fetch_add(call.totals[tree].hess, total.hess);
-  if (tree % call.channels) return;
-  const i64 owner = tree / call.channels;
-  const u8* counted = call.counted ? call.counted + owner * call.index.rows + begin : nullptr;
-  const auto adds = [](const Pair& pair) { return (pair.grad != 0) | (pair.hess != 0); };
-  int kept = length;
-  if (counted) kept = std::count(counted, counted + length, 1);
-  else if (!call.keep_all[tree])
-    for (int i = 0; i < length; i++) kept -= !adds(pairs[i]);
-  int* order = call.index.buffer(owner, 0) + fetch_add(call.index.span(owner, 0).count, kept);
-  if (kept == length)
+}
+
+INLINE void list_block(const FillRoot& given, i64 owner, int begin, int length) {
+  const FillRoot call = given;  // which no store can change
+  const int end = begin + length;
+  int taken = length;
+  if (!call.takes_all(owner))
+    for (i64 row = begin; row < end; row++) taken -= !call.takes(owner, row);
+  int* order = call.index.buffer(owner, 0) + fetch_add(call.index.span(owner, 0).count, taken);
+  if (taken == length)
     for (int i = 0; i < length; i++) order[i] = begin + i;
-  else if (counted)
-    for (int i = 0, at = 0; at < kept; i++) order[at] = begin + i, at += counted[i];
   else
-    for (int i = 0, at = 0; at < kept; i++) order[at] = begin + i, at += adds(pairs[i]);
+    for (int row = begin, at = 0; at < taken; row++) order[at] = row, at += call.takes(owner, row);
+}
+
+template <auto kStep, class Call>
+void for_blocks(const Threads& threads, const Call& call, i64 trees, i64 work) {
+  const i64 rows = call.size[0], blocks = ceil_div(rows, kBlock);
+  threads.run(trees * blocks, work, [&](i64 task) {
+    const i64 begin = task % blocks * kBlock;
+    vectorized<kStep>(call, task / blocks, begin, lesser(kBlock, rows - begin));
+  });
 }
 
 }  // namespace
 
-CPU_KERNEL(start_tree, StartTree) {
-  const i64 pair_bytes = call.trees * call.index.rows * sizeof(Pair);
-  prefer_huge_pages(call.pairs, pair_bytes), prefer_huge_pages(call.index.order, pair_bytes / call.channels);
-  const i64 rows = call.size[0], blocks = ceil_div(rows, kBlock);
-  threads.run(call.trees * blocks, call.trees * rows, [&](i64 task) {
-    const i64 begin = task % blocks * kBlock;
-    vectorized<start_block>(call, task / blocks, begin, lesser(kBlock, rows - begin));
-  });
+CPU_KERNEL(round_pairs, RoundPairs) {
+  prefer_huge_pages(call.pairs, call.trees * call.rows * sizeof(Pair));
+  for_blocks<round_block>(threads, call, call.trees, call.trees * call.size[0]);
 }
 
-CPU_KERNEL(reserve_pool, ReservePool) {
-  const i64 bytes = call.trees * call.pool.slots * call.pool.size * sizeof(Sums);
+CPU_KERNEL(fill_root, FillRoot) {
+  const i64 owners = call.trees / call.channels, pool_bytes = call.trees * call.pool.slots * call.pool.size * sizeof(Sums);
+  prefer_huge_pages(call.index.order, owners * 2 * call.index.rows * sizeof(int));
   // A small table leaves most of a small pool untouched.
-  if (bytes > 1 << 25 || call.trees * call.rows > 1 << 19) prefer_huge_pages(call.pool.cells, bytes);
+  if (pool_bytes > 1 << 25 || call.trees * call.index.rows > 1 << 19) prefer_huge_pages(call.pool.cells, pool_bytes);
+  for_blocks<list_block>(threads, call, owners, owners * call.size[0] / (call.takes_all(0) ? 4 : 1));
 }
