@@ -97,7 +97,7 @@ def sum_leaves(device: Device, table: BinMatrix | Table, trees: Ensemble, n_roun
         rows=rows,
         groups=groups,
         steps=Out((n_trees, nodes + 1), jnp.int64) if block else None,
-        stride=block,
+        block_rows=block,
     )["sums"]
 
 

@@ -65,7 +65,7 @@ struct SumLeaves {
   i64 models, rounds, outputs, parallel, rows;
   i64 groups;  // of outputs that share their trees: 1 for vector leaves
   u64* steps;  // [trees, nodes + 1]: scratch for cuda/staged_sums.cu, or null
-  i64 stride;  // there, between the features of a block's rows
+  i64 block_rows;  // there, how many rows a block keeps
 
   INLINE bool is_plain() const { return groups == outputs && !linear.terms; }
   INLINE void clear_padding() const {

@@ -30,7 +30,7 @@ KERNEL(128) write_steps(const SumLeaves call) {
     const Route route = routes[node];
     const float threshold = bits_as<float>(route.threshold);
     const u32 missing_left = route.flags & 1, key = ordered_bits(threshold < infinity() ? threshold + 0.f : infinity());
-    const Step split = {key + missing_left, missing_left | u32(route.left + 1) << 1 | u32(route.feature * call.stride) << 16};
+    const Step split = {key + missing_left, missing_left | u32(route.left + 1) << 1 | u32(route.feature * call.block_rows) << 16};
     steps[node] = route.left > 0 ? split : Step{0, u32(node) << 1}, depths[node] = !node;
     if (route.left > 0) atomicMax(&outline.nodes, u32(route.left + 2));
   }
@@ -91,7 +91,7 @@ struct NextTree {
 };
 
 KERNEL(512, BLOCKS(3, 2)) staged_sums(const SumLeaves call) {
-  DYNAMIC_SHARED(u32, shared);
+  DYNAMIC_SHARED(u64, shared);
   __shared__ u32 depths[kAbreast];
   __shared__ const float* values[kAbreast];
   const u32 features = call.matrix.features(), nodes = call.forest.nodes, which = warp_id() % kAbreast;
