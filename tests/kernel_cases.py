@@ -103,6 +103,8 @@ def nodes_of(slot, sibling, sums, bounds, allowed):
 
 
 def assert_same_candidates(best, expected, slots, platform):
+    with jax.enable_x64(True):
+        best = jax.device_get(best.one_each(slots.shape[1]))
     # XLA's division on a GPU is within two units of the last place. On a CPU it is exact.
     np.testing.assert_allclose(
         best.score[slots >= 0], expected.score[slots >= 0], rtol=1e-6 if platform == "cuda" else 0

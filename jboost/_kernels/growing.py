@@ -5,6 +5,7 @@ Every array has a leading axis of trees, which grow together. These operations n
 
 from typing import Any, NamedTuple, Self
 
+import jax
 import jax.numpy as jnp
 from jax import Array
 
@@ -90,7 +91,10 @@ class Nodes(NamedTuple):
 
 
 class Candidates(NamedTuple):
-    """The best split of each of those nodes. Only `score` means anything where that is minus infinity."""
+    """The best split of each of those nodes. Only `score` means anything where that is minus infinity.
+
+    A node may instead have several, side by side: one for each part of its features, in their order.
+    """
 
     score: Array  # float32: the sum over both children
     feature: Array  # int32
@@ -98,6 +102,13 @@ class Candidates(NamedTuple):
     missing_left: Array  # bool
     left_sums: Array  # int64[..., 2]
     categories: Array  # uint32[..., bitset_words]: a bitset of those that go right
+
+    def one_each(self, batch: int) -> "Candidates":
+        """The first of the best, for each of so many nodes in a tree."""
+        if (parts := self.score.shape[1] // batch) == 1:
+            return self
+        chosen = self.score.reshape(-1, batch, parts).argmax(axis=2) + parts * jnp.arange(batch)[None]
+        return jax.vmap(lambda own, chosen: jax.tree.map(lambda x: x[chosen], own))(self, chosen)
 
 
 class LabelledRows(NamedTuple):

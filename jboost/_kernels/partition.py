@@ -1,14 +1,16 @@
 """Divides the rows of some nodes between their children."""
 
 import functools
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jboost._kernels.growing import CHUNK, LabelledRows, Rows, SplitTable
+from jboost._kernels.growing import CHUNK, LabelledRows, ListedRows, Rows, SplitTable
 from jboost._kernels.routes import next_nodes
 from jboost._kernels.runtime.device import Device, Gpu, Launch, ceil_div
+from jboost._kernels.split_table import Opened, Opening, open_nodes
 from jboost._kernels.tables import BinMatrix, has_byte_tiles, matrix_argument
 
 MAX_BATCH = 256  # on a GPU, each split of a tree gets one thread of a block
@@ -19,16 +21,30 @@ def partition(device: Device, bins: BinMatrix, rows: Rows, table: SplitTable, en
     if isinstance(rows, LabelledRows):
         divided = jax.vmap(functools.partial(_reference, bins))(rows._replace(pairs=rows.node), table, entries)
         return divided._replace(pairs=rows.pairs)
+    return _run(device, bins, rows, table, entries, None)[0]
+
+
+def partition_and_open(device: Device, bins: BinMatrix, rows: Rows, opening: Opening) -> tuple[Rows, Opened]:
+    """With `open_nodes` by the Hessians. Neither needs the other, so a GPU does both in one launch."""
+    if isinstance(rows, LabelledRows) or not device.is_gpu:
+        return partition(device, bins, rows, opening.table, opening.entries), open_nodes(device, opening, None)
+    rows, result = _run(device, bins, rows, opening.table, opening.entries, opening.argument(None))
+    return rows, Opened.of(result["open"])
+
+
+def _run(
+    device: Device, bins: BinMatrix, rows: ListedRows, table: SplitTable, entries: Array, opening: dict[str, Any] | None
+) -> tuple[Rows, dict[str, Any]]:
     (trees, batch), n_rows = entries.shape, rows.order.shape[2]
     phases = count_phases(n_rows)
 
     def launches(gpu: Gpu) -> list[Launch]:
         # A block to a chunk where it can, as blocks begin in order, and so keep to the phases.
         blocks = min(n_rows // CHUNK + batch * phases, ceil_div(48 * gpu.processors, trees))
-        numeric_bytes = has_byte_tiles(bins) and not bins.bitset_words
-        return [Launch("partition.partition_bytes" if numeric_bytes else "partition.partition", (blocks, trees), 256)]
+        kernel = "partition_bytes" if has_byte_tiles(bins) and not bins.bitset_words else "partition"
+        return [Launch(f"partition.{kernel}", (blocks + (2 * batch if opening else 0), trees), 256)]
 
-    index = device.run(
+    result = device.run(
         "partition",
         launches,
         bins=matrix_argument(bins, by_column=True),
@@ -38,8 +54,9 @@ def partition(device: Device, bins: BinMatrix, rows: Rows, table: SplitTable, en
         trees=trees,
         batch=batch,
         phases=phases,
-    )["index"]
-    return rows._replace(order=index["order"], spans=index["spans"])
+        open=opening,
+    )
+    return rows._replace(**result["index"]), result
 
 
 def count_phases(rows: int) -> int:

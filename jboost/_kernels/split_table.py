@@ -1,7 +1,7 @@
 """Keeps the table of splits that the grower fills: begins it, opens its splits' children, and appends their splits."""
 
 import functools
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -29,11 +29,45 @@ class Slots(NamedTuple):
     scratch: int
 
 
+class Opening(NamedTuple):
+    """Some splits of a table, whose children are to be searched."""
+
+    table: SplitTable
+    entries: Array  # int32[trees, batch], followed by -1
+    n_expanded: Array  # int32[trees]: how many entries were opened before these
+    limits: Array
+    seeds: Array
+    in_tree: Array
+    slots: Slots
+
+    def argument(self, counts: Array | None) -> dict[str, Any]:
+        """The struct `OpenNodes`."""
+        (trees, batch), features = self.entries.shape, self.in_tree.shape[1]
+
+        def by_node(dtype: DTypeLike, *more: int) -> Out:
+            return Out((trees, 2 * batch, *more), dtype)
+
+        jobs = by_node(jnp.int32) if self.slots.scratch else Out((trees, batch), jnp.int32)
+        nodes = dict.fromkeys(["id", "depth", "slot", "sibling"], by_node(jnp.int32)) | dict(
+            path=by_node(jnp.uint32),
+            sums=by_node(jnp.int64, 2),
+            bounds=by_node(jnp.float32, 2),
+            allowed=by_node(bool, features),
+        )
+        results = dict(nodes=nodes, summed=jobs, slots=jobs, now_expanded=Out((trees,), jnp.int32))
+        sizes = dict(trees=trees, batch=batch, features=features, **self.slots._asdict())
+        return self._asdict() | dict(table=self.table.argument(), spans=counts) | results | sizes
+
+
 class Opened(NamedTuple):
     nodes: Nodes  # [trees, 2 * batch]
     summed: Array  # int32[trees, jobs]: the nodes whose histograms come from their rows, or -1
     slots: Array  # int32[trees, jobs]: where those go, or -1
     n_expanded: Array  # int32[trees], with these
+
+    @classmethod
+    def of(cls, result: dict[str, Any]) -> Self:
+        return cls(Nodes(**result["nodes"]), result["summed"], result["slots"], result["now_expanded"])
 
 
 def start_table(
@@ -84,24 +118,12 @@ def start_table(
     return SplitTable(**result["table"]), result["in_tree"]
 
 
-def open_nodes(
-    device: Device,
-    table: SplitTable,
-    entries: Array,
-    n_expanded: Array,
-    counts: Array | None,
-    limits: Array,
-    seeds: Array,
-    in_tree: Array,
-    slots: Slots,
-) -> Opened:
+def open_nodes(device: Device, opening: Opening, counts: Array | None) -> Opened:
     """Gives both children of some splits their slots in the pool, and draws their columns.
 
-    Args:
-        entries: int32[trees, batch], followed by -1.
-        n_expanded: int32[trees]: how many entries were opened before these.
-        counts: The rows' `counts`, which tell the smaller child. Without them, the Hessians do.
+    The rows' `counts` tell the smaller child. Without them, the Hessians do.
     """
+    table, entries, n_expanded, limits, seeds, in_tree, slots = opening
     if not device.is_native:
         opened = jax.vmap(functools.partial(_open, slots))(table, entries, n_expanded, counts)
         nodes, by_tree = opened.nodes, Limits.unstack(limits)
@@ -110,80 +132,61 @@ def open_nodes(
         return opened._replace(
             nodes=nodes._replace(allowed=_smallest_draws(allowed, nodes.path, by_tree.node_columns[:, None]))
         )
-    (trees, batch), features = entries.shape, in_tree.shape[1]
-
-    def by_node(dtype: DTypeLike, *more: int) -> Out:
-        return Out((trees, 2 * batch, *more), dtype)
-
-    jobs = by_node(jnp.int32) if slots.scratch else Out((trees, batch), jnp.int32)
-    integers = dict.fromkeys(["id", "depth", "slot", "sibling"], by_node(jnp.int32))
-    result = device.run(
-        "open_nodes",
-        lambda _: [Launch("split_table.open_nodes", (2 * batch, trees), _threads_for(features))],
-        table=table.argument(),
-        entries=entries,
-        n_expanded=n_expanded,
-        spans=counts,
-        limits=limits,
-        seeds=seeds,
-        in_tree=in_tree,
-        nodes=integers
-        | dict(
-            path=by_node(jnp.uint32),
-            sums=by_node(jnp.int64, 2),
-            bounds=by_node(jnp.float32, 2),
-            allowed=by_node(bool, features),
-        ),
-        summed=jobs,
-        slots=jobs,
-        now_expanded=Out((trees,), jnp.int32),
-        trees=trees,
-        batch=batch,
-        features=features,
-        **slots._asdict(),
-    )
-    return Opened(Nodes(**result["nodes"]), result["summed"], result["slots"], result["now_expanded"])
+    trees, batch = entries.shape
+    launch = Launch("split_table.open_nodes", (2 * batch, trees), _threads_for(in_tree.shape[1]))
+    return Opened.of(device.run("open_nodes", lambda _: [launch], **opening.argument(counts)))
 
 
 def append_splits(
     device: Device,
     bins: BinMatrix,
     table: SplitTable,
-    nodes: Nodes,
+    opened: Opened,
     best: Candidates,
     search: Search,
     max_entries: Array,
     slots: Slots,
     are_gains: bool = False,
-) -> SplitTable:
+) -> tuple[SplitTable, Array]:
     """Adds the splits that are worth making, in order, until a tree has int32[trees] `max_entries`.
 
     A split is worth making if its gain reaches `gamma`, and is more than rounding. If the scores `are_gains`, all
     that are above minus infinity are.
+
+    Returns:
+        The table, and those that are waiting: the batch of entries that follows as many as have been expanded, with -1
+        for any that is absent, or whose children are too deep to split or would find the table full.
     """
+    nodes, (trees, batch) = opened.nodes, opened.nodes.slot.shape
     if not device.is_native:
         append = functools.partial(_append, bins, search.directions, slots.kept, are_gains)
-        return jax.vmap(append)(table, nodes, best, Penalties.unstack(search.penalties), max_entries)
-    trees, batch = nodes.slot.shape
-    return SplitTable(
-        **device.run(
-            "append_splits",
-            lambda _: [Launch("split_table.append_splits", (trees,), 32 * ceil_div(batch, 32))],
-            table=table.argument(in_place=True),
-            nodes=nodes._asdict(),
-            best=best._asdict(),
-            penalties=search.penalties,
-            max_entries=max_entries,
-            n_bins=bins.n_bins,
-            n_categories=bins.n_categories if bins.bitset_words else None,
-            directions=search.directions,
-            trees=trees,
-            batch=batch,
-            kept=slots.kept,
-            noise_bits=NOISE_BITS,
-            are_gains=are_gains,
-        )["table"]
+        table = jax.vmap(append)(table, nodes, best.one_each(batch), Penalties.unstack(search.penalties), max_entries)
+        entries = opened.n_expanded[:, None] + jnp.arange(batch // 2, dtype=jnp.int32)[None]
+        depth = jnp.take_along_axis(table.depth, entries, axis=1, mode="clip")
+        count, max_depth = jnp.where(table.count < max_entries, table.count, 0), Limits.unstack(search.limits).max_depth
+        return table, jnp.where((entries < count[:, None]) & (depth + 1 < max_depth[:, None]), entries, -1)
+    result = device.run(
+        "append_splits",
+        lambda _: [Launch("split_table.append_splits", (trees,), 32 * ceil_div(batch, 32))],
+        table=table.argument(in_place=True),
+        nodes=nodes._asdict(),
+        best=best._asdict(),
+        penalties=search.penalties,
+        limits=search.limits,
+        max_entries=max_entries,
+        n_expanded=opened.n_expanded,
+        n_bins=bins.n_bins,
+        n_categories=bins.n_categories if bins.bitset_words else None,
+        directions=search.directions,
+        waiting=Out((trees, batch // 2), jnp.int32),
+        trees=trees,
+        batch=batch,
+        parts=best.score.shape[1] // batch,
+        kept=slots.kept,
+        noise_bits=NOISE_BITS,
+        are_gains=are_gains,
     )
+    return SplitTable(**result["table"]), result["waiting"]
 
 
 def depth_seeds(seeds: Array, depth: Array) -> Array:

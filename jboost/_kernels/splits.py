@@ -17,6 +17,7 @@ from jboost._kernels.scan import Ways, category_order, subtracted
 from jboost._kernels.tables import BinMatrix
 
 BLOCKS_ENOUGH = 8192
+MAX_PARTS = 32
 KEYS_IN_SHARED_MEMORY = 1024  # as in cuda/categories.cuh
 
 
@@ -41,11 +42,13 @@ def best_splits(device: Device, bins: BinMatrix, pool: Array, nodes: Nodes, sear
         category_chunks = min(features, ceil_div(2048, trees * batch)) if bitset_words else 0
     else:
         chunks, category_chunks = min(ceil_div(features, 8), 16), 0
+    # To leave the choice among a few chunks to `append_splits` spares a GPU a launch.
+    is_picked = not device.is_gpu or bitset_words > 0 or chunks > MAX_PARTS or 4 * chunks < features
 
     def launches(gpu: Gpu) -> list[Launch]:
         categories = [Launch("splits.scan_categories", (category_chunks * batch, trees), 256)] if bitset_words else []
-        pick = Launch("splits.pick_best", (ceil_div(trees * batch, 4),), 128)
-        return [Launch("splits.scan_features", (chunks * batch, trees), 128), *categories, pick]
+        pick = [Launch("splits.pick_best", (ceil_div(trees * batch, 4),), 128)] if is_picked else []
+        return [Launch("splits.scan_features", (chunks * batch, trees), 128), *categories, *pick]
 
     def by_node(dtype: DTypeLike, *more: int) -> Out:
         return Out((trees, batch, *more), dtype)
@@ -60,9 +63,9 @@ def best_splits(device: Device, bins: BinMatrix, pool: Array, nodes: Nodes, sear
         nodes=nodes._asdict(),
         **search._asdict(),
         pool=pool_argument(InPlace(pool)),
-        partial=by_node(jnp.int64, chunks + category_chunks, 6),
+        partial=by_node(jnp.int64, chunks + category_chunks, 6) if is_picked else None,
         keys=by_node(jnp.int64, bins.n_cells) if device.is_gpu and 32 * bitset_words > KEYS_IN_SHARED_MEMORY else None,
-        best=empty_candidates(trees, batch, bitset_words),
+        best=empty_candidates(trees, batch * (1 if is_picked else chunks), bitset_words),
         trees=trees,
         batch=batch,
         features=features,

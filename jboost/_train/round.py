@@ -1,5 +1,6 @@
 """One round of boosting: margins -> gradients -> trees -> leaf values -> margins -> scores."""
 
+import dataclasses
 import functools
 from collections.abc import Callable
 from typing import Any, TypeVar
@@ -54,7 +55,8 @@ class Round:
         self.metrics = [
             [s.targets.bind_metric(metric, objective, backend) for metric in config.metrics] for s in training.sets
         ]
-        self.grow = Grower(plan.tree, backend, targets.layout, plan.is_random)
+        is_even = objective._has_constant_hessian and targets.weights is None and plan.sampling_method == "uniform"
+        self.grow = Grower(plan.tree, backend, targets.layout, plan.is_random, is_even)
         seen = seen_categories(training.bins, targets.real_weights, targets.layout.capacity, backend, targets.layout)
         rules, self.seen = jax.tree.map(lambda x: jnp.broadcast_to(x, (plan.trees, *x.shape)), (config.rules, seen))
         rules = rules._replace(
@@ -115,7 +117,12 @@ class Round:
         config, targets, key = self.config, self.training.targets, None
         if not config.objective._by_row:
             key = jax.random.fold_in(jax.random.wrap_key_data(config.key, impl="threefry2x32"), carry.round)
-        grad, hess, biases = self.gradients(by_row(margins), key, carry.biases)
+        gradients = self.gradients
+        if config.objective._by_row and targets.weights is None and targets.n_rows is not None:
+            # XLA would keep the mask of real rows in memory, if it were the same in every round.
+            in_round = dataclasses.replace(targets, n_rows=jnp.where(live, targets.n_rows, 0))
+            gradients = in_round.bind_gradients(config.objective, self.backend)
+        grad, hess, biases = gradients(by_row(margins), key, carry.biases)
         carry = carry._replace(biases=jax.tree.map(lambda new, old: jnp.where(live, new, old), biases, carry.biases))
         if carry.optimizer is not None:
             grad, optimizer = carry.optimizer.apply(grad, by_row(margins))

@@ -111,7 +111,9 @@ def start(problem: Problem, *, eager: bool, prepare: Callable[[Training, Carry],
     if problem.optimizer is not None:
         arrays = carry.sums, training.intercept, targets.base_margin
         carry = carry._replace(optimizer=first_optimizer(*arrays, optimizer=problem.optimizer, backend=backend))
-    return Start(training, carry, rates, spec, sum(reports if is_traced(reports) else fetch(reports), report))
+    if not is_traced(reports):
+        reports, _ = fetch((reports, own.intercept))  # the model needs the intercept, and one wait serves both
+    return Start(training, carry, rates, spec, sum(reports, report))
 
 
 def first_dropout(

@@ -17,9 +17,9 @@ from jboost._kernels.channel_splits import Method
 from jboost._kernels.fixed_point import Precision, choose_scales, count_exponents
 from jboost._kernels.growing import Limits, Rows, SplitTable
 from jboost._kernels.histogram import copy_columns, histogram, wants_zeroed_pool
-from jboost._kernels.partition import partition
+from jboost._kernels.partition import partition, partition_and_open
 from jboost._kernels.runtime.device import Device, ceil_div
-from jboost._kernels.split_table import Slots, append_splits, open_nodes, start_table
+from jboost._kernels.split_table import Opened, Opening, Slots, append_splits, open_nodes, start_table
 from jboost._kernels.splits import Search
 from jboost._kernels.start_tree import start_tree
 from jboost._kernels.tables import BinMatrix, table_specs
@@ -56,6 +56,7 @@ class Grower:
     backend: Backend
     layout: Layout
     is_random: bool = False  # whether a node tries one random cut of each feature
+    has_even_hessians: bool = False  # whether they are in proportion to the rows. It changes no result.
 
     def __call__(self, bins: BinMatrix, constraints: Constraints, task: Task) -> Grown:
         return fold_batch(self._grow_in_shards)((bins, constraints), task)
@@ -129,17 +130,21 @@ class Grower:
         )
         max_entries = policy.max_entries(limits)
         # Then the child to sum is chosen by its Hessians, which does not have to wait for the partition.
-        few_cells = len(grad) * n_rows * bins.shape[1] <= device.budget.few_cells
+        by_hessians = self.has_even_hessians or len(grad) * n_rows * bins.shape[1] <= device.budget.few_cells
+
+        def divide(rows: Rows, opening: Opening) -> tuple[Rows, Opened]:
+            with jax.named_scope("partition"):
+                if by_hessians:
+                    return partition_and_open(device, bins, rows, opening)
+                rows = partition(device, bins, rows, opening.table, opening.entries)
+            with jax.named_scope("pick"):
+                return rows, open_nodes(device, opening, layout.sum(rows.counts))
 
         def expand(progress: _Progress) -> _Progress:
             turn, agenda, table, rows, pool, state, open_groups = progress
-            with jax.named_scope("partition"):
-                rows = partition(device, bins, rows, table, agenda.entries)
+            rows, opened = divide(rows, Opening(table, *agenda[:2], rules.limits, task.seed, in_tree, slots))
+            nodes, summed, their_slots, n_expanded = opened
             with jax.named_scope("pick"):
-                counts = None if few_cells else layout.sum(rows.counts)
-                nodes, summed, their_slots, n_expanded = open_nodes(
-                    device, table, agenda.entries, agenda.n_expanded, counts, rules.limits, task.seed, in_tree, slots
-                )
                 if rules.feature_weights is not None:
                     allowed = weighted_node_columns(device, nodes, in_tree, task.seed, limits, rules.feature_weights)
                     nodes = nodes._replace(allowed=allowed)
@@ -154,8 +159,10 @@ class Grower:
             with jax.named_scope("split"):
                 pool, state, best = find(pool, table, nodes, state)
             with jax.named_scope("pick"):
-                table = append_splits(device, bins, table, nodes, best, search, max_entries, slots, not is_plain)
-                agenda = policy.next(device, table, agenda._replace(n_expanded=n_expanded), limits)
+                table, waiting = append_splits(
+                    device, bins, table, opened, best, search, max_entries, slots, not is_plain
+                )
+                agenda = policy.next(device, table, waiting, agenda._replace(n_expanded=n_expanded), limits)
             return _Progress(turn, agenda, table, rows, pool, state, open_groups)
 
         # Testing the data would make a GPU wait for the host. There, one turn of the loop takes all the steps that a

@@ -51,14 +51,9 @@ class Depthwise:
     def first(self, trees: int) -> Agenda:
         return Agenda(_above_root(trees, self.batch), jnp.zeros(trees, jnp.int32), None)
 
-    def next(self, device: Device, table: SplitTable, agenda: Agenda, limits: Limits) -> Agenda:
-        """`agenda.n_expanded` counts its own entries by now."""
-        entries = agenda.n_expanded[:, None] + jnp.arange(self.batch, dtype=jnp.int32)[None]
-        depth = jnp.take_along_axis(table.depth, entries, axis=1, mode="clip")
-        count = jnp.where(table.count <= limits.max_splits, table.count, 0)
-        return agenda._replace(
-            entries=jnp.where((entries < count[:, None]) & (depth + 1 < limits.max_depth[:, None]), entries, -1)
-        )
+    def next(self, device: Device, table: SplitTable, waiting: Array, agenda: Agenda, limits: Limits) -> Agenda:
+        """`waiting` is from `append_splits`, and `agenda.n_expanded` counts its own entries by now."""
+        return agenda._replace(entries=waiting)
 
     def final_order(self, device: Device, table: SplitTable, limits: Limits) -> Array:
         """The entries that make the tree, int32[trees, splits], followed by -1."""
@@ -93,7 +88,7 @@ class Lossguide:
         expanded = pad_axis(jnp.ones((trees, 1), bool), self.entries, axis=1)
         return Agenda(_above_root(trees, self.batch), jnp.zeros(trees, jnp.int32), expanded)
 
-    def next(self, device: Device, table: SplitTable, agenda: Agenda, limits: Limits) -> Agenda:
+    def next(self, device: Device, table: SplitTable, waiting: Array, agenda: Agenda, limits: Limits) -> Agenda:
         def pick(depth: Array, order: Array, expanded: Array, n_expanded: Array, limits: Limits) -> tuple[Array, Array]:
             rank = jnp.arange(len(order), dtype=jnp.int32)
             new = (order >= 0) & ~expanded[order] & (depth[order] + 1 < limits.max_depth)

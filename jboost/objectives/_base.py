@@ -52,6 +52,7 @@ class Objective(Extensible):
 
     _built_in: ClassVar[dict[str, type]] = {}
     _by_row: ClassVar[bool] = True  # whether a row's gradients need no other row, and no key
+    _has_constant_hessian: ClassVar[bool] = False
 
     def gradients(
         self,

@@ -43,6 +43,7 @@ class RefitsLeaves(Objective):
     """A loss without curvature. The gradients choose the splits, and each leaf is a quantile of its residuals."""
 
     _intercept_by_sums = False
+    _has_constant_hessian = True
 
     @property
     def _alphas(self) -> Array:

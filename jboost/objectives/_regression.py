@@ -34,6 +34,7 @@ class SquaredError(StartsAtMean):
     """(margin - label)^2 / 2."""
 
     name = "reg:squarederror"
+    _has_constant_hessian = True
 
     def row_gradients(self, margins: Array, labels: Array) -> Pair:
         return margins - labels, jnp.ones_like(margins)

@@ -32,7 +32,7 @@ from jboost._kernels.growing import Candidates, Limits
 from jboost._kernels.histogram import histogram
 from jboost._kernels.runtime.device import REFERENCE
 from jboost._kernels.sort import sort_lists
-from jboost._kernels.split_table import Slots, append_splits, open_nodes, start_table
+from jboost._kernels.split_table import Opening, Slots, append_splits, open_nodes, start_table
 from jboost._kernels.splits import Search, best_splits
 from jboost._kernels.start_tree import start_tree
 from jboost._kernels.walking import find_leaves, sum_leaves
@@ -175,7 +175,7 @@ def test_splits_of_small_and_huge_sums(device, tuned_platform, bits):
     (_, best), (_, expected) = on_both(
         device, best_splits, bins, *jax.tree.map(lambda x: x[None], (pool, nodes, search))
     )
-    assert np.isfinite(best.score).all()
+    assert np.isfinite(expected.score).all()
     assert_same_candidates(best, expected, slots[None], tuned_platform)
 
 
@@ -199,43 +199,44 @@ def test_splits_of_categories(device, tuned_platform, to_onehot, threshold):
     assert_same_candidates(best, expected, slots, tuned_platform)
 
 
-@pytest.mark.parametrize(("slots", "features"), [(Slots(32, 0), 10), (Slots(3, 16), 300)])
-def test_keeping_the_table_of_splits(device, slots, features):
-    """Random candidates, of which some are not worth making, through four steps and into trees of two sizes."""
+@pytest.mark.parametrize(
+    ("slots", "features", "parts"), [(Slots(32, 0), 10, 1), (Slots(3, 16), 300, 1), (Slots(32, 0), 10, 19)]
+)
+def test_keeping_the_table_of_splits(device, slots, features, parts):
+    """Random candidates, of which some tie or are not worth making, through four steps and into trees of two sizes."""
     rng, batch, steps = np.random.default_rng(features), 8, 4
     X = np.abs(np.round(varied_table(rng, 60, features)[4:]))
     bins = bins_of(X, 16, categorical_features={2: 40}, exact=True, on_error="nan")
-    shape, n_bins = (steps, TREES, 2 * batch), np.asarray(bins.n_bins)
+    shape, n_bins = (steps, TREES, 2 * batch * parts), np.asarray(bins.n_bins)
     routes = random_routes(rng, shape, n_bins, words=2)
-    scores = np.where(rng.random(shape) < 0.85, rng.uniform(1e6, 2e6, shape), rng.choice([-np.inf, 0], shape)).astype(
-        np.float32
-    )
+    scores = np.where(
+        rng.random(shape) < 0.85, rng.uniform(1e6, 2e6, shape).round(-5), rng.choice([-np.inf, 0], shape)
+    ).astype(np.float32)
     scores[:3, 0] = scores[0] = 2e6
     drawn = Candidates(
         scores, routes.feature, routes.threshold, routes.missing_left, rng.random((*shape, 2)), routes.categories
     )
     penalties = np.float32([[1, 0, 1, 0, np.inf], [9, 5, 1, 1.1e6, 0.2]])
-    limits = np.int32([Limits(9, 9, features, features, features, 4, 64), Limits(9, 9, 8, 5, 2, 4, 64)])
+    limits = np.int32([Limits(4, 9, features, features, features, 4, 64), Limits(9, 9, 8, 5, 2, 4, 64)])
     seeds, directions = rng.integers(0, 2**32, TREES, dtype=np.uint32), jnp.int32(rng.integers(-1, 2, features))
 
     def run(device, bins, drawn, totals):
-        table, in_tree = start_table(device, bins, totals, penalties, limits, seeds, 16)
+        table, in_tree = start_table(device, bins, totals, penalties, limits, seeds, 17)
         search, n_expanded, seen = Search(penalties, limits, in_tree, directions, None), each(0)[:, 0], [in_tree]
         offered = jnp.broadcast_to(jnp.arange(features, dtype=jnp.int32) % 4 > 0, in_tree.shape)
         seen += [start_table(device, bins, totals, penalties, limits, seeds, 16, offered)[1]]
+        entries = each(0, *[-1] * (batch - 1))
         for step in range(steps):
-            entries = n_expanded[:, None] + each(*range(batch))
-            entries = jnp.where(entries < table.count[:, None], entries, -1)
-            nodes, summed, their_slots, n_expanded = open_nodes(
-                device, table, entries, n_expanded, None, limits, seeds, in_tree, slots
-            )
+            opened = open_nodes(device, Opening(table, entries, n_expanded, limits, seeds, in_tree, slots), None)
+            nodes, summed, their_slots, n_expanded = opened
             nodes = jax.tree.map(
                 lambda x, real=nodes.slot >= 0: jnp.where(per_row_of(real, x), x, jnp.zeros_like(x)), nodes
             )._replace(slot=nodes.slot)
             best = jax.tree.map(lambda x, step=step: x[step], drawn)
-            best = best._replace(left_sums=(nodes.sums.astype(float) * best.left_sums).astype(jnp.int64))
-            table = append_splits(device, bins, table, nodes, best, search, jnp.array([16, 6], jnp.int32), slots)
-            seen += [nodes, summed, their_slots, n_expanded, table.count]
+            sums = jnp.repeat(nodes.sums.astype(float), parts, axis=1)
+            best = best._replace(left_sums=(sums * best.left_sums).astype(jnp.int64))
+            table, entries = append_splits(device, bins, table, opened, best, search, jnp.int32([17, 6]), slots)
+            seen += [entries, nodes, summed, their_slots, n_expanded, table.count]
         order = each(*range(1, 16))
         return seen, finish_tree(device, bins, table, jnp.where(order < table.count[:, None], order, -1), each(3, -2))
 
@@ -245,6 +246,7 @@ def test_keeping_the_table_of_splits(device, slots, features):
     (seen, trees), expected = on_both(device, run, bins, drawn, np.array([[-9000, 70_000], [40_000, 90_000]]))
     assert_same_bits((seen, trees), expected)
     assert seen[-1][0] > 8 and seen[-1][1] == 6 and seen[0].sum(axis=1).tolist() == [features, 8]
+    assert seen[-12][0].max() > 3 and seen[-6].max() == -1  # one tree is as deep as it may be, and the other full
     assert set(seen[-5].allowed[1].sum(axis=1)) <= {0, 2}
 
 

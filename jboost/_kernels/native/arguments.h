@@ -6,7 +6,7 @@
 
 namespace ffi = xla::ffi;
 
-constexpr size_t kMaxWords = 64;
+constexpr size_t kMaxWords = 96;
 
 struct Arguments {
   alignas(16) int64_t words[kMaxWords];

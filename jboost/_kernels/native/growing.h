@@ -78,9 +78,9 @@ struct Nodes {
   u8* allowed;  // [..., features]
 };
 
-// The best split of each of those nodes.
+// The best split of each of those nodes, or of each part of their features.
 struct Candidates {
-  float* score;  // [trees, batch], as are all that follow
+  float* score;  // [trees, batch, parts], as are all that follow
   int *feature, *cut;
   u8* missing_left;
   Sums* left_sums;

@@ -1,6 +1,6 @@
 // Divides the rows of some nodes between their children. partition.py has the reference.
 #pragma once
-#include "growing.h"
+#include "split_table.h"
 
 struct Partition {
   Matrix bins;
@@ -9,6 +9,7 @@ struct Partition {
   RowIndex index;
   i64 trees, batch;
   i64 phases;  // on a GPU, the jobs go through the table side by side in this many parts, and so share the cache
+  OpenNodes open;  // on a GPU, for further blocks to do meanwhile, unless its batch is 0
 
   // The node whose rows are divided. It is negative for no job, and for the entry above the root.
   INLINE int node_of(i64 tree, int entry) const { return entry < 0 ? -1 : table.node[table.at(tree, entry)]; }

@@ -104,25 +104,43 @@ struct OpenNodes {
 struct AppendSplits {
   SplitTable table;
   Nodes nodes;                 // [trees, batch]
-  Candidates best;             // [trees, batch]
+  Candidates best;             // [trees, batch, parts]
   const Penalties* penalties;  // [trees]
+  const Limits* limits;        // [trees]
   const int* max_entries;      // [trees]
+  const int* n_expanded;       // [trees]
   const int* n_bins;           // [features]
   const int* n_categories;     // [features], or null
   const int* directions;       // [features], or null
-  i64 trees, batch, kept, noise_bits;
+  int* waiting;                // [trees, batch / 2]
+  i64 trees, batch, parts, kept, noise_bits;
   i64 are_gains;  // whether the scores are gains already, and minus infinity for a split that is not worth making
 
   INLINE float score(i64 job, Sums sums, float& weight) const {
     return Scorer{penalties[job / batch], nodes.bounds[job], 0}.node<true, true>(float(sums.grad), float(sums.hess), weight);
   }
 
-  INLINE void write(i64 at, i64 job, float gain) const {
-    const int feature = best.feature[job], cut = best.cut[job], direction = directions ? directions[feature] : 0;
-    const int flags = Route::flags_of(best.missing_left[job], n_categories && n_categories[feature], n_bins[feature]);
+  // Where the first of a node's best candidates is. A GPU loads a run of their scores at once.
+  INLINE i64 choose(i64 job, float& highest) const {
+    constexpr int kRun = 16;
+    const float* scores = best.score + job * parts;
+    int chosen = 0;
+    highest = scores[0];
+    for (int first = 1; first < parts; first += kRun) {
+      float run[kRun];
+      for (int k = 0; k < kRun; k++) run[k] = scores[lesser<int>(first + k, parts - 1)];
+      for (int k = 0; k < kRun; k++)
+        if (run[k] > highest) highest = run[k], chosen = first + k;
+    }
+    return job * parts + chosen;
+  }
+
+  INLINE void write(i64 at, i64 job, i64 chosen, float gain) const {
+    const int feature = best.feature[chosen], cut = best.cut[chosen], direction = directions ? directions[feature] : 0;
+    const int flags = Route::flags_of(best.missing_left[chosen], n_categories && n_categories[feature], n_bins[feature]);
     const int node = nodes.id[job], depth = nodes.depth[job], slot = nodes.slot[job];
     const u32 path = nodes.path[job];
-    const Sums left = best.left_sums[job], right = nodes.sums[job] - left;
+    const Sums left = best.left_sums[chosen], right = nodes.sums[job] - left;
     Bounds of_left = nodes.bounds[job], of_right = of_left;
     if (direction) {
       float left_weight, right_weight;
@@ -133,25 +151,30 @@ struct AppendSplits {
     table.gain[at] = gain, table.feature[at] = feature, table.cut[at] = cut, table.flags[at] = flags;
     table.sums[2 * at] = left, table.sums[2 * at + 1] = right;
     table.bounds[2 * at] = of_left, table.bounds[2 * at + 1] = of_right;
-    copy_bitset(best.categories + job * table.bitset_words, table.categories + at * table.bitset_words, table.bitset_words);
+    copy_bitset(best.categories + chosen * table.bitset_words, table.categories + at * table.bitset_words, table.bitset_words);
   }
 
   template <class Team>
   INLINE void run(Team team, i64 tree) const {
-    const int count = table.count[tree], limit = max_entries[tree];
+    const int count = table.count[tree], limit = max_entries[tree], next = n_expanded[tree], max_depth = limits[tree].max_depth;
     const float noise = times_power_of_two(1, -noise_bits);
     float gain, weight;
+    i64 chosen;
     const auto worthwhile = [&](int i) {
       const i64 job = tree * batch + i;
       if (nodes.slot[job] < 0) return false;
-      if (are_gains) return (gain = best.score[job]) > -infinity();
-      gain = best.score[job] - score(job, nodes.sums[job], weight);
-      return gain > noise * fabsf(best.score[job]) && gain >= penalties[tree].gamma;
+      float highest;
+      chosen = choose(job, highest);
+      if (are_gains) return (gain = highest) > -infinity();
+      gain = highest - score(job, nodes.sums[job], weight);
+      return gain > noise * fabsf(highest) && gain >= penalties[tree].gamma;
     };
-    const int added = compact(team, batch, worthwhile, [&](int i, int place) {
-      if (count + place < limit) write(table.at(tree, count + place), tree * batch + i, gain);
+    const int total = count + compact(team, batch, worthwhile, [&](int i, int place) {
+      if (count + place < limit) write(table.at(tree, count + place), tree * batch + i, chosen, gain);
     });
-    if (team.rank() == 0) table.count[tree] = lesser(count + added, limit);
+    for (int i = team.rank(), entry = next + i; i < batch / 2; i += team.size(), entry += team.size())
+      waiting[tree * (batch / 2) + i] = total < limit && entry < total && table.depth[table.at(tree, entry)] + 1 < max_depth ? entry : -1;
+    if (team.rank() == 0) table.count[tree] = lesser(total, limit);
   }
 };
 

@@ -26,7 +26,7 @@ struct BestSplits {
   const Penalties* penalties;  // [trees]
   const Limits* limits;        // [trees]
   Pool pool;
-  Candidate* partial;  // [trees, batch, chunks + category_chunks], scratch
+  Candidate* partial;  // [trees, batch, chunks + category_chunks], scratch. On a GPU, null if each chunk is a part of `best`.
   u64* keys;           // [trees, batch, cells], scratch for a GPU, where a feature has many categories
   Candidates best;
   i64 trees, batch, features, bitset_words, chunks, category_chunks;

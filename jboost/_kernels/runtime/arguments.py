@@ -15,7 +15,7 @@ from jax.typing import DTypeLike
 
 from jboost._kernels.runtime.declarations import SCALARS, Field, size_of_type, structs
 
-MAX_WORDS = 64  # as in native/arguments.h
+MAX_WORDS = 96  # as in native/arguments.h
 
 
 @dataclasses.dataclass(frozen=True)

@@ -1,4 +1,4 @@
-// Grid: row blocks x trees.
+// Grid: (row blocks, and then one for each node to open) x trees.
 // Integer sums do not mind which chunk reaches a child first, so one pass is enough.
 #include "../partition.h"
 #include "chunks.cuh"
@@ -45,7 +45,8 @@ INLINE void for_chunks(const Partition& call, Body body) {
   __shared__ int turns_before[kThreads];  // in each phase
   __shared__ Job jobs[kThreads];
   const i64 tree = blockIdx.y;
-  const u32 phases = call.phases;
+  const u32 phases = call.phases, blocks = gridDim.x - 2 * call.open.batch;
+  if (blockIdx.x >= blocks) return call.open.run(Block(), tree, blockIdx.x - blocks);
   int own_turns = 0, turns;
   const int entry = threadIdx.x < call.batch ? call.entries[tree * call.batch + threadIdx.x] : -1;
   if (const int node = call.node_of(tree, entry); node >= 0) {
@@ -56,7 +57,7 @@ INLINE void for_chunks(const Partition& call, Body body) {
   }
   turns_before[threadIdx.x] = block_sum_before(own_turns, turns);
   __syncthreads();
-  for (u32 turn = blockIdx.x; turn < phases * turns; turn += gridDim.x) {
+  for (u32 turn = blockIdx.x; turn < phases * turns; turn += blocks) {
     const int phase = turn / turns, place = turn % turns, which = last_at_most(turns_before, call.batch, place);
     const Job& job = jobs[which];
     const u32 chunks = ceil_div(job.count, kChunk), nth = phase * chunks / phases + place - turns_before[which];
@@ -64,7 +65,7 @@ INLINE void for_chunks(const Partition& call, Body body) {
   }
 }
 
-KERNEL(kThreads) partition(const Partition call) {
+KERNEL(kThreads, BLOCKS(kAny, 4)) partition(const Partition call) {
   for_chunks(call, [&](const Job& job, i64 at, int done) {
     const Route route = job.route;
     with_reader(call.bins, [&](auto read) {

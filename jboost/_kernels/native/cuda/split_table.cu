@@ -4,5 +4,5 @@
 
 KERNEL(256) start_table(const StartTable call) { call.run(Block(), blockIdx.x); }
 KERNEL(256) open_nodes(const OpenNodes call) { call.run(Block(), blockIdx.y, blockIdx.x); }
-KERNEL(512, BLOCKS(kAny, 1)) append_splits(const AppendSplits call) { call.run(Block(), blockIdx.x); }
+KERNEL(512, 1) append_splits(const AppendSplits call) { call.run(Block(), blockIdx.x); }
 KERNEL(512, 1) finish_tree(const FinishTree call) { call.run(Block(), blockIdx.x); }

@@ -133,7 +133,8 @@ KERNEL(32 * kWarps) scan_features(const BestSplits call) {
     int winner = 0;
     for (int warp = 1; warp < kWarps; warp++)
       if (best[warp].beats(best[winner])) winner = warp;
-    call.partial_of(job)[chunk] = best[winner];
+    if (call.partial) call.partial_of(job)[chunk] = best[winner];
+    else call.store(job * chunks + chunk, best[winner]);
   }
 }
 
