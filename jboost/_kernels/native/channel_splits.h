@@ -145,11 +145,17 @@ struct Ways {
       const Sums total = call.children.sums[own + channel];
       const Side whole = side_of(total, rows);
       const Units unit = call.units[tree * call.channels + channel];
+      // Before AVX-512, no vector converts 64-bit integers. Apart from them, the gains still go by vectors.
+      float left_grads[kTurns], right_grads[kTurns], left_hessians[kTurns], right_hessians[kTurns];
       for_left_sums(channel, total, side, turn, tried, [&](int i, Sums sums) {
-        const Side left = side_of(sums, left_rows[i]), right = side_of(total - sums, right_rows[i]);
+        left_grads[i] = sums.grad, right_grads[i] = total.grad - sums.grad;
+        left_hessians[i] = sums.hess, right_hessians[i] = total.hess - sums.hess;
+      });
+      for (int i = 0; i < tried; i++) {
+        const Side left = {left_grads[i], left_hessians[i], left_rows[i]}, right = {right_grads[i], right_hessians[i], right_rows[i]};
         gain[i] += scorer.gain<kBounded>(left, right, whole, noise, pools) * unit.gain;
         left_hess[i] += left.hess * unit.hess, right_hess[i] += right.hess * unit.hess;
-      });
+      }
     }
     for (int i = 0; i < tried; i++) {
       const bool allowed = (lesser(left_hess[i], right_hess[i]) >= rules.min_hess) & (lesser(left_rows[i], right_rows[i]) >= rules.min_rows);
