@@ -75,6 +75,8 @@ def histogram(
     arguments |= dict(max_rows_of_one_block=whole, job_cost=job_cost(trees * n_rows, features))
 
     def launches(gpu: Gpu) -> list[Launch]:
+        if zeroed and has_byte_tiles(bins) and is_small(trees * n_rows * features):
+            return [Launch("histogram_small.histogram_small", (4 * gpu.processors,), 256)]
         return [*prepare(gpu, "histogram"), _sum_tiles(gpu, bins, has_short_jobs=whole > 0 and n_rows <= FEW_ROWS)]
 
     return device.run("histogram", launches, **arguments)["pool"]["cells"]
@@ -82,8 +84,8 @@ def histogram(
 
 def wants_zeroed_pool(device: Device, bins: BinMatrix, trees: int, slots: int, batch: int) -> bool:
     """Zeroing a small pool once spares a GPU a launch at every step."""
-    is_small = trees * slots * bins.n_cells <= CACHED_CELLS and trees * batch <= FEW_JOBS
-    return device.is_gpu and isinstance(bins, DenseBins) and is_small
+    fits = trees * slots * bins.n_cells <= CACHED_CELLS and trees * batch <= FEW_JOBS
+    return device.is_gpu and isinstance(bins, DenseBins) and fits
 
 
 def copy_columns(device: Device, bins: BinMatrix, rows: Rows, in_tree: Array) -> Rows:
@@ -128,6 +130,11 @@ def _sum_tiles(gpu: Gpu, bins: DenseBins, has_short_jobs: bool) -> Launch:
     together = 2 if has_short_jobs and gpu.shared_bytes >= 2 * (2**16 + 4096) else 1
     grid = tiles, _blocks_per_tile(tiles, together * gpu.processors)
     return Launch(kernel, grid, 1024 // together, shared_bytes=2 * window * TILE * 4)
+
+
+def is_small(cells: int) -> bool:
+    """Whether the tables of all trees have so few that a block should take only a few features."""
+    return cells <= 2**21
 
 
 def job_cost(rows: int, features: int) -> int:

@@ -56,6 +56,7 @@ def on_both(device, function, *arguments):
         (900, 5, 300, 0, 0, False, 1, 2**16),
         (2500, 40, 256, 0, 700, False, 1, 200_000),
         (23_000, 7, 256, 0, 0, True, 1, None),
+        (9000, 35, 256, 0, 0, True, 0.5, None),
         (700, 200, 16, 0, 200, False, 0.25, None),
     ],
 )
@@ -77,6 +78,7 @@ def test_histograms_partitions_and_splits(
         monkeypatch.setattr(device, "gpu", device.gpu._replace(shared_bytes=shared_bytes))
     monkeypatch.setattr("jboost._kernels.histogram.max_rows_of_one_block", lambda *_: max_rows_of_one_block)
     monkeypatch.setattr("jboost._kernels.histogram.job_cost", lambda *_: 500)
+    monkeypatch.setattr("jboost._kernels.histogram.is_small", lambda _: rows < 10_000)
     monkeypatch.setattr("jboost._kernels.partition.count_phases", lambda _: 3 if zeroed else 1)
     rng, zeroed = np.random.default_rng(rows), zeroed and device.is_gpu
     bins = dataclasses.replace(bins_of(varied_table(rng, rows, features), max_bin), bitset_words=words)

@@ -21,6 +21,7 @@ SHARED_BYTES_NEEDED = 2**16
 EVERY_FIT_NEEDS = (
     "splits",
     "histogram",
+    "histogram_small",
     "cuts",
     "split_table",
     "partition",

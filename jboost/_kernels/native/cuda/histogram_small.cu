@@ -1,0 +1,72 @@
+// Histograms of a small table of bytes, in slots that are zero. A block sums a piece of one job for only a few features.
+// So it gets more rows than it has bins, and adds far fewer numbers to the pool than a block that takes a whole tile.
+constexpr int kWindow = 256;
+#include "counters.cuh"
+
+constexpr int kThreads = 256, kFeatures = 4, kEach = 8, kStride = kThreads / kFeatures, kPiece = 512;
+
+struct Job {
+  RowList rows;
+  int count, slot;
+};
+
+// A thread keeps to one feature. Its counters lie as [bin][gradient or Hessian], kFeatures apart.
+INLINE void add_rows(RowList rows, int count, const u8* bins, const Pair* pairs, u32* counters, Sums* cells) {
+#pragma unroll 1
+  for (int first = threadIdx.x / kFeatures; first < count; first += kEach * kStride) {
+    int own_bins[kEach];
+    Pair own_pairs[kEach];
+#pragma unroll
+    for (int k = 0; k < kEach; k++) {
+      const i64 row = rows[lesser(first + k * kStride, count - 1)];
+      own_bins[k] = bins[row * kTile], own_pairs[k] = pairs[row];
+    }
+#pragma unroll
+    for (int k = 0; k < kEach; k++) {
+      if (first + k * kStride >= count) break;
+      Sums rest = {0, 0};
+      if (const Pair pair = own_pairs[k]; fits_counters(pair)) {
+        const int grad = pair.grad, hess = pair.hess;
+        u32* counter = counters + own_bins[k] * 2 * kFeatures;
+        const u32 old_grad = atomicAdd(counter, u32(grad)), old_hess = atomicAdd(counter + kFeatures, u32(hess));
+        if (lifted(old_grad, grad) > room_for(grad)) rest.grad = grad < 0 ? -(1LL << 32) : 1LL << 32;
+        if (old_hess > ~u32(hess)) rest.hess = 1LL << 32;
+      } else rest = widen(pair);
+      if (!is_empty(rest)) atomic_add(cells[own_bins[k]].grad, rest.grad), atomic_add(cells[own_bins[k]].hess, rest.hess);
+    }
+  }
+}
+
+// There are at most kThreads jobs. Any number of blocks take the pieces in turns.
+KERNEL(kThreads, 4) histogram_small(const Histogram call) {
+  __shared__ u32 all_counters[2 * kWindow * kFeatures];
+  __shared__ int pieces_before[kThreads];
+  __shared__ Job jobs[kThreads];
+  const u32 n_jobs = call.trees * call.batch, groups = ceil_div(call.bins.features(), kFeatures);
+  int own_pieces = 0, pieces;
+  if (const int node = threadIdx.x < n_jobs ? call.nodes[threadIdx.x] : -1; node >= 0) {
+    const i64 owner = call.owner(threadIdx.x / u32(call.batch));
+    const Job job = {RowList::of(call.index, owner, node), call.index.span(owner, node).count, call.slots[threadIdx.x]};
+    jobs[threadIdx.x] = job, own_pieces = (job.count + kPiece - 1) / kPiece;
+  }
+  pieces_before[threadIdx.x] = block_sum_before(own_pieces, pieces);
+  u32* counters = all_counters + threadIdx.x % kFeatures;
+  const int first_line = threadIdx.x / kFeatures, part = first_line % 2;
+  for (u32 turn = blockIdx.x; turn < pieces * groups; turn += gridDim.x) {
+    for (int line = first_line; line < 2 * kWindow; line += kStride) counters[line * kFeatures] = empty_counter(part);
+    __syncthreads();
+    const int piece = turn / groups, which = last_at_most(pieces_before, n_jobs, piece), tree = which / u32(call.batch);
+    const int feature = turn % groups * kFeatures + threadIdx.x % kFeatures, done = (piece - pieces_before[which]) * kPiece;
+    const int* offsets = call.offsets + lesser<int>(feature, call.features - 1);
+    const int size = call.needs(tree, feature) ? offsets[1] - offsets[0] : 0;
+    const Job& job = jobs[which];
+    Sums* cells = call.pool.slot(tree, job.slot) + offsets[0];
+    if (size) {
+      const u8* bins = DenseReader<u8>{call.bins}.address(0, feature);
+      add_rows(job.rows.from(done), lesser(job.count - done, kPiece), bins, call.pairs + tree * call.index.rows, counters, cells);
+    }
+    __syncthreads();
+    for (int line = first_line; line < 2 * size; line += kStride)
+      if (const i64 number = number_in(counters[line * kFeatures], part)) atomic_add((&cells->grad)[line], number);
+  }
+}
