@@ -61,7 +61,7 @@ def sum_leaves(device: Device, table: BinMatrix | Table, trees: Ensemble, n_roun
 
     def stage(threads: int) -> int:
         """The bytes of a block's rows, and of four trees."""
-        return threads * features * 4 + 32 * nodes
+        return threads * (1 + features) * 4 + 32 * nodes
 
     fitting = (threads for threads in STAGED_THREADS if stage(threads) <= device.gpu.shared_bytes // 2)
     block = next(fitting, 0) if is_plain and is_many and not trees.routes.categories.shape[-1] else 0

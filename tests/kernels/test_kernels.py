@@ -368,12 +368,12 @@ def test_leaves_of_full_trees_on_many_bins(device, nodes, max_bin, words):
 
 
 @pytest.mark.parametrize(
-    ("nodes", "features", "words"), [(15, 4, 0), (511, 16, 0), (301, 70, 2), (1001, 270, 0), (1, 2, 0)]
+    ("nodes", "features", "words"), [(15, 4, 0), (512, 15, 0), (301, 70, 2), (1001, 270, 0), (1, 2, 0)]
 )
 def test_walking_any_trees_at_all(device, monkeypatch, nodes, features, words):
     """Cycles and indices out of range included, through tables with and without padding.
 
-    16 features and 511 nodes ask a GPU for just under 48 KiB of shared memory.
+    15 features and 512 nodes ask a GPU for just 48 KiB of shared memory, besides the kernel's own variables.
     """
     monkeypatch.setattr(device, "gpu", device.gpu._replace(processors=3))  # for which these rows are many
     rng = np.random.default_rng(0)

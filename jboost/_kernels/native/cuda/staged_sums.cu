@@ -6,7 +6,8 @@
 constexpr int kAbreast = 4;  // trees that a thread walks side by side, so that their loads overlap
 
 // A row goes right if its key is at least the node's. A missing value has the highest key. Where it is to go left,
-// one is added to both keys, which wraps it round to 0. A leaf sends every row right, to itself.
+// one is added to both keys, which wraps it round to 0. A leaf asks for a feature in front of the real ones, which
+// every row misses. So all go right, to the leaf itself, and its key is free to hold its value.
 struct alignas(8) Step {
   u32 key;
   u32 rest;  // from the lowest bit: that one; 15 bits of the right child; the place of the feature
@@ -21,6 +22,7 @@ struct alignas(8) Outline {
 KERNEL(128) write_steps(const SumLeaves call) {
   const int nodes = call.forest.nodes;
   const Route* routes = call.forest.from(blockIdx.x).routes;
+  const float* values = call.values + i64(blockIdx.x) * nodes;
   Step* steps = reinterpret_cast<Step*>(call.steps) + i64(blockIdx.x) * (nodes + 1);
   DYNAMIC_SHARED(u32, depths);
   __shared__ Outline outline;
@@ -30,8 +32,8 @@ KERNEL(128) write_steps(const SumLeaves call) {
     const Route route = routes[node];
     const float threshold = bits_as<float>(route.threshold);
     const u32 missing_left = route.flags & 1, key = ordered_bits(threshold < infinity() ? threshold + 0.f : infinity());
-    const Step split = {key + missing_left, missing_left | u32(route.left + 1) << 1 | u32(route.feature * call.block_rows) << 16};
-    steps[node] = route.left > 0 ? split : Step{0, u32(node) << 1}, depths[node] = !node;
+    const Step split = {key + missing_left, missing_left | u32(route.left + 1) << 1 | u32((route.feature + 1) * call.block_rows) << 16};
+    steps[node] = route.left > 0 ? split : Step{bits_as<u32>(values[node]), u32(node) << 1}, depths[node] = !node;
     if (route.left > 0) atomicMax(&outline.nodes, u32(route.left + 2));
   }
   // Counted from 1 here, a depth at each turn.
@@ -93,13 +95,13 @@ struct NextTree {
 KERNEL(512, BLOCKS(3, 2)) staged_sums(const SumLeaves call) {
   DYNAMIC_SHARED(u64, shared);
   __shared__ u32 depths[kAbreast];
-  __shared__ const float* values[kAbreast];
   const u32 features = call.matrix.features(), nodes = call.forest.nodes, which = warp_id() % kAbreast;
   Step* steps = reinterpret_cast<Step*>(shared);  // [kAbreast, nodes]
-  u32* keys = reinterpret_cast<u32*>(steps + kAbreast * nodes);  // [features, threads], so that a thread keeps to one bank
+  u32* keys = reinterpret_cast<u32*>(steps + kAbreast * nodes);  // [1 + features, threads], so that a thread keeps to one bank
   const i64 first_row = i64(blockIdx.x) * blockDim.x, row = first_row + threadIdx.x;
   const u32 rows = greater<i64>(lesser<i64>(call.matrix.rows() - first_row, blockDim.x), 0);
-  stage_rows(static_cast<const float*>(call.matrix.data) + first_row * features, rows, features, keys);
+  keys[threadIdx.x] = kNoValue;
+  stage_rows(static_cast<const float*>(call.matrix.data) + first_row * features, rows, features, keys + blockDim.x);
   const u32* own = keys + threadIdx.x;
   for (i64 lane = blockIdx.y; lane < call.models * call.outputs; lane += gridDim.y) {
     const i64 model = lane / call.outputs, output = lane % call.outputs;
@@ -110,7 +112,7 @@ KERNEL(512, BLOCKS(3, 2)) staged_sums(const SumLeaves call) {
     for (int first = 0; first < trees; first += kAbreast) {
       __syncthreads();
       next.stage(call, steps + which * nodes);
-      if (threadIdx.x == 32 * which) depths[which] = next.outline.depth, values[which] = call.values + next.number * nodes;
+      if (threadIdx.x == 32 * which) depths[which] = next.outline.depth;
       __syncthreads();
       next.fetch(call, call.tree(model, output, lesser<int>(first + kAbreast + which, trees - 1)));
       u32 at[kAbreast] = {};
@@ -123,7 +125,7 @@ KERNEL(512, BLOCKS(3, 2)) staged_sums(const SumLeaves call) {
         }
 #pragma unroll
       for (int k = 0; k < kAbreast; k++)
-        if (first + k < trees) sum += in_global_memory(values[k])[at[k]];
+        if (first + k < trees) sum += bits_as<float>(steps[k * nodes + at[k]].key);
     }
     if (row < call.rows) call.sums[lane * call.rows + row] = threadIdx.x < rows ? sum : 0;
   }
