@@ -17,6 +17,7 @@ from jboost._train.state import Carry, Outcome, Training
 
 MAX_ROUNDS = 256
 WORDS_A_TREE, MAX_WORDS = 2**17, 2**21
+STORED_A_WORD = 1024  # of a large table's numbers. A longer log then costs less than the pause between two stretches.
 
 
 class Status(NamedTuple):
@@ -46,7 +47,8 @@ class LogFormat:
         self.widths = [math.prod(x.shape) // plan.tree.nodes for x in self.by_node]
         self.header = len(Status._fields) + math.prod(self.score_shape)
         self.stride, self.longest = (self.header + n * sum(self.widths) for n in (nodes, plan.tree.nodes))
-        self.size = self.longest + min(WORDS_A_TREE * plan.margins, MAX_WORDS)
+        words_a_tree = max(WORDS_A_TREE, sum(x.size for x in jax.tree.leaves(training.bins)) // STORED_A_WORD)
+        self.size = self.longest + min(words_a_tree * plan.margins, MAX_WORDS)
 
     @property
     def max_rounds(self) -> int:
