@@ -8,6 +8,7 @@
 #include <string.h>
 #include <ucontext.h>
 
+#include <initializer_list>
 #include <mutex>
 
 #define __shared__ static
