@@ -76,7 +76,8 @@ def print_phases(workload_name: str, device: str, n_operations: int) -> None:
             print(f"  {phase:10} {seconds * 1e3:9.1f} ms {seconds / total:6.1%}")
     for phase, name, runs, seconds in operations[:n_operations]:
         print(f"    {phase:10} {name[:44]:44} {runs:6} x {seconds * 1e3:9.2f} ms")
-    if device == "gpu" and not workload.classes:
+    reads_tiles = any(name == "histogram_1" for _, name, *_ in operations)  # a small table has a kernel of its own
+    if reads_tiles and not workload.classes:
         stumps = library.params.replace(max_depth=1, max_leaves=0)
         operations = time_operations(lambda *inputs: jboost.fit(*inputs, on_error="nan"), stumps, X, y)
         seconds = next(seconds / runs for _, name, runs, seconds in operations if name == "histogram_1")
