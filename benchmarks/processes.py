@@ -41,6 +41,10 @@ def _call_kept(method: str) -> Any:
 
 @contextlib.contextmanager
 def empty_cache() -> Iterator[None]:
-    """The processes that begin meanwhile share one."""
-    with tempfile.TemporaryDirectory() as folder, mock.patch.dict(os.environ, JBOOST_CACHE_DIR=folder):
+    """The processes that begin meanwhile share one. NVRTC keeps its results in the driver's cache too."""
+    with (
+        tempfile.TemporaryDirectory() as own,
+        tempfile.TemporaryDirectory() as driver,
+        mock.patch.dict(os.environ, JBOOST_CACHE_DIR=own, CUDA_CACHE_PATH=driver),
+    ):
         yield
