@@ -5,17 +5,16 @@ import pickle
 import shutil
 
 import jax
+import joblib
 import numpy as np
 import pytest
+from fixtures import release
 from helpers import assert_same_bits
 from model_files import FIXTURES
 
 import jboost
 
-joblib = pytest.importorskip("joblib")
-release = pytest.importorskip("fixtures.release")
-
-pytestmark = [pytest.mark.every_jax, pytest.mark.parametrize("folder", [FIXTURES / "61b54a4"], ids=lambda f: f.name)]
+pytestmark = pytest.mark.parametrize("folder", [FIXTURES / "61b54a4", FIXTURES / "856ed8c"], ids=lambda f: f.name)
 
 
 def unpickled(folder, name):

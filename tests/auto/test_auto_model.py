@@ -5,6 +5,7 @@ import pickle
 
 import jax
 import numpy as np
+import pandas as pd
 import pytest
 from helpers import assert_same_bits
 from model_files import FIXTURES, assert_agree, edited, read_json, write_json
@@ -17,8 +18,6 @@ from jboost._auto.task import read_task
 from jboost._data.options import TableOptions
 from jboost._model.encoder import Arithmetic, Statistic
 from jboost._predict import encoded
-
-pd = pytest.importorskip("pandas")
 
 
 def make_frame(rows, seed):

@@ -7,12 +7,11 @@ import pickle
 import jax
 import numpy as np
 import pytest
+from fixtures import release
 from helpers import assert_same_bits
 
 import jboost
 from jboost import metrics, objectives
-
-release = pytest.importorskip("fixtures.release")
 
 
 class Shifted(objectives.Objective):

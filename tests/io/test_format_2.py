@@ -4,6 +4,7 @@ import json
 import pickle
 
 import numpy as np
+import pandas as pd
 import pytest
 from helpers import assert_same_bits
 from model_files import FIXTURES
@@ -24,7 +25,6 @@ def table_of(name, rows):
     X = np.array(rows, np.float64)
     if name != "dates":
         return X
-    pd = pytest.importorskip("pandas")
     return pd.DataFrame({"when": pd.to_datetime(1.7e9 + 900 * X[:, 0], unit="s", utc=True), "id": 1e15 + 8 * X[:, 1]})
 
 

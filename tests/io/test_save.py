@@ -60,7 +60,6 @@ def test_every_float_reads_back_as_itself():
 
 
 def test_format_1_loads_whole():
-    pytest.importorskip("pandas")
     model, expected = jboost.load(SAMPLE), read_json(FIXTURES / "format-1-expected.json")
     X = frame(table())
     assert_agree(jboost.predict(model, X[X.columns[::-1]]), expected["predictions"])

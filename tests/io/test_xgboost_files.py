@@ -26,7 +26,6 @@ def test_an_old_model_predicts_as_its_xgboost_did(path):
 
 @pytest.mark.parametrize("version", VERSIONS)
 def test_an_old_model_reads_a_frame_as_its_xgboost_did(version):
-    pytest.importorskip("pandas")
     folder = FIXTURES / "xgboost" / version
     predictions = jboost.predict(jboost.from_xgboost(folder / "frame.json"), frame(table()))
     assert_agree(predictions, read_json(folder / "predictions.json")["frame.json"])
