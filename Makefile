@@ -1,6 +1,5 @@
 PYTHON ?= python3
 VENV ?= .venv
-PINS ?=
 PYTEST_ARGS ?=
 
 QUICK_TESTS := $(addprefix tests/,base train test_release.py data/test_binning.py data/test_tables.py io/test_save.py \
@@ -37,5 +36,5 @@ wheel: $(VENV)/installed
 
 $(VENV)/installed: pyproject.toml CMakeLists.txt $(NATIVE)
 	$(PYTHON) -m venv $(VENV)
-	$(VENV)/bin/python -m pip install --quiet --no-compile --editable ".[dev]" $(PINS)
+	$(VENV)/bin/python -m pip install --quiet --no-compile --editable ".[dev]"
 	touch $@

@@ -7,7 +7,7 @@ import jax
 
 from jboost._kernels.backend import describe_kernels
 
-__version__ = "0.1.0"
+__version__ = "0.3.0"
 
 NEEDED = ("jax", "jaxlib", "numpy", "optax", "narwhals")
 OPTIONAL = ("cuda-bindings", "scikit-learn", "pandas", "polars", "xgboost", "xgboost-cpu", "lightgbm", "shap")

@@ -4,7 +4,6 @@ import doctest
 import importlib
 import inspect
 import re
-import sys
 from pathlib import Path
 
 import jax
@@ -17,7 +16,6 @@ import jboost
 ROOT = Path(__file__).parents[1]
 BLOCK = re.compile(r"^```python\n(.*?)^```", re.MULTILINE | re.DOTALL)
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-NEED_PYTHON_3_12 = ("xgboost", "shap", "onnxmltools", "treelite")
 MODULES = ["jboost", "jboost.objectives", "jboost.metrics", "jboost.trees", "jboost.sklearn", "jboost.plot"]
 
 
@@ -31,12 +29,7 @@ def test_the_code_on_a_page_runs(page, tmp_path, monkeypatch):
     with jax.numpy_dtype_promotion("standard"), jax.numpy_rank_promotion("allow"), plt.rc_context():
         for block in BLOCK.finditer(text):
             lines_before = "\n" * text.count("\n", 0, block.start(1))  # so that a traceback points into the page
-            try:
-                exec(compile(lines_before + block[1], page, "exec"), namespace)
-            except ImportError as error:
-                if error.name not in NEED_PYTHON_3_12 or sys.version_info >= (3, 12):
-                    raise
-                pytest.skip(f"the rest needs {error.name}, and so Python 3.12")
+            exec(compile(lines_before + block[1], page, "exec"), namespace)
     plt.close("all")
 
 
@@ -50,8 +43,6 @@ def test_every_public_name_has_an_example_that_runs(module, tmp_path, monkeypatc
     pytest.importorskip("matplotlib").use("agg")
     monkeypatch.chdir(tmp_path)
     for name, value in public(module).items():
-        if name == "explain" and sys.version_info < (3, 12):
-            continue
         imports = {"jax": jax, "jnp": jnp, "np": np, "jboost": jboost, "__name__": name}
         example = doctest.DocTestParser().get_doctest(inspect.getdoc(value), imports, name, None, None)
         with monkeypatch.context() as patch:

@@ -30,7 +30,6 @@ def newton_gain(left, right):
     return sum(sign * x[0] ** 2 / (x[1] + 1) for sign, x in ((1, left), (1, right), (-1, left + right)))
 
 
-@pytest.mark.every_jax
 @pytest.mark.parametrize("kind", TABLES)
 def test_boosting_by_hand_gives_the_model_of_fit(kind, tmp_path):
     bins, grown = binned(TABLES[kind]), []

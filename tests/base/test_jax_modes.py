@@ -11,8 +11,6 @@ from helpers import assert_same_bits, make_table
 
 import jboost
 
-pytestmark = pytest.mark.every_jax
-
 X, Y = make_table(missing=0)
 PARAMS = jboost.Params(n_rounds=4, max_depth=2)
 

@@ -29,7 +29,6 @@ def pieces(table):
     return [table[start:end] for start, end in itertools.pairwise(ENDS)]
 
 
-@pytest.mark.every_jax
 def test_dense_chunks():
     X, weights = hard_table()
     options = dict(max_bin=16, sample_weight=weights, categorical_features=[3])

@@ -78,7 +78,6 @@ def test_places_keep_the_order_and_lead_back():
     np.testing.assert_array_equal(values_at(places_of([5e8, 1e9 + 7, -6], knots), knots), [5e8, 1e9 + 7, -6])
 
 
-@pytest.mark.every_jax
 def test_under_jit_they_are_apart_or_refused():
     model = jboost.fit(EXACT, TIMES, Y)
     for X in TIMES, jboost.encode(TIMES, like=model):

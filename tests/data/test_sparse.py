@@ -63,7 +63,6 @@ def small_bcsr(end=5):
     return BCSR((X.data, np.asarray(X.indices)[:, 1], np.int32([0, 2, 2, end])), shape=(3, 4))
 
 
-@pytest.mark.every_jax
 def test_every_format():
     formats = [sparse.csr_array(SMALL).asformat(name) for name in ("csr", "csc", "coo", "bsr", "lil", "dok", "dia")]
     by_row = BCOO((SMALL, np.tile(np.int32([[0], [1], [2], [3]]), (3, 1, 1))), shape=(3, 4))

@@ -47,7 +47,6 @@ def test_sharded_input_brings_its_own_mesh_and_predict_keeps_it(model, axis_type
     assert_same_bits(leaves, jboost.predict(model, X, output="leaf"))
 
 
-@pytest.mark.every_jax
 def test_explicit_axes_as_the_current_mesh(model):
     mesh, table, labels = on_four(AxisType.Explicit, X, Y)
     expected = np.asarray(jboost.predict(model, X)) - Y

@@ -28,7 +28,6 @@ def table_of(name, rows):
     return pd.DataFrame({"when": pd.to_datetime(1.7e9 + 900 * X[:, 0], unit="s", utc=True), "id": 1e15 + 8 * X[:, 1]})
 
 
-@pytest.mark.every_jax
 @pytest.mark.parametrize("name", PARTS)
 def test_files_and_pickles_open_and_save_again(name, tmp_path):
     expected, text = json.loads((FOLDER / "expected.json").read_text()), (FOLDER / f"{name}.json").read_text()

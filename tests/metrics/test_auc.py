@@ -61,7 +61,6 @@ def test_binary(name, options):
     assert score(name, preds, labels, weights) == close_to(BY_HAND[name](preds, labels, weights))
 
 
-@pytest.mark.every_jax
 def test_binary_auc_matches_scikit_learn():
     preds, labels, weights = make_rows()
     assert get("auc")(preds, labels, weights) == close_to(roc_auc_score(labels, preds, sample_weight=weights))

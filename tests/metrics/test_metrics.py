@@ -74,7 +74,6 @@ def test_a_nan_prediction_shows_unless_its_row_has_no_weight(name, given, margin
     assert_same_bits(metric(spoiled, labels, WEIGHTS * others), metric(preds, labels, WEIGHTS * others))
 
 
-@pytest.mark.every_jax
 @pytest.mark.parametrize(
     ("name", "oracle", "preds", "labels"),
     [

@@ -33,7 +33,6 @@ def gaussian(margin, label):
     return margin[1] + 0.5 * ((label - margin[0]) * jnp.exp(-margin[1])) ** 2
 
 
-@pytest.mark.every_jax
 @pytest.mark.parametrize("weights", [None, WEIGHTS])
 @pytest.mark.parametrize(
     "objective", [squared, weighted_squared, from_loss(lambda y_true, y_pred: (y_pred - y_true) ** 2 / 2)]
@@ -139,7 +138,6 @@ def test_squared_and_logistic_losses_keep_their_penalties(objective, y):
     assert_same_bits(jboost.fit(params, X, y).leaf_values, jboost.fit(params | {"reg_lambda": 1}, X, y).leaf_values)
 
 
-@pytest.mark.every_jax
 def test_higher_derivatives_of_the_intercept():
     def intercept(scale):
         return from_loss(lambda m, y: jnp.exp(m) - scale * y * m).intercept(jnp.abs(Y))[0]
@@ -148,7 +146,6 @@ def test_higher_derivatives_of_the_intercept():
     np.testing.assert_allclose([jax.jit(second)(2.0), jax.jit(jax.jacfwd(second))(2.0)], [-0.25, 0.25], rtol=1e-3)
 
 
-@pytest.mark.every_jax
 @pytest.mark.parametrize("loss", [lambda m, y: (jnp.exp(m)[2] - y) ** 2, lambda m, y: m[jnp.array([0, -3])].sum() * y])
 def test_an_index_past_the_outputs_is_refused(loss):
     with pytest.raises(ValueError, match=r"out-of-bounds.*n_outputs"):

@@ -41,7 +41,6 @@ def _as_optax_needs():
         yield
 
 
-@pytest.mark.every_jax
 @pytest.mark.parametrize("case", list(cases()), ids=["logistic", "huber", "targets", "classes", "gaussian"])
 def test_gradients_and_the_hessians_diagonal(case):
     objective, margins, labels, *expected = case

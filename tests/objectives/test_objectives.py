@@ -113,7 +113,6 @@ def test_quantiles_start_where_repeated_rows_would():
     assert_allclose(intercept, expected, 1e-7)
 
 
-@pytest.mark.every_jax
 def test_sign_gradients_are_the_slopes_of_their_losses():
     margins, labels, weights = np.float32([0, 1, 2]), np.ones(3, np.float32), np.float32([2, 3, 4])
     assert_allclose(objectives.get("reg:absoluteerror").gradients(margins, labels, weights), [[-2, 0, 4], weights])

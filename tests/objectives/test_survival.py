@@ -40,7 +40,6 @@ def cox_rows(spread=1, rows=16):
     return margins.astype(np.float32), labels, rng.integers(0, 4, rows).astype(np.float32) * np.float32(1.7)
 
 
-@pytest.mark.every_jax
 @pytest.mark.parametrize(("spread", "scale"), [(1, 1), (50, 1), (-50, 1), (1, 1e30), (1, 1e-30)])
 def test_cox_has_breslows_sums_with_ties_weights_and_distant_margins(spread, scale):
     margins, labels, weights = cox_rows(spread)

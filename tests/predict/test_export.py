@@ -4,7 +4,6 @@ import re
 
 import jax
 import numpy as np
-import pytest
 from helpers import assert_same_bits, make_table
 
 import jboost
@@ -21,7 +20,6 @@ def export(function, *arguments):
     return exported
 
 
-@pytest.mark.every_jax
 def test_fit_and_predict_lower_for_every_platform_and_run():
     def fit(rate, X, y):
         return jboost.fit(PARAMS.replace(eta=rate), X, y, backend="reference", on_error="nan")

@@ -63,7 +63,6 @@ def test_interactions_against_xgboost():
     assert_close(found, booster.predict(rows, pred_interactions=True, iteration_range=(0, 4)), 1e-5)
 
 
-@pytest.mark.every_jax
 def test_under_transformations_and_on_sparse_tables():
     sparse = pytest.importorskip("scipy.sparse").csr_array
     for explain in jboost.shap_interactions, lambda model, rows: jboost.shap_values(model, rows, background=rows):

@@ -53,7 +53,6 @@ def test_both_edges_of_a_class(past_the_edge, features, categories, params):
     assert_as_under_jit(everything)
 
 
-@pytest.mark.every_jax
 @pytest.mark.parametrize(
     "params",
     [
@@ -72,7 +71,6 @@ def test_objectives_that_look_across_rows_or_outputs(params):
     )
 
 
-@pytest.mark.every_jax
 def test_what_follows_a_sum_over_classes_rounds_alike_for_few_rows_and_many():
     rng = np.random.default_rng(0)
     margins, labels = np.float32(rng.normal(size=(9000, 3))), np.float32(rng.integers(3, size=9000))

@@ -13,7 +13,6 @@ from jboost._programs import program
 pd = pytest.importorskip("pandas")
 estimators = pytest.importorskip("jboost.sklearn")
 
-pytestmark = pytest.mark.every_jax
 
 BASE = dict(n_estimators=10, max_depth=6, learning_rate=0.1)
 

@@ -22,7 +22,7 @@ from jboost._kernels.backend import Backend, choose_backend
 from jboost._programs import keys
 from jboost._programs.program import Program, forget_programs
 
-pytestmark = [pytest.mark.every_jax, pytest.mark.skipif(not hasattr(os, "geteuid"), reason="needs POSIX permissions")]
+pytestmark = pytest.mark.skipif(not hasattr(os, "geteuid"), reason="needs POSIX permissions")
 
 X, Y = make_table()
 ONES = np.ones(3, np.float32)

@@ -23,7 +23,6 @@ with multiprocessing.get_context("fork").Pool(1) as pool:
 """
 
 
-@pytest.mark.every_jax
 @pytest.mark.parametrize("transform", [lambda f: f, jax.vmap], ids=["plain", "vmap"])
 def test_programs_for_old_shapes_are_dropped(transform):
     function, before = bounded.bounded_jit()(lambda x: jnp.sin(x) + 1), len(get_backend().live_executables())

@@ -59,7 +59,6 @@ def test_optunas_callback_for_xgboost_prunes():
     assert study.trials[0].state.name == "PRUNED" and study.trials[0].intermediate_values == dict(enumerate(curve[:4]))
 
 
-@pytest.mark.every_jax
 def test_device_places_the_work():
     first, second = jax.devices("cpu")[:2]
     params, table = PARAMS.replace(device="cpu:1"), jax.device_put(X, first)

@@ -38,7 +38,6 @@ def fit_until(round, path):
         fit(checkpoint=jboost.Checkpoint(path, every=2))
 
 
-@pytest.mark.every_jax
 def test_early_stopping_and_an_optimizer_go_on_where_they_were(tmp_path):
     expected = fit()
     assert 4 < expected.n_rounds < 40

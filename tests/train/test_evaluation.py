@@ -51,7 +51,6 @@ def model():
     return fit()
 
 
-@pytest.mark.every_jax
 def test_history_scores_what_predict_gives(model):
     grown = int(model.n_rounds)
     for name, rows, weights in [("z", slice(100), None), ("a", slice(200, None), WEIGHTS)]:
@@ -63,7 +62,6 @@ def test_history_scores_what_predict_gives(model):
             np.testing.assert_allclose(model.history[name][label], expected + [np.nan] * (ROUNDS - grown), rtol=1e-5)
 
 
-@pytest.mark.every_jax
 def test_stops_on_the_last_metric_of_the_last_set_and_does_no_more_work():
     model = fit()
     assert model.best_round == np.nanargmax(model.history["a"]["auc"]) > 0

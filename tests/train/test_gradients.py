@@ -74,7 +74,6 @@ def as_float32(inputs):
     return jax.tree.map(np.float32, inputs)
 
 
-@pytest.mark.every_jax
 def test_tuned_kernels_under_vmap_of_grad_with_empty_nodes(bins):
     def fit(inputs, bins):
         numbers = {name: inputs[name] for name in (*RULES, "learning_rate", "tweedie_variance_power")}
@@ -172,7 +171,6 @@ def test_a_derivative_keeps_five_bytes_per_row_and_round_and_a_plain_fit_none():
     assert f"[500,1,{rows}]" not in plain and f"[500,1,1,{rows}]" not in plain and f"[1,{rows}]" in plain
 
 
-@pytest.mark.every_jax
 def test_adam_tunes_leaf_values_to_the_least_squares_fit():
     model, rows = random_model(0, trees=(3, 1, 1), splits=3), random_rows(0, rows=80)
     y, start = RNG.normal(size=(2, 80)).astype(np.float32)

@@ -37,7 +37,6 @@ def test_bins_stand_for_their_table_or_are_refused():
             call()
 
 
-@pytest.mark.every_jax
 def test_a_model_with_reserved_rounds_is_the_carry_of_a_scan(tmp_path):
     first = jboost.fit(PARAMS, X, Y, capacity=12, eval_set=(X, Y))
     jboost.save(first, tmp_path / "model.json")

@@ -54,7 +54,6 @@ def test_any_kernels_table_and_devices_give_the_same_bits(tuned):
         assert_same_bits(jboost.refit(model, *spread, params=PARAMS), expected)
 
 
-@pytest.mark.every_jax
 def test_sweeps_and_derivatives():
     model = jboost.fit(PARAMS, X, Y)
 

@@ -60,7 +60,6 @@ def test_monotone_constraints_hold_for_each_objective(objective):
     assert_monotone(jboost.fit(params, X, y, qid=np.arange(ROWS) // 20 if "rank" in objective else None))
 
 
-@pytest.mark.every_jax
 def test_paths_stay_within_their_groups():
     model = jboost.fit(SAMPLED, X, Y)
     found = list(paths(model))

@@ -96,7 +96,6 @@ def test_continuing_gives_the_bits_of_one_long_fit():
         )
 
 
-@pytest.mark.every_jax
 def test_steps_in_a_scan_give_the_bits_of_fit():
     y, params = labels_for("binary:logistic", SCORE)
     bins, eval_set = jboost.bin_features(X, sample_weight=WEIGHTS), [(X[:999], y[:999])]

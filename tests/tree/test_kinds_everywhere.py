@@ -63,7 +63,6 @@ def test_a_small_pool_changes_nothing(recompile):
     assert_same_bits(jboost.fit(params | dict(max_depth=5), X, y), expected)
 
 
-@pytest.mark.every_jax
 @pytest.mark.parametrize(
     ("name", "swept"),
     [
