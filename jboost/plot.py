@@ -10,7 +10,6 @@ import numpy as np
 from jboost._base.columns import column_name, position_of
 from jboost._base.errors import check_choice
 from jboost._base.settings import Count
-from jboost._data.knots import values_at
 from jboost._data.schema import Schema
 from jboost._data.tables import Encoded, read_like
 from jboost._data.times import as_dates, time_parts
@@ -164,7 +163,7 @@ def partial_dependence(
         edges = _steps(model, column, seen)
         means, deciles = means_at(edges), np.quantile(seen, np.arange(1, 10) / 10)
         if knots := dict(schema.knots).get(column):
-            edges, deciles = (as_dates(values_at(x, knots), schema, column) for x in (edges, deciles))
+            edges, deciles = (as_dates(knots.values_at(x), schema, column) for x in (edges, deciles))
         ax = _staircase(ax, edges, means, deciles)
         ax.set_xlabel(name, **VERBATIM)
         ax.set_ylabel(quantity)
@@ -252,7 +251,7 @@ def _with_value(rows: np.ndarray, schema: Schema, column: int, value: float) -> 
     if any(column in part.sources for part in schema.time_parts):
         seconds = {i: rows[:, i].astype(np.float64) for i, _, _ in schema.times}
         for i in seconds.keys() & knots:
-            seconds[i] = np.where(np.isnan(seconds[i]), np.nan, values_at(np.nan_to_num(seconds[i]), knots[i]))
+            seconds[i] = np.where(np.isnan(seconds[i]), np.nan, knots[i].values_at(np.nan_to_num(seconds[i])))
         rows[:, schema.n_features :] = time_parts(seconds, schema)
     return Encoded(rows, schema)
 

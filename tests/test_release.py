@@ -16,6 +16,9 @@ import jboost
 
 pytestmark = pytest.mark.parametrize("folder", [FIXTURES / "61b54a4", FIXTURES / "856ed8c"], ids=lambda f: f.name)
 
+# These defaults became None, which has their meaning.
+NOW_NONE = {("reg_lambda", "1.0"), ("min_child_weight", "1.0"), ("maximize", "False")}
+
 
 def unpickled(folder, name):
     return pickle.loads((folder / f"{name}.pickle").read_bytes())
@@ -79,6 +82,6 @@ def test_signatures_only_grow(folder):
         for place, (parameter, kind, default) in enumerate(parameters or ()):
             if parameter.startswith("_") or kind.startswith("VAR"):
                 continue
-            assert default in (None, now[parameter][2]), (name, parameter)
+            assert default in (None, now[parameter][2]) or (parameter, default) in NOW_NONE, (name, parameter)
             assert now[parameter][1] in (kind, "POSITIONAL_OR_KEYWORD"), (name, parameter)
             assert kind == "KEYWORD_ONLY" or now[parameter][0] == place, (name, parameter)

@@ -20,6 +20,7 @@ from jboost._auto.task import Task
 from jboost._config.params import Params
 from jboost._config.plan import Rules, TreeCapacity, on_host
 from jboost._data.arrays import by_row
+from jboost._data.schema import Schema
 from jboost._data.tables import Encoded
 from jboost._distributed.entry import entry_point
 from jboost._jax.host import fetch
@@ -147,7 +148,9 @@ def _training(params: Params, table: Encoded, whole: Split) -> tuple[Training, B
     backend, source = problem.backend, problem.source.place(problem.backend, True)
     bins = source.start_binning(problem.targets.weights, params.max_bin, backend, True).result()
     watching = on_host(params)
-    config = configure(watching, problem.key, source, problem.targets, ("held",), bins, np.int32(0), None)[0]
+    config = configure(
+        watching, problem.key, source, problem.targets, {"held": problem.targets}, bins, np.int32(0), None
+    )[0]
     targets = place_targets(problem.targets, bins.shape[0], config.plan, True, backend)
     constraints = Constraints.of(params, source.schema, bins.shape[1])
     return Training(config, constraints, bins, targets, (), None), backend  # type: ignore[arg-type]
@@ -159,7 +162,7 @@ def _fold(params: Params, split: Split, places: list[int], whole: Split, trainin
     for side, rows in ((train, split.train), (held, split.held)):
         side[np.searchsorted(whole.train, rows)] = 1 if weights is None else weights[rows]
     tree = TreeCapacity.of(params, len(split.train))
-    limits = Rules.of(on_host(params), training.config.objective, tree, len(places), capacity).limits
+    limits = Rules.of(on_host(params), training.config.objective, tree, Schema(len(places)), capacity).limits
     return Fold(train, held, np.isin(np.arange(capacity), places), limits, split.key)
 
 

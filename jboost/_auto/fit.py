@@ -12,13 +12,13 @@ from jboost._auto.merging import merged
 from jboost._auto.portfolio import EFFORTS, Effort
 from jboost._auto.search import Member, Search
 from jboost._auto.splits import make_splits
-from jboost._auto.task import Task, read_task
+from jboost._auto.task import AutoOptions, Task, read_task
 from jboost._auto.weighing import Judge
 from jboost._auto.workers import Workers
 from jboost._base.errors import check_choice, explaining_memory, warn
 from jboost._base.settings import Count, Number, as_float32
 from jboost._config.plan import key_data
-from jboost._data.options import TableOptions
+from jboost._data.frames import check_indexes
 from jboost._data.tables import arrays_among
 from jboost._distributed.entry import entry_point
 from jboost._jax.host import device_of, on_device_of
@@ -83,8 +83,9 @@ def auto_fit(
         raise TypeError("auto_fit makes choices on the host, so it cannot run under jit, vmap or grad. Use fit there.")
     clock = Clock(None if time_limit is None else float(Number(0, ends="(]").clean("time_limit", time_limit)))
     max_threads = max(Count(-(2**31)).clean("n_jobs", n_jobs or 0), 0)
-    inputs, options = arrays_among(X, y, sample_weight), TableOptions(categorical_features=categorical_features)
+    inputs, options = arrays_among(X, y, sample_weight), AutoOptions(categorical_features=categorical_features)
     with explaining_memory(), on_device_of(inputs) as finish, limited_threads(max_threads):
+        check_indexes(X=X, folds=folds)
         with clock.watching_compiles():
             task = read_task(X, y, objective, sample_weight, groups, options)
         with Workers(task, device_of(inputs), max_threads, clock) as workers:
@@ -115,14 +116,16 @@ def search(task: Task, folds: Any, effort: Effort, key: Any, workers: Workers, p
         model = merged(*fits.final_parts(members, weights))
     report = AutoReport(
         task.objective.name, False, task.classes, task.metric.label, judge.score(together), len(fits.splits), tried,
-        fits.is_out_of_time, 0.0,
+        fits.is_out_of_time, 0.0, tuple(task.schema.names[i] for i in task.schema.unused),  # type: ignore[index]
     )  # fmt: skip
     history = {
         member.setting.name: {task.metric.label: _mean_curve(member, len(model.leaf_values))}
         for member, weight in zip(members, weights)
         if weight
     }
-    return dataclasses.replace(model, history=history, out_of_fold=out_of_fold, report=report)
+    return dataclasses.replace(model, history=history, out_of_fold=out_of_fold, report=report)._with_classes(
+        task.classes
+    )
 
 
 def _described(member: Member, score: float, weight: float) -> AutoMember:
@@ -132,7 +135,9 @@ def _described(member: Member, score: float, weight: float) -> AutoMember:
 
 def _by_row(task: Task, rows: np.ndarray, margins: np.ndarray) -> Any:
     """Predictions for all rows, from the margins of some."""
-    predictions = np.asarray(inverse_link(as_float32(task.objective), margins, backend=choose_backend("auto")))
+    predictions = np.asarray(
+        inverse_link(as_float32(task.objective)._link_as_now(margins), margins, backend=choose_backend("auto"))
+    )
     by_row = np.full((len(task.labels), *predictions.shape[1:]), np.nan, np.float32)
     by_row[rows] = predictions
     return by_row

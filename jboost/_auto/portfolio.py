@@ -112,5 +112,5 @@ def params_for(setting: Setting, task: Task, n_columns: int, rate: float, rounds
         learning_rate=rate,
         n_rounds=max(min(rounds, MAX_NODES // (nodes * task.n_outputs)), 1),
         early_stopping_rounds=int(np.clip(2 / rate, 20, 60)) if stops_early else None,
-        _default_penalties=1.0,  # so that they follow the unit of a custom objective
+        _has_relative_penalties=True,
     )

@@ -11,7 +11,7 @@ from jboost._data.tables import Encoded
 from jboost._kernels.sparse import SparseRows
 from jboost._model.encoder import Column, Lookup, crosses_in, encoded_schema, keys_of, stacked_columns
 from jboost._numerics.draws import draw
-from jboost._train.folds import deal, read_folds
+from jboost._train.folds import check_groups_stay_whole, deal, read_folds
 from jboost._train.statistics import Statistics
 
 FOLDS = 5
@@ -120,10 +120,13 @@ def _dealt(task: Task, present: np.ndarray, count: Any, key: np.ndarray) -> list
 
 def _given(task: Task, folds: Any, key: np.ndarray) -> list[tuple[np.ndarray, np.ndarray]]:
     sides, is_present = [], True if task.weights is None else task.weights > 0
-    for number, (train, held) in enumerate(zip(*read_folds(folds, task.labels, task.groups, False, key))):  # type: ignore[arg-type]
+    counts = read_folds(folds, task.labels, task.groups, False, key)  # type: ignore[arg-type]
+    for number, (train, held) in enumerate(zip(*counts)):
         if (train * held).any():
             raise ValueError(f"Fold {number} both trains on and holds out row {(train * held).argmax()}")
         sides.append((np.flatnonzero(train * is_present), np.flatnonzero(held * is_present)))
         if not all(map(len, sides[-1])):
             raise ValueError(f"All rows on one side of fold {number} have a weight of 0")
+    if task.groups is not None:
+        check_groups_stay_whole(counts[0] * is_present, counts[1] * is_present, task.groups)
     return sides

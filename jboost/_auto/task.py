@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import narwhals as nw
 import numpy as np
 
+from jboost._base.settings import as_float32
 from jboost._config.params import Params
 from jboost._config.plan import metrics_of
 from jboost._data.arrays import as_array, check_weights, without_absent
@@ -34,6 +35,12 @@ from jboost.objectives._registry import current_name
 MAX_INFERRED_CLASSES = 20  # of whole numbers. More are taken for amounts.
 MAX_CLASSES = 1000
 LEVEL_CELLS, MAX_LEVELS, ROWS_A_LEVEL = 2**23, 4096, 3
+
+
+class AutoOptions(TableOptions):
+    """How `auto_fit` reads a table."""
+
+    _leaves_out_identifiers = True
 
 
 class Task(NamedTuple):
@@ -65,7 +72,7 @@ class Task(NamedTuple):
 
 def read_task(X: Any, y: Any, objective: Any, sample_weight: Any, groups: Any, options: TableOptions) -> Task:
     check_indexes(X=X, y=y, sample_weight=sample_weight, groups=groups)
-    table, schema = _read_table(X, options)
+    table, schema = _read_table(X, options, sample_weight)
     rows = table.shape[0]
     if groups is not None and np.shape(groups) != (rows,):
         raise ValueError(f"groups has shape {np.shape(groups)}, but must name a group for each of {rows} rows")
@@ -77,7 +84,7 @@ def read_task(X: Any, y: Any, objective: Any, sample_weight: Any, groups: Any, o
     params = Params(objective=objective, num_class=_num_class(objective, classes))._for_labels(y)
     objective = params._objective()
     labels = np.asarray(packed(y, objective._label_fields, rows))
-    enforce(_check_labels(objective, labels, weights), ())
+    enforce(_check_labels(as_float32(objective)._as_now(labels, weights, None), labels, weights), ())
     levels, targets = _find_levels(table, schema), statistic_targets(objective, labels)
     return Task(
         table, schema, levels, labels, targets, weights, groups, objective, metrics_of(params, objective)[0], classes
@@ -90,11 +97,12 @@ def _check_labels(objective: Objective, labels: Any, weights: Any) -> Report:
     return objective._check_labels(without_absent(labels, weights))
 
 
-def _read_table(X: Any, options: TableOptions) -> tuple[Any, Schema]:
+def _read_table(X: Any, options: TableOptions, sample_weight: Any) -> tuple[Any, Schema]:
     if is_chunked(X):
         raise TypeError("auto_fit needs the whole table at once. Join the chunks, or pass them to fit.")
     given = open_table(X, "X")
-    table, schema = read_table(given, options if is_sparse(X) else options.replace(categorical_encoding="target"))
+    options = options if is_sparse(X) else options.replace(categorical_encoding="target")
+    table, schema = read_table(given, options, sample_weight)
     table = fetch(table)
     if isinstance(given, Encoded) or not (parts := parts_for(schema.times)):
         return table, schema
@@ -180,9 +188,17 @@ def _number_classes(column: Factor, objective: Any, name: str, is_present: np.nd
     if len(classes) < 2:
         raise ValueError(f"y must have at least two classes, but has one class, {classes[0]!r}")
     if len(classes) > MAX_CLASSES:
-        raise ValueError(f"y has {len(classes)} classes, but the most is {MAX_CLASSES}. Are they amounts?")
+        raise ValueError(
+            f"y has {len(classes)} classes, but the most is {MAX_CLASSES}. For regression, pass "
+            'objective="reg:squarederror".'
+        )
     if name.startswith("binary:") and len(classes) > 2:
         raise ValueError(f"{name} needs two classes, but y has {len(classes)}. Use multi:softprob.")
+    if name in ("multi:softmax", "binary:hinge") and classes != tuple(range(len(classes))):
+        raise ValueError(
+            f"{name} predicts a class's number, but the classes in y are not numbered from 0. Use multi:softprob or "
+            "binary:logistic, and read the labels from model.report.classes."
+        )
     numbers = {label: number for number, label in enumerate(classes)}
     labels = np.array([numbers.get(value, np.nan) for value in values], np.float32)[column.positions]
     return labels, objective or ("binary:logistic" if len(classes) == 2 else "multi:softprob"), classes

@@ -29,6 +29,8 @@ class Judge:
         self.targets = read_targets(
             task.objective, Layout((len(self.rows),)), held.y, held.sample_weight, None, held.qid
         )
+        objective = self.functions[1]._as_now(*self.targets.shapes)
+        self.functions = self.functions[0]._as_now(objective, [self.targets.shapes]), objective
         if is_built_in(self.functions):  # a user's function must see no padding
             self.targets = self.targets.padded(round_up(len(self.rows), minimum=2**12), self.backend)
 

@@ -9,7 +9,10 @@ from typing import Any
 import numpy as np
 
 from jboost._base.errors import unknown_name
-from jboost._base.settings import Kind
+from jboost._base.pickling import stored_arrays
+from jboost._base.settings import Kind, Number
+from jboost._jax.checks import Report
+from jboost._jax.transforms import pytree, static
 
 Column = int | str
 
@@ -43,6 +46,55 @@ class ColumnList(Kind):
 
     def restored(self, stored: Any) -> Any:
         return Mask(tuple(stored)) if isinstance(stored, list) else stored
+
+
+@pytree
+class ByName:
+    """Numbers that belong to columns by name, whatever their order in the table."""
+
+    values: Any
+    columns: tuple[Column, ...] = static()
+
+
+def with_names(name: str, value: Any) -> Any:
+    """Turn a dict, or a Series with an index of its own, into a `ByName`. Any other value comes back as it is."""
+    if not (isinstance(value, Mapping) or (_is_series(value) and not _is_fresh(value.index))):
+        return value
+    items = list(value.items())
+    return ByName([number for _, number in items], tuple(_column(name, column) for column, _ in items))
+
+
+def in_column_order(name: str, numbers: Any, n_features: int, names: Sequence[str] | None) -> Any:
+    """Check that there is one number for each column, and put those of a `ByName` in the table's order."""
+    values = numbers.values if isinstance(numbers, ByName) else numbers
+    if np.shape(values) != (n_features,):
+        raise ValueError(f"{name} has shape {np.shape(values)}, but X has {n_features} features")
+    if not isinstance(numbers, ByName):
+        return values
+    # Here a number is a name if the table has it as one, as the index of `X.std()` is.
+    columns = (str(column) if names and str(column) in names else column for column in numbers.columns)
+    positions = [position_of(name, column, n_features, names) for column in columns]
+    if len(set(positions)) < n_features:
+        raise ValueError(f"{name} must name each column of X once, but names {list(numbers.columns)}")
+    return values[np.argsort(positions).astype(np.int32)]
+
+
+class NumberByColumn(Number):
+    """A number for each column: a list in their order, or a dict or a Series by name."""
+
+    def clean(self, name: str, value: Any) -> Any:
+        if isinstance(value := with_names(name, value), ByName):
+            return ByName(super().clean(name, value.values), value.columns)
+        return super().clean(name, value)
+
+    def check(self, name: str, value: Any) -> Report:
+        return super().check(name, value.values if isinstance(value, ByName) else value)
+
+    def stored(self, value: Any) -> Any:
+        return stored_arrays(vars(value)) if isinstance(value, ByName) else super().stored(value)
+
+    def restored(self, stored: Any) -> Any:
+        return ByName(**stored) if isinstance(stored, dict) else stored
 
 
 def _is_counted(item: Any) -> bool:

@@ -50,8 +50,16 @@ def is_enabled() -> bool:
 
 
 def _folder() -> Path:
-    home = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
-    return Path(os.environ.get("JBOOST_CACHE_DIR") or Path(home, "jboost"), "compiled")
+    """Find the cache's folder. Raise `OSError`, which turns the cache off, if its name cannot be expanded."""
+    given, home = (_expanded(os.environ.get(name, "")) for name in ("JBOOST_CACHE_DIR", "XDG_CACHE_HOME"))
+    folder = Path(given or Path(home if os.path.isabs(home) else _expanded("~/.cache"), "jboost"), "compiled")
+    if not (given or folder.is_absolute()) or any(part.startswith(("~", "$")) for part in folder.parts):
+        raise FileNotFoundError(folder)
+    return folder
+
+
+def _expanded(path: str) -> str:
+    return os.path.expanduser(os.path.expandvars(path))  # Docker and .env files pass ~ and $HOME as they are
 
 
 def _max_bytes() -> int:

@@ -8,11 +8,12 @@ from typing import Any, ClassVar, Self, TypeVar
 import jax
 import numpy as np
 
-from jboost._base.captured import restored, with_tracers_as_leaves
 from jboost._base.pickling import stored_arrays
 from jboost._base.settings import Kind, Number, Settings
-from jboost._jax.transforms import is_transforming, pytree, static
+from jboost._jax.traces import Recorder, digest_of, trace
+from jboost._jax.transforms import is_traced, pytree, static
 
+T = TypeVar("T")
 Class = TypeVar("Class", bound=type["Extensible"])
 
 
@@ -52,6 +53,10 @@ class Extensible(Settings):
             if value is dataclasses.MISSING:
                 raise TypeError(f"{self.name} needs the parameter {name}")
 
+    def _with_digest(self, digest: str | None) -> Self:
+        """Return a copy that JAX's caches, and jboost's, tell apart from one with another digest."""
+        return self._unchecked(vars(self) | {"_structure": self._structure._replace(digest=digest)})
+
     @classmethod
     def _kind(cls, name: str) -> Kind:
         field = cls._fields()[name]
@@ -71,13 +76,13 @@ class Closure:
     numbers: tuple[Any, ...]  # None where `others` has the item
     others: tuple[Any, ...] = static()
     structure: Any = static()
+    digest: str | None = static(default=None)  # of what it does now, where no objective or metric says so
 
     @classmethod
     def of(cls, function: Callable[..., Any], /, **keywords: Any) -> Self:
         if not callable(function):
             raise TypeError(f"A function is needed, but this is {function!r}")
-        given = function, keywords
-        items, structure = jax.tree.flatten(with_tracers_as_leaves(given) if is_transforming() else given)
+        items, structure = jax.tree.flatten((function, keywords))
         is_number = [isinstance(item, float | np.floating | np.ndarray | jax.Array) for item in items]
         numbers = tuple(item if traced else None for item, traced in zip(items, is_number))
         return cls(numbers, tuple(None if traced else item for item, traced in zip(items, is_number)), structure)
@@ -85,7 +90,7 @@ class Closure:
     @property
     def parts(self) -> tuple[Callable[..., Any], dict[str, Any]]:
         items = [other if number is None else number for number, other in zip(self.numbers, self.others)]
-        return restored(jax.tree.unflatten(self.structure, items))
+        return jax.tree.unflatten(self.structure, items)
 
     @property
     def function(self) -> Callable[..., Any]:
@@ -94,6 +99,30 @@ class Closure:
 
     def __repr__(self) -> str:
         return repr(self.function)
+
+
+def as_it_is_now(value: T, use: Callable[..., Any], *arguments: Any) -> T:
+    """Mark an objective, a metric or a `Closure` with what `use(value, *arguments)` traces to.
+
+    A program that was compiled for it is then used again only while it does the same. Tracers that its functions have
+    closed over become its leaves.
+    """
+    program = trace(use, value, *arguments)
+    if is_traced(program.consts):
+        recording = _with_functions(value, lambda f: Recorder(f))
+        trace(use, recording, *arguments)
+        value = _with_functions(recording, lambda f: f.replayed() if isinstance(f, Recorder) else f)
+        program = trace(use, value, *arguments)
+    marked: Any = value
+    digest = digest_of(program)
+    return dataclasses.replace(marked, digest=digest) if isinstance(value, Closure) else marked._with_digest(digest)
+
+
+def _with_functions(value: T, change: Callable[[Any], Any]) -> T:
+    def changed(part: Any) -> Any:
+        return Closure.of(change(part.parts[0]), **part.parts[1]) if isinstance(part, Closure) else part
+
+    return jax.tree.map(changed, value, is_leaf=lambda part: isinstance(part, Closure))
 
 
 class Function(Kind):

@@ -7,6 +7,8 @@ from typing import Any
 import jax
 import numpy as np
 
+from jboost._jax.callbacks import keeping_exception
+
 WEIGHT_NAMES = ("sample_weight", "weight", "weights")
 
 
@@ -29,7 +31,8 @@ def call_on_host(function: Callable[..., Any], like: Any, *arguments: Any) -> An
     """Calls `function` with NumPy's arrays in the place of JAX's. Its results become float32, shaped as `like`."""
 
     def on_host(*arguments: Any) -> Any:
-        return jax.tree.map(lambda x: np.asarray(x, np.float32), function(*jax.tree.map(np.array, arguments)))
+        with keeping_exception():
+            return jax.tree.map(lambda x: np.asarray(x, np.float32), function(*jax.tree.map(np.array, arguments)))
 
     shapes = jax.tree.map(lambda x: jax.ShapeDtypeStruct(np.shape(x), np.float32), like)
     return jax.pure_callback(on_host, shapes, *arguments, vmap_method="sequential")

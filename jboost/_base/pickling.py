@@ -11,7 +11,7 @@ from jax import Array
 from jboost._jax.forks import note_use
 from jboost._jax.transforms import is_traced
 
-VERSION = 1
+VERSION = 2
 
 Class = TypeVar("Class", bound=type)
 
@@ -27,7 +27,7 @@ def public_in(module: str) -> Callable[[Class], Class]:
 
 
 class Versioned:
-    """A change to what `_state` holds needs a new version, and a step in `__setstate__` that reads the last."""
+    """A change to what `_state` holds needs a new version, and a step in `_migrated` that reads the last."""
 
     def _state(self) -> dict[str, Any]:
         raise NotImplementedError
@@ -35,16 +35,20 @@ class Versioned:
     def _restore(self, state: dict[str, Any]) -> None:
         raise NotImplementedError
 
+    def _migrated(self, version: int, state: dict[str, Any]) -> dict[str, Any]:
+        """Bring the state of a pickle of this version up to date."""
+        return state
+
     def __getstate__(self) -> tuple[int, dict[str, Any]]:
         return VERSION, self._state()
 
     def __setstate__(self, stored: Any) -> None:
-        version, state = (VERSION, from_unversioned(self, stored)) if isinstance(stored, dict) else stored
+        version, state = (0, from_unversioned(self, stored)) if isinstance(stored, dict) else stored
         if version > VERSION:
             raise ValueError(
                 f"This pickle has version {version}, but this jboost reads up to {VERSION}. Upgrade jboost."
             )
-        self._restore(state)
+        self._restore(self._migrated(version, state))
 
 
 @functools.singledispatch

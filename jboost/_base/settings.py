@@ -6,7 +6,7 @@ import inspect
 import math
 import numbers
 from collections.abc import Callable
-from typing import Any, Self, dataclass_transform
+from typing import Any, NamedTuple, Self, dataclass_transform
 
 import jax
 import jax.numpy as jnp
@@ -256,6 +256,14 @@ def setting(kind: Kind, *aliases: str, default: Any = None) -> Any:
     return dataclasses.field(default=default, metadata={"kind": kind, "aliases": aliases})
 
 
+class Structure(NamedTuple):
+    """The static part of some settings as a pytree."""
+
+    traced: tuple[str, ...]  # the names of the leaves
+    fixed: tuple[tuple[str, Any], ...]  # the other settings
+    digest: str | None = None  # of what a user's code in them does
+
+
 @dataclass_transform(frozen_default=True, kw_only_default=True)
 class Settings(Versioned):
     """An immutable pytree of `setting`s, checked when it is made. `None` stands for a setting's default."""
@@ -280,7 +288,7 @@ class Settings(Versioned):
 
     def _report(self) -> Report:
         """Checks the traced settings."""
-        return sum((self._kind(name).check(name, vars(self)[name]) for name in self._structure[0]), Report())
+        return sum((self._kind(name).check(name, vars(self)[name]) for name in self._structure.traced), Report())
 
     @classmethod
     @functools.cache
@@ -303,7 +311,8 @@ class Settings(Versioned):
         spellings: dict[str, str] = {}
         for spelling, value in values.items():
             if spelling not in own:
-                raise unknown_name("parameter", spelling, own, list_known=len(own) < 12)
+                public = [name for name in own if not name.startswith("_")]
+                raise unknown_name("parameter", spelling, public, list_known=len(public) < 12)
             if value is None and own[spelling] in spellings:
                 continue
             other = spellings.get(own[spelling], spelling)
@@ -319,23 +328,21 @@ class Settings(Versioned):
         return value is not None and self._kind(name).is_traced(value)
 
     @functools.cached_property
-    def _structure(self) -> tuple[tuple[str, ...], tuple[tuple[str, Any], ...]]:
-        """The names of the leaves, and the other settings."""
+    def _structure(self) -> Structure:
         values = self._values()
         traced = tuple(name for name, value in values.items() if self._is_traced(name, value))
-        return traced, tuple(item for item in values.items() if item[0] not in traced)
+        return Structure(traced, tuple(item for item in values.items() if item[0] not in traced))
 
     def _flatten(self) -> tuple[list[Any], Any]:
-        return [vars(self)[name] for name in self._structure[0]], self._structure
+        return [vars(self)[name] for name in self._structure.traced], self._structure
 
     def _flatten_with_keys(self) -> tuple[list[tuple[Any, Any]], Any]:
-        return [(jax.tree_util.GetAttrKey(name), vars(self)[name]) for name in self._structure[0]], self._structure
+        return [(jax.tree_util.GetAttrKey(name), vars(self)[name]) for name in self._structure.traced], self._structure
 
     @classmethod
     def _unflatten(cls, structure: Any, children: Any) -> Self:
-        traced, fixed = structure
         # The structure stays, whatever stands in for the leaves.
-        return cls._unchecked(dict([*fixed, *zip(traced, children)], _structure=structure))
+        return cls._unchecked(dict([*structure.fixed, *zip(structure.traced, children)], _structure=structure))
 
     @classmethod
     def _unchecked(cls, values: dict[str, Any]) -> Self:

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jboost._base.settings import Count, value_of
-from jboost._config.params import FIXED, IGNORED, PENALTIES, Params, as_params
+from jboost._config.params import FIXED, IGNORED, Params, as_params
 from jboost._jax.transforms import is_traced
 
 
@@ -45,8 +45,6 @@ def grid(params: Params | Mapping[str, Any], /, **axes: Any) -> Params:
     sizes = [len(values) for values in axes.values()]
     picks = np.indices(sizes).reshape(len(sizes), -1)
     columns = {name: _column(name, values, pick) for (name, values), pick in zip(axes.items(), picks)}
-    if columns.keys() & PENALTIES:
-        params = params.replace(_default_penalties=0)
     return params._batched((math.prod(sizes),), columns)
 
 

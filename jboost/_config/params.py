@@ -12,7 +12,7 @@ from jax import Array
 
 from jboost import metrics, objectives
 from jboost._base import lightgbm_names
-from jboost._base.columns import parse_interactions, parse_monotone
+from jboost._base.columns import NumberByColumn, in_column_order, parse_interactions, parse_monotone, position_of
 from jboost._base.errors import warn
 from jboost._base.pickling import public_in
 from jboost._base.settings import (
@@ -34,20 +34,23 @@ from jboost._base.settings import (
 from jboost._config.combinations import check_kind_of_tree
 from jboost._config.placement import parse_device
 from jboost._data.options import TableOptions
+from jboost._data.schema import Schema
 from jboost._jax.transforms import array_module, is_traced
+from jboost._programs.keys import is_built_in
 from jboost.objectives import Objective
 from jboost.objectives._custom import Custom
 from jboost.objectives._registry import class_named, current_name
 
 Scalar = float | Array
 
-PENALTIES = {"reg_lambda", "min_child_weight"}
+PENALTIES = ("reg_lambda", "min_child_weight")  # each is 1 unless given, in the unit of the objective
 FRACTION = Number(0, 1, "(]")
 
 # Settings that only steer the insides of XGBoost or LightGBM.
 IGNORED = {
     *("gpu_id", "n_gpus", "predictor", "verbosity", "silent", "enable_categorical", "validate_parameters"),
     *("use_label_encoder", "max_cached_hist_node", "verbose", "force_col_wise", "force_row_wise", "deterministic"),
+    "disable_default_eval_metric",
 }
 # Settings of which jboost has one choice only, and the ways to spell that choice.
 FIXED = {
@@ -142,10 +145,10 @@ class Params(TableOptions):
     max_leaves: int | UpTo = setting(Count(sweepable=True), default=0)
     num_parallel_tree: int = setting(Count(1), default=1)
 
-    reg_lambda: Scalar | PerOutput = setting(ByOutput(0), "lambda", default=1.0)
+    reg_lambda: Scalar | PerOutput | None = setting(ByOutput(0), "lambda")
     reg_alpha: Scalar = setting(Number(0), "alpha", default=0.0)
     gamma: Scalar = setting(Number(0), "min_split_loss", default=0.0)
-    min_child_weight: Scalar = setting(Number(0), default=1.0)
+    min_child_weight: Scalar | None = setting(Number(0))
     min_child_samples: Scalar | None = setting(Number(0))
     max_delta_step: Scalar | None = setting(Number(0))
     path_smooth: Scalar | None = setting(Number(0))
@@ -166,7 +169,7 @@ class Params(TableOptions):
 
     subsample: Scalar = setting(FRACTION, default=1.0)
     sampling_method: str = setting(Choice("uniform", "gradient_based"), default="uniform")
-    feature_weights: Array | None = setting(Number(0, max_dims=1))
+    feature_weights: Array | None = setting(NumberByColumn(0, max_dims=1))
     colsample_bytree: Scalar = setting(FRACTION, default=1.0)
     colsample_bylevel: Scalar = setting(FRACTION, default=1.0)
     colsample_bynode: Scalar = setting(FRACTION, default=1.0)
@@ -199,14 +202,12 @@ class Params(TableOptions):
     lambdarank_bias_norm: Scalar | None = _of_objective(Number(0))
     ndcg_exp_gain: bool | None = _of_objective(Flag())
 
-    # 1 if neither reg_lambda nor min_child_weight was given. It is traced, so that giving them compiles nothing.
-    _default_penalties: Scalar = setting(Number(0, 1), default=1.0)
+    # Whether reg_lambda and min_child_weight follow the unit of a custom objective, even though they are given.
+    _has_relative_penalties: bool = setting(Flag(), default=False)
 
     if not TYPE_CHECKING:  # checkers see the fields as the arguments
 
         def __init__(self, /, **values: Any) -> None:
-            values = self._by_own_name(values)
-            values.setdefault("_default_penalties", float(all(values.get(name) is None for name in PENALTIES)))
             super().__init__(**values)
             if swept := self._swept():
                 vars(self).update(vars(self._batched(_batch_shape_of(next(iter(swept.values()))), swept)))
@@ -221,9 +222,6 @@ class Params(TableOptions):
             The copy, checked as new parameters are.
         """
         changes = self._by_own_name(changes)
-        if changes.keys() & PENALTIES:
-            are_unset = (changes[name] is None if name in changes else self._has_default(name) for name in PENALTIES)
-            changes["_default_penalties"] = float(all(are_unset))
         if not self._batch_shape:
             return super().replace(**changes)
         given = {k: self._fields()[k].default if v is None else self._kind(k).clean(k, v) for k, v in changes.items()}
@@ -252,6 +250,11 @@ class Params(TableOptions):
     def _by_own_name(cls, values: dict[str, Any]) -> dict[str, Any]:
         for name in values:
             lightgbm_names.refuse_with_translation("parameter", name)
+        if values.get("drop_rate") is not None and values.get("booster") != "dart":
+            raise ValueError(
+                "drop_rate is LightGBM's, where it does nothing unless DART is asked for. For DART, add "
+                "booster='dart', or write rate_drop. Otherwise leave it out."
+            )
         for name, allowed in FIXED.items():
             if name.startswith("boosting") and values.get(name) == "dart":
                 raise ValueError(
@@ -261,28 +264,23 @@ class Params(TableOptions):
                 raise ValueError(f"{name}={values[name]!r} is not supported: jboost has only {name}={allowed[0]}")
         return super()._by_own_name({k: v for k, v in values.items() if k not in IGNORED and k not in FIXED})
 
+    def _migrated(self, version: int, state: dict[str, Any]) -> dict[str, Any]:
+        if version >= 2:
+            return state
+        # Penalties that were not given were 1. In 0.2, a flag noted that either was given, which then fixed both.
+        settings = state["settings"]
+        ones = [name for name in PENALTIES if not isinstance(x := settings[name], PerOutput) and np.all(x == 1)]
+        if len(ones) == 2:
+            were_given = not np.all(settings.get("_default_penalties", True))
+        else:
+            were_given = not isinstance(settings["objective"], str) and not is_built_in(settings["objective"])
+        return state if were_given else state | {"settings": settings | dict.fromkeys(ones)}
+
     def _restore(self, state: dict[str, Any]) -> None:
         super()._restore(state)
-        if "_default_penalties" not in state["settings"]:
-            vars(self)["_default_penalties"] = float(all(map(self._has_default, PENALTIES)))
         if self._batch_shape and (added := self._fields().keys() - state["settings"].keys()):
             kept = {name: value for name, value in self._values().items() if name not in added}
             vars(self).update(vars(self._batched(self._batch_shape, kept)))
-
-    def __eq__(self, other: object) -> bool:
-        """A penalty that was given as its default counts as the default."""
-        if isinstance(other, Params):
-            other = self._unchecked(other._values() | {"_default_penalties": self._default_penalties})
-        return super().__eq__(other)
-
-    __hash__ = TableOptions.__hash__
-
-    def _has_default(self, name: str) -> bool:
-        return (
-            not is_traced(value := getattr(self, name))
-            and not isinstance(value, PerOutput)
-            and bool(np.all(value == self._fields()[name].default))
-        )
 
     @property
     def _batch_shape(self) -> tuple[int, ...]:
@@ -350,9 +348,26 @@ class Params(TableOptions):
             own["outputs"] = self.num_class
         return kind(**own) if isinstance(given, str) else given.replace(**own) if own else given
 
+    def _monotone_columns(self, schema: Schema) -> dict[int, int]:
+        given = self.monotone_constraints or ()
+        if len(given) > schema.n_features:
+            raise ValueError(f"monotone_constraints has {len(given)} entries, but X has {schema.n_features} features")
+        directions = {}
+        for position, item in enumerate(given):
+            if isinstance(item, tuple) and item[1]:
+                directions[position_of("monotone_constraints", item[0], schema.n_features, schema.names)] = item[1]
+            elif item in (-1, 1):
+                directions[position] = item
+        return directions
+
+    def _feature_weights(self, schema: Schema) -> Any:
+        """A weight for each of the table's columns in their order, or None."""
+        weights = self.feature_weights
+        return None if weights is None else in_column_order("feature_weights", weights, schema.n_features, schema.names)
+
     def _of_model(self) -> Self:
         """Without the seed, which may come as a key, and without what only says where the work is done."""
-        return self.replace(seed=0, device=None, nthread=None)
+        return self.replace(seed=0, device=None, nthread=None, _release=None)
 
     def _for_labels(self, y: Any) -> Self:
         if isinstance(self.objective, str) or (objective := self.objective._for_labels(y)) is self.objective:

@@ -10,7 +10,8 @@ from jax import Array
 
 from jboost import metrics
 from jboost._base.settings import PerOutput, PerRound, UpTo, as_float32, capacity_of, value_of
-from jboost._config.params import Params
+from jboost._config.params import PENALTIES, Params
+from jboost._data.schema import Schema
 from jboost._jax.host import on_host_if_cheap
 from jboost._jax.transforms import AnyArray, array_module, pad_axis, pytree, static
 from jboost._kernels.growing import Limits, Penalties
@@ -158,13 +159,13 @@ class Rules(NamedTuple):
 
     @classmethod
     def of(
-        cls, params: Params, objective: Objective, tree: TreeCapacity, n_features: int, feature_capacity: int
+        cls, params: Params, objective: Objective, tree: TreeCapacity, schema: Schema, feature_capacity: int
     ) -> Self:
-        if (weights := params.feature_weights) is not None and np.shape(weights) != (n_features,):
-            raise ValueError(f"feature_weights has shape {np.shape(weights)}, but X has {n_features} features")
+        weights, n_features = params._feature_weights(schema), schema.n_features
         max_weight = params._max_delta_step(objective)
-        reg_lambda = 0 if isinstance(params.reg_lambda, PerOutput) else params.reg_lambda  # `Config` has those
-        penalties = Penalties(reg_lambda, params.reg_alpha, params.min_child_weight, params.gamma, max_weight)
+        reg_lambda, min_hess = (1 if (x := getattr(params, name)) is None else x for name in PENALTIES)
+        reg_lambda = 0 if isinstance(reg_lambda, PerOutput) else reg_lambda  # `Config` has those
+        penalties = Penalties(reg_lambda, params.reg_alpha, min_hess, params.gamma, max_weight)
 
         shares = (params.colsample_bytree, params.colsample_bylevel, params.colsample_bynode)
         depth, leaves = value_of(params.max_depth), value_of(params.max_leaves)
@@ -201,7 +202,8 @@ class Config:
     key: AnyArray  # uint32[2]
     end_round: AnyArray  # int32: one past the last
     patience: AnyArray  # int32: of early stopping, or 0 for none
-    default_penalties: AnyArray | None  # 1 if they follow the unit of a user's objective, and None for a built-in one
+    # bool[2]: whether reg_lambda and min_child_weight follow the unit of a user's objective. None for a built-in one.
+    relative_penalties: AnyArray | None
     output_rates: AnyArray | None  # float32[outputs], in the place of the rate of each round
     output_lambdas: AnyArray | None
     linear_lambda: AnyArray | None
@@ -222,7 +224,9 @@ class Config:
         end_round = first_round + value_of(params.n_rounds)
         patience = value_of(params.early_stopping_rounds or 0)
         rates, lambdas = (_by_output(params, name, plan.outputs) for name in ("learning_rate", "reg_lambda"))
-        default_penalties = None if is_built_in(objective) else params._default_penalties
+        are_relative = np.array([getattr(params, x) is None or params._has_relative_penalties for x in PENALTIES])
+        if params._release < 3:  # one penalty that was given fixed both
+            are_relative[:] = are_relative.all()
         rate_drop = np.float32(0) if params.rate_drop is None else params.rate_drop
         return cls(
             objective,
@@ -232,7 +236,7 @@ class Config:
             key,
             end_round,
             patience,
-            default_penalties,
+            None if is_built_in(objective) else are_relative,
             rates,
             lambdas,
             params.linear_lambda if plan.terms else None,

@@ -14,7 +14,7 @@ from jboost._data.precision import check_label_precision
 from jboost._distributed.meshes import on_auto_axes
 from jboost._jax.checks import Report, enforce, require
 from jboost._jax.host import on_host_if_cheap
-from jboost._jax.transforms import AnyArray, array_module, is_traced
+from jboost._jax.transforms import AnyArray, array_module, is_compiling, is_traced, is_transforming
 from jboost._numerics.exact import per_row
 
 DLPACK_CPU = 1
@@ -66,9 +66,14 @@ def in_own_precision(array: Any) -> contextlib.AbstractContextManager[Any]:
 def to_float32(array: Any) -> Any:
     """What is on the host stays there, and so does what is cheap to convert there."""
     if array.dtype == np.float32:
-        return array
+        return owned(array)
     with in_own_precision(array), np.errstate(over="ignore"):  # what is too large becomes infinite
         return on_host_if_cheap(array).astype(np.float32)
+
+
+def owned(array: Any) -> Any:
+    """Copy a NumPy array under `vmap` or `grad`, where a call cannot wait for the work that reads it."""
+    return array.copy() if isinstance(array, np.ndarray) and is_transforming() and not is_compiling() else array
 
 
 def as_floats(values: Any, name: str) -> Array:
@@ -77,7 +82,8 @@ def as_floats(values: Any, name: str) -> Array:
 
 def read_numbers(values: Any, name: str, cure: str = "Convert it first.") -> Any:
     def numbers_in(column: Any) -> np.ndarray:
-        return as_numbers(read_column(column, name), name, cure)
+        numbers = as_numbers(read_column(column, name), name, cure)
+        return numbers.astype(np.float64) if numbers.dtype == object else numbers
 
     frame = None if isinstance(values, np.ndarray | jax.Array | list | tuple) else as_frame(values, name)
     if isinstance(frame, nw.DataFrame):

@@ -9,16 +9,17 @@ import narwhals as nw
 import numpy as np
 
 from jboost._base.columns import column_name, lightgbm_name, xgboost_name
-from jboost._data.categories import NEARLY_ALL, code_factor, find_categories, settle_new_values
-from jboost._data.frames import Factor, as_numbers, own_codes, read_column, reads_as_number
+from jboost._data import text
+from jboost._data.categories import code_factor, find_categories, settle_new_values
+from jboost._data.frames import Factor, as_numbers, ordered_categories, own_codes, read_column
 from jboost._data.options import TableOptions
 from jboost._data.precision import Samples, sample_column
 from jboost._data.schema import Schema
-from jboost._data.times import find_time, read_seconds
+from jboost._data.spelling import as_category
+from jboost._data.times import find_time, read_seconds, time_column_of
 
 T = TypeVar("T")
 
-MIN_DISTINCT_NUMBERS = 10  # fewer are as likely to be labels
 SHORT_FRAME = 1024  # rows
 
 
@@ -32,62 +33,74 @@ def names_of(table: Any, name: str) -> tuple[str, ...] | None:
 
 
 def learn_columns(
-    table: Any, schema: Schema, declared: dict[int, Any], options: TableOptions
+    table: Any, schema: Schema, declared: dict[int, Any], options: TableOptions, is_whole: bool
 ) -> tuple[np.ndarray, Schema, Samples]:
-    """Takes the samples on its way, since reading a column of dates or objects again would take as long."""
+    """Read a training table, or a chunk of one, and find the kind of each column.
+
+    It takes the samples for knots on its way, since reading a column of dates or objects again would take as long.
+    """
     samples: Samples = {}
-    is_frame = isinstance(table, nw.DataFrame)
-    values, categorical, times = np.empty(table.shape[::-1], np.float32), [], []
+    is_frame, monotone = isinstance(table, nw.DataFrame), options._monotone_columns(schema)
+    values, categorical, ordinal, times, unused = np.empty(table.shape[::-1], np.float32), [], [], [], []
     for position, source in enumerate(table.iter_columns() if is_frame else table.T):
-        label = schema.label(position)
-        column: np.ndarray | Factor
-        if position not in declared and (time := find_time(source, position)):
-            times.append(time)
+        label, is_declared = schema.label(position), position in declared
+        time = None if is_declared else find_time(source, position)
+        column = None if time else read_column(source, label, is_declared)
+        if isinstance(column, Factor) and not is_declared and source.dtype not in (nw.Categorical, nw.Enum):
+            if options._release >= 3:
+                time = time_column_of(text.sample_times(column, label), position)
+            if is_frame and not time and _is_left_out(column, label, options, is_whole):
+                unused.append(position)
+                values[position] = np.nan
+                continue
+        if time:
+            has_old_zone = options._release < 3 and time.zone[0] in "+-"
+            times.append(time._replace(zone="UTC") if has_old_zone else time)
             column = read_seconds(source, time.kind, label)
-        else:
-            column = read_column(source, label, position in declared)
-        if isinstance(column, Factor) and (is_frame or position in declared):
-            if position not in declared and source.dtype not in (nw.Categorical, nw.Enum):
-                _refuse_numbers_as_text(column, label)
-            categories = find_categories(column.values, schema.missing, label, options._max_categories)
-            if counted := declared.get(position):
-                if outside := set(categories) - set(counted):
-                    raise ValueError(
-                        f"{label} holds {min(outside, key=str)!r}, but categorical_features gives it the codes 0 to "
-                        f"{len(counted) - 1}"
-                    )
-                categories = counted
-            categorical.append((position, categories))
+        if isinstance(column, Factor) and (is_frame or is_declared):
+            if position in monotone and (order := ordered_categories(source)) is not None:
+                categories = tuple(x for x in (as_category(x, schema.missing) for x in order) if x is not None)
+                ordinal.append((position, categories))
+            else:
+                categories = _categories_of(column, declared.get(position), schema, label, options)
+                categorical.append((position, categories))
             values[position] = code_factor(column, categories, schema.missing, label)
         else:
-            column = as_numbers(column, label, "If it is categorical, name it in categorical_features.")
-            _store_numbers(values[position], column, schema)
-            samples |= sample_column(position, column, options.max_bin)
-    return values.T, dataclasses.replace(schema, categorical=tuple(categorical), times=tuple(times)), samples
+            numbers = as_numbers(column, label, "If it is categorical, name it in categorical_features.")  # type: ignore[arg-type]
+            _store_numbers(values[position], numbers, schema)
+            samples |= sample_column(position, numbers, options)
+    schema = dataclasses.replace(
+        schema, categorical=tuple(categorical), ordinal=tuple(ordinal), times=tuple(times), unused=tuple(unused)
+    )
+    return values.T, schema, samples
 
 
-def _refuse_numbers_as_text(column: Factor, label: str) -> None:
-    """As categories, such numbers would lose their order, and most new rows would have new ones."""
-    is_number = np.array([reads_as_number(value) for value in column.values], bool)
-    if (distinct := is_number.sum()) < max(NEARLY_ALL * len(is_number), MIN_DISTINCT_NUMBERS):
-        return
-    positions = column.positions[column.positions >= 0]
-    if 2 * distinct > (by_row := is_number[positions]).sum():
-        other = (
-            ""
-            if by_row.all()
-            else f" The first value that is no number is {column.values[positions[by_row.argmin()]]!r}."
-        )
+def _is_left_out(column: Factor, label: str, options: TableOptions, is_whole: bool) -> bool:
+    """Whether a column of text holds identifiers that are to be left out. Raise for other text that is no category."""
+    text.refuse_numbers(column, label)
+    count, rows = len(column.values), len(column.positions)
+    if not (is_whole and options._release >= 3 and text.is_mostly_distinct(count, rows)):
+        return False
+    if not options._leaves_out_identifiers or text.holds_sentences(column):
+        raise text.free_text_error(label, count, rows, column.values[0])
+    return True
+
+
+def _categories_of(column: Factor, counted: Any, schema: Schema, label: str, options: TableOptions) -> Any:
+    """Find a column's categories. `counted` has the codes that `categorical_features` gives it, if it does."""
+    categories = find_categories(column.values, schema.missing, label, options._max_categories)
+    if counted and (outside := set(categories) - set(counted)):
         raise ValueError(
-            f"{label} holds numbers as text, and most are distinct.{other} Convert it to numbers, as with "
-            'pd.to_numeric(column, errors="coerce"), or declare it a category in categorical_features.'
+            f"{label} holds {min(outside, key=str)!r}, but categorical_features gives it the codes 0 to "
+            f"{len(counted) - 1}"
         )
+    return counted or categories
 
 
 def as_plain_array(X: Any, schema: Schema) -> Any:
     """A short pandas frame of plain numbers as an array, since taking out each column would take far longer."""
     is_pandas = (pandas := nw.dependencies.get_pandas()) and isinstance(X, pandas.DataFrame)
-    if not is_pandas or len(X) > SHORT_FRAME or schema.categorical or schema.knots:
+    if not is_pandas or len(X) > SHORT_FRAME or schema.not_numeric or schema.knots:
         return X
     is_plain = all(isinstance(dtype, np.dtype) and dtype.kind in "fiu" for dtype in X.dtypes.tolist())
     return X.to_numpy() if is_plain and tuple(X.columns.tolist()) == schema.names else X
@@ -125,10 +138,12 @@ def in_training_order(by_name: dict[str, T], names: tuple[str, ...], name: str) 
 
 def code_columns(columns: Sequence[Any], schema: Schema, name: str, refuse_new: bool) -> np.ndarray:
     values = np.empty((len(columns), len(columns[0])), np.float32)
-    categorical = dict(schema.categorical)
+    categorical = dict(schema.categorical + schema.ordinal)
     for position, source in enumerate(columns):
         label = schema.label(position, name)
-        if position in categorical:
+        if position in schema.unused:
+            values[position] = np.nan
+        elif position in categorical:
             column = read_factor(source, schema, label)
             codes = code_factor(column, categorical[position], schema.missing, label)
             values[position] = settle_new_values(codes, column, schema, label, refuse_new)

@@ -13,6 +13,7 @@ from jboost._base.errors import warn
 from jboost._data.frames import Factor, reads_as_number
 from jboost._data.schema import Category, Schema
 from jboost._data.spelling import as_category, index_of, rounded
+from jboost._data.text import NEARLY_ALL
 from jboost._jax.bounded import bounded_jit
 from jboost._jax.checks import enforce, require
 from jboost._jax.host import on_host_if_cheap
@@ -21,7 +22,7 @@ from jboost._kernels.sparse import SparseRows, search_runs
 
 MAX_CATEGORIES = 2**16 - 1  # bins have two bytes, and missing values take one
 MAX_ENCODED_CATEGORIES = 2**20  # of a column that trees see only through its target statistics
-MIN_ROWS_TO_WARN, NEARLY_ALL = 10, 0.9
+MIN_ROWS_TO_WARN = 10
 NEW_CODE_CURE = "Make it NaN, or learn it in a fit on values that are not traced."
 
 

@@ -6,16 +6,19 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
 import jax
+import narwhals as nw
 import numpy as np
 
+from jboost._data.arrays import in_own_precision
 from jboost._data.categories import find_categories
 from jboost._data.extending import extended_schema, with_categories
-from jboost._data.knots import joined_samples, with_knots
+from jboost._data.knots import joined_samples, sample_columns, with_knots
 from jboost._data.options import TableOptions
-from jboost._data.precision import Samples, sample_of, sample_rows
+from jboost._data.precision import Samples
 from jboost._data.schema import Schema
 from jboost._data.sparse_input import take_rows
-from jboost._data.tables import Encoded, learn_table, open_table, read_like
+from jboost._data.tables import Encoded, declared_categories, learn_table, open_table, present_rows, read_like
+from jboost._data.text import free_text_error, is_mostly_distinct
 from jboost._distributed.layout import Layout
 from jboost._distributed.processes import Processes
 from jboost._jax.transforms import array_module
@@ -23,6 +26,7 @@ from jboost._kernels.sparse import SparseRows
 from jboost._kernels.tables import Table
 
 CELLS_AT_ONCE = 2**26
+PROBES = 16  # the rows of a chunk that later passes compare
 
 
 class Piece(NamedTuple):
@@ -41,6 +45,7 @@ class Survey(NamedTuple):
     is_sparse: bool
     numeric: frozenset[int]  # the columns that were seen to hold a plain number
     samples: Samples
+    texts: frozenset[int] = frozenset()  # the categorical columns that were not declared so
 
     def __add__(self, other: "Survey") -> "Survey":  # type: ignore[override]
         ours, theirs = self.schema, other.schema
@@ -50,15 +55,20 @@ class Survey(NamedTuple):
         for column, more in theirs.categorical:
             if categories.get(column) != more:
                 categories[column] = find_categories(categories.get(column, ()) + more, None, ours.label(column))
+        times = {time.column: time for time in theirs.times + ours.times}  # a part may have only nulls
+        categories = {column: own for column, own in categories.items() if own or column not in times}
         if mixed := numeric & categories.keys():
             raise ValueError(f"{ours.label(min(mixed))} is categorical in one part, but holds numbers in another")
+        if ours.ordinal != theirs.ordinal:
+            raise ValueError("An ordered categorical must have the same categories in all parts of X")
         if ours.knots != theirs.knots:
             raise ValueError("All parts of X must be encoded alike. Use encode(part, like=...).")
-        times = {time.column: time for time in theirs.times + ours.times}  # a part may have only nulls
         schema = dataclasses.replace(
             ours, categorical=tuple(sorted(categories.items())), times=tuple(sorted(times.values()))
         )
-        return Survey(schema, self.is_sparse, numeric, joined_samples(self.samples, other.samples))
+        return Survey(
+            schema, self.is_sparse, numeric, joined_samples(self.samples, other.samples), self.texts | other.texts
+        )
 
     def __str__(self) -> str:
         return f"{self.schema.names or self.schema.n_features} ({'sparse' if self.is_sparse else 'dense'})"
@@ -75,7 +85,7 @@ def is_chunked(X: Any) -> bool:
 class Chunks:
     """Making it takes one pass, which counts the rows and finds the categories."""
 
-    def __init__(self, X: Any, options: TableOptions, like: Schema | None, devices: Layout) -> None:
+    def __init__(self, X: Any, options: TableOptions, like: Schema | None, devices: Layout, weights: Any) -> None:
         if isinstance(X, Iterator):
             raise TypeError(
                 "X is read three times, but an iterator yields its chunks once. Pass a function that makes it."
@@ -85,24 +95,43 @@ class Chunks:
         )
         rows = 0
         surveys: list[Survey] = []
+        present = present_rows(
+            weights, len(weights) if hasattr(weights, "__len__") and np.ndim(weights) else 0, options
+        )
+        # Only a function or an iterable can give other rows next time.
+        self.probes: dict[int, int] | None = {} if is_chunked(X) and not isinstance(X, list | tuple) else None
         for block in self._blocks():
-            rows, survey = rows + block.shape[0], _survey(block, options, like)
-            surveys = [sum(surveys, survey)]
+            end = rows + block.shape[0]
+            survey = _survey(block, options, like, None if present is None or end > len(present) else present[rows:end])
+            if self.probes is not None:
+                probed = np.unique(np.linspace(0, block.shape[0] - 1, PROBES).astype(int))
+                self.probes |= zip((rows + probed).tolist(), _row_hashes(block, probed))
+            rows, surveys = end, [sum(surveys, survey)]
         surveys = list(itertools.chain(*Processes(devices.mesh).exchange(surveys)))
         if not surveys:
             raise ValueError("X must have at least one row, but has none")
         survey = sum(surveys[1:], surveys[0])
-        self.schema = with_knots(survey.schema, survey.samples, options.max_bin)
+        self.schema = with_knots(survey.schema, survey.samples, options)
         if like is not None:
             self.schema = with_categories(like, dict(survey.schema.categorical))
         self.is_sparse: bool = survey.is_sparse
         self.layout = devices.with_rows(rows, own=True)
+        for column, categories in self.schema.categorical if options._release >= 3 else ():
+            if column in survey.texts and is_mostly_distinct(len(categories), self.layout.rows):
+                raise free_text_error(self.schema.label(column), len(categories), self.layout.rows, categories[0])
 
     def pieces(self) -> Iterator[Piece]:
         """Another pass."""
         runs, done = list(zip(self.layout.own_shards, self.layout.own_runs())), 0
+        probed = np.fromiter(self.probes or (), int)
         for block in self._blocks():
             end = done + block.shape[0]
+            rows = probed[slice(*np.searchsorted(probed, [done, end]))]
+            if self.probes and _row_hashes(block, rows - done) != [self.probes[row] for row in rows.tolist()]:
+                raise ValueError(
+                    f"X must yield the same rows in the same order in every pass, but rows {done} to {end - 1} differ "
+                    "from the first pass. Labels go by position, so do not shuffle the chunks."
+                )
             for shard, run in runs:
                 if (first := max(done, run.start)) < (last := min(end, run.stop)):
                     table = read_like(_rows(block, first - done, last - done), self.schema)
@@ -137,14 +166,28 @@ def _rows(table: Any, first: int, end: int) -> Any:
     return take_rows(table, slice(first, end)) if isinstance(table, SparseRows) else table[first:end]
 
 
-def _survey(block: Any, options: TableOptions, like: Schema | None) -> Survey:
+def _row_hashes(table: Any, rows: np.ndarray) -> list[int]:
+    table = table._values if isinstance(table, Encoded) else table
+    if isinstance(table, SparseRows):
+        picked = take_rows(table, rows)
+        entries = (np.split(x, picked.starts[1:])[:-1] for x in (picked.columns, picked.values))
+        return [hash((columns.tobytes(), values.tobytes())) for columns, values in zip(*entries)]
+    picked = table[rows.tolist()].rows() if isinstance(table, nw.DataFrame) else np.asarray(table[rows]).tolist()
+    return [hash(repr(row)) for row in picked]
+
+
+def _survey(block: Any, options: TableOptions, like: Schema | None, present: np.ndarray | None) -> Survey:
     if like is not None:
         return Survey(extended_schema(block, like, options), _is_sparse(block), frozenset(), {})
     if isinstance(block, np.ndarray | jax.Array) and block.dtype.kind in "fiub" and not options.categorical_features:
-        _, schema, samples = learn_table(sample_of(block, sample_rows(options.max_bin)), options)
-        numeric = set()  # it has no categories to find
-    else:
-        values, schema, samples = learn_table(block, options)
-        is_null = np.ones(1, bool) if _is_sparse(values) else array_module(values).isnan(values).all(axis=0)
-        numeric = set(np.flatnonzero(~is_null).tolist()) - dict(schema.categorical).keys()
-    return Survey(schema, _is_sparse(block), frozenset(numeric), samples)
+        schema = learn_table(block[:1], options)[1]  # it has no categories to find
+        with in_own_precision(block):
+            return Survey(schema, False, frozenset(), sample_columns(block, schema, options, present))
+    values, schema, samples = learn_table(block, options, is_whole=False)
+    samples = sample_columns(block, schema, options, present) if samples and present is not None else samples
+    is_null = np.ones(1, bool) if _is_sparse(values) else array_module(values).isnan(values).all(axis=0)
+    numeric = set(np.flatnonzero(~is_null).tolist()) - dict(schema.categorical).keys()
+    types = block.schema.dtypes() if isinstance(block, nw.DataFrame) else []
+    texts = {i for i, dtype in enumerate(types) if dtype not in (nw.Categorical, nw.Enum)}
+    texts -= declared_categories(options, schema).keys()
+    return Survey(schema, _is_sparse(block), frozenset(numeric), samples, frozenset(texts))

@@ -28,8 +28,8 @@ def extended_schema(table: Any, schema: Schema, options: TableOptions) -> Schema
     has_other_width = not isinstance(table, nw.DataFrame) and table.shape[1] != schema.n_features
     if isinstance(table, Encoded) or is_traced(table) or has_other_width:
         return schema
-    samples = sample_columns(table, schema, options.max_bin)
-    for column in dict(with_knots(schema, samples, options.max_bin).knots).keys() - dict(schema.knots):
+    samples = sample_columns(table, schema, options)
+    for column in dict(with_knots(schema, samples, options).knots).keys() - dict(schema.knots):
         raise ValueError(
             f"{schema.label(column)} has distinct values that become equal in float32, which is how init_model reads "
             "it. Fit a new model on this table, or subtract an offset in both fits."

@@ -8,6 +8,8 @@ from typing import Any, NamedTuple
 import narwhals as nw
 import numpy as np
 
+from jboost._data.wide_numbers import from_objects, with_nulls
+
 
 class Factor(NamedTuple):
     """A column as positions in a list of its values."""
@@ -36,13 +38,15 @@ def read_column(column: nw.Series[Any] | np.ndarray, label: str, categorical: bo
     if dtype.is_temporal():
         raise _time_error(label, dtype)
     if dtype.is_nested():
-        raise TypeError(f"{label} must hold numbers, strings or categories, but has type {dtype}")
+        raise _vector_error(label, dtype)
     if dtype in (nw.Categorical, nw.Enum, nw.String):
         return _factorize(column)
     if dtype.is_numeric() or dtype == nw.Boolean:
         if categorical:
             floats = np.float32 if dtype == nw.Float32 else np.float64 if dtype.is_float() else None
             return _factorize(column)._replace(floats=floats)
+        if dtype.is_integer() and column.null_count():  # the library would round them to float64
+            return _nullable_numbers(column)
         values = column.to_numpy()
         return values if values.dtype != object else _nullable_numbers(column)
     values = np.asarray(column.to_numpy())
@@ -57,7 +61,7 @@ def as_numbers(column: np.ndarray | Factor, label: str, cure: str) -> np.ndarray
     for value in column.values:
         if not is_number(value):
             raise TypeError(f"{label} must hold numbers, but holds {value!r}. {cure}")
-    return np.array([*column.values, np.nan], np.float64)[column.positions]
+    return from_objects([*column.values, None])[column.positions]
 
 
 def own_codes(source: nw.Series[Any] | np.ndarray, column: Factor, label: str) -> Factor:
@@ -75,6 +79,16 @@ def own_codes(source: nw.Series[Any] | np.ndarray, column: Factor, label: str) -
     return column
 
 
+def ordered_categories(source: nw.Series[Any] | np.ndarray) -> list[Any] | None:
+    """List a column's categories from the lowest to the highest, if its type declares an order."""
+    if not isinstance(source, nw.Series):
+        return None
+    native = source.to_native()
+    if source.implementation.is_pyarrow():
+        return _factorize(source).values if getattr(native.type, "ordered", False) else None
+    return list(source.dtype.categories) if isinstance(source.dtype, nw.Enum) else None
+
+
 def is_number(value: Any) -> bool:
     return isinstance(value, numbers.Real | np.bool_ | decimal.Decimal)
 
@@ -89,15 +103,14 @@ def reads_as_number(value: Any) -> bool:
 
 
 def check_indexes(prefix: str = "", **arguments: Any) -> None:
-    """Raises if two pandas objects label the same rows in different orders. A fresh range labels nothing."""
+    """Raises if two pandas objects label the same rows in different orders."""
     if (pandas := nw.dependencies.get_pandas()) is None:
         return
     arguments |= {f"y[{key!r}]": x for key, x in arguments["y"].items()} if isinstance(arguments.get("y"), dict) else {}
     indexes = {name: x.index for name, x in arguments.items() if isinstance(x, pandas.Series | pandas.DataFrame)}
     if len(indexes) < 2:
         return
-    own = [(name, index) for name, index in indexes.items() if not index.equals(pandas.RangeIndex(len(index)))]
-    for (first, reference), (name, index) in itertools.combinations(own, 2):
+    for (first, reference), (name, index) in itertools.combinations(indexes.items(), 2):
         if len(index) != len(reference) or index.nlevels != reference.nlevels or index.equals(reference):
             continue
         if index.isin(reference).all() and reference.isin(index).all():
@@ -108,9 +121,14 @@ def check_indexes(prefix: str = "", **arguments: Any) -> None:
 
 
 def _nullable_numbers(column: nw.Series[Any]) -> np.ndarray:
-    values = np.full(len(column), np.nan)
-    values[~column.is_null().to_numpy()] = column.drop_nulls().to_numpy()
-    return values
+    present, is_null = column.drop_nulls().to_numpy(), column.is_null().to_numpy()
+    if present.dtype != object:
+        return with_nulls(present, is_null)
+    items = np.full(len(column), None)
+    items[~is_null] = [
+        int(x) if isinstance(x, decimal.Decimal) and x.is_finite() and x % 1 == 0 else x for x in present
+    ]
+    return from_objects(items.tolist())
 
 
 def _read_array(values: np.ndarray, label: str, categorical: bool) -> np.ndarray | Factor:
@@ -125,7 +143,14 @@ def _read_array(values: np.ndarray, label: str, categorical: bool) -> np.ndarray
         return Factor(positions, distinct.tolist(), values.dtype.type if values.dtype.kind == "f" else None)
     pandas = nw.dependencies.get_pandas()
     null = pandas.NA if pandas else None
-    items = [None if item is None or item is null or item != item else item for item in values.tolist()]
+    items: list[Any] = values.tolist()
+    for kind in {*map(type, items)}:
+        is_container = issubclass(kind, list | tuple) or (
+            hasattr(kind, "__array__") and not issubclass(kind, np.generic)
+        )
+        if is_container and any(map(np.ndim, [item for item in items if type(item) is kind])):
+            raise _vector_error(label, kind.__name__)
+    items = [None if item is None or item is null or item != item else item for item in items]
     for item in {type(item): item for item in items}.values():
         if hasattr(item, "isoformat") or hasattr(item, "total_seconds"):
             raise _time_error(label, type(item).__name__)
@@ -133,7 +158,7 @@ def _read_array(values: np.ndarray, label: str, categorical: bool) -> np.ndarray
         if not (item is None or isinstance(item, str | bytes) or is_number(item) or is_interval):
             raise TypeError(f"{label} holds a {type(item).__name__}, but each argument must be a string or a number")
     if not categorical and not any(isinstance(item, str | bytes) for item in items):
-        return np.array(items, np.float64)
+        return from_objects(items)
     places = {None: -1}
     return Factor(np.array([places.setdefault(item, len(places) - 1) for item in items], np.intp), list(places)[1:])
 
@@ -159,6 +184,13 @@ def _factorize(column: nw.Series[Any]) -> Factor:
         places = present.replace_strict(distinct, list(range(len(distinct))), return_dtype=nw.Int32)
         positions[~column.is_null().to_numpy()] = places.to_numpy()
     return Factor(positions, distinct)
+
+
+def _vector_error(label: str, kind: object) -> TypeError:
+    return TypeError(
+        f"{label} holds several values in each cell ({kind}), but must hold numbers, strings or categories. Give each "
+        "entry a column of its own, or drop it."
+    )
 
 
 def _time_error(label: str, kind: object) -> TypeError:

@@ -1,9 +1,4 @@
-"""Columns that float32 is too coarse for, such as Unix times. Trees see their values' places among some knots.
-
-The knots are values of the training table, ascending, with 0 among them. The k-th after 0 has the place k, and
-values between two knots lie in proportion between their places. That keeps the order, and spends float32's digits
-where the rows are.
-"""
+"""Finds the columns of a table that need knots, and puts places in them. See places.py for what those are."""
 
 import dataclasses
 import functools
@@ -17,74 +12,56 @@ from jax import lax
 
 from jboost._data.arrays import to_float32
 from jboost._data.by_column import aligned_columns, read_numbers
-from jboost._data.precision import (
-    SAMPLE_ENTRIES,
-    Samples,
-    distinct_finite,
-    may_round,
-    merged_sparse_columns,
-    merges,
-    sample_column,
-    sample_of,
-    sample_rows,
-)
+from jboost._data.options import TableOptions
+from jboost._data.places import MAX_KNOTS, Knots, thinned
+from jboost._data.precision import SAMPLE_ENTRIES, Samples, merges, sample_array, sample_column, sample_entries
 from jboost._data.schema import Schema
+from jboost._data.sparse_input import take_rows
 from jboost._jax.host import on_host_if_cheap
-from jboost._jax.transforms import is_traced, with_items
+from jboost._jax.transforms import array_module, is_traced, with_items
 from jboost._kernels.sparse import SparseRows
-from jboost._kernels.tables import FLOAT32
-
-MAX_KNOTS = 1024
-
-Knots = tuple[float, ...]
 
 
-def sample_columns(table: Any, schema: Schema, max_bin: int) -> Samples:
-    """Of the numeric columns that float32 may round. `table` is as `open_table` gives it."""
-    skipped = dict(schema.categorical)
+def sample_columns(table: Any, schema: Schema, options: TableOptions, present: np.ndarray | None = None) -> Samples:
+    """Sample the numeric columns that float32 may round, in the `present` rows of a table from `open_table`."""
+    skipped = schema.not_numeric
     if is_traced(table):
         return {}
     if isinstance(table, SparseRows):
-        if not may_round(table.values):
-            return {}
-        columns, values = (sample_of(x, SAMPLE_ENTRIES) for x in (table.columns, table.values))
-        found = {column: values[columns == column] for column in merged_sparse_columns(columns, values, max_bin)}
+        found = sample_entries(table if present is None else take_rows(table, present), options)
     elif isinstance(table, nw.DataFrame) or table.dtype.kind in "OSUT":
-        samples: Samples = {}
+        found, rows = {}, slice(None) if present is None else present
         for i, source in enumerate(columns_of(table, schema, "X")):
-            samples |= {} if i in skipped else sample_column(i, read_numbers(source, schema, i), max_bin)
-        return samples
+            found |= {} if i in skipped else sample_column(i, read_numbers(source, schema, i)[rows], options)
     else:
-        found = dict(enumerate(sample_of(table, sample_rows(max_bin)).T)) if may_round(table) else {}
-    return {i: distinct_finite(values) for i, values in found.items() if i not in skipped}
+        found = sample_array(table, options, present)
+    return {column: values for column, values in found.items() if column not in skipped}
 
 
 def joined_samples(first: Samples, second: Samples) -> Samples:
-    both = {
-        column: _thinned(np.union1d(first[column], second[column]), SAMPLE_ENTRIES) for column in first.keys() & second
-    }
-    return first | second | both
+    def joined(ours: np.ndarray, theirs: np.ndarray) -> np.ndarray:
+        dtype = None if ours.dtype == theirs.dtype else object  # float64 would round large integers
+        return thinned(np.unique(np.concatenate([ours, theirs], dtype=dtype)), SAMPLE_ENTRIES)
+
+    return first | second | {column: joined(first[column], second[column]) for column in first.keys() & second}
 
 
-def with_knots(schema: Schema, samples: Samples, max_bin: int) -> Schema:
-    """For the columns whose values float32 would merge, and for times, whose next values it may."""
+def with_knots(schema: Schema, samples: Samples, options: TableOptions) -> Schema:
+    """Give knots to the columns whose values float32 would merge, and to times, whose next values it may."""
+    choose = Knots.for_sample if options._release >= 3 else _knots_of_release_2
     knots = {
-        column: _knots_of(values)
+        column: choose(values)
         for column, values in samples.items()
-        if merges(values, max_bin) or (schema.time_kind(column) and len(values) > 1)
+        if merges(values, options.max_bin) or (schema.time_kind(column) and len(values) > 1)
     }
     return dataclasses.replace(schema, knots=tuple(sorted(knots.items()))) if knots else schema
 
 
-def _knots_of(sample: np.ndarray) -> Knots:
-    knots = _thinned(sample, MAX_KNOTS).tolist()
-    span = knots[-1] - knots[0]
-    beyond = (knot for knot in (knots[0] - span, knots[-1] + span) if np.isfinite(float(knot)))  # for rows not sampled
-    return tuple(sorted({0, *knots, *beyond}))
-
-
-def _thinned(ascending: np.ndarray, size: int) -> np.ndarray:
-    return ascending[np.linspace(0, len(ascending) - 1, min(size, len(ascending))).round().astype(int)]
+def _knots_of_release_2(sample: np.ndarray) -> Knots:
+    """Choose the knots that the trees in a checkpoint of 0.2 were grown on."""
+    values = thinned(sample, MAX_KNOTS).tolist()
+    span = values[-1] - values[0]
+    return Knots.numbered([*values, *(x for x in (values[0] - span, values[-1] + span) if np.isfinite(float(x)))])
 
 
 def columns_of(table: Any, schema: Schema, name: str) -> Any:
@@ -95,30 +72,29 @@ def apply_knots(read: Any, given: Any, schema: Schema, name: str) -> Any:
     """Puts places in the columns of a table that has been `read`, from the values as they were `given`."""
 
     def places(values: Any, column: int, knots: Knots) -> Any:
-        if values.dtype.kind == "f" and values.dtype.itemsize <= 4 and not fit_float32(knots):
-            raise ValueError(
-                f"{schema.label(column, name)} has type {values.dtype}, which merges values that the model tells "
-                "apart. Pass it as 64-bit numbers, through jboost.encode(X, like=model) if it is for use under jit."
-            )
+        _check_type(values, knots, schema.label(column, name))
         if schema.unseen_goes_left:  # a model of XGBoost's, which compares in float32
             values = to_float32(values)
-        find = functools.partial(places_of, knots=knots, missing=schema.missing)
+        find = functools.partial(knots.places_of, missing=schema.missing)
         if not is_traced(values):
             return find(np.asarray(values))
         shape = jax.ShapeDtypeStruct(values.shape, np.float32)
         return jax.pure_callback(find, shape, lax.stop_gradient(values), vmap_method="expand_dims")
 
     if isinstance(read, SparseRows):
+        zeros = np.zeros(schema.n_features, np.float32)
+        zeros[[column for column, _ in schema.knots]] = [knots.places_of([0])[0] for _, knots in schema.knots]
+        absent = array_module(read.absent).asarray(zeros) + read.absent  # NaN stays
         if is_traced((read, given)):
             values = read.values
             for column, knots in schema.knots:
                 values = jnp.where(given.columns == column, places(given.values, column, knots), values)
-            return dataclasses.replace(read, values=values)
+            return dataclasses.replace(read, values=values, absent=absent)
         values, columns, exact = np.array(read.values), np.asarray(given.columns), np.asarray(given.values)
         for column, knots in schema.knots:
             own = np.flatnonzero(columns == column)
             values[own] = places(exact[own], column, knots)
-        return dataclasses.replace(jax.device_get(read), values=values)
+        return dataclasses.replace(jax.device_get(read), values=values, absent=np.asarray(absent))
     sources, read = columns_of(given, schema, name), on_host_if_cheap(read)
     if isinstance(read, np.ndarray) and (not read.flags.writeable or read is given):
         read = read.copy()
@@ -129,46 +105,11 @@ def apply_knots(read: Any, given: Any, schema: Schema, name: str) -> Any:
     return read
 
 
-@functools.lru_cache(256)
-def fit_float32(knots: Knots) -> bool:
-    with np.errstate(over="ignore"):
-        return len(np.unique(np.array(knots, np.float64).astype(np.float32))) == len(knots)
-
-
-def places_of(values: Any, knots: Knots, missing: float | None = None) -> np.ndarray:
-    """float32. A value is below a knot exactly if its place is below the knot's."""
-    table, zero = _as_array(knots)
-    values = _widened(np.asarray(values)).astype(table.dtype)
-    below = np.clip(np.searchsorted(table, values, "right") - 1, 0, len(table) - 2)
-    with np.errstate(all="ignore"):
-        share = (values - table[below]) / (table[below + 1] - table[below])
-        places = np.clip(below - zero + share, FLOAT32.min, FLOAT32.max).astype(np.float32)
-        for knot in below, below + 1:
-            limit = np.where(knot == zero, -FLOAT32.tiny, np.nextafter(np.float32(knot - zero), FLOAT32.min))
-            places = np.where(values < table[knot], np.minimum(places, limit), places)
-        if missing is not None:
-            places[(values == missing) | (values == np.float32(missing))] = np.nan
-    return np.where(np.isinf(values) & ~np.isnan(places), values, places).astype(np.float32)
-
-
-def values_at(places: Any, knots: Knots) -> np.ndarray:
-    """The way back, as float64."""
-    table, zero = _as_array(knots)
-    places = np.asarray(places, np.float64) + zero
-    below = np.clip(np.floor(places), 0, len(table) - 2).astype(int)
-    with np.errstate(over="ignore"):
-        return (table[below] + (places - below) * (table[below + 1] - table[below])).astype(np.float64)
-
-
-@functools.lru_cache(256)
-def _as_array(knots: Knots) -> tuple[np.ndarray, int]:
-    """Also gives the position of 0. Nanoseconds since 1970 need more digits than float64 has."""
-    return np.array(knots, np.longdouble if max(-knots[0], knots[-1]) > 2**53 else np.float64), knots.index(0)
-
-
-def _widened(values: np.ndarray) -> np.ndarray:
-    """Subnormal float32 go by their bits, since a callback's thread may be set to read them as 0."""
-    if values.dtype != np.float32:
-        return values
-    bits = values.view(np.int32)
-    return np.where(bits & 0x7F800000, values.astype(np.float64), np.sign(bits) * (bits & 0x7FFFFF) * 2.0**-149)
+def _check_type(values: Any, knots: Knots, label: str) -> None:
+    cure = "Pass it as 64-bit numbers, through jboost.encode(X, like=model) if it is for use under jit."
+    if values.dtype.kind == "f" and values.dtype.itemsize <= 4 and not knots.takes_float32:
+        raise ValueError(f"{label} has type {values.dtype}, which merges values that the model tells apart. {cure}")
+    if is_traced(values) and values.dtype in (np.int32, np.uint32):
+        inner, limits = knots.values[1:-1] or knots.values, np.iinfo(values.dtype)  # the outermost are no real values
+        if inner[0] < limits.min or inner[-1] > limits.max:
+            raise ValueError(f"{label} has type {values.dtype}, which cannot hold its values in training. {cure}")

@@ -2,11 +2,12 @@
 
 import math
 import numbers
-from typing import Any
+from typing import Any, ClassVar
 
 from jboost._base.columns import ColumnList
 from jboost._base.settings import Choice, Count, Settings, Static, setting
 from jboost._data.categories import MAX_CATEGORIES, MAX_ENCODED_CATEGORIES
+from jboost._data.schema import Schema
 
 
 def parse_missing(name: str, value: Any) -> float | None:
@@ -22,6 +23,14 @@ class TableOptions(Settings):
     sparse_absent: str = setting(Choice("zero", "missing"), default="zero")
     categorical_features: Any = setting(ColumnList())
     categorical_encoding: str = setting(Choice("native", "target"), default="native")
+    # The minor version whose rules a fit follows. A checkpoint goes on with those of the release that wrote it.
+    _release: int = setting(Count(), default=3)
+
+    _leaves_out_identifiers: ClassVar[bool] = False  # or else they are an error
+
+    def _monotone_columns(self, schema: Schema) -> dict[int, int]:
+        """The direction of each column that has a monotone constraint."""
+        return {}
 
     @property
     def _max_categories(self) -> int:

@@ -18,7 +18,8 @@ from jboost._jax.transforms import AnyArray, array_module, is_traced
 def read_queries(qid: Any, sample_weight: Any, rows: int, prefix: str = "") -> tuple[AnyArray | None, AnyArray | None]:
     """Each row's query as int32, in any order, and each row's weight.
 
-    `sample_weight` has a weight for each row, or else for each query in ascending order of `qid`.
+    `sample_weight` has a weight for each row or for each query. Those for queries are a Series by query, or else in
+    ascending order of `qid`, which must then be the order in which the queries first appear.
     """
     name = f"{prefix}sample_weight"
     if qid is None:
@@ -42,8 +43,32 @@ def read_queries(qid: Any, sample_weight: Any, rows: int, prefix: str = "") -> t
     if weights.ndim != 1 or not 0 < len(weights) < rows:
         raise ValueError(message.replace("{value}", "the" if is_traced(queries) else str(queries)))
     weights = on_host_if_cheap(weights)
-    by_row = array_module(weights, numbers).take(weights, numbers, mode="clip")
-    return numbers, enforce(require(queries == len(weights), queries, message), by_row)
+    xp, report = array_module(weights, numbers), require(queries == len(weights), queries, message)
+    if (places := _places_by_name(sample_weight, ids, name)) is not None:
+        return numbers, enforce(report, weights[places])
+    first_rows = jnp.full(len(weights), rows).at[numbers].min(jnp.arange(rows)) if xp is jnp else _first_rows(numbers)
+    by_row = xp.take(weights, numbers, mode="clip")
+    as_they_appear = xp.take(weights, xp.argsort(xp.argsort(first_rows))[numbers], mode="clip")
+    ambiguous = (
+        f"{name} has a weight for each query, but the queries do not appear in ascending order of {prefix}qid, so "
+        "either order could be meant. Give each row its query's weight, or pass a Series with the queries as its index."
+    )
+    is_clear = (by_row == as_they_appear) | xp.isnan(by_row) | xp.isnan(as_they_appear)  # a later check names NaN
+    return numbers, enforce(report + require(is_clear, 0, ambiguous), by_row)
+
+
+def _first_rows(numbers: Any) -> np.ndarray:
+    return np.unique(numbers, return_index=True)[1]
+
+
+def _places_by_name(weights: Any, ids: Any, name: str) -> np.ndarray | None:
+    """Find each row's query in the index of a Series of weights. The result is None if there is no such index."""
+    if not hasattr(weights, "iloc") or list(weights.index) == list(range(len(weights))) or is_traced(ids):
+        return None
+    places = weights.index.get_indexer(np.asarray(ids)) if weights.index.is_unique else np.array([-1])
+    if (places < 0).any():
+        raise ValueError(f"{name} is a Series with a weight for each query, so its index must name each query once")
+    return places.astype(np.int32)
 
 
 def agreed_queries(qid: Any, processes: Processes) -> np.ndarray:

@@ -5,6 +5,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from jboost._data.places import Knots
+
 Category = str | int | float | bool
 
 
@@ -33,12 +35,21 @@ class Schema:
     unseen_goes_left: bool = False  # XGBoost's rule for an unknown category; otherwise it is missing
     sparse_absent: str = "zero"  # or "missing"
     frames_hold_codes: bool = False  # whether a frame's own codes count, because the categories' values are not known
-    knots: tuple[tuple[int, tuple[float, ...]], ...] = ()  # of each column that float32 is too coarse for: see knots.py
+    knots: tuple[tuple[int, Knots], ...] = ()  # of each column that float32 is too coarse for
     exact_thresholds: tuple[tuple[int, tuple[float, ...]], ...] = ()  # in float64, by column: see imported.py
     zero_is_missing: tuple[int, ...] = ()  # the columns in which it is
     was_sparse: bool = dataclasses.field(default=False, compare=False)  # the training table
     times: tuple[TimeColumn, ...] = ()
     time_parts: tuple[TimePart, ...] = ()  # further columns, which follow its own in a table that has been read
+    ordinal: tuple[
+        tuple[int, tuple[Category, ...]], ...
+    ] = ()  # the columns that trees split by their categories' order
+    unused: tuple[int, ...] = ()  # the columns that are read as missing, whatever they hold
+
+    @property
+    def not_numeric(self) -> set[int]:
+        """The columns that are not read as numbers or times."""
+        return {*dict(self.categorical), *dict(self.ordinal), *self.unused}
 
     @property
     def bitset_words(self) -> int:
@@ -59,12 +70,14 @@ class Schema:
 
     def state(self) -> dict[str, Any]:
         """For a pickle."""
-        return vars(self) | {name: tuple(map(tuple, getattr(self, name))) for name in ("times", "time_parts")}
+        plain = {name: tuple(map(tuple, getattr(self, name))) for name in ("times", "time_parts")}
+        return vars(self) | plain | {"knots": tuple((column, *knots) for column, knots in self.knots)}
 
     @classmethod
     def restored(cls, state: dict[str, Any]) -> "Schema":
         times, parts = map(TimeColumn._make, state.get("times", ())), map(TimePart._make, state.get("time_parts", ()))
-        return dataclasses.replace(cls(**state), times=tuple(times), time_parts=tuple(parts))
+        knots = tuple((column, Knots(*x) if x[1:] else Knots.numbered(*x)) for column, *x in state.get("knots", ()))
+        return dataclasses.replace(cls(**state), times=tuple(times), time_parts=tuple(parts), knots=knots)
 
     def time_kind(self, column: int) -> str | None:
         return next((time.kind for time in self.times if time.column == column), None)
@@ -82,5 +95,7 @@ class Schema:
             "zero_is_missing",
             "times",
             "time_parts",
+            "ordinal",
+            "unused",
         )
         return same_names and all(getattr(self, field) == getattr(other, field) for field in fields)

@@ -174,7 +174,7 @@ def open_source(
     if chunked and not in_pieces:
         raise TypeError("Chunks can be read only outside jit, with weights that are not traced. Use bin_features.")
     if chunked or (in_pieces and like is None):
-        chunks = Chunks(X, options, like, devices)
+        chunks = Chunks(X, options, like, devices, others)
         return Source(chunks.layout, chunks.schema, None, chunks)
     if like is not None:
         like = _extended(X, like, options, devices)
@@ -182,7 +182,7 @@ def open_source(
         X = Encoded(read_like(X, like, "X", "missing" if isinstance(X, Encoded) else "error"), like)
         if in_pieces and devices.mesh is not None:
             return open_source([X], options, devices, like)._replace(table=X._values)
-    table, schema = read_table(X, options)
+    table, schema = read_table(X, options, others)
     if Processes(devices.mesh).several and not is_global(table):
         raise TypeError("Traced weights cannot place cuts across processes. Pass bin_features(X, mesh=mesh) as X.")
     return Source(devices.with_rows(table.shape[0], own=False), schema, table, None)

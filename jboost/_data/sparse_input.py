@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jboost._data.arrays import to_float32
+from jboost._data.arrays import owned, to_float32
 from jboost._jax.bounded import bounded_jit
 from jboost._jax.checks import Report, enforce, require
 from jboost._jax.transforms import any_in_batch, is_traced, pad_axis
@@ -40,9 +40,9 @@ def as_float32_rows(table: SparseRows) -> SparseRows:
     """With the types that kernels take, and at least one entry. What is on the host stays there."""
     if isinstance(table.values, jax.Array):
         return dataclasses.replace(table, values=table.values.astype(jnp.float32))
-    entries = (table.columns.astype(np.int32, copy=False), to_float32(table.values))
+    entries = (owned(table.columns.astype(np.int32, copy=False)), to_float32(table.values))
     columns, values = entries if len(table.values) else (pad_axis(x, 1) for x in entries)
-    return SparseRows(table.starts.astype(np.int32, copy=False), columns, values, table.absent)
+    return SparseRows(owned(table.starts.astype(np.int32, copy=False)), columns, values, table.absent)
 
 
 def take_rows(table: SparseRows, rows: Any) -> SparseRows:

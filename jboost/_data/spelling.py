@@ -15,6 +15,7 @@ from jboost._data.schema import Category
 
 _INTERVAL = re.compile(r"([(\[])([^,]+), ?([^,]+)([)\]])")
 _DATE = re.compile(r"\d{4}-\d\d-\d\d")
+_LEADING_ZEROS = re.compile(r"0[0-9]{1,18}")
 _TRUTH = {"True": 1, "False": 0}
 
 
@@ -87,12 +88,29 @@ class CategoryIndex:
             if spelling in self._exact:
                 return self._exact[spelling]
         key = canonical(value)
-        return self._canonical[key] if key in self._canonical else self._folded.get(_folded(value))
+        if key in self._canonical:
+            return self._canonical[key]
+        return self._folded.get(_folded(value), None if isinstance(value, str) else self._with_zeros(value))
+
+    def _with_zeros(self, number: Category) -> int | None:
+        """Find the text, such as "01001", from which a reader of CSV files may have made this number."""
+        if len(codes := self._padded.get(number, [])) > 1:
+            texts = " or ".join(repr(self.categories[code]) for code in codes)
+            raise ValueError(f"The number {number} may be the category {texts}. Read its column as text.")
+        return codes[0] if codes else None
+
+    @functools.cached_property
+    def _padded(self) -> dict[Category, list[int]]:
+        codes: dict[Category, list[int]] = {}
+        for code, category in enumerate(self.categories):
+            if isinstance(category, str) and _LEADING_ZEROS.fullmatch(category):
+                codes.setdefault(int(category), []).append(code)
+        return codes
 
     @functools.cached_property
     def numbers(self) -> dict[Any, int]:
         """The code of each number that matches."""
-        found = (plain_number(category) for category in self.categories)
+        found = [*map(plain_number, self.categories), *(x for x, codes in self._padded.items() if len(codes) == 1)]
         return {number: code for number in found if number is not None and (code := self.find(number)) is not None}
 
     @functools.cached_property

@@ -12,7 +12,7 @@ from jax import Array
 from jboost._base.columns import Mask, position_of, xgboost_name
 from jboost._base.errors import check_choice
 from jboost._base.pickling import Versioned, public_in, restored_arrays, stored_arrays
-from jboost._data.arrays import as_array, in_own_precision, to_float32
+from jboost._data.arrays import as_array, as_floats, in_own_precision, to_float32
 from jboost._data.by_column import aligned_columns, as_plain_array, code_columns, learn_columns, names_of, read_numbers
 from jboost._data.categories import (
     check_category_count,
@@ -139,19 +139,31 @@ def _on_device(values: Any) -> Any:
     return jax.tree.map(lambda x: x if isinstance(x, Array) else jax.device_put(np.array(x, order="C")), values)
 
 
-def read_table(X: Any, options: TableOptions) -> tuple[Any, Schema]:
+def read_table(X: Any, options: TableOptions, sample_weight: Any = None) -> tuple[Any, Schema]:
     """A training table as float32[rows, features] or `SparseRows`, with codes for categories and NaN for missing."""
     table = open_table(X, "X")
     values, schema, samples = learn_table(table, options)
     if isinstance(table, Encoded):
         return values, schema
-    schema = with_knots(schema, samples, options.max_bin)
     with in_own_precision(table):
+        if samples and (present := present_rows(sample_weight, table.shape[0], options)) is not None:
+            samples = sample_columns(table, schema, options, present)
+        schema = with_knots(schema, samples, options)
         return apply_knots(values, table, schema, "X") if schema.knots else values, schema
 
 
-def learn_table(table: Any, options: TableOptions) -> tuple[Any, Schema, Samples]:
-    """The same for an open table, but in the place of knots it gives the samples to find them in."""
+def present_rows(sample_weight: Any, rows: int, options: TableOptions) -> np.ndarray | None:
+    """A mask of the rows whose weight is not 0. It is None if all are, or if the weights cannot be read now."""
+    is_readable = not is_traced(sample_weight) and getattr(sample_weight, "is_fully_addressable", True)
+    if sample_weight is None or not is_readable or options._release < 3:
+        return None
+    with jax.ensure_compile_time_eval():
+        present = np.asarray(as_floats(sample_weight, "sample_weight")) > 0
+    return present if present.shape == (rows,) and present.any() and not present.all() else None
+
+
+def learn_table(table: Any, options: TableOptions, is_whole: bool = True) -> tuple[Any, Schema, Samples]:
+    """Read an open table, or a chunk of one, as `read_table` does. In the place of knots, give the samples for them."""
     if 0 in table.shape:
         raise ValueError(f"X must have at least one row and one column, but has shape {table.shape}")
     if isinstance(table, Encoded):
@@ -163,20 +175,20 @@ def learn_table(table: Any, options: TableOptions) -> tuple[Any, Schema, Samples
     schema = Schema(table.shape[1], options.missing, names_of(table, "X"), sparse_absent=options.sparse_absent)
     declared = declared_categories(options, schema)
     if isinstance(table, nw.DataFrame) or (isinstance(table, np.ndarray) and (declared or _holds_objects(table))):
-        return learn_columns(table, schema, declared, options)
+        return learn_columns(table, schema, declared, options, is_whole)
     with in_own_precision(table):
         if isinstance(table, SparseRows):
             values, schema = _learn_sparse(table, dataclasses.replace(schema, was_sparse=True), declared)
         else:
             values, schema = _learn_array(table, schema, declared)
-        return values, schema, sample_columns(table, schema, options.max_bin)
+        return values, schema, sample_columns(table, schema, options)
 
 
 def read_like(X: Any, schema: Schema, name: str = "X", unknown_categories: UnknownCategories = "missing") -> Any:
     """Another table, read as the training table was. A category that it did not have is missing, or -1 to go left."""
     check_choice("unknown_categories", unknown_categories, ("missing", "error"))
     table = as_rows(X, schema, name) if is_records(X) else open_table(as_plain_array(X, schema), name)
-    refuse = unknown_categories == "error" and bool(schema.categorical)
+    refuse = unknown_categories == "error" and bool(schema.categorical or schema.ordinal)
     if not isinstance(table, nw.DataFrame) and table.shape[1] != schema.n_features:
         raise ValueError(f"{name} has {table.shape[1]} features, but the model was fitted on {schema.n_features}")
     if isinstance(table, Encoded):
@@ -197,6 +209,11 @@ def read_like(X: Any, schema: Schema, name: str = "X", unknown_categories: Unkno
                 f"{schema.label(schema.times[0].column, name)} held dates or times in training, which this array "
                 "cannot. Pass a data frame, through jboost.encode(X, like=model) if it is for use under jit."
             )
+        elif schema.ordinal:
+            raise TypeError(
+                f"{schema.label(schema.ordinal[0][0], name)} held ordered categories in training. Pass a data frame, "
+                "through jboost.encode(X, like=model) if it is for use under jit."
+            )
         elif refuse:
             values = _code_numbers(table, dataclasses.replace(schema, unseen_goes_left=True), name)
             values = refuse_new_codes(values, schema, name)
@@ -216,7 +233,9 @@ def with_time_parts(read: np.ndarray, given: Any, schema: Schema, name: str = "X
 
 def is_read_by_column(table: Any, schema: Schema) -> bool:
     return isinstance(table, np.ndarray) and (
-        _holds_objects(table) or bool(schema.times) or (bool(schema.categorical) and not schema.arrays_hold_codes)
+        _holds_objects(table)
+        or bool(schema.times or schema.ordinal)
+        or (bool(schema.categorical) and not schema.arrays_hold_codes)
     )
 
 

@@ -2,14 +2,16 @@
 
 import datetime
 import itertools
-import zoneinfo
 from collections.abc import Mapping
 from typing import Any
 
 import narwhals as nw
 import numpy as np
 
+from jboost._data.frames import read_column
 from jboost._data.schema import Schema, TimeColumn, TimePart
+from jboost._data.text import parse_time
+from jboost._data.zones import name_of_zone, zone_named
 
 KINDS = {
     "local": "dates without a time zone",
@@ -20,41 +22,63 @@ KINDS = {
 DATE_KINDS = ("local", "instant")
 CALENDAR_PARTS = ("hour", "weekday", "day", "day_of_year")
 MAX_PAIRED_DATES = 5
+SAMPLED_TIMES = 500  # from which a zone without a name is recognised
 DAY, QUARTER_HOUR = 86400, 900  # seconds
 EPOCH = datetime.datetime(1970, 1, 1)
 MAX_ZONED_SECONDS = 6e10  # on either side of 1970, within which Python has dates
 
 
 def find_time(source: nw.Series[Any] | np.ndarray, column: int) -> TimeColumn | None:
-    """By its type, or by the first of its objects that is not null."""
+    """Tell whether a column holds times, by its type or else by its objects."""
     if isinstance(source, nw.Series):
         if (own := source.dtype).is_numeric():
             return None
-        if isinstance(own, nw.Datetime):
-            zone = own.time_zone
-            return TimeColumn(column, "instant", _known_zone(zone)) if zone else TimeColumn(column, "local")
+        if isinstance(own, nw.Datetime) and not own.time_zone:
+            return TimeColumn(column, "local")
+        if isinstance(own, nw.Datetime) and "/" in own.time_zone and zone_named(own.time_zone):  # type: ignore[operator, arg-type]
+            return TimeColumn(column, "instant", own.time_zone)  # type: ignore[arg-type]
         for dtype, kind in (nw.Date, "local"), (nw.Time, "clock"), (nw.Duration, "duration"):
             if own == dtype:
                 return TimeColumn(column, kind)
-        if own != nw.Object:
+        if own not in (nw.Object, nw.Unknown, nw.Datetime):
             return None
-    values = source if isinstance(source, np.ndarray) else source.to_numpy()
-    first = next((x for x in values if not _is_null(x)), None) if values.dtype == object else None
-    if (found := _kind_of(first)) is None:
+        present = source.drop_nulls()
+        found = time_column_of(present.gather_every(len(present) // SAMPLED_TIMES + 1).to_list(), column)
+        return found or (TimeColumn(column, "instant") if own == nw.Datetime else None)
+    items = (x for x in source if not _is_null(x)) if source.dtype == object else iter(())
+    return time_column_of(list(itertools.islice(items, SAMPLED_TIMES)), column)
+
+
+def time_column_of(items: list[Any], column: int) -> TimeColumn | None:
+    """Describe a column by some of its values that are not null. The result is None unless the first is a time."""
+    if not items or (kind := _kind_of(items[0])) is None:
         return None
-    return TimeColumn(column, found, _known_zone(str(first.tzinfo)) if found == "instant" else "UTC")  # type: ignore[union-attr]
+    if kind != "instant":
+        return TimeColumn(column, kind)
+    return TimeColumn(column, kind, name_of_zone([item for item in items if _kind_of(item) == kind]))
 
 
 def read_seconds(source: nw.Series[Any] | np.ndarray, kind: str, label: str) -> np.ndarray:
     """float64, with NaN for nulls. Dates count from 1970, and give the same number in any unit."""
-    values = source if isinstance(source, np.ndarray) else np.asarray(source.to_numpy())
+    if isinstance(source, nw.Series) and source.dtype in (nw.String, nw.Categorical):
+        text: Any = read_column(source, label)
+        return np.array([*(_item_seconds(x, kind, label) for x in text.values), np.nan], np.float64)[text.positions]
+    native: Any = source.to_native() if isinstance(source, nw.Series) else source
+    has_zone = getattr(getattr(native, "dtype", None), "tz", None) is not None  # narwhals knows only some of pandas's
+    values = native.to_numpy("M8[us]" if native.dt.unit != "ns" else "M8[ns]") if has_zone else _as_numpy(source)
     if values.dtype.kind in "mM":
-        if (found := find_time(source, 0)) is not None and found.kind != kind and not np.isnat(values).all():
-            raise _kind_error(label, KINDS[found.kind], kind)
+        is_instant = has_zone or getattr(source.dtype, "time_zone", None)
+        found = "duration" if values.dtype.kind == "m" else "instant" if is_instant else "local"
+        if found != kind and not np.isnat(values).all():
+            raise _kind_error(label, KINDS[found], kind)
         return _array_seconds(values)
     items = values.tolist()
     seconds = {item: _item_seconds(item, kind, label) for item in dict.fromkeys(items)}
     return np.array([seconds[item] for item in items], np.float64)
+
+
+def _as_numpy(source: nw.Series[Any] | np.ndarray) -> np.ndarray:
+    return source if isinstance(source, np.ndarray) else np.asarray(source.to_numpy())
 
 
 def as_dates(values: np.ndarray, schema: Schema, column: int) -> np.ndarray:
@@ -99,21 +123,10 @@ def _offsets(seconds: np.ndarray, zone: str) -> np.ndarray:
     quarters, places = np.unique(
         seconds.clip(-MAX_ZONED_SECONDS, MAX_ZONED_SECONDS) // QUARTER_HOUR, return_inverse=True
     )
-    start, info = EPOCH.replace(tzinfo=datetime.UTC), zoneinfo.ZoneInfo(zone)
+    start, info = EPOCH.replace(tzinfo=datetime.UTC), zone_named(zone)
     moments = (start + datetime.timedelta(seconds=quarter * QUARTER_HOUR) for quarter in quarters.tolist())
     offsets = [moment.astimezone(info).utcoffset().total_seconds() for moment in moments]  # type: ignore[union-attr]
     return np.array(offsets)[places]
-
-
-def is_zone(name: str) -> bool:
-    try:
-        return name == "UTC" or bool(zoneinfo.ZoneInfo(name))
-    except (KeyError, ValueError, OSError):
-        return False
-
-
-def _known_zone(name: str) -> str:
-    return name if is_zone(name) else "UTC"
 
 
 def _is_null(item: Any) -> bool:
@@ -136,7 +149,7 @@ def _array_seconds(values: np.ndarray) -> np.ndarray:
 
 
 def _item_seconds(item: Any, kind: str, label: str) -> float:
-    if _is_null(item):
+    if _is_null(item := parse_time(item) if isinstance(item, str) else item):
         return np.nan
     if (found := _kind_of(item)) != kind:
         raise _kind_error(label, repr(item) if found is None else KINDS[found], kind)
@@ -153,6 +166,6 @@ def _item_seconds(item: Any, kind: str, label: str) -> float:
 
 def _kind_error(label: str, found: str, kind: str) -> TypeError:
     return TypeError(
-        f"{label} holds {found}, but in training it held {KINDS[kind]}. Convert it to those. For use under jit, pass "
-        "jboost.encode(X, like=model)."
+        f"{label} holds {found}, but in training it held {KINDS[kind]}. Convert all of it to those, with null for "
+        "what is missing. For use under jit, pass jboost.encode(X, like=model)."
     )

@@ -37,6 +37,7 @@ def read_report(entry: Entry) -> dict[str, Any]:
         members=tuple(map(_read_member, entry["members"].items())),
         out_of_time=entry["out_of_time"].of_type(bool),
         seconds=entry["seconds"].number(),
+        left_out=tuple(name.of_type(str) for name in entry.get("left_out", []).items()),
     )
     return {"report": report, "out_of_fold": jax.device_put(_read_predictions(entry["out_of_fold"]))}
 

@@ -5,8 +5,12 @@ import sys
 from collections.abc import Callable
 from typing import Any, TypeVar
 
+import numpy as np
+
+from jboost._data.places import Knots
 from jboost._data.schema import Category, Schema, TimeColumn, TimePart
-from jboost._data.times import CALENDAR_PARTS, DATE_KINDS, KINDS, is_zone
+from jboost._data.times import CALENDAR_PARTS, DATE_KINDS, KINDS
+from jboost._data.zones import zone_named
 from jboost._io import limits
 from jboost._io.document import Entry
 
@@ -17,9 +21,13 @@ _FLAGS = ("arrays_hold_codes", "frames_hold_codes", "unseen_goes_left")
 
 def write_schema(schema: Schema) -> dict[str, Any]:
     missing = schema.missing
-    optional = {"was_sparse": schema.was_sparse, "zero_is_missing": schema.zero_is_missing} | {
-        key: [{"column": column, "values": values} for column, values in getattr(schema, key)]
-        for key in ("knots", "exact_thresholds")
+    optional = {
+        "was_sparse": schema.was_sparse,
+        "zero_is_missing": schema.zero_is_missing,
+        "knots": [{"column": i} | ({"values": x.values} if x.is_numbered else x._asdict()) for i, x in schema.knots],
+        "exact_thresholds": [{"column": column, "values": values} for column, values in schema.exact_thresholds],
+        "ordinal": [{"column": column, "levels": categories} for column, categories in schema.ordinal],
+        "unused": schema.unused,
     }
     optional |= {key: [item._asdict() for item in getattr(schema, key)] for key in ("times", "time_parts")}
     return {
@@ -33,6 +41,14 @@ def write_schema(schema: Schema) -> dict[str, Any]:
     }
 
 
+def version_for(schema: Schema) -> int:
+    """The first version of the format that can hold this schema."""
+    has_offsets = any(time.zone[0] in "+-" for time in schema.times)
+    if schema.ordinal or schema.unused or has_offsets or not all(knots.is_numbered for _, knots in schema.knots):
+        return 3
+    return 2 if any((schema.knots, schema.exact_thresholds, schema.zero_is_missing, schema.times)) else 1
+
+
 def read_schema(entry: Entry) -> Schema:
     count = entry["count"].integer(1, limits.FEATURES)
     names, missing, sparse_absent = entry["names"], entry["missing"], entry["sparse_absent"]
@@ -41,21 +57,25 @@ def read_schema(entry: Entry) -> Schema:
     if missing.value not in (None, "inf", "-inf") and not _is_finite(missing.value):
         raise missing.wrong("a number or null")
 
-    def by_column(entry: Entry, key: str, read: Callable[[Entry], T]) -> tuple[tuple[int, T], ...]:
+    def by_column(entry: Entry, key: str | None, read: Callable[[Entry], T]) -> tuple[tuple[int, T], ...]:
         found: list[tuple[int, T]] = []
         for item in entry.items():
-            found.append((item["column"].integer(found[-1][0] + 1 if found else 0, count - 1), read(item[key])))
+            column = item["column"].integer(found[-1][0] + 1 if found else 0, count - 1)
+            found.append((column, read(item[key] if key else item)))
         return tuple(found)
 
     categorical = by_column(entry["categorical"], "levels", read_categories)
-    knots = by_column(entry.get("knots", []), "values", _read_knots)
+    ordinal = by_column(entry.get("ordinal", []), "levels", read_categories)
+    if both := dict(ordinal).keys() & dict(categorical):
+        raise ValueError(f"feature {min(both)} has both ordered and unordered categories")
+    knots = by_column(entry.get("knots", []), None, _read_knots)
     exact = by_column(entry.get("exact_thresholds", []), "values", _read_thresholds)
-    if both := dict(knots).keys() & dict(categorical):
+    if both := dict(knots).keys() & dict(categorical + ordinal):
         raise ValueError(f"feature {min(both)} has both knots and categories")
-    if both := dict(exact).keys() & dict(knots + categorical):
+    if both := dict(exact).keys() & {*dict(knots), *dict(categorical + ordinal)}:
         raise ValueError(f"feature {min(both)} has exact thresholds, and knots or categories too")
     kinds, zones = (by_column(entry.get("times", []), *how) for how in (("kind", _read_kind), ("zone", _read_zone)))
-    if both := dict(kinds).keys() & dict(categorical):
+    if both := dict(kinds).keys() & dict(categorical + ordinal):
         raise ValueError(f"feature {min(both)} has both times and categories")
     flags: dict[str, Any] = {flag: entry[flag].of_type(bool) for flag in _FLAGS}
     return Schema(
@@ -70,6 +90,8 @@ def read_schema(entry: Entry) -> Schema:
         was_sparse=entry.get("was_sparse", False).of_type(bool),
         times=tuple(TimeColumn(column, kind, zone) for (column, kind), (_, zone) in zip(kinds, zones)),
         time_parts=tuple(_read_part(item, dict(kinds)) for item in entry.get("time_parts", []).items()),
+        ordinal=ordinal,
+        unused=tuple(entry.get("unused", []).integers(low=0, high=count - 1).tolist()),
         **flags,
     )
 
@@ -90,7 +112,7 @@ def _read_kind(entry: Entry) -> str:
 
 
 def _read_zone(entry: Entry) -> str:
-    if not is_zone(entry.of_type(str)):
+    if zone_named(entry.of_type(str)) is None:
         raise entry.wrong("a time zone that this machine knows (the package tzdata has them all)")
     return entry.value
 
@@ -104,11 +126,19 @@ def _read_part(entry: Entry, kinds: dict[int, str]) -> TimePart:
     return TimePart(name, sources)
 
 
-def _read_knots(entry: Entry) -> tuple[float, ...]:
-    knots = entry.of_type(list)
-    if len(knots) < 2 or not all(map(_is_finite, knots)) or 0 not in knots or sorted(set(knots)) != knots:
-        raise entry.wrong("two or more ascending numbers with 0 among them")
-    return tuple(knots)
+def _read_knots(entry: Entry) -> Knots:
+    values = entry["values"].of_type(list)
+    is_ascending = len(values) > 1 and all(map(_is_finite, values)) and sorted(set(values)) == values
+    if "places" not in entry:
+        if not is_ascending or 0 not in values:
+            raise entry["values"].wrong("two or more ascending numbers with 0 among them")
+        return Knots.numbered(values)
+    if not is_ascending:
+        raise entry["values"].wrong("two or more ascending numbers")
+    places = entry["places"].floats(len(values))
+    if not (np.isfinite(places).all() and (places[1:] > places[:-1]).all()):
+        raise entry["places"].wrong("ascending numbers")
+    return Knots(tuple(values), tuple(places.tolist()))
 
 
 def _read_thresholds(entry: Entry) -> tuple[float, ...]:

@@ -16,7 +16,7 @@ from jboost._io.limits import check_size, read_file
 from jboost._io.saved_encoder import read_encoder, write_encoder
 from jboost._io.saved_objective import LATER_SETTINGS, read_objective, write_objective
 from jboost._io.saved_report import read_report, write_report
-from jboost._io.saved_schema import read_schema, write_schema
+from jboost._io.saved_schema import read_categories, read_schema, version_for, write_schema
 from jboost._io.trees import (
     LinearLeaf,
     StoredTree,
@@ -33,7 +33,7 @@ from jboost._io.trees import (
 )
 from jboost._model.model import Model, Sizes, trees_alone
 
-VERSION = 2
+VERSION = 3
 _MAX_SPARE_BYTES = 2**28  # of padding, that a file may ask for beyond what its trees need
 
 
@@ -59,17 +59,17 @@ def save(model: Model, path: FilePath) -> None:
         given, model = model, writable(model)
         estimator = {} if given is model else {"estimator": given._record()}  # type: ignore[attr-defined]
         schema, inner = model._schema, trees_alone(model)
-        later = schema.knots, schema.exact_thresholds, schema.zero_is_missing, schema.times
         rounds, sizes = int(model.n_rounds), model._sizes
         objective = write_objective(model.objective, sizes.outputs)
         is_plain = not any(
-            (*later, model._linear, model._encoder, sizes.is_vector, LATER_SETTINGS & objective["settings"].keys())
+            (model._linear, model._encoder, sizes.is_vector, LATER_SETTINGS & objective["settings"].keys())
         )
+        has_own_classes = bool(model._classes) and not estimator and not model.report
         trees = [tree for _, tree in take_trees(inner, rounds)]
         check_memory(sizes_for(trees, rounds, sizes.outputs, sizes.parallel, inner._schema, sizes.is_vector))
-        document = {
+        document = {  # with the lowest version that holds it, so that more releases can read it
             "format": "jboost",
-            "version": 1 if is_plain else 2,  # the lowest that holds it, so that more readers can
+            "version": max(3 if has_own_classes else 1 if is_plain else 2, version_for(schema)),
             "objective": objective,
             "features": write_schema(model._schema),
             "intercept": np.asarray(model.intercept),
@@ -77,6 +77,7 @@ def save(model: Model, path: FilePath) -> None:
             **({"reserved": True} if model._is_reserved else {}),
             **({"encoder": write_encoder(model._encoder)} if model._encoder else {}),
             **({"auto": write_report(model)} if model.report else {}),
+            **({"classes": model._classes} if has_own_classes else {}),
             **estimator,
             "n_rounds": rounds,
             "best_round": int(model.best_round),
@@ -162,7 +163,15 @@ def model_in(file: Entry) -> Model:
         _linear=lay_out_linear(placed, sizes),
         _encoder=encoder,
         **(read_report(file["auto"]) if "auto" in file else {}),
-    )
+    )._with_classes(_read_classes(file, max(len(intercept), 2)))
+
+
+def _read_classes(file: Entry, count: int) -> tuple[Any, ...] | None:
+    for part in file.get("estimator", {}), file.get("auto", {}), file:
+        if (classes := part.get("classes", None)).value is not None:
+            classes.items(count)
+            return read_categories(classes)
+    return None
 
 
 def open_document(data: bytes) -> Entry:

@@ -95,7 +95,7 @@ def _raise_first(messages: tuple[str, ...], outcomes: Any) -> np.ndarray:
 def enforce(report: Report, result: T, on_error: OnError = "raise") -> T:
     """Raises if a check failed, or with `on_error="nan"` turns the floats of `result` into NaN.
 
-    Under a transformation the check runs only if those floats are used.
+    Under a transformation the check runs only if some part of `result` is used.
     """
     if not report.messages:
         return result
@@ -112,5 +112,11 @@ def enforce(report: Report, result: T, on_error: OnError = "raise") -> T:
     else:
         _raise_first(report.messages, fetch(report.outcomes))
         return result
-    # A product spoils derivatives too; `where` would leave them a plausible zero.
-    return jax.tree.map(lambda x: x * factor if x.dtype == jnp.float32 else x, result)
+
+    def tied_to_check(x: Any) -> Any:
+        if x.dtype == jnp.float32:
+            return x * factor  # a product spoils derivatives too; `where` would leave them a plausible zero
+        is_whole = on_error == "raise" and is_traced(x) and x.dtype.kind in "biu"
+        return jnp.where(factor == 1, x, jnp.zeros((), x.dtype)) if is_whole else x
+
+    return jax.tree.map(tied_to_check, result)

@@ -50,6 +50,7 @@ class AutoReport:
         members: The settings that were tried, in order.
         out_of_time: Whether `time_limit` cut the work short.
         seconds: That it all took.
+        left_out: The names of the columns that were not used, because they hold identifiers.
 
     Examples:
         >>> report = jboost.auto_fit(np.arange(60.0).reshape(60, 1), np.repeat([0.0, 4.0], 30), effort="fast").report
@@ -66,6 +67,7 @@ class AutoReport:
     members: tuple[AutoMember, ...]
     out_of_time: bool
     seconds: float = dataclasses.field(compare=False)
+    left_out: tuple[str, ...] = ()
 
     def __repr__(self) -> str:
         facts = [f"{self.objective}{' (inferred from y)' * self.inferred}"]
@@ -79,6 +81,7 @@ class AutoReport:
         rows.append(("together, out of fold", "", "", f"{self.score:.5g}", "", ""))
         first, *others = (max(map(len, column)) for column in zip(*rows))
         lines = ["  ".join([name.ljust(first), *map(str.rjust, cells, others)]).rstrip() for name, *cells in rows]
+        lines += [f"Left out as identifiers: {', '.join(map(repr, self.left_out))}"] * bool(self.left_out)
         return "\n".join([", ".join(facts + ["cut short by time_limit"] * self.out_of_time), *lines])
 
     @classmethod

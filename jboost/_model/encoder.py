@@ -172,6 +172,7 @@ def encoded_schema(columns: tuple[Column, ...], read: Schema) -> Schema:
         names=tuple(_name(column, names, several) for column in columns),
         categorical=kept(read.categorical),
         knots=kept(read.knots),
+        ordinal=kept(read.ordinal),
         times=tuple(time._replace(column=place) for place, time in kept(tuple((x.column, x) for x in read.times))),
     )
 

@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import math
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -16,7 +17,7 @@ from jboost._base.errors import explained
 from jboost._base.pickling import Versioned, public_in, restored_arrays, stored_arrays
 from jboost._base.settings import as_float32
 from jboost._data.bins import Bins, check_bins
-from jboost._data.schema import Schema
+from jboost._data.schema import Category, Schema
 from jboost._jax.transforms import array_module, is_traced, pytree, static
 from jboost._kernels.ensembles import Ensemble, LinearLeaves
 from jboost._kernels.routes import Routes
@@ -133,6 +134,14 @@ class Model(Versioned):
     _encoder: Encoder | None = None  # with one, the trees split its columns, and not those of `_schema`
     out_of_fold: Array | None = None
     report: AutoReport | None = static(default=None)
+    _classes: tuple[Category, ...] | None = static(default=None)  # the labels, unless they are 0, 1, 2 and so on
+
+    def _with_classes(self, classes: Sequence[Any] | None) -> "Model":
+        """Return a copy that knows which labels its class numbers stand for."""
+        own = tuple(() if classes is None else classes)
+        is_plain = all(type(label) is int and label == number for number, label in enumerate(own))
+        is_storable = all(isinstance(label, Category) for label in own)
+        return dataclasses.replace(self, _classes=own if is_storable and not is_plain else None)
 
     @property
     def n_features(self) -> int:
@@ -188,7 +197,7 @@ class Model(Versioned):
             objective._check_outputs(outputs)
         return cls(
             stack.value,
-            jnp.broadcast_to(jnp.asarray(intercept, jnp.float32), (outputs,)),
+            jnp.broadcast_to(jnp.array(intercept, jnp.float32), (outputs,)),
             jnp.int32(rounds),
             jnp.int32(rounds - 1),
             {},
@@ -232,7 +241,7 @@ class Model(Versioned):
             old = getattr(self, name)
             if new is None:
                 return old
-            if (new := jnp.asarray(new, old.dtype)).shape != old.shape:
+            if (new := jnp.array(new, old.dtype)).shape != old.shape:
                 raise ValueError(f"{name} must keep its shape {old.shape}, but has shape {new.shape}")
             return new
 
@@ -258,13 +267,14 @@ class Model(Versioned):
             "features": self._schema.state(),
             "needs_base_margin": self._needs_base_margin,
             "is_reserved": self._is_reserved,
+            "classes": self._classes,
             "encoder": self._encoder and self._encoder.state(),
             "report": self.report and dataclasses.asdict(self.report),
         }
 
     def _restore(self, state: dict[str, Any]) -> None:
         arrays = restored_arrays(
-            {name: value for name, value in state.items() if name not in ("features", "encoder", "report")}
+            {name: value for name, value in state.items() if name not in ("features", "encoder", "report", "classes")}
         )
         vars(self)["_encoder"] = (encoder := state.get("encoder")) and Encoder.restored(encoder)
         vars(self)["report"] = (report := state.get("report")) and AutoReport._of(report)
@@ -273,6 +283,7 @@ class Model(Versioned):
         forest = Forest(Routes._make(trees[name] for name in Routes._fields), trees["gain"], trees["cover"])
         vars(self)["_linear"] = (linear := arrays.pop("linear", None)) and LinearLeaves(**linear)
         vars(self).update(arrays, _forest=forest, _schema=Schema.restored(state["features"]))
+        vars(self)["_classes"] = self._with_classes(state.get("classes") or (report and report["classes"]))._classes
 
     def __repr__(self) -> str:
         """Of any pytree of this shape too, such as a gradient."""

@@ -58,7 +58,7 @@ class Tree:
         for name, new in arrays.items():
             check_choice("array of a tree", name, [field.name for field in dataclasses.fields(self)[:-1]])
             old = getattr(self, name)
-            arrays[name] = jnp.asarray(new, old.dtype)
+            arrays[name] = jnp.array(new, old.dtype)
             if arrays[name].shape != old.shape:
                 raise ValueError(f"{name} must keep its shape {old.shape}, but has shape {arrays[name].shape}")
         return dataclasses.replace(self, **arrays)

@@ -6,7 +6,6 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from jboost._data.knots import values_at
 from jboost._data.schema import Category, Schema
 from jboost._data.times import as_dates
 from jboost._distributed.entry import unguarded
@@ -137,8 +136,10 @@ class Outline:
             return f"{name} in {{{', '.join(shown)}}}", True
         if np.isinf(threshold):
             return f"{name} is present", threshold < 0
+        if (order := dict(self.schema.ordinal).get(feature)) and 0 <= threshold <= len(order) - 1:
+            return f"{name} < {order[int(np.ceil(threshold))]!r}", False
         if feature in self.knots:
-            value = as_dates(values_at(threshold, self.knots[feature]), self.schema, feature)
+            value = as_dates(self.knots[feature].values_at(threshold), self.schema, feature)
             return f"{name} < {str(value).removesuffix('.0').removesuffix('.000000')}", False
         return f"{name} < {_exactly(threshold)}", False
 

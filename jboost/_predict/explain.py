@@ -7,7 +7,7 @@ import numpy as np
 
 from jboost._data.bins import Bins
 from jboost._data.by_column import read_numbers
-from jboost._data.knots import columns_of, values_at
+from jboost._data.knots import columns_of
 from jboost._data.records import as_rows, is_records
 from jboost._data.tables import Encoded, open_table
 from jboost._distributed.entry import unguarded
@@ -67,10 +67,11 @@ def explain(
     data = _in_own_units(
         model, X, np.array(dense_rows(table, np.arange(table.shape[0])), np.float64)[:, : model.n_features]
     )
-    shown = data.astype(object) if model._schema.categorical else None
-    for column, categories in model._schema.categorical:
+    shown = data.astype(object) if (coded := model._schema.categorical + model._schema.ordinal) else None
+    for column, categories in coded:
         codes = np.nan_to_num(data[:, column], nan=-1).astype(int)
         shown[:, column] = np.array([*categories, np.nan], object)[codes]  # type: ignore[index]
+    classes = model._classes or classes
     outputs = classes if len(classes) == model.n_outputs else range(model.n_outputs)
     return shap.Explanation(
         np.moveaxis(values[..., :-1], -1, 1).copy(),
@@ -86,11 +87,11 @@ def _in_own_units(model: Model, X: Any, data: np.ndarray) -> np.ndarray:
     """Gives the numeric columns of a table that has been read the digits that they came with."""
     schema = model._schema
     for column, knots in schema.knots:
-        data[:, column] = np.where(np.isnan(data[:, column]), np.nan, values_at(np.nan_to_num(data[:, column]), knots))
+        data[:, column] = np.where(np.isnan(data[:, column]), np.nan, knots.values_at(np.nan_to_num(data[:, column])))
     given = None if isinstance(X, Bins) else as_rows(X, schema, "X") if is_records(X) else open_table(X, "X")
     if isinstance(given, nw.DataFrame | np.ndarray):
         sources = columns_of(given, schema, "X")
-        for column in set(range(schema.n_features)) - dict(schema.categorical).keys():
+        for column in set(range(schema.n_features)) - schema.not_numeric:
             numbers = read_numbers(sources[column], schema, column)
             data[:, column] = np.where(np.isnan(data[:, column]), np.nan, numbers)
     return data

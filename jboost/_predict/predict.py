@@ -16,14 +16,15 @@ from jboost._data.arrays import by_row, read_margins
 from jboost._data.bins import Bins
 from jboost._data.frames import check_indexes
 from jboost._data.placement import pad_rows, place_table
+from jboost._data.precision import check_integer_range, may_be_wrapped
 from jboost._data.tables import UnknownCategories, arrays_among, read_like
 from jboost._data.unbinning import cuts_for, unbinned
 from jboost._distributed.entry import entry_point
 from jboost._distributed.layout import Layout
 from jboost._jax.bounded import bounded_jit
-from jboost._jax.checks import enforce
-from jboost._jax.host import fetch, is_eager_on_one_device, on_device_of
-from jboost._jax.transforms import is_traced
+from jboost._jax.checks import Report, enforce
+from jboost._jax.host import fetch, is_eager_on_one_device, on_device_of, on_host_if_cheap
+from jboost._jax.transforms import array_module, is_traced
 from jboost._kernels.backend import Backend, BackendName, choose_backend
 from jboost._kernels.ensembles import Ensemble
 from jboost._kernels.routes import PackedRoutes
@@ -31,7 +32,14 @@ from jboost._kernels.sparse import SparseRows
 from jboost._kernels.tables import Table
 from jboost._kernels.walking import sum_leaves
 from jboost._model.margins import add_intercept
-from jboost._model.model import Model, check_base_margin, check_constant_leaves, check_no_encoder, read_model
+from jboost._model.model import (
+    Model,
+    check_base_margin,
+    check_constant_leaves,
+    check_no_encoder,
+    read_model,
+    trees_alone,
+)
 from jboost._model.padded import padded_forest
 from jboost._predict.blocks import by_host_blocks, goes_by_host
 from jboost._predict.encoded import through_encoder
@@ -88,6 +96,16 @@ def predict(
         of_trees = functools.partial(predict, output=output, n_rounds=rounds, backend=backend)
         return through_encoder(of_trees, model, table, margins, (inputs, margins, rounds))
     chosen = choose_backend(backend, inputs)
+    if output == "value" and getattr(model.objective, "to_predictions", True) is None:
+        output = "margin"
+    if output == "value" and not is_built_in(model.objective):
+        like = jax.ShapeDtypeStruct((table.shape[0], model.n_outputs)[: 1 + (model.n_outputs > 1)], np.float32)
+        objective = as_float32(model.objective)._link_as_now(like)
+        if is_eager_on_one_device(model, objective, table, margins, rounds):  # a user's link must see no padding
+            with on_device_of(inputs) as finish:
+                sums = _predict_eagerly(model, table, margins, rounds, "margin", chosen)
+                return finish(inverse_link(objective, sums, backend=chosen))
+        model = dataclasses.replace(model, objective=objective)
     if not should_compile_for_shape(model, table) and is_eager_on_one_device(model, table, margins, rounds):
         with on_device_of(inputs) as finish:
             return finish(_predict_eagerly(model, table, margins, rounds, output, chosen))
@@ -103,10 +121,6 @@ def _predict_eagerly(model: Model, table: Table, margins: Any, rounds: Any, outp
     forest = padded_forest(model, backend)
     rounds = np.int32(int(model.best_round) + 1 if rounds is None else rounds)
     objective = as_float32(model.objective) if output == "value" else None
-    if objective is not None and not is_built_in(objective):  # a user's link must see no padding
-        return inverse_link(
-            objective, _predict_eagerly(model, table, margins, rounds, "margin", backend), backend=backend
-        )
 
     def of_block(block: Table, margins: Any) -> Array:
         if output == "leaf":
@@ -165,11 +179,26 @@ def inverse_link(objective: Objective, margins: Array, *, backend: Backend) -> A
 def table_for(model: Model, X: Any, unknown_categories: UnknownCategories = "missing") -> Any:
     """Reads an `X=` argument."""
     if not isinstance(X, Bins):
-        return read_like(X, model._schema, "X", unknown_categories)
+        return checked_for_wrapping(model, X, read_like(X, model._schema, "X", unknown_categories))
     check_constant_leaves(model, "a prediction from bins")
     check_no_encoder(model, "a prediction from bins")
     table = unbinned(X, model._schema)
     return enforce(cuts_for(X._matrix, model._forest.routes, np.True_, "The model")[1], table)
+
+
+def checked_for_wrapping(model: Model, X: Any, table: Any) -> Any:
+    """Return the `table` that was read from `X`, unless the model's thresholds show that JAX has wrapped `X`."""
+    return enforce(check_wrapping(model, X, "X"), table) if may_be_wrapped(X) else table
+
+
+def check_wrapping(model: Model, X: Any, name: str) -> Report:
+    trees = trees_alone(model)
+    routes = jax.tree.map(on_host_if_cheap, trees._forest.routes)
+    columns = range(model.n_features) if model._encoder is None else model._encoder.columns
+    holds_values = np.array([isinstance(column, int) for column in columns])
+    holds_values[[column for column, _ in trees._schema.knots]] = False
+    xp = array_module(routes)
+    return check_integer_range(X, xp.where(xp.asarray(holds_values)[routes.feature], routes.threshold, 0), name)
 
 
 def margins_for(model: Model, X: Any, base_margin: Any, rows: int) -> Array | None:

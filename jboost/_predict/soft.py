@@ -1,12 +1,15 @@
 """`soft_predict`."""
 
+import dataclasses
 import functools
 from typing import Any, Literal
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
+from jboost._base.columns import ByName, in_column_order, with_names
 from jboost._base.errors import check_choice
 from jboost._data.arrays import as_floats, by_row
 from jboost._data.tables import read_like
@@ -20,7 +23,8 @@ from jboost._model.model import Model, check_constant_leaves, check_no_encoder, 
 from jboost._numerics.topology import doublings
 from jboost._predict.blocks import by_blocks
 from jboost._predict.paths import Paths, one_if_grown, trees_in_use
-from jboost._predict.predict import margins_for, rounds_to_use
+from jboost._predict.predict import checked_for_wrapping, margins_for, rounds_to_use
+from jboost._programs.keys import is_built_in
 
 CELLS_AT_ONCE = 2**20  # rows x the nodes of a round
 SATURATED = 20.0  # a sigmoid is 1 in float32 from here on
@@ -81,11 +85,11 @@ def soft_predict(
             f"{model._schema.label(column)} is finer than float32, in which soft_predict measures distances. Subtract "
             "an offset from it, or rescale it, before the fit."
         )
-    table = read_like(X, model._schema)
+    table = checked_for_wrapping(model, X, read_like(X, model._schema))
     margins = margins_for(model, X, base_margin, table.shape[0])
     # Numbers that are known now are checked now, which keeps callbacks out of a user's `jit`.
     with jax.ensure_compile_time_eval():
-        heat, spread = as_floats(temperature, "temperature"), as_floats(scale, "scale")
+        heat, spread = as_floats(temperature, "temperature"), _read_scale(scale, model)
         if heat.shape != ():
             raise ValueError(
                 f"temperature must be one number, but has shape {heat.shape}. scale takes one per feature."
@@ -93,7 +97,17 @@ def soft_predict(
         if spread.shape not in ((), (model.n_features,)):
             raise ValueError(f"scale has shape {spread.shape}, but the model has {model.n_features} features")
         heat, spread = _checked(heat, "temperature"), _checked(spread, "scale")
+    if output == "value" and not is_built_in(model.objective):
+        like = jax.ShapeDtypeStruct((table.shape[0], model.n_outputs)[: 1 + (model.n_outputs > 1)], np.float32)
+        model = dataclasses.replace(model, objective=model.objective._link_as_now(like))
     return _soft_predict(model, table, heat, spread, margins, rounds_to_use(model, n_rounds), output)
+
+
+def _read_scale(scale: Any, model: Model) -> Array:
+    if not isinstance(named := with_names("scale", scale), ByName):
+        return as_floats(scale, "scale")
+    named = ByName(as_floats(named.values, "scale"), named.columns)
+    return in_column_order("scale", named, model.n_features, model._schema.names)
 
 
 def _checked(x: Array, name: str) -> Array:

@@ -20,9 +20,19 @@ import numpy as np
 from jboost._base.errors import PACKAGE
 
 # JAX's settings that change no program. Any other, such as one that a later version adds, is part of the key.
-_HARMLESS = re.compile(
-    r"log|explain|cache|dump|traceback|transfer_guard|default_device|debug_(nans|infs)|num_cpu_devices|platform"
-)
+_HARMLESS = {
+    *("jax_compilation_cache_check_contents", "jax_compilation_cache_dir", "jax_compilation_cache_expect_pgle"),
+    *("jax_compilation_cache_include_metadata_in_key", "jax_compilation_cache_max_size"),
+    *("jax_enable_compilation_cache", "jax_persistent_cache_enable_xla_caches", "jax_explain_cache_misses"),
+    *("jax_persistent_cache_min_compile_time_secs", "jax_persistent_cache_min_entry_size_bytes"),
+    *("jax_raise_persistent_cache_errors", "jax_compiler_detailed_logging_min_ops", "jax_debug_log_modules"),
+    *("jax_log_checkpoint_residuals", "jax_log_compiles", "jax_logging_level", "jax_dump_ir_modes", "jax_dump_ir_to"),
+    *("jax_include_debug_info_in_dumps", "jax_include_full_tracebacks_in_locations", "jax_traceback_filtering"),
+    *("jax_traceback_in_locations_limit", "jax_tracer_error_num_traceback_frames", "jax_send_traceback_to_runtime"),
+    *("jax_debug_infs", "jax_debug_nans", "jax_transfer_guard", "jax_transfer_guard_device_to_device"),
+    *("jax_transfer_guard_device_to_host", "jax_transfer_guard_host_to_device", "jax_default_device"),
+    *("jax_num_cpu_devices", "jax_platform_name", "jax_platforms"),
+}
 _CPU_FACTS = re.compile(r"^(?:vendor_id|cpu family|model|model name|flags|Features|CPU \w+)\s*:.*", re.MULTILINE)
 
 
@@ -76,7 +86,7 @@ def jax_settings() -> tuple[Any, ...]:
 
 @functools.cache
 def _relevant_items(names: tuple[str, ...]) -> Callable[[dict[str, Any]], tuple[Any, ...]]:
-    return operator.itemgetter(*(name for name in names if not _HARMLESS.search(name)))
+    return operator.itemgetter(*(name for name in names if name not in _HARMLESS))
 
 
 def environment(device: Any) -> dict[str, Any]:
@@ -85,9 +95,7 @@ def environment(device: Any) -> dict[str, Any]:
         "versions": (jax.__version__, jaxlib.__version__, np.__version__, sys.version),
         "sources": SOURCES_DIGEST,
         "flags": os.environ.get("XLA_FLAGS", ""),
-        "settings": sorted(
-            (name, repr(value)) for name, value in jax.config.values.items() if not _HARMLESS.search(name)
-        ),
+        "settings": sorted((name, repr(value)) for name, value in jax.config.values.items() if name not in _HARMLESS),
         "device": describe_device(device),
         "cpu": host_cpu(),
     }

@@ -55,10 +55,11 @@ class ModelSpec:
             history=jax.tree.map(
                 lambda scores: pad_axis(xp.asarray(scores)[: sizes.rounds], sizes.rounds, fill=np.nan), history
             ),
-            objective=objective,
+            objective=objective._with_digest(None),
             _forest=Forest.empty(sizes, xp),
             _schema=self.schema if earlier is None else earlier._schema,
             _needs_base_margin=self.has_base_margin,
+            _classes=None if earlier is None else earlier._classes,
             _is_reserved=self.capacity is not None,
             _linear=LinearLeaves.empty(sizes.shape, sizes.terms, xp) if sizes.terms else None,
         )

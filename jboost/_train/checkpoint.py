@@ -5,6 +5,7 @@ so one process can write it, and any number of devices can go on from it. DART's
 adding, so they are stored, beside its trees as they were grown and their weights.
 """
 
+import contextlib
 import dataclasses
 import io
 import os
@@ -19,7 +20,9 @@ from jax import Array
 from jboost._base.files import FilePath, remove_drafts, write_file
 from jboost._base.pickling import public_in
 from jboost._base.settings import Count
+from jboost._config.params import PENALTIES, Params, as_params
 from jboost._config.plan import Config
+from jboost._data.sources import devices_for
 from jboost._distributed.layout import Layout
 from jboost._distributed.processes import Processes
 from jboost._jax.bounded import bounded_jit
@@ -29,15 +32,16 @@ from jboost._kernels.ensembles import LinearLeaves
 from jboost._kernels.routes import Routes
 from jboost._model.model import Forest, Model
 from jboost._train.behaviour import changed_functions, record_behaviour
-from jboost._train.checksums import margin_checksums, target_checksums
+from jboost._train.checksums import margin_checksums, table_checksums, target_checksums
 from jboost._train.continuing import add_rounds, earlier_sums
 from jboost._train.dropout import with_trees_of
 from jboost._train.early_stopping import Best
-from jboost._train.fingerprint import fingerprint
+from jboost._train.fingerprint import fingerprint, with_setting
 from jboost._train.problem import Problem
 from jboost._train.state import Carry, Training
 
-VERSION = 1
+VERSION = 2
+DAMAGE = zipfile.BadZipFile, ValueError, KeyError, EOFError, NotImplementedError, TypeError
 MODEL_ARRAYS = ("leaf_values", "intercept", "n_rounds", "best_round")
 
 
@@ -72,6 +76,23 @@ def as_checkpoint(given: Any) -> Checkpoint | None:
     return given if given is None or isinstance(given, Checkpoint) else Checkpoint(given)
 
 
+def with_rules_of(checkpoint: Checkpoint | None, params: Any, X: Any, mesh: Any) -> Any:
+    """Return the parameters under the rules of the release that wrote the checkpoint, so that its trees still fit."""
+    if checkpoint is None:
+        return params
+    processes, release = Processes(devices_for(X, mesh).mesh), None
+    if processes.index == 0:
+        # Reading the file in earnest reports any damage.
+        with (
+            contextlib.suppress(OSError, *DAMAGE),
+            open(checkpoint.path, "rb") as file,
+            np.lib.npyio.NpzFile(file) as archive,
+        ):
+            release = int(archive.get("release", 2))
+    release = processes.exchange(release)[0]
+    return params if release in (None, Params._release) else as_params(params).replace(_release=release)
+
+
 class CheckpointWriter:
     """Keeps the checkpoint of one fit. Its models lie on the host."""
 
@@ -84,10 +105,11 @@ class CheckpointWriter:
         self.processes.check_same(self.every, "interval between checkpoints")
         n_bins = fetch(training.bins.n_bins)[: problem.source.schema.n_features]
         self.fingerprints = {
-            "parameters": fingerprint(problem.params._of_model(), problem.key, problem.optimizer),
+            "parameters": fingerprint(_as_fingerprinted(problem.params), problem.key, problem.optimizer),
             "init_model": fingerprint(problem.init_model),
             "data": fingerprint(problem.source.schema, n_bins, list(problem.sets), target_checksums(training)),
         }
+        self.release, self.features = problem.params._release, fetch(table_checksums(training))
         self.behaviour = record_behaviour(
             training, problem.optimizer, rates if callable(problem.params.learning_rate) else [0]
         )
@@ -173,6 +195,7 @@ class CheckpointWriter:
 
     def _write(self, model: Model, carry: Carry) -> None:
         arrays: dict[str, Any] = self._arrays(model, carry) | self.behaviour | {"version": VERSION}
+        arrays |= {"release": self.release, "features": self.features}
         arrays |= {f"fingerprint/{name}": text for name, text in self.fingerprints.items()}
         with self.processes.failing_together():
             if self.processes.index == 0:
@@ -184,7 +207,7 @@ class CheckpointWriter:
             with self.path.open("rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
                 arrays = dict(archive)
             version = 0 if "fit" in arrays else int(arrays["version"])
-        except (zipfile.BadZipFile, ValueError, KeyError, EOFError, NotImplementedError, TypeError) as error:
+        except DAMAGE as error:
             raise self._refusal("is no checkpoint, or is damaged") from error
         if version > VERSION:
             raise self._refusal(f"has version {version}, but this jboost reads up to {VERSION}")
@@ -203,10 +226,20 @@ class CheckpointWriter:
             raise self._refusal(
                 f"was written by a fit with other parameters or data ({', '.join(differing) or 'shapes'})"
             )
+        if version >= 2 and not np.array_equal(arrays.get("features", ()), self.features):
+            raise self._refusal("was written by a fit on other feature values")
         return arrays
 
     def _refusal(self, reason: str) -> ValueError:
         return ValueError(f"{self.path} {reason}. Give another path, or delete it to start again.")
+
+
+def _as_fingerprinted(params: Params) -> Any:
+    """Describe the parameters as their release did. In 0.2, a flag was 0 if either penalty was given."""
+    if params._release >= 3 or all(getattr(params, name) is None for name in PENALTIES):
+        return params._of_model()
+    ones = {name: None for name in PENALTIES if np.all(getattr(params, name) == 1)}
+    return with_setting(params._of_model().replace(**ones), "_default_penalties", 0.0)
 
 
 def _arrays_of(model: Model) -> dict[str, Any]:

@@ -6,10 +6,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jboost._distributed.layout import WHOLE, Layout
+from jboost._distributed.layout import WHOLE
 from jboost._jax.bounded import bounded_jit
-from jboost._kernels.sparse import SparseBins, SparseRows
-from jboost._kernels.tables import TILE, DenseBins, table_specs
+from jboost._kernels.sparse import SparseBins, SparseRows, owners
+from jboost._kernels.tables import TILE, DenseBins, as_matrix, table_specs, true_size
 from jboost._numerics.draws import draw, mix
 from jboost._numerics.segments import positions
 from jboost._train.state import Carry, Training
@@ -43,34 +43,45 @@ def _checksum(by_row: Array, targets: Targets) -> Array:
 
 @bounded_jit()
 def table_checksums(training: Training) -> Array:
-    """Of the bins, and of each evaluation set's table. These do depend on the shards."""
+    """Hash the bins, each evaluation set's table, and the training table's values if the fit keeps them."""
     pairs = [(training.bins, training.targets), *((s.table, s.targets) for s in training.sets)]
-    return jnp.stack([_over_shards(lax.stop_gradient(table), targets.layout) for table, targets in pairs])
+    pairs += [] if training.table is None else [(training.table, training.targets)]
+    sums = jnp.stack([_over_shards(lax.stop_gradient(table), targets) for table, targets in pairs])
+    return training.targets.layout.replicate(sums)
 
 
-def _over_shards(table: Any, layout: Layout) -> Array:
-    def in_shard(table: Any, counts: Array) -> Array:
-        return layout.sum(_of_table(table, counts[0]))
+def _over_shards(table: Any, targets: Targets) -> Array:
+    layout = targets.layout
 
-    counts = np.array(layout.counts, np.int32)
-    return layout.map(in_shard, (table_specs(table, layout), layout.spec()), WHOLE)(table, counts)
+    def in_shard(table: Any, firsts: Array, counts: Array) -> Array:
+        return layout.sum(_of_rows(table, firsts[0], counts[0]))
+
+    counts = np.array(layout.counts, np.int32) if targets.n_rows is None else targets.n_rows[None]
+    specs = table_specs(table, layout), layout.spec(), layout.spec()
+    total = layout.map(in_shard, specs, WHOLE)(table, layout.firsts, counts)
+    if isinstance(table, DenseBins):
+        feature, cut = (lax.broadcasted_iota(jnp.int32, table.edges.shape, axis) for axis in range(2))
+        is_cut = (feature < table.size[1]) & (cut > 0) & (cut < table.n_bins[:, None])
+        return total + _hash_sum(table.edges, feature, cut, is_cut)
+    if isinstance(table, SparseBins):
+        cell = positions(table.edges)
+        return total + _hash_sum(table.edges, cell, jnp.int32(0), cell < table.offsets[table.size[1]])
+    return total
 
 
-def _of_table(table: Any, rows: Array) -> Array:
+def _of_rows(table: Any, first: Array, rows: Array) -> Array:
+    """Hash the real rows of one shard, the first of which has this number in the whole table."""
     if isinstance(table, DenseBins):
         tile, row, lane = (lax.broadcasted_iota(jnp.int32, table.tiles.shape, axis) for axis in range(3))
         feature = tile * TILE + lane
-        cells = _hash_sum(table.tiles, row, feature, (row < rows) & (feature < table.size[1]))
-        feature, cut = (lax.broadcasted_iota(jnp.int32, table.edges.shape, axis) for axis in range(2))
-        is_cut = (feature < table.size[1]) & (cut > 0) & (cut < table.n_bins[:, None])
-        return cells + _hash_sum(table.edges, feature, cut, is_cut)
+        return _hash_sum(table.tiles, first + row, feature, (row < rows) & (feature < table.size[1]))
     if isinstance(table, SparseBins | SparseRows):
-        entries = (table.cells,) if isinstance(table, SparseBins) else (table.columns, table.values)
-        parts = [(table.starts, rows + 1), *((x, table.starts[rows]) for x in entries)]
-        terms = [_hash_sum(x, positions(x), jnp.int32(i), positions(x) < end) for i, (x, end) in enumerate(parts)]
-        return sum(terms[1:], terms[0])
-    row, feature = (lax.broadcasted_iota(jnp.int32, table.shape, axis) for axis in range(2))
-    return _hash_sum(jnp.where(jnp.isnan(table), jnp.nan, table), row, feature, row < rows)
+        keys, values = (table.cells, table.cells) if isinstance(table, SparseBins) else (table.columns, table.values)
+        return _hash_sum(values, first + owners(table.starts, len(keys)), keys, positions(keys) < table.starts[rows])
+    values = as_matrix(table)
+    row, feature = (lax.broadcasted_iota(jnp.int32, values.shape, axis) for axis in range(2))
+    is_real = (row < rows) & (feature < true_size(table)[1])
+    return _hash_sum(jnp.where(jnp.isnan(values), jnp.nan, values), first + row, feature, is_real)
 
 
 def _hash_sum(x: Array, row: Array, column: Array, is_real: Array) -> Array:

@@ -38,8 +38,8 @@ from jboost._programs.program import Program
 from jboost._train.dropout import Dropout
 from jboost._train.early_stopping import Best
 from jboost._train.evaluation import Evaluation, Scores
-from jboost._train.first_margins import first_margins
-from jboost._train.folds import read_folds
+from jboost._train.first_margins import check_direction, first_margins
+from jboost._train.folds import check_groups_stay_whole, read_folds
 from jboost._train.loop import scan_rounds, while_rounds
 from jboost._train.memory import check_proportion
 from jboost._train.problem import check_traced
@@ -140,6 +140,7 @@ def cross_validate(
     layout = source.layout
     if groups is not None and not (isinstance(folds, numbers.Integral) or hasattr(folds, "split")):
         raise ValueError("groups applies only when folds is a number or a splitter")
+    has_groups = groups is not None and hasattr(folds, "split")
     with jax.ensure_compile_time_eval():  # a splitter needs the values of what a user's `jit` has closed over
         targets = read_targets(first._objective(), layout, y, sample_weight, base_margin, qid)
         labels, queries = layout.gather((targets.labels, targets.qid))
@@ -151,19 +152,24 @@ def cross_validate(
     params = on_host(params)
     first = jax.tree.map(lambda x: x[0], params) if params._batch_shape else params
     sides = read_folds(folds, labels, groups, stratified, key_data(first.seed, key))
+    if has_groups and not is_traced((groups, sides)):
+        check_groups_stay_whole(*sides, groups)
     with on_device_of(inputs) as finish:
         padded = eager and layout.mesh is None
         source = source.place(chosen, padded)
         binning = source.start_binning(targets.weights, first.max_bin, chosen, padded)
         bins, specs = binning.shapes, []
+        weighted = dataclasses.replace(
+            targets, weights=jax.ShapeDtypeStruct((layout.rows,), np.float32)
+        )  # as folds are
 
         def member(params: Params) -> Member:
             config, spec, report = configure(
                 params,
                 key_data(params.seed, key),
                 source,
-                targets,
-                SETS,
+                weighted,
+                dict.fromkeys(SETS, weighted),
                 bins,
                 np.int32(0),
                 chosen.device if eager else None,
@@ -195,7 +201,7 @@ def cross_validate(
             on_error=on_error,
             backend=chosen,
         )
-        if eager:
+        if eager and not is_traced(members):
             _validate.prepare(members, bins, *data, **options)
         result, report = _validate(members, binning.result(), *data, **options)
         result = fetch(result) if not is_traced(result) else result
@@ -308,6 +314,7 @@ def _validate_member(
         report = sum(
             (s.report(config.objective, config.metrics).about(f"{name}'s ") for name, s in zip(SETS, sets)), report
         )
+        report += check_direction(config.objective, config.metrics[-1], held_out, intercept, backend)
         boost = Round(Training(config, constraints, bins, own, sets, intercept, table, FOLDS), backend)
         carry = Carry(
             sums,

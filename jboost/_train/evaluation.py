@@ -5,6 +5,7 @@ import dataclasses
 from collections.abc import Callable, Mapping
 from typing import Any
 
+import jax
 import numpy as np
 from jax import Array
 
@@ -16,8 +17,9 @@ from jboost._data.shards import shard_table
 from jboost._data.tables import read_like
 from jboost._data.unbinning import cuts_for, unbinned
 from jboost._distributed.processes import Processes
-from jboost._jax.checks import Report
-from jboost._jax.transforms import pytree
+from jboost._jax.checks import Report, require
+from jboost._jax.host import on_host_if_cheap
+from jboost._jax.transforms import array_module, pytree
 from jboost._kernels.routes import Routes
 from jboost._kernels.tables import BinMatrix
 from jboost._train.targets import Targets, read_targets
@@ -74,18 +76,18 @@ class Evaluation:
 
 
 def read_eval_sets(eval_set: Any, schema: Schema, objective: Objective, training: Targets) -> dict[str, Evaluation]:
-    named = _by_name(eval_set)
+    named = by_name(eval_set)
     Processes(training.layout.mesh).check_same(list(named), "evaluation sets")
     return {name: _read(name, given, schema, objective, training) for name, given in named.items()}
 
 
 def with_tables(eval_set: Any, change: Callable[[Any, str], Any]) -> dict[str, EvalSet]:
     """The same sets, each with `change(X, its name)` for its table. Their order means what it did."""
-    changed = {name: dataclasses.replace(x, X=change(x.X, f"{name}'s X")) for name, x in _by_name(eval_set).items()}
+    changed = {name: dataclasses.replace(x, X=change(x.X, f"{name}'s X")) for name, x in by_name(eval_set).items()}
     return changed if type(eval_set) in UNORDERED else collections.OrderedDict(changed)
 
 
-def _by_name(eval_set: Any) -> dict[str, EvalSet]:
+def by_name(eval_set: Any) -> dict[str, EvalSet]:
     eval_set = () if eval_set is None else eval_set
     if isinstance(eval_set, EvalSet) or (
         isinstance(eval_set, tuple) and _is_pair(eval_set) and not _is_set(eval_set[0])
@@ -124,6 +126,45 @@ def in_watched_order(sets: dict[str, Evaluation], given: Any, is_eager: bool) ->
         f"Early stopping watches the last set of eval_set, but {cause}. Pass a list or a collections.OrderedDict, with "
         "the set to watch last."
     )
+
+
+def check_watched(sets: dict[str, Evaluation], table: Any, targets: Targets) -> Report:
+    """Check that early stopping does not watch the training rows when a set before them is held out."""
+    *others, (name, watched) = sets.items()
+    if not others or (is_training := _is_training(watched, table, targets)) is False:
+        return Report()
+    are_training = [is_training, *(_is_training(other, table, targets) for _, other in others)]
+    flags = array_module(are_training).array(are_training)
+    message = (
+        f"Early stopping watches the last set of eval_set, but {name} holds the training rows, on which the score "
+        "never stops improving. Put the held-out set last."
+    )
+    return require(~flags[0] | flags.all(), 0, message)
+
+
+def _is_training(evaluation: Evaluation, table: Any, targets: Targets) -> Any:
+    """Whether a set holds only rows that training has. Without the training table, the labels alone decide."""
+    ours, theirs = [targets.labels], [evaluation.targets.labels]
+    if table is not None and targets.layout.mesh is None and evaluation.bins is None:
+        ours, theirs = ours + jax.tree.leaves(table), theirs + jax.tree.leaves(evaluation.table)
+    if [x.shape for x in ours] != [x.shape for x in theirs]:
+        return False
+    is_same = np.True_
+    for first, second in zip(*jax.tree.map(on_host_if_cheap, (ours, theirs))):
+        is_same &= ((first == second) | ((first != first) & (second != second))).all()
+    if (weights := targets.weights) is not None:  # rows may be held out by their weights
+        own = evaluation.targets.weights
+        is_same &= (weights > 0).all() if own is None else ((weights > 0) | (own == 0)).all()
+    return is_same
+
+
+def check_label_names(y: Any, eval_set: Any) -> None:
+    """Raise if an evaluation set has the columns of a frame of labels in another order."""
+    names = list(getattr(y, "column_names", getattr(y, "columns", ())))
+    for name, given in by_name(eval_set).items() if len(names) > 1 else ():
+        own = list(getattr(given.y, "column_names", getattr(given.y, "columns", ())))
+        if own != names and set(own) == set(names):
+            raise ValueError(f"{name}'s y has the columns {own}, but the training labels {names}. Give them one order.")
 
 
 def _is_pair(value: Any) -> bool:

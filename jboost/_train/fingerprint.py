@@ -2,12 +2,13 @@
 
 import hashlib
 import re
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 from jax import Array
 
+from jboost._base.columns import ByName
 from jboost._base.extensible import Closure
 from jboost._base.settings import PerOutput, PerRound, Settings, UpTo
 from jboost._data.schema import Schema
@@ -19,13 +20,27 @@ def fingerprint(*values: Any) -> str:
     return hashlib.sha256(repr(_canonical(values)).encode()).hexdigest()[:16]
 
 
+class _Canonical(NamedTuple):
+    value: Any
+
+
+def with_setting(settings: Settings, name: str, value: Any) -> Any:
+    """Stand in for some settings and one more, which an earlier release had."""
+    kind, own = _canonical(settings)
+    return _Canonical((kind, sorted([*own, (name, _canonical(value))])))
+
+
 def _canonical(value: Any) -> Any:
     """Plain values that name none of jboost's classes. A setting at its default is left out, so new ones can come."""
     if is_traced(value) and isinstance(value, Array):
         return None
+    if isinstance(value, _Canonical):
+        return value.value
     if isinstance(value, Settings):
         defaults = {name: _canonical(field.default) for name, field in value._fields().items()}
         own = {name: _canonical(item) for name, item in value._values().items()}
+        if own.get("maximize") == "None":  # a metric without a direction is minimised
+            own["maximize"] = "False"
         return getattr(value, "name", None), sorted(
             (name, item) for name, item in own.items() if item != defaults[name]
         )
@@ -33,10 +48,13 @@ def _canonical(value: Any) -> Any:
         arrays = value._forest.routes, value.leaf_values, value.intercept, value.n_rounds, value.best_round
         return _canonical((*arrays, *jax.tree.leaves(value._linear)))
     if isinstance(value, Schema):
-        later = *value.knots, *value.exact_thresholds, *value.zero_is_missing, *map(tuple, value.times)
+        knots = ((column, x.values) if x.is_numbered else (column, *x) for column, x in value.knots)
+        later = *knots, *value.exact_thresholds, *value.zero_is_missing, *map(tuple, value.times), *value.ordinal
         return value.n_features, value.names, value.categorical, value.missing, value.sparse_absent, *later
     if isinstance(value, Closure):
         return _canonical((value.numbers, value.others))
+    if isinstance(value, ByName):
+        return value.columns, _canonical(value.values)
     if isinstance(value, PerOutput):
         return "by output", _canonical(value.values)
     if isinstance(value, PerRound | UpTo):

@@ -2,19 +2,21 @@
 
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jboost._data.arrays import by_row
+from jboost._data.arrays import by_output, by_row
 from jboost._jax.checks import Report, require
 from jboost._kernels.backend import Backend
 from jboost._model.margins import add_intercept
+from jboost._programs.keys import is_built_in
 from jboost._programs.program import Program
 from jboost._train.evaluation import Evaluation
-from jboost._train.optimizer import RowOptimizer
 from jboost._train.targets import Targets
 from jboost.metrics import Metric
 from jboost.objectives import Objective
+from jboost.objectives._from_loss import MIN_HESSIAN
 
 
 class FirstMargins(NamedTuple):
@@ -46,6 +48,8 @@ def first_margins(
         report += require(jnp.isfinite(intercept), scores, message)
     elif targets.base_margin is None and from_labels:
         intercept = jnp.broadcast_to(targets.intercept(objective), (outputs,))
+    if not is_built_in(objective):
+        report += _check_curvature(objective, targets, intercept, backend)
     intercept, report = targets.layout.replicate((intercept, report))
     return FirstMargins(_no_sums(targets, outputs), intercept, report)
 
@@ -63,7 +67,40 @@ def _no_sums(targets: Targets, outputs: int) -> Array:
 
 
 @Program
-def first_optimizer(
-    sums: Array, intercept: Array, base_margin: Array | None, *, optimizer: Any, backend: Backend
-) -> RowOptimizer:
-    return RowOptimizer.of(optimizer, by_row(add_intercept(sums, intercept, base_margin)))
+def row_margins(sums: Array, intercept: Array, base_margin: Array | None, *, backend: Backend) -> Array:
+    return by_row(add_intercept(sums, intercept, base_margin))
+
+
+def _check_curvature(objective: Objective, targets: Targets, intercept: Array, backend: Backend) -> Report:
+    """Check that a user's loss has a second derivative somewhere. Without one, a leaf's Newton step has no size."""
+    margins = by_row(add_intercept(_no_sums(targets, len(intercept)), intercept, targets.base_margin))
+    grad, hess, _ = lax.stop_gradient(targets.bind_gradients(objective, backend)(margins, None, None))
+    weights = jnp.ones(len(margins), jnp.float32) if (given := targets.real_weights) is None else given
+    is_flat = (by_output(hess) <= 0) | (by_output(hess) == MIN_HESSIAN * lax.stop_gradient(weights)[None])
+    message = (
+        "The objective has no curvature: its Hessian is 0 in every row. Give from_loss min_hessian=1, or return "
+        'Hessians of 1 from your own function. "reg:absoluteerror" and "reg:quantileerror" are built in.'
+    )
+    return require(~is_flat.all(axis=1) | ~(abs(by_output(grad)) > 0).any(axis=1), 0, message)
+
+
+def check_direction(
+    objective: Objective, metric: Metric, targets: Targets, intercept: Array, backend: Backend
+) -> Report:
+    """Check that a metric which is minimised by default does not rise as predictions improve."""
+    return Report() if metric._knows_direction else _direction(objective, metric, targets, intercept, backend=backend)
+
+
+@Program
+def _direction(objective: Objective, metric: Metric, targets: Targets, intercept: Array, *, backend: Backend) -> Report:
+    objective, metric, targets, intercept = lax.stop_gradient((objective, metric, targets, intercept))
+    margins = by_row(add_intercept(_no_sums(targets, len(intercept)), intercept, targets.base_margin))
+    gradients, score = targets.bind_gradients(objective, backend), targets.bind_metric(metric, objective, backend)
+    grad, hess, _ = gradients(margins, jax.random.key(0), objective._first_biases())
+    step = jnp.clip(-0.5 * grad / jnp.maximum(jnp.maximum(hess, hess.mean(axis=0, keepdims=True)), 1e-30), -1, 1)
+    worse, start, better = lax.map(score, jnp.stack([margins - step, margins, margins + step]))
+    message = (
+        f"The metric {metric.label} rises as predictions improve, but early stopping would minimise it. Pass "
+        "jboost.metrics.from_function(function, maximize=True), or set maximize in its class."
+    )
+    return targets.layout.replicate(require(~((better > worse) & (better >= start) & (start >= worse)), 0, message))

@@ -11,6 +11,7 @@ from jboost._base.errors import check_choice, explaining_memory, warn
 from jboost._base.files import FilePath
 from jboost._base.settings import UpTo, capacity_of
 from jboost._config.params import Params
+from jboost._data.precision import may_be_wrapped
 from jboost._distributed.entry import entry_point
 from jboost._jax.bounded import bounded_jit
 from jboost._jax.checks import OnError, Report, enforce
@@ -18,10 +19,11 @@ from jboost._jax.host import on_device_of
 from jboost._jax.transforms import is_eager
 from jboost._kernels.backend import Backend, BackendName
 from jboost._model.model import Model
+from jboost._predict.predict import check_wrapping
 from jboost._train.assembly import ModelSpec
 from jboost._train.callbacks import Callback, Callbacks
-from jboost._train.checkpoint import Checkpoint, as_checkpoint
-from jboost._train.evaluation import check_cuts
+from jboost._train.checkpoint import Checkpoint, as_checkpoint, with_rules_of
+from jboost._train.evaluation import by_name, check_cuts
 from jboost._train.loop import scan_rounds
 from jboost._train.problem import read_problem
 from jboost._train.progress import ProgressBar
@@ -97,6 +99,7 @@ def fit(
     check_choice("on_error", on_error, ("raise", "nan"))
     checkpoint, told = as_checkpoint(checkpoint), Callbacks(callbacks, progress)
     with explaining_memory():
+        params = with_rules_of(checkpoint, params, X, mesh)
         params, X, eval_set, with_encoder = encode_targets(params, X, y, sample_weight, qid, eval_set, init_model, mesh)
         problem = read_problem(
             params,
@@ -127,6 +130,8 @@ def fit(
     training, carry, rates, spec, report = start(problem, eager=False)
     may_end_early = bool(problem.params.early_stopping_rounds) or isinstance(problem.params.n_rounds, UpTo)
     model, failure = _fit_traced(training, carry, rates, problem.init_model, spec, may_end_early, problem.backend)
+    for name, given in by_name(eval_set).items():
+        report += check_wrapping(model, given.X, f"{name}'s X") if may_be_wrapped(given.X) else Report()
     return with_encoder(enforce(report + failure + check_cuts(problem.sets, model._forest.routes), model, on_error))
 
 

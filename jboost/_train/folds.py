@@ -49,6 +49,17 @@ def read_folds(folds: Any, labels: Array, groups: Array | None, stratified: bool
     return counts[:, 0], counts[:, 1]  # type: ignore[return-value]
 
 
+def check_groups_stay_whole(train: Any, test: Any, groups: Any) -> None:
+    """Raise if any fold both trains on and holds out rows of one group."""
+    groups = np.asarray(groups)
+    for fold, (own, held) in enumerate(zip(np.asarray(train) > 0, np.asarray(test) > 0)):
+        if (is_divided := held & np.isin(groups, groups[own])).any():
+            raise ValueError(
+                f"Fold {fold} holds out row {is_divided.argmax()} and trains on other rows of its group, but groups "
+                "must stay whole. Give folds as a number, or use a splitter such as GroupKFold."
+            )
+
+
 def _count_sides(sides: Any, rows: int, fold: int) -> list[np.ndarray]:
     if len(sides) != 2:
         raise ValueError(f"Fold {fold} must be a pair (train, test), but has {len(sides)} items")

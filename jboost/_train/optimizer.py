@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jboost._base.extensible import Closure
+from jboost._base.extensible import Closure, as_it_is_now
 from jboost._jax.transforms import pytree
 
 if TYPE_CHECKING:
@@ -26,7 +26,12 @@ class RowOptimizer:
 
     @classmethod
     def of(cls, transformation: "optax.GradientTransformation", margins: Array) -> "RowOptimizer":
-        return cls(transformation.init(margins), jnp.float32(0), Closure.of(transformation.update))
+        return cls(transformation.init(margins), jnp.float32(0), Closure.of(transformation.update)).as_now(margins)
+
+    def as_now(self, margins: Any) -> "RowOptimizer":
+        """Mark the update with what it does now, so that no program of an earlier call runs."""
+        update = as_it_is_now(self.update, lambda update, *x: update.function(*x), margins, self.state, margins)
+        return RowOptimizer(self.state, self.sign, update)
 
     def apply(self, grad: Array, margins: Array) -> tuple[Array, "RowOptimizer"]:
         updates, state = self.update.function(grad, self.state, margins)

@@ -16,18 +16,18 @@ def penalties_by_tree(config: Config, targets: Targets, intercept: Array, gradie
     """Stacked, by output and parallel tree. Those that the user left alone follow the unit of a custom objective."""
     plan, stacked = config.plan, config.rules.penalties
     stacked = jnp.broadcast_to(stacked, (plan.margins, *stacked.shape))
-    if config.output_lambdas is None and config.default_penalties is None:
+    if config.output_lambdas is None and config.relative_penalties is None:
         return stacked
     own = Penalties.unstack(stacked)
     if config.output_lambdas is not None:
         own = own._replace(reg_lambda=jnp.repeat(config.output_lambdas, plan.parallel))
-    if config.default_penalties is not None:
+    if config.relative_penalties is not None:
         no_trees = targets.layout.keep_sharded(jnp.zeros((plan.outputs, len(targets.labels)), jnp.float32), axis=1)
         margins = by_row(add_intercept(no_trees, intercept, targets.base_margin))
         grad, hess = (by_output(x).T for x in gradients(lax.stop_gradient(margins), None, None)[:2])
         units = curvature_units(grad, hess, targets.known_labels, targets.real_weights)
-        units = jnp.repeat(jnp.where(config.default_penalties > 0, units, 1), plan.parallel)
-        own = own._replace(reg_lambda=own.reg_lambda * units, min_hess=own.min_hess * units)
+        of_lambda, of_hess = jnp.where(config.relative_penalties[:, None], jnp.repeat(units, plan.parallel)[None], 1)
+        own = own._replace(reg_lambda=own.reg_lambda * of_lambda, min_hess=own.min_hess * of_hess)
     return jnp.stack(own, axis=-1)
 
 

@@ -22,7 +22,7 @@ from jboost._jax.transforms import is_eager, is_traced
 from jboost._kernels.backend import Backend, BackendName, choose_backend, limited_threads
 from jboost._model.model import Model, check_base_margin, check_no_encoder, read_model
 from jboost._train.continuing import with_schema
-from jboost._train.evaluation import Evaluation, in_watched_order, read_eval_sets
+from jboost._train.evaluation import Evaluation, check_label_names, check_watched, in_watched_order, read_eval_sets
 from jboost._train.fingerprint import fingerprint
 from jboost._train.optimizer import check_optimizer
 from jboost._train.targets import Targets, read_targets
@@ -102,16 +102,17 @@ def read_problem(
             key,
             init_model,
         )
+        report = check_traced(X, y, params)
+        check_label_names(y, eval_set)
         if params.early_stopping_rounds:
             sets = in_watched_order(sets, eval_set, is_eager(inputs))
+            report += check_watched(sets, source.table, targets)
         params = on_host(params)
         with limited_threads(params.nthread):
             key, chosen = key_data(params.seed, key), choose_backend(backend, inputs)
         if processes.several:
             processes.check_same(fingerprint(params._of_model(), key, init_model), "params, key and init_model")
-    return Problem(
-        params, key, source, targets, sets, init_model, capacity, optimizer, chosen, inputs, check_traced(X, y, params)
-    )
+    return Problem(params, key, source, targets, sets, init_model, capacity, optimizer, chosen, inputs, report)
 
 
 def check_traced(X: Any, y: Any, params: Params) -> Report:

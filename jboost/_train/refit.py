@@ -67,7 +67,7 @@ def refit(
         on_error: As for `fit`.
 
     Returns:
-        The model with the leaves, cover and gains of these rows, and no history.
+        The model with the leaves, cover and gains of these rows, and no history, report or out-of-fold predictions.
 
     Examples:
         >>> X, y = np.arange(8.0).reshape(8, 1), np.repeat([0.0, 4.0], 4)
@@ -94,6 +94,11 @@ def refit(
         raise ValueError(
             "refit gives each leaf a plain Newton step. Leave out linear_tree, path_smooth and leaf_hessian."
         )
+    if params.rate_drop is not None or params.one_drop:
+        raise ValueError(
+            "refit gives every tree its full weight, so it cannot follow DART. Leave out rate_drop and one_drop for "
+            "plain boosting on these splits, or use fit."
+        )
     device, table = find_device(params.device, None), table_for(model, X)
     if not table.shape[0]:
         raise ValueError("X must have at least one row")
@@ -105,11 +110,12 @@ def refit(
     if found != (expected := (model.objective.name, sizes.outputs)):
         raise ValueError(f"The model has the objective and outputs {expected}, but params and y have {found}")
     objective._check_use(targets.labels.shape)
+    objective = objective._as_now(*targets.shapes)
     plan, rates = (
         Plan(TreeCapacity(1, 1, False), sizes.outputs, sizes.parallel, "uniform"),
         learning_rates(params, np.int32(0)),
     )
-    rules = Rules.of(params, objective, plan.tree, model.n_features, model.n_features)
+    rules = Rules.of(params, objective, plan.tree, model._schema, model.n_features)
     config = Config.of(params, objective, (), rules, key_data(params.seed, None), np.int32(0), plan)
     with limited_threads(params.nthread):
         chosen = choose_backend(backend, device, arrays_among(X, y), table, targets, params, model)
@@ -156,7 +162,9 @@ def _refit(
         model,
         leaf_values=values,
         history={},
-        objective=objective,
+        objective=objective._with_digest(None),
+        out_of_fold=None,
+        report=None,
         _forest=dataclasses.replace(model._forest, gain=gain, cover=cover),
         _needs_base_margin=targets.base_margin is not None,
     )

@@ -1,7 +1,7 @@
 """From a problem to the state before its first round: places the data, bins it, and finds the intercept."""
 
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
 import jax
@@ -28,8 +28,9 @@ from jboost._train.continuing import add_rounds, check_continuable, earlier_sums
 from jboost._train.dropout import Dropout, with_trees_of
 from jboost._train.early_stopping import Best
 from jboost._train.evaluation import Evaluation
-from jboost._train.first_margins import FirstMargins, first_margins, first_margins_of_set, first_optimizer
+from jboost._train.first_margins import FirstMargins, check_direction, first_margins, first_margins_of_set, row_margins
 from jboost._train.memory import check_proportion
+from jboost._train.optimizer import RowOptimizer
 from jboost._train.problem import Problem
 from jboost._train.state import Carry, Training
 from jboost._train.targets import Targets
@@ -64,7 +65,8 @@ def start(problem: Problem, *, eager: bool, prepare: Callable[[Training, Carry],
     first_round = np.int32(0) if earlier is None else on_host_if_cheap(earlier.n_rounds)
     best_round = np.int32(-1) if earlier is None else on_host_if_cheap(earlier.best_round)
     device, names = backend.device if eager else None, tuple(problem.sets)
-    config, spec, report = configure(params, problem.key, source, problem.targets, names, bins, first_round, device)
+    held_out = {name: evaluation.targets for name, evaluation in problem.sets.items()}
+    config, spec, report = configure(params, problem.key, source, problem.targets, held_out, bins, first_round, device)
     objective, outputs = config.objective, config.plan.outputs
     if (capacity := problem.capacity) is not None:
         spec = dataclasses.replace(spec, capacity=capacity)
@@ -109,8 +111,10 @@ def start(problem: Problem, *, eager: bool, prepare: Callable[[Training, Carry],
         carry, cuts_report = _with_earlier_trees(carry, earlier, training, source, backend)
         reports.append(cuts_report)
     if problem.optimizer is not None:
-        arrays = carry.sums, training.intercept, targets.base_margin
-        carry = carry._replace(optimizer=first_optimizer(*arrays, optimizer=problem.optimizer, backend=backend))
+        margins = row_margins(carry.sums, training.intercept, targets.base_margin, backend=backend)
+        carry = carry._replace(optimizer=RowOptimizer.of(problem.optimizer, margins))
+    if params.early_stopping_rounds:
+        reports.append(check_direction(objective, config.metrics[-1], sets[-1].targets, training.intercept, backend))
     if not is_traced(reports):
         reports, _ = fetch((reports, own.intercept))  # the model needs the intercept, and one wait serves both
     return Start(training, carry, rates, spec, sum(reports, report))
@@ -145,22 +149,23 @@ def configure(
     key: Array,
     source: Source,
     targets: Targets,
-    set_names: tuple[str, ...],
+    sets: dict[str, Targets],
     bins: BinMatrix,
     first_round: Any,
     device: Device | None,
 ) -> tuple[Config, ModelSpec, Report]:
     """Given a device, the trees get the capacity of their size class on it. Without one they get just enough."""
     objective, schema = on_host(params._objective()), source.schema
-    metrics = on_host(metrics_of(params, objective)) if set_names else ()
+    metrics = on_host(metrics_of(params, objective)) if sets else ()
     report = sum((settings._report() for settings in (params, objective, *metrics)), Report())
     outputs = objective.n_outputs(targets.labels.shape)
     _check_overrides(objective, metrics)
+    objective, metrics = as_now(objective, metrics, targets, sets.values())
     objective._check_use((source.layout.rows, *targets.labels.shape[1:]))
     tree = TreeCapacity.of(params, source.layout.rows)
     plan = Plan.of(params, tree, outputs, schema.n_features)
     plan = plan if device is None else plan.rounded_up(bins.n_cells, device)
-    rules = Rules.of(params, objective, tree, schema.n_features, bins.shape[1])
+    rules = Rules.of(params, objective, tree, schema, bins.shape[1])
     config = Config.of(params, objective, metrics, rules, key, first_round, plan)
     sizes = Sizes(
         capacity_of(params.n_rounds),
@@ -172,7 +177,15 @@ def configure(
         plan.is_vector,
     )
     labels = tuple(metric.label for metric in metrics)
-    return config, ModelSpec(sizes, schema, set_names, labels, targets.base_margin is not None), report
+    return config, ModelSpec(sizes, schema, tuple(sets), labels, targets.base_margin is not None), report
+
+
+def as_now(
+    objective: Objective, metrics: tuple[Metric, ...], targets: Targets, held_out: Iterable[Targets]
+) -> tuple[Objective, tuple[Metric, ...]]:
+    """Mark a user's objective and metrics with what they do now, so that no program of an earlier call runs."""
+    objective, shapes = objective._as_now(*targets.shapes), [own.shapes for own in held_out]
+    return objective, tuple(metric._as_now(objective, shapes) for metric in metrics)
 
 
 def _check_overrides(objective: Objective, metrics: tuple[Metric, ...]) -> None:

@@ -11,6 +11,7 @@ from jboost.objectives import Objective
 
 INNER_FOLDS = 5
 PRIOR_ROWS = 10  # how many rows the mean of all counts for, in each category's
+MIN_ROWS = 3  # a statistic of fewer rows would give their labels away
 MAX_TARGETS = 16
 MAX_PAIR_COLUMNS = 128
 
@@ -47,8 +48,10 @@ class Statistics:
     the result would rank the labels. A row's group goes with it.
     """
 
-    def __init__(self, targets: np.ndarray, weights: Any, groups: Any, key: np.ndarray) -> None:
-        self.targets, self.groups = targets, groups
+    def __init__(
+        self, targets: np.ndarray, weights: Any, groups: Any, key: np.ndarray, min_rows: int = MIN_ROWS
+    ) -> None:
+        self.targets, self.groups, self.min_rows = targets, groups, min_rows
         self.is_present = np.ones(len(targets), bool) if weights is None else weights > 0
         self.weights = None if weights is None else weights / weights[self.is_present].mean(dtype=np.float64)
         self.fold = np.asarray(deal(None, groups, key, len(targets), INNER_FOLDS))  # type: ignore[arg-type]
@@ -65,16 +68,20 @@ class Statistics:
             return np.stack([*others, by_fold.sum(axis=1)], axis=1)
 
         values, own = (np.empty((rows, self.targets.shape[1] + 1), np.float32) for rows in (len(keys) + 1, len(place)))
+        is_enough = sums(self.is_present) >= self.min_rows  # otherwise a category counts as new
         weights = sums(self.weights)
         for number, target in enumerate(self.targets.T):
             totals = sums(target if self.weights is None else target * self.weights)
             with np.errstate(invalid="ignore"):  # with no other rows, a mean is missing
                 prior = totals.sum(axis=0) / weights.sum(axis=0)
-            means = (totals + PRIOR_ROWS * prior) / (weights + PRIOR_ROWS)
+            means = np.where(is_enough, (totals + PRIOR_ROWS * prior) / (weights + PRIOR_ROWS), prior)
             values[:, number], own[:, number] = means[:, -1], means[place, self.fold]
         values[:, COUNT] = np.bincount(place, self.is_present, len(keys) + 1)
         own[:, COUNT] = values[place, COUNT] - self._rows_in_own_group(place)
-        return Lookup(keys, values), own
+        own[own[:, COUNT] < self.min_rows, COUNT] = 0
+        if not len(stored := np.flatnonzero(is_enough[:, -1])):  # a lookup needs a key, so one gets the values of none
+            return Lookup(np.zeros(1, np.int32), values[[-1, -1]]), own
+        return Lookup(keys[stored], values[np.append(stored, -1)]), own
 
     def _rows_in_own_group(self, place: np.ndarray) -> np.ndarray:
         if self.groups is None:

@@ -29,7 +29,7 @@ from jboost._train.checksums import table_checksums
 from jboost._train.evaluation import Evaluation, Scores, check_cuts, read_eval_sets
 from jboost._train.problem import read_problem
 from jboost._train.round import Round, remade_for_derivatives
-from jboost._train.start import start
+from jboost._train.start import as_now, start
 from jboost._train.state import Carry, Training
 from jboost._train.targets import Targets, read_targets
 from jboost._train.verdict import Roots, verdict
@@ -226,8 +226,12 @@ def step(
     expected = {name: sums.shape[1] for name, sums in zip(state._spec.set_names, state._carry.eval_sums)}  # type: ignore[union-attr]
     if given != expected:
         raise ValueError(f"eval_set has the sets and rows {given}, but init had {expected}")
-    state, info, report = _step(state, bins._matrix, targets, tuple(sets[name] for name in expected))
-    return enforce(report, state, state._on_error), info
+    config, in_order = state._config, tuple(sets[name] for name in expected)
+    objective, metrics = as_now(config.objective, config.metrics, targets, (own.targets for own in in_order))
+    state = dataclasses.replace(state, _config=dataclasses.replace(config, objective=objective, metrics=metrics))
+    state, info, report = _step(state, bins._matrix, targets, in_order)
+    state = dataclasses.replace(state, _config=config)  # so that it keeps its structure as a carry
+    return enforce(report, (state, info), state._on_error)
 
 
 @bounded_jit()

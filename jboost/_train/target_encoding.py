@@ -18,6 +18,7 @@ from jboost._data.queries import read_queries
 from jboost._data.schema import Schema
 from jboost._data.sources import devices_for
 from jboost._data.tables import Encoded, read_like, read_table
+from jboost._distributed.layout import Layout
 from jboost._distributed.processes import Processes
 from jboost._jax.checks import enforce
 from jboost._jax.host import fetch
@@ -25,8 +26,9 @@ from jboost._jax.transforms import array_module, is_traced
 from jboost._kernels.sparse import SparseRows
 from jboost._model.encoder import Column, Encoder, crosses_in, keys_of, sources_of, stacked_columns
 from jboost._model.model import Model
-from jboost._train.evaluation import with_tables
-from jboost._train.statistics import Statistics, pair_statistics, statistic_targets, statistics_of
+from jboost._train.evaluation import check_watched, read_eval_sets, with_tables
+from jboost._train.statistics import MIN_ROWS, Statistics, pair_statistics, statistic_targets, statistics_of
+from jboost._train.targets import read_targets
 from jboost._tree.constraints import Constraints
 
 PAIRED_COLUMNS = 8
@@ -58,7 +60,7 @@ def encode_targets(
     check_indexes(X=X, y=y, sample_weight=sample_weight, qid=qid)
     objective, native = params._objective(), params.replace(categorical_encoding=None)
     with jax.ensure_compile_time_eval():
-        table, schema = read_table(X, params)
+        table, schema = read_table(X, params, sample_weight)
         if not (encoded := [column for column, categories in schema.categorical if len(categories) > 2]):
             return Encoding(native, X, eval_set)
         if isinstance(table, SparseRows):
@@ -67,17 +69,22 @@ def encode_targets(
         groups, weights = fetch(read_queries(qid, sample_weight, len(table)))
         enforce(check_weights(weights), ())
     targets = statistic_targets(objective, np.asarray(labels))
-    of_keys = Statistics(targets, weights, groups, KEY)
+    of_keys = Statistics(targets, weights, groups, KEY, MIN_ROWS if params._release >= 3 else 1)
     statistics = functools.cache(lambda sources: of_keys(keys_of(table, schema, {}, sources)))
     constraints = Constraints.of(params, schema, schema.n_features)
     columns = _columns(encoded, schema, statistics, targets.shape[1], constraints)
     encoder = Encoder(tuple(statistics(sources)[0] for sources in crosses_in(columns)), {}, columns)
     own = stacked_columns(table, columns, {sources: statistics(sources)[1] for sources in crosses_in(columns)})
     inner = encoder.schema(schema)
+    sets = with_tables(eval_set, lambda X, name: Encoded(read_like(X, schema, name), schema))
+    if params.early_stopping_rounds and sets:
+        given = read_targets(objective, Layout((len(table),)), y, sample_weight, None, qid)
+        if not is_traced(report := check_watched(read_eval_sets(sets, schema, objective, given), table, given)):
+            enforce(report, ())
     return Encoding(
         _for_columns(native, columns, schema, constraints),
         Encoded(own, inner),
-        with_tables(eval_set, lambda X, name: Encoded(encoder(read_like(X, schema, name), schema), inner)),
+        with_tables(sets, lambda X, _: Encoded(encoder(X._values, schema), inner)),
         lambda model: dataclasses.replace(model, _schema=schema, _encoder=jax.device_put(encoder)),
     )
 
@@ -109,14 +116,12 @@ def _columns(
 
 def _for_columns(params: Params, columns: tuple[Column, ...], schema: Schema, constraints: Constraints) -> Params:
     """What the parameters say of a column holds for those that come from it."""
-    (directions, members), weights = constraints, params.feature_weights
+    (directions, members), weights = constraints, params._feature_weights(schema)
     sources = [list(sources_of(column)) for column in columns]
     groups = [
         [i for i, own in enumerate(sources) if group[own].all()] for group in (() if members is None else members)
     ]
     if weights is not None:
-        if np.shape(weights) != (schema.n_features,):
-            raise ValueError(f"feature_weights has shape {np.shape(weights)}, but X has {schema.n_features} features")
         weights = array_module(weights).minimum(*(weights[np.array([own[end] for own in sources])] for end in (0, -1)))
     return params.replace(
         missing=None,

@@ -51,6 +51,15 @@ class Targets:
     def known_labels(self) -> Array:
         return without_absent(self.labels, self.weights)
 
+    @property
+    def shapes(self) -> tuple[Any, Any, Any]:
+        """The shapes of the labels, weights and queries, as a user's function gets them."""
+
+        def of_real_rows(x: Any) -> Any:
+            return jax.ShapeDtypeStruct((self.layout.rows, *x.shape[1:]), x.dtype)
+
+        return jax.tree.map(of_real_rows, (self.labels, self.weights, self.qid))
+
     def padded(self, rows: int, backend: Backend) -> "Targets":
         """With more rows, of weight 0, on the device. They repeat the last label and query."""
         labels, qid = (pad_rows(x, rows, backend, repeat=True) for x in (self.labels, self.qid))

@@ -11,6 +11,7 @@ from jboost._kernels.growing import Penalties
 from jboost._train.early_stopping import worst_score
 from jboost._train.state import Carry, Training
 from jboost._train.targets import Targets
+from jboost.objectives._units import SMALL_UNIT
 
 HUGE = 1e18  # the square of a larger number is near the end of float32
 
@@ -66,9 +67,23 @@ def _check_weights_can_split(roots: Roots, targets: Targets, config: Config, has
     return require(~(is_starved & has_ended), mean, message)
 
 
+def _check_hessians_can_split(roots: Roots, targets: Targets, config: Config, has_ended: AnyArray) -> Report:
+    """Fails if no tree split because a user's objective has Hessians that are tiny beside min_child_weight."""
+    if config.relative_penalties is None or (not is_traced(roots) and roots.gain != 0):
+        return Report()
+    needed = 2 * Penalties.unstack(config.rules.penalties).min_hess
+    mean = roots.cover / (targets.layout.rows if targets.weights is None else targets.weights.sum())
+    message = (
+        "The objective's Hessians are so small, {value} on average, that no split can pass min_child_weight. Scale the "
+        "loss up, or lower min_child_weight and reg_lambda. If the loss is flat in places, raise its min_hessian."
+    )
+    return require(~((roots.gain == 0) & (roots.cover < needed) & (mean < SMALL_UNIT) & has_ended), mean, message)
+
+
 def verdict(carry: Carry, roots: Roots, training: Training, has_ended: AnyArray = np.True_) -> Report:
     return (
         _check_finite(carry.failed_round, training.targets)
         + _check_best_score(carry.best.score, training.config, has_ended)
         + _check_weights_can_split(roots, training.targets, training.config, has_ended)
+        + _check_hessians_can_split(roots, training.targets, training.config, has_ended)
     )

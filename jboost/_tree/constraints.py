@@ -24,18 +24,12 @@ class Constraints(NamedTuple):
     @classmethod
     def of(cls, params: Params, schema: Schema, feature_capacity: int) -> Self:
         n_features, names = schema.n_features, schema.names
-        given, groups = params.monotone_constraints or (), params.interaction_constraints or ()
-        if len(given) > n_features:
-            raise ValueError(f"monotone_constraints has {len(given)} entries, but X has {n_features} features")
-        monotone = {}
-        for position, item in enumerate(given):
-            if sign := item[1] if isinstance(item, tuple) else item:
-                by_name = isinstance(item, tuple)
-                monotone[position_of("monotone_constraints", item[0], n_features, names) if by_name else position] = (
-                    sign
-                )
+        monotone, groups = params._monotone_columns(schema), params.interaction_constraints or ()
         if unordered := monotone.keys() & dict(schema.categorical).keys():
-            raise ValueError(f"monotone_constraints names column {min(unordered)}, whose categories have no order")
+            raise ValueError(
+                f"{schema.label(min(unordered))} has a monotone constraint, but was read as unordered categories. Give "
+                "fit the data frame itself, with an ordered categorical in that column, or give it numbers there."
+            )
         directions: Any = np.zeros(feature_capacity, np.int32)
         directions[list(monotone)] = list(monotone.values())
         members: Any = np.zeros((round_up(len(groups), minimum=4), feature_capacity), bool)

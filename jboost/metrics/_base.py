@@ -8,12 +8,13 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from jboost._base.errors import shape_text
-from jboost._base.extensible import Extensible
+from jboost._base.extensible import Extensible, as_it_is_now
 from jboost._base.pickling import public_in
 from jboost._base.settings import Number, Settings, Static
 from jboost._jax.checks import Report, require
 from jboost._kernels.backend import Backend
 from jboost._numerics.exact import weighted_mean
+from jboost._programs.keys import is_built_in
 from jboost.metrics._call import call
 
 BoundMetric = Callable[[Array], Array]
@@ -108,6 +109,22 @@ class Metric(Extensible):
         """The same during training, as a function of an objective's margins."""
         score = self._for(objective)._bind(labels, weights, qid, backend)
         return lambda margins: score(objective._for_metrics(margins))
+
+    def _as_now(self, objective: Any, sets: list[tuple[Any, Any, Any]]) -> Self:
+        """Mark the metric with what a user's code in it does now, on sets of labels, weights and queries like these."""
+
+        def use(metric: Metric, objective: Any, sets: Any) -> Any:
+            scores = [
+                metric._bind_margins(objective, y, w, q, Backend())(objective._zero_margins(y)) for y, w, q in sets
+            ]
+            return scores, (metric.label_domain(sets[0][0]) or [None])[0]
+
+        return self if is_built_in(self) else as_it_is_now(self, use, objective, sets)
+
+    @property
+    def _knows_direction(self) -> bool:
+        """Whether someone has said if larger is better."""
+        return is_built_in(self) or any("maximize" in vars(cls) for cls in type(self).__mro__ if cls is not Metric)
 
     def _check_shapes(self, preds: tuple[int, ...], labels: tuple[int, ...]) -> None:
         if preds != labels:

@@ -3,11 +3,14 @@
 import math
 from typing import TYPE_CHECKING, Any
 
+import jax
 import numpy as np
 from jax import Array, lax
 
+from jboost._base.extensible import as_it_is_now
 from jboost._base.settings import as_float32
 from jboost._data.arrays import as_floats, check_weights, read_labels, without_absent
+from jboost._data.frames import check_indexes
 from jboost._data.placement import pad_rows
 from jboost._data.queries import read_queries
 from jboost._distributed.entry import unguarded
@@ -30,7 +33,10 @@ MAX_PADDED_ROWS = 2**16
 @unguarded
 def call(metric: "Metric", inputs: Inputs) -> Array:
     if not (for_host := _are_ready_on_a_gpu(metric, *inputs)):
+        check_indexes(**dict(zip(("preds", "labels", "weights", "qid"), inputs)))
         metric, inputs = as_float32(metric), _read(*inputs)
+        if not is_built_in(metric):
+            metric = as_it_is_now(metric, lambda metric, x: metric._bind(*x[1:], Backend())(x[0]), inputs)
     if for_host or is_eager_on_one_gpu((metric, inputs)):
         score = _score_for_host(metric, inputs)  # under a transformation it can be traced, even if no input is
         if not is_traced(score) and not math.isnan(value := wait_for(score)):
@@ -39,13 +45,15 @@ def call(metric: "Metric", inputs: Inputs) -> Array:
     if array_module(inputs) is np and len(inputs[0]) <= MAX_PADDED_ROWS and is_built_in(metric):
         inputs = _padded(*inputs, backend)
     score, report = _score(metric, inputs, backend=backend)
-    return enforce(report, score)
+    return enforce(report, score if is_built_in(metric) or is_traced(score) else jax.block_until_ready(score))
 
 
 def _are_ready_on_a_gpu(metric: "Metric", preds: Any, labels: Any, weights: Any, qid: Any) -> bool:
     """Whether nothing needs converting. Their shapes are then checked only once, while `_score` is traced."""
     arrays = (preds, labels) if weights is None else (preds, labels, weights)
-    return qid is None and not metric._structure[0] and all(map(is_float32_on_a_gpu, arrays))
+    return (
+        qid is None and not metric._structure.traced and is_built_in(metric) and all(map(is_float32_on_a_gpu, arrays))
+    )
 
 
 def _read(preds: Any, labels: Any, weights: Any, qid: Any) -> Inputs:

@@ -21,11 +21,15 @@ class FunctionMetric(Metric):
     name = "custom"
     closure: Closure = setting(Function())
     title: str = setting(Kind())
-    maximize: bool = setting(Flag())  # type: ignore[misc]
+    maximize: bool | None = setting(Flag())  # type: ignore[misc, assignment]
 
     @property
     def label(self) -> str:
         return self.title
+
+    @property
+    def _knows_direction(self) -> bool:
+        return self.maximize is not None
 
     def _bind_margins(
         self, objective: Any, labels: Array, weights: Array | None, qid: Array | None, backend: Backend
@@ -84,7 +88,7 @@ class MeanLoss(Metric):
         return lambda margins: mean_score(objective._row_losses(margins, labels), weights)
 
 
-def from_function(function: Callable[..., Any], *, name: str | None = None, maximize: bool = False) -> Metric:
+def from_function(function: Callable[..., Any], *, name: str | None = None, maximize: bool | None = None) -> Metric:
     """A metric from a JAX function of all rows, `(preds, labels, weights)`, that returns a scalar.
 
     Args:
@@ -92,7 +96,8 @@ def from_function(function: Callable[..., Any], *, name: str | None = None, maxi
             A function whose first parameter is `y_true`, such as a metric of scikit-learn's, is instead called on
             the host, with NumPy's arrays, as `(y_true, y_pred, sample_weight=...)`.
         name: Its key in `model.history`. By default, the function's name.
-        maximize: Whether larger is better.
+        maximize: Whether larger is better. By default it is for scikit-learn's scores, such as `r2_score`, and for no
+            other function. Early stopping refuses a function that turns out to rise as predictions improve.
 
     Returns:
         A metric for `eval_metric`, which can also be called by itself.
@@ -102,5 +107,9 @@ def from_function(function: Callable[..., Any], *, name: str | None = None, maxi
         >>> float(worst([1.0, 5.0], [0.0, 2.0]))
         3.0
     """
-    title = name or getattr(getattr(function, "func", function), "__name__", "custom")
+    plain = getattr(function, "func", function)
+    own_name = getattr(plain, "__name__", "custom")
+    if maximize is None and str(getattr(plain, "__module__", "")).startswith("sklearn."):
+        maximize = own_name.endswith(("_score", "_corrcoef")) or None  # that library's rule for its names
+    title = name or own_name
     return FunctionMetric(closure=Closure.of(function), title=title, maximize=maximize)

@@ -9,16 +9,18 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from jboost._base.extensible import Extensible
+from jboost._base.extensible import Extensible, as_it_is_now
 from jboost._base.pickling import public_in
 from jboost._base.settings import as_float32
 from jboost._data.arrays import as_floats, check_weights, without_absent
 from jboost._data.named_labels import Fields, packed
 from jboost._data.queries import read_queries
+from jboost._distributed.entry import unguarded
 from jboost._jax.bounded import bounded_jit
 from jboost._jax.checks import Report, enforce, require
 from jboost._kernels.backend import Backend, choose_backend
 from jboost._numerics.exact import per_row, weighted_mean
+from jboost._programs.keys import is_built_in
 
 Pair = tuple[Array, Array]
 BoundGradients = Callable[[Array, Array | None], Pair]
@@ -54,6 +56,7 @@ class Objective(Extensible):
     _by_row: ClassVar[bool] = True  # whether a row's gradients need no other row, and no key
     _has_constant_hessian: ClassVar[bool] = False
 
+    @unguarded
     def gradients(
         self,
         preds: ArrayLike,
@@ -86,7 +89,8 @@ class Objective(Extensible):
         self._check_use(labels.shape)
         queries, row_weights = read_queries(qid, weights, rows)
         backend = choose_backend("auto", self, preds, labels, row_weights, queries)
-        pair, report = _gradients(as_float32(self), preds, labels, row_weights, queries, key, backend)
+        objective = as_float32(self)._as_now(labels, row_weights, queries)
+        pair, report = _gradients(objective, preds, labels, row_weights, queries, key, backend)
         return enforce(report, pair)
 
     def row_gradients(self, margins: Array, labels: Array) -> Pair:
@@ -169,9 +173,30 @@ class Objective(Extensible):
     def _row_weights(self, labels: Array, weights: Array | None) -> Array | None:
         return weights
 
+    def _as_now(self, labels: Any, weights: Any, qid: Any) -> Self:
+        """Mark the objective with what a user's code in it does now, on rows like these."""
+        return self if is_built_in(self) else as_it_is_now(self, type(self)._use, labels, weights, qid)
+
+    def _link_as_now(self, margins: Any) -> Self:
+        """Mark the objective with what a user's link does now, on margins like these."""
+        has_own_link = not is_built_in(self) and getattr(self, "to_predictions", True) is not None
+        return as_it_is_now(self, type(self).inverse_link, margins) if has_own_link else self
+
+    def _use(self, labels: Array, weights: Array | None, qid: Array | None) -> Any:
+        """Call every method that may hold a user's code, so that a trace shows what they all do."""
+        margins = self._zero_margins(labels)
+        pair, links = self._bind(labels, weights, qid, Backend())(margins, None), self._use_links(margins)
+        return pair, links, self.intercept(labels, weights), self.label_domain(labels)[0]
+
+    def _use_links(self, margins: Array) -> Any:
+        return self.inverse_link(margins), self.link(jnp.atleast_1d(margins[0]))
+
+    def _zero_margins(self, labels: Array) -> Array:
+        return _squeezed(jnp.zeros((len(labels), self.n_outputs(labels.shape)), jnp.float32))
+
     def _newton_step(self, labels: Array, weights: Array | None) -> Array:
         """One unregularised step from margins of zero."""
-        zeros = _squeezed(jnp.zeros((len(labels), self.n_outputs(labels.shape)), jnp.float32))
+        zeros = self._zero_margins(labels)
         grad, hess = self._checked_pair(self.row_gradients(zeros, labels), zeros)
         weights = self._row_weights(labels, weights)
         return -weighted_mean(grad, weights) / jnp.maximum(weighted_mean(hess, weights), 1e-16)

@@ -49,6 +49,9 @@ class Custom(Objective):
         fields = fields_of(y) if isinstance(y, Mapping) else None
         return self if fields == self.fields else self._unchecked(self._values() | {"fields": fields})
 
+    def _use_links(self, margins: Array) -> Any:
+        return self.inverse_link(margins), self.inverse_link(margins[:1])  # a model may be given any number of rows
+
     def _keywords(self, closure: Closure, key: Array | None) -> dict[str, Array]:
         """A key for a function that has one unbound. Outside the rounds, it is always the same one."""
         return {"key": jax.random.key(0) if key is None else key} if wants_key(closure) else {}

@@ -41,14 +41,14 @@ class Distribution(Objective):
 
     def quantile(self, parameters: ArrayLike, level: ArrayLike) -> Array:
         """Each row's quantile, or `[rows, levels]` for a list of levels. A level outside (0, 1) gives NaN."""
-        level, split = jnp.asarray(level, jnp.float32), self._split(parameters)
+        level, split = jnp.array(level, jnp.float32), self._split(parameters)
         level, *columns = jnp.broadcast_arrays(level, *(x.reshape(x.shape + (1,) * level.ndim) for x in split))
         is_valid = (level > 0) & (level < 1) & ~jnp.isnan(sum(columns))
         return jnp.where(is_valid, self._family.quantile(level, *columns), jnp.nan)
 
     def log_density(self, parameters: ArrayLike, y: ArrayLike) -> Array:
         """Of each row's label, or the log of its probability for counts. Minus infinity for one that cannot occur."""
-        y, *columns = jnp.broadcast_arrays(jnp.asarray(y, jnp.float32), *self._split(parameters))
+        y, *columns = jnp.broadcast_arrays(jnp.array(y, jnp.float32), *self._split(parameters))
         is_possible = self._family.domain(y)[0] | jnp.isnan(y)
         return jnp.where(is_possible, self._family.log_density(jnp.where(is_possible, y, 1), *columns), -jnp.inf)
 
@@ -91,7 +91,7 @@ class Distribution(Objective):
         return FAMILIES[self.distribution]
 
     def _split(self, parameters: ArrayLike) -> tuple[Array, ...]:
-        if (array := jnp.asarray(parameters, jnp.float32)).shape[-1:] != (len(self._family.least),):
+        if (array := jnp.array(parameters, jnp.float32)).shape[-1:] != (len(self._family.least),):
             raise ValueError(f"{self.name} has the parameters {self.parameter_names}, but got the shape {array.shape}")
         return jnp.unstack(array, axis=-1)
 

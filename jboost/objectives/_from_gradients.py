@@ -38,6 +38,11 @@ class FromGradients(Custom):
         )
         return losses.reshape(len(labels), -1).sum(axis=1).astype(jnp.float32)
 
+    def _use(self, labels: Array, weights: Array | None, qid: Array | None) -> Any:
+        margins = self._zero_margins(labels)
+        pair = self._bind(labels, weights, qid, Backend())(margins, None)
+        return pair, self._use_links(margins), None if self.loss is None else self._row_losses(margins, labels)
+
     def intercept(self, labels: Array, weights: Array | None = None) -> Array:
         if self._takes_queries:
             return jnp.float32(0)

@@ -5,13 +5,14 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
-from jax import Array
+from jax import Array, lax
 
 from jboost._base.extensible import Closure, Function
 from jboost._base.labels_first import parameters_of
 from jboost._base.settings import Number, setting
+from jboost._jax.traces import shapes_of
 from jboost._kernels.backend import Backend
+from jboost._numerics.exact import weighted_mean
 from jboost.metrics._custom import MeanLoss
 from jboost.objectives._base import BoundGradients, BoundHessian, Objective, Pair, weighted
 from jboost.objectives._custom import Custom, wants_key
@@ -19,6 +20,7 @@ from jboost.objectives._row_loss import check_row_loss
 from jboost.objectives._units import label_variance
 
 MIN_HESSIAN = 1e-6
+FLOOR_SHARE = 1e-3  # of the mean Hessian at a margin of 0, above which the default floor never lies
 LARGE_VARIANCE = 2.0**10  # of labels, from which the default floor under positive Hessians falls in proportion
 
 
@@ -36,6 +38,10 @@ class FromLoss(Custom):
     def row_gradients(self, margins: Array, labels: Array) -> Pair:
         grad, hess = self._derivatives(margins, labels, None)
         return grad, jnp.maximum(hess, self.min_hessian)
+
+    def _use(self, labels: Array, weights: Array | None, qid: Array | None) -> Any:
+        margins = self._zero_margins(labels)
+        return self._derivatives(margins, labels, None), self._use_links(margins)
 
     def _bind(self, labels: Array, weights: Array | None, qid: Array | None, backend: Backend) -> BoundGradients:
         floored = self._bind_floor(labels, weights)
@@ -85,6 +91,10 @@ class FromLoss(Custom):
     def _bind_floor(self, labels: Array, weights: Array | None) -> Callable[[Array], Array]:
         # A likelihood's curvature falls with the square of the labels' unit, and is then no sign of a flat loss.
         lowered = self.min_hessian * jnp.minimum(LARGE_VARIANCE / label_variance(labels, weights).max(), 1)
+        # Nor is that of a loss which has been scaled down.
+        at_zero = lax.stop_gradient(self._derivatives(self._zero_margins(labels), labels, None)[1])
+        typical = weighted_mean(jnp.abs(at_zero), lax.stop_gradient(weights)).max()
+        lowered = jnp.where(typical > 0, jnp.minimum(lowered, FLOOR_SHARE * typical), lowered)
         floor = jnp.where(self.min_hessian == MIN_HESSIAN, lowered, self.min_hessian)
         return lambda hess: jnp.maximum(hess, jnp.where(hess > 0, floor, self.min_hessian))
 
@@ -114,7 +124,7 @@ class FromLoss(Custom):
 
     def _check_use(self, label_shape: tuple[int, ...]) -> None:
         outputs = self.n_outputs(label_shape)
-        shapes = jax.tree.map(lambda x: jax.ShapeDtypeStruct(np.shape(x), jnp.result_type(x)), self)
+        shapes = shapes_of(self)
         label = jax.eval_shape(FromLoss._as_taken, shapes, jax.ShapeDtypeStruct(label_shape, jnp.float32))
         margin = jax.ShapeDtypeStruct((outputs,) if outputs > 1 else (), jnp.float32)
         row = jax.ShapeDtypeStruct(label_shape[1:], label.dtype)

@@ -5,7 +5,7 @@ from jax import Array, lax
 
 from jboost._numerics.exact import exponent, power_of_two, weighted_mean
 
-SMALL_UNIT = 1 / 16
+SMALL_UNIT, SMALL_FACTOR = 1 / 16, 1 / 32
 
 
 def label_variance(labels: Array, weights: Array | None) -> Array:
@@ -20,12 +20,19 @@ def curvature_units(grad: Array, hess: Array, labels: Array, weights: Array | No
 
     The mean of a likelihood has Hessians, squared gradients and an inverse variance of the labels that are all about
     1 / deviation². A unit is small only if all three are: flat losses and rare classes have small Hessians too.
+
+    A loss that has been scaled down has that factor as its unit. It is the Hessian if Newton's steps are as large as
+    the labels' spread, as for squared error. For a likelihood it is the squared gradient over the Hessian.
     """
     grad, hess, labels, weights = lax.stop_gradient((grad, hess, labels, weights))
     if weights is not None:
         grad, hess = (x / jnp.where(weights > 0, weights, 1)[:, None] for x in (grad, hess))
     variance, outputs = label_variance(labels, weights), grad.shape[1]
     variance = variance if len(variance) == outputs else variance.max(keepdims=True)
-    unit = jnp.maximum(jnp.maximum(weighted_mean(hess, weights), weighted_mean(grad * grad, weights)), 1 / variance)
+    curvature = weighted_mean(hess, weights)
+    unit = jnp.maximum(jnp.maximum(curvature, weighted_mean(grad * grad, weights)), 1 / variance)
     are_classes = ((labels >= 0) & (labels < outputs) & (labels == jnp.floor(labels))).all()
-    return jnp.where((unit < SMALL_UNIT) & ~are_classes, power_of_two(exponent(unit)), 1)
+    step = weighted_mean(jnp.square(grad / curvature[None]), weights)
+    factor = jnp.where((step <= 4 * variance) & ~are_classes, curvature, curvature * jnp.maximum(step, 1))
+    otherwise = jnp.where((factor < SMALL_FACTOR) & (step > 0), power_of_two(exponent(factor)), 1)
+    return jnp.where((unit < SMALL_UNIT) & ~are_classes, power_of_two(exponent(unit)), otherwise)

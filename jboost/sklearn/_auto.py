@@ -20,7 +20,7 @@ from jboost._model.auto_report import AutoReport
 from jboost._predict.importance import feature_importance
 from jboost._predict.predict import predict
 from jboost.sklearn._classifier import CLASS_KINDS, class_record, read_class_labels
-from jboost.sklearn._estimator import Estimator
+from jboost.sklearn._estimator import ChecksIndexes, Estimator, all_or_nothing
 from jboost.sklearn._inputs import as_table
 from jboost.sklearn._parameters import as_seed
 
@@ -78,7 +78,7 @@ class AutoBooster(Estimator):
 
 
 @public_in("jboost.sklearn")
-class JBoostAutoClassifier(ClassifierMixin, AutoBooster):
+class JBoostAutoClassifier(ChecksIndexes, ClassifierMixin, AutoBooster):
     """`jboost.auto_fit` for classes with any labels.
 
     The parameters are that function's, with `random_state` for its key and `verbose` for `progress`.
@@ -93,6 +93,7 @@ class JBoostAutoClassifier(ClassifierMixin, AutoBooster):
         ['low', 'high']
     """
 
+    @all_or_nothing
     def fit(self, X: Any, y: Any, sample_weight: Any = None, *, groups: Any = None) -> Self:
         """Searches for the model. The arguments are as for `jboost.auto_fit`."""
         table, labels = self._start_fit(X, y, sample_weight=sample_weight, groups=groups), read_class_labels(y)
@@ -105,7 +106,7 @@ class JBoostAutoClassifier(ClassifierMixin, AutoBooster):
         self._fit(table, numbers, objective, sample_weight, groups)
         if self.classes_.dtype.kind in CLASS_KINDS:
             report = dataclasses.replace(self.model_.report, classes=tuple(self.classes_.tolist()))  # type: ignore[type-var]
-            self.model_ = dataclasses.replace(self.model_, report=report)
+            self.model_ = dataclasses.replace(self.model_, report=report)._with_classes(self.classes_.tolist())
         return self
 
     def decision_function(self, X: Any) -> np.ndarray:
@@ -128,7 +129,7 @@ class JBoostAutoClassifier(ClassifierMixin, AutoBooster):
 
 @public_in("jboost.sklearn")
 @dataclasses.dataclass(kw_only=True, eq=False, repr=False)
-class JBoostAutoRegressor(RegressorMixin, AutoBooster):
+class JBoostAutoRegressor(ChecksIndexes, RegressorMixin, AutoBooster):
     """`jboost.auto_fit` for one or several numeric targets.
 
     The parameters are that function's, with `random_state` for its key and `verbose` for `progress`.
@@ -144,6 +145,7 @@ class JBoostAutoRegressor(RegressorMixin, AutoBooster):
 
     objective: Any = "reg:squarederror"
 
+    @all_or_nothing
     def fit(self, X: Any, y: Any, sample_weight: Any = None, *, groups: Any = None) -> Self:
         """Searches for the model. The arguments are as for `jboost.auto_fit`."""
         return self._fit(self._start_fit(X, y), y, self.objective or "reg:squarederror", sample_weight, groups)

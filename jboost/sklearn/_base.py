@@ -13,7 +13,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from jboost._base.errors import explained
 from jboost._base.files import FilePath
 from jboost._base.settings import Count
-from jboost._config.params import Params
+from jboost._config.params import PENALTIES, Params
 from jboost._config.plan import metrics_of
 from jboost._data.frames import as_frame, check_indexes
 from jboost._data.records import is_records
@@ -69,7 +69,8 @@ class Booster(Estimator, Parameters):
         check_is_fitted(self)
         if self._watched is None:
             raise AttributeError("There is no best_score without eval_set")
-        return self.evals_result_[self._watched][self._watched_metric or self._metric.label][self.best_iteration]
+        curve = self.model_.history[self._watched][self._watched_metric or self._metric.label]
+        return float(np.asarray(curve)[self.best_iteration])
 
     def evals_result(self) -> dict[str, dict[str, list[float]]]:
         """`[set][metric]` is a list by round."""
@@ -141,6 +142,11 @@ class Booster(Estimator, Parameters):
             raise ValueError(f"its objective is {model.objective.name}. Use a JBoostClassifier.")
         return {}
 
+    def _migrated(self, version: int, state: dict[str, Any]) -> dict[str, Any]:
+        """Before version 2, the float 1.0 stood for a penalty that was not given."""
+        unset = [name for name in PENALTIES if version < 2 and isinstance(x := state[name], float) and x == 1]
+        return state | dict.fromkeys(unset)
+
     def _forget(self) -> None:
         for name in "model_", "feature_names_in_", "_watched", "_watched_metric":
             self.__dict__.pop(name, None)
@@ -177,7 +183,7 @@ class Booster(Estimator, Parameters):
     def _keep(self, model: Model, params: Params) -> Self:
         self.model_, self._metric = model, metrics_of(params, model.objective)[-1]
         self.evals_result_ = {
-            name: {metric: np.asarray(curve)[: int(model.n_rounds)].tolist() for metric, curve in curves.items()}
+            name: {metric: _scored(np.asarray(curve)[: int(model.n_rounds)]) for metric, curve in curves.items()}
             for name, curves in model.history.items()
         }
         return self
@@ -207,6 +213,12 @@ class Booster(Estimator, Parameters):
             if output == "leaf"
             else np.array(result)
         )
+
+
+def _scored(curve: np.ndarray) -> list[float]:
+    """List a curve's scores without the rounds before and after it, which other fits grew without that set."""
+    rounds = np.flatnonzero(~np.isnan(curve))
+    return (curve[rounds[0] : rounds[-1] + 1] if len(rounds) else curve).tolist()
 
 
 def _read(source: FilePath | bytes | bytearray) -> tuple[Model, Entry | None]:

@@ -13,14 +13,16 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.multiclass import check_classification_targets
 
 from jboost._data.arrays import read_weights
+from jboost._data.frames import check_indexes
 from jboost._io.document import Entry
 from jboost._io.saved_objective import predicts_margins
-from jboost._model.model import Model
+from jboost._model.model import Model, as_model
 from jboost._programs.keys import is_built_in
 from jboost._train.evaluation import EvalSet
 from jboost.objectives import Objective
 from jboost.objectives._registry import current_name
 from jboost.sklearn._base import Booster, Rounds
+from jboost.sklearn._estimator import ChecksIndexes, all_or_nothing
 from jboost.sklearn._inputs import as_eval_sets
 from jboost.sklearn._parameters import estimator
 
@@ -28,7 +30,7 @@ CLASS_KINDS = "biufUO"  # of NumPy's types
 
 
 @estimator
-class JBoostClassifier(ClassifierMixin, Booster):
+class JBoostClassifier(ChecksIndexes, ClassifierMixin, Booster):
     """Gradient-boosted trees for classes with any labels, in place of `XGBClassifier`.
 
     The parameters are those of `jboost.Params`, under the names that XGBoost's estimators give them. With more than
@@ -50,6 +52,7 @@ class JBoostClassifier(ClassifierMixin, Booster):
     _kind = "classifier"
     _margins_are_logits = True  # or else the objective's predictions are the probabilities
 
+    @all_or_nothing
     def fit(
         self,
         X: Any,
@@ -68,9 +71,12 @@ class JBoostClassifier(ClassifierMixin, Booster):
     ) -> Self:
         """Fits the trees. The arguments are as for `JBoostRegressor.fit`."""
         (table, earlier), labels = self._start_fit(X, y, init_model, xgb_model), read_class_labels(y)
+        check_indexes(X=X, y=y, sample_weight=sample_weight, base_margin=base_margin)
         self._multilabel = labels.ndim == 2
         if isinstance(earlier, JBoostClassifier):
             self.classes_: np.ndarray = earlier.classes_
+        elif known := earlier is not None and as_model(earlier)._classes:
+            self.classes_ = np.array(known)
         else:
             self.classes_ = np.arange(labels.shape[1]) if self._multilabel else np.unique(labels)
         self.n_classes_ = len(self.classes_)
@@ -81,13 +87,9 @@ class JBoostClassifier(ClassifierMixin, Booster):
         )
         self._fit(train, eval_sets, earlier, verbose, callbacks, feature_weights)
         if (outputs := self.model_.n_outputs) != self.n_classes_ and (outputs, self.n_classes_) != (1, 2):
-            del self.model_
             raise ValueError(f"y has {self.n_classes_} classes, but the objective gives each row {outputs} margins")
-        try:
-            self._margins_are_logits = _has_logits(self.model_.objective, outputs, train.y)
-        except ValueError:
-            del self.model_
-            raise
+        self._margins_are_logits = _has_logits(self.model_.objective, outputs, train.y)
+        self.model_ = self.model_._with_classes(self.classes_.tolist())
         return self
 
     def decision_function(
@@ -185,8 +187,13 @@ class JBoostClassifier(ClassifierMixin, Booster):
             return sample_weight
         if isinstance(by_class, dict) and (unknown := by_class.keys() - set(self.classes_.tolist())):
             raise ValueError(f"class_weight names {unknown.pop()!r}, but the classes are {self.classes_.tolist()}")
-        weights, given = compute_sample_weight(by_class, labels), read_weights(sample_weight, len(labels))
-        return weights if given is None else weights * np.asarray(given)
+        if (given := read_weights(sample_weight, len(labels))) is None:
+            return compute_sample_weight(by_class, labels)
+        weights = np.array(given, np.float64)
+        # Rows of weight 0 must not count towards the size of their class.
+        rows = weights != 0 if by_class == "balanced" and weights.any() else slice(None)
+        weights[rows] *= compute_sample_weight(by_class, labels[rows])
+        return weights
 
     def _record(self) -> dict[str, Any]:
         return super()._record() | class_record(self.classes_, self._multilabel, self._margins_are_logits)
@@ -197,7 +204,8 @@ class JBoostClassifier(ClassifierMixin, Booster):
             classes = _read_classes(record, max(outputs, 2))
             multilabel, has_logits = (record[key].of_type(bool) for key in ("multilabel", "margins_are_logits"))
         elif name.startswith(("binary:", "multi:")) or name == "reg:logistic":
-            classes, multilabel, has_logits = np.arange(max(outputs, 2)), outputs > 1 and "multi" not in name, True
+            classes = np.array(model._classes or range(max(outputs, 2)))
+            multilabel, has_logits = outputs > 1 and "multi" not in name, True
         else:
             raise ValueError(f"its objective, {name}, gives no classes. Use a JBoostRegressor.")
         return dict(classes_=classes, n_classes_=len(classes), _multilabel=multilabel, _margins_are_logits=has_logits)

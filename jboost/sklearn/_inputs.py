@@ -46,6 +46,6 @@ def eval_entries(eval_set: Any, **extras: Sequence[Any] | None) -> list[tuple[An
 
 def as_eval_sets(eval_set: Any, weights: Any, margins: Any, read_labels: Any = lambda y: y) -> list[EvalSet]:
     entries = eval_entries(eval_set, sample_weight_eval_set=weights, base_margin_eval_set=margins)
-    for i, (X, y, _, _) in enumerate(entries):
-        check_indexes(f"validation_{i}'s ", X=X, y=y)
+    for i, (X, y, weight, margin) in enumerate(entries):
+        check_indexes(f"validation_{i}'s ", X=X, y=y, sample_weight=weight, base_margin=margin)
     return [EvalSet(as_table(X), read_labels(y), weight, margin) for X, y, weight, margin in entries]

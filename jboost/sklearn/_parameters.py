@@ -10,7 +10,7 @@ from sklearn.base import BaseEstimator
 
 from jboost._base.errors import check_choice
 from jboost._base.pickling import public_in
-from jboost._config.params import FIXED, IGNORED, PENALTIES, Params
+from jboost._config.params import FIXED, IGNORED, Params
 from jboost._data.tables import UnknownCategories
 from jboost._predict.importance import IMPORTANCE_TYPES, ImportanceType
 
@@ -61,10 +61,10 @@ class Parameters(BaseEstimator):
     max_leaves: int = 0
     num_parallel_tree: int = 1
 
-    reg_lambda: float = 1.0
+    reg_lambda: float | None = None
     reg_alpha: float = 0.0
     gamma: float = 0.0
-    min_child_weight: float = 1.0
+    min_child_weight: float | None = None
     min_child_samples: int | None = None
     max_delta_step: float | None = None
     path_smooth: float | None = None
@@ -161,7 +161,6 @@ class Parameters(BaseEstimator):
         check_choice("importance_type", self.importance_type or "gain", IMPORTANCE_TYPES)
         check_choice("unknown_categories", self.unknown_categories or "missing", ("missing", "error"))
         values = {name: value for name, value in self._values().items() if name not in NOT_FOR_PARAMS}
-        values |= {name: None for name in PENALTIES if isinstance(values[name], float) and values[name] == 1}
         values |= {name: value for name, value in changes.items() if value is not None}
         if self.feature_types is not None:
             if self.categorical_features is not None:

@@ -5,11 +5,12 @@ from typing import Any, Self
 import narwhals as nw
 import numpy as np
 
-from jboost._data.frames import as_frame
+from jboost._data.frames import as_frame, check_indexes
 from jboost._io.document import Entry
 from jboost._model.model import Model
 from jboost._train.evaluation import EvalSet
 from jboost.sklearn._base import Booster, Rounds
+from jboost.sklearn._estimator import all_or_nothing
 from jboost.sklearn._inputs import as_table, eval_entries
 from jboost.sklearn._parameters import estimator
 
@@ -33,6 +34,7 @@ class JBoostRanker(Booster):
     objective: Any = "rank:ndcg"
     _kind = "ranker"
 
+    @all_or_nothing
     def fit(
         self,
         X: Any,
@@ -57,9 +59,9 @@ class JBoostRanker(Booster):
 
         Args:
             y: Each row's relevance.
-            qid: Each row's query, in any order. Without queries, all rows form one list.
+            qid: Each row's query, in any order.
             group: In place of `qid`, the lengths of consecutive queries.
-            sample_weight: A weight for each query in ascending order of `qid`, or the same for each of its rows.
+            sample_weight: A weight for each query, as for `jboost.fit`, or the same for each of its rows.
             eval_qid: A list with the `qid` of each evaluation set.
             eval_group: A list with the `group` of each evaluation set.
 
@@ -67,7 +69,12 @@ class JBoostRanker(Booster):
             The estimator.
         """
         X, qid = _with_queries(X, qid, group)
-        self._has_queries = qid is not None
+        if qid is None:
+            raise ValueError(
+                "A ranker compares rows within queries, but none were given. Pass qid or group, or give X a column "
+                "'qid'. To rank all rows as one list, pass group=[len(X)]."
+            )
+        self._has_queries = True
         table, earlier = self._start_fit(X, y, init_model, xgb_model)
         train = EvalSet(table, y, sample_weight, base_margin, qid)
         extras = {"sample_weight_eval_set": sample_weight_eval_set, "base_margin_eval_set": base_margin_eval_set}
@@ -100,6 +107,7 @@ class JBoostRanker(Booster):
     def score(self, X: Any, y: Any, *, qid: Any = None, sample_weight: Any = None) -> float:
         """The last `eval_metric`, or else the objective's own. It is negated if smaller is better."""
         X, qid = _with_queries(X, qid)
+        check_indexes(X=X, y=y, qid=qid, sample_weight=sample_weight)
         scores = self.predict(X)
         self._require_queries(qid, "Pass qid")
         score = float(self._metric(scores, y, sample_weight, qid=qid))
@@ -120,11 +128,18 @@ class JBoostRanker(Booster):
             raise ValueError(f"The training data has queries, but these rows have none. {cure}, or a column 'qid'.")
 
 
+def _read_lengths(group: Any) -> np.ndarray:
+    lengths = np.asarray(group)
+    if lengths.ndim != 1 or lengths.dtype.kind not in "iuf" or not ((lengths >= 0) & (lengths % 1 == 0)).all():
+        raise ValueError(f"group must list the whole number of rows in each query, but is {group!r}")
+    return lengths.astype(np.int64)
+
+
 def _with_queries(X: Any, qid: Any = None, group: Any = None) -> tuple[Any, Any]:
     """The features, and each row's query if there are any."""
     frame, found = as_frame(X, "X"), [] if qid is None else [qid]
     if group is not None:
-        found.append(np.repeat(np.arange(len(group)), group))
+        found.append(np.repeat(np.arange(len(group)), _read_lengths(group)))
     if isinstance(frame, nw.DataFrame) and "qid" in frame.columns:
         found.append(frame["qid"].to_numpy())
         X = frame.drop("qid").to_native()

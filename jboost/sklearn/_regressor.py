@@ -8,12 +8,13 @@ from sklearn.utils import Tags
 
 from jboost._train.evaluation import EvalSet
 from jboost.sklearn._base import Booster, Rounds
+from jboost.sklearn._estimator import ChecksIndexes, all_or_nothing
 from jboost.sklearn._inputs import as_eval_sets
 from jboost.sklearn._parameters import estimator
 
 
 @estimator
-class JBoostRegressor(RegressorMixin, Booster):
+class JBoostRegressor(ChecksIndexes, RegressorMixin, Booster):
     """Gradient-boosted trees for one or several numeric targets, in place of `XGBRegressor`.
 
     The parameters are those of `jboost.Params`, under the names that XGBoost's estimators give them.
@@ -30,6 +31,7 @@ class JBoostRegressor(RegressorMixin, Booster):
     objective: Any = "reg:squarederror"
     _kind = "regressor"
 
+    @all_or_nothing
     def fit(
         self,
         X: Any,

@@ -82,7 +82,8 @@ def grow(
     params, layout, schema = as_params(params), devices_for(bins, None), bins._schema
     params._check_single()
     if not all(
-        isinstance(x, float | Array | np.ndarray | np.generic) for x in (params.learning_rate, params.reg_lambda)
+        isinstance(x, float | Array | np.ndarray | np.generic)
+        for x in (params.learning_rate, 1.0 if params.reg_lambda is None else params.reg_lambda)
     ):
         raise TypeError("For one tree, learning_rate and reg_lambda must each be one number")
     if params.linear_tree:
@@ -104,7 +105,7 @@ def grow(
     tree, leaf, report = _grow(
         bins._matrix,
         Constraints.of(params, schema, features),
-        Rules.of(params, params._objective(), capacity, schema.n_features, features),
+        Rules.of(params, params._objective(), capacity, schema, features),
         (grad, hess, channels),
         (params.learning_rate, params.subsample, key_data(params.seed, key)),
         criterion,

@@ -102,7 +102,7 @@ def test_every_route_predicts_the_same(model, monkeypatch):
 
 
 def test_it_is_stored_whole(model, document, tmp_path):
-    assert document["version"] == 2
+    assert document["version"] == 3
     for restored in jboost.load(write_json(tmp_path / "model.json", document)), pickle.loads(pickle.dumps(model)):
         assert_same_bits(jboost.predict(restored, X_NEW), jboost.predict(model, X_NEW))
         assert_same_bits((restored.out_of_fold, restored.history), (model.out_of_fold, model.history))

@@ -76,5 +76,5 @@ def test_a_setting_that_came_later_gets_its_default():
 
 
 def test_a_later_version_is_refused():
-    with pytest.raises(ValueError, match="version 2, but this jboost reads up to 1"):
+    with pytest.raises(ValueError, match="version 3, but this jboost reads up to 2"):
         restored(jboost.Params(), lambda version, state: (version + 1, state))

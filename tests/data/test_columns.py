@@ -20,7 +20,9 @@ def test_numbers_as_text_are_refused_until_declared(library, spelling):
     texts = [spelling.format(x * 1234.5) for x in Y]
     texts[7], texts[20] = "n.a.", "?"
     X = pytest.importorskip(library).DataFrame({"price": texts})
-    with pytest.raises(ValueError, match=r"'price'.* is 'n\.a\.'. Convert it.* categorical_features"):
+    with pytest.raises(
+        ValueError, match=r"'price'.* is 'n\.a\.'. (Convert it|Remove the signs).* categorical_features"
+    ):
         jboost.fit(EXACT, X, Y)
     assert len(dict(jboost.encode(X, categorical_features=["price"])._schema.categorical)[0]) == 40
 
@@ -47,10 +49,10 @@ def test_the_same_index_in_another_order_is_refused(index):
             call()
 
 
-def test_a_fresh_range_or_another_index_goes_by_position():
+def test_the_same_or_another_index_goes_by_position():
     order = np.random.default_rng(0).permutation(40)
     expected = jboost.fit(EXACT, pd.DataFrame({"x": Y}), Y)
-    for rows, labels in (order, range(40)), (np.arange(40), order), (order, order + 1), (order, order):
+    for rows, labels in (order, order + 1), (order, order):
         assert_same_bits(jboost.fit(EXACT, pd.DataFrame({"x": Y}, index=rows), pd.Series(Y, index=labels)), expected)
 
 

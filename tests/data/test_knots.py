@@ -9,7 +9,7 @@ import pytest
 from helpers import EXACT, assert_predicts, assert_same_bits, import_xgboost
 
 import jboost
-from jboost._data.knots import places_of, values_at
+from jboost._data.places import Knots
 
 pd = pytest.importorskip("pandas")
 sparse = pytest.importorskip("scipy.sparse")
@@ -39,7 +39,7 @@ def test_neighbours_split_apart_and_are_stored(values, tmp_path):
     jboost.save(model, tmp_path / "model.json")
     for stored in model, jboost.load(tmp_path / "model.json"), pickle.loads(pickle.dumps(model)):
         assert_predicts(stored, X, Y)
-    assert '"version":2' in (tmp_path / "model.json").read_text()
+    assert '"version":3' in (tmp_path / "model.json").read_text()
 
 
 @pytest.mark.parametrize(
@@ -71,11 +71,12 @@ def test_places_keep_the_order_and_lead_back():
     knots = (-3.0, 0, 1e9, 1e9 + 1)
     near = [np.nextafter(knot, side) for knot in knots for side in (-np.inf, np.inf)]
     values = np.sort([*knots, *near, -np.inf, -1e300, 5e8, 1e9 + 7, 1e300, np.inf])
-    places = places_of(values, knots)
+    numbered = Knots.numbered(knots)
+    places = numbered.places_of(values)
     for place, knot in enumerate(knots, -1):
         np.testing.assert_array_equal(places < place, values < knot)
     assert (places[1:] >= places[:-1]).all()
-    np.testing.assert_array_equal(values_at(places_of([5e8, 1e9 + 7, -6], knots), knots), [5e8, 1e9 + 7, -6])
+    np.testing.assert_array_equal(numbered.values_at(numbered.places_of([5e8, 1e9 + 7, -6])), [5e8, 1e9 + 7, -6])
 
 
 def test_under_jit_they_are_apart_or_refused():

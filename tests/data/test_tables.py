@@ -132,10 +132,18 @@ def test_times_are_seconds(frame, value):
         (np.zeros((1, 1), "datetime64[s]"), TypeError, "dates or times"),
         ([[1, "a"]], TypeError, "Column 1 of X.*categorical_features"),
         (pd.DataFrame({"x": [{}]}), TypeError, "'x' of X holds a dict"),
-        (pa.table({"x": [[1]]}), TypeError, "'x' of X must hold numbers, strings or categories"),
+        (
+            pa.table({"x": [[1]]}),
+            TypeError,
+            "'x' of X holds several values .* must hold numbers, strings or categories",
+        ),
         (pd.DataFrame([[1, 2]], columns=[1, "1"]), ValueError, "several columns named '1'"),
         (pd.DataFrame([[1, 2]], columns=["x", "x"]), ValueError, "'x'"),
-        (pd.DataFrame({"id": [f"id{i}" for i in range(2**16)]}), ValueError, "'id' of X has 65536 categories.*65535"),
+        (
+            pd.DataFrame({"id": [f"id{i}" for i in range(2**16)]}, dtype="category"),
+            ValueError,
+            "'id' of X has 65536 categories.*65535",
+        ),
     ],
 )
 def test_bad_tables(X, error, message):

@@ -50,7 +50,9 @@ def test_a_null_is_missing():
     assert_predicts(model, [{"when": None}, {"when": pd.NaT}, {"when": MOMENTS[0]}], [5, 5, 0])
 
 
-@pytest.mark.parametrize("given", [COLUMNS["with a zone"], COLUMNS["durations"], MOMENTS.astype(str), STEPS])
+@pytest.mark.parametrize(
+    "given", [COLUMNS["with a zone"], COLUMNS["durations"], MOMENTS.dt.strftime("%d/%m/%Y"), STEPS]
+)
 def test_another_kind_than_in_training_is_refused(given):
     model = jboost.fit(EXACT, MOMENTS.to_frame("when"), STEPS)
     with pytest.raises(TypeError, match="'when' of X holds .*in training it held dates without a time zone"):

@@ -47,7 +47,7 @@ def scratch(tmp_path_factory):
     ("path", "value", "message"),
     [
         ("format", "other", "not a jboost model"),
-        ("version", 3, "format version 3.*Upgrade jboost"),
+        ("version", 4, "format version 4.*Upgrade jboost"),
         ("features.knots", [{"column": 0, "values": [2, 1, 0]}], "ascending numbers with 0"),
         ("trees", ..., "trees is missing"),
         ("trees.0", ..., r"trees must have \d+ entries"),

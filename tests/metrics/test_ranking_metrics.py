@@ -118,13 +118,17 @@ def test_bad_names_and_labels():
 def test_ids_stay_distinct_and_weights_follow_their_order(qid):
     ids = np.asarray(read_queries(qid, None, 4)[0])
     assert ids.dtype == np.int32 and ids[0] == ids[2] and len(set(ids)) == 3
-    np.testing.assert_array_equal(read_queries(qid, [1, 2, 3], 4)[1], [2, 1, 2, 3])
+    np.testing.assert_array_equal(read_queries([qid[i] for i in (1, 0, 2, 3)], [1, 2, 3], 4)[1], [1, 2, 2, 3])
+    with pytest.raises(ValueError, match="either order could be meant"):
+        read_queries(qid, [1, 2, 3], 4)
     np.testing.assert_array_equal(read_queries(qid, [1, 2, 3, 4], 4)[1], [1, 2, 3, 4])
 
 
 def test_traced_ids():
     weights_by_row = jax.jit(lambda qid, weights: read_queries(qid, weights, 4)[1])
-    np.testing.assert_array_equal(weights_by_row(np.int32([5, -9, 5, 8]), np.float32([1, 2, 3])), [2, 1, 2, 3])
+    np.testing.assert_array_equal(weights_by_row(np.int32([-9, 5, -9, 8]), np.float32([1, 2, 3])), [1, 2, 1, 3])
+    with pytest.raises(Exception, match="either order could be meant"):
+        weights_by_row(np.int32([5, -9, 5, 8]), np.float32([1, 2, 3])).block_until_ready()
     with pytest.raises(Exception, match="one weight for each of 2 queries or for each of 4 rows"):
         weights_by_row(np.int32([5, 8, 5, 8]), np.float32([1, 2, 3])).block_until_ready()
     with pytest.raises(TypeError, match="must hold integers when it is traced"):

@@ -71,7 +71,7 @@ def test_metrics_of_scikit_learn():
     history = model.history["validation_0"]
     np.testing.assert_allclose(history["log_loss"], history["logloss"], rtol=1e-5)
     np.testing.assert_allclose(history["roc_auc_score"], history["auc"], rtol=1e-5)
-    assert model.best_round == history["auc"].argmin()  # it is minimised
+    assert model.best_round == history["auc"].argmax()
     by_query = jboost.metrics.from_function(lambda y_true, y_score: y_true[y_score.argmax()])
     assert by_query([1, 9, 2, 3], [0, 4, 2, 7], qid=[0, 1, 0, 1]) == 3
     with pytest.raises(Exception, match="needs a parameter sample_weight"):
@@ -117,10 +117,11 @@ def test_penalties_that_the_user_set_stay():
     def splits_for_the_mean(params):
         return bool(np.ptp(jboost.predict(jboost.fit(params, X, Y * 100), X)[:, 0]) > 1)
 
-    member = jax.tree.map(lambda x: x[0], jboost.grid(params, reg_lambda=[1.0]))
-    assert not any(map(splits_for_the_mean, [given, given.replace(eta=0.2), member]))
+    member = jax.tree.map(lambda x: x[0], jboost.grid(params, reg_lambda=[0.0]))
+    assert not any(map(splits_for_the_mean, [given, given.replace(eta=0.2)]))
+    assert splits_for_the_mean(member)  # each penalty follows the unit unless it is given itself
     assert splits_for_the_mean(given.replace(min_child_weight=None))
-    for settings in {}, {"reg_lambda": 1}:
+    for settings in {}, {"min_child_weight": 1}:
         again = pickle.loads(pickle.dumps(params.replace(**settings)))
         assert splits_for_the_mean(again) == (not settings)
 

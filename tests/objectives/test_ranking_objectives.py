@@ -248,7 +248,8 @@ def test_fit_matches_xgboost():
     )
 
     order = interleaved(qid)
-    rows = dict(sample_weight=weights, base_margin=start[order], qid=qid[order].astype(np.int64) << 33)
+    by_row = np.asarray(weights)[np.unique(qid, return_inverse=True)[1]]
+    rows = dict(sample_weight=by_row[order], base_margin=start[order], qid=qid[order].astype(np.int64) << 33)
     eval_set = {"train": jboost.EvalSet(X[order], labels[order], **rows)}
     model = jboost.fit({**params, "n_rounds": 5}, X[order], labels[order], eval_set=eval_set, **rows)
     np.testing.assert_allclose(jboost.predict(model, X, base_margin=start), booster.predict(data), atol=1e-5)

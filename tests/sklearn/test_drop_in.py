@@ -59,7 +59,7 @@ def test_every_alias_is_taken():
     names = {"n_rounds": "n_estimators", "seed": "random_state", "nthread": "n_jobs"}
     for kind in JBoostRegressor, JBoostClassifier, JBoostRanker:
         for alias, own in Params._own_names().items():
-            if not own.startswith("_"):
+            if not own.startswith("_") and alias != "drop_rate":  # which needs booster="dart"
                 for estimator in kind(**{alias: 7}), kind().set_params(**{alias: 7}):
                     assert clone(estimator).get_params()[names.get(own, own)] == 7
     assert JBoostClassifier(num_class=1, use_label_encoder=False, silent=1).fit(X, Y > 0).score(X, Y > 0) == 1

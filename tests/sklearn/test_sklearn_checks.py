@@ -1,7 +1,19 @@
+import numpy as np
 import pytest
 
 checks = pytest.importorskip("sklearn.utils.estimator_checks")
 estimators = pytest.importorskip("jboost.sklearn")
+
+
+class OneQueryRanker(estimators.JBoostRanker):
+    """The checks pass no queries."""
+
+    def fit(self, X, y, *, sample_weight=None):
+        rows = X.shape[0] if hasattr(X, "shape") else len(np.asarray(X))
+        return super().fit(X, y, group=[rows], sample_weight=sample_weight)
+
+    def score(self, X, y, *, sample_weight=None):
+        return super().score(X, y, qid=np.zeros(len(np.asarray(y)), int), sample_weight=sample_weight)
 
 
 def beyond_reach(estimator):
@@ -14,7 +26,8 @@ def beyond_reach(estimator):
 
 
 def quick(name):
-    return getattr(estimators, name)(**dict(effort="fast", folds=2) if "Auto" in name else dict(n_estimators=10))
+    kind = OneQueryRanker if name == "JBoostRanker" else getattr(estimators, name)
+    return kind(**dict(effort="fast", folds=2) if "Auto" in name else dict(n_estimators=10))
 
 
 @pytest.mark.slow

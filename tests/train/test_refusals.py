@@ -51,7 +51,10 @@ def test_early_stopping_watches_one_set_under_every_transformation():
         jax.vmap(best_round, (0, None))(jnp.ones(2), {"b": TRAIN, "a": HELD_OUT})
     with pytest.raises(ValueError, match="would be 'valid' under jit"):
         best_round(0.3, {"valid": HELD_OUT, "train": TRAIN})
-    assert best_round(0.3, {"b": HELD_OUT, "a": TRAIN}) == 5
+    for function in best_round, jax.jit(best_round):
+        with pytest.raises(Exception, match="validation_1 holds the training rows"):
+            int(function(0.3, [HELD_OUT, TRAIN]))
+    assert best_round(0.3, [TRAIN]) == 5
 
 
 @pytest.mark.parametrize("fit", [jboost.fit, under_jit, by_steps])

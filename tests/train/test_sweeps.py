@@ -65,7 +65,7 @@ def test_a_member_that_is_limited_by_leaves_and_rounds():
 
 
 def test_new_values_in_a_grid_compile_nothing():
-    before = fit_grid(jboost.grid(BASE, **AXES), X)
+    before = fit_grid(jboost.grid(BASE.replace(reg_lambda=2), **AXES), X)
     others = AXES | dict(max_depth=(5, 1), n_rounds=np.array([6, 3]), learning_rate=jnp.array([1, 2]), seed=[8, 9])
     with compilations() as compiled:
         after = fit_grid(jboost.grid(BASE.replace(reg_lambda=3), **others), X)

@@ -86,5 +86,5 @@ def test_feature_weights_set_how_often_a_tree_draws_a_column():
 
 
 def test_categories_have_no_order_to_constrain():
-    with pytest.raises(ValueError, match="names column 1, whose categories have no order"):
+    with pytest.raises(ValueError, match="Column 1 of X has a monotone constraint, but was read as unordered"):
         jboost.fit(MONOTONE.replace(categorical_features=[1]), X.round(), Y)

@@ -5,7 +5,7 @@ import dataclasses
 import numpy as np
 
 from jboost._data.imported import first_above
-from jboost._data.knots import places_of
+from jboost._data.places import Knots
 from jboost._data.schema import Schema
 from jboost._io.lightgbm.columns import Column
 from jboost._io.lightgbm.text import Block
@@ -56,7 +56,7 @@ def _with_rules(schema: Schema, splits: list[_Splits]) -> Schema:
         if (np.diff(above) > 0).all() and (abs(above) >= FLOAT32.tiny).all() and np.isfinite(above).all():
             exact[column] = tuple(thresholds.tolist())
         else:
-            knots[column] = tuple(sorted({0, *np.nextafter(thresholds, np.inf).tolist()}))
+            knots[column] = Knots.numbered(np.nextafter(thresholds, np.inf).tolist())
     return dataclasses.replace(
         schema,
         exact_thresholds=tuple(exact.items()),
@@ -73,7 +73,7 @@ def _read_tree(block: Block, splits: _Splits, schema: Schema, columns: list[Colu
     threshold = np.where(splits.threshold >= 1e300, np.float32(np.inf), first_above(splits.threshold))
     for column, knots in schema.knots:
         own = (splits.feature == column) & (abs(splits.threshold) < 1e300)
-        threshold[own] = places_of(np.nextafter(splits.threshold[own], np.inf), knots)
+        threshold[own] = knots.places_of(np.nextafter(splits.threshold[own], np.inf))
     # A set goes right here, so the children of its split change places.
     left, right = np.where(splits.is_categorical, [right, left], [left, right])
     value, linear = block.floats("leaf_value", count + 1) * scale, {}

@@ -10,8 +10,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from jboost._base.errors import explained, warn
-from jboost._data.knots import places_of
 from jboost._data.options import parse_missing
+from jboost._data.places import Knots
 from jboost._data.schema import Schema
 from jboost._distributed.entry import unguarded
 from jboost._io import json_text, limits, ubjson
@@ -263,7 +263,7 @@ def _with_knots_for_subnormals(trees: list[StoredTree], schema: Schema) -> tuple
         - dict(schema.categorical).keys()
     )
     knots = {
-        column: tuple(sorted({0, *thresholds[(features == column) & np.isfinite(thresholds)].tolist()}))
+        column: Knots.numbered(thresholds[(features == column) & np.isfinite(thresholds)].tolist())
         for column in sorted(columns)
     }
 
@@ -271,7 +271,7 @@ def _with_knots_for_subnormals(trees: list[StoredTree], schema: Schema) -> tuple
         places = tree.threshold.copy()
         for column in knots.keys() & tree.feature.tolist():
             own = (tree.feature == column) & (tree.left >= 0)
-            places[own] = places_of(tree.threshold[own], knots[column])
+            places[own] = knots[column].places_of(tree.threshold[own])
         return tree._replace(threshold=places)
 
     return list(map(with_places, trees)) if knots else trees, dataclasses.replace(schema, knots=tuple(knots.items()))

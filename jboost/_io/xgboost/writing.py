@@ -8,7 +8,6 @@ import numpy as np
 from jboost._base.columns import xgboost_name
 from jboost._base.errors import explained
 from jboost._base.files import FilePath, write_file
-from jboost._data.knots import fit_float32, values_at
 from jboost._data.schema import Schema
 from jboost._distributed.entry import unguarded
 from jboost._io import json_text, ubjson
@@ -81,6 +80,11 @@ def _check_plain_input(trees: list[StoredTree], schema: Schema) -> None:
             f"the model takes {schema.missing:g} as missing, which XGBoost's file cannot hold. Fit on NaN instead, "
             f"or pass prepared_input=True and give XGBoost missing={schema.missing:g} with the data."
         )
+    for column in (*dict(schema.ordinal), *schema.unused):
+        raise ValueError(
+            f"{schema.label(column)} is no number and no unordered category, so XGBoost would read it otherwise. Pass "
+            "prepared_input=True, and give XGBoost the positions of ordered categories, or NaN for an identifier."
+        )
     if schema.times:
         raise ValueError(
             f"{schema.label(schema.times[0].column)} holds dates or times, which XGBoost refuses. Pass "
@@ -109,13 +113,18 @@ def _with_values(tree: StoredTree, schema: Schema) -> StoredTree:
     thresholds = tree.threshold.copy()
     for column, knots in schema.knots:
         if (own := (tree.feature == column) & (tree.left >= 0)).any():
-            if not fit_float32(knots):
+            if not (knots.takes_float32 or (schema.time_kind(column) and _separates(knots.values_at(thresholds[own])))):
                 raise ValueError(
                     f"{schema.label(column)} has values that XGBoost, in float32, cannot tell apart. Subtract an "
                     "offset from it, or rescale it, before the fit."
                 )
-            thresholds[own] = values_at(thresholds[own], knots)
+            thresholds[own] = knots.values_at(thresholds[own])
     return tree._replace(threshold=thresholds)
+
+
+def _separates(seconds: np.ndarray) -> bool:
+    """Whether float32 holds these thresholds of times to a millisecond."""
+    return bool((abs(seconds.astype(np.float32) - seconds) < 1e-3).all())
 
 
 def _with_finite_thresholds(tree: StoredTree) -> StoredTree:
