@@ -13,7 +13,7 @@ from jax import Array, lax
 from jax.scipy import special, stats
 
 from jboost._distributions.special import bisect, digamma_rest, log_gamma_rest, log_half_step, trigamma_rest
-from jboost._numerics.exact import weighted_mean
+from jboost._numerics.exact import divided, weighted_mean
 
 Scores = list[tuple[Array, Array | float]]  # by parameter: the gradient by its margin, and its Fisher information
 
@@ -53,7 +53,7 @@ class Normal(Family):
     def start(self, y: Array, weights: Array | None) -> Sequence[Array | float]:
         mean = weighted_mean(y, weights)
         unit = jnp.maximum(weighted_mean(jnp.abs(y - mean), weights), jnp.maximum(1e-7 * jnp.abs(mean), 1e-30))
-        return mean, unit * jnp.sqrt(jnp.maximum(weighted_mean(jnp.square((y - mean) / unit), weights), 1))
+        return mean, unit * jnp.sqrt(jnp.maximum(weighted_mean(jnp.square(divided(y - mean, unit)), weights), 1))
 
     def scores(self, y: Array, *parameters: Array) -> Scores:
         mean, deviation = parameters
@@ -155,7 +155,7 @@ class Gamma(Family):
 
     def start(self, y: Array, weights: Array | None) -> Sequence[Array | float]:
         mean = weighted_mean(y, weights)
-        return mean, 1 / jnp.maximum(weighted_mean(jnp.square(y / mean - 1), weights), 1e-6)
+        return mean, 1 / jnp.maximum(weighted_mean(jnp.square(divided(y, mean) - 1), weights), 1e-6)
 
     def scores(self, y: Array, *parameters: Array) -> Scores:
         mean, shape = parameters
@@ -193,7 +193,7 @@ class NegativeBinomial(Family):
     def start(self, y: Array, weights: Array | None) -> Sequence[Array | float]:
         mean = jnp.maximum(weighted_mean(y, weights), 1e-6)
         return mean, 1 / jnp.maximum(
-            weighted_mean(jnp.square(y / mean - 1), weights) - 1 / mean, 1e-2 / jnp.maximum(mean, 1)
+            weighted_mean(jnp.square(divided(y, mean) - 1), weights) - 1 / mean, 1e-2 / jnp.maximum(mean, 1)
         )
 
     def scores(self, y: Array, *parameters: Array) -> Scores:

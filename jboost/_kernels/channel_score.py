@@ -7,6 +7,7 @@ from jax import Array
 
 from jboost._jax.transforms import AnyArray
 from jboost._kernels.growing import Penalties
+from jboost._numerics.exact import divided
 
 
 class SharedRules(NamedTuple):
@@ -57,7 +58,7 @@ class OutputScorer(NamedTuple):
     def smoothed(self, side: Side, penalties: Penalties) -> Array:
         step = side.newton_step(penalties)
         return jnp.where(
-            self.smoothing > 0, self.weight + (step - self.weight) / (1 + self.smoothing / side.rows), step
+            self.smoothing > 0, self.weight + divided(step - self.weight, 1 + self.smoothing / side.rows), step
         )
 
     def bounded(self, side: Side, penalties: Penalties) -> Array:

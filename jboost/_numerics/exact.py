@@ -117,6 +117,11 @@ def unfused(x: Array) -> Array:
     return jnp.where(jnp.isnan(x), jnp.nan, x)
 
 
+def divided(dividends: Array, divisor: Array) -> Array:
+    """Divide exactly. If many dividends share a divisor, as under `vmap`, XLA may multiply by its inverse instead."""
+    return dividends / jnp.where(jnp.isnan(dividends), dividends, divisor)
+
+
 def sum_in_order(x: Array) -> Array:
     """Along a short first axis, one term after another. XLA would pick the order by the shapes around the sum."""
     return x[0] if len(x) == 1 else lax.scan(lambda total, term: (total + term, None), x[0], x[1:], unroll=16)[0]

@@ -102,7 +102,7 @@ def start(problem: Problem, *, eager: bool, prepare: Callable[[Training, Carry],
         training = Training(config, constraints, bins, targets, sets, intercept, table)
         return training, Carry(own.sums, eval_sums, first_round, np.int32(-1), best, None, *learned)
 
-    if problem.optimizer is None:
+    if problem.optimizer is None and not is_traced(config):  # a user's function may have closed over a tracer
         prepare(*assembled(bins, *(job.shapes for job in jobs)))
     own, *others = (job.result() for job in jobs)  # first, so that the host reads their checks while the device bins
     reports = [own.report, *(other.report.about(f"{name}'s ") for name, other in zip(names, others))]

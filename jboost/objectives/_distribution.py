@@ -79,7 +79,9 @@ class Distribution(Objective):
 
     def intercept(self, labels: Array, weights: Array | None = None) -> Array:
         def improve(_: Array, margin: Array) -> Array:
-            grad, hess = self.row_gradients(jnp.broadcast_to(margin, (len(labels), len(margin))), labels)
+            # If XLA saw that all rows have one margin, it would round otherwise, and differently under `vmap`.
+            margins = jnp.where(jnp.isnan(labels)[:, None], labels[:, None], margin[None])
+            grad, hess = self.row_gradients(margins, labels)
             # The damping stops a parameter whose likelihood is flat, as for the degrees of freedom of normal noise.
             return margin - 0.5 * weighted_mean(grad, weights) / (weighted_mean(hess, weights) + 0.01)
 

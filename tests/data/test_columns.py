@@ -4,6 +4,7 @@ import pickle
 
 import numpy as np
 import pytest
+import scipy.sparse
 from helpers import EXACT, assert_predicts, assert_same_bits
 
 import jboost
@@ -82,3 +83,58 @@ def test_tuples_name_columns():
     model = jboost.fit(EXACT | named, X, Y % 4)
     assert_same_bits(model, jboost.fit(EXACT | dict(categorical_features=[0], monotone_constraints=(0, 1)), X, Y % 4))
     assert_predicts(model, X.iloc[:, ::-1], Y % 4)
+
+
+@pytest.mark.parametrize("is_shuffled", ["X", "y"])
+def test_a_shuffled_index_beside_a_fresh_one_is_refused(is_shuffled):
+    order = np.random.default_rng(0).permutation(40)
+    X, y = pd.DataFrame({"x": Y}), pd.Series(Y)
+    fitted = estimators.JBoostRegressor(n_estimators=1).fit(X, y)
+    X, y = (X.iloc[order], y) if is_shuffled == "X" else (X, y.iloc[order])
+    for function in lambda X, y: jboost.fit(EXACT, X, y), fitted.fit, fitted.score, jboost.auto_fit:
+        with pytest.raises(ValueError, match="y has the index of X in another order"):
+            function(X, y)
+
+
+def test_numbers_for_columns_go_by_their_names():
+    X, params = pd.DataFrame({"a": Y % 7, "b": Y, "c": Y % 3}), dict(n_rounds=4, colsample_bytree=0.34)
+    expected = jboost.fit(params | {"feature_weights": [5, 0, 1]}, X, Y)
+    for weights in pd.Series({"c": 1, "a": 5, "b": 0}), {"b": 0, "a": 5, "c": 1}:
+        assert_same_bits(
+            jboost.fit(pickle.loads(pickle.dumps(jboost.Params(**params, feature_weights=weights))), X, Y), expected
+        )
+    with pytest.raises(ValueError, match="column in feature_weights: 'd'"):
+        jboost.fit({"feature_weights": dict(a=1, b=1, d=1)}, X, Y)
+    soft = [jboost.soft_predict(expected, X, temperature=1, scale=s) for s in (X.std()[::-1], X.std().to_numpy())]
+    assert_same_bits(*soft)
+
+
+def test_weights_of_queries_go_by_a_series_index():
+    qid, weights = np.repeat(["q2", "q10", "q1", "q3"], 10), pd.Series({"q1": 1.0, "q2": 4, "q3": 2, "q10": 9})
+    params = dict(objective="rank:ndcg", n_rounds=2)
+    by_name, by_row = (
+        jboost.fit(params, Y[:, None] % 7, Y % 3, qid=qid, sample_weight=w) for w in (weights, weights[qid].values)
+    )
+    assert_same_bits(by_name, by_row)
+
+
+def test_columns_of_labels_in_another_order_are_refused():
+    y = pd.DataFrame({"low": Y, "high": Y + 9})
+    with pytest.raises(ValueError, match="validation_0's y has the columns"):
+        jboost.fit(EXACT, Y[:, None], y, eval_set=(Y[:, None], y[["high", "low"]]))
+
+
+@pytest.mark.parametrize("container", [np.array, pd.DataFrame, scipy.sparse.csr_array])
+@pytest.mark.parametrize("change", [lambda parts: parts[::-1], lambda parts: [x[::-1] for x in parts]])
+def test_chunks_that_change_their_order_are_refused(container, change):
+    X, passes = np.c_[Y, Y % 3], []
+
+    def chunks(change):
+        passes.append(None)
+        return map(container, change(np.split(X, 4)) if len(passes) > 1 else np.split(X, 4))
+
+    with pytest.raises(ValueError, match="in the same order in every pass"):
+        jboost.fit(EXACT, lambda: chunks(change), Y)
+    passes.clear()
+    in_other_pieces = jboost.fit(EXACT, lambda: chunks(lambda _: np.split(X, 5)), Y)
+    assert_same_bits(in_other_pieces.leaf_values, jboost.fit(EXACT, container(X), Y).leaf_values)

@@ -5,6 +5,8 @@ import pickle
 import jax
 import jax.numpy as jnp
 import numpy as np
+import polars as pl
+import pyarrow as pa
 import pytest
 from helpers import EXACT, assert_predicts, assert_same_bits, import_xgboost
 
@@ -128,3 +130,86 @@ def test_subnormal_thresholds_of_xgboost(tmp_path):
     np.testing.assert_allclose(
         xgboost.Booster(model_file=tmp_path / "again.json").inplace_predict(X), expected, atol=1e-5
     )
+
+
+@pytest.mark.parametrize(
+    "container", [np.array, pd.DataFrame, sparse.csr_array, lambda x: np.split(x, 2), lambda x: x.astype(np.int32)]
+)
+def test_a_rare_value_that_the_sample_misses(container):
+    X = np.full((100_000, 1), 2.0**30)
+    X[100:103] += 1
+    assert_predicts(jboost.fit(EXACT, container(X), 8 * (X[:, 0] - 2.0**30)), X[99:101], [0, 8])
+
+
+@pytest.mark.parametrize("container", [np.array, pd.DataFrame, jnp.asarray, sparse.csr_array])
+def test_subnormal_float32(container):
+    X = np.float32((RANKS - 3) * 1e-43)[:, None]
+    model = jboost.fit(EXACT, container(X), Y)
+    assert_predicts(model, container(X), Y)
+    np.testing.assert_allclose(jax.jit(jboost.predict)(model, X), Y, atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda ids: pd.DataFrame({"id": pd.array(ids, "Int64")}),
+        lambda ids: pd.DataFrame({"id": pd.array(ids, "uint64[pyarrow]")}),
+        lambda ids: pd.DataFrame({"id": pd.Series(ids, dtype=object)}),
+        lambda ids: pl.DataFrame({"id": ids}),
+        lambda ids: pa.table({"id": ids}),
+    ],
+)
+def test_large_ids_stay_apart_beside_nulls(make, monkeypatch):
+    monkeypatch.setattr(np, "longdouble", np.float64)  # as on Apple silicon
+    ids = [2**61 + rank if rank else None for rank in RANKS.tolist()]
+    model = jboost.fit(EXACT, make(ids), Y)
+    assert_predicts(model, make(ids), Y)
+    assert_predicts(model, [{"id": x} for x in ids], Y)
+
+
+@pytest.mark.parametrize("as_column", [lambda x: pd.to_datetime(x, unit="s"), lambda x: 10**12 + x, lambda x: 1e10 + x])
+@pytest.mark.parametrize("read", [lambda X: X, jboost.encode])
+def test_linear_leaves_extend_the_line(as_column, read):
+    steps, beyond = np.random.default_rng(0).integers(1000, 5000, 300), np.array([-20_000, 0, 6000, 50_000])
+    model = jboost.fit(
+        EXACT | {"linear_tree": True, "max_depth": 2}, read(pd.DataFrame({"t": as_column(steps)})), steps
+    )
+    assert model._schema.knots
+    np.testing.assert_allclose(jboost.predict(model, pd.DataFrame({"t": as_column(beyond)})), beyond, 1e-3, 1)
+
+
+def test_rows_of_weight_zero_place_no_knots():
+    X, weights = np.r_[TIMES, TIMES * 3, TIMES + 3], np.repeat([1, 0, 0], len(TIMES))
+    for table in X, pd.DataFrame(X), np.split(X, 2):
+        found = jboost.bin_features(table, sample_weight=weights)._schema.knots
+        assert found == jboost.encode(TIMES)._schema.knots
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_knots_keep_any_sample_apart_and_in_order(seed):
+    rng = np.random.default_rng(seed)
+    centres = rng.choice([-1, 1], 4) * 10 ** rng.uniform(*[(-300, 300), (0, 18)][seed % 2], 4)
+    values = centres[:, None] * (1 + 10 ** rng.uniform(-14, 0, (4, 1)) * rng.random((4, 200)))
+    sample = np.unique(values.astype(np.int64) if seed % 4 == 1 else values)
+    places = Knots.for_sample(sample).places_of(sample)
+    assert np.isfinite(places).all() and (np.diff(places) > 0).all()
+
+
+def test_numbers_that_jit_has_spoiled_are_refused():
+    rng = np.random.default_rng(0)
+    fit = jax.jit(lambda X, y: jboost.fit(EXACT, X, y).n_rounds)
+    noise, milliseconds = rng.normal(size=(500, 1)), 17 * 10**11 + rng.integers(3 * 10**10, size=(500, 1))
+    for X, y, message in [
+        (1.7e9 + 100 * noise, noise[:, 0], "as close as float32 allows.*encode"),
+        (48 + 1e-4 * noise, noise[:, 0], "as close as float32 allows.*encode"),
+        (1e-42 * noise, noise[:, 0], "become equal in float32.*encode"),
+        (milliseconds, noise[:, 0], "wrapped them.*encode"),
+        (noise, 1.7e9 + 300 * noise[:, 0], "y varies so little"),
+    ]:
+        with pytest.raises(Exception, match=message):
+            int(fit(X, y))
+    assert fit(np.float32(1 + 1e-7 * noise), 100_000.0 + (noise[:, 0] > 0)) == 1
+    model = jboost.fit(EXACT, milliseconds, noise[:, 0])
+    for function in jboost.predict, jboost.shap_values:
+        with pytest.raises(Exception, match="cannot reach the model's threshold.*encode"):
+            np.asarray(jax.jit(function)(model, milliseconds))

@@ -1,18 +1,22 @@
 """Dates, times and durations are ordered numbers, and `auto_fit` has their parts."""
 
+import dataclasses
 import datetime
 import pickle
 
+import dateutil.tz
 import jax
 import numpy as np
+import pandas as pd
+import polars as pl
+import pyarrow as pa
 import pytest
 from helpers import EXACT, assert_predicts, assert_same_bits
 
 import jboost
 from jboost._data.schema import Schema, TimeColumn
+from jboost._data.tables import read_like
 from jboost._data.times import parts_for, read_seconds, time_parts
-
-pd, pl, pa = (pytest.importorskip(name) for name in ("pandas", "polars", "pyarrow"))
 
 MOMENTS = pd.Series(pd.Timestamp("2024-03-31 00:59:58") + pd.to_timedelta(np.arange(8), "ms"))
 STEPS = np.arange(8.0)
@@ -86,3 +90,29 @@ def test_parts_are_those_of_the_local_calendar(zone):
     parts = time_parts({0: seconds}, Schema(1, times=times, time_parts=parts_for(times)))
     hours = local.hour + local.minute / 60 + local.second / 3600
     np.testing.assert_allclose(parts, np.c_[hours, local.day_of_week, local.day, local.day_of_year], rtol=1e-6)
+
+
+@pytest.mark.parametrize(
+    "zone",
+    [
+        datetime.timezone(datetime.timedelta(hours=-3, minutes=-30)),
+        "+09:00",
+        "dateutil/America/New_York",
+        dateutil.tz.tzoffset(None, 32400),
+        dateutil.tz.tzutc(),
+    ],
+    ids=str,
+)
+@pytest.mark.parametrize("dtype", [None, object])
+def test_every_kind_of_zone_gives_its_own_hour(zone, dtype):
+    dates = pd.Series(pd.date_range("2023-01-01", periods=300, freq="37h", tz="UTC")).dt.tz_convert(zone)
+    schema = jboost.encode(X := pd.DataFrame({"when": dates.astype(dtype or dates.dtype)}))._schema
+    schema = dataclasses.replace(schema, time_parts=parts_for(schema.times))
+    np.testing.assert_array_equal(read_like(X, schema)[:, 1], dates.dt.hour + dates.dt.minute / 60)
+
+
+def test_arrows_date64_is_a_date():
+    dates = pa.array([datetime.date(2024, month, 1) for month in range(1, 9)], pa.date64())
+    expected = jboost.fit(EXACT, pa.table({"when": dates.cast(pa.date32())}), STEPS)
+    for table in pa.table({"when": dates}), pa.table({"when": dates}).to_pandas(types_mapper=pd.ArrowDtype):
+        assert_same_bits(jboost.fit(EXACT, table, STEPS), expected)

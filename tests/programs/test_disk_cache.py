@@ -269,3 +269,32 @@ def test_beside_jaxs_own_cache(folder, tmp_path):
     for _ in range(2):
         ((_, *later),) = run_processes(1, **own)
         assert_same_bits(later, first)
+
+
+@pytest.mark.parametrize(
+    ("variables", "folder"),
+    [
+        ({"JBOOST_CACHE_DIR": "~/own"}, "own"),
+        ({"JBOOST_CACHE_DIR": "${HOME}/own"}, "own"),
+        ({"XDG_CACHE_HOME": "~/other"}, "other/jboost"),
+        ({"XDG_CACHE_HOME": "relative"}, ".cache/jboost"),
+        ({"JBOOST_CACHE_DIR": "$NOT_SET/own"}, None),
+        ({"JBOOST_CACHE_DIR": "~no-such-user/own"}, None),
+        ({"HOME": "~"}, None),
+    ],
+)
+def test_names_of_folders_are_expanded_or_not_used(variables, folder, tmp_path, monkeypatch):
+    (work := tmp_path / "work").mkdir()
+    monkeypatch.chdir(work)
+    for name, value in ({"HOME": str(tmp_path), "JBOOST_CACHE_DIR": "", "XDG_CACHE_HOME": ""} | variables).items():
+        monkeypatch.setenv(name, value)
+    disk_cache.write("key", b"data")
+    assert not list(work.iterdir())
+    assert disk_cache.read("key") == (folder and b"data") and (not folder or (tmp_path / folder / "compiled").is_dir())
+
+
+def test_a_setting_whose_name_holds_log_is_part_of_the_key():
+    named = dict(keys.environment(jax.devices()[0])["settings"])
+    assert {
+        name for name in jax.config.values if "logistic" in name
+    } <= named.keys() and "jax_log_compiles" not in named
