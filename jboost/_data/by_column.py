@@ -103,7 +103,8 @@ def as_plain_array(X: Any, schema: Schema) -> Any:
     if not is_pandas or len(X) > SHORT_FRAME or schema.not_numeric or schema.knots:
         return X
     is_plain = all(isinstance(dtype, np.dtype) and dtype.kind in "fiu" for dtype in X.dtypes.tolist())
-    return X.to_numpy() if is_plain and tuple(X.columns.tolist()) == schema.names else X
+    dtype = np.float64 if schema.source == "lightgbm" else None  # it rounds an array of integers, but not a frame
+    return X.to_numpy(dtype) if is_plain and tuple(X.columns.tolist()) == schema.names else X
 
 
 def aligned_columns(frame: nw.DataFrame[Any], schema: Schema, name: str) -> list[nw.Series[Any]]:

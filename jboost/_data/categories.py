@@ -56,9 +56,9 @@ def code_factor(column: Factor, categories: tuple[Category, ...], missing: float
     present = [value for value in values if value is not None]
     if present and categories and found.count(None) == len(present):
         if index.has_words and not index.numbers and not any(isinstance(value, str) for value in present):
-            raise _kind_error(label, "numbers", categories)
+            raise kind_error(label, "numbers", categories)
         if not any(isinstance(category, str) for category in categories) and not any(map(reads_as_number, present)):
-            raise _kind_error(label, "strings", categories)
+            raise kind_error(label, "strings", categories)
     return np.array([*(-1 if code is None else code for code in found), np.nan], np.float32)[column.positions]
 
 
@@ -111,17 +111,18 @@ def _code_array(values: Any, schema: Schema, name: str) -> Any:
         return floats
     columns = np.array([column for column, _ in schema.categorical], np.int32)
     given = floats[:, columns]
+    if schema.source == "lightgbm":
+        given = _truncated(values[:, columns])
     if schema.arrays_hold_codes:
         codes = xp.floor(given)
-        seen = (codes >= 0) & (
-            codes < np.array([[len(categories) for _, categories in schema.categorical]], np.float32)
-        )
+        counts = np.array([[len(categories) for _, categories in schema.categorical]], codes.dtype)
+        seen = (codes >= 0) & (codes < counts)
     else:
-        exact = _comparable(values[:, columns])
+        exact = _comparable(given if schema.source == "lightgbm" else values[:, columns])
         by_column = (exact.T, *_sorted_categories(schema, exact.dtype, name))
         codes = (jax.vmap(_look_up)(*by_column) if xp is jnp else np.stack(list(map(_look_up, *by_column)))).T
         seen = codes >= 0
-    codes = xp.where(seen, codes, np.float32(_unseen_code(schema)))
+    codes = xp.where(seen, codes, _unseen_code(schema)).astype(np.float32)
     return with_items(floats, np.s_[:, columns], xp.where(xp.isnan(given), np.float32(np.nan), codes))
 
 
@@ -145,6 +146,9 @@ def _code_entries(columns: Any, given: Any, schema: Schema, name: str) -> Any:
     nth = xp.asarray(with_items(np.full(schema.n_features, -1, np.int32), categorical, np.arange(len(categorical))))[
         columns
     ]
+    if schema.source == "lightgbm":
+        given = _truncated(given)
+        values = xp.where(nth < 0, values, given.clip(None, 2**31).astype(np.float32))
     if schema.arrays_hold_codes:
         codes = xp.floor(values)
         seen = (codes >= 0) & (codes < xp.asarray(counts, np.float32)[nth])
@@ -160,6 +164,12 @@ def _code_entries(columns: Any, given: Any, schema: Schema, name: str) -> Any:
 
 
 _code_entries_on_device = bounded_jit(static_argnums=(2, 3))(_code_entries)
+
+
+def _truncated(codes: Any) -> Any:
+    """LightGBM drops a code's fraction, and takes a negative code as missing."""
+    xp, codes = array_module(codes), codes if codes.dtype == np.float64 else codes.astype(np.float32)
+    return xp.where(codes > -1, abs(xp.trunc(codes)), np.nan)
 
 
 def _comparable(values: Any) -> Any:
@@ -197,7 +207,7 @@ def _sorted_categories(schema: Schema, dtype: np.dtype, name: str) -> tuple[np.n
     for row, (column, categories) in enumerate(schema.categorical):
         label, numbers = schema.label(column, name), index_of(categories).numbers
         if categories and not numbers:
-            raise _kind_error(label, "numbers", categories)
+            raise kind_error(label, "numbers", categories)
         by_value: dict[Any, int] = {}
         for number, code in numbers.items():
             value = rounded(number, np.float32) if isinstance(number, float) else number
@@ -213,7 +223,7 @@ def _unseen_code(schema: Schema) -> float:
     return -1.0 if schema.unseen_goes_left else math.nan
 
 
-def _kind_error(label: str, kind: str, categories: tuple[Category, ...]) -> TypeError:
+def kind_error(label: str, kind: str, categories: tuple[Category, ...]) -> TypeError:
     return TypeError(
         f"{label} holds {kind}, but its categories are values such as {categories[0]!r}. Pass the values "
         "themselves. For use under jit, pass jboost.encode(X, like=model)."

@@ -10,6 +10,8 @@ import numpy as np
 
 from jboost._data.by_column import aligned_columns, read_factor
 from jboost._data.categories import check_category_count, code_factor, find_categories
+from jboost._data.frames import Factor
+from jboost._data.imported import are_codes, source_columns, with_new_categories
 from jboost._data.knots import sample_columns, with_knots
 from jboost._data.options import TableOptions
 from jboost._data.schema import Schema
@@ -47,12 +49,10 @@ def with_categories(schema: Schema, values: Mapping[int, Iterable[Any]]) -> Sche
     categorical = dict(schema.categorical)
     for column, given in values.items():
         label = schema.label(column)
-        found = find_categories(given, schema.missing, label)
-        if schema.frames_hold_codes:
-            count = max(len(categorical[column]), *(int(code) + 1 for code in found[-1:]), 1)
-            check_category_count(count, label)
-            categorical[column] = tuple(range(count))
+        if schema.source or schema.frames_hold_codes:
+            categorical[column] = with_new_categories(categorical[column], given, schema, label)
             continue
+        found = find_categories(given, schema.missing, label)
         # New categories may differ in case alone, and then other spellings no longer match.
         while (index := index_of(categorical[column])) and (new := [x for x in found if index.find(x) is None]):
             categorical[column] += tuple(new)
@@ -64,6 +64,13 @@ def _values_by_column(table: Any, schema: Schema) -> dict[int, list[Any]]:
     if not schema.categorical:
         return {}
     if isinstance(table, nw.DataFrame) or is_read_by_column(table, schema):
+        if schema.source:
+            read = source_columns(table, schema, "X")
+            return {
+                column: own.values if isinstance(own, Factor) else np.unique(own.astype(np.float64)).tolist()
+                for column, categories in schema.categorical
+                if isinstance(own := read[column], Factor) or are_codes(categories, schema)
+            }
         sources = aligned_columns(table, schema, "X") if isinstance(table, nw.DataFrame) else table.T
         found = {}
         for column, categories in schema.categorical:
@@ -71,13 +78,13 @@ def _values_by_column(table: Any, schema: Schema) -> dict[int, list[Any]]:
             code_factor(factor, categories, schema.missing, label)  # refuses another kind of value
             found[column] = factor.values
         return found
-    if schema.arrays_hold_codes and not schema.frames_hold_codes:  # a new code would stand for no value
-        return {}
+    # Where an array's codes stand for other values, a new code would stand for none.
+    open_columns = [column for column, categories in schema.categorical if are_codes(categories, schema)]
     if not isinstance(table, SparseRows):
         with jax.ensure_compile_time_eval():
-            return {column: np.unique(np.asarray(table[:, column])).tolist() for column, _ in schema.categorical}
+            return {column: np.unique(np.asarray(table[:, column])).tolist() for column in open_columns}
     columns, values = (np.asarray(x)[: np.asarray(table.starts)[-1]] for x in (table.columns, table.values))
-    stored = {column: values[columns == column] for column, _ in schema.categorical}
+    stored = {column: values[columns == column] for column in open_columns}
     return {
         column: np.unique(own).tolist() + [0] * (len(own) < table.shape[0] and schema.sparse_absent == "zero")
         for column, own in stored.items()

@@ -148,7 +148,7 @@ def _read_array(values: np.ndarray, label: str, categorical: bool) -> np.ndarray
         is_container = issubclass(kind, list | tuple) or (
             hasattr(kind, "__array__") and not issubclass(kind, np.generic)
         )
-        if is_container and any(map(np.ndim, [item for item in items if type(item) is kind])):
+        if is_container and any(np.ndim(items[i]) for i in range(len(items)) if type(items[i]) is kind):
             raise _vector_error(label, kind.__name__)
     items = [None if item is None or item is null or item != item else item for item in items]
     for item in {type(item): item for item in items}.values():

@@ -101,7 +101,7 @@ def _corners(values: list[Any], gaps: np.ndarray, sign: int, unit: float) -> lis
     step = math.ceil(reach * unit) if isinstance(values[-1], int) else reach * unit
     corners[values[-1]] = distance
     if abs(end := values[-1] + sign * step) <= np.finfo(np.float64).max:
-        corners[end] = distance + step / unit
+        corners[end] = distance + min(step / unit, float(FLOAT32.max) / 2)
     return [(value, sign * float(np.float32(place))) for value, place in corners.items() if place]
 
 

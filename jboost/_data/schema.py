@@ -45,6 +45,8 @@ class Schema:
         tuple[int, tuple[Category, ...]], ...
     ] = ()  # the columns that trees split by their categories' order
     unused: tuple[int, ...] = ()  # the columns that are read as missing, whatever they hold
+    source: str | None = None  # "xgboost" or "lightgbm", whose rules for reading a table hold: see imported.py
+    linear_columns: tuple[int, ...] = ()  # the columns that LightGBM's linear leaves multiply, which must be finite
 
     @property
     def not_numeric(self) -> set[int]:

@@ -22,7 +22,7 @@ from jboost._data.categories import (
     refuse_new_codes,
 )
 from jboost._data.frames import as_frame
-from jboost._data.imported import keep_sides, without_zeros
+from jboost._data.imported import keep_sides, source_array, without_zeros
 from jboost._data.knots import apply_knots, columns_of, sample_columns, with_knots
 from jboost._data.options import TableOptions
 from jboost._data.precision import Samples
@@ -200,6 +200,7 @@ def read_like(X: Any, schema: Schema, name: str = "X", unknown_categories: Unkno
             raise TypeError(f"{name} is encoded, and so has no unknown categories left. Give encode that keyword.")
         return table._values
     with in_own_precision(table):
+        table = source_array(table, schema, name, refuse, is_records(X)) if schema.source else table
         if isinstance(table, nw.DataFrame):
             values = code_columns(aligned_columns(table, schema, name), schema, name, refuse)
         elif is_read_by_column(table, schema):
@@ -209,7 +210,7 @@ def read_like(X: Any, schema: Schema, name: str = "X", unknown_categories: Unkno
                 f"{schema.label(schema.times[0].column, name)} held dates or times in training, which this array "
                 "cannot. Pass a data frame, through jboost.encode(X, like=model) if it is for use under jit."
             )
-        elif schema.ordinal:
+        elif schema.ordinal and not schema.source:
             raise TypeError(
                 f"{schema.label(schema.ordinal[0][0], name)} held ordered categories in training. Pass a data frame, "
                 "through jboost.encode(X, like=model) if it is for use under jit."
@@ -219,10 +220,10 @@ def read_like(X: Any, schema: Schema, name: str = "X", unknown_categories: Unkno
             values = refuse_new_codes(values, schema, name)
         else:
             values = _code_numbers(table, schema, name)
-        values = apply_knots(values, table, schema, name) if schema.knots else values
+        values = apply_knots(values, table, schema, name) if schema.knots and schema.source != "lightgbm" else values
         values = keep_sides(values, table, schema, name) if schema.exact_thresholds else values
         values = with_time_parts(values, table, schema, name) if schema.time_parts else values
-        return without_zeros(values, schema) if schema.zero_is_missing else values
+        return without_zeros(values, table if schema.source else values, schema) if schema.zero_is_missing else values
 
 
 def with_time_parts(read: np.ndarray, given: Any, schema: Schema, name: str = "X") -> np.ndarray:
@@ -232,11 +233,8 @@ def with_time_parts(read: np.ndarray, given: Any, schema: Schema, name: str = "X
 
 
 def is_read_by_column(table: Any, schema: Schema) -> bool:
-    return isinstance(table, np.ndarray) and (
-        _holds_objects(table)
-        or bool(schema.times or schema.ordinal)
-        or (bool(schema.categorical) and not schema.arrays_hold_codes)
-    )
+    needs_values = schema.times or schema.ordinal or (schema.categorical and not schema.arrays_hold_codes)
+    return isinstance(table, np.ndarray) and (_holds_objects(table) or bool(needs_values and not schema.source))
 
 
 def _code_numbers(table: Any, schema: Schema, name: str) -> Any:
@@ -245,7 +243,7 @@ def _code_numbers(table: Any, schema: Schema, name: str) -> Any:
         return as_float32_rows(table if as_given else code_entries(table, schema, name))
     if schema.missing is None and not schema.categorical:
         return to_float32(table)
-    return code_array(table if isinstance(table, jax.Array) else to_float32(table), schema, name)
+    return code_array(table, schema, name)
 
 
 def check_agreement(options: TableOptions, schema: Schema, origin: str) -> None:

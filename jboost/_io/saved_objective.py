@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
@@ -13,7 +13,6 @@ from jboost._base.settings import Kind, setting
 from jboost._io.document import Entry
 from jboost._programs.keys import is_built_in
 from jboost.objectives import Objective
-from jboost.objectives._base import Pair
 from jboost.objectives._custom import Custom
 from jboost.objectives._registry import class_named
 
@@ -34,8 +33,8 @@ class Absent(Objective):
     def name(self) -> str:  # type: ignore[override]
         return json.loads(self.record)["name"]
 
-    def row_gradients(self, margins: Array, labels: Array) -> Pair:
-        raise self._missing("Put it back")
+    def _for_labels(self, y: Any) -> Self:
+        raise self._missing("To train, give it an objective")
 
     def inverse_link(self, margins: Array) -> Array:
         record = json.loads(self.record)
@@ -52,10 +51,10 @@ class Absent(Objective):
         )
 
 
-def only_in_lightgbm(name: str) -> Absent:
-    """It predicts, but has no gradients."""
-    record = {"name": f"lightgbm:{name}", "settings": {}, "complete": False}
-    return Absent(record=json.dumps(record | {"predicts_margins": record["name"] not in _LIGHTGBM_LINKS}))
+def only_predicting(name: str) -> Absent:
+    """Stand in for an objective of another library's that jboost lacks. It predicts, but has no gradients."""
+    record = {"name": name, "settings": {}, "complete": False, "predicts_margins": name not in _LIGHTGBM_LINKS}
+    return Absent(record=json.dumps(record))
 
 
 def predicts_margins(objective: Objective) -> bool:

@@ -28,6 +28,8 @@ def write_schema(schema: Schema) -> dict[str, Any]:
         "exact_thresholds": [{"column": column, "values": values} for column, values in schema.exact_thresholds],
         "ordinal": [{"column": column, "levels": categories} for column, categories in schema.ordinal],
         "unused": schema.unused,
+        "source": schema.source,
+        "linear_columns": schema.linear_columns,
     }
     optional |= {key: [item._asdict() for item in getattr(schema, key)] for key in ("times", "time_parts")}
     return {
@@ -44,7 +46,8 @@ def write_schema(schema: Schema) -> dict[str, Any]:
 def version_for(schema: Schema) -> int:
     """The first version of the format that can hold this schema."""
     has_offsets = any(time.zone[0] in "+-" for time in schema.times)
-    if schema.ordinal or schema.unused or has_offsets or not all(knots.is_numbered for _, knots in schema.knots):
+    has_places = not all(knots.is_numbered for _, knots in schema.knots)
+    if schema.ordinal or schema.unused or schema.source or has_offsets or has_places:
         return 3
     return 2 if any((schema.knots, schema.exact_thresholds, schema.zero_is_missing, schema.times)) else 1
 
@@ -54,6 +57,8 @@ def read_schema(entry: Entry) -> Schema:
     names, missing, sparse_absent = entry["names"], entry["missing"], entry["sparse_absent"]
     if sparse_absent.value not in ("zero", "missing"):
         raise sparse_absent.wrong('"zero" or "missing"')
+    if (source := entry.get("source", None)).value not in (None, "xgboost", "lightgbm"):
+        raise source.wrong('"xgboost" or "lightgbm"')
     if missing.value not in (None, "inf", "-inf") and not _is_finite(missing.value):
         raise missing.wrong("a number or null")
 
@@ -64,6 +69,9 @@ def read_schema(entry: Entry) -> Schema:
             found.append((column, read(item[key] if key else item)))
         return tuple(found)
 
+    def columns_in(key: str) -> tuple[int, ...]:
+        return tuple(entry.get(key, []).integers(low=0, high=count - 1).tolist())
+
     categorical = by_column(entry["categorical"], "levels", read_categories)
     ordinal = by_column(entry.get("ordinal", []), "levels", read_categories)
     if both := dict(ordinal).keys() & dict(categorical):
@@ -72,7 +80,7 @@ def read_schema(entry: Entry) -> Schema:
     exact = by_column(entry.get("exact_thresholds", []), "values", _read_thresholds)
     if both := dict(knots).keys() & dict(categorical + ordinal):
         raise ValueError(f"feature {min(both)} has both knots and categories")
-    if both := dict(exact).keys() & {*dict(knots), *dict(categorical + ordinal)}:
+    if both := dict(exact).keys() & dict(categorical + (() if source.value == "lightgbm" else knots + ordinal)).keys():
         raise ValueError(f"feature {min(both)} has exact thresholds, and knots or categories too")
     kinds, zones = (by_column(entry.get("times", []), *how) for how in (("kind", _read_kind), ("zone", _read_zone)))
     if both := dict(kinds).keys() & dict(categorical + ordinal):
@@ -86,12 +94,14 @@ def read_schema(entry: Entry) -> Schema:
         sparse_absent=sparse_absent.value,
         knots=knots,
         exact_thresholds=exact,
-        zero_is_missing=tuple(entry.get("zero_is_missing", []).integers(low=0, high=count - 1).tolist()),
+        zero_is_missing=columns_in("zero_is_missing"),
         was_sparse=entry.get("was_sparse", False).of_type(bool),
         times=tuple(TimeColumn(column, kind, zone) for (column, kind), (_, zone) in zip(kinds, zones)),
         time_parts=tuple(_read_part(item, dict(kinds)) for item in entry.get("time_parts", []).items()),
         ordinal=ordinal,
-        unused=tuple(entry.get("unused", []).integers(low=0, high=count - 1).tolist()),
+        unused=columns_in("unused"),
+        source=source.value,
+        linear_columns=columns_in("linear_columns"),
         **flags,
     )
 

@@ -136,12 +136,12 @@ class Model(Versioned):
     report: AutoReport | None = static(default=None)
     _classes: tuple[Category, ...] | None = static(default=None)  # the labels, unless they are 0, 1, 2 and so on
 
-    def _with_classes(self, classes: Sequence[Any] | None) -> "Model":
+    def _with_classes(self, classes: Sequence[Any] | np.ndarray | None) -> "Model":
         """Return a copy that knows which labels its class numbers stand for."""
-        own = tuple(() if classes is None else classes)
+        own = tuple(() if classes is None else classes.tolist() if isinstance(classes, np.ndarray) else classes)
         is_plain = all(type(label) is int and label == number for number, label in enumerate(own))
-        is_storable = all(isinstance(label, Category) for label in own)
-        return dataclasses.replace(self, _classes=own if is_storable and not is_plain else None)
+        is_kept = not is_plain and len(own) == max(self.n_outputs, 2) and all(isinstance(x, Category) for x in own)
+        return dataclasses.replace(self, _classes=own if is_kept else None)
 
     @property
     def n_features(self) -> int:

@@ -31,7 +31,10 @@ from jboost.objectives import Objective
 
 def check_continuable(earlier: Model, objective: Objective, plan: Plan) -> None:
     if earlier.objective.name != objective.name:
-        raise ValueError(f"init_model has the objective {earlier.objective.name}, but params has {objective.name}")
+        raise ValueError(
+            f"init_model has the objective {earlier.objective.name}, but params has {objective.name}. To start from "
+            'its margins with another objective, pass base_margin=predict(model, X, output="margin") instead.'
+        )
     if (old := [earlier._sizes.outputs, earlier._sizes.parallel]) != (new := [plan.outputs, plan.parallel]):
         raise ValueError(f"init_model has {old} outputs and parallel trees, but this fit has {new}")
     if plan.dropout and plan.is_vector and not earlier._sizes.is_vector:

@@ -56,7 +56,7 @@ def refit(
     A leaf that no row reaches gets 0. Derivatives flow through the values, as they do through those of `fit`.
 
     Args:
-        model: Its splits, intercept and best round stay.
+        model: Its splits, intercept and best round stay. One of LightGBM's gets the intercept of these rows.
         X: `[rows, features]`, as for `predict`. All rows are used.
         y: As for `fit`.
         params: Its objective, rate and penalties on leaves count. A dict without an objective means the model's.
@@ -130,6 +130,9 @@ def _refit(
 ) -> tuple[Model, Report]:
     (rounds, outputs, parallel, nodes), objective = model._sizes.shape, config.objective
     gradients, quantiles = targets.bind_gradients(objective, backend), targets.bind_refit(objective, backend)
+    if targets.base_margin is None and (model._schema.source == "lightgbm" or model._schema.exact_thresholds):
+        # LightGBM may have left its start in the leaves that are about to be replaced.
+        model = dataclasses.replace(model, intercept=jnp.broadcast_to(targets.intercept(objective), (outputs,)))
     stacked = penalties_by_tree(config, targets, model.intercept, gradients)
     penalties = Penalties.unstack(stacked.reshape(outputs, parallel, 1, -1))
     by_leaf = jax.vmap(jax.vmap(lambda x, leaves: exact_segment_sum(x, leaves, nodes), (None, 0)))

@@ -16,6 +16,7 @@ from jboost._base.settings import Count
 from jboost._config.params import PENALTIES, Params
 from jboost._config.plan import metrics_of
 from jboost._data.frames import as_frame, check_indexes
+from jboost._data.options import parse_missing
 from jboost._data.records import is_records
 from jboost._io.document import Entry
 from jboost._io.formats import owner_of
@@ -23,7 +24,7 @@ from jboost._io.limits import read_file
 from jboost._io.saved_objective import is_registered
 from jboost._io.saving import model_in, open_document, save
 from jboost._io.xgboost.objective import base_scores
-from jboost._io.xgboost.reading import from_xgboost
+from jboost._io.xgboost.reading import read_xgboost
 from jboost._io.xgboost.writing import xgboost_bytes
 from jboost._kernels.backend import limited_threads
 from jboost._model.model import Model
@@ -107,7 +108,11 @@ class Booster(Estimator, Parameters):
 
     def load_model(self, fname: FilePath | bytes | bytearray) -> None:
         """Makes this a fitted estimator, from a file of jboost's or of XGBoost's, or from its bytes."""
-        self._adopt(*_read(fname))
+        self._adopt(*_read(fname, self._given_missing(), stops_at_best=True))
+
+    def _given_missing(self) -> float | None:
+        """XGBoost's files seldom hold `missing`, so its estimators read them with their own. These do too."""
+        return None if self.missing is None else parse_missing("missing", self.missing)
 
     def _adopt(self, model: Model, record: Entry | None) -> Self:
         with explained(f"load this model into a {type(self).__name__}"):
@@ -157,13 +162,13 @@ class Booster(Estimator, Parameters):
             raise ValueError("init_model and xgb_model are two names of one argument; give one")
         earlier = xgb_model if init_model is None else init_model
         if isinstance(earlier, str | os.PathLike | bytes | bytearray):
-            model, record = _read(earlier)
+            model, record = _read(earlier, self._given_missing())
             earlier = model if record is None else type(self)()._adopt(model, record)
         elif isinstance(earlier, Booster):
             earlier._fitted_model()
             earlier = copy.copy(earlier)
         elif hasattr(earlier, "save_raw") or hasattr(earlier, "get_booster"):
-            earlier = from_xgboost(earlier)
+            earlier = read_xgboost(earlier, self._given_missing())
         self._forget()
         check_indexes(X=X, y=y)
         table = as_table(X)
@@ -221,7 +226,9 @@ def _scored(curve: np.ndarray) -> list[float]:
     return (curve[rounds[0] : rounds[-1] + 1] if len(rounds) else curve).tolist()
 
 
-def _read(source: FilePath | bytes | bytearray) -> tuple[Model, Entry | None]:
+def _read(
+    source: FilePath | bytes | bytearray, missing: float | None, stops_at_best: bool | None = None
+) -> tuple[Model, Entry | None]:
     """Also the record of the estimator that saved it, if one of jboost's did."""
     is_path = isinstance(source, str | os.PathLike)
     with explained(f"load {source if is_path else 'these bytes'!s}"):
@@ -229,7 +236,7 @@ def _read(source: FilePath | bytes | bytearray) -> tuple[Model, Entry | None]:
         if owner_of(data) != "XGBoost":
             file = open_document(data)
             return model_in(file), file.members().get("estimator")
-    return from_xgboost(data), None
+    return read_xgboost(data, missing, stops_at_best), None
 
 
 def _read_range(model: Model, span: tuple[int, int], n_rounds: int | None) -> tuple[int, int]:

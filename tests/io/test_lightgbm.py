@@ -47,9 +47,7 @@ def test_missing_values_categories_and_linear_leaves(rule, tmp_path):
         assert_agrees(model, booster, given)
     expected = jboost.predict(model, NEW)
     np.testing.assert_allclose(jax.jit(jboost.predict)(model, jboost.encode(NEW, like=model)), expected, atol=1e-6)
-    np.testing.assert_allclose(
-        jax.jit(jboost.predict)(model, np.float32(NEW)), booster.predict(np.float32(NEW)), atol=1e-5
-    )
+    np.testing.assert_allclose(jax.jit(jboost.predict)(model, X), booster.predict(X), atol=1e-5)
     np.testing.assert_allclose(jboost.predict(model, NEW, n_rounds=2), booster.predict(NEW, num_iteration=2), atol=1e-5)
     jboost.save(model, tmp_path / "model.json")
     windows = b"\xef\xbb\xbf" + path.read_bytes().replace(b"\n", b"\r\n")
@@ -66,7 +64,7 @@ def test_a_linear_leaf_has_its_slope_as_a_derivative_and_is_refused_where_it_can
     row = np.array([[2010.2, 0.05]])
     slope = (booster.predict(row + np.array([1e-4, 0])) - booster.predict(row)) / 1e-4
     assert jax.grad(lambda x: jboost.predict(model, x)[0])(np.float32(row))[0, 0] == pytest.approx(slope[0], rel=1e-4)
-    assert re.search(r"leaf=\S+ \+ \S+ \* \(f0 - 2000\)", jboost.dump(model))
+    assert re.search(r"leaf=\S+ \+ \S+ \* \(place\(f0\) - \S+\)", jboost.dump(model))
     np.testing.assert_allclose(jboost.shap_values(model, row).sum(), booster.predict(row), rtol=1e-4)
     longer = jboost.fit(dict(n_rounds=1), years, Y, init_model=model)
     assert jboost.predict(longer, row, n_rounds=model.n_rounds) == pytest.approx(booster.predict(row), rel=1e-4)

@@ -1,15 +1,17 @@
-"""XGBoost's files, read without XGBoost: those of old versions, and trees of awkward shapes."""
+"""XGBoost's files, read without XGBoost: those of other versions, and trees of awkward shapes."""
+
+import json
 
 import numpy as np
 import pytest
-from fixtures.train_xgboost import frame, table
+from fixtures.train_xgboost import LETTERS, frame, table
 from helpers import assert_same_bits, column
 from model_files import FIXTURES, assert_agree, edited, from_document, read_json, reloaded, staircase, xgboost_document
 
 import jboost
 from jboost._io import limits
 
-VERSIONS = ["1.7.6", "2.1.4", "3.0.5", "3.2.0"]
+VERSIONS = ["1.7.6", "2.1.4", "3.0.5", "3.2.0", "3.5.0"]
 SAMPLES = sorted(path for path in FIXTURES.glob("xgboost/*/*") if path.name != "predictions.json")
 ENSEMBLE = "learner.gradient_booster.model"
 
@@ -19,13 +21,13 @@ def test_the_samples_span_the_versions():
 
 
 @pytest.mark.parametrize("path", SAMPLES, ids=lambda path: f"{path.parent.name}-{path.name}")
-def test_an_old_model_predicts_as_its_xgboost_did(path):
+def test_a_stored_model_predicts_as_its_xgboost_did(path):
     expected = read_json(path.parent / "predictions.json")[path.name]
     assert_agree(jboost.predict(jboost.from_xgboost(path), table()), expected)
 
 
 @pytest.mark.parametrize("version", VERSIONS)
-def test_an_old_model_reads_a_frame_as_its_xgboost_did(version):
+def test_a_stored_model_reads_a_frame_as_its_xgboost_did(version):
     folder = FIXTURES / "xgboost" / version
     predictions = jboost.predict(jboost.from_xgboost(folder / "frame.json"), frame(table()))
     assert_agree(predictions, read_json(folder / "predictions.json")["frame.json"])
@@ -59,11 +61,46 @@ def test_a_subnormal_threshold_still_divides_the_normal_numbers(threshold, expec
     np.testing.assert_array_equal(jboost.predict(model, column(-1.2e-38, 0, 1.2e-38)), expected)
 
 
-def test_quantiles_that_an_old_version_let_cross_come_with_a_warning():
+def test_quantiles_that_an_old_version_let_cross_stay_unsorted(tmp_path):
     objective = {"name": "reg:quantileerror", "quantile_loss_param": {"quantile_alpha": "[1E-1,9E-1]"}}
     document = edited(read_json(FIXTURES / "xgboost/3.0.5/targets.json"), "learner.objective", objective)
-    with pytest.warns(UserWarning, match="XGBoost 3.0 lets quantiles cross"):
-        from_document(document)
+    expected = np.array(read_json(FIXTURES / "xgboost/3.0.5/predictions.json")["targets.json"])
+    assert (expected[:, 0] > expected[:, 1]).any()
+    jboost.to_xgboost(model := from_document(document), tmp_path / "again.json")
+    for copy in model, reloaded(model, tmp_path), jboost.from_xgboost(tmp_path / "again.json"):
+        assert_agree(jboost.predict(copy, table()), expected)
+    assert_agree(jboost.predict(from_document(edited(document, "version", [3, 4, 0])), table()), np.sort(expected))
+    params = dict(objective="reg:quantileerror", quantile_alpha=[0.1, 0.9], n_rounds=1)
+    assert jboost.fit(params, table(), np.arange(24), init_model=model).n_rounds == 3
+
+
+def test_category_names_of_3_5_are_utf_8():
+    folder = FIXTURES / "xgboost/3.5.0"
+    names = frame(table(), LETTERS).astype({"tree": object})
+    predictions = jboost.predict(jboost.from_xgboost(folder / "letters.ubj"), names)
+    assert_agree(predictions, read_json(folder / "predictions.json")["letters.ubj"])
+
+
+def test_a_normal_model_keeps_its_mean_and_log_variance(tmp_path):
+    folder = FIXTURES / "xgboost/3.5.0"
+    jboost.to_xgboost(model := jboost.from_xgboost(folder / "normal.json"), tmp_path / "again.json")
+    for copy in reloaded(model, tmp_path), jboost.from_xgboost(tmp_path / "again.json"):
+        assert_agree(jboost.predict(copy, table()), read_json(folder / "predictions.json")["normal.json"])
+    with pytest.raises(ValueError, match="reg:normal.*pass base_margin"):
+        jboost.fit({}, table(), np.arange(24), init_model=model)
+    with pytest.raises(ValueError, match="'reg:normal'. To train, give it an objective"):
+        jboost.refit(model, table(), np.arange(24), params={})
+
+
+def test_an_old_estimators_file_brings_its_missing_value_and_labels(tmp_path):
+    def with_record(**record):
+        document = edited(staircase(3), "learner.objective.name", "binary:logitraw")
+        return from_document(edited(document, "learner.attributes", {"scikit_learn": json.dumps(record)}))
+
+    model = reloaded(with_record(missing=-999, classes_=["no", "yes"]), tmp_path)
+    assert jboost.predict(model, column(-999, np.nan, -998)).tolist() == [3, 3, 0]
+    assert model._classes == ("no", "yes")
+    assert jboost.predict(with_record(missing=np.nan, classes_=[0, 1]), column(-999)).tolist() == [0]
 
 
 def test_category_names_that_xgboost_garbled_are_an_error():

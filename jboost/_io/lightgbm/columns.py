@@ -4,11 +4,12 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from jboost._base.columns import lightgbm_name, position_of
-from jboost._data.schema import Category, Schema
-from jboost._data.spelling import as_category
+from jboost._data.schema import Schema
 from jboost._io import limits
 from jboost._io.document import Entry
+from jboost._io.lightgbm.splits import Splits
 from jboost._io.lightgbm.text import ModelText
+from jboost._io.saved_schema import read_categories
 
 MAX_DENSE_CODE = 2**12  # above it, a column lists only the codes that it had, which keeps bitsets small
 
@@ -32,17 +33,27 @@ class Column(NamedTuple):
     def may_be_coded_from(self, categories: Sequence[Any]) -> bool:
         return all(0 <= x < len(categories) and x == int(x) for x in self.bounds + self.codes)
 
-    @property
-    def origin(self) -> float:
-        """The value nearest to 0 in its range."""
-        return min(max(0.0, self.bounds[0]), self.bounds[1]) if self.bounds else 0.0
+    def clip(self, value: float) -> float:
+        """The nearest value in its range."""
+        return min(max(value, self.bounds[0]), self.bounds[1]) if self.bounds else 0.0
 
 
-def read_columns(file: ModelText, category_columns: Sequence[int | str] | None) -> tuple[Schema, list[Column]]:
-    n_features = file.header.integer("max_feature_idx", 0, limits.FEATURES - 1) + 1
+def read_columns(
+    file: ModelText, n_features: int, splits: list[Splits], category_columns: Sequence[int | str] | None
+) -> tuple[Schema, list[Column]]:
     given = file.header.entry["feature_names"].distinct(file.header.words("feature_names", n_features))
     names = None if given == tuple(f"Column_{i}" for i in range(n_features)) else given
     columns = list(map(Column.of, file.header.words("feature_infos", n_features)))
+    # The header describes only the last training table, and earlier trees may have been grown on others.
+    declared = file.parameters.get("categorical_feature", "").split(",")
+    codes = {i: {0, *column.codes} for i, column in enumerate(columns) if column.codes or str(i) in declared}
+    numeric = {i for i, column in enumerate(columns) if column.bounds}
+    for own in splits:
+        numeric.update(own.feature[~own.is_categorical].tolist())
+        for node, chosen in own.sets.items():
+            codes.setdefault(int(own.feature[node]), {0}).update(chosen.tolist())
+    for position in codes:
+        columns[position] = Column(codes=tuple(sorted(codes[position])))
     if category_columns is None:
         coded = _find_category_columns(columns, file)
     else:
@@ -52,7 +63,8 @@ def read_columns(file: ModelText, category_columns: Sequence[int | str] | None) 
             raise ValueError(
                 f"category_columns has {len(coded)} columns, but the file has {len(file.pandas_categories)}"
             )
-    categories = {position: _categories(values) for position, values in zip(coded, file.pandas_categories)}
+    categories = {i: read_categories(Entry(own, "pandas_categorical")) for i, own in zip(coded, file.pandas_categories)}
+    ordinal = {position: categories.pop(position) for position in coded if position in numeric - codes.keys()}
     plain = {
         position: column.codes for position, column in enumerate(columns) if column.codes and position not in coded
     }
@@ -65,16 +77,23 @@ def read_columns(file: ModelText, category_columns: Sequence[int | str] | None) 
         names=names,
         categorical=tuple(sorted(categories.items())),
         arrays_hold_codes=holds_codes,
-        frames_hold_codes=bool(plain) and not coded,
+        frames_hold_codes=not file.was_pandas,
+        ordinal=tuple(ordinal.items()),
+        source="lightgbm",
     )
     return schema, columns
 
 
 def _find_category_columns(columns: list[Column], file: ModelText) -> list[int]:
     """The file lists their categories in order, but not which columns they are. An ordered one counts as numeric."""
-    lists, declared = file.pandas_categories, set(file.parameters.get("categorical_feature", "").split(","))
-    categorical = [position for position, column in enumerate(columns) if column.codes or str(position) in declared]
-    if len(categorical) == len(lists) and all(columns[i].may_be_coded_from(own) for i, own in zip(categorical, lists)):
+    lists, categorical = file.pandas_categories, [position for position, column in enumerate(columns) if column.codes]
+
+    def is_likeliest(column: Column, own: list[Any]) -> bool:
+        """Whether these categories fit the column, and no numeric column spans them better."""
+        has_rival = column.codes[-1] < len(own) - 1 and Column(bounds=(0, len(own) - 1)) in columns
+        return column.may_be_coded_from(own) and not has_rival
+
+    if len(categorical) == len(lists) and all(is_likeliest(columns[i], own) for i, own in zip(categorical, lists)):
         return categorical
 
     def first_fits(positions: Sequence[int], lists: list[list[Any]]) -> list[int | None]:
@@ -88,10 +107,3 @@ def _find_category_columns(columns: list[Column], file: ModelText) -> list[int]:
             "category_columns."
         )
     return [position for position in earliest if position is not None]
-
-
-def _categories(values: list[Any]) -> tuple[Category, ...]:
-    entry, found = Entry(values, "pandas_categorical"), [as_category(value) for value in values]
-    if len(values) > limits.CATEGORIES or None in found:
-        raise entry.wrong(f"lists of at most {limits.CATEGORIES:,} strings or numbers")
-    return entry.distinct(category for category in found if category is not None)

@@ -12,10 +12,11 @@ from jboost._base.errors import explained
 from jboost._distributed.entry import unguarded
 from jboost._io import limits
 from jboost._io.lightgbm.columns import read_columns
-from jboost._io.lightgbm.text import ModelText, parse
+from jboost._io.lightgbm.splits import Splits
+from jboost._io.lightgbm.text import Block, ModelText, parse
 from jboost._io.lightgbm.trees import read_trees
 from jboost._io.limits import check_size, read_file
-from jboost._io.saved_objective import make_objective, only_in_lightgbm
+from jboost._io.saved_objective import make_objective, only_predicting
 from jboost._io.trees import lay_out, lay_out_linear, sizes_for
 from jboost._model.model import Model
 from jboost.objectives import Objective
@@ -35,7 +36,7 @@ def from_lightgbm(source: Any, *, category_columns: Sequence[int | str] | None =
 
     Args:
         source: The path of a file from `save_model`, its text or bytes, a `Booster`, or a fitted estimator such as
-            `LGBMClassifier`. The last two give the rounds up to their `best_iteration`.
+            `LGBMClassifier`. The last two give the rounds up to their `best_iteration`, and a classifier its labels.
         category_columns: The columns of the training frame that had pandas' type `category`. An error asks for them
             where the file leaves that open.
 
@@ -50,6 +51,7 @@ def from_lightgbm(source: Any, *, category_columns: Sequence[int | str] | None =
         [4.0]
     """
     booster = source.booster_ if hasattr(type(source), "booster_") else source
+    classes = getattr(source, "classes_", None)
     source = booster.model_to_string() if hasattr(booster, "model_to_string") else source
     if isinstance(source, str) and "\n" in source:
         source = source.encode()
@@ -60,7 +62,7 @@ def from_lightgbm(source: Any, *, category_columns: Sequence[int | str] | None =
         raise TypeError(f"Expected a path, text, bytes, or a LightGBM model, but got a {type(source).__name__}")
     with explained("import this LightGBM model"):
         check_size(len(source))
-        return _read_model(parse(bytes(source)), category_columns)
+        return _read_model(parse(bytes(source)), category_columns)._with_classes(classes)
 
 
 def _read_model(file: ModelText, category_columns: Sequence[int | str] | None) -> Model:
@@ -71,14 +73,18 @@ def _read_model(file: ModelText, category_columns: Sequence[int | str] | None) -
     objective, slope = _read_objective(file, outputs)
     # A random forest is one round of parallel trees.
     rounds, parallel = (1, iterations) if "average_output" in file.header and iterations else (iterations, 1)
+    n_features = file.header.integer("max_feature_idx", 0, limits.FEATURES - 1) + 1
+    splits = [Splits(block, n_features) for block in file.trees]
     with np.errstate(all="ignore"):  # what is too large becomes infinite
-        trees, schema = read_trees(file.trees, *read_columns(file, category_columns), scale=slope / parallel)
+        intercept = (slope * _read_start(file.trees, outputs)).astype(np.float32)
+        schema, columns = read_columns(file, n_features, splits, category_columns)
+        trees, schema = read_trees(splits, schema, columns, slope / parallel, intercept)
     placed = [((i // outputs // parallel, i % outputs, i // outputs % parallel), tree) for i, tree in enumerate(trees)]
     sizes = sizes_for(trees, rounds, outputs, parallel, schema)
     forest, leaf_values = lay_out(placed, sizes)
     return Model(
         leaf_values=leaf_values,
-        intercept=jax.device_put(np.zeros(outputs, np.float32)),
+        intercept=jax.device_put(intercept),
         n_rounds=jax.device_put(np.int32(rounds)),
         best_round=jax.device_put(np.int32(rounds - 1)),
         history={},
@@ -89,6 +95,20 @@ def _read_model(file: ModelText, category_columns: Sequence[int | str] | None) -
     )
 
 
+def _read_start(trees: list[Block], outputs: int) -> np.ndarray:
+    """Find the score that boosting started from, which would swamp the later leaves in a sum of float32.
+
+    LightGBM adds it to the first round's leaves, and then gives only those trees a shrinkage of 1.
+    """
+    start = np.zeros(outputs)
+    for output, (first, second) in enumerate(zip(trees[:outputs], trees[outputs:])):
+        if first.floats("shrinkage", 1) == 1 != second.floats("shrinkage", 1):
+            values = first.floats("leaf_value")
+            rows = first.floats("leaf_count", len(values)).clip(1) if len(values) > 1 else np.ones(1)
+            start[output] = (values * rows).sum() / rows.sum()
+    return np.nan_to_num(start, posinf=0, neginf=0)
+
+
 def _read_objective(file: ModelText, outputs: int) -> tuple[Objective, float]:
     """Also the factor that makes LightGBM's scores margins of that objective."""
     name, *words = (file.header.words("objective") if "objective" in file.header else None) or ["custom"]
@@ -96,7 +116,7 @@ def _read_objective(file: ModelText, outputs: int) -> tuple[Objective, float]:
     if name not in (*_OBJECTIVES, *_ONLY_THERE):
         raise ValueError(f"its objective, {name!r}, is not one that jboost knows")
     if "sqrt" in options or name in _ONLY_THERE:
-        return only_in_lightgbm("sqrt" if "sqrt" in options else name), 1
+        return only_predicting("lightgbm:sqrt" if "sqrt" in options else f"lightgbm:{name}"), 1
     settings: dict[str, dict[str, Any]] = {
         "multiclass": {"num_class": outputs},
         "quantile": {"quantile_alpha": file.parameters.get("alpha", 0.9)},

@@ -45,6 +45,7 @@ class ModelText(NamedTuple):
     trees: list[Block]
     parameters: dict[str, str]
     pandas_categories: list[list[Any]]  # of each column of the training frame that had the type `category`
+    was_pandas: bool  # whether the training table was such a frame
 
 
 def parse(data: bytes) -> ModelText:
@@ -52,8 +53,8 @@ def parse(data: bytes) -> ModelText:
     text = data.decode("utf-8-sig").replace("\r\n", "\n").lstrip()
     if not text.startswith("tree\n"):
         raise ValueError('it is not a model of LightGBM\'s, whose first line is "tree"')
-    body, end, rest = text.partition("\nend of trees")
-    if not end or ("\nparameters:\n" in rest and "\nend of parameters" not in rest):
+    body, *ends = re.split(r"\n(?:end of trees|feature importances:)", text, maxsplit=1)  # early files lack the first
+    if not ends or ("\nparameters:\n" in (rest := ends[0]) and "\nend of parameters" not in rest):
         raise ValueError("it is cut short")
     first, *others = re.split(r"\nTree=\d+\n", body)
     header, trees = Block("header", first), [Block(f"tree {i}", own) for i, own in enumerate(others)]
@@ -63,4 +64,5 @@ def parse(data: bytes) -> ModelText:
         raise ValueError(f"it lists {stated} trees, but holds {len(trees)}")
     listed = json_text.parse((rest.partition("\npandas_categorical:")[2] or "null").encode())
     categories = [column.of_type(list) for column in Entry(listed or [], "pandas_categorical").items()]
-    return ModelText(header, trees, dict(re.findall(r"^\[(\w+): (.*)\]$", rest, re.MULTILINE)), categories)
+    parameters = dict(re.findall(r"^\[(\w+): (.*)\]$", rest, re.MULTILINE))
+    return ModelText(header, trees, parameters, categories, listed is not None)

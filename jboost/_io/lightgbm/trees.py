@@ -1,44 +1,36 @@
-"""LightGBM's trees as jboost's. There, what is at most a threshold goes left, and so do the categories in a set."""
+"""LightGBM's trees as jboost's."""
 
 import dataclasses
+import itertools
 
 import numpy as np
 
-from jboost._data.imported import first_above
-from jboost._data.places import Knots
+from jboost._data.imported import ZERO, first_above, intervals, offsets_of
+from jboost._data.places import FLOAT32, Knots
 from jboost._data.schema import Schema
 from jboost._io.lightgbm.columns import Column
-from jboost._io.lightgbm.text import Block
-from jboost._io.trees import LinearLeaf, StoredTree, checked
-from jboost._kernels.tables import FLOAT32
+from jboost._io.lightgbm.splits import NAN_IS_MISSING, NAN_IS_ZERO, ZERO_IS_MISSING, Splits
+from jboost._io.trees import LinearLeaf, StoredTree, check_categories, checked, count_categories
 
-# The bits of a split's decision_type. Those above them hold its rule for missing values.
-CATEGORICAL, DEFAULT_LEFT = 1, 2
-NAN_IS_ZERO, ZERO_IS_MISSING, NAN_IS_MISSING = range(3)
+FAR_FROM_ZERO = 4  # times the spread of a column's thresholds
 
 
 def read_trees(
-    blocks: list[Block], schema: Schema, columns: list[Column], scale: float
+    splits: list[Splits], schema: Schema, columns: list[Column], scale: float, intercept: np.ndarray
 ) -> tuple[list[StoredTree], Schema]:
-    """Their leaves are multiplied by `scale`. The schema gains what it takes to send every value the same way."""
-    splits = [_Splits(block, schema.n_features) for block in blocks]
+    """Read trees whose leaves are multiplied by `scale`, and take the intercept out of the first round's.
+
+    The schema gains what it takes to send every value the same way.
+    """
     schema = _with_rules(schema, splits)
-    return [_read_tree(block, own, schema, columns, scale) for block, own in zip(blocks, splits)], schema
+    offsets, places = offsets_of(schema).tolist(), dict[tuple[int, float], np.float32]()
+    for column, thresholds in schema.exact_thresholds:
+        places |= dict(zip(((column, x) for x in thresholds), intervals(thresholds, offsets[column])[1][1:]))
+    starts = itertools.chain(intercept.tolist(), itertools.repeat(0))
+    return [_read_tree(own, schema, columns, places, offsets, scale, next(starts)) for own in splits], schema
 
 
-class _Splits:
-    def __init__(self, block: Block, n_features: int) -> None:
-        self.count = count = block.integer("num_leaves", 1, 2**30) - 1
-        self.feature = block.integers("split_feature", count, 0, n_features - 1)
-        self.threshold = block.floats("threshold", count)
-        kind = block.integers("decision_type", count, 0, 11)
-        self.is_categorical, self.rule = kind & CATEGORICAL > 0, kind >> 2
-        self.missing_left = np.where(self.rule == NAN_IS_ZERO, self.threshold >= 0, kind & DEFAULT_LEFT > 0)
-        if np.isnan(self.threshold).any():
-            raise ValueError(f"{block.entry.path} has a threshold of NaN")
-
-
-def _with_rules(schema: Schema, splits: list[_Splits]) -> Schema:
+def _with_rules(schema: Schema, splits: list[Splits]) -> Schema:
     by_column: dict[int, set[float]] = {}
     rules: dict[int, set[int]] = {rule: set() for rule in (NAN_IS_ZERO, ZERO_IS_MISSING, NAN_IS_MISSING)}
     for own in splits:
@@ -47,46 +39,68 @@ def _with_rules(schema: Schema, splits: list[_Splits]) -> Schema:
         ):
             by_column.setdefault(column, set()).add(threshold)
             rules[rule].add(column)
-    if both := rules[ZERO_IS_MISSING] & rules[NAN_IS_MISSING]:
-        raise ValueError(f"its trees disagree on whether 0 is missing in feature {min(both)}")
-    exact, knots = {}, {}
-    for column in sorted(by_column.keys() - dict(schema.categorical)):
-        thresholds = np.array(sorted(x for x in by_column[column] if abs(x) < 1e300))  # LightGBM's infinity
-        above = first_above(thresholds)
-        if (np.diff(above) > 0).all() and (abs(above) >= FLOAT32.tiny).all() and np.isfinite(above).all():
-            exact[column] = tuple(thresholds.tolist())
-        else:
-            knots[column] = Knots.numbered(np.nextafter(thresholds, np.inf).tolist())
+    linear = {column for own in splits for column in own.linear_features.tolist()}
+    for both, fault in (
+        (rules[ZERO_IS_MISSING] & rules[NAN_IS_MISSING], "its trees disagree on whether 0 is missing in"),
+        (rules[ZERO_IS_MISSING] & linear, "its splits take 0 as missing, but its linear leaves as a number, in"),
+        ((by_column.keys() | linear) & dict(schema.categorical).keys(), "its trees see both numbers and categories in"),
+    ):
+        if both:
+            raise ValueError(f"{fault} feature {min(both)}. Train it with one rule for that feature.")
+    exact, knots, ordinal = {}, {}, dict(schema.ordinal)
+    for column in sorted(by_column):
+        exact[column] = thresholds = tuple(sorted(x for x in by_column[column] if np.isfinite(x)))
+        if column not in ordinal and (offset := _offset(np.array(thresholds), column in linear)):
+            knots[column] = Knots(*zip(*sorted([(0.0, -offset), (offset, 0.0)])))
     return dataclasses.replace(
         schema,
         exact_thresholds=tuple(exact.items()),
         knots=tuple(knots.items()),
         zero_is_missing=tuple(sorted(rules[ZERO_IS_MISSING])),
+        linear_columns=tuple(sorted(linear)),
     )
 
 
-def _read_tree(block: Block, splits: _Splits, schema: Schema, columns: list[Column], scale: float) -> StoredTree:
-    """Splits keep their numbers, and the leaves follow them."""
-    count = splits.count
+def _offset(thresholds: np.ndarray, is_linear: bool) -> float:
+    """Choose a float32 to subtract from a column whose digits would be lost on its distance from 0, or else 0."""
+    if not len(thresholds):
+        return 0
+    middle, above = thresholds[len(thresholds) // 2], first_above(thresholds)
+    is_far = abs(middle) > FAR_FROM_ZERO * max(np.median(abs(thresholds - middle)), ZERO)
+    needs_one = (above[1:] == above[:-1]).any() or (is_linear and is_far)
+    return float(np.float32(middle.clip(FLOAT32.min, FLOAT32.max))) if needs_one else 0
+
+
+def _read_tree(
+    splits: Splits,
+    schema: Schema,
+    columns: list[Column],
+    places: dict[tuple[int, float], np.float32],
+    offsets: list[float],
+    scale: float,
+    start: float,
+) -> StoredTree:
+    """Splits keep their numbers, and the leaves follow them. `places` has the float32 for each finite threshold."""
+    block, count = splits.block, splits.count
     left, right = (block.integers(f"{side}_child", count, -count - 1, count - 1) for side in ("left", "right"))
     left, right = (np.where(child < 0, count + ~child, child) for child in (left, right))
-    threshold = np.where(splits.threshold >= 1e300, np.float32(np.inf), first_above(splits.threshold))
-    for column, knots in schema.knots:
-        own = (splits.feature == column) & (abs(splits.threshold) < 1e300)
-        threshold[own] = knots.places_of(np.nextafter(splits.threshold[own], np.inf))
+    pairs = zip(splits.feature.tolist(), splits.threshold.tolist())
+    threshold = np.array([places.get(pair, pair[1]) for pair in pairs], np.float32)
     # A set goes right here, so the children of its split change places.
     left, right = np.where(splits.is_categorical, [right, left], [left, right])
-    value, linear = block.floats("leaf_value", count + 1) * scale, {}
-    if "is_linear" in block and block.integer("is_linear", 0, 1):
-        constants = block.floats("leaf_const", count + 1) * scale
-        linear = _linear_leaves(block, constants, schema, columns, scale)
-        value = np.where(np.isin(count + np.arange(count + 1), list(linear)), value, constants)
+    value = block.floats("leaf_value", count + 1) * scale - start
+    constants = block.floats("leaf_const", count + 1) * scale - start if splits.is_linear else value
     # LightGBM's SHAP values weigh the branches by their rows.
     cover = np.r_[block.floats("internal_count", count), block.floats("leaf_count", count + 1)] if count else np.ones(1)
+    known, sets = dict(schema.categorical), {}
+    for node, chosen in splits.sets.items():
+        categories = known[splits.feature[node]]
+        sets[node] = chosen if schema.arrays_hold_codes else np.flatnonzero(np.isin(categories, chosen))
 
     def by_node(by_split: np.ndarray, blank: int = 0) -> np.ndarray:
         return np.pad(by_split, (0, count + 1), constant_values=blank)
 
+    parents = {child: node for children in (left, right) for node, child in enumerate(children.tolist())}
     tree = StoredTree(
         left=by_node(left, -1),
         right=by_node(right, -1),
@@ -95,44 +109,33 @@ def _read_tree(block: Block, splits: _Splits, schema: Schema, columns: list[Colu
         missing_left=by_node(splits.missing_left | splits.is_categorical),
         gain=by_node(block.floats("split_gain", count).astype(np.float32)),
         cover=cover.astype(np.float32),
-        value=np.pad(value, (count, 0)).astype(np.float32),
-        categories=_category_sets(block, splits, schema),
-        linear=linear,
+        value=np.pad(np.where(splits.terms, value, constants), (count, 0)).astype(np.float32),
+        categories=sets,
+        linear=_linear_leaves(splits, parents, constants, columns, offsets, scale) if splits.terms.any() else {},
     )
+    check_categories(tree, count_categories(schema), block.entry.path)
     return checked(tree, schema.n_features, block.entry.path)
 
 
-def _category_sets(block: Block, splits: _Splits, schema: Schema) -> dict[int, np.ndarray]:
-    known, sets = dict(schema.categorical), {}
-    if splits.is_categorical.any():
-        words = block.integers("cat_threshold", None, 0, 2**32 - 1).astype("<u4")
-        starts = block.integers("cat_boundaries", None, 0, len(words))
-    for node, (column, threshold) in enumerate(zip(splits.feature.tolist(), splits.threshold)):
-        if splits.is_categorical[node]:
-            if column not in known or not 0 <= threshold < len(starts) - 1:
-                raise ValueError(f"split {node} of {block.entry.path} has no categories to split on")
-            own = words[starts[int(threshold)] : starts[int(threshold) + 1]]
-            chosen = np.flatnonzero(np.unpackbits(own.view(np.uint8), bitorder="little"))
-            codes = np.arange(len(known[column])) if schema.arrays_hold_codes else known[column]
-            sets[node] = np.flatnonzero(np.isin(codes, chosen))
-        elif column in known:  # ordered categories, whose codes LightGBM takes as numbers
-            sets[node] = np.flatnonzero(np.arange(len(known[column])) > threshold)
-    return sets
-
-
 def _linear_leaves(
-    block: Block, constants: np.ndarray, schema: Schema, columns: list[Column], scale: float
+    splits: Splits,
+    parents: dict[int, int],
+    constants: np.ndarray,
+    columns: list[Column],
+    offsets: list[float],
+    scale: float,
 ) -> dict[int, LinearLeaf]:
-    """Those with terms, by node."""
-    terms = block.integers("num_features", len(constants), 0, schema.n_features)
-    features = block.integers("leaf_features", terms.sum(), 0, schema.n_features - 1)
-    slopes = block.floats("leaf_coeff", terms.sum()) * scale
-    if coarse := dict(schema.knots).keys() & features.tolist():
-        raise ValueError(f"its leaves are linear in feature {min(coarse)}, whose thresholds float32 cannot tell apart")
-    leaves, ends = {}, np.cumsum(terms)
-    for leaf in np.flatnonzero(terms).tolist():
-        own = slice(ends[leaf] - terms[leaf], ends[leaf])
-        origins = np.array([columns[feature].origin for feature in features[own]], np.float32)
-        constant = np.float32(constants[leaf] + slopes[own] @ origins)
-        leaves[len(constants) - 1 + leaf] = LinearLeaf(constant, features[own], slopes[own].astype(np.float32), origins)
+    """Those with terms, by node. Each term starts from the leaf's last threshold, so that it stays small in float32."""
+    slopes, leaves = splits.block.floats("leaf_coeff", splits.terms.sum()) * scale, {}
+    ends = np.cumsum(splits.terms)
+    for leaf in np.flatnonzero(splits.terms).tolist():
+        own, node, nearest = slice(ends[leaf] - splits.terms[leaf], ends[leaf]), splits.count + leaf, dict[int, float]()
+        while parents.get(node, node) < node:  # a split comes after its parent
+            node = parents[node]
+            nearest.setdefault(splits.feature[node], splits.threshold[node])
+        features = splits.linear_features[own]
+        shifts = np.array([offsets[feature] for feature in features])
+        origins = np.float32([columns[feature].clip(nearest.get(feature, 0)) for feature in features] - shifts)
+        constant = np.float32(constants[leaf] + slopes[own] @ (origins + shifts))
+        leaves[splits.count + leaf] = LinearLeaf(constant, features, slopes[own].astype(np.float32), origins)
     return leaves

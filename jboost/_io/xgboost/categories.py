@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from jboost._data.categories import MAX_CATEGORIES
 from jboost._data.schema import Category, Schema
 from jboost._io import limits
 from jboost._io.document import Entry
@@ -34,7 +35,8 @@ def _read_integers(entry: Entry) -> list[int]:
 
 
 def _read_strings(entry: Entry, version: tuple[int, ...]) -> list[str]:
-    data = entry["values"].integers(low=-128, high=255).astype(np.uint8).tobytes()
+    letters = entry["utf8_bytes" if "utf8_bytes" in entry else "values"]  # the first since 3.5
+    data = letters.integers(low=-128, high=255).astype(np.uint8).tobytes()
     if version < (3, 4) and not data.isascii():
         raise ValueError(
             f"XGBoost {version[0]}.{version[1]} garbled the category names that are not ASCII in {entry.path}. Train "
@@ -46,21 +48,31 @@ def _read_strings(entry: Entry, version: tuple[int, ...]) -> list[str]:
     try:
         return [data[start:end].decode() for start, end in itertools.pairwise(offsets.tolist())]
     except UnicodeDecodeError:
-        raise entry["values"].wrong("UTF-8 text") from None
+        raise letters.wrong("UTF-8 text") from None
 
 
-def write_categories(schema: Schema) -> tuple[dict[str, Any], dict[int, np.ndarray]]:
+def write_categories(schema: Schema, prepared_input: bool) -> tuple[dict[str, Any], dict[int, np.ndarray]]:
     """XGBoost's record of the categories, and for each categorical column the code that it knows each by."""
     categories = {column: _as_xgboost_categories(values, schema, column) for column, values in schema.categorical}
     has_text = any(isinstance(value, str) for values in categories.values() for value in values[:1])
     if categories and not schema.frames_hold_codes and (schema.names or schema.arrays_hold_codes or has_text):
+        codes = {column: np.arange(len(values)) for column, values in categories.items()}
+        # In a table of plain numbers XGBoost sees codes, where the model sees values. So each value is its own code.
+        for column, values in () if schema.arrays_hold_codes or has_text else categories.items():
+            if all(0 <= value < MAX_CATEGORIES for value in values):
+                codes[column], categories[column] = np.array(values, int), list(range(max(values, default=-1) + 1))
+            elif not prepared_input:
+                raise ValueError(
+                    f"{schema.label(column)} has categories outside 0 to {MAX_CATEGORIES - 1}, which XGBoost would "
+                    "misread as plain numbers. Pass prepared_input=True, and give that column the type category."
+                )
         by_column = [categories.get(column, []) for column in range(schema.n_features)]
         record = {
             "enc": list(map(_write_column, by_column)),
             "feature_segments": np.cumsum([0, *map(len, by_column)], dtype=np.int32),
             "sorted_idx": np.array([code for values in by_column for code in _sorted_codes(values)], np.int32),
         }
-        return record, {column: np.arange(len(values)) for column, values in categories.items()}
+        return record, codes
     # XGBoost takes an array's values for codes, so a model of arrays must speak of its categories by value.
     for column, values in categories.items():
         if wrong := [value for value in values if not 0 <= value < 2**24]:

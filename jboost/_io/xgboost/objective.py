@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jboost._io.document import Entry
-from jboost._io.saved_objective import is_registered, make_objective, predicts_margins
+from jboost._io.saved_objective import is_registered, make_objective, only_predicting, predicts_margins
 from jboost._model.model import Model
 from jboost.objectives import Objective
 from jboost.objectives._registry import class_named
@@ -58,8 +58,11 @@ _FORMS = {
 }
 
 
-def read_objective(entry: Entry) -> Objective:
+def read_objective(entry: Entry, outputs: int, version: tuple[int, ...]) -> Objective:
     name = entry["name"].of_type(str)
+    # These predict their margins: a mean and a log variance, or quantiles that were not sorted yet.
+    if name == "reg:normal" or (name == "reg:quantileerror" and outputs > 1 and version < (3, 4)):
+        return only_predicting(name)
     if name not in _FORMS:
         raise ValueError(f"its objective, {name!r}, is not one that jboost knows")
     kind, form = class_named(name), _FORMS[name]
@@ -94,7 +97,7 @@ def read_intercept(entry: Entry, name: str, outputs: int, version: tuple[int, ..
     scores = _read_numbers(entry)
     if len(scores) not in (1, outputs):
         raise entry.wrong(f"one number, or one for each of {outputs} outputs")
-    link = _FORMS[name].link
+    link = _FORMS.get(name, _Form()).link
     if link == "logit" and version >= (3, 2) and ((scores >= 0) & (scores <= 1)).all():
         scores = scores.clip(EPSILON, 1 - EPSILON)
     intercept = _margins(np.broadcast_to(scores, outputs), link)

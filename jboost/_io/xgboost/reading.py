@@ -2,6 +2,7 @@
 
 import collections
 import dataclasses
+import json
 import os
 from collections.abc import Iterator
 from typing import Any
@@ -9,15 +10,16 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 
-from jboost._base.errors import explained, warn
+from jboost._base.errors import explained
 from jboost._data.options import parse_missing
 from jboost._data.places import Knots
-from jboost._data.schema import Schema
+from jboost._data.schema import Category, Schema
 from jboost._distributed.entry import unguarded
 from jboost._io import json_text, limits, ubjson
 from jboost._io.document import Entry
 from jboost._io.formats import foreign, refuse_foreign
 from jboost._io.limits import check_size, read_file
+from jboost._io.saved_schema import read_categories as read_labels
 from jboost._io.trees import Place, StoredTree, check_categories, checked, count_categories, lay_out, sizes_for
 from jboost._io.xgboost.categories import read_categories
 from jboost._io.xgboost.objective import read_intercept, read_objective
@@ -45,23 +47,28 @@ def from_xgboost(source: Any) -> Model:
         >>> jboost.predict(jboost.from_xgboost("model.ubj"), [[6.0]]).tolist()
         [4.0]
     """
-    missing, stops_at_best = None, None
+    return read_xgboost(source)
+
+
+def read_xgboost(source: Any, missing: float | None = None, stops_at_best: bool | None = None) -> Model:
+    """Do the work of `from_xgboost`, for an estimator that has a `missing` of its own or always stops at the best."""
+    classes = None
     if hasattr(source, "save_raw"):
         stops_at_best = False
     elif hasattr(source, "get_booster"):
-        stops_at_best = True
-        missing = None if source.missing is None else parse_missing("missing", source.missing)
-        source = source.get_booster()
+        if source.missing is not None and (own := parse_missing("missing", source.missing)) is not None:
+            missing = own
+        source, stops_at_best, classes = source.get_booster(), True, getattr(source, "classes_", None)
     if hasattr(source, "save_raw"):
         source = source.save_raw("ubj")
     if isinstance(source, str | os.PathLike):
         with explained(f"import {source}"):
-            return _read_model(_open(read_file(source)), missing, stops_at_best)
+            return _read_model(_open(read_file(source)), missing, stops_at_best, classes)
     if not isinstance(source, bytes | bytearray | memoryview):
         raise TypeError(f"Expected a path, bytes, or an XGBoost model, but got a {type(source).__name__}")
     with explained("import this XGBoost model"):
         check_size(len(source))
-        return _read_model(_open(bytes(source)), missing, stops_at_best)
+        return _read_model(_open(bytes(source)), missing, stops_at_best, classes)
 
 
 def _open(data: bytes) -> Entry:
@@ -80,7 +87,7 @@ def _open(data: bytes) -> Entry:
     return file
 
 
-def _read_model(file: Entry, missing: float | None, stops_at_best: bool | None) -> Model:
+def _read_model(file: Entry, missing: float | None, stops_at_best: bool | None, classes: Any) -> Model:
     """`stops_at_best` is None for a file, which tells who wrote it."""
     learner, version = file["learner"], tuple(file.get("version", [3, 4, 1]).integers(3).tolist())
     if version >= (4,):
@@ -88,7 +95,7 @@ def _read_model(file: Entry, missing: float | None, stops_at_best: bool | None) 
     sizes = learner["learner_model_param"]
     n_features = sizes["num_feature"].integer(1, limits.FEATURES)
     outputs = max(sizes["num_class"].integer(0, limits.OUTPUTS), sizes.get("num_target", 1).integer(1, limits.OUTPUTS))
-    objective = read_objective(learner["objective"])
+    objective = read_objective(learner["objective"], outputs, version)
     objective._check_outputs(outputs)
     intercept = read_intercept(sizes["base_score"], objective.name, outputs, version)
 
@@ -104,14 +111,11 @@ def _read_model(file: Entry, missing: float | None, stops_at_best: bool | None) 
     attributes, best_round = learner.get("attributes", {}), rounds - 1
     if "scikit_learn" in attributes if stops_at_best is None else stops_at_best:
         best_round = attributes.get("best_iteration", best_round).integer(min(best_round, 0), best_round)
+        stated, labels = _read_estimator(attributes.get("scikit_learn", "{}"))
+        missing, classes = stated if missing is None else missing, labels if classes is None else classes
     trees, schema = _with_knots_for_subnormals(trees, schema)
     capacity = sizes_for(trees, rounds, outputs, parallel, schema)
     forest, leaf_values = lay_out(_scalar_trees(places, trees), capacity)
-    if objective.name == "reg:quantileerror" and outputs > 1 and version < (3, 4):
-        warn(
-            f"XGBoost {version[0]}.{version[1]} lets quantiles cross, but jboost sorts each row's, as later versions "
-            'do. Predict with output="margin" for the unsorted ones.'
-        )
     return Model(
         leaf_values=leaf_values,
         intercept=jnp.asarray(intercept),
@@ -121,6 +125,19 @@ def _read_model(file: Entry, missing: float | None, stops_at_best: bool | None) 
         objective=objective,
         _forest=forest,
         _schema=dataclasses.replace(schema, missing=missing),
+    )._with_classes(classes)
+
+
+def _read_estimator(entry: Entry) -> tuple[float | None, tuple[Category, ...] | None]:
+    """Read the `missing` and the class labels that an estimator wrote into its file before XGBoost 2.0."""
+    try:
+        estimator = Entry(json.loads(entry.of_type(str)), entry.path)  # it may hold NaN, which strict JSON lacks
+    except (json.JSONDecodeError, RecursionError):
+        raise entry.wrong("JSON") from None
+    missing, classes = estimator.get("missing", None), estimator.get("classes_", None)
+    return (
+        None if missing.value is None else parse_missing("missing", missing.number()),
+        None if classes.value is None else read_labels(classes),
     )
 
 
@@ -196,25 +213,26 @@ def _read_schema(learner: Entry, categories: dict[int, Any], trees: list[StoredT
 
     declared = [column for column, kind in enumerate(by_feature("feature_types")) if kind == "c"]
     codes_only = not categories
-    if codes_only:
-        counts = collections.Counter(dict.fromkeys(declared, 1))
-        for tree in trees:
-            for node, codes in tree.categories.items():
-                column = int(tree.feature[node])
+    counts = collections.Counter(dict.fromkeys(declared, int(codes_only)))
+    for tree in trees:
+        for node, codes in tree.categories.items():
+            if (column := int(tree.feature[node])) in counts or column in categories or codes_only:
                 counts[column] = max(counts[column], int(codes.max(initial=0)) + 1)
-        if counts.total() > limits.ALL_CATEGORIES:
-            raise ValueError(f"it has {counts.total():,} categories in all, but the most is {limits.ALL_CATEGORIES:,}")
-        categories = {column: tuple(range(count)) for column, count in counts.items()}
-    else:
-        categories = dict.fromkeys(declared, ()) | categories
+    if counts.total() > limits.ALL_CATEGORIES:
+        raise ValueError(f"it has {counts.total():,} categories in all, but the most is {limits.ALL_CATEGORIES:,}")
+    categories = {column: tuple(range(count)) for column, count in counts.items()} | categories
+    # `feature_types` may have had the trees split a categorical column's codes as numbers.
+    ordinal = tuple((column, categories.pop(column)) for column in sorted(categories.keys() - counts.keys()))
     return Schema(
         n_features,
         names=learner.get("feature_names", []).distinct(by_feature("feature_names")) or None,
         categorical=tuple(sorted(categories.items())),
         arrays_hold_codes=True,
-        frames_hold_codes=codes_only and bool(categories),
+        frames_hold_codes=codes_only,
+        ordinal=ordinal,
         unseen_goes_left=True,
         sparse_absent="missing",
+        source="xgboost",
     )
 
 

@@ -28,8 +28,8 @@ def to_xgboost(model: Model, path: FilePath, *, prepared_input: bool = False) ->
         model: One model.
         path: Ends in `.json` or `.ubj`, which sets the format. An existing file is replaced in one step.
         prepared_input: Whether you will give XGBoost what the file cannot ask for: the model's `missing`, a dense
-            table in the place of a sparse one, and an array where it refuses the columns' names. Without that
-            promise, a model that needs any of these is an error.
+            table in the place of a sparse one, float32 values for a model of LightGBM's, and the like. Without that
+            promise, a model that needs any of these is an error that says which.
 
     Examples:
         >>> X, y = np.arange(8.0).reshape(8, 1), np.repeat([0.0, 4.0], 4)
@@ -55,7 +55,7 @@ def xgboost_bytes(given: Any, *, as_json: bool, prepared_input: bool) -> bytes:
     trees = [_with_values(tree, model._schema) for _, tree in take_trees(model, int(model.best_round) + 1)]
     if not prepared_input:
         _check_plain_input(trees, model._schema)
-    document = {"learner": _write_learner(model, trees), "version": [3, 4, 1]}
+    document = {"learner": _write_learner(model, trees, prepared_input), "version": [3, 4, 1]}
     return json_text.encode(document, _finite_list) if as_json else ubjson.encode(document)
 
 
@@ -79,6 +79,11 @@ def _check_plain_input(trees: list[StoredTree], schema: Schema) -> None:
         raise ValueError(
             f"the model takes {schema.missing:g} as missing, which XGBoost's file cannot hold. Fit on NaN instead, "
             f"or pass prepared_input=True and give XGBoost missing={schema.missing:g} with the data."
+        )
+    for column, _ in schema.exact_thresholds:
+        raise ValueError(
+            f"{schema.label(column)} has LightGBM's float64 thresholds, across which XGBoost would round some values. "
+            "Pass prepared_input=True if your values are float32, for which the two agree."
         )
     for column in (*dict(schema.ordinal), *schema.unused):
         raise ValueError(
@@ -139,9 +144,9 @@ def _check_names_for_json(schema: Schema) -> None:
             raise ValueError(f"XGBoost cannot read the feature name {name!r} from JSON. Export to a .ubj file.")
 
 
-def _write_learner(model: Model, trees: list[StoredTree]) -> dict[str, Any]:
+def _write_learner(model: Model, trees: list[StoredTree], prepared_input: bool) -> dict[str, Any]:
     schema, (_, outputs, parallel, _) = model._schema, model.leaf_values.shape
-    objective, (cats, codes) = write_objective(model.objective), write_categories(schema)
+    objective, (cats, codes) = write_objective(model.objective), write_categories(schema, prepared_input)
     base_score, rest = write_intercept(np.asarray(model.intercept), objective["name"])
     groups = model._sizes.tree_shape[1]
     blank = lone_leaf() if groups == outputs else lone_leaf()._replace(value=np.zeros((1, outputs), np.float32))
