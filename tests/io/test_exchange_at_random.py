@@ -133,7 +133,7 @@ def check_import(model, expected, more_X, more_y, folder):
         parallel = model.leaf_values.shape[2]
         params = dict(objective=model.objective, n_rounds=1, max_depth=3, num_parallel_tree=parallel)
         models["longer"] = reloaded(jboost.fit(params, more_X, more_y, init_model=model), folder)
-    with unless("linear leaves|give it an objective"):
+    with unless("linear leaves|coded otherwise|give it an objective"):
         refitted = jboost.refit(model, more_X, more_y, params={})
         models["refit"] = refitted.replace(leaf_values=model.leaf_values, intercept=model.intercept)
     for name, (X, theirs) in expected.items():

@@ -81,6 +81,24 @@ def test_category_names_of_3_5_are_utf_8():
     assert_agree(predictions, read_json(folder / "predictions.json")["letters.ubj"])
 
 
+@pytest.mark.parametrize(("version", "margin"), [([3, 4, 1], -20.723267), ([3, 5, 0], -13.815511)])
+def test_a_tiny_base_score_counts_as_its_version_reads_it(version, margin, tmp_path):
+    document = edited(staircase(1), "learner.objective.name", "count:poisson") | {"version": version}
+    model = from_document(edited(document, "learner.learner_model_param.base_score", "1E-9"))
+    jboost.to_xgboost(model, tmp_path / "again.json")
+    for copy in model, from_document(read_json(tmp_path / "again.json") | {"version": [3, 5, 0]}):
+        assert_agree(jboost.predict(copy, column(0), output="margin"), [margin])
+
+
+def test_an_export_lists_plain_category_names_as_both_3_2_and_3_5_do(tmp_path):
+    def names_in(path):
+        return read_json(path)["learner"]["gradient_booster"]["model"]["cats"]["enc"][2]
+
+    old, new = (FIXTURES / "xgboost" / version / "frame.json" for version in ("3.2.0", "3.5.0"))
+    jboost.to_xgboost(jboost.from_xgboost(new), tmp_path / "again.json")
+    assert names_in(tmp_path / "again.json") == names_in(old) | names_in(new)
+
+
 def test_a_normal_model_keeps_its_mean_and_log_variance(tmp_path):
     folder = FIXTURES / "xgboost/3.5.0"
     jboost.to_xgboost(model := jboost.from_xgboost(folder / "normal.json"), tmp_path / "again.json")

@@ -67,8 +67,9 @@ def write_categories(schema: Schema, prepared_input: bool) -> tuple[dict[str, An
                     "misread as plain numbers. Pass prepared_input=True, and give that column the type category."
                 )
         by_column = [categories.get(column, []) for column in range(schema.n_features)]
+        is_ascii = all(str(value).isascii() for values in by_column for value in values)
         record = {
-            "enc": list(map(_write_column, by_column)),
+            "enc": [_write_column(values, is_ascii) for values in by_column],
             "feature_segments": np.cumsum([0, *map(len, by_column)], dtype=np.int32),
             "sorted_idx": np.array([code for values in by_column for code in _sorted_codes(values)], np.int32),
         }
@@ -97,12 +98,14 @@ def _as_xgboost_categories(categories: tuple[Category, ...], schema: Schema, col
     return list(map(int, categories))
 
 
-def _write_column(categories: list[Any]) -> dict[str, Any]:
+def _write_column(categories: list[Any], is_ascii: bool) -> dict[str, Any]:
     if categories and isinstance(categories[0], int):
         return {"type": _INT64, "values": np.array(categories, np.int64)}
     texts = [category.encode() for category in categories]
     offsets = np.cumsum([0, *map(len, texts)] if texts else [], dtype=np.int32)
-    return {"offsets": offsets, "values": np.frombuffer(b"".join(texts), np.int8)}
+    record = {"offsets": offsets, "values": (letters := np.frombuffer(b"".join(texts), np.int8))}
+    # XGBoost 3.5 warns unless it finds its new key, under which it expects other letters in another order.
+    return record | {"utf8_bytes": letters.view(np.uint8)} if is_ascii else record
 
 
 def _sorted_codes(categories: list[Any]) -> list[int]:

@@ -12,6 +12,7 @@ from jboost.objectives._registry import class_named
 
 EPSILON = np.float32(1e-6)
 _UNSET = "4294967295"
+_FLOORED = ("count:poisson", "reg:tweedie", "survival:cox")  # XGBoost 3.5 raises their base_score to EPSILON
 
 
 class _Form(NamedTuple):
@@ -100,6 +101,8 @@ def read_intercept(entry: Entry, name: str, outputs: int, version: tuple[int, ..
     link = _FORMS.get(name, _Form()).link
     if link == "logit" and version >= (3, 2) and ((scores >= 0) & (scores <= 1)).all():
         scores = scores.clip(EPSILON, 1 - EPSILON)
+    if name in _FLOORED and version >= (3, 5) and (scores >= 0).all():
+        scores = scores.clip(EPSILON)
     intercept = _margins(np.broadcast_to(scores, outputs), link)
     if np.isnan(intercept).any():
         raise entry.wrong(f"a prediction that {name} can make")
@@ -118,7 +121,9 @@ def write_intercept(intercept: np.ndarray, name: str) -> tuple[str, np.ndarray]:
         shared = np.float64(intercept[0] if (intercept == intercept[0]).all() else 0)
         if link == "logit":
             shared = (1 / (1 + np.exp(-shared.clip(-30, 30)))).clip(EPSILON, 1 - EPSILON)
-        scores = np.array([np.exp(shared.clip(-80, 80)) if link == "log" else shared], np.float32)
+        scores = np.array(
+            [np.exp(shared.clip(-13 if name in _FLOORED else -80, 80)) if link == "log" else shared], np.float32
+        )
     # Log links take minus infinity, for a model that predicts 0, and a leaf can hold that too.
     rest = intercept - _margins(np.broadcast_to(scores, len(intercept)), link)
     rest = np.where(np.abs(rest) > EPSILON * (link != "identity"), rest, np.float32(0))
