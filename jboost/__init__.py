@@ -25,7 +25,7 @@ from jboost._predict.interactions import shap_interactions
 from jboost._predict.predict import predict
 from jboost._predict.shap import shap_values
 from jboost._predict.soft import soft_predict
-from jboost._train.checkpoint import Checkpoint
+from jboost._train.checkpoints.checkpoint import Checkpoint
 from jboost._train.cross_validate import CrossValidation, cross_validate
 from jboost._train.evaluation import EvalSet
 from jboost._train.fit import fit

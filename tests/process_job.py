@@ -18,7 +18,7 @@ jax.distributed.initialize(f"127.0.0.1:{port}", 2, rank, heartbeat_timeout_secon
 from sharding_cases import FAMILIES, LONG, ROWS, fit_case, make_case  # noqa: E402
 
 import jboost  # noqa: E402
-from jboost._train.checkpoint import CheckpointWriter  # noqa: E402
+from jboost._train.checkpoints.checkpoint import CheckpointWriter  # noqa: E402
 
 warnings.simplefilter("error")
 mesh, results = jax.make_mesh((jax.device_count(),), ("rows",)), {}

@@ -7,10 +7,10 @@ from collections.abc import Iterable, Mapping
 import numpy as np
 
 from jboost._auto.portfolio import Setting
-from jboost._auto.task import Task
+from jboost._auto.task import AutoTask
 from jboost._kernels.sparse import SparseRows
 from jboost._model.encoder import Arithmetic, Column, Statistic, sources_of
-from jboost._train.statistics import pair_statistics, statistics_of
+from jboost._train.statistics.means import pair_statistics, statistics_of
 
 Gains = Mapping[Column, float]
 
@@ -22,7 +22,7 @@ SPREAD_ROWS = 10_000
 SPARE_CELLS = 2**27  # that generated columns may take, where that is more than half the table's own
 
 
-def columns_for(setting: Setting, task: Task, screened: Gains) -> tuple[Column, ...]:
+def columns_for(setting: Setting, task: AutoTask, screened: Gains) -> tuple[Column, ...]:
     """`screened` has what the candidates gained in a short fit."""
     own = own_columns(task, as_sets=setting.as_sets)
     ranked = sorted((column for column, gain in screened.items() if gain > 0), key=lambda column: -screened[column])
@@ -35,7 +35,7 @@ def columns_for(setting: Setting, task: Task, screened: Gains) -> tuple[Column, 
     return (*own, *best[: max(SPARE_CELLS // len(task.labels), len(own) // 2)])
 
 
-def own_columns(task: Task, *, as_sets: bool = False) -> tuple[Column, ...]:
+def own_columns(task: AutoTask, *, as_sets: bool = False) -> tuple[Column, ...]:
     """Numeric columns, and for each categorical one its statistics. `as_sets` keeps those of few categories whole."""
     if isinstance(task.table, SparseRows):
         return tuple(range(task.schema.n_features))
@@ -46,7 +46,7 @@ def own_columns(task: Task, *, as_sets: bool = False) -> tuple[Column, ...]:
     return tuple(columns)
 
 
-def candidates(task: Task, gains: Gains) -> tuple[Column, ...]:
+def candidates(task: AutoTask, gains: Gains) -> tuple[Column, ...]:
     """Arithmetic on the numeric columns that gained most, and statistics of their levels and of pairs."""
     if isinstance(task.table, SparseRows):
         return ()

@@ -8,12 +8,12 @@ import numpy as np
 from jax import Array
 
 from jboost._auto.clock import Clock
+from jboost._auto.folds import make_folds
 from jboost._auto.merging import merged
 from jboost._auto.portfolio import EFFORTS, Effort
-from jboost._auto.search import Member, Search
-from jboost._auto.splits import make_splits
-from jboost._auto.task import AutoOptions, Task, read_task
-from jboost._auto.weighing import Judge
+from jboost._auto.search import AutoSearch, Candidate
+from jboost._auto.task import AutoOptions, AutoTask, read_task
+from jboost._auto.weighing import EnsembleSelection
 from jboost._auto.workers import Workers
 from jboost._base.errors import check_choice, explaining_memory, warn
 from jboost._base.settings import Count, Number, as_float32
@@ -101,21 +101,21 @@ def auto_fit(
         return finish(dataclasses.replace(model, report=report))
 
 
-def search(task: Task, folds: Any, effort: Effort, key: Any, workers: Workers, progress: bool | None) -> Model:
-    splits, whole = make_splits(task, folds, np.asarray(key))
+def search(task: AutoTask, folds: Any, effort: Effort, key: Any, workers: Workers, progress: bool | None) -> Model:
+    splits, whole = make_folds(task, folds, np.asarray(key))
     with ProgressBar(1 + len(effort.settings) * len(splits) + effort.refits, progress, "fit") as bar:
-        fits = Search(splits, whole, effort, workers, bar)
+        fits = AutoSearch(task, splits, whole, effort, workers, bar)
         members = fits.members()
         with workers.clock.watching_compiles():
-            judge = Judge(fits.splits)
-            margins = [judge.pooled([grown.margins for grown in member.folds]) for member in members]
-            weights = judge.weights(margins, lambda picked: fits.has_room_for([members[i] for i in picked]))
+            selection = EnsembleSelection(task, fits.splits)
+            margins = [selection.pooled([grown.margins for grown in member.folds]) for member in members]
+            weights = selection.weights(margins, lambda picked: fits.has_room_for([members[i] for i in picked]))
             together = np.average(margins, axis=0, weights=weights).astype(np.float32)
-            tried = tuple(map(_described, members, map(judge.score, margins), weights.tolist()))
-            out_of_fold = _by_row(task, judge.rows, together)
-        model = merged(*fits.final_parts(members, weights))
+            tried = tuple(map(_described, members, map(selection.score, margins), weights.tolist()))
+            out_of_fold = _by_row(task, selection.rows, together)
+        model = merged(task, *fits.final_parts(members, weights))
     report = AutoReport(
-        task.objective.name, False, task.classes, task.metric.label, judge.score(together), len(fits.splits), tried,
+        task.objective.name, False, task.classes, task.metric.label, selection.score(together), len(fits.splits), tried,
         fits.is_out_of_time, 0.0, tuple(task.schema.names[i] for i in task.schema.unused),  # type: ignore[index]
     )  # fmt: skip
     history = {
@@ -128,12 +128,12 @@ def search(task: Task, folds: Any, effort: Effort, key: Any, workers: Workers, p
     )
 
 
-def _described(member: Member, score: float, weight: float) -> AutoMember:
+def _described(member: Candidate, score: float, weight: float) -> AutoMember:
     rounds = round(np.mean([grown.rounds for grown in member.folds]))
     return AutoMember(member.setting.name, member.rate, rounds, score, weight, sum(x.seconds for x in member.folds))
 
 
-def _by_row(task: Task, rows: np.ndarray, margins: np.ndarray) -> Any:
+def _by_row(task: AutoTask, rows: np.ndarray, margins: np.ndarray) -> Any:
     """Predictions for all rows, from the margins of some."""
     predictions = np.asarray(
         inverse_link(as_float32(task.objective)._link_as_now(margins), margins, backend=choose_backend("auto"))
@@ -143,7 +143,7 @@ def _by_row(task: Task, rows: np.ndarray, margins: np.ndarray) -> Any:
     return by_row
 
 
-def _mean_curve(member: Member, length: int) -> Any:
+def _mean_curve(member: Candidate, length: int) -> Any:
     """A fold that has stopped keeps its best score."""
     longest = max(grown.rounds for grown in member.folds)
     curves = [np.pad(grown.curve, (0, longest - grown.rounds), "edge") for grown in member.folds]

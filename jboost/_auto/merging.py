@@ -7,17 +7,18 @@ import jax
 import numpy as np
 
 from jboost._auto.growing import Trees
-from jboost._auto.splits import Split
-from jboost._model.encoder import Column, Encoder, crosses_in, encoded_schema, with_safe_thresholds
+from jboost._auto.task import AutoTask
+from jboost._model.encoder import Column, encoded_schema, with_safe_thresholds
 from jboost._model.model import Forest, Model, Sizes
+from jboost._train.statistics.fold_tables import FoldTables
 
 
-def merged(parts: Sequence[tuple[Trees, float]], split: Split) -> Model:
-    """Its margin is the weighted sum of theirs, and its statistics are the split's.
+def merged(task: AutoTask, parts: Sequence[tuple[Trees, float]], split: FoldTables) -> Model:
+    """Merge fitted models into one whose margin is their weighted sum, with the statistics of one fold.
 
     The parts take turns, so that the first half of its rounds is the first half of each of them.
     """
-    task, schema = split.task, split.task.schema
+    schema = task.schema
     columns = tuple(dict.fromkeys(trees.columns[i] for trees, _ in parts for i in _features_in(trees.model)))
     is_plain = not schema.time_parts and schema.bitset_words <= 1 and all(isinstance(x, int) for x in columns)
     columns = tuple(range(schema.n_features)) if is_plain else columns or parts[0][0].columns[:1]
@@ -42,14 +43,8 @@ def merged(parts: Sequence[tuple[Trees, float]], split: Split) -> Model:
         objective=parts[0][0].model.objective,
         _forest=forest,
         _schema=schema,
-        _encoder=None if is_plain else _encoder(columns, split),
+        _encoder=None if is_plain else split.encoder(columns),
     )
-
-
-def _encoder(columns: tuple[Column, ...], split: Split) -> Encoder:
-    crosses, levels = crosses_in(columns), split.task.levels
-    used = {source: levels[source] for sources in crosses for source in sources if source in levels}
-    return Encoder(tuple(map(split.lookup, crosses)), used, columns)
 
 
 def _features_in(model: Model) -> list[int]:

@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jboost._auto.task import Task
+from jboost._auto.task import AutoTask
 from jboost._config.params import Params
 
 MAX_RATE = 0.2
@@ -101,7 +101,9 @@ def rate_for(setting: Setting, effort: Effort, pilot_rounds: int, rounds: float)
     return float(np.clip(PILOT_RATE * pilot_rounds * setting.pace / rounds, effort.min_rate, MAX_RATE))
 
 
-def params_for(setting: Setting, task: Task, n_columns: int, rate: float, rounds: int, *, stops_early: bool) -> Params:
+def params_for(
+    setting: Setting, task: AutoTask, n_columns: int, rate: float, rounds: int, *, stops_early: bool
+) -> Params:
     values = COMMON | setting.params
     # Rounded up, as the count is rounded down.
     values["colsample_bytree"] = max(values["colsample_bytree"], min((MIN_TREE_COLUMNS + 0.5) / n_columns, 1))

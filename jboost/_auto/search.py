@@ -10,12 +10,14 @@ import numpy as np
 from jboost._auto import portfolio
 from jboost._auto.batches import can_batch, grow_together
 from jboost._auto.columns import Gains, candidates, columns_for, own_columns, summed
-from jboost._auto.growing import Grown, Trees, grow
+from jboost._auto.folds import reseeded
+from jboost._auto.growing import FoldFit, Trees, grow
 from jboost._auto.portfolio import Effort, Setting
-from jboost._auto.splits import Split
+from jboost._auto.task import AutoTask
 from jboost._auto.workers import Workers
 from jboost._model.encoder import Column
 from jboost._train.progress import ProgressBar
+from jboost._train.statistics.fold_tables import FoldTables
 
 T = TypeVar("T")
 
@@ -28,15 +30,23 @@ MAX_MODEL_NODES = 2**25  # about 1 GB
 MAX_REFIT_SHARE = 0.95  # of the rows. A lone fold that trains on more is not worth fitting again.
 
 
-class Member(NamedTuple):
+class Candidate(NamedTuple):
     setting: Setting
     rate: float
-    folds: list[Grown]
+    folds: list[FoldFit]
 
 
-class Search:
-    def __init__(self, splits: list[Split], whole: Split, effort: Effort, workers: Workers, bar: ProgressBar) -> None:
-        self.splits, self.whole, self.task, self.effort = splits, whole, whole.task, effort
+class AutoSearch:
+    def __init__(
+        self,
+        task: AutoTask,
+        splits: list[FoldTables],
+        whole: FoldTables,
+        effort: Effort,
+        workers: Workers,
+        bar: ProgressBar,
+    ) -> None:
+        self.splits, self.whole, self.task, self.effort = splits, whole, task, effort
         self.workers, self.clock, self.bar = workers, workers.clock, bar
         self.refits = len(splits) > 1 or len(splits[0].train) <= MAX_REFIT_SHARE * len(whole.train)
         self.needs_trees = self.clock.limit < np.inf or not self.refits  # those of the folds
@@ -45,14 +55,14 @@ class Search:
         self.screened: list[Future[Gains]] = []
         self.fits_done, self.is_out_of_time = 0, False
 
-    def members(self) -> list[Member]:
+    def members(self) -> list[Candidate]:
         """Those that finished on all folds. If there was no time for any, the pilot, which has the last fold alone."""
         before = self.clock.seconds()
         pilot = self._result(self.workers.submit(self._pilot))
         rounds = min(self.effort.rounds, self._affordable_rounds(pilot, self.clock.seconds() - before))
         started: list[tuple[Setting, float, list[Future[Any]]]] = []
         folds = range(len(self.splits))
-        for setting in _distinct(self.effort.settings, self.whole):
+        for setting in _distinct(self.effort.settings, self.task):
             if setting.generates and not self.screened:
                 self.screened = [self.workers.submit(self._screen, i, started[0][2]) for i in folds]
             rate = portfolio.rate_for(setting, self.effort, pilot.rounds, rounds)
@@ -64,17 +74,19 @@ class Search:
             (setting, rate, [grown for job in jobs for grown in self._result(job, self.batch)])
             for setting, rate, jobs in started
         ]
-        members = [Member(*member) for member in finished if all(member[2])]
+        members = [Candidate(*member) for member in finished if all(member[2])]
         if not members:
             self.splits, self.refits = self.splits[-1:], False
-        return members or [Member(portfolio.PILOT, portfolio.PILOT_RATE, [pilot])]
+        return members or [Candidate(portfolio.PILOT, portfolio.PILOT_RATE, [pilot])]
 
-    def has_room_for(self, fits: Sequence[Member]) -> bool:
+    def has_room_for(self, fits: Sequence[Candidate]) -> bool:
         """For a last fit of each in one model, where every tree is padded to the largest."""
         nodes = max(grown.nodes for member in fits for grown in member.folds)
         return sum(map(self._refit_rounds, fits)) * self.task.n_outputs * nodes <= MAX_MODEL_NODES
 
-    def final_parts(self, members: Sequence[Member], weights: np.ndarray) -> tuple[list[tuple[Trees, float]], Split]:
+    def final_parts(
+        self, members: Sequence[Candidate], weights: np.ndarray
+    ) -> tuple[list[tuple[Trees, float]], FoldTables]:
         """The trees of the model with their weights, and the split whose statistics go with them.
 
         Trees that saw all rows predict better than those of the folds, which serve only if there is no time for them.
@@ -86,7 +98,7 @@ class Search:
         parts = [(grown.trees, weight / len(bag)) for bag, (_, weight) in zip(bags, kept) for grown in bag]
         return parts, split  # type: ignore[return-value]
 
-    def _refitted(self, kept: list[tuple[Member, float]]) -> list[list[Grown]]:
+    def _refitted(self, kept: list[tuple[Candidate, float]]) -> list[list[FoldFit]]:
         """Every member has its first turn before any has a second."""
         turns = sorted(
             (turn, i) for i, (_, weight) in enumerate(kept) for turn in range(round(weight * self.effort.refits) or 1)
@@ -99,20 +111,20 @@ class Search:
         results = [(i, self._result(job)) for i, job in jobs]
         return [[grown for i, grown in results if grown and i == member] for member in range(len(kept))]
 
-    def _pilot(self) -> Grown:
+    def _pilot(self) -> FoldFit:
         return self._grow(
             portfolio.PILOT, portfolio.PILOT_RATE, portfolio.PILOT_ROUNDS, self.splits[-1], own_columns(self.task),
             ends=PILOT_ENDS, stops_early=True, max_rows=portfolio.PILOT_ROWS,
         )  # fmt: skip
 
-    def _affordable_rounds(self, pilot: Grown, seconds: float) -> float:
+    def _affordable_rounds(self, pilot: FoldFit, seconds: float) -> float:
         """With which the first two settings would finish in time."""
         sampled = min(len(self.splits[-1].train), portfolio.PILOT_ROWS)
         a_round = seconds / (pilot.rounds + 20) * sum(len(split.train) for split in self.splits) / sampled
         at_once = 1 if self.workers.is_gpu else min(self.workers.count, 2 * len(self.splits))
         return max((FOLDS_END * self.clock.limit - self.clock.seconds()) * at_once / (4 * a_round), 25)
 
-    def _screen(self, fold: int, first: list[Future[list[Grown | None]]]) -> Gains:
+    def _screen(self, fold: int, first: list[Future[list[FoldFit | None]]]) -> Gains:
         """What each candidate gains beside the table's own columns. It looks at this split's training rows alone."""
         split, grown = self.splits[fold], first[fold // self.batch].result()[fold % self.batch]
         if not grown or not (tried := candidates(self.task, grown.gains)):
@@ -124,7 +136,7 @@ class Search:
         split.forget(tried)
         return {column: screened.gains[column] for column in tried}
 
-    def _folds(self, setting: Setting, rate: float, rounds: float, folds: range) -> Sequence[Grown | None]:
+    def _folds(self, setting: Setting, rate: float, rounds: float, folds: range) -> Sequence[FoldFit | None]:
         """If a batch cannot be done, its folds run alone, and so raise their own errors."""
         splits = [self.splits[i] for i in folds]
         columns = [
@@ -132,29 +144,31 @@ class Search:
         ]
         most = int(MAX_OVERRUN * rounds if self.clock.limit == np.inf or rate < portfolio.MAX_RATE else rounds)
         if len(folds) > 1:
-            params = [portfolio.params_for(setting, self.task, len(x), rate, most, stops_early=True) for x in columns]
-            if batch := grow_together(params, splits, columns, self.whole, lambda: self._must_stop(FOLDS_END)):
+            params = portfolio.params_for(setting, self.task, min(map(len, columns)), rate, most, stops_early=True)
+            if batch := grow_together(
+                self.task, params, splits, columns, self.whole, lambda: self._must_stop(FOLDS_END)
+            ):
                 return batch
         return [self._fold(setting, rate, most, *given) for given in zip(splits, columns)]
 
     def _fold(
-        self, setting: Setting, rate: float, most: int, split: Split, columns: tuple[Column, ...]
-    ) -> Grown | None:
+        self, setting: Setting, rate: float, most: int, split: FoldTables, columns: tuple[Column, ...]
+    ) -> FoldFit | None:
         if self._must_stop(FOLDS_END):
             return None
         grown = self._grow(setting, rate, most, split, columns, ends=FOLDS_END, stops_early=True)
         return None if grown.was_stopped else grown if self.needs_trees else grown._replace(trees=None)
 
-    def _refit(self, member: Member, screened: Gains, seed: int) -> Grown | None:
+    def _refit(self, member: Candidate, screened: Gains, seed: int) -> FoldFit | None:
         if self._must_stop(REFITS_END):
             return None
         rounds = self._refit_rounds(member)
-        columns, split = columns_for(member.setting, self.task, screened), self.whole.reseeded(seed)
+        columns, split = columns_for(member.setting, self.task, screened), reseeded(self.whole, seed)
         grown = self._grow(member.setting, member.rate, rounds, split, columns, ends=REFITS_END, stops_early=False)
         return None if grown.was_stopped else grown
 
-    def _refit_rounds(self, member: Member) -> int:
-        # More rows bear more rounds, though not quite in proportion.
+    def _refit_rounds(self, member: Candidate) -> int:
+        # A larger training set overfits later, so scale the rounds up, though not quite in proportion.
         growth = np.minimum([len(self.whole.train) / len(split.train) for split in self.splits], 2) ** 0.8
         return round(float(np.mean(growth * ENSEMBLE_GROWTH * [grown.rounds for grown in member.folds])))
 
@@ -163,17 +177,17 @@ class Search:
         setting: Setting,
         rate: float,
         rounds: int,
-        split: Split,
+        split: FoldTables,
         columns: tuple[Column, ...],
         *,
         ends: float,
         stops_early: bool,
         max_rows: int | None = None,
-    ) -> Grown:
+    ) -> FoldFit:
         params = portfolio.params_for(setting, self.task, len(columns), rate, rounds, stops_early=stops_early)
         must_stop = functools.partial(self._must_stop, ends)
         params = params.replace(nthread=self.workers.threads_each)
-        return grow(params, split, columns, must_stop, SLACK * self.clock.limit, max_rows)
+        return grow(self.task, params, split, columns, must_stop, SLACK * self.clock.limit, max_rows)
 
     def _must_stop(self, share: float) -> bool:
         if is_late := self.clock.is_past(share):
@@ -187,9 +201,9 @@ class Search:
         return result
 
 
-def _distinct(settings: Sequence[Setting], split: Split) -> list[Setting]:
+def _distinct(settings: Sequence[Setting], task: AutoTask) -> list[Setting]:
     """Without those that, on this table, could only repeat an earlier one."""
-    task, found = split.task, dict[object, Setting]()
+    found = dict[object, Setting]()
     possible = dict.fromkeys(candidates(task, dict.fromkeys(own_columns(task), 1.0)), 1.0)
     for setting in settings:
         found.setdefault((*sorted(setting.params.items()), columns_for(setting, task, possible)), setting)

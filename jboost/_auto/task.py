@@ -27,7 +27,8 @@ from jboost._jax.host import fetch
 from jboost._kernels.sparse import SparseRows
 from jboost._model.encoder import Levels, flushed
 from jboost._train.evaluation import EvalSet
-from jboost._train.statistics import statistic_targets
+from jboost._train.statistics.fold_tables import LabelledTable
+from jboost._train.statistics.means import statistic_targets
 from jboost.metrics import Metric
 from jboost.objectives import Objective
 from jboost.objectives._registry import current_name
@@ -43,7 +44,7 @@ class AutoOptions(TableOptions):
     _leaves_out_identifiers = True
 
 
-class Task(NamedTuple):
+class AutoTask(NamedTuple):
     """Everything is on the host."""
 
     table: Any  # as it has been read, with the parts of its dates
@@ -58,6 +59,10 @@ class Task(NamedTuple):
     classes: tuple[Category, ...] | None
 
     @property
+    def data(self) -> LabelledTable:
+        return LabelledTable(self.table, self.schema, self.levels, self.targets, self.weights, self.groups)
+
+    @property
     def queries(self) -> np.ndarray | None:
         return self.groups if self.objective.name.startswith("rank:") else None
 
@@ -70,7 +75,7 @@ class Task(NamedTuple):
         return EvalSet(table, unpacked(self.labels[rows], self.objective._label_fields), weights, qid=queries)
 
 
-def read_task(X: Any, y: Any, objective: Any, sample_weight: Any, groups: Any, options: TableOptions) -> Task:
+def read_task(X: Any, y: Any, objective: Any, sample_weight: Any, groups: Any, options: TableOptions) -> AutoTask:
     check_indexes(X=X, y=y, sample_weight=sample_weight, groups=groups)
     table, schema = _read_table(X, options, sample_weight)
     rows = table.shape[0]
@@ -86,7 +91,7 @@ def read_task(X: Any, y: Any, objective: Any, sample_weight: Any, groups: Any, o
     labels = np.asarray(packed(y, objective._label_fields, rows))
     enforce(_check_labels(as_float32(objective)._as_now(labels, weights, None), labels, weights), ())
     levels, targets = _find_levels(table, schema), statistic_targets(objective, labels)
-    return Task(
+    return AutoTask(
         table, schema, levels, labels, targets, weights, groups, objective, metrics_of(params, objective)[0], classes
     )
 

@@ -5,14 +5,14 @@ from collections.abc import Callable, Sequence
 import numpy as np
 from jax import Array
 
-from jboost._auto.splits import Split
+from jboost._auto.task import AutoTask
 from jboost._base.settings import as_float32
 from jboost._distributed.layout import Layout
 from jboost._jax.transforms import pad_axis
 from jboost._kernels.backend import Backend, choose_backend
 from jboost._programs.capacity import round_up
-from jboost._programs.keys import is_built_in
 from jboost._programs.program import Program
+from jboost._train.statistics.fold_tables import FoldTables
 from jboost._train.targets import Targets, read_targets
 from jboost.metrics import Metric
 from jboost.objectives import Objective
@@ -20,18 +20,18 @@ from jboost.objectives import Objective
 PICKS = 20
 
 
-class Judge:
-    def __init__(self, splits: Sequence[Split]) -> None:
-        self.splits, self.task = splits, (task := splits[0].task)
+class EnsembleSelection:
+    def __init__(self, task: AutoTask, splits: Sequence[FoldTables]) -> None:
+        self.splits, self.task = splits, task
         self.rows, self.counts = np.unique(np.concatenate([split.held for split in splits]), return_counts=True)
         self.backend, self.functions = choose_backend("auto"), as_float32((task.metric, task.objective))
         held = task.as_set(None, self.rows)
         self.targets = read_targets(
             task.objective, Layout((len(self.rows),)), held.y, held.sample_weight, None, held.qid
         )
-        objective = self.functions[1]._as_now(*self.targets.shapes)
-        self.functions = self.functions[0]._as_now(objective, [self.targets.shapes]), objective
-        if is_built_in(self.functions):  # a user's function must see no padding
+        objective = self.functions[1]._as_now(*self.targets.shapes())
+        self.functions = self.functions[0]._as_now(objective, [self.targets.shapes()]), objective
+        if not (task.objective._is_users or task.metric._is_users):  # a user's function must see no padding
             self.targets = self.targets.padded(round_up(len(self.rows), minimum=2**12), self.backend)
 
     def pooled(self, by_split: Sequence[np.ndarray]) -> np.ndarray:

@@ -13,7 +13,7 @@ import jax
 import numpy as np
 
 from jboost._auto.clock import Clock
-from jboost._auto.task import Task
+from jboost._auto.task import AutoTask
 from jboost._kernels.sparse import SparseRows
 
 T = TypeVar("T")
@@ -25,7 +25,7 @@ GPU_WORKERS = 6
 class Workers:
     """Jobs start in the order in which they came, so one may wait for an earlier one."""
 
-    def __init__(self, task: Task, device: Any, max_threads: int | None, clock: Clock) -> None:
+    def __init__(self, task: AutoTask, device: Any, max_threads: int | None, clock: Clock) -> None:
         cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
         cores = min(cores, max_threads or cores)
         cells = np.size(task.table.values) if isinstance(task.table, SparseRows) else task.table.size

@@ -10,7 +10,7 @@ import numpy as np
 
 from jboost._base.pickling import stored_arrays
 from jboost._base.settings import Kind, Number, Settings
-from jboost._jax.traces import Recorder, digest_of, trace
+from jboost._jax.traces import HOLDS_TRACER, ConstantRecorder, digest_of, trace
 from jboost._jax.transforms import is_traced, pytree, static
 
 T = TypeVar("T")
@@ -52,6 +52,16 @@ class Extensible(Settings):
         for name, value in self._values().items():
             if value is dataclasses.MISSING:
                 raise TypeError(f"{self.name} needs the parameter {name}")
+
+    @property
+    def _is_users(self) -> bool:
+        """Whether it runs a user's code. That code sees exactly the user's rows, and is traced anew in each call."""
+        return "_pickled_as" not in vars(type(self)) or hasattr(self, "closure")
+
+    @property
+    def _holds_tracer(self) -> bool:
+        """Whether its code has closed over a tracer that could not be made a leaf."""
+        return (self._structure.digest or "").startswith(HOLDS_TRACER)
 
     def _with_digest(self, digest: str | None) -> Self:
         """Return a copy that JAX's caches, and jboost's, tell apart from one with another digest."""
@@ -109,9 +119,9 @@ def as_it_is_now(value: T, use: Callable[..., Any], *arguments: Any) -> T:
     """
     program = trace(use, value, *arguments)
     if is_traced(program.consts):
-        recording = _with_functions(value, lambda f: Recorder(f))
+        recording = _with_functions(value, lambda f: ConstantRecorder(f))
         trace(use, recording, *arguments)
-        value = _with_functions(recording, lambda f: f.replayed() if isinstance(f, Recorder) else f)
+        value = _with_functions(recording, lambda f: f.replayed() if isinstance(f, ConstantRecorder) else f)
         program = trace(use, value, *arguments)
     marked: Any = value
     digest = digest_of(program)

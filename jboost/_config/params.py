@@ -13,6 +13,7 @@ from jax import Array
 from jboost import metrics, objectives
 from jboost._base import lightgbm_names
 from jboost._base.columns import NumberByColumn, in_column_order, parse_interactions, parse_monotone, position_of
+from jboost._base.combinations import FULL_HESSIAN, STATISTICS, refuse_conflicts
 from jboost._base.errors import warn
 from jboost._base.pickling import public_in
 from jboost._base.settings import (
@@ -31,14 +32,13 @@ from jboost._base.settings import (
     setting,
     show_fields,
 )
-from jboost._config.combinations import check_kind_of_tree
-from jboost._config.placement import parse_device
+from jboost._config.device import parse_device
 from jboost._data.options import TableOptions
 from jboost._data.schema import Schema
 from jboost._jax.transforms import array_module, is_traced
-from jboost._programs.keys import is_built_in
 from jboost.objectives import Objective
 from jboost.objectives._custom import Custom
+from jboost.objectives._quantile import RefitsLeaves
 from jboost.objectives._registry import class_named, current_name
 
 Scalar = float | Array
@@ -273,7 +273,7 @@ class Params(TableOptions):
         if len(ones) == 2:
             were_given = not np.all(settings.get("_default_penalties", True))
         else:
-            were_given = not isinstance(settings["objective"], str) and not is_built_in(settings["objective"])
+            were_given = not isinstance(settings["objective"], str) and settings["objective"]._is_users
         return state if were_given else state | {"settings": settings | dict.fromkeys(ones)}
 
     def _restore(self, state: dict[str, Any]) -> None:
@@ -327,7 +327,9 @@ class Params(TableOptions):
 
     def _check_together(self) -> None:
         objective = self._objective()
-        check_kind_of_tree(self, objective)
+        lacks = ["a diagonal Hessian"] * (not objective._has_full_hessian)
+        lacks += ["quantile leaves"] * isinstance(objective, RefitsLeaves)
+        refuse_conflicts(*self._features, *lacks, objective=objective.name)
         for name, neutral in OBJECTIVE_SETTINGS.items():
             value = getattr(self, name)
             if (
@@ -337,6 +339,21 @@ class Params(TableOptions):
                 and not (is_traced(value) or np.isin(value, neutral).all())
             ):
                 warn(f"{name} has no effect on the objective {objective.name}")
+
+    @property
+    def _features(self) -> list[str]:
+        """The features that these parameters ask for, by their names in the table of conflicts."""
+        is_used = {
+            "scalar leaves": self.multi_strategy != "multi_output_tree",
+            "sketch_outputs": self.sketch_outputs,
+            FULL_HESSIAN: self.leaf_hessian == "full",
+            "linear_tree": self.linear_tree,
+            "path_smooth": self.path_smooth is not None,
+            "monotone_constraints": any(x[1] if isinstance(x, tuple) else x for x in self.monotone_constraints or ()),
+            "DART": self.rate_drop is not None or self.one_drop,
+            STATISTICS: self.categorical_encoding == "target",
+        }
+        return [feature for feature, flag in is_used.items() if flag]
 
     def _objective(self) -> Objective:
         """The objective, with the settings given here."""

@@ -13,16 +13,16 @@ from jboost._base.settings import PerOutput, PerRound, UpTo, as_float32, capacit
 from jboost._config.params import PENALTIES, Params
 from jboost._data.schema import Schema
 from jboost._jax.host import on_host_if_cheap
-from jboost._jax.transforms import AnyArray, array_module, pad_axis, pytree, static
+from jboost._jax.transforms import AnyArray, array_module, pad_axis
 from jboost._kernels.growing import Limits, Penalties
 from jboost._kernels.runtime.device import Device
 from jboost._programs.capacity import GENEROUS_DEPTH, depth_capacity, round_up
-from jboost._programs.keys import is_built_in
 from jboost.metrics import Metric
 from jboost.objectives import Objective
 
 T = TypeVar("T")
 
+COLUMN_LIMITS = ("tree_columns", "depth_columns", "node_columns")
 UNLIMITED = 2**30
 CELL_BYTES = 16  # of a histogram
 MIN_LEAVES = 64  # of the capacity of a tree that grows best first
@@ -82,13 +82,6 @@ def _limit(count: int | UpTo) -> int:
 
 
 @dataclasses.dataclass(frozen=True)
-class DropoutPlan:
-    at_least_one: bool
-    by_weight: bool  # whether heavier trees are likelier to be dropped
-    as_forest: bool  # whether a new tree weighs as much as all dropped ones, and not as one of them
-
-
-@dataclasses.dataclass(frozen=True)
 class Plan:
     tree: TreeCapacity
     outputs: int
@@ -99,7 +92,6 @@ class Plan:
     sketch: int = 0  # the directions that its splits are searched in, if not all outputs
     full_hessian: bool = False
     terms: int = 0  # of a linear leaf
-    dropout: DropoutPlan | None = None
 
     @classmethod
     def of(cls, params: Params, tree: TreeCapacity, outputs: int, features: int) -> Self:
@@ -108,7 +100,6 @@ class Plan:
         if outputs > (most := MAX_FULL_HESSIAN if full_hessian else MAX_VECTOR) and is_vector:
             kind = 'leaf_hessian="full"' if full_hessian else "A vector leaf"
             raise ValueError(f"{kind} takes at most {most:,} outputs, but there are {outputs:,}")
-        dropout = DropoutPlan(params.one_drop, params.sample_type == "weighted", params.normalize_type == "forest")
         return cls(
             tree,
             outputs,
@@ -119,7 +110,6 @@ class Plan:
             params.sketch_outputs if params.sketch_outputs and params.sketch_outputs < outputs else 0,
             full_hessian,
             min(tree.depth, features, MAX_TERMS) if params.linear_tree else 0,
-            dropout if params.rate_drop is not None or params.one_drop else None,
         )
 
     def rounded_up(self, cells: int, device: Device) -> Self:
@@ -151,11 +141,17 @@ class Rules(NamedTuple):
     feature_weights: Array | None  # float32[features]
     min_rows: Array | None  # float32: of a child
     smoothing: Array | None  # float32: so many rows weigh as much as a node's parent
-    offered: Array | None = None  # bool[features]: those that a tree draws from, if not all
+    feature_mask: Array | None = None  # bool[features]: those that a tree draws from, if not all
 
     @property
     def counts_rows(self) -> bool:
         return self.min_rows is not None or self.smoothing is not None
+
+    def within(self, feature_mask: Array, shares: Array) -> "Rules":
+        """Return the rules for trees that may split only some columns, and draw these `shares` of those."""
+        counts = _column_counts(feature_mask.sum(dtype=jnp.int32), shares)
+        limits = Limits.unstack(self.limits)._replace(**dict(zip(COLUMN_LIMITS, counts)))
+        return self._replace(limits=jnp.stack(limits), feature_mask=feature_mask)
 
     @classmethod
     def of(
@@ -167,18 +163,16 @@ class Rules(NamedTuple):
         reg_lambda = 0 if isinstance(reg_lambda, PerOutput) else reg_lambda  # `Config` has those
         penalties = Penalties(reg_lambda, params.reg_alpha, min_hess, params.gamma, max_weight)
 
-        shares = (params.colsample_bytree, params.colsample_bylevel, params.colsample_bynode)
+        shares = column_shares(params)
         depth, leaves = value_of(params.max_depth), value_of(params.max_leaves)
-        xp, columns = array_module(shares, depth, leaves), [np.int32(n_features)]
-        for share in shares:
-            columns.append(xp.clip((columns[-1].astype(np.float32) * share).astype(np.int32), 1, columns[-1]))
+        xp = array_module(shares, depth, leaves)
         splits = xp.where(leaves > 0, xp.minimum(leaves - 1, tree.splits), tree.splits)
         if tree.symmetric:  # only whole depths
             splits = xp.where((full := 2 ** np.arange(tree.depth + 1, dtype=np.int32) - 1) <= splits, full, 0).max()
         limits = Limits(
             xp.where(depth > 0, xp.minimum(depth, tree.depth), tree.depth),
             splits,
-            *columns[1:],
+            *_column_counts(np.int32(n_features), shares),
             params.max_cat_to_onehot,
             params.max_cat_threshold,  # type: ignore[call-arg]
         )
@@ -191,68 +185,17 @@ class Rules(NamedTuple):
         )
 
 
-@pytree
-class Config:
-    """The parameters of one fit as compiled code takes them. Those that are known now lie on the host."""
-
-    objective: Objective
-    metrics: tuple[Metric, ...]
-    rules: Rules
-    subsample: AnyArray
-    key: AnyArray  # uint32[2]
-    end_round: AnyArray  # int32: one past the last
-    patience: AnyArray  # int32: of early stopping, or 0 for none
-    # bool[2]: whether reg_lambda and min_child_weight follow the unit of a user's objective. None for a built-in one.
-    relative_penalties: AnyArray | None
-    output_rates: AnyArray | None  # float32[outputs], in the place of the rate of each round
-    output_lambdas: AnyArray | None
-    linear_lambda: AnyArray | None
-    drop_rates: tuple[AnyArray, AnyArray] | None  # the chance of dropping a tree, and of dropping none in a round
-    plan: Plan = static()
-
-    @classmethod
-    def of(
-        cls,
-        params: Params,
-        objective: Objective,
-        metrics: tuple[Metric, ...],
-        rules: Rules,
-        key: Array,
-        first_round: Any,
-        plan: Plan,
-    ) -> Self:
-        end_round = first_round + value_of(params.n_rounds)
-        patience = value_of(params.early_stopping_rounds or 0)
-        rates, lambdas = (_by_output(params, name, plan.outputs) for name in ("learning_rate", "reg_lambda"))
-        are_relative = np.array([getattr(params, x) is None or params._has_relative_penalties for x in PENALTIES])
-        if params._release < 3:  # one penalty that was given fixed both
-            are_relative[:] = are_relative.all()
-        rate_drop = np.float32(0) if params.rate_drop is None else params.rate_drop
-        return cls(
-            objective,
-            metrics,
-            rules,
-            params.subsample,
-            key,
-            end_round,
-            patience,
-            None if is_built_in(objective) else are_relative,
-            rates,
-            lambdas,
-            params.linear_lambda if plan.terms else None,
-            (rate_drop, params.skip_drop) if plan.dropout else None,
-            plan,
-        )
+def column_shares(params: Params) -> AnyArray:
+    shares = params.colsample_bytree, params.colsample_bylevel, params.colsample_bynode
+    return array_module(shares).array(shares, np.float32)
 
 
-def _by_output(params: Params, name: str, outputs: int) -> AnyArray | None:
-    if not isinstance(given := getattr(params, name), PerOutput):
-        return None
-    if np.shape(given.values) != (outputs,):
-        raise ValueError(
-            f"{name} must give one number for each of {outputs} outputs, but has shape {np.shape(given.values)}"
-        )
-    return given.values
+def _column_counts(count: AnyArray, shares: AnyArray) -> list[AnyArray]:
+    """Count the columns that a tree, a depth and a node draw. Each takes its share of those that the last one left."""
+    counts, xp = [], array_module(count, shares)
+    for share in shares:
+        counts.append(count := xp.clip((count.astype(np.float32) * share).astype(np.int32), 1, count))
+    return counts
 
 
 def metrics_of(params: Params, objective: Objective) -> tuple[Metric, ...]:

@@ -222,6 +222,11 @@ def check_label_precision(labels: Any, name: str) -> Report:
     return require(~is_lost, error, message)
 
 
+def check_traced_labels(y: Any) -> Report:
+    """Check the precision of labels that are traced. Others were checked when they were read."""
+    return check_label_precision(y, "y") if isinstance(y, jax.Array) and is_traced(y) else Report()
+
+
 def check_integer_range(table: Any, thresholds: Any, name: str) -> Report:
     """Check that a traced table of 32-bit integers can reach a model's thresholds. JAX wraps larger integers."""
     limits = np.iinfo(table.dtype)

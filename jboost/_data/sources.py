@@ -160,11 +160,6 @@ def open_source(
     X: Any, options: TableOptions, devices: Layout, like: Schema | None = None, others: Any = None
 ) -> Source:
     """`like` is the schema of a model that training goes on from, and `others` are what the cuts will depend on."""
-    if options.categorical_encoding == "target":
-        raise ValueError(
-            'categorical_encoding="target" works in fit and the estimators, but not in init or cross_validate. To '
-            "cross-validate it, use auto_fit, or an estimator with scikit-learn's tools."
-        )
     if isinstance(X, Bins):
         _check_binned_as(X, options, like)
         return Source(devices, X._schema, None, X)

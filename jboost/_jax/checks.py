@@ -13,7 +13,15 @@ import numpy as np
 from jax import Array, lax
 
 from jboost._jax.host import fetch
-from jboost._jax.transforms import any_in_batch, array_module, first_true, is_traced, pytree, static, with_64_bits
+from jboost._jax.transforms import (
+    AnyArray,
+    any_in_batch,
+    array_module,
+    is_traced,
+    pytree,
+    static,
+    with_64_bits,
+)
 
 T = TypeVar("T")
 OnError = Literal["raise", "nan"]
@@ -34,13 +42,17 @@ class Report:
             array_module(self, other).concatenate([self.outcomes, other.outcomes], axis=-2),
         )
 
-    def over_batch(self) -> "Report":
-        """One report from a stack of them, with each check's first failure."""
+    def over_batch(self, kept_axes: int = 0) -> "Report":
+        """Merge a stack of reports but for its first `kept_axes`, keeping each check's first failure."""
         if not self.messages:
             return self
-        stack = self.outcomes.reshape(-1, len(self.messages), 2)
-        member = jnp.minimum(first_true(stack[..., 0].T >= 0), len(stack) - 1)
-        return Report(self.messages, jnp.take_along_axis(stack, member[None, :, None], axis=0)[0])
+        xp, stack = (
+            array_module(self),
+            self.outcomes.reshape(*self.outcomes.shape[:kept_axes], -1, len(self.messages), 2),
+        )
+        members = xp.arange(stack.shape[-3], dtype=np.int32).reshape(*[1] * kept_axes, -1, 1, 1)
+        first = xp.where(stack[..., :1] >= 0, members, members.max()).min(axis=-3, keepdims=True)
+        return Report(self.messages, xp.take_along_axis(stack, first, axis=-3)[..., 0, :, :])
 
     def by_number(self, number_at: Callable[[Array], Array]) -> "Report":
         """The same, where indices of rows were places among padded shards."""
@@ -82,6 +94,11 @@ def _first_failure(ok: Array, bits: Array) -> tuple[Array, Array]:
     return (first >> 32).astype(jnp.int32), first.astype(jnp.int32)
 
 
+def check_if(is_needed: AnyArray, check: Callable[[], Report]) -> Report:
+    """Make a check that can fail only if it `is_needed`. Where that is known to be false, nothing is computed."""
+    return check() if is_traced(is_needed) or is_needed else Report()
+
+
 def _raise_first(messages: tuple[str, ...], outcomes: Any) -> np.ndarray:
     """Raises the first failure anywhere in the batch."""
     for message, by_member in zip(messages, np.asarray(outcomes).reshape(-1, len(messages), 2).swapaxes(0, 1)):
@@ -95,6 +112,7 @@ def _raise_first(messages: tuple[str, ...], outcomes: Any) -> np.ndarray:
 def enforce(report: Report, result: T, on_error: OnError = "raise") -> T:
     """Raises if a check failed, or with `on_error="nan"` turns the floats of `result` into NaN.
 
+    With "nan", the report may have leading axes that the result has too. Only the parts that failed are then spoiled.
     Under a transformation the check runs only if some part of `result` is used.
     """
     if not report.messages:
@@ -115,7 +133,8 @@ def enforce(report: Report, result: T, on_error: OnError = "raise") -> T:
 
     def tied_to_check(x: Any) -> Any:
         if x.dtype == jnp.float32:
-            return x * factor  # a product spoils derivatives too; `where` would leave them a plausible zero
+            # A product spoils derivatives too, while `where` would leave them a plausible zero.
+            return x * factor.reshape(factor.shape + (1,) * (x.ndim - factor.ndim))
         is_whole = on_error == "raise" and is_traced(x) and x.dtype.kind in "biu"
         return jnp.where(factor == 1, x, jnp.zeros((), x.dtype)) if is_whole else x
 

@@ -19,6 +19,8 @@ from jax.extend import core
 
 from jboost._jax.transforms import is_traced, pytree, static
 
+HOLDS_TRACER = "traced "  # how the digest of a program that has closed over a tracer begins
+
 
 def shapes_of(tree: Any) -> Any:
     def shape_of(x: Any) -> jax.ShapeDtypeStruct:
@@ -36,7 +38,7 @@ def trace(function: Callable[..., Any], *arguments: Any) -> core.ClosedJaxpr:
 def digest_of(program: core.ClosedJaxpr) -> str:
     """Hash a traced program and its constants. One that has closed over a tracer is like no other."""
     if is_traced(program.consts):
-        return secrets.token_hex(16)
+        return HOLDS_TRACER + secrets.token_hex(16)
     digest = hashlib.sha256()
     _describe(program, digest.update, {})
     return digest.hexdigest()
@@ -101,7 +103,7 @@ class _Program:
     jaxpr: core.Jaxpr = dataclasses.field(compare=False)
 
 
-class Recorder:
+class ConstantRecorder:
     """Stands in for a function, and notes the shapes that it is called with."""
 
     def __init__(self, function: Callable[..., Any]) -> None:

@@ -78,9 +78,9 @@ def start_table(
     limits: Array,
     seeds: Array,
     entries: int,
-    offered: Array | None = None,
+    feature_mask: Array | None = None,
 ) -> tuple[SplitTable, Array]:
-    """A table with the entry above the root, and the columns that each tree draws of those `offered`, as masks."""
+    """A table with the entry above the root, and the columns that each tree draws from its `feature_mask`, as masks."""
     trees, features = len(seeds), bins.shape[1]
 
     def by_entry(dtype: DTypeLike, *more: int) -> Any:
@@ -98,7 +98,7 @@ def start_table(
     if not device.is_native:
         zeros = SplitTable(**{name: jnp.zeros(out.shape, out.dtype) for name, out in shapes.items()})
         is_real = jnp.broadcast_to(jnp.arange(features, dtype=jnp.int32) < bins.size[1], (trees, features))
-        is_real = is_real if offered is None else is_real & offered
+        is_real = is_real if feature_mask is None else is_real & feature_mask
         in_tree = _smallest_draws(is_real, draw(seeds, Purpose.TREE_COLUMNS), Limits.unstack(limits).tree_columns)
         return jax.vmap(_above_root)(zeros, totals, Penalties.unstack(penalties).max_weight, seeds), in_tree
     result = device.run(
@@ -109,7 +109,7 @@ def start_table(
         penalties=penalties,
         limits=limits,
         seeds=seeds,
-        offered=offered,
+        feature_mask=feature_mask,
         table=shapes | dict(entries=entries, bitset_words=bins.bitset_words),
         in_tree=Out((trees, features), bool),
         trees=trees,

@@ -46,7 +46,6 @@ from jboost._predict.encoded import through_encoder
 from jboost._predict.serving import should_compile_for_shape
 from jboost._predict.shards import in_shards_of
 from jboost._predict.walk import leaves_of, safe_trees, sums_of
-from jboost._programs.keys import is_built_in
 from jboost._programs.program import Program
 from jboost.objectives import Objective
 
@@ -98,7 +97,7 @@ def predict(
     chosen = choose_backend(backend, inputs)
     if output == "value" and getattr(model.objective, "to_predictions", True) is None:
         output = "margin"
-    if output == "value" and not is_built_in(model.objective):
+    if output == "value" and model.objective._is_users:
         like = jax.ShapeDtypeStruct((table.shape[0], model.n_outputs)[: 1 + (model.n_outputs > 1)], np.float32)
         objective = as_float32(model.objective)._link_as_now(like)
         if is_eager_on_one_device(model, objective, table, margins, rounds):  # a user's link must see no padding

@@ -24,7 +24,6 @@ from jboost._numerics.topology import doublings
 from jboost._predict.blocks import by_blocks
 from jboost._predict.paths import Paths, one_if_grown, trees_in_use
 from jboost._predict.predict import checked_for_wrapping, margins_for, rounds_to_use
-from jboost._programs.keys import is_built_in
 
 CELLS_AT_ONCE = 2**20  # rows x the nodes of a round
 SATURATED = 20.0  # a sigmoid is 1 in float32 from here on
@@ -97,7 +96,7 @@ def soft_predict(
         if spread.shape not in ((), (model.n_features,)):
             raise ValueError(f"scale has shape {spread.shape}, but the model has {model.n_features} features")
         heat, spread = _checked(heat, "temperature"), _checked(spread, "scale")
-    if output == "value" and not is_built_in(model.objective):
+    if output == "value" and model.objective._is_users:
         like = jax.ShapeDtypeStruct((table.shape[0], model.n_outputs)[: 1 + (model.n_outputs > 1)], np.float32)
         model = dataclasses.replace(model, objective=model.objective._link_as_now(like))
     return _soft_predict(model, table, heat, spread, margins, rounds_to_use(model, n_rounds), output)

@@ -37,8 +37,6 @@ def check_continuable(earlier: Model, objective: Objective, plan: Plan) -> None:
         )
     if (old := [earlier._sizes.outputs, earlier._sizes.parallel]) != (new := [plan.outputs, plan.parallel]):
         raise ValueError(f"init_model has {old} outputs and parallel trees, but this fit has {new}")
-    if plan.dropout and plan.is_vector and not earlier._sizes.is_vector:
-        raise ValueError("init_model has a tree for each output, which DART cannot drop as trees with vector leaves")
 
 
 def earlier_sums(model: Model, table: Table, layout: Layout, backend: Backend) -> Array:

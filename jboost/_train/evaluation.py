@@ -19,7 +19,7 @@ from jboost._data.unbinning import cuts_for, unbinned
 from jboost._distributed.processes import Processes
 from jboost._jax.checks import Report, require
 from jboost._jax.host import on_host_if_cheap
-from jboost._jax.transforms import array_module, pytree
+from jboost._jax.transforms import array_module, pytree, static
 from jboost._kernels.routes import Routes
 from jboost._kernels.tables import BinMatrix
 from jboost._train.targets import Targets, read_targets
@@ -61,9 +61,13 @@ class EvalSet:
 class Evaluation:
     """An evaluation set, read and checked."""
 
-    table: Any  # or None for the training rows themselves, which differ only in their weights
+    table: Any  # or None for one side of a fold, which is the training rows with other weights
     targets: Targets
     bins: BinMatrix | None = None  # if it came as bins, and so can stand for its rows only at their cuts
+    side: str | None = static(default=None)  # the field of a `Fold` that picks its rows: "train" or "held"
+
+    def in_fold(self, fold: Any) -> "Evaluation":
+        return self if self.side is None else Evaluation(None, self.targets.times(getattr(fold, self.side)))
 
     def report(self, objective: Objective, metrics: tuple[Metric, ...]) -> Report:
         """With {set} in the place of its name."""

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from jax import Array
 
-from jboost._jax.transforms import array_module, is_traced, with_items
+from jboost._jax.transforms import AnyArray, array_module, is_traced, with_items
 from jboost._numerics.draws import Purpose, draw
 
 
@@ -81,7 +81,7 @@ def _from_numbers(numbers: Array, count: int) -> tuple[Array, Array]:
     return 1 - test, test
 
 
-def deal(labels: Array | None, groups: Array | None, key: Array, rows: int, count: int) -> Array:
+def deal(labels: AnyArray, groups: AnyArray, key: AnyArray, rows: int, count: int) -> Array:
     """Shuffles the rows or the groups, sorts them by label if there are labels, and deals them out like cards."""
     labels, groups = (x if x is None or is_traced(x) else np.asarray(x) for x in (labels, groups))  # type: ignore[assignment]
     xp = array_module(labels, groups, key)

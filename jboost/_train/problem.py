@@ -1,45 +1,77 @@
 """The arguments of `fit`, read and checked."""
 
-from collections.abc import Mapping
-from typing import Any, NamedTuple
+import contextlib
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple, TypeVar
 
 import jax
-from jax import Array
+import numpy as np
 from jax.sharding import Mesh
 
+from jboost._base.combinations import refuse_conflicts
+from jboost._base.extensible import Closure
 from jboost._base.settings import Count
+from jboost._config.device import find_device, moved
 from jboost._config.params import Params, as_params
-from jboost._config.placement import find_device, moved
-from jboost._config.plan import key_data, on_host
 from jboost._data.frames import check_indexes
-from jboost._data.precision import check_label_precision, check_traced_table
+from jboost._data.precision import check_traced_labels, check_traced_table
 from jboost._data.sources import Source, devices_for, open_source
 from jboost._data.tables import arrays_among
 from jboost._distributed.meshes import uncommitted
 from jboost._distributed.processes import Processes
 from jboost._jax.checks import Report
-from jboost._jax.transforms import is_eager, is_traced
-from jboost._kernels.backend import Backend, BackendName, choose_backend, limited_threads
+from jboost._jax.host import on_host_if_cheap
+from jboost._jax.transforms import AnyArray
+from jboost._kernels.backend import BackendName
 from jboost._model.model import Model, check_base_margin, check_no_encoder, read_model
+from jboost._programs.placement import Placement
+from jboost._train.checkpoints.fingerprint import fingerprint
+from jboost._train.config import Hyperparameters
 from jboost._train.continuing import with_schema
 from jboost._train.evaluation import Evaluation, check_label_names, check_watched, in_watched_order, read_eval_sets
-from jboost._train.fingerprint import fingerprint
-from jboost._train.optimizer import check_optimizer
+from jboost._train.runner.optimizer import read_optimizer
 from jboost._train.targets import Targets, read_targets
+
+T = TypeVar("T")
 
 
 class Problem(NamedTuple):
-    params: Params
-    key: Array  # uint32[2]
+    """The arguments of a fit, read and checked."""
+
+    hyperparameters: Hyperparameters
+    given_key: Any
     source: Source
     targets: Targets
     sets: dict[str, Evaluation]
     init_model: Model | None
     capacity: int | None  # the rounds that are reserved
-    optimizer: Any
-    backend: Backend
-    inputs: Any  # whatever may tie the fit to a device, or be traced
+    optimizer: Any  # the user's optax transformation
+    update: Closure | None  # its `update`, as compiled code takes it
+    placement: Placement
     report: Report  # on what was traced, and so could not be checked while it was read
+
+    @property
+    def params(self) -> Params:
+        return self.hyperparameters.params
+
+    @property
+    def first_round(self) -> AnyArray:
+        return self.hyperparameters.first_round
+
+    @property
+    def has_folds(self) -> bool:
+        return any(evaluation.side for evaluation in self.sets.values())
+
+    def map_grid(self, function: Callable[[Hyperparameters], T], grid: Params | None) -> T:
+        """Apply a function to the hyperparameters of each point of a grid, or without one to the problem's own."""
+        if grid is None:
+            return function(self.hyperparameters)
+        rows = self.targets.shapes(in_folds=True)
+
+        def of_point(params: Params) -> T:
+            return function(Hyperparameters.of(params, self.given_key, self.first_round, rows, [rows]))
+
+        return self.placement.map(of_point, grid) if self.placement.is_eager else jax.vmap(of_point)(grid)
 
 
 def read_problem(
@@ -47,23 +79,29 @@ def read_problem(
     X: Any,
     y: Any,
     *,
-    sample_weight: Any,
-    base_margin: Any,
-    qid: Any,
-    eval_set: Any,
-    key: Array | None,
-    init_model: Model | None,
+    sample_weight: Any = None,
+    base_margin: Any = None,
+    qid: Any = None,
+    eval_set: Any = None,
+    key: AnyArray | None = None,
+    init_model: Model | None = None,
     capacity: int | None = None,
-    optimizer: Any,
-    mesh: Mesh | None,
-    backend: BackendName,
+    optimizer: Any = None,
+    mesh: Mesh | None = None,
+    backend: BackendName = "auto",
+    fold_sets: Mapping[str, str] | None = None,
+    other_inputs: Any = (),
 ) -> Problem:
-    """Checks shapes and types. What comes from the host stays there."""
+    """Read the arguments of `fit`, check their shapes and types, and choose the placement. Host arrays stay there.
+
+    A run on folds has `fold_sets` in the place of `eval_set`: by name, the side of a fold that is scored. Anything
+    further that the run reads, and that may be traced, belongs in `other_inputs`.
+    """
     devices = devices_for(X, mesh)
     with (processes := Processes(devices.mesh)).failing_together():
         params = as_params(params)._for_labels(y)
         params._check_single()
-        check_optimizer(optimizer)
+        refuse_conflicts(*params._features, "init")  # every other caller has made the statistics by now
         if init_model is not None:
             init_model = read_model(init_model)
             check_no_encoder(init_model, "init_model")
@@ -85,36 +123,33 @@ def read_problem(
         has_lines = params.linear_tree or (init_model is not None and init_model._linear is not None)
         source = source.with_values(X, "A linear leaf") if has_lines else source
         init_model = None if init_model is None else with_schema(init_model, source.schema)
-        targets = read_targets(objective, source.layout, y, sample_weight, base_margin, qid)
+        # A splitter of folds needs the values of the labels that a user's `jit` has closed over.
+        with jax.ensure_compile_time_eval() if fold_sets else contextlib.nullcontext():
+            targets = read_targets(objective, source.layout, y, sample_weight, base_margin, qid)
         sets = read_eval_sets(eval_set, source.schema, objective, targets)
         sets = {name: jax.tree.map(lambda x: moved(x, device), one) for name, one in sets.items()}
         for name in (name for name, one in sets.items() if has_lines and one.bins is not None):
             raise TypeError(f"A linear leaf needs the features' values, but {name}'s X is binned. Pass the table.")
+        sets |= {name: Evaluation(None, targets, side=side) for name, side in (fold_sets or {}).items()}
         if params.early_stopping_rounds and not sets:
             raise ValueError("early_stopping_rounds needs an eval_set to watch")
-        inputs = (
-            device or devices.mesh,
-            arrays_among(X, y, sample_weight),
-            source.arrays,
-            targets,
-            sets,
-            params,
-            key,
-            init_model,
-        )
-        report = check_traced(X, y, params)
+        first_round = np.int32(0) if init_model is None else on_host_if_cheap(init_model.n_rounds)
+        rows, *others = (x.shapes(bool(fold_sets)) for x in (targets, *(one.targets for one in sets.values())))
+        hyperparameters = Hyperparameters.of(params, key, first_round, rows, others)
+        update = read_optimizer(optimizer, source.layout.capacity, objective.n_outputs(targets.labels.shape))
+        arrays = arrays_among(X, y, sample_weight), source.arrays, targets, sets, params, key, init_model
+        inputs = device, arrays, hyperparameters, update, other_inputs
+        placement = Placement.of(backend, inputs, devices.mesh, params.nthread)
+        if any(x._holds_tracer for x in (hyperparameters.objective, *hyperparameters.metrics)):
+            placement = placement.exact()
+        report = check_traced_table(X, params) + check_traced_labels(y)
         check_label_names(y, eval_set)
-        if params.early_stopping_rounds:
-            sets = in_watched_order(sets, eval_set, is_eager(inputs))
+        if params.early_stopping_rounds and not fold_sets:
+            sets = in_watched_order(sets, eval_set, placement.is_eager)
             report += check_watched(sets, source.table, targets)
-        params = on_host(params)
-        with limited_threads(params.nthread):
-            key, chosen = key_data(params.seed, key), choose_backend(backend, inputs)
         if processes.several:
-            processes.check_same(fingerprint(params._of_model(), key, init_model), "params, key and init_model")
-    return Problem(params, key, source, targets, sets, init_model, capacity, optimizer, chosen, inputs, report)
-
-
-def check_traced(X: Any, y: Any, params: Params) -> Report:
-    is_traced_array = isinstance(y, Array) and is_traced(y)
-    return check_traced_table(X, params) + (check_label_precision(y, "y") if is_traced_array else Report())
+            shared = hyperparameters.params._of_model(), hyperparameters.key, init_model
+            processes.check_same(fingerprint(*shared), "params, key and init_model")
+    return Problem(
+        hyperparameters, key, source, targets, sets, init_model, capacity, optimizer, update, placement, report
+    )

@@ -9,10 +9,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from jboost._base.combinations import refuse_conflicts
 from jboost._base.errors import check_choice
+from jboost._config.device import find_device, moved
 from jboost._config.params import Params, as_params
-from jboost._config.placement import find_device, moved
-from jboost._config.plan import Config, Plan, Rules, TreeCapacity, key_data, learning_rates, on_host
+from jboost._config.plan import Plan, TreeCapacity
 from jboost._data.arrays import by_output, by_row
 from jboost._data.frames import check_indexes
 from jboost._data.tables import arrays_among
@@ -32,8 +33,8 @@ from jboost._numerics.exact import exact_segment_sum, sum_in_order
 from jboost._numerics.topology import at, subtree_sums
 from jboost._predict.predict import table_for
 from jboost._predict.walk import leaves_of, safe_trees
-from jboost._train.penalties import penalties_by_tree
-from jboost._train.start import check_rates
+from jboost._train.config import Config, Hyperparameters
+from jboost._train.runner.penalties import penalties_by_tree
 from jboost._train.targets import Targets, read_targets
 from jboost._tree.leaves import newton_step
 
@@ -86,42 +87,27 @@ def refit(
         params = {"objective": model.objective} | Params._by_own_name(dict(params))
     params = as_params(params)._for_labels(y)
     params._check_single()
-    if params.monotone_constraints:
-        raise ValueError(
-            "refit cannot keep monotone_constraints, since new rows may order old leaves otherwise. Use fit."
-        )
-    if params.linear_tree or params.path_smooth is not None or params.leaf_hessian == "full":
-        raise ValueError(
-            "refit gives each leaf a plain Newton step. Leave out linear_tree, path_smooth and leaf_hessian."
-        )
-    if params.rate_drop is not None or params.one_drop:
-        raise ValueError(
-            "refit gives every tree its full weight, so it cannot follow DART. Leave out rate_drop and one_drop for "
-            "plain boosting on these splits, or use fit."
-        )
+    refuse_conflicts(*params._features, "refit")
     device, table = find_device(params.device, None), table_for(model, X)
     if not table.shape[0]:
         raise ValueError("X must have at least one row")
     sizes, layout = model._sizes, Layout((table.shape[0],))
-    params = on_host(params.replace(n_rounds=sizes.rounds))
-    objective = on_host(params._objective())
+    params = params.replace(n_rounds=sizes.rounds)
+    objective = params._objective()
     targets = read_targets(objective, layout, y, sample_weight, base_margin, qid)
     found = objective.name, objective.n_outputs(targets.labels.shape)
     if found != (expected := (model.objective.name, sizes.outputs)):
         raise ValueError(f"The model has the objective and outputs {expected}, but params and y have {found}")
-    objective._check_use(targets.labels.shape)
-    objective = objective._as_now(*targets.shapes)
-    plan, rates = (
-        Plan(TreeCapacity(1, 1, False), sizes.outputs, sizes.parallel, "uniform"),
-        learning_rates(params, np.int32(0)),
-    )
-    rules = Rules.of(params, objective, plan.tree, model._schema, model.n_features)
-    config = Config.of(params, objective, (), rules, key_data(params.seed, None), np.int32(0), plan)
+    hyperparameters = Hyperparameters.of(params, None, np.int32(0), targets.shapes(), ())
+    plan = Plan(TreeCapacity(1, 1, False), sizes.outputs, sizes.parallel, "uniform")
+    config = hyperparameters.config(plan, plan.tree, model._schema, model.n_features)
     with limited_threads(params.nthread):
         chosen = choose_backend(backend, device, arrays_among(X, y), table, targets, params, model)
     model, table, targets = jax.tree.map(lambda x: moved(jnp.asarray(x), device), (uncommitted(model), table, targets))
-    result, report = _refit(model, table, targets, config, rates, dataclasses.replace(chosen, elsewhere=True))
-    return enforce(params._report() + objective._report() + check_rates(params, rates) + report, result, on_error)
+    result, report = _refit(
+        model, table, targets, config, hyperparameters.rates, dataclasses.replace(chosen, elsewhere=True)
+    )
+    return enforce(hyperparameters.check() + report, result, on_error)
 
 
 @bounded_jit(static_argnames="backend")

@@ -7,34 +7,34 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import Array
 
 from jboost._base.errors import check_choice
 from jboost._base.pickling import public_in
 from jboost._config.params import Params
-from jboost._config.plan import Config
 from jboost._data.bins import Bins, check_bins
 from jboost._data.sources import devices_for
 from jboost._distributed.entry import entry_point
 from jboost._distributed.processes import Processes
 from jboost._jax.bounded import bounded_jit
 from jboost._jax.checks import OnError, Report, enforce, require
-from jboost._jax.host import on_device_of
 from jboost._jax.transforms import pytree, static
 from jboost._kernels.backend import Backend, BackendName
 from jboost._kernels.tables import BinMatrix
 from jboost._model.model import Model
-from jboost._train.assembly import ModelSpec
-from jboost._train.checksums import table_checksums
+from jboost._train.checkpoints.checksums import table_checksums
+from jboost._train.config import Config, as_now
 from jboost._train.evaluation import Evaluation, Scores, check_cuts, read_eval_sets
+from jboost._train.growing import first_model, with_chunk
 from jboost._train.problem import read_problem
-from jboost._train.round import Round, remade_for_derivatives
-from jboost._train.start import as_now, start
-from jboost._train.state import Carry, Training
+from jboost._train.runner.assembly import ModelSpec
+from jboost._train.runner.final_checks import Roots, final_checks
+from jboost._train.runner.recorders import KeepTrees
+from jboost._train.runner.run import scan_rounds
+from jboost._train.runner.start import start
+from jboost._train.runner.state import Carry, Training
 from jboost._train.targets import Targets, read_targets
-from jboost._train.verdict import Roots, verdict
 from jboost._tree.constraints import Constraints
-from jboost.objectives import Objective
 
 if TYPE_CHECKING:
     import optax
@@ -152,29 +152,25 @@ def init(
         key=key,
         init_model=init_model,
         optimizer=optimizer,
-        mesh=None,
         backend=backend,
     )
-    with on_device_of(problem.inputs) as finish:
-        training, carry, rates, spec, report = start(problem, eager=False)
-        model = _first_model(training.config.objective, training.intercept, problem.init_model, spec)
-        settings = (spec, problem.backend, on_error, problem.source.layout.counts)
+    with problem.placement.on_device() as finish:
+        run, carry, report = start(problem._replace(placement=problem.placement.exact()), KeepTrees())
+        training = run.training
         state = State(
-            model,
-            training.config,
-            training.constraints,
-            carry,
-            rates,
-            carry.round,
-            table_checksums(training),
-            *settings,
+            model=first_model(training.config.objective, training.intercept, problem.init_model, run.spec),
+            _config=training.config,
+            _constraints=training.constraints,
+            _carry=carry,
+            _rates=run.rates,
+            _first_round=carry.round,
+            _checksums=table_checksums(training),
+            _spec=run.spec,
+            _backend=run.placement.backend,
+            _on_error=on_error,
+            _shard_rows=problem.source.layout.counts,
         )
         return enforce(report, finish(state), on_error)
-
-
-@bounded_jit(static_argnums=3)
-def _first_model(objective: Objective, intercept: Array, earlier: Model | None, spec: ModelSpec) -> Model:
-    return spec.first_model(objective, intercept, earlier, jnp)
 
 
 @entry_point
@@ -227,7 +223,9 @@ def step(
     if given != expected:
         raise ValueError(f"eval_set has the sets and rows {given}, but init had {expected}")
     config, in_order = state._config, tuple(sets[name] for name in expected)
-    objective, metrics = as_now(config.objective, config.metrics, targets, (own.targets for own in in_order))
+    objective, metrics = as_now(
+        config.objective, config.metrics, targets.shapes(), [own.targets.shapes() for own in in_order]
+    )
     state = dataclasses.replace(state, _config=dataclasses.replace(config, objective=objective, metrics=metrics))
     state, info, report = _step(state, bins._matrix, targets, in_order)
     state = dataclasses.replace(state, _config=config)  # so that it keeps its structure as a carry
@@ -247,17 +245,14 @@ def _step(
     for name, own, first in zip(("bins", *spec.set_names), table_checksums(training), state._checksums):
         message = f"step got other rows in {name} than init did, so the state's margins do not belong to them"
         report += require(own == first, 0, f"{message}. Call init with init_model=state.model for new rows.")
-    boost = Round(training, state._backend)
-    carry, outcome = remade_for_derivatives(boost)(
-        state._carry, lax.optimization_barrier(state._rates[round - state._first_round])
-    )
-    model = spec.with_rounds(state.model, jax.tree.map(lambda x: x[None], outcome), carry.round, carry.best.round)
-    model = model if carry.dropout is None else carry.dropout.weighted(model)
+    rate = state._rates[round - state._first_round][None]
+    chunk = scan_rounds(training, state._carry, rate, recorder=KeepTrees(), may_end_early=False, backend=state._backend)
+    model, carry = with_chunk(training, chunk, state.model, spec), chunk.carry
     latest = jax.tree.map(lambda scores: scores[carry.round - 1], model.history)
     report += check_cuts(
         dict(zip(spec.set_names, sets)), jax.tree.map(lambda x: jnp.asarray(x)[round], model._forest.routes)
     )
     done = ~carry.is_live(config)
-    report += verdict(carry, Roots.of(model._forest.gain, model._forest.cover), training, done)
+    report += final_checks(training, carry, Roots.of(model._forest.gain, model._forest.cover), done)
     model, info, report = targets.layout.replicate((model, StepInfo(round, latest, done), report))
     return dataclasses.replace(state, model=model, _carry=carry), info, report

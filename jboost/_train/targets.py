@@ -3,8 +3,9 @@
 On a mesh, what works row by row stays in its shard. Anything else is given all rows, as it would be on one device.
 """
 
+import dataclasses
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -20,8 +21,17 @@ from jboost._distributed.processes import Processes
 from jboost._jax.checks import Report
 from jboost._jax.transforms import AnyArray, pytree, static
 from jboost._kernels.backend import Backend
+from jboost._programs.capacity import SMALL_TABLE, margin_capacity, round_up
 from jboost.metrics._base import BoundMetric, Metric
 from jboost.objectives._base import BoundHessian, BoundRefit, Gradients, Objective
+
+
+class RowShapes(NamedTuple):
+    """The shapes of the arrays that an objective or a metric takes besides the margins."""
+
+    labels: Any
+    weights: Any
+    qid: Any
 
 
 @pytree
@@ -51,14 +61,29 @@ class Targets:
     def known_labels(self) -> Array:
         return without_absent(self.labels, self.weights)
 
-    @property
-    def shapes(self) -> tuple[Any, Any, Any]:
-        """The shapes of the labels, weights and queries, as a user's function gets them."""
+    def shapes(self, in_folds: bool = False) -> RowShapes:
+        """Describe the arrays that a user's function gets. A fold always has weights."""
+        weights = jax.ShapeDtypeStruct((), np.float32) if in_folds else self.weights
+        arrays = RowShapes(self.labels, weights, self.qid)
+        return jax.tree.map(lambda x: jax.ShapeDtypeStruct((self.layout.rows, *x.shape[1:]), x.dtype), arrays)
 
-        def of_real_rows(x: Any) -> Any:
-            return jax.ShapeDtypeStruct((self.layout.rows, *x.shape[1:]), x.dtype)
+    def times(self, factors: Array) -> "Targets":
+        """Multiply each row's weight by a factor."""
+        return dataclasses.replace(self, weights=factors if self.weights is None else factors * self.weights)
 
-        return jax.tree.map(of_real_rows, (self.labels, self.weights, self.qid))
+    def placed(self, max_rows: int | None, margins: int, is_cheap: bool, backend: Backend) -> "Targets":
+        """Put the arrays on the device, padded to their size class but to at most `max_rows`. None means no padding.
+
+        `margins` is how many numbers a round adds to each row. The padding may be generous if a row `is_cheap`.
+        """
+        if self.layout.mesh is not None:
+            return self
+        if max_rows is None:
+            return jax.tree.map(jnp.asarray, self)
+        rows = self.layout.rows
+        if max_rows == round_up(max_rows) and rows * 8 * margins <= SMALL_TABLE:
+            max_rows = min(max_rows, margin_capacity(rows, margins, backend.device, is_cheap))
+        return self.padded(max_rows, backend)
 
     def padded(self, rows: int, backend: Backend) -> "Targets":
         """With more rows, of weight 0, on the device. They repeat the last label and query."""

@@ -115,10 +115,12 @@ class Grower:
         with jax.named_scope("pick"):
             of_first = totals[::channels], scales.penalties[::channels]  # the table keeps the sums of one channel
             table, in_tree = start_table(
-                device, bins, *of_first, rules.limits, task.seed, policy.entries, rules.offered
+                device, bins, *of_first, rules.limits, task.seed, policy.entries, rules.feature_mask
             )
             if rules.feature_weights is not None:
-                in_tree = weighted_tree_columns(device, bins, rules.offered, task.seed, limits, rules.feature_weights)
+                in_tree = weighted_tree_columns(
+                    device, bins, rules.feature_mask, task.seed, limits, rules.feature_weights
+                )
         if self.capacity.depth > 2:
             with jax.named_scope("histogram"):
                 rows = copy_columns(device, bins, rows, in_tree)

@@ -51,11 +51,11 @@ def _chances_by_gradient(grad: Array, hess: Array, subsample: Array) -> Array:
 
 
 def weighted_tree_columns(
-    device: Device, bins: BinMatrix, offered: Array | None, seeds: Array, limits: Limits, weights: Array
+    device: Device, bins: BinMatrix, feature_mask: Array | None, seeds: Array, limits: Limits, weights: Array
 ) -> Array:
-    """bool[trees, features], of those `offered`."""
+    """Draw the columns of each tree from its `feature_mask`, as bool[trees, features]."""
     columns = jnp.broadcast_to(positions(bins.n_bins) < bins.size[1], (len(seeds), bins.shape[1]))
-    columns, seeds = columns if offered is None else columns & offered, draw(seeds, Purpose.TREE_COLUMNS)
+    columns, seeds = columns if feature_mask is None else columns & feature_mask, draw(seeds, Purpose.TREE_COLUMNS)
     return _draw_weighted(device, columns[:, None], seeds[:, None], limits.tree_columns, weights)[:, 0]
 
 

@@ -1,6 +1,6 @@
 """What a metric is."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, ClassVar, Self
 
 import jax.numpy as jnp
@@ -14,7 +14,6 @@ from jboost._base.settings import Number, Settings, Static
 from jboost._jax.checks import Report, require
 from jboost._kernels.backend import Backend
 from jboost._numerics.exact import weighted_mean
-from jboost._programs.keys import is_built_in
 from jboost.metrics._call import call
 
 BoundMetric = Callable[[Array], Array]
@@ -110,7 +109,7 @@ class Metric(Extensible):
         score = self._for(objective)._bind(labels, weights, qid, backend)
         return lambda margins: score(objective._for_metrics(margins))
 
-    def _as_now(self, objective: Any, sets: list[tuple[Any, Any, Any]]) -> Self:
+    def _as_now(self, objective: Any, sets: Sequence[tuple[Any, Any, Any]]) -> Self:
         """Mark the metric with what a user's code in it does now, on sets of labels, weights and queries like these."""
 
         def use(metric: Metric, objective: Any, sets: Any) -> Any:
@@ -119,12 +118,12 @@ class Metric(Extensible):
             ]
             return scores, (metric.label_domain(sets[0][0]) or [None])[0]
 
-        return self if is_built_in(self) else as_it_is_now(self, use, objective, sets)
+        return as_it_is_now(self, use, objective, sets) if self._is_users else self
 
     @property
     def _knows_direction(self) -> bool:
         """Whether someone has said if larger is better."""
-        return is_built_in(self) or any("maximize" in vars(cls) for cls in type(self).__mro__ if cls is not Metric)
+        return not self._is_users or any("maximize" in vars(cls) for cls in type(self).__mro__ if cls is not Metric)
 
     def _check_shapes(self, preds: tuple[int, ...], labels: tuple[int, ...]) -> None:
         if preds != labels:

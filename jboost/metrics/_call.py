@@ -3,7 +3,6 @@
 import math
 from typing import TYPE_CHECKING, Any
 
-import jax
 import numpy as np
 from jax import Array, lax
 
@@ -20,7 +19,6 @@ from jboost._jax.host import is_eager_on_one_gpu, is_float32_on_a_gpu, on_cpu, t
 from jboost._jax.transforms import array_module, is_traced
 from jboost._kernels.backend import Backend, choose_backend
 from jboost._programs.capacity import round_up
-from jboost._programs.keys import is_built_in
 from jboost._programs.program import Program
 
 if TYPE_CHECKING:
@@ -35,24 +33,24 @@ def call(metric: "Metric", inputs: Inputs) -> Array:
     if not (for_host := _are_ready_on_a_gpu(metric, *inputs)):
         check_indexes(**dict(zip(("preds", "labels", "weights", "qid"), inputs)))
         metric, inputs = as_float32(metric), _read(*inputs)
-        if not is_built_in(metric):
+        if metric._is_users:
             metric = as_it_is_now(metric, lambda metric, x: metric._bind(*x[1:], Backend())(x[0]), inputs)
     if for_host or is_eager_on_one_gpu((metric, inputs)):
         score = _score_for_host(metric, inputs)  # under a transformation it can be traced, even if no input is
         if not is_traced(score) and not math.isnan(value := wait_for(score)):
             return on_cpu(value)
     backend = choose_backend("auto", metric, inputs)
-    if array_module(inputs) is np and len(inputs[0]) <= MAX_PADDED_ROWS and is_built_in(metric):
+    if array_module(inputs) is np and len(inputs[0]) <= MAX_PADDED_ROWS and not metric._is_users:
         inputs = _padded(*inputs, backend)
     score, report = _score(metric, inputs, backend=backend)
-    return enforce(report, score if is_built_in(metric) or is_traced(score) else jax.block_until_ready(score))
+    return enforce(report, score)
 
 
 def _are_ready_on_a_gpu(metric: "Metric", preds: Any, labels: Any, weights: Any, qid: Any) -> bool:
     """Whether nothing needs converting. Their shapes are then checked only once, while `_score` is traced."""
     arrays = (preds, labels) if weights is None else (preds, labels, weights)
     return (
-        qid is None and not metric._structure.traced and is_built_in(metric) and all(map(is_float32_on_a_gpu, arrays))
+        qid is None and not metric._structure.traced and not metric._is_users and all(map(is_float32_on_a_gpu, arrays))
     )
 
 

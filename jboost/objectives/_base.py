@@ -20,7 +20,6 @@ from jboost._jax.bounded import bounded_jit
 from jboost._jax.checks import Report, enforce, require
 from jboost._kernels.backend import Backend, choose_backend
 from jboost._numerics.exact import per_row, weighted_mean
-from jboost._programs.keys import is_built_in
 
 Pair = tuple[Array, Array]
 BoundGradients = Callable[[Array, Array | None], Pair]
@@ -126,7 +125,7 @@ class Objective(Extensible):
     @property
     def _intercept_by_sums(self) -> bool:
         """Whether `intercept` is known to need only exact weighted sums, which shards can find together."""
-        return type(self).__module__.startswith("jboost.")
+        return not self._is_users
 
     @property
     def _label_fields(self) -> Fields | None:
@@ -175,11 +174,11 @@ class Objective(Extensible):
 
     def _as_now(self, labels: Any, weights: Any, qid: Any) -> Self:
         """Mark the objective with what a user's code in it does now, on rows like these."""
-        return self if is_built_in(self) else as_it_is_now(self, type(self)._use, labels, weights, qid)
+        return as_it_is_now(self, type(self)._use, labels, weights, qid) if self._is_users else self
 
     def _link_as_now(self, margins: Any) -> Self:
         """Mark the objective with what a user's link does now, on margins like these."""
-        has_own_link = not is_built_in(self) and getattr(self, "to_predictions", True) is not None
+        has_own_link = self._is_users and getattr(self, "to_predictions", True) is not None
         return as_it_is_now(self, type(self).inverse_link, margins) if has_own_link else self
 
     def _use(self, labels: Array, weights: Array | None, qid: Array | None) -> Any:

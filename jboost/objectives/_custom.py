@@ -21,7 +21,6 @@ def wants_key(closure: Closure) -> bool:
 
 
 class Custom(Objective):
-    _intercept_by_sums = False
     closure: Closure = setting(Function())
     outputs: int | None = setting(Count(1))
     to_predictions: Any = setting(Function())

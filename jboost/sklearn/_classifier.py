@@ -17,7 +17,6 @@ from jboost._data.frames import check_indexes
 from jboost._io.document import Entry
 from jboost._io.saved_objective import predicts_margins
 from jboost._model.model import Model, as_model
-from jboost._programs.keys import is_built_in
 from jboost._train.evaluation import EvalSet
 from jboost.objectives import Objective
 from jboost.objectives._registry import current_name
@@ -222,7 +221,7 @@ class JBoostClassifier(ChecksIndexes, ClassifierMixin, Booster):
 
 def _has_logits(objective: Objective, outputs: int, labels: np.ndarray) -> bool:
     """Whether the margins are log odds. If not, the predictions are probabilities. Raises if neither holds."""
-    if is_built_in(objective):
+    if not objective._is_users:
         if objective.name.startswith(("rank:", "survival:", "distribution:")):
             raise ValueError(f"The objective {objective.name} gives no probabilities. Use binary:logistic.")
         return objective.name.startswith(("binary:", "multi:")) or objective.name == "reg:logistic"

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from jboost._base.combinations import refuse_conflicts
 from jboost._base.errors import check_choice
 from jboost._config.params import Params, as_params
 from jboost._config.plan import Plan, Rules, TreeCapacity, key_data, on_host
@@ -86,8 +87,7 @@ def grow(
         for x in (params.learning_rate, 1.0 if params.reg_lambda is None else params.reg_lambda)
     ):
         raise TypeError("For one tree, learning_rate and reg_lambda must each be one number")
-    if params.linear_tree:
-        raise ValueError("A Tree has one number in each leaf, so grow cannot take linear_tree. Use fit.")
+    refuse_conflicts(*params._features, "trees.grow")
     grad, hess = as_floats(grad, "grad"), as_floats(hess, "hess")
     if grad.shape != (layout.rows,) or hess.shape not in (grad.shape, ()):
         raise ValueError(

@@ -10,9 +10,10 @@ import pytest
 from helpers import assert_same_bits, make_table, read_data_set
 
 import jboost
-from jboost._auto import clock, columns, search, splits
+from jboost._auto import clock, columns, search
+from jboost._auto import folds as splits
 from jboost._auto.task import read_task
-from jboost._auto.weighing import Judge
+from jboost._auto.weighing import EnsembleSelection
 from jboost._data.options import TableOptions
 from jboost._train.callbacks import Callbacks
 
@@ -107,10 +108,10 @@ def test_a_row_of_weight_zero_is_absent():
 
 def test_folds_respect_classes_and_groups():
     y, groups = np.repeat([0, 1, 2], [280, 19, 1]), np.arange(300) // 7
-    folds, _ = splits.make_splits(task_of(y), None, KEY)
+    folds, _ = splits.make_folds(task_of(y), None, KEY)
     assert sorted(np.concatenate([fold.held for fold in folds])) == list(range(299))
     assert all((y[fold.held] == 1).sum() in (3, 4) for fold in folds)
-    for fold in splits.make_splits(task_of(Y, groups=groups), None, KEY)[0]:
+    for fold in splits.make_folds(task_of(Y, groups=groups), None, KEY)[0]:
         assert not set(groups[fold.train]) & set(groups[fold.held])
 
 
@@ -161,7 +162,7 @@ def test_the_score_out_of_fold_tracks_that_of_new_rows(name):
 
 
 def test_greedy_weights_find_the_best_mix():
-    judge = Judge(splits.make_splits(task_of(Y), None, KEY)[0])
+    judge = EnsembleSelection(task_of(Y), splits.make_folds(task_of(Y), None, KEY)[0])
     noise = np.random.default_rng(0).normal(size=300).astype(np.float32)
     margins = [Y + 3 * noise, Y + 50, Y - noise]
     np.testing.assert_allclose(judge.weights(margins, lambda picked: True), [0.25, 0, 0.75])

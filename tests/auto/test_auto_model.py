@@ -11,9 +11,9 @@ from helpers import assert_same_bits
 from model_files import FIXTURES, assert_agree, edited, read_json, write_json
 
 import jboost
+from jboost._auto.folds import make_folds
 from jboost._auto.growing import Trees
 from jboost._auto.merging import merged
-from jboost._auto.splits import make_splits
 from jboost._auto.task import read_task
 from jboost._data.options import TableOptions
 from jboost._model.encoder import Arithmetic, Statistic
@@ -136,9 +136,9 @@ def test_damage_is_named(document, path, value, message, tmp_path):
 def test_shares_go_equally_to_the_sources():
     X = pd.DataFrame(itertools.product(range(8), range(8), [0]), columns=["a", "b", "c"]).astype(float)
     y, columns = 4.0 * (X["a"] > X["b"]), (Arithmetic("-", (0, 1)),)
-    whole = make_splits(read_task(X, y, None, None, None, TableOptions()), None, np.zeros(2, np.uint32))[1]
+    whole = make_folds(task := read_task(X, y, None, None, None, TableOptions()), None, np.zeros(2, np.uint32))[1]
     stump = jboost.fit({"n_rounds": 1, "eta": 1, "lambda": 0}, whole.training_table(columns), y)
-    model = merged([(Trees(jax.device_get(stump), columns), 1.0)], whole)
+    model = merged(task, [(Trees(jax.device_get(stump), columns), 1.0)], whole)
     half = (y - y.mean()) / 2
     np.testing.assert_allclose(jboost.shap_values(model, X), np.c_[half, half, 0 * y, 0 * y + y.mean()], atol=1e-5)
     assert jboost.feature_importance(model, "weight").tolist() == [0.5, 0.5, 0]

@@ -120,7 +120,7 @@ def test_bad_input():
 
 
 def test_running_out_of_memory_says_how_much_was_needed(monkeypatch):
-    monkeypatch.setattr("jboost._train.memory.ALWAYS_ALLOWED", 2**64)
+    monkeypatch.setattr("jboost._train.runner.memory.ALWAYS_ALLOWED", 2**64)
     with pytest.raises(MemoryError, match=r"(?s)ran out of memory.*\d.*To need less"):
         jboost.fit(PARAMS.replace(n_rounds=2**30, num_parallel_tree=2**16), X, Y)
 

@@ -225,8 +225,8 @@ def test_keeping_the_table_of_splits(device, slots, features, parts):
     def run(device, bins, drawn, totals):
         table, in_tree = start_table(device, bins, totals, penalties, limits, seeds, 17)
         search, n_expanded, seen = Search(penalties, limits, in_tree, directions, None), each(0)[:, 0], [in_tree]
-        offered = jnp.broadcast_to(jnp.arange(features, dtype=jnp.int32) % 4 > 0, in_tree.shape)
-        seen += [start_table(device, bins, totals, penalties, limits, seeds, 16, offered)[1]]
+        feature_mask = jnp.broadcast_to(jnp.arange(features, dtype=jnp.int32) % 4 > 0, in_tree.shape)
+        seen += [start_table(device, bins, totals, penalties, limits, seeds, 16, feature_mask)[1]]
         entries = each(0, *[-1] * (batch - 1))
         for step in range(steps):
             opened = open_nodes(device, Opening(table, entries, n_expanded, limits, seeds, in_tree, slots), None)
@@ -253,9 +253,11 @@ def test_keeping_the_table_of_splits(device, slots, features, parts):
 
 
 def test_weighted_columns_are_drawn_from_those_offered():
-    bins, offered = bins_of(np.eye(4, dtype=np.float32), exact=True), np.array([[True, False, True, False]] * 2)
+    bins, feature_mask = bins_of(np.eye(4, dtype=np.float32), exact=True), np.array([[True, False, True, False]] * 2)
     limits = Limits.unstack(jnp.int32([Limits(3, 7, count, 4, 4, 4, 64) for count in (1, 3)]))
-    drawn = weighted_tree_columns(REFERENCE, bins, offered, np.uint32([1, 2]), limits, np.float32([[0, 9, 1, 9]] * 2))
+    drawn = weighted_tree_columns(
+        REFERENCE, bins, feature_mask, np.uint32([1, 2]), limits, np.float32([[0, 9, 1, 9]] * 2)
+    )
     assert drawn.tolist() == [[False, False, True, False], [True, False, True, False]]
 
 

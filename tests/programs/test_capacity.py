@@ -99,8 +99,8 @@ def test_cross_validate():
     assert_as_under_jit(lambda: jboost.cross_validate(grid, X, y, 3))
 
 
-def test_a_fit_of_many_stretches(monkeypatch):
-    monkeypatch.setattr("jboost._train.stretches.STRETCH_SECONDS", 0)
+def test_a_fit_of_many_chunks(monkeypatch):
+    monkeypatch.setattr("jboost._train.runner.run.CHUNK_SECONDS", 0)
     X, y = make_table()
     rates = jboost.PerRound(np.linspace(0.5, 0.01, 300))
     assert_as_under_jit(lambda: jboost.fit(dict(n_rounds=300, max_depth=2, learning_rate=rates), X, y, eval_set=(X, y)))

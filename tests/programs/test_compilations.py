@@ -57,7 +57,7 @@ def assert_only_the_first_compiles(work, expected):
         assert not compiled, name
 
 
-FIT = ["_bin_dense", "first_margins", "_stretch"]
+FIT = ["_bin_dense", "first_margins", "_run_chunk"]
 
 
 def test_fit_and_predict():
@@ -107,7 +107,7 @@ def test_cross_validate(is_grid):
             and result.history["test"]["rmse"].shape[-1] == params["n_estimators"]
         )
 
-    assert_only_the_first_compiles(work, ["_bin_dense", "_validate"])
+    assert_only_the_first_compiles(work, [*FIT, *["first_margins_of_set"] * 2, "_held_out_predictions"])
 
 
 @pytest.mark.parametrize("name", ["JBoostRegressor", "JBoostClassifier", "JBoostRanker"])
@@ -182,4 +182,4 @@ def test_a_fit_on_a_mesh_compiles_its_rounds_once():
     mesh = jax.sharding.Mesh(jax.devices("cpu")[:2], ("rows",))
     with compilations() as compiled:
         jboost.fit(BASE | {"n_estimators": 300, "max_depth": 1}, X, Y, mesh=mesh)
-    assert compiled.count("_stretch") == 1
+    assert compiled.count("_run_chunk") == 1

@@ -139,7 +139,7 @@ def test_a_program_with_a_users_code_in_it_is_never_stored(monkeypatch):
         return sorted(names)
 
     bins = jboost.bin_features(X)
-    assert stored({}) == ["_stretch", "first_margins"]
+    assert stored({}) == ["_run_chunk", "first_margins"]
     assert stored({"objective": jboost.objectives.from_loss(optax.l2_loss)}) == stored({"objective": Own()}) == []
     assert stored({}, optimizer=optax.clip(1.0)) == ["first_margins", "row_margins"]
     assert stored({"eval_metric": lambda preds, labels, weights: preds.sum()}, eval_set=(X, Y)) == ["first_margins"]

@@ -8,7 +8,7 @@ from helpers import assert_same_bits, make_table
 from sharding_cases import mesh_of
 
 import jboost
-from jboost._train.checkpoint import CheckpointWriter
+from jboost._train.checkpoints.checkpoint import CheckpointWriter
 
 X, Y = make_table(rows=301)
 PARAMS = jboost.Params(n_rounds=40, max_depth=3, subsample=0.8, learning_rate=0.6, early_stopping_rounds=4)

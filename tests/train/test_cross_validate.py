@@ -8,12 +8,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from helpers import make_table, member
+from helpers import assert_same_bits, make_table, member
 from sklearn import model_selection
 from sklearn.metrics import log_loss
 
 import jboost
 from jboost._train.folds import read_folds
+from jboost._train.progress import ProgressBar
+from jboost._train.runner import run
 
 ROWS, ROUNDS, PATIENCE = 120, 12, 2
 X, SCORE = make_table(
@@ -156,3 +158,27 @@ def test_given_folds_in_every_form():
 def test_bad_arguments(options, message):
     with pytest.raises((ValueError, TypeError), match=re.escape(message)):
         jax.eval_shape(lambda X: jboost.cross_validate(**{"params": BASE, "X": X, "y": Y} | options), X)
+
+
+def test_an_eager_grid_gives_the_same_bits_in_any_batches_and_chunks_and_shows_its_progress(monkeypatch, capsys):
+    whole = validate(RATES)[1]
+    monkeypatch.setattr("jboost._train.cross_validate.MARGINS_AT_ONCE", 2 * 3 * ROWS)
+    monkeypatch.setattr(run, "CHUNK_SECONDS", 0)
+    assert_same_bits(validate(RATES)[1], whole)
+    jboost.cross_validate(BASE, X, Y, 3, progress=True)
+    assert f"{ROUNDS}/{ROUNDS}" in capsys.readouterr().err
+
+
+def test_ctrl_c_ends_it_between_two_chunks(monkeypatch):
+    rounds = []
+
+    def interrupt(self, done, live, scores):
+        rounds.append(done)
+        if done == 2:
+            raise KeyboardInterrupt
+
+    monkeypatch.setattr(run, "CHUNK_SECONDS", 0)
+    monkeypatch.setattr(ProgressBar, "update", interrupt)
+    with pytest.raises(KeyboardInterrupt):
+        jboost.cross_validate(BASE, X, Y, 3)
+    assert rounds == [1, 2]

@@ -11,7 +11,7 @@ from helpers import STUMP, assert_same_bits, column, import_xgboost, make_table,
 from sklearn.metrics import log_loss, roc_auc_score
 
 import jboost
-from jboost._train import stretches
+from jboost._train.runner import run
 
 X, SCORE = make_table(rows=300)
 Y = np.float32(SCORE + np.random.default_rng(1).normal(size=300) > 0)
@@ -121,7 +121,7 @@ def test_bad_sets_and_metrics(eval_set, params, message):
 
 
 def test_the_bar_shows_the_latest_scores_and_changes_no_bit(model, capsys, monkeypatch):
-    monkeypatch.setattr(stretches, "STRETCH_SECONDS", 0)
+    monkeypatch.setattr(run, "CHUNK_SECONDS", 0)
     assert_same_bits(fit(progress=True), model)
     last_line, latest = capsys.readouterr().err.split("\r")[-1], model.history["a"]["auc"][model.n_rounds - 1]
     assert f" {model.n_rounds}/{ROUNDS} " in last_line and f"a auc={latest:.5g}" in last_line
@@ -133,7 +133,7 @@ def test_the_bar_shows_the_latest_scores_and_changes_no_bit(model, capsys, monke
 )
 def test_by_default_only_a_long_fit_in_a_terminal_has_a_bar(progress, terminal, delay, shown, capsys, monkeypatch):
     monkeypatch.setattr("jboost._train.progress.DELAY_SECONDS", delay)
-    monkeypatch.setattr(stretches, "STRETCH_SECONDS", 0)
+    monkeypatch.setattr(run, "CHUNK_SECONDS", 0)
     monkeypatch.setattr(sys.stderr, "isatty", lambda: terminal)
     fit(progress=progress)
     assert ("jboost" in capsys.readouterr().err) == shown
@@ -142,15 +142,15 @@ def test_by_default_only_a_long_fit_in_a_terminal_has_a_bar(progress, terminal, 
 def test_ctrl_c_is_answered_after_the_round_and_harms_no_later_fit(model, monkeypatch, request):
     before = signal.signal(signal.SIGINT, signal.default_int_handler)  # a job in the background ignores it
     request.addfinalizer(lambda: signal.signal(signal.SIGINT, before))
-    monkeypatch.setattr(stretches, "STRETCH_SECONDS", 0)  # as if each round were slow
+    monkeypatch.setattr(run, "CHUNK_SECONDS", 0)  # as if each round were slow
 
-    def read_and_interrupt(*arguments, read=stretches.LogFormat.read):
+    def read_and_interrupt(*arguments, read=run.LogFormat.read):
         status, outcomes = read(*arguments)
         if status.round == 2:
             signal.raise_signal(signal.SIGINT)
         return status, outcomes
 
-    monkeypatch.setattr(stretches.LogFormat, "read", read_and_interrupt)
+    monkeypatch.setattr(run.LogFormat, "read", read_and_interrupt)
     with pytest.raises(KeyboardInterrupt):
         fit()
     jax.effects_barrier()

@@ -8,7 +8,7 @@ import pytest
 
 import jboost
 from jboost._config.plan import learning_rates
-from jboost._train.optimizer import RowOptimizer
+from jboost._train.runner.optimizer import RowOptimizer, read_optimizer
 
 GRADS = np.random.default_rng(0).normal(size=(3, 50)).astype(np.float32)
 
@@ -39,6 +39,6 @@ def test_schedules_become_tables():
 )
 def test_trees_descend_whether_a_transformation_gives_gradients_or_steps(transformation, expected):
     margins = jnp.zeros(50)
-    first = RowOptimizer.of(transformation, margins)
+    first = RowOptimizer(transformation.init(margins), jnp.float32(0), read_optimizer(transformation, 50, 1))
     _, found = jax.lax.scan(lambda optimizer, grad: optimizer.apply(grad, margins)[::-1], first, GRADS)
     np.testing.assert_allclose(found, expected, rtol=1e-5, atol=1e-6)

@@ -11,7 +11,7 @@ from helpers import assert_same_bits
 import jboost
 from jboost._data.schema import Schema
 from jboost._model.encoder import keys_of
-from jboost._train.statistics import PRIOR_ROWS, Statistics
+from jboost._train.statistics.means import PRIOR_ROWS, Statistics
 
 pd = pytest.importorskip("pandas")
 
@@ -132,9 +132,34 @@ def test_what_cannot_work_says_why(table, model, tmp_path):
     ):
         with pytest.raises(ValueError, match="splits on target statistics or generated columns"):
             call()
-    with pytest.raises(ValueError, match="not in init or cross_validate"):
-        jboost.cross_validate(PARAMS, X, y)
+    with pytest.raises(ValueError, match="not with init and step"):
+        jboost.init(PARAMS, jboost.bin_features(X), y)
+    with pytest.raises(TypeError, match="key or seed cannot be traced"):
+        jax.jit(lambda key: jboost.cross_validate(PARAMS, X, y, key=key))(jax.random.key(0))
     with pytest.raises(TypeError, match="cannot be traced. Close over"):
         jax.jit(lambda y: jboost.fit(PARAMS, X, y))(y)
     with pytest.raises(TypeError, match="whole table at once"):
         jboost.fit(PARAMS, [X[:9], X[9:]], y)
+
+
+def test_cross_validate_scores_as_a_fit_on_each_fold_does(table):
+    (X, y), folds = table, np.arange(3000) % 3
+    found = jboost.cross_validate(jboost.grid(PARAMS, learning_rate=[0.3, 0.05]), X, y, folds)
+    for point, rate in enumerate([0.3, 0.05]):
+        for fold in range(3):
+            train, held = ((X[rows], y[rows]) for rows in (folds != fold, folds == fold))
+            alone = jboost.fit(PARAMS.replace(learning_rate=rate), *train, eval_set={"held": held})
+            # The shared cuts have seen the held-out rows, so the trees differ a little.
+            np.testing.assert_allclose(
+                found.history["test"]["rmse"][point, fold], alone.history["held"]["rmse"], rtol=0.08
+            )
+
+
+def test_no_fold_of_cross_validate_sees_the_labels_that_it_holds_out(table):
+    (X, y), folds = table, np.arange(3000) % 3
+    noisy = y + np.float32(np.random.default_rng(0).normal(size=3000) * (folds == 0))
+    first, second = (jboost.cross_validate(PARAMS.replace(n_rounds=3), X, labels, folds) for labels in (y, noisy))
+    assert_same_bits(first.predictions[folds == 0], second.predictions[folds == 0])
+    assert (first.predictions[folds == 1] != second.predictions[folds == 1]).any()
+    under_jit = jax.jit(lambda rate: jboost.cross_validate(PARAMS.replace(n_rounds=3, eta=rate), X, y, folds))
+    assert_same_bits(under_jit(0.3), first)

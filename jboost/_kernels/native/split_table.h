@@ -18,7 +18,7 @@ struct StartTable {
   const Penalties* penalties;  // [trees]
   const Limits* limits;        // [trees]
   const u32* seeds;            // [trees]
-  const u8* offered;           // [trees, features], or null for all
+  const u8* feature_mask;           // [trees, features], or null for all
   SplitTable table;            // entries past the first stay junk
   u8* in_tree;                 // [trees, features]
   i64 trees, features;
@@ -36,7 +36,7 @@ struct StartTable {
     }
     for (int word = team.rank(); word < table.bitset_words; word += team.size()) table.categories[at * table.bitset_words + word] = 0;
     u8* drawn = in_tree + tree * features;
-    for (int f = team.rank(); f < features; f += team.size()) drawn[f] = f < size[1] && (!offered || offered[tree * features + f]);
+    for (int f = team.rank(); f < features; f += team.size()) drawn[f] = f < size[1] && (!feature_mask || feature_mask[tree * features + f]);
     if (const int count = limits[tree].tree_columns; count < size[1])
       team.keep_smallest_draws(drawn, size[1], draw(seeds[tree], kTreeColumns), count);
   }

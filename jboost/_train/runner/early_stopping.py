@@ -7,10 +7,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jboost._config.plan import Config
 from jboost._jax.transforms import AnyArray, array_module
 from jboost._kernels.tables import FLOAT32
 from jboost._numerics.exact import exact_mean
+from jboost._train.config import Config
+from jboost._train.runner.members import FOLD_AXIS
 
 
 def worst_score(config: Config) -> np.float32:
@@ -29,13 +30,11 @@ class Best(NamedTuple):
     def before(cls, best_round: AnyArray, config: Config) -> Self:
         return cls(best_round, worst_score(config), array_module(config.patience).maximum(config.patience, 1))
 
-    def after(
-        self, round: Array, scores: Array, sums: Array, live: Array, config: Config, fold_axis: str | None
-    ) -> "Best":
+    def after(self, round: Array, scores: Array, sums: Array, live: Array, config: Config, over_folds: bool) -> "Best":
         """Takes in a round's float32[sets, metrics] scores. NaN is never the best."""
         if not scores.size:
             return self._replace(round=jnp.where(live, round, self.round))
-        score = scores[-1, -1] if fold_axis is None else exact_mean(lax.all_gather(scores[-1, -1], fold_axis))
+        score = exact_mean(lax.all_gather(scores[-1, -1], FOLD_AXIS)) if over_folds else scores[-1, -1]
         no_better = score <= self.score if config.metrics[-1].maximize else score >= self.score
         no_better &= self.score != worst_score(config)  # the first score counts, even if it is infinite
         is_best = live & ((~jnp.isnan(score) & ~no_better) | (config.patience == 0))

@@ -15,16 +15,19 @@ from jboost._data.shards import over_shards
 from jboost._distributed.layout import Layout
 from jboost._kernels.backend import Backend
 from jboost._kernels.ensembles import Ensemble
+from jboost._kernels.finish_tree import GrownTree
 from jboost._kernels.fixed_point import bits_for_light_rows
 from jboost._model.margins import add_intercept, add_trees
-from jboost._numerics.exact import sum_in_order, unfused
+from jboost._numerics.exact import sum_in_order
 from jboost._predict.walk import leaves_of, sums_of
-from jboost._train.dropout import shares_after
-from jboost._train.leaf_model import LeafModel, RoundRows, by_tree
-from jboost._train.penalties import penalties_by_tree, sketch_penalties
-from jboost._train.state import Carry, Outcome, Training
+from jboost._train.boosters.plain import NewTrees, RoundInfo
+from jboost._train.leaves.grown_round import GrownRound, RoundRows, by_margin, by_tree
+from jboost._train.leaves.rules import choose_leaf_rule
+from jboost._train.runner.penalties import penalties_by_tree, sketch_penalties
+from jboost._train.runner.state import Carry, Outcome, Training
 from jboost._tree.categories import seen_categories
 from jboost._tree.grow import Grower
+from jboost._tree.leaves import own_shares
 from jboost._tree.sampling import sample_rows, sketched, tree_seeds
 from jboost._tree.task import Grown, Task
 from jboost.objectives._base import weighted
@@ -62,7 +65,7 @@ class Round:
         rules = rules._replace(
             penalties=by_tree(plan, penalties_by_tree(config, targets, training.intercept, self.gradients))
         )
-        self.leaves = LeafModel(config, targets, rules, training.constraints.directions, backend)
+        self.leaf_rule, self.penalties = choose_leaf_rule(config, targets, backend), rules.penalties
         self.rules, self.constraints = rules, training.constraints
         if plan.sketch:  # its directions mix the outputs, so only the leaves can be bounded
             self.rules = rules._replace(penalties=sketch_penalties(rules.penalties, plan.sketch))
@@ -75,42 +78,60 @@ class Round:
         """A fit that has ended changes nothing, and its outcome is junk."""
         training, config, live = self.training, self.config, carry.is_live(self.config)
         seeds, all_sums = tree_seeds(config.key, carry.round, self.plan), [carry.sums, *carry.eval_sums]
-        if carry.dropout is not None:
-            with jax.named_scope("dropout"):
-                dropped = carry.dropout.choose(carry.round, seeds[0], config) & live
-                left_out = kept(self._for_each_table(all_sums, functools.partial(carry.dropout.sums, dropped)))
+
+        def for_each_table(function: Callable[[Any, Layout, Backend], Array]) -> list[Any]:
+            return kept(self._for_each_table(all_sums, function))
+
+        sums, memo = config.booster.margins(
+            carry.booster, RoundInfo(carry.round, seeds[0], live), all_sums, for_each_table
+        )
         with jax.named_scope("gradients"):
-            sums = carry.sums if carry.dropout is None else carry.sums - left_out[0]
             rows, carry = self._rows(
                 carry, add_intercept(sums, training.intercept, training.targets.base_margin), seeds, live
             )
         grown = kept(self.grow(training.bins, self.constraints, self._task(rows, seeds)))
         with jax.named_scope("update"):
             rates = jnp.reshape(learning_rate if config.output_rates is None else config.output_rates, (-1, 1, 1))
-            trees = self.leaves(grown, self.rules, rows, training.bins, training.table)
-            trees = added = _if_live(live, trees.scaled(rates * (1 / self.plan.parallel)))
-            is_finite = jnp.stack([grown.finite.all(), *(jnp.isfinite(x).all() for x in jax.tree.leaves(trees[1:]))])
-            if carry.dropout is not None:
-                keep, weight = shares_after(dropped, sum_in_order(rates.ravel()) / rates.size, config)
-                all_sums = jax.tree.map(lambda sums, part: sums - unfused((1 - keep) * part), all_sums, left_out)
-                added = trees.scaled(weight.reshape(1, 1, 1))
-            sums, *eval_sums = self._with_trees(all_sums, added, grown)
+            trees = _if_live(live, self._with_leaves(grown, rows).scaled(rates * (1 / self.plan.parallel)))
+            numbers = jax.tree.leaves((trees.values, trees.linear))
+            is_finite = jnp.stack([grown.finite.all(), *(jnp.isfinite(x).all() for x in numbers)])
+            new = NewTrees(trees, self._by_group(grown.tree.on_bins.nodes), rates)
+            booster, earlier_sums, added = config.booster.update(carry.booster, memo, all_sums, new)
+            sums, *eval_sums = self._with_trees(earlier_sums, added, grown)
         with jax.named_scope("evaluate"):
             scores = self._scores([sums if own is None else own for own in eval_sums])
-            best = carry.best.after(carry.round, scores, sums, live, config, training.fold_axis)
-        if carry.dropout is not None:
-            stack = jax.tree.map(lambda x: x[None], (carry.round, trees, self._by_group(grown.tree.on_bins.nodes)))
-            is_best = live & (best.round == carry.round)
-            dropout = carry.dropout.with_rounds(*stack).reweighted(carry.round, dropped, keep, weight, is_best)
-            carry = carry._replace(dropout=dropout)
+            best = carry.best.after(carry.round, scores, sums, live, config, training.members.stop_together)
         carry = carry._replace(
             sums=sums,
             eval_sums=tuple(eval_sums),
             round=carry.round + live.astype(jnp.int32),
             failed_round=jnp.where(live & ~is_finite.all(), carry.round, carry.failed_round),
             best=best,
+            booster=config.booster.note_best(booster, live & (best.round == carry.round)),
         )
         return carry.in_shards(training.targets.layout), Outcome(trees, *self._gain_and_cover(grown), scores)
+
+    def _with_leaves(self, grown: Grown, rows: RoundRows) -> Ensemble:
+        """Give the grown trees their leaves, before the learning rate."""
+        plan, training, tree = self.plan, self.training, grown.tree
+        shared = tree.on_bins, tree.on_values, tree.gain, own_shares(grown, self.rules, plan.tree.symmetric)
+        on_bins, on_values, gain, shares = by_margin(plan, shared, is_shared=True)
+        sums, bounds = by_margin(plan, jax.tree.map(lambda x: x[:, :1] if plan.sketch else x, (tree.sums, tree.bounds)))
+        round = GrownRound(
+            tree=GrownTree(on_bins, on_values, gain, sums, bounds),
+            shares=shares,
+            leaves=grown.leaves,
+            rows=rows,
+            stacked_penalties=self.penalties,
+            directions=training.constraints.directions,
+            bins=training.bins,
+            table=training.table,
+            plan=plan,
+            layout=training.targets.layout,
+            backend=self.backend,
+        )
+        trees = Ensemble(tree.on_values, *self.leaf_rule(round))
+        return jax.tree.map(lambda x: x.reshape(len(x) // plan.parallel, plan.parallel, *x.shape[1:]), trees)
 
     def _rows(self, carry: Carry, margins: Array, seeds: Array, live: Array) -> tuple[RoundRows, Carry]:
         """Each tree's gradient pairs. The carry takes in what the objective and the optimizer learn from them."""
@@ -134,7 +155,9 @@ class Round:
         return RoundRows(margins, grad * factors[:, None], hess * factors[:, None], jnp.where(live, factors, 0)), carry
 
     def _task(self, rows: RoundRows, seeds: Array) -> Task:
-        grad, hess = sketched(rows.grad, rows.hess, seeds, self.plan.sketch) if self.plan.sketch else rows[1:3]
+        grad, hess = (
+            sketched(rows.grad, rows.hess, seeds, self.plan.sketch) if self.plan.sketch else (rows.grad, rows.hess)
+        )
         weights = self.training.targets.real_weights
         counted = rows.factors > 0 if weights is None else (rows.factors > 0) & (weights > 0)[None]
         return Task(grad, hess, counted, self.rules, seeds, self.seen, self.extra_bits)
@@ -176,9 +199,10 @@ class Round:
 
 
 def _if_live(live: Array, trees: Ensemble) -> Ensemble:
-    return Ensemble(
-        trees.routes, *jax.tree.map(lambda x: jnp.where(live, x, -1 if x.dtype == jnp.int32 else 0), trees[1:])
+    values, linear = jax.tree.map(
+        lambda x: jnp.where(live, x, -1 if x.dtype == jnp.int32 else 0), (trees.values, trees.linear)
     )
+    return Ensemble(trees.routes, values, linear)
 
 
 def _steps_of_lines(trees: Ensemble, table: Any, layout: Layout, backend: Backend) -> Array:

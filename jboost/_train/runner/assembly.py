@@ -14,7 +14,7 @@ from jboost._jax.transforms import array_module, pad_axis, with_items, write_rou
 from jboost._kernels.ensembles import Ensemble, LinearLeaves
 from jboost._model.model import Forest, Model, Sizes
 from jboost._train.evaluation import Scores
-from jboost._train.state import Outcome
+from jboost._train.runner.state import Outcome
 from jboost.objectives._base import Objective
 
 
@@ -69,15 +69,16 @@ class ModelSpec:
         model = _with_trees(model, kept, *jax.tree.map(lambda x: x[kept], (earlier._forest, earlier._ensemble)))
         return dataclasses.replace(model, n_rounds=earlier.n_rounds, best_round=earlier.best_round)
 
-    def with_rounds(self, model: Model, outcomes: Outcome, end_round: Array, best_round: Array) -> Model:
-        """Adds the first of a stack of outcomes, so that the model has `end_round` rounds."""
+    def with_rounds(self, model: Model, records: Any, end_round: Array, best_round: Array) -> Model:
+        """Add the first of the rounds that `KeepTrees` has recorded, so that the model has `end_round` rounds."""
+        outcomes: Outcome = records.trees._replace(scores=records.summary)
         xp, nodes = array_module(model.leaf_values, outcomes, end_round), self.sizes.nodes
         rounds = model.n_rounds + xp.arange(len(outcomes.gain), dtype=np.int32)
         if xp is np:
             rounds = slice(model.n_rounds, end_round)
         else:  # what lies past the end is dropped
             rounds = jnp.where(rounds < end_round, rounds, rounds + len(model.leaf_values))
-        trees, gain, cover = jax.tree.map(lambda x: x[:, :, :, :nodes], outcomes[:3])
+        trees, gain, cover = jax.tree.map(lambda x: x[:, :, :, :nodes], (outcomes.trees, outcomes.gain, outcomes.cover))
         routes = trees.routes._replace(categories=trees.routes.categories[..., : self.sizes.bitset_words])
         model = _with_trees(model, rounds, Forest(routes.unpacked(), gain, cover), trees)
         history = {name: dict(by_metric) for name, by_metric in model.history.items()}

@@ -1,5 +1,6 @@
 """The margins before the first round. The same programs check the labels, since they read them anyway."""
 
+import functools
 from typing import Any, NamedTuple
 
 import jax
@@ -10,9 +11,10 @@ from jboost._data.arrays import by_output, by_row
 from jboost._jax.checks import Report, require
 from jboost._kernels.backend import Backend
 from jboost._model.margins import add_intercept
-from jboost._programs.keys import is_built_in
 from jboost._programs.program import Program
 from jboost._train.evaluation import Evaluation
+from jboost._train.runner.members import Fold, Members
+from jboost._train.runner.state import Training
 from jboost._train.targets import Targets
 from jboost.metrics import Metric
 from jboost.objectives import Objective
@@ -20,7 +22,7 @@ from jboost.objectives._from_loss import MIN_HESSIAN
 
 
 class FirstMargins(NamedTuple):
-    sums: Array  # float32[outputs, rows]: zeros, for no trees
+    sums: Any  # float32[outputs, rows]: zeros, for no trees
     intercept: Any  # float32[outputs], or None for an evaluation set
     report: Report
 
@@ -28,38 +30,56 @@ class FirstMargins(NamedTuple):
 @Program
 def first_margins(
     objective: Objective,
-    targets: Targets,
     base_score: Array | None,
+    targets: Targets,
+    members: Members,
     *,
     outputs: int,
     from_labels: bool,
     backend: Backend,
 ) -> FirstMargins:
-    objective, base_score = lax.optimization_barrier((objective, base_score))  # a constant would round differently
-    report, intercept = targets.report(objective), jnp.zeros(outputs, jnp.float32)
-    if targets.base_margin is None and base_score is not None:
-        if base_score.shape not in ((), (1,), (outputs,)):
-            raise ValueError(
-                f"base_score has shape {base_score.shape}, but must be one number, or one for each of {outputs} outputs"
-            )
-        scores = jnp.broadcast_to(base_score, (outputs,))
-        intercept = objective.link(scores)
-        message = f"base_score must be a prediction that {objective.name} can make, but is {{value}}"
-        report += require(jnp.isfinite(intercept), scores, message)
-    elif targets.base_margin is None and from_labels:
-        intercept = jnp.broadcast_to(targets.intercept(objective), (outputs,))
-    if not is_built_in(objective):
-        report += _check_curvature(objective, targets, intercept, backend)
-    intercept, report = targets.layout.replicate((intercept, report))
-    return FirstMargins(_no_sums(targets, outputs), intercept, report)
+    """Check the training rows, and find each member's intercept: its `base_score`, or else one `from_labels`."""
+
+    def of_member(hyperparameters: Any, fold: Fold | None) -> FirstMargins:
+        objective, base_score = lax.optimization_barrier(hyperparameters)  # a constant would round differently
+        own = targets if fold is None else targets.times(fold.train)
+        report, intercept = own.report(objective), jnp.zeros(outputs, jnp.float32)
+        if own.base_margin is None and base_score is not None:
+            if base_score.shape not in ((), (1,), (outputs,)):
+                raise ValueError(
+                    f"base_score has shape {base_score.shape}, but must be one number, "
+                    f"or one for each of {outputs} outputs"
+                )
+            scores = jnp.broadcast_to(base_score, (outputs,))
+            intercept = objective.link(scores)
+            message = f"base_score must be a prediction that {objective.name} can make, but is {{value}}"
+            report += require(jnp.isfinite(intercept), scores, message)
+        elif own.base_margin is None and from_labels:
+            intercept = jnp.broadcast_to(own.intercept(objective), (outputs,))
+        if objective._is_users:
+            report += _check_curvature(objective, own, intercept, backend)
+        return FirstMargins(_no_sums(own, outputs), *own.layout.replicate((intercept, report)))
+
+    return members.map(of_member, (objective, base_score))
 
 
 @Program
 def first_margins_of_set(
-    objective: Objective, metrics: tuple[Metric, ...], targets: Targets, *, outputs: int, backend: Backend
+    objective: Objective,
+    metrics: tuple[Metric, ...],
+    evaluation: Evaluation,
+    members: Members,
+    *,
+    outputs: int,
+    backend: Backend,
 ) -> FirstMargins:
-    report = Evaluation(None, targets).report(objective, metrics)
-    return FirstMargins(_no_sums(targets, outputs), None, targets.layout.replicate(report))
+    """Check an evaluation set's rows for each member. One side of a fold has no sums of its own."""
+
+    def of_member(functions: Any, fold: Fold | None) -> FirstMargins:
+        report = evaluation.targets.layout.replicate(evaluation.in_fold(fold).report(*functions))
+        return FirstMargins(None if evaluation.side else _no_sums(evaluation.targets, outputs), None, report)
+
+    return members.map(of_member, (objective, metrics))
 
 
 def _no_sums(targets: Targets, outputs: int) -> Array:
@@ -84,16 +104,15 @@ def _check_curvature(objective: Objective, targets: Targets, intercept: Array, b
     return require(~is_flat.all(axis=1) | ~(abs(by_output(grad)) > 0).any(axis=1), 0, message)
 
 
-def check_direction(
-    objective: Objective, metric: Metric, targets: Targets, intercept: Array, backend: Backend
-) -> Report:
-    """Check that a metric which is minimised by default does not rise as predictions improve."""
-    return Report() if metric._knows_direction else _direction(objective, metric, targets, intercept, backend=backend)
-
-
 @Program
-def _direction(objective: Objective, metric: Metric, targets: Targets, intercept: Array, *, backend: Backend) -> Report:
-    objective, metric, targets, intercept = lax.stop_gradient((objective, metric, targets, intercept))
+def check_direction(training: Training, *, backend: Backend) -> Report:
+    """Check that the metric which early stopping minimises by default does not rise as predictions improve."""
+    return training.map(functools.partial(_check_direction, backend=backend), None)
+
+
+def _check_direction(training: Training, _: None, backend: Backend) -> Report:
+    config, targets, intercept = lax.stop_gradient((training.config, training.sets[-1].targets, training.intercept))
+    objective, metric = config.objective, config.metrics[-1]
     margins = by_row(add_intercept(_no_sums(targets, len(intercept)), intercept, targets.base_margin))
     gradients, score = targets.bind_gradients(objective, backend), targets.bind_metric(metric, objective, backend)
     grad, hess, _ = gradients(margins, jax.random.key(0), objective._first_biases())

@@ -41,7 +41,7 @@ def pair_statistics(ranked: list[int], schema: Schema, levels: Levels, n_targets
 
 
 class Statistics:
-    """Those of some training rows.
+    """Computes the target means and counts of a training set, out of fold for its own rows.
 
     A new row is in none of them, so a training row must not be in its own. Its means come from the other inner folds,
     prior included, and its count from the other rows. Leaving one row out of a mean would not do: within a category,

@@ -11,9 +11,9 @@ from jax import Array
 from jboost._data.arrays import by_row
 from jboost._jax.host import fetch
 from jboost._kernels.backend import Backend
-from jboost._programs.keys import SOURCES_DIGEST, is_built_in
-from jboost._train.fingerprint import fingerprint
-from jboost._train.state import Training
+from jboost._programs.keys import SOURCES_DIGEST
+from jboost._train.checkpoints.fingerprint import fingerprint
+from jboost._train.runner.state import Training
 from jboost._train.targets import Targets
 
 KEPT_ROWS = 256
@@ -61,8 +61,8 @@ def _functions(training: Training, optimizer: Any) -> Iterator[tuple[str, Callab
         first, state = optimizer.update(margins, optimizer.init(margins), margins)
         return first, optimizer.update(30 * jnp.cos(margins), state, margins)[0]
 
-    own_metrics = [metric for metric in metrics if not is_built_in(metric)]
-    if not is_built_in(objective):
+    own_metrics = [metric for metric in metrics if metric._is_users]
+    if objective._is_users:
         yield "objective", gradients, training.targets
     if own_metrics:
         yield "eval_metric", scores, training.sets[-1].targets

@@ -3,12 +3,13 @@
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jboost._config.plan import Config
 from jboost._data.arrays import by_output, by_row
 from jboost._kernels.growing import Penalties
 from jboost._model.margins import add_intercept
 from jboost._numerics.exact import sum_in_order
-from jboost._train.targets import Gradients, Targets
+from jboost._train.config import Config
+from jboost._train.targets import Targets
+from jboost.objectives._base import Gradients
 from jboost.objectives._units import curvature_units
 
 

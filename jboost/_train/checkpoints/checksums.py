@@ -12,7 +12,7 @@ from jboost._kernels.sparse import SparseBins, SparseRows, owners
 from jboost._kernels.tables import TILE, DenseBins, as_matrix, table_specs, true_size
 from jboost._numerics.draws import draw, mix
 from jboost._numerics.segments import positions
-from jboost._train.state import Carry, Training
+from jboost._train.runner.state import Carry, Training
 from jboost._train.targets import Targets
 
 

@@ -1,8 +1,8 @@
 """A long fit's progress on disk.
 
 The file is a NumPy archive of named arrays: the state without its margins. Those are added up again on resuming,
-so one process can write it, and any number of devices can go on from it. DART's margins follow from no order of
-adding, so they are stored, beside its trees as they were grown and their weights.
+so one process can write it, and any number of devices can go on from it. If the booster changes earlier trees, the
+margins follow from no order of adding, so they are stored too.
 """
 
 import contextlib
@@ -21,7 +21,6 @@ from jboost._base.files import FilePath, remove_drafts, write_file
 from jboost._base.pickling import public_in
 from jboost._base.settings import Count
 from jboost._config.params import PENALTIES, Params, as_params
-from jboost._config.plan import Config
 from jboost._data.sources import devices_for
 from jboost._distributed.layout import Layout
 from jboost._distributed.processes import Processes
@@ -31,14 +30,14 @@ from jboost._jax.transforms import AnyArray, pad_axis
 from jboost._kernels.ensembles import LinearLeaves
 from jboost._kernels.routes import Routes
 from jboost._model.model import Forest, Model
-from jboost._train.behaviour import changed_functions, record_behaviour
-from jboost._train.checksums import margin_checksums, table_checksums, target_checksums
-from jboost._train.continuing import add_rounds, earlier_sums
-from jboost._train.dropout import with_trees_of
-from jboost._train.early_stopping import Best
-from jboost._train.fingerprint import fingerprint, with_setting
+from jboost._train.checkpoints.behaviour import changed_functions, record_behaviour
+from jboost._train.checkpoints.checksums import margin_checksums, table_checksums, target_checksums
+from jboost._train.checkpoints.fingerprint import fingerprint, with_setting
+from jboost._train.config import Config
 from jboost._train.problem import Problem
-from jboost._train.state import Carry, Training
+from jboost._train.runner.early_stopping import Best
+from jboost._train.runner.start import with_earlier_trees
+from jboost._train.runner.state import Carry, Run
 
 VERSION = 2
 DAMAGE = zipfile.BadZipFile, ValueError, KeyError, EOFError, NotImplementedError, TypeError
@@ -96,22 +95,23 @@ def with_rules_of(checkpoint: Checkpoint | None, params: Any, X: Any, mesh: Any)
 class CheckpointWriter:
     """Keeps the checkpoint of one fit. Its models lie on the host."""
 
-    def __init__(
-        self, checkpoint: Checkpoint, problem: Problem, training: Training, model: Model, carry: Carry, rates: Array
-    ) -> None:
+    def __init__(self, checkpoint: Checkpoint, problem: Problem, run: Run, model: Model, carry: Carry) -> None:
+        training, self.booster = run.training, run.training.config.booster
         self.path, self.every = Path(checkpoint.path), checkpoint.every
-        self.training, self.first_model, self.first_carry, self.backend = training, model, carry, problem.backend
+        self.training, self.first_model, self.first_carry, self.backend = training, model, carry, run.placement.backend
         self.processes = Processes(training.targets.layout.mesh)
         self.processes.check_same(self.every, "interval between checkpoints")
         n_bins = fetch(training.bins.n_bins)[: problem.source.schema.n_features]
         self.fingerprints = {
-            "parameters": fingerprint(_as_fingerprinted(problem.params), problem.key, problem.optimizer),
+            "parameters": fingerprint(
+                _as_fingerprinted(problem.params), problem.hyperparameters.key, problem.optimizer
+            ),
             "init_model": fingerprint(problem.init_model),
             "data": fingerprint(problem.source.schema, n_bins, list(problem.sets), target_checksums(training)),
         }
         self.release, self.features = problem.params._release, fetch(table_checksums(training))
         self.behaviour = record_behaviour(
-            training, problem.optimizer, rates if callable(problem.params.learning_rate) else [0]
+            training, problem.optimizer, run.rates if callable(problem.params.learning_rate) else [0]
         )
         self.written = self.round = int(model.n_rounds)
 
@@ -131,8 +131,8 @@ class CheckpointWriter:
             arrays = self.processes.exchange(own)[0]
         if arrays is None:
             self._write(model, carry)
-            # A stretch takes over the memory of its sums, and DART's writes start from the first ones.
-            return model, carry if carry.dropout is None else carry._replace(sums=carry.sums.copy())
+            # A chunk takes over the memory of its sums, which later writes may have to start from.
+            return model, carry._replace(sums=carry.sums.copy()) if self.booster.changes_earlier_trees else carry
         model, layout = _with_arrays(model, arrays), training.targets.layout
         leaves, structure = jax.tree.flatten(carry.optimizer)
         optimizer = jax.tree.unflatten(structure, [arrays[f"optimizer/{i}"] for i in range(len(leaves))])
@@ -145,36 +145,24 @@ class CheckpointWriter:
         if margin_checksums(carry, training).tolist() != arrays["margins"].tolist():
             raise self._refusal("was written by a fit on other feature values")
         self.written = self.round = int(model.n_rounds)
-        return model, carry if carry.dropout is None else self._with_dropout(model, carry, arrays)
+        if self.booster.changes_earlier_trees:
+            sums, *eval_sums = (
+                _moved_sums(pad_axis(arrays[f"sums/{i}"], targets.layout.rows, axis=1), targets.layout, "spread")
+                for i, targets in enumerate(training.all_targets)
+            )
+            carry = carry._replace(sums=sums, eval_sums=tuple(eval_sums))
+        return model, carry._replace(booster=self.booster.with_trees(carry.booster, model, training.bins, arrays))
 
     def _added_up(self, model: Model) -> Carry:
         """The first carry, with the margins of the model's trees."""
-        carry, training, layout = self.first_carry, self.training, self.training.targets.layout
-        if training.table is None:
-            sums = add_rounds(carry.sums, model, carry.round, training.bins, layout=layout, backend=self.backend)[0]
-        else:
-            sums = earlier_sums(model, training.table, layout, self.backend)
-        eval_sums = tuple(earlier_sums(model, s.table, s.targets.layout, self.backend) for s in training.sets)
-        return carry._replace(sums=sums, eval_sums=eval_sums)
+        carry, training = self.first_carry, self.training
+        return with_earlier_trees(carry, model, training, training.table, self.backend, carry.round)[0]
 
-    def _dropout_arrays(self, model: Model, carry: Carry) -> dict[str, AnyArray]:
-        assert carry.dropout is not None
-        weights = np.stack(fetch(carry.dropout[2:]))[:, : len(model.leaf_values)]
-        return {"tree_weights": weights} | {
+    def _sums(self, carry: Carry) -> dict[str, AnyArray]:
+        return {
             f"sums/{i}": fetch(_moved_sums(sums, targets.layout, "gather"))[:, : targets.n_rows]
             for i, (sums, targets) in enumerate(zip((carry.sums, *carry.eval_sums), self.training.all_targets))
         }
-
-    def _with_dropout(self, model: Model, carry: Carry, arrays: dict[str, Any]) -> Carry:
-        assert carry.dropout is not None
-        dropout = with_trees_of(carry.dropout, model, self.training.bins)
-        weights, best_weights = pad_axis(arrays["tree_weights"], len(dropout.weights), axis=1, fill=1)
-        sums, *eval_sums = (
-            _moved_sums(pad_axis(arrays[f"sums/{i}"], targets.layout.rows, axis=1), targets.layout, "spread")
-            for i, targets in enumerate(self.training.all_targets)
-        )
-        dropout = dropout._replace(weights=weights, best_weights=best_weights)
-        return carry._replace(sums=sums, eval_sums=tuple(eval_sums), dropout=dropout)
 
     def update(self, model: Model, carry: Carry, live: bool) -> None:
         self.round = int(model.n_rounds)
@@ -184,13 +172,15 @@ class CheckpointWriter:
 
     def _arrays(self, model: Model, carry: Carry) -> dict[str, AnyArray]:
         optimizer = _with_rows(carry.optimizer, carry.optimizer, self.training.targets.layout, "gather")
+        stores_sums = self.booster.changes_earlier_trees
         return fetch(
             _arrays_of(model)
             | {"best_score": carry.best.score, "patience_left": carry.best.patience_left}
             | {f"optimizer/{i}": leaf for i, leaf in enumerate(jax.tree.leaves(optimizer))}
-            | {"margins": margin_checksums(carry if carry.dropout is None else self._added_up(model), self.training)}
+            | {"margins": margin_checksums(self._added_up(model) if stores_sums else carry, self.training)}
             | ({} if carry.biases is None else {"biases": carry.biases})
-            | ({} if carry.dropout is None else self._dropout_arrays(model, carry))
+            | self.booster.stored(carry.booster, model)
+            | (self._sums(carry) if stores_sums else {})
         )
 
     def _write(self, model: Model, carry: Carry) -> None:

@@ -1,24 +1,32 @@
 """What a round reads, what it hands to the next, and what it adds to the model."""
 
-from typing import Any, NamedTuple
+import dataclasses
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 import jax
 import numpy as np
 from jax import Array
 from jax.typing import DTypeLike
 
-from jboost._config.plan import Config
 from jboost._distributed.layout import Layout
-from jboost._jax.transforms import AnyArray, pytree, static
+from jboost._jax.transforms import AnyArray, pytree
 from jboost._kernels.ensembles import Ensemble, LinearLeaves
 from jboost._kernels.routes import PackedRoutes
 from jboost._kernels.tables import BinMatrix, Table
-from jboost._train.dropout import Dropout
-from jboost._train.early_stopping import Best
+from jboost._programs.placement import Placement
+from jboost._train.config import Config
 from jboost._train.evaluation import Evaluation
-from jboost._train.optimizer import RowOptimizer
+from jboost._train.runner.early_stopping import Best
+from jboost._train.runner.members import Fold, Members
+from jboost._train.runner.optimizer import RowOptimizer
 from jboost._train.targets import Targets
 from jboost._tree.constraints import Constraints
+
+if TYPE_CHECKING:
+    from jboost._train.runner.assembly import ModelSpec
+
+T = TypeVar("T")
 
 
 @pytree
@@ -32,7 +40,25 @@ class Training:
     sets: tuple[Evaluation, ...]
     intercept: Array
     table: Table | None = None  # the values, where bins are not enough
-    fold_axis: str | None = static(default=None)  # a `vmap` axis whose mean score counts for early stopping
+    members: Members = dataclasses.field(default_factory=Members)  # `config` and `intercept` have their axes
+
+    def map(self, function: Callable[..., T], by_grid: Any, *by_member: Any) -> T:
+        """Call `function(training, by_grid, *by_member)` for all members at once, each with its own part of those."""
+
+        def of_member(hyperparameters: Any, fold: Fold | None, intercept: Array, *others: Any) -> T:
+            config, own = hyperparameters
+            alone = Members(stop_together=self.members.stop_together)
+            training = dataclasses.replace(self, config=config, intercept=intercept, members=alone)
+            return function(training if fold is None else training._in_fold(fold), own, *others)
+
+        return self.members.map(of_member, (self.config, by_grid), self.intercept, *by_member)
+
+    def _in_fold(self, fold: Fold) -> "Training":
+        config = self.config if fold.key is None else dataclasses.replace(self.config, key=fold.key)
+        if fold.feature_mask is not None:
+            config = dataclasses.replace(config, rules=config.rules.within(fold.feature_mask, config.column_shares))
+        sets = tuple(evaluation.in_fold(fold) for evaluation in self.sets)
+        return dataclasses.replace(self, config=config, targets=self.targets.times(fold.train), sets=sets)
 
     @property
     def all_targets(self) -> tuple[Targets, ...]:
@@ -48,8 +74,8 @@ class Carry(NamedTuple):
     failed_round: AnyArray  # int32: where gradients or leaves stopped being finite, or -1
     best: Best
     optimizer: RowOptimizer | None
-    biases: AnyArray | None = None  # what the objective learns of its rows' positions
-    dropout: Dropout | None = None
+    biases: AnyArray | None  # what the objective learns of its rows' positions
+    booster: Any  # the state of `config.booster`
 
     def is_live(self, config: Config) -> Array:
         """Whether another round is wanted."""
@@ -61,7 +87,7 @@ class Carry(NamedTuple):
         return self._replace(sums=sums, eval_sums=eval_sums, **layout.replicate(self.without_rows()))
 
     def without_rows(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in ("round", "failed_round", "best", "biases", "dropout")}
+        return {name: getattr(self, name) for name in ("round", "failed_round", "best", "biases", "booster")}
 
 
 class Outcome(NamedTuple):
@@ -86,3 +112,15 @@ class Outcome(NamedTuple):
         linear = LinearLeaves(by_node(plan.outputs), *terms) if plan.terms else None
         scores: Any = jax.ShapeDtypeStruct((len(training.sets), len(training.config.metrics)), np.float32)
         return cls(Ensemble(routes, by_node(plan.outputs), linear), by_node(plan.groups), by_node(plan.groups), scores)
+
+
+class Run(NamedTuple):
+    """A batch of fits that is ready for its rounds."""
+
+    training: Training
+    rates: AnyArray  # float32[rounds], after the grid's axis if there is one
+    first_round: AnyArray  # int32: the round that the first rate is for
+    may_end_early: bool  # whether a member may end before the rates do
+    rows: int  # how many training rows are real
+    spec: "ModelSpec"
+    placement: Placement

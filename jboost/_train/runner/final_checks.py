@@ -4,12 +4,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jboost._config.plan import Config
-from jboost._jax.checks import Report, require
-from jboost._jax.transforms import AnyArray, array_module, is_traced
+from jboost._jax.checks import Report, check_if, require
+from jboost._jax.transforms import AnyArray, array_module
 from jboost._kernels.growing import Penalties
-from jboost._train.early_stopping import worst_score
-from jboost._train.state import Carry, Training
+from jboost._train.config import Config
+from jboost._train.runner.early_stopping import worst_score
+from jboost._train.runner.state import Carry, Training
 from jboost._train.targets import Targets
 from jboost.objectives._units import SMALL_UNIT
 
@@ -17,7 +17,7 @@ HUGE = 1e18  # the square of a larger number is near the end of float32
 
 
 class Roots(NamedTuple):
-    """Of some trees."""
+    """The largest root gain and root cover among a set of trees."""
 
     gain: AnyArray  # the largest
     cover: AnyArray
@@ -29,8 +29,6 @@ class Roots(NamedTuple):
 
 
 def _check_finite(failed_round: AnyArray, targets: Targets) -> Report:
-    if not is_traced(failed_round) and failed_round < 0:
-        return Report()
     xp, start = array_module(targets), "Gradients or leaf values became NaN or infinite in round {value}"
     largest = xp.where(xp.isfinite(targets.labels), abs(targets.labels), 0).max()
     largest = largest if targets.weights is None else xp.maximum(largest, 1) * targets.weights.max()
@@ -55,7 +53,7 @@ def _check_best_score(score: AnyArray, config: Config, has_ended: AnyArray) -> R
 
 def _check_weights_can_split(roots: Roots, targets: Targets, config: Config, has_ended: AnyArray) -> Report:
     """Fails if no tree split for want of weight, and weights of about 1 would have been enough."""
-    if (weights := targets.weights) is None or (not is_traced(roots) and roots.gain != 0):
+    if (weights := targets.weights) is None:
         return Report()
     needed = 2 * Penalties.unstack(config.rules.penalties).min_hess
     mean = weights.sum() / (weights > 0).sum().astype(np.float32)
@@ -69,7 +67,7 @@ def _check_weights_can_split(roots: Roots, targets: Targets, config: Config, has
 
 def _check_hessians_can_split(roots: Roots, targets: Targets, config: Config, has_ended: AnyArray) -> Report:
     """Fails if no tree split because a user's objective has Hessians that are tiny beside min_child_weight."""
-    if config.relative_penalties is None or (not is_traced(roots) and roots.gain != 0):
+    if config.relative_penalties is None:
         return Report()
     needed = 2 * Penalties.unstack(config.rules.penalties).min_hess
     mean = roots.cover / (targets.layout.rows if targets.weights is None else targets.weights.sum())
@@ -80,10 +78,12 @@ def _check_hessians_can_split(roots: Roots, targets: Targets, config: Config, ha
     return require(~((roots.gain == 0) & (roots.cover < needed) & (mean < SMALL_UNIT) & has_ended), mean, message)
 
 
-def verdict(carry: Carry, roots: Roots, training: Training, has_ended: AnyArray = np.True_) -> Report:
+def final_checks(training: Training, carry: Carry, roots: Roots, has_ended: AnyArray = np.True_) -> Report:
+    """Check that one member's rounds gave a model that is of any use."""
+    config, targets = training.config, training.targets
     return (
-        _check_finite(carry.failed_round, training.targets)
-        + _check_best_score(carry.best.score, training.config, has_ended)
-        + _check_weights_can_split(roots, training.targets, training.config, has_ended)
-        + _check_hessians_can_split(roots, training.targets, training.config, has_ended)
+        check_if(carry.failed_round >= 0, lambda: _check_finite(carry.failed_round, targets))
+        + _check_best_score(carry.best.score, config, has_ended)
+        + check_if(roots.gain == 0, lambda: _check_weights_can_split(roots, targets, config, has_ended))
+        + check_if(roots.gain == 0, lambda: _check_hessians_can_split(roots, targets, config, has_ended))
     )

@@ -1,15 +1,14 @@
 """An optax transformation of the per-row gradients."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from jboost._base.extensible import Closure, as_it_is_now
-from jboost._jax.transforms import pytree
-
-if TYPE_CHECKING:
-    import optax
+from jboost._jax.transforms import AnyArray, pytree
 
 
 @pytree
@@ -21,17 +20,8 @@ class RowOptimizer:
     """
 
     state: Any
-    sign: Array  # 1 for a gradient, -1 for a step, 0 while unknown
+    sign: AnyArray  # 1 for a gradient, -1 for a step, 0 while unknown
     update: Closure
-
-    @classmethod
-    def of(cls, transformation: "optax.GradientTransformation", margins: Array) -> "RowOptimizer":
-        return cls(transformation.init(margins), jnp.float32(0), Closure.of(transformation.update)).as_now(margins)
-
-    def as_now(self, margins: Any) -> "RowOptimizer":
-        """Mark the update with what it does now, so that no program of an earlier call runs."""
-        update = as_it_is_now(self.update, lambda update, *x: update.function(*x), margins, self.state, margins)
-        return RowOptimizer(self.state, self.sign, update)
 
     def apply(self, grad: Array, margins: Array) -> tuple[Array, "RowOptimizer"]:
         updates, state = self.update.function(grad, self.state, margins)
@@ -41,6 +31,12 @@ class RowOptimizer:
         return updates * sign, RowOptimizer(state, sign, self.update)
 
 
-def check_optimizer(optimizer: Any) -> None:
-    if optimizer is not None and not (hasattr(optimizer, "init") and hasattr(optimizer, "update")):
-        raise TypeError(f"optimizer must be an optax transformation, but is {optimizer!r}")
+def read_optimizer(transformation: Any, rows: int, outputs: int) -> Closure | None:
+    """Check a user's optax transformation, and return its `update`, marked with what it does now."""
+    if transformation is None:
+        return None
+    if not (hasattr(transformation, "init") and hasattr(transformation, "update")):
+        raise TypeError(f"optimizer must be an optax transformation, but is {transformation!r}")
+    margins = jax.ShapeDtypeStruct((rows, outputs) if outputs > 1 else (rows,), np.float32)
+    arguments = margins, jax.eval_shape(transformation.init, margins), margins
+    return as_it_is_now(Closure.of(transformation.update), lambda update, *x: update.function(*x), *arguments)

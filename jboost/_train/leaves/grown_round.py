@@ -1,0 +1,96 @@
+"""What a leaf rule is given: a round's trees without values, and the rows that reach their leaves."""
+
+import functools
+from typing import NamedTuple, TypeVar
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jboost._config.plan import Plan
+from jboost._distributed.layout import Layout
+from jboost._kernels.backend import Backend
+from jboost._kernels.by_leaf import sums_by_leaf
+from jboost._kernels.finish_tree import GrownTree
+from jboost._kernels.growing import Penalties
+from jboost._kernels.tables import BinMatrix, Table
+from jboost._tree.leaves import bounded_weights, node_sums
+
+T = TypeVar("T")
+
+
+class RoundRows(NamedTuple):
+    """What a round knows of its rows."""
+
+    margins: Array  # [outputs, rows]
+    grad: Array  # [trees, outputs of a tree, rows], times the factors
+    hess: Array
+    factors: Array  # [trees, rows], from sampling
+
+
+def by_tree(plan: Plan, arrays: T) -> T:
+    """From a first axis of outputs times parallel trees, to [trees, outputs of a tree]."""
+    return jax.tree.map(
+        lambda x: x.reshape(plan.outputs, plan.parallel, *x.shape[1:]).swapaxes(0, 1) if plan.is_vector else x[:, None],
+        arrays,
+    )
+
+
+def by_margin(plan: Plan, arrays: T, is_shared: bool = False) -> T:
+    """Reshape [trees, outputs of a tree, ...] to [outputs x parallel trees, ...].
+
+    An array that `is_shared` by the outputs of a tree has no axis for them, and is repeated for each.
+    """
+
+    def one(x: Array) -> Array:
+        x = x[:, None] if is_shared else x
+        x = jnp.broadcast_to(x, (plan.trees, plan.outputs // plan.groups, *x.shape[2:]))
+        return x.swapaxes(0, 1).reshape(plan.margins, *x.shape[2:])
+
+    return jax.tree.map(one, arrays)
+
+
+class GrownRound(NamedTuple):
+    """The trees of one round, and their rows.
+
+    A *margin* here is one output of one tree. The first axis of a field counts margins unless it says otherwise, so a
+    rule can treat a tree with vector leaves as several trees of one shape.
+    """
+
+    tree: GrownTree  # its nodes, with the sums of gradients and Hessians that the grower found
+    shares: Array | None  # [margins, nodes]: how much of a node's weight is its own and not its parent's, if not all
+    leaves: Array  # [trees, rows]: the leaf that each row reaches
+    rows: RoundRows
+    stacked_penalties: Array  # [trees, outputs of a tree, penalties]
+    directions: Array | None  # int32[features]: the monotone constraints
+    bins: BinMatrix
+    table: Table | None  # the features' values, if the fit keeps them
+    plan: Plan
+    layout: Layout
+    backend: Backend
+
+    @property
+    def penalties(self) -> Penalties:
+        return Penalties.unstack(by_margin(self.plan, self.stacked_penalties))
+
+    @property
+    def by_row(self) -> tuple[Array, Array, Array]:
+        """Each row's leaf, gradient and Hessian, as [margins, rows]."""
+        return by_margin(self.plan, self.leaves, is_shared=True), *by_margin(
+            self.plan, (self.rows.grad, self.rows.hess)
+        )
+
+    def sums_by_leaf(self, values: Array) -> Array:
+        """Add up [trees, columns, rows] exactly, to [trees, columns, nodes]."""
+        return sums_by_leaf(self.backend, self.layout, self.plan.tree.nodes, values, self.leaves.astype(jnp.int32))
+
+    def totals(self) -> tuple[Array, Array]:
+        """Sum the gradients and the Hessians by leaf. With a sketch, the grower's own sums are not the outputs'."""
+        if not self.plan.sketch:
+            return jax.vmap(node_sums)(self.tree, *self.by_row)
+        return by_margin(self.plan, (self.sums_by_leaf(self.rows.grad), self.sums_by_leaf(self.rows.hess)))
+
+    def bounded(self, weights: Array) -> Array:
+        """Apply `path_smooth`, `max_delta_step` and the monotone constraints to weights [margins, nodes]."""
+        bound = functools.partial(bounded_weights, directions=self.directions, depth=self.plan.tree.depth)
+        return jax.vmap(bound)(self.tree, weights, self.shares, self.penalties.max_weight)
