@@ -258,10 +258,9 @@ def _with_value(rows: np.ndarray, schema: Schema, column: int, value: float) -> 
 
 def _steps(model: Model, column: int, seen: np.ndarray) -> np.ndarray:
     """The ends of the values seen, and between them the thresholds, thinned if there are many."""
-    if model._encoder is not None or model._linear is not None:  # the prediction may change anywhere
+    if model._encoder is not None or model._forest.linear is not None:  # the prediction may change anywhere
         return np.unique(np.quantile(seen, np.linspace(0, 1, MAX_STEPS // 2), method="nearest"))
-    routes = Outline(model).trees.routes
-    thresholds = np.unique(np.asarray(routes.threshold)[(routes.left >= 0) & (routes.feature == column)])
+    thresholds = Outline(model).thresholds(column)
     inside = thresholds[(thresholds > seen.min()) & (thresholds <= seen.max())]
     return np.array([seen.min(), *inside[:: max(math.ceil(len(inside) / MAX_STEPS), 1)], seen.max()])
 

@@ -1,6 +1,5 @@
 """Models that are made without `fit`: random ones of any shape, and XGBoost's."""
 
-import dataclasses
 import json
 
 import jax.numpy as jnp
@@ -8,17 +7,16 @@ import numpy as np
 
 from jboost import Model, objectives
 from jboost._data.schema import Schema
-from jboost._kernels.routes import Routes
-from jboost._model.model import Forest
+from jboost._forest.forest import Forest
+from jboost._forest.nodes import Routes
 
 CATEGORIES = 40  # of the last feature of a random model, which is categorical
 
 
 def as_model(routes, values, gain, cover, intercept, schema):
     rounds = np.int32(len(values))
-    forest = Forest(Routes(*map(jnp.asarray, routes)), jnp.asarray(gain), jnp.asarray(cover))
+    forest = Forest(Routes(*map(jnp.asarray, routes)), jnp.asarray(gain), jnp.asarray(cover), jnp.asarray(values))
     return Model(
-        leaf_values=jnp.asarray(values),
         intercept=jnp.asarray(intercept, jnp.float32),
         n_rounds=jnp.asarray(rounds),
         best_round=jnp.asarray(rounds - 1),
@@ -63,8 +61,7 @@ def random_rows(seed, rows=37, features=5):
 
 
 def with_routes(model, **arrays):
-    routes = model._forest.routes._replace(**{name: jnp.asarray(array) for name, array in arrays.items()})
-    return dataclasses.replace(model, _forest=Forest(routes, model._forest.gain, model._forest.cover))
+    return model._with_forest(model._forest.replace(**{name: jnp.asarray(array) for name, array in arrays.items()}))
 
 
 def copy_of_booster(booster, outputs=1, parallel=1):

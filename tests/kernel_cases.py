@@ -8,11 +8,11 @@ import numpy as np
 from helpers import assert_same_bits
 
 import jboost
+from jboost._forest.nodes import Routes
 from jboost._kernels.fixed_point import Scales
 from jboost._kernels.growing import Limits, Nodes, SplitTable
 from jboost._kernels.histogram import copy_columns, histogram
 from jboost._kernels.partition import partition
-from jboost._kernels.routes import Routes
 from jboost._kernels.start_tree import start_tree
 
 TREES = 2

@@ -78,6 +78,8 @@ def test_signatures_only_grow(folder):
     today = release.signatures()
     for name, parameters in json.loads((folder / "signatures.json").read_text()).items():
         assert name in today
+        if any(parameter.startswith("_") and default is None for parameter, _, default in parameters or ()):
+            continue  # it needs a private argument, so no user can have called it
         now = {parameter[0]: (place, *parameter[1:]) for place, parameter in enumerate(today[name] or ())}
         for place, (parameter, kind, default) in enumerate(parameters or ()):
             if parameter.startswith("_") or kind.startswith("VAR"):

@@ -17,14 +17,15 @@ from jboost._auto.weighing import EnsembleSelection
 from jboost._auto.workers import Workers
 from jboost._base.errors import check_choice, explaining_memory, warn
 from jboost._base.settings import Count, Number, as_float32
+from jboost._common.arrays import pad_axis
 from jboost._config.plan import key_data
 from jboost._data.frames import check_indexes
 from jboost._data.tables import arrays_among
 from jboost._distributed.entry import entry_point
 from jboost._jax.host import device_of, on_device_of
-from jboost._jax.transforms import is_eager, pad_axis
+from jboost._jax.transforms import is_eager
 from jboost._kernels.backend import choose_backend, limited_threads
-from jboost._model.auto_report import AutoMember, AutoReport
+from jboost._model.auto_report import AutoMember, AutoReport, OutOfFold
 from jboost._model.model import Model
 from jboost._predict.predict import inverse_link
 from jboost._train.progress import ProgressBar
@@ -91,7 +92,7 @@ def auto_fit(
         with Workers(task, device_of(inputs), max_threads, clock) as workers:
             model = search(task, folds, EFFORTS[effort], key_data(0, key), workers, progress)
         assert model.report is not None
-        if not (model._forest.routes.left[..., 0] >= 0).any():
+        if not model._forest.has_splits:
             warn(
                 "No tree split, so the model predicts a constant. Check that the features and labels vary, and that "
                 "a custom loss is not scaled down."
@@ -119,13 +120,13 @@ def search(task: AutoTask, folds: Any, effort: Effort, key: Any, workers: Worker
         fits.is_out_of_time, 0.0, tuple(task.schema.names[i] for i in task.schema.unused),  # type: ignore[index]
     )  # fmt: skip
     history = {
-        member.setting.name: {task.metric.label: _mean_curve(member, len(model.leaf_values))}
+        member.setting.name: {task.metric.label: _mean_curve(member, model._sizes.rounds)}
         for member, weight in zip(members, weights)
         if weight
     }
-    return dataclasses.replace(model, history=history, out_of_fold=out_of_fold, report=report)._with_classes(
-        task.classes
-    )
+    return dataclasses.replace(
+        model, history=history, _out_of_fold=OutOfFold.of(out_of_fold), report=report
+    )._with_classes(task.classes)
 
 
 def _described(member: Candidate, score: float, weight: float) -> AutoMember:

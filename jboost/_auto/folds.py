@@ -52,7 +52,7 @@ def _dealt(task: AutoTask, present: np.ndarray, count: Any, key: np.ndarray) -> 
     if not 2 <= count <= units:
         raise ValueError(f"folds must be from 2 to {units}, which is how many can be held out, but is {count}")
     fold = np.full(len(present), -1)
-    fold[candidates] = deal(labels[candidates] if is_stratified else None, groups, key, len(candidates), count)  # type: ignore[arg-type]
+    fold[candidates] = deal(labels[candidates] if is_stratified else None, groups, key, len(candidates), count)
     return [(present[fold != number], present[fold == number]) for number in range(1 if is_holdout else count)]
 
 

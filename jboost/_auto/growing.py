@@ -5,14 +5,13 @@ import time
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-import jax
 import numpy as np
 
 from jboost._auto.task import AutoTask
+from jboost._common.arrays import AnyArray
 from jboost._config.params import Params
 from jboost._distributed.entry import entry_point
 from jboost._jax.checks import enforce
-from jboost._jax.transforms import AnyArray
 from jboost._kernels.backend import limited_threads
 from jboost._model.encoder import Column
 from jboost._model.model import Model
@@ -25,7 +24,7 @@ from jboost._train.statistics.fold_tables import FoldTables
 
 
 class Trees(NamedTuple):
-    model: Model  # on the host, with the rounds up to the best and no spare nodes
+    model: Model  # on the host, and compact, with the rounds up to the best
     columns: tuple[Column, ...]  # those that it numbers
 
 
@@ -93,6 +92,4 @@ def gain_shares(columns: tuple[Column, ...], totals: np.ndarray) -> dict[Column,
 
 def _trimmed(model: Model) -> Model:
     rounds = int(model.best_round) + 1
-    nodes = max(int(model._forest.routes.left[:rounds].max()), -1) + 2
-    forest, values = jax.tree.map(lambda x: x[:rounds, :, :, :nodes].copy(), (model._forest, model.leaf_values))
-    return dataclasses.replace(model, leaf_values=values, _forest=forest, history={}, n_rounds=np.int32(rounds))  # type: ignore[arg-type]
+    return dataclasses.replace(model, _forest=model._forest.compact(rounds), history={}, n_rounds=np.int32(rounds))  # type: ignore[arg-type]

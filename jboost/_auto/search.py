@@ -80,9 +80,9 @@ class AutoSearch:
         return members or [Candidate(portfolio.PILOT, portfolio.PILOT_RATE, [pilot])]
 
     def has_room_for(self, fits: Sequence[Candidate]) -> bool:
-        """For a last fit of each in one model, where every tree is padded to the largest."""
-        nodes = max(grown.nodes for member in fits for grown in member.folds)
-        return sum(map(self._refit_rounds, fits)) * self.task.n_outputs * nodes <= MAX_MODEL_NODES
+        """Whether one model can surely hold a last fit of each of these."""
+        nodes = sum(self._refit_rounds(member) * max(fold.nodes for fold in member.folds) for member in fits)
+        return nodes * self.task.n_outputs <= MAX_MODEL_NODES
 
     def final_parts(
         self, members: Sequence[Candidate], weights: np.ndarray

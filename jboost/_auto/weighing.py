@@ -7,8 +7,8 @@ from jax import Array
 
 from jboost._auto.task import AutoTask
 from jboost._base.settings import as_float32
+from jboost._common.arrays import pad_axis
 from jboost._distributed.layout import Layout
-from jboost._jax.transforms import pad_axis
 from jboost._kernels.backend import Backend, choose_backend
 from jboost._programs.capacity import round_up
 from jboost._programs.program import Program

@@ -11,8 +11,9 @@ import numpy as np
 from jboost._base.errors import unknown_name
 from jboost._base.pickling import stored_arrays
 from jboost._base.settings import Kind, Number
+from jboost._common.arrays import static
 from jboost._jax.checks import Report
-from jboost._jax.transforms import pytree, static
+from jboost._jax.transforms import pytree
 
 Column = int | str
 

@@ -10,8 +10,9 @@ import numpy as np
 
 from jboost._base.pickling import stored_arrays
 from jboost._base.settings import Kind, Number, Settings
+from jboost._common.arrays import static
 from jboost._jax.traces import HOLDS_TRACER, ConstantRecorder, digest_of, trace
-from jboost._jax.transforms import is_traced, pytree, static
+from jboost._jax.transforms import is_traced, pytree
 
 T = TypeVar("T")
 Class = TypeVar("Class", bound=type["Extensible"])

@@ -1,6 +1,7 @@
 """A pickle is stored data, like a saved file. It holds plain values under a version, and names only public classes."""
 
 import functools
+import math
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -8,10 +9,12 @@ import jax
 import numpy as np
 from jax import Array
 
+from jboost._common.arrays import with_items
 from jboost._jax.forks import note_use
 from jboost._jax.transforms import is_traced
 
 VERSION = 2
+MIN_SHRUNK = 2**10  # items
 
 Class = TypeVar("Class", bound=type)
 
@@ -65,3 +68,22 @@ def stored_arrays(tree: Any) -> Any:
 def restored_arrays(tree: Any) -> Any:
     note_use()  # an error while unpickling would kill a pool's worker without a word
     return jax.tree.map(lambda x: jax.device_put(np.array(x)) if isinstance(x, np.ndarray) else x, tree)
+
+
+def shrunk_array(x: Any) -> Any:
+    """Store an array that mostly repeats its last item, as padding does, as that item and the exceptions."""
+    if not isinstance(x, np.ndarray) or x.size < MIN_SHRUNK or x.itemsize not in (1, 4):
+        return x
+    bits = x.ravel().view(f"u{x.itemsize}")
+    differs = bits != bits[-1]
+    if np.count_nonzero(differs) * (8 + x.itemsize) > x.nbytes // 2:
+        return x
+    return x.shape, x.ravel()[-1:].copy(), np.flatnonzero(differs), x.ravel()[differs]
+
+
+def expanded_array(stored: Any) -> Any:
+    """Undo `shrunk_array`."""
+    if not isinstance(stored, tuple):
+        return stored
+    shape, usual, places, exceptions = stored
+    return with_items(np.repeat(usual, math.prod(shape)), places, exceptions).reshape(shape)

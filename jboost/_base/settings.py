@@ -15,8 +15,9 @@ from jax import Array
 
 from jboost._base.errors import check_choice, unknown_name
 from jboost._base.pickling import Versioned, public_in, stored_arrays
+from jboost._common.arrays import AnyArray, array_module, static
 from jboost._jax.checks import Report, require
-from jboost._jax.transforms import AnyArray, array_module, is_traced, pytree, static
+from jboost._jax.transforms import is_traced, pytree
 
 LARGEST = float(np.finfo(np.float32).max)
 

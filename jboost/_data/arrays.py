@@ -9,12 +9,13 @@ import narwhals as nw
 import numpy as np
 from jax import Array
 
+from jboost._common.arrays import AnyArray, array_module
 from jboost._data.frames import as_frame, as_numbers, read_column
 from jboost._data.precision import check_label_precision
 from jboost._distributed.meshes import on_auto_axes
 from jboost._jax.checks import Report, enforce, require
 from jboost._jax.host import on_host_if_cheap
-from jboost._jax.transforms import AnyArray, array_module, is_compiling, is_traced, is_transforming
+from jboost._jax.transforms import is_compiling, is_traced, is_transforming
 from jboost._numerics.exact import per_row
 
 DLPACK_CPU = 1

@@ -9,10 +9,11 @@ import numpy as np
 from jax import Array
 
 from jboost._base.pickling import Versioned, public_in, restored_arrays, stored_arrays
+from jboost._common.arrays import static
 from jboost._data.schema import Schema
 from jboost._distributed.layout import Layout
 from jboost._jax.host import fetch
-from jboost._jax.transforms import is_traced, pytree, static
+from jboost._jax.transforms import is_traced, pytree
 from jboost._kernels.finish_tree import thresholds
 from jboost._kernels.sparse import SparseBins
 from jboost._kernels.tables import BinMatrix, DenseBins

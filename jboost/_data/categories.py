@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jboost._base.errors import warn
+from jboost._common.arrays import array_module, with_items
 from jboost._data.frames import Factor, reads_as_number
 from jboost._data.schema import Category, Schema
 from jboost._data.spelling import as_category, index_of, rounded
@@ -17,7 +18,6 @@ from jboost._data.text import NEARLY_ALL
 from jboost._jax.bounded import bounded_jit
 from jboost._jax.checks import enforce, require
 from jboost._jax.host import on_host_if_cheap
-from jboost._jax.transforms import array_module, with_items
 from jboost._kernels.sparse import SparseRows, search_runs
 
 MAX_CATEGORIES = 2**16 - 1  # bins have two bytes, and missing values take one

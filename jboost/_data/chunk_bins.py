@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from jboost._common.arrays import AnyArray, pad_axis
 from jboost._data import sparse_summary
 from jboost._data.chunks import Chunks, Piece
 from jboost._data.dense_bins import BinCapacity, Summary, bin_rows, find_cuts
@@ -19,7 +20,6 @@ from jboost._data.sparse_bins import cells_of, known_entries
 from jboost._distributed.processes import Processes
 from jboost._jax.bounded import bounded_jit
 from jboost._jax.host import fetch
-from jboost._jax.transforms import AnyArray, pad_axis
 from jboost._kernels.backend import Backend
 from jboost._kernels.cuts import Columns, distinct_values, find_missing
 from jboost._kernels.runtime.device import ceil_div

@@ -9,6 +9,7 @@ import jax
 import narwhals as nw
 import numpy as np
 
+from jboost._common.arrays import array_module
 from jboost._data.arrays import in_own_precision
 from jboost._data.categories import find_categories
 from jboost._data.extending import extended_schema, with_categories
@@ -21,7 +22,6 @@ from jboost._data.tables import Encoded, declared_categories, learn_table, open_
 from jboost._data.text import free_text_error, is_mostly_distinct
 from jboost._distributed.layout import Layout
 from jboost._distributed.processes import Processes
-from jboost._jax.transforms import array_module
 from jboost._kernels.sparse import SparseRows
 from jboost._kernels.tables import Table
 

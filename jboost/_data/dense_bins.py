@@ -10,11 +10,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from jboost._common.arrays import AnyArray
 from jboost._data.placement import pad_rows
 from jboost._data.sample import Sample, sample_size
 from jboost._data.schema import Schema
 from jboost._distributed.layout import WHOLE, Layout
-from jboost._jax.transforms import AnyArray
 from jboost._kernels.backend import Backend
 from jboost._kernels.binning import assign_bins
 from jboost._kernels.cuts import Columns, distinct_values, find_missing, merge_cuts, sample_quantiles

@@ -15,6 +15,7 @@ import jax.numpy as jnp
 import narwhals as nw
 import numpy as np
 
+from jboost._common.arrays import array_module
 from jboost._data.arrays import to_float32
 from jboost._data.by_column import read_numbers
 from jboost._data.categories import check_category_count, kind_error, settle_new_values
@@ -24,7 +25,7 @@ from jboost._data.places import FLOAT32
 from jboost._data.schema import Category, Schema
 from jboost._jax.checks import enforce, require
 from jboost._jax.host import on_host_if_cheap
-from jboost._jax.transforms import array_module, is_traced
+from jboost._jax.transforms import is_traced
 from jboost._kernels.sparse import SparseRows, search_runs
 
 ZERO = np.float32(1e-35)  # up to this size, LightGBM takes a value for 0

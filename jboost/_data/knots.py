@@ -10,6 +10,7 @@ import narwhals as nw
 import numpy as np
 from jax import lax
 
+from jboost._common.arrays import array_module, with_items
 from jboost._data.arrays import to_float32
 from jboost._data.by_column import aligned_columns, read_numbers
 from jboost._data.options import TableOptions
@@ -18,7 +19,7 @@ from jboost._data.precision import SAMPLE_ENTRIES, Samples, merges, sample_array
 from jboost._data.schema import Schema
 from jboost._data.sparse_input import take_rows
 from jboost._jax.host import on_host_if_cheap
-from jboost._jax.transforms import array_module, is_traced, with_items
+from jboost._jax.transforms import is_traced
 from jboost._kernels.sparse import SparseRows
 
 

@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 from jax import Array
 
+from jboost._common.arrays import array_module
 from jboost._data.arrays import read_labels, read_numbers
-from jboost._jax.transforms import array_module, is_traced
+from jboost._jax.transforms import is_traced
 
 Fields = tuple[tuple[str, tuple[int, ...], str], ...]  # each one's name, its shape in a row, and its type
 

@@ -7,12 +7,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jboost._common.arrays import array_module
 from jboost._data.options import TableOptions
 from jboost._data.places import FLOAT32, thinned
 from jboost._distributed.meshes import on_auto_axes
 from jboost._jax.checks import Report, require
 from jboost._jax.host import on_host_if_cheap
-from jboost._jax.transforms import array_module, is_traced
+from jboost._jax.transforms import is_traced
 from jboost._kernels.sparse import SparseRows
 
 SAMPLE_ROWS = 1024

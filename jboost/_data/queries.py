@@ -7,12 +7,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jboost._common.arrays import AnyArray, array_module
 from jboost._data.arrays import as_floats, read_weights
 from jboost._distributed.meshes import on_auto_axes
 from jboost._distributed.processes import Processes
 from jboost._jax.checks import enforce, require
 from jboost._jax.host import on_host_if_cheap
-from jboost._jax.transforms import AnyArray, array_module, is_traced
+from jboost._jax.transforms import is_traced
 
 
 def read_queries(qid: Any, sample_weight: Any, rows: int, prefix: str = "") -> tuple[AnyArray | None, AnyArray | None]:

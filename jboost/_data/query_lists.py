@@ -5,7 +5,8 @@ from typing import Self
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jboost._jax.transforms import pytree, static
+from jboost._common.arrays import static
+from jboost._jax.transforms import pytree
 from jboost._kernels.backend import Backend
 from jboost._kernels.sort import descending_bits, sort_by_key, sort_segments
 from jboost._numerics.exact import normalized, power_of_two

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jboost._jax.transforms import pad_axis
+from jboost._common.arrays import pad_axis
 from jboost._numerics.draws import draw
 
 

@@ -9,12 +9,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from jboost._common.arrays import array_module
 from jboost._data.placement import pad_rows
 from jboost._data.sample import Sample, sample_size
 from jboost._data.schema import Schema
 from jboost._distributed.layout import Layout
 from jboost._jax.host import fetch
-from jboost._jax.transforms import array_module, is_traced
+from jboost._jax.transforms import is_traced
 from jboost._kernels.backend import Backend
 from jboost._kernels.binning import is_missing
 from jboost._kernels.sparse import SparseBins, SparseRows

@@ -9,10 +9,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from jboost._common.arrays import pad_axis
 from jboost._data.arrays import owned, to_float32
 from jboost._jax.bounded import bounded_jit
 from jboost._jax.checks import Report, enforce, require
-from jboost._jax.transforms import any_in_batch, is_traced, pad_axis
+from jboost._jax.transforms import any_in_batch, is_traced
 from jboost._kernels.backend import Backend, choose_backend
 from jboost._kernels.sort import sort_by_key
 from jboost._kernels.sparse import SparseRows, owners

@@ -12,6 +12,7 @@ from jax import Array
 from jboost._base.columns import Mask, position_of, xgboost_name
 from jboost._base.errors import check_choice
 from jboost._base.pickling import Versioned, public_in, restored_arrays, stored_arrays
+from jboost._common.arrays import array_module, static
 from jboost._data.arrays import as_array, as_floats, in_own_precision, to_float32
 from jboost._data.by_column import aligned_columns, as_plain_array, code_columns, learn_columns, names_of, read_numbers
 from jboost._data.categories import (
@@ -34,7 +35,7 @@ from jboost._distributed.entry import unguarded
 from jboost._distributed.layout import MAX_ROWS
 from jboost._jax.checks import enforce, require
 from jboost._jax.host import committed_device, on_host_if_cheap
-from jboost._jax.transforms import array_module, is_eager, is_traced, pytree, static
+from jboost._jax.transforms import is_eager, is_traced, pytree
 from jboost._kernels.sparse import SparseRows
 
 UnknownCategories = Literal["missing", "error"]

@@ -12,7 +12,6 @@ CATEGORIES = 2**20  # of a categorical column
 ALL_CATEGORIES = 2**24  # of all columns, where a file gives only codes
 OUTPUTS = 2**20
 FEATURES = 2**31 - 1
-MODEL_BYTES = 2**33  # in memory, where every tree is padded to the largest
 
 
 def read_file(path: FilePath) -> bytes:

@@ -12,7 +12,7 @@ from jboost._base.settings import PerRound, Settings, UpTo
 from jboost._config.params import Params
 from jboost._data.bins import Bins
 from jboost._data.tables import Encoded
-from jboost._kernels.routes import Routes
+from jboost._forest.nodes import Routes
 from jboost._kernels.sparse import SparseRows
 from jboost._model.model import Model
 from jboost.objectives._from_gradients import FromGradients

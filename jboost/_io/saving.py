@@ -9,6 +9,7 @@ import numpy as np
 from jboost._base.errors import explained
 from jboost._base.files import FilePath, write_file
 from jboost._distributed.entry import unguarded
+from jboost._forest.forest import Forest
 from jboost._io import json_text, limits
 from jboost._io.document import Entry
 from jboost._io.formats import foreign, refuse_foreign
@@ -21,17 +22,14 @@ from jboost._io.trees import (
     LinearLeaf,
     StoredTree,
     check_categories,
-    check_memory,
     checked,
     count_categories,
     lay_out,
-    lay_out_linear,
     places,
-    sizes_for,
     take_trees,
     writable,
 )
-from jboost._model.model import Model, Sizes, trees_alone
+from jboost._model.model import Model, trees_alone
 
 VERSION = 3
 _MAX_SPARE_BYTES = 2**28  # of padding, that a file may ask for beyond what its trees need
@@ -62,11 +60,10 @@ def save(model: Model, path: FilePath) -> None:
         rounds, sizes = int(model.n_rounds), model._sizes
         objective = write_objective(model.objective, sizes.outputs)
         is_plain = not any(
-            (model._linear, model._encoder, sizes.is_vector, LATER_SETTINGS & objective["settings"].keys())
+            (model._forest.linear, model._encoder, sizes.is_vector, LATER_SETTINGS & objective["settings"].keys())
         )
         has_own_classes = bool(model._classes) and not estimator and not model.report
         trees = [tree for _, tree in take_trees(inner, rounds)]
-        check_memory(sizes_for(trees, rounds, sizes.outputs, sizes.parallel, inner._schema, sizes.is_vector))
         document = {  # with the lowest version that holds it, so that more releases can read it
             "format": "jboost",
             "version": max(3 if has_own_classes else 1 if is_plain else 2, version_for(schema)),
@@ -84,7 +81,8 @@ def save(model: Model, path: FilePath) -> None:
             "parallel_trees": sizes.parallel,
             **({"vector_leaves": True} if sizes.is_vector else {}),
             "room": {"rounds": sizes.rounds, "nodes": sizes.nodes, "categories": 32 * sizes.bitset_words}
-            | ({"terms": sizes.terms} if sizes.terms else {}),
+            | ({"terms": sizes.terms} if sizes.terms else {})
+            | ({"compact": True} if model._forest.extents else {}),
             "history": {
                 name: {metric: _resized(np.asarray(scores, np.float32), rounds) for metric, scores in metrics.items()}
                 for name, metrics in model.history.items()
@@ -143,24 +141,22 @@ def model_in(file: Entry) -> Model:
         for name, metrics in file["history"].members().items()
     }
     best_round = file["best_round"].integer(-1, rounds - 1)
-    sizes = _read_sizes(file["room"], sizes_for(trees, *shape, inner, is_vector), sum(map(len, history.values())))
-    placed = list(zip(places(len(trees), groups, shape[2]), trees))
-    forest, leaf_values = lay_out(placed, sizes)
+    placed = zip(places(len(trees), groups, shape[2]), trees)
+    forest = lay_out(placed, (rounds, groups, shape[2]), inner, math.prod(width))
+    forest = _in_its_room(forest, file["room"], sum(map(len, history.values())))
     return Model(
-        leaf_values=leaf_values,
         intercept=jax.device_put(intercept),
         n_rounds=jax.device_put(np.int32(rounds)),
         best_round=jax.device_put(np.int32(best_round)),
         history={
-            name: {metric: jax.device_put(_resized(scores, sizes.rounds)) for metric, scores in metrics.items()}
+            name: {metric: jax.device_put(_resized(scores, forest.sizes.rounds)) for metric, scores in metrics.items()}
             for name, metrics in history.items()
         },
         objective=objective,
-        _forest=forest,
+        _forest=jax.device_put(forest),
         _schema=schema,
         _needs_base_margin=needs_base_margin,
-        _is_reserved=is_reserved and sizes.rounds == file["room"]["rounds"].value,
-        _linear=lay_out_linear(placed, sizes),
+        _is_reserved=is_reserved and forest.sizes.rounds == file["room"]["rounds"].value,
         _encoder=encoder,
         **(read_report(file["auto"]) if "auto" in file else {}),
     )._with_classes(_read_classes(file, max(len(intercept), 2)))
@@ -185,15 +181,21 @@ def open_document(data: bytes) -> Entry:
     return file
 
 
-def _read_sizes(entry: Entry, least: Sizes, curves: int) -> Sizes:
-    """The shapes that the model had, if that is cheap: it then stacks with its like and shares their programs."""
+def _in_its_room(forest: Forest, entry: Entry, curves: int) -> Forest:
+    """Pad a compact forest as the saved one was, if that is cheap. It then stacks with its like."""
+    least = forest.sizes
     sizes = least._replace(
         rounds=entry["rounds"].integer(least.rounds, 2**31 - 1),
         nodes=entry["nodes"].integer(least.nodes, 2**31 - 1),
         bitset_words=max(-(-entry["categories"].integer(0, 2**31 - 1) // 32), least.bitset_words),
         terms=entry.get("terms", least.terms).integer(least.terms, 2**31 - 1),
     )
-    return sizes if sizes.bytes + 4 * curves * sizes.rounds - least.bytes <= _MAX_SPARE_BYTES else least
+    spare = sizes.bytes + 4 * curves * sizes.rounds - len(forest.gain) * least.node_bytes
+    if entry.get("compact", False).of_type(bool) or spare > max(
+        _MAX_SPARE_BYTES, 8 * len(forest.gain) * least.node_bytes
+    ):
+        return forest
+    return Forest.empty(sizes, np).with_rounds(slice(least.rounds), forest.padded())
 
 
 def _resized(scores: np.ndarray, rounds: int) -> np.ndarray:

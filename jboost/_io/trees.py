@@ -1,18 +1,20 @@
-"""Trees as files hold them, each as long as it needs to be, and the way to and from a `Model`'s padded arrays."""
+"""Trees as files hold them, each as long as it needs to be, and the way to and from a `Forest`."""
 
 import math
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
-import jax
 import numpy as np
 
+from jboost._common.arrays import map_arrays
 from jboost._data.schema import Schema
+from jboost._forest.forest import Forest, NodeArrays
+from jboost._forest.nodes import LinearLeaves, Routes
+from jboost._forest.sizes import MAX_BYTES, Sizes
 from jboost._io import limits
+from jboost._jax.host import fetch
 from jboost._jax.transforms import is_traced
-from jboost._kernels.ensembles import LinearLeaves
-from jboost._kernels.routes import Routes
-from jboost._model.model import Forest, Model, Sizes, as_model, read_model
+from jboost._model.model import Model, as_model, read_model
 
 Place = tuple[int, int, int]  # a tree's round, output and number among parallel trees
 
@@ -55,27 +57,9 @@ def lone_leaf() -> StoredTree:
     return StoredTree(none, none, np.zeros(1, int), zero, np.zeros(1, bool), zero, zero + 1, zero, {})
 
 
-def check_memory(sizes: Sizes) -> None:
-    if sizes.bytes > limits.MODEL_BYTES:
-        terms = f" and {sizes.terms:,} terms" if sizes.terms else ""
-        raise ValueError(
-            f"its {math.prod(sizes[:3]):,} trees of up to {sizes.nodes:,} nodes and {32 * sizes.bitset_words:,} "
-            f"categories{terms} would take {sizes.bytes:,} bytes of memory, but the most is {limits.MODEL_BYTES:,}"
-        )
-
-
 def places(count: int, outputs: int, parallel: int) -> Iterator[Place]:
     """Where the first trees belong."""
     return ((i // (outputs * parallel), i // parallel % outputs, i % parallel) for i in range(count))
-
-
-def sizes_for(
-    trees: Sequence[StoredTree], rounds: int, outputs: int, parallel: int, schema: Schema, is_vector: bool = False
-) -> Sizes:
-    """The least that hold these trees."""
-    nodes = max((len(tree.left) for tree in trees), default=1)
-    terms = max((len(leaf.feature) for tree in trees for leaf in tree.linear.values()), default=0)
-    return Sizes(max(rounds, 1), outputs, parallel, nodes, schema.bitset_words, terms, is_vector)
 
 
 def checked(tree: StoredTree, n_features: int, name: str) -> StoredTree:
@@ -157,10 +141,10 @@ def writable(given: Any) -> Model:
     if is_traced(model := as_model(given)):
         raise TypeError("A model cannot be written from inside jit, vmap or grad. Return it, and write it outside.")
     read_model(model)
-    if not -1 <= int(model.best_round) < int(model.n_rounds) <= len(model.leaf_values):
+    if not -1 <= int(model.best_round) < int(model.n_rounds) <= model._sizes.rounds:
         raise ValueError(
             f"the model has best_round {model.best_round} and n_rounds {model.n_rounds}, which do not fit its capacity "
-            f"for {len(model.leaf_values)} rounds"
+            f"for {model._sizes.rounds} rounds"
         )
     if np.isnan(np.asarray(model.intercept)).any():
         raise ValueError("the model's intercept is NaN, as after a fit that failed")
@@ -169,36 +153,44 @@ def writable(given: Any) -> Model:
 
 def take_trees(model: Model, rounds: int) -> Iterator[tuple[Place, StoredTree]]:
     """The checked trees of the first rounds, in order."""
-    arrays = (model._forest.routes, model._forest.gain, model._forest.cover, model.leaf_values, model._linear)
-    routes, gain, cover, values, linear = jax.device_get(arrays)
-    n_categories = count_categories(model._schema)
-    _, groups, parallel, _ = gain.shape
-    for place in places(rounds * groups * parallel, groups, parallel):
-        name = f"a tree of round {place[0]}"
-        used = (*place, slice(max(int(routes.left[place].max()), -1) + 2))
-        left, feature, threshold, missing_left, categorical, words = (array[used] for array in routes)
-        categories = {
-            node: _set_bits(words[node], n_categories.get(int(feature[node]), 0))
-            for node in np.flatnonzero(categorical).tolist()
-        }
-        leaves = (*_leaf_place(place, model._sizes), used[-1])
-        tree = StoredTree(
-            left, left + 1, feature, threshold, missing_left, gain[used], cover[used], values[leaves].T, categories
+    forest, n_categories = fetch(model._forest).compact(rounds), count_categories(model._schema)
+    assert forest.extents is not None
+    routes, (_, groups, parallel), starts = forest.routes, forest.extents.nodes.shape, forest.extents.starts.tolist()
+    outputs = slice(None) if forest.sizes.is_vector else 0
+    for place, own in zip(places(rounds * groups * parallel, groups, parallel), map(slice, starts, starts[1:])):
+        name, left, feature, spans = (
+            f"a tree of round {place[0]}",
+            routes.left[own],
+            routes.feature[own],
+            routes.categories[own],
         )
-        tree = tree if linear is None else tree._replace(linear=_linear_leaves(linear, leaves))
+        tree = StoredTree(
+            left=left,
+            right=left + 1,
+            feature=feature,
+            threshold=routes.threshold[own],
+            missing_left=routes.missing_left[own],
+            gain=forest.gain[own],
+            cover=forest.cover[own],
+            value=forest.values[outputs, own].T,
+            categories={
+                node: _set_bits(
+                    forest.pool[slice(*spans[node].tolist() or [0])], n_categories.get(int(feature[node]), 0)
+                )
+                for node in np.flatnonzero(routes.categorical[own]).tolist()
+            },
+            linear=_linear_leaves(map_arrays(lambda x, own=own: x[outputs, own], forest.linear))
+            if forest.linear
+            else {},
+        )
         tree = checked(tree, model.n_features, name)
         check_categories(tree, n_categories, name)
         yield place, tree
 
 
-def _leaf_place(place: Place, sizes: Sizes) -> tuple[Any, ...]:
-    """Where a tree's values lie: those of a vector leaf, in all outputs."""
-    return place[0], slice(None) if sizes.is_vector else place[1], place[2]
-
-
-def _linear_leaves(linear: LinearLeaves, nodes: tuple[Any, ...]) -> dict[int, LinearLeaf]:
-    """An output of a vector leaf that has no line has its plain value as its constant, and slopes of 0."""
-    constant, feature, slope, origin = (np.asarray(x[nodes]) for x in vars(linear).values())
+def _linear_leaves(linear: LinearLeaves) -> dict[int, LinearLeaf]:
+    """Pick one tree's leaves that have terms. An output of a vector leaf that has none has slopes of 0."""
+    constant, feature, slope, origin = linear
     feature = feature.reshape(-1, *feature.shape[-2:]).max(axis=0)
     return {
         node: LinearLeaf(constant[..., node], feature[node, used], slope[..., node, used].T, origin[..., node, used].T)
@@ -211,38 +203,54 @@ def _set_bits(words: np.ndarray, limit: int) -> np.ndarray:
     return np.flatnonzero(np.unpackbits(words.astype("<u4").view(np.uint8), bitorder="little")[:limit])
 
 
-def lay_out(trees: Iterable[tuple[Place, StoredTree]], sizes: Sizes) -> tuple[Forest, jax.Array]:
-    """A `Model`'s forest and leaf values from checked trees. A place without a tree gets a leaf of 0."""
-    check_memory(sizes)
-    shape, values = sizes.tree_shape, np.zeros(sizes.shape, np.float32)
-    left, feature = np.full(shape, -1, np.int32), np.zeros(shape, np.int32)
-    missing_left, categorical = np.zeros((2, *shape), bool)
-    threshold, gain, cover = np.zeros((3, *shape), np.float32)
-    words = np.zeros((*shape, sizes.bitset_words), np.uint32)
-    for place, tree in trees:
-        used = (*place, slice(len(tree.left)))
-        left[used], feature[used], threshold[used] = tree.left, tree.feature, tree.threshold
-        missing_left[used], gain[used], cover[used] = tree.missing_left, tree.gain, tree.cover
-        values[(*_leaf_place(place, sizes), used[-1])] = tree.value.T
+def lay_out(
+    placed: Iterable[tuple[Place, StoredTree]], shape: tuple[int, int, int], schema: Schema, width: int = 1
+) -> Forest:
+    """Make a compact forest on the host from checked trees. A place without a tree gets a leaf of 0.
+
+    `shape` is the number of rounds, groups and parallel trees, and `width` the number of outputs in a group.
+    """
+    trees, shape = dict(placed), (max(shape[0], 1), *shape[1:])
+    terms = max((len(leaf.feature) for tree in trees.values() for leaf in tree.linear.values()), default=0)
+    total = math.prod(shape) + sum(len(tree.left) - 1 for tree in trees.values())
+    words = sum(int(codes.max(initial=0)) // 32 + 1 for tree in trees.values() for codes in tree.categories.values())
+    node_bytes = Sizes(1, width, 1, 1, 2, terms, is_vector=True).node_bytes
+    if (size := total * node_bytes + 4 * words) > MAX_BYTES:
+        raise ValueError(
+            f"its {math.prod(shape):,} trees would take {size:,} bytes of memory, but the most is {MAX_BYTES:,}"
+        )
+    counts = np.ones(shape, np.int32)
+    for place, tree in trees.items():
+        counts[place] = len(tree.left)
+    firsts = np.cumsum(counts).reshape(shape) - counts
+    left, feature = np.full(total, -1, np.int32), np.zeros(total, np.int32)
+    (missing_left, categorical), (threshold, gain, cover) = np.zeros((2, total), bool), np.zeros((3, total), np.float32)
+    values, bitsets = np.zeros((width, total), np.float32), [np.zeros(0, np.uint32)]
+    linear = LinearLeaves.empty(values.shape, terms, np)
+    for place in sorted(trees):
+        tree, first = trees[place], firsts[place]
+        own = slice(first, first + len(tree.left))
+        left[own], feature[own], threshold[own] = tree.left, tree.feature, tree.threshold
+        missing_left[own], gain[own], cover[own], values[:, own] = (
+            tree.missing_left,
+            tree.gain,
+            tree.cover,
+            tree.value.T,
+        )
         for node, codes in tree.categories.items():
-            categorical[place][node] = True
-            np.bitwise_or.at(words[place][node], codes // 32, (1 << codes % 32).astype(np.uint32))
-    routes = Routes._make((left, feature, threshold, missing_left, categorical, words))
-    return jax.device_put((Forest(routes, gain, cover), values))
-
-
-def lay_out_linear(trees: Sequence[tuple[Place, StoredTree]], sizes: Sizes) -> LinearLeaves | None:
-    if not sizes.terms:
-        return None
-    linear: Any = LinearLeaves.empty(sizes.shape, sizes.terms, np)
-    for place, tree in trees:
-        constant, feature, slope, origin = (x[_leaf_place(place, sizes)] for x in vars(linear).values())
+            categorical[first + node] = True
+            bitsets.append(np.zeros(codes.max(initial=-1) // 32 + 1, np.uint32))
+            np.bitwise_or.at(bitsets[-1], codes // 32, (1 << codes % 32).astype(np.uint32))
         for node, leaf in tree.linear.items():
-            used = (..., node, slice(len(leaf.feature)))
-            constant[..., node], feature[used], slope[used], origin[used] = (
-                leaf.constant,
-                leaf.feature,
-                leaf.slope.T,
-                leaf.origin.T,
-            )
-    return jax.device_put(linear)
+            used = slice(None), first + node, slice(len(leaf.feature))
+            linear.constant[:, first + node], linear.feature[used] = leaf.constant, leaf.feature
+            linear.slope[used], linear.origin[used] = leaf.slope.T, leaf.origin.T
+    arrays = NodeArrays(
+        Routes(left, feature, threshold, missing_left, categorical, None),
+        gain,
+        cover,
+        values,
+        linear if terms else None,
+    )
+    lengths = np.array(list(map(len, bitsets[1:])), int)
+    return Forest.of_flat(arrays, counts, np.concatenate(bitsets), lengths, schema.bitset_words)

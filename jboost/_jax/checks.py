@@ -12,16 +12,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from jboost._common.arrays import AnyArray, array_module, static
 from jboost._jax.host import fetch
-from jboost._jax.transforms import (
-    AnyArray,
-    any_in_batch,
-    array_module,
-    is_traced,
-    pytree,
-    static,
-    with_64_bits,
-)
+from jboost._jax.transforms import any_in_batch, is_traced, pytree, with_64_bits
 
 T = TypeVar("T")
 OnError = Literal["raise", "nan"]

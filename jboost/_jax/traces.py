@@ -17,7 +17,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax.extend import core
 
-from jboost._jax.transforms import is_traced, pytree, static
+from jboost._common.arrays import static
+from jboost._jax.transforms import is_traced, pytree
 
 HOLDS_TRACER = "traced "  # how the digest of a program that has closed over a tracer begins
 

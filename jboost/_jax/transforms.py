@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 from collections.abc import Callable
-from typing import Any, ParamSpec, TypeAlias, TypeVar, dataclass_transform
+from typing import Any, ParamSpec, TypeVar, dataclass_transform
 
 import jax
 import jax.numpy as jnp
@@ -12,17 +12,13 @@ from jax import Array, lax
 from jax.custom_batching import custom_vmap
 from jax.extend.core import get_opaque_trace_state
 
+from jboost._common.arrays import pad_axis, static
+
 T = TypeVar("T")
 P = ParamSpec("P")
-AnyArray: TypeAlias = Any  # NumPy's or JAX's: an eager call keeps on the host what it can
 
 with jax.core.eval_context():  # leaves any transformation that the import is under
     _NO_TRANSFORMATION = get_opaque_trace_state()
-
-
-def static(**options: Any) -> Any:
-    """A field of a `pytree` that is part of its structure, not a leaf."""
-    return dataclasses.field(metadata={"static": True}, **options)
 
 
 @dataclass_transform(frozen_default=True, field_specifiers=(static, dataclasses.field))
@@ -49,24 +45,6 @@ def with_64_bits(function: Callable[P, T]) -> Callable[P, T]:
 
 def is_traced(tree: Any) -> bool:
     return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(tree))
-
-
-def array_module(*trees: Any) -> Any:
-    """`jax.numpy` if any array is JAX's, or else NumPy, which compiles nothing."""
-    return jnp if any(isinstance(leaf, Array) for leaf in jax.tree.leaves(trees)) else np
-
-
-def with_items(array: Any, index: Any, values: Any) -> Any:
-    """`array[index] = values`, where the items are distinct. NumPy's array is changed in place, if all are NumPy's."""
-    if array_module(array, index, values) is jnp:
-        return jnp.asarray(array).at[index].set(values, mode="drop", unique_indices=True)
-    array[index] = values
-    return array
-
-
-def write_rounds(stacks: T, rounds: Any, new: T) -> T:
-    """Writes each new array at these places of the first axis, and at the start of the others."""
-    return jax.tree.map(lambda x, y: with_items(x, (rounds, *map(slice, y.shape[1:])), y) if y.size else x, stacks, new)
 
 
 def is_eager(*trees: Any) -> bool:
@@ -137,14 +115,6 @@ def in_batches(function: Callable[[Any], T], items: Any, max_size: int) -> T:
 
     results = lax.map(function, jax.tree.map(split, items))
     return jax.tree.map(lambda x: x.reshape(batches * size, *x.shape[2:])[:length], results)
-
-
-def pad_axis(x: AnyArray, length: int, axis: int = 0, fill: float = 0) -> AnyArray:
-    """Lengthens one axis at its end."""
-    shape = [length if i == axis % x.ndim else size for i, size in enumerate(x.shape)]
-    if isinstance(x, np.ndarray):
-        return with_items(np.full(shape, fill, x.dtype), tuple(map(slice, x.shape)), x)
-    return lax.pad(x, jnp.asarray(fill, x.dtype), [(0, new - old, 0) for new, old in zip(shape, x.shape)])
 
 
 def first_true(mask: Array) -> Array:

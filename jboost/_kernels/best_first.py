@@ -6,7 +6,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jboost._jax.transforms import first_true, pad_axis
+from jboost._common.arrays import pad_axis
+from jboost._jax.transforms import first_true
 from jboost._kernels.runtime.arguments import Out
 from jboost._kernels.runtime.device import Device, Gpu, Launch, ceil_div
 from jboost._numerics.segments import positions

@@ -6,7 +6,7 @@ import numpy as np
 from jax import Array
 from jax.typing import DTypeLike
 
-from jboost._jax.transforms import pad_axis
+from jboost._common.arrays import pad_axis
 from jboost._kernels.runtime.arguments import Out
 from jboost._kernels.runtime.device import GRID_LIMIT, Device, Gpu, Launch, ceil_div
 from jboost._kernels.tables import (

@@ -5,7 +5,7 @@ from typing import NamedTuple, Self
 import jax.numpy as jnp
 from jax import Array
 
-from jboost._jax.transforms import AnyArray
+from jboost._common.arrays import AnyArray
 from jboost._kernels.growing import Penalties
 from jboost._numerics.exact import divided
 

@@ -12,7 +12,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jboost._jax.transforms import in_batches, pad_axis
+from jboost._common.arrays import pad_axis
+from jboost._jax.transforms import in_batches
 from jboost._kernels.binning import is_missing, over_tiles, real_values
 from jboost._kernels.runtime.arguments import InPlace, Out
 from jboost._kernels.runtime.device import Device, Launch

@@ -9,8 +9,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jboost._jax.transforms import AnyArray
-from jboost._kernels.routes import PackedRoutes
+from jboost._common.arrays import AnyArray
+from jboost._forest.nodes import PackedRoutes
 from jboost._kernels.runtime.arguments import InPlace, Out
 from jboost._kernels.runtime.device import Gpu, Launch, ceil_div
 

@@ -4,8 +4,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from jboost._common.arrays import pad_axis
 from jboost._distributed.layout import Layout
-from jboost._jax.transforms import pad_axis
 from jboost._kernels.fixed_point import Precision, choose_scales, count_exponents
 from jboost._kernels.growing import LabelledRows, ListedRows, Penalties, Rows
 from jboost._kernels.histogram import histogram

@@ -22,8 +22,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jboost._jax.transforms import in_batches, pad_axis, with_64_bits
-from jboost._kernels.routes import PackedRoutes, Routes
+from jboost._common.arrays import pad_axis
+from jboost._forest.nodes import PackedRoutes, Routes
+from jboost._jax.transforms import in_batches, with_64_bits
+from jboost._kernels.routes import forest_argument
 from jboost._kernels.runtime.arguments import Out
 from jboost._kernels.runtime.device import Device, Gpu, Launch, ceil_div
 from jboost._kernels.tables import DenseTable, as_matrix, canonical, true_size
@@ -172,7 +174,7 @@ def _native(device: Device, table: DenseTable, forest: ShapleyTrees) -> Array:
         launches,
         size=true_size(table),
         table=tiles,
-        forest=forest.routes.forest_argument(),
+        forest=forest_argument(forest.routes),
         odds=forest.packed_odds,
         plans=plans,
         passes=quadrature(),

@@ -7,7 +7,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jboost._jax.transforms import AnyArray, array_module, pytree, static
+from jboost._common.arrays import AnyArray, array_module, static
+from jboost._jax.transforms import pytree
 
 
 @pytree

@@ -8,10 +8,10 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import DTypeLike
 
+from jboost._forest.nodes import Routes
 from jboost._jax.transforms import running_count
 from jboost._kernels.gain import NOISE_BITS, child_bounds, weight_and_score
 from jboost._kernels.growing import Candidates, Limits, Nodes, Penalties, SplitTable
-from jboost._kernels.routes import Routes
 from jboost._kernels.runtime.arguments import Out
 from jboost._kernels.runtime.device import Device, Launch, ceil_div
 from jboost._kernels.splits import Search

@@ -3,7 +3,7 @@
 import jax.numpy as jnp
 from jax import Array
 
-from jboost._jax.transforms import pad_axis
+from jboost._common.arrays import pad_axis
 from jboost._kernels.fixed_point import Scales
 from jboost._kernels.growing import LabelledRows, ListedRows, Rows, over_rows, pool_argument
 from jboost._kernels.runtime.arguments import Out

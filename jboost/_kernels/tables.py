@@ -11,8 +11,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from jboost._common.arrays import AnyArray, static
 from jboost._distributed.layout import WHOLE, Layout
-from jboost._jax.transforms import AnyArray, pytree, static
+from jboost._jax.transforms import pytree
 from jboost._kernels.runtime.declarations import structs
 from jboost._kernels.sparse import SparseBins, SparseRows
 

@@ -1,6 +1,7 @@
 """Sends rows down trees. Results have `rows` places, at least one for each real row, and 0 in the others."""
 
 import functools
+import math
 from typing import Any
 
 import jax
@@ -8,8 +9,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jboost._kernels.ensembles import Ensemble
-from jboost._kernels.routes import PackedRoutes, Routes, next_nodes
+from jboost._forest.ensemble import Ensemble, FlatIndex
+from jboost._forest.nodes import PackedRoutes, Routes
+from jboost._kernels.ensembles import values_at_leaves
+from jboost._kernels.routes import forest_argument, next_nodes, sets_argument
 from jboost._kernels.runtime.arguments import Out
 from jboost._kernels.runtime.device import GRID_LIMIT, Device, Gpu, Launch, ceil_div
 from jboost._kernels.sparse import SparseRows
@@ -19,14 +22,25 @@ FEW_ROWS = 8
 STAGED_THREADS = (512, 256, 128)
 
 
-def find_leaves(device: Device, table: BinMatrix | Table, trees: PackedRoutes, rows: int) -> Array:
-    """The leaf that each row reaches in each of [trees, nodes], as narrow integers [trees, rows]."""
-    n_trees, nodes = trees.shape
-    dtype = index_dtype(nodes)
-    if not device.is_native:
-        return lax.map(lambda tree: _leaves(table, tree, rows).astype(dtype), trees)
+def find_leaves(
+    device: Device, table: BinMatrix | Table, trees: PackedRoutes, flat: FlatIndex | None = None, *, rows: int
+) -> Array:
+    """Find the leaf that each row reaches in each of [trees, nodes], as narrow integers [trees, rows].
+
+    With a `flat` index, the trees are those of one compact forest.
+    """
+    *shape, nodes = trees.shape if flat is None else flat.tree_shape
+    n_trees, dtype = math.prod(shape), index_dtype(nodes)
     if rows == 0 or n_trees == 0:
         return jnp.zeros((n_trees, rows), dtype)
+    if not device.is_native and flat is None:
+        return lax.map(lambda tree: _leaves(table, tree, rows).astype(dtype), trees)
+    if not device.is_native:
+        forest = Ensemble(trees, jnp.zeros((1, len(trees.nodes)), jnp.float32), None, flat)
+        by_round = lax.map(
+            lambda round: _leaves_of_round(table, forest.padded(round[None]), rows), lax.iota(jnp.int32, shape[0])
+        )
+        return by_round.reshape(n_trees, rows).astype(dtype)
     one_tile = table.shape[1] <= TILE
     kernel = "walking.find_leaves_staged" if one_tile and has_byte_tiles(table) else "walking.find_leaves"
     return device.run(
@@ -34,7 +48,7 @@ def find_leaves(device: Device, table: BinMatrix | Table, trees: PackedRoutes, r
         lambda _: [Launch(kernel, (ceil_div(rows, 256), min(n_trees, GRID_LIMIT)), 256)],
         matrix=matrix_argument(table, by_column=device.is_gpu and not one_tile),
         columns=table.columns if has_byte_tiles(table) and not device.is_gpu else None,  # type: ignore[union-attr]
-        forest=trees.forest_argument(),
+        forest=forest_argument(trees, flat),
         leaves=Out((n_trees, rows), dtype),
         item_size=dtype.itemsize,
         trees=n_trees,
@@ -47,11 +61,13 @@ def sum_leaves(device: Device, table: BinMatrix | Table, trees: Ensemble, n_roun
 
     The trees have an axis of models in front. Routes that are not packed are checked here.
     """
-    (models, rounds, outputs, parallel, nodes), features = trees.values.shape, table.shape[1]
+    (rounds, groups, parallel, nodes), models, outputs = trees.tree_shape, len(trees.values), trees.outputs
+    if trees.flat is not None and models > 1:  # the kernels take one compact forest at a time
+        one_by_one = jax.tree.map(lambda x: x[:, None], (trees, n_rounds))
+        return lax.map(lambda model: sum_leaves(device, table, *model, rows=rows)[0], one_by_one)  # type: ignore[misc]
     if _are_few_unchecked(device, table, trees, rows):
-        return _sum_unchecked_leaves(device, table, trees.routes, trees.values, n_rounds)
-    trees = trees.packed(features)
-    groups, linear = trees.routes.shape[2], trees.linear
+        return _sum_unchecked_leaves(device, table, trees, n_rounds)
+    trees, linear, features = trees.packed(table.shape[1]), trees.linear, table.shape[1]
     if not device.is_native:
         return jax.vmap(functools.partial(_sum_of_model, table, rows))(trees, n_rounds)
     if rows == 0 or trees.values.size == 0:
@@ -85,9 +101,9 @@ def sum_leaves(device: Device, table: BinMatrix | Table, trees: Ensemble, n_roun
         "sum_leaves",
         launches,
         matrix=matrix_argument(table),
-        forest=trees.routes.forest_argument(),
+        forest=forest_argument(trees.routes, trees.flat),
         values=trees.values,
-        linear=linear and vars(linear) | dict(terms=linear.feature.shape[-1]),
+        linear=linear and linear._asdict() | dict(terms=linear.feature.shape[-1]),
         n_rounds=n_rounds,
         sums=Out((models, outputs, rows), jnp.float32),
         models=models,
@@ -96,7 +112,8 @@ def sum_leaves(device: Device, table: BinMatrix | Table, trees: Ensemble, n_roun
         parallel=parallel,
         rows=rows,
         groups=groups,
-        steps=Out((n_trees, nodes + 1), jnp.int64) if block else None,
+        output_stride=parallel * nodes if trees.flat is None else trees.values.shape[-1],
+        steps=Out((math.prod(trees.routes.shape) + n_trees,), jnp.int64) if block else None,
         block_rows=block,
     )["sums"]
 
@@ -106,22 +123,23 @@ def _are_few_unchecked(device: Device, table: BinMatrix | Table, trees: Ensemble
     is_few = (
         isinstance(rows, int) and 0 < rows <= FEW_ROWS and isinstance(table, Array | np.ndarray) and rows == len(table)
     )
-    is_plain = isinstance(trees.routes, Routes) and trees.routes.left.shape == trees.values.shape and not trees.linear
+    is_plain = isinstance(trees.routes, Routes) and trees.tree_shape[1] == trees.outputs and not trees.linear
     return is_few and is_plain and trees.values.size > 0 and device.is_native and not device.is_gpu
 
 
-def _sum_unchecked_leaves(device: Device, table: Any, trees: Routes, values: Array, n_rounds: Array) -> Array:
-    rows, features = table.shape
-    models, rounds, outputs, parallel, nodes = values.shape
-    *arrays, (_, categories) = trees._asdict().items()
+def _sum_unchecked_leaves(device: Device, table: Any, trees: Ensemble, n_rounds: Array) -> Array:
+    (rows, features), models, (rounds, outputs, parallel, nodes) = table.shape, len(trees.values), trees.tree_shape
+    arrays = trees.routes._asdict()
+    sets = sets_argument(arrays.pop("categories"), trees.flat)
     return device.run(
         "sum_unchecked_leaves",
         table=table,
         rows=rows,
         features=features,
-        **dict(arrays),
-        sets=dict(bits=categories, bitset_words=categories.shape[-1]),
-        values=values,
+        **arrays,
+        sets=sets,
+        starts=trees.flat and trees.flat.starts,
+        values=trees.values,
         n_rounds=n_rounds,
         sums=Out((models, outputs, rows), jnp.float32),
         models=models,
@@ -133,15 +151,23 @@ def _sum_unchecked_leaves(device: Device, table: Any, trees: Routes, values: Arr
 
 
 def _sum_of_model(table: Any, rows: int, trees: Ensemble, n_rounds: Array) -> Array:
-    rounds, outputs, parallel, _ = trees.values.shape
-    used = jnp.arange(rounds * parallel, dtype=jnp.int32) // parallel < n_rounds
+    def add_round(sums: Array, round: Array) -> tuple[Array, None]:
+        def add_tree(sums: Array, tree: Ensemble) -> tuple[Array, None]:
+            leaves = _leaves_of_round(table, jax.tree.map(lambda x: x[None], tree), rows)
+            return sums + jnp.where(round < n_rounds, values_at_leaves(tree, leaves, table)[:, 0], 0), None
 
-    def add_tree(sums: Array, item: tuple[Ensemble, Array]) -> tuple[Array, None]:
-        leaves = jax.vmap(jax.vmap(lambda routes: _leaves(table, routes, rows)))(item[0].routes)
-        return sums + jnp.where(item[1], item[0].at_leaves(leaves, table)[:, 0], 0), None
+        parallel = jax.tree.map(lambda x: x[0].swapaxes(0, 1)[:, :, None], trees.padded(round[None]))
+        return lax.scan(add_tree, sums, parallel)[0], None
 
-    in_order = jax.tree.map(lambda x: x.swapaxes(1, 2).reshape(len(used), x.shape[1], 1, *x.shape[3:]), trees)
-    return _without_padding(table, lax.scan(add_tree, jnp.zeros((outputs, rows), jnp.float32), (in_order, used))[0])
+    sums = jnp.zeros((trees.outputs, rows), jnp.float32)
+    if rounds := trees.tree_shape[0]:
+        sums = lax.scan(add_round, sums, lax.iota(jnp.int32, rounds))[0]
+    return _without_padding(table, sums)
+
+
+def _leaves_of_round(table: Any, trees: Ensemble, rows: int) -> Array:
+    """Walk a padded forest of one round, to leaves of [groups, parallel trees, rows]."""
+    return jax.vmap(jax.vmap(lambda routes: _leaves(table, routes, rows)))(jax.tree.map(lambda x: x[0], trees.routes))
 
 
 def _leaves(table: BinMatrix | Table, tree: PackedRoutes, rows: int) -> Array:

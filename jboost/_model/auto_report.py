@@ -3,8 +3,13 @@
 import dataclasses
 from typing import Any, Self
 
+import numpy as np
+
 from jboost._base.pickling import public_in
+from jboost._common.arrays import AnyArray, static, with_items
 from jboost._data.schema import Category
+from jboost._jax.host import on_device_of, on_host_if_cheap
+from jboost._jax.transforms import pytree
 
 
 @public_in("jboost")
@@ -88,3 +93,26 @@ class AutoReport:
     def _of(cls, plain: dict[str, Any]) -> Self:
         """The way back from `dataclasses.asdict`."""
         return dataclasses.replace(cls(**plain), members=tuple(AutoMember(**member) for member in plain["members"]))
+
+
+@pytree
+class OutOfFold:
+    """The predictions for the rows that `auto_fit` held out. The other rows take no memory."""
+
+    values: AnyArray
+    rows: AnyArray | None  # int32: which they are, unless they are all
+    count: int = static()  # of all rows
+
+    @classmethod
+    def of(cls, by_row: np.ndarray) -> Self:
+        """Keep those of the predictions for all rows that are not NaN."""
+        held = np.flatnonzero(~np.isnan(by_row.reshape(len(by_row), -1)).all(axis=1)).astype(np.int32)
+        return cls(by_row[held], held if len(held) < len(by_row) else None, len(by_row))
+
+    def by_row(self) -> AnyArray:
+        """Return a prediction for each row, with NaN for a row that was never held out."""
+        if self.rows is None:
+            return self.values
+        with on_device_of(self.values) as finish:
+            values, rows = map(on_host_if_cheap, (self.values, self.rows))
+            return finish(with_items(np.full((self.count, *values.shape[1:]), np.nan, np.float32), rows, values))

@@ -10,8 +10,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jboost._common.arrays import AnyArray, array_module, static
 from jboost._data.schema import Schema
-from jboost._jax.transforms import AnyArray, array_module, pytree, static
+from jboost._jax.transforms import pytree
 from jboost._kernels.sparse import SparseRows
 from jboost._kernels.tables import FLOAT32
 

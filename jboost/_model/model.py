@@ -2,9 +2,8 @@
 
 import dataclasses
 import functools
-import math
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -14,85 +13,23 @@ from jax.typing import ArrayLike
 
 from jboost import objectives
 from jboost._base.errors import explained
-from jboost._base.pickling import Versioned, public_in, restored_arrays, stored_arrays
+from jboost._base.pickling import Versioned, expanded_array, public_in, restored_arrays, shrunk_array, stored_arrays
 from jboost._base.settings import as_float32
+from jboost._common.arrays import static
 from jboost._data.bins import Bins, check_bins
 from jboost._data.schema import Category, Schema
-from jboost._jax.transforms import array_module, is_traced, pytree, static
-from jboost._kernels.ensembles import Ensemble, LinearLeaves
-from jboost._kernels.routes import Routes
-from jboost._model.auto_report import AutoReport
+from jboost._forest.forest import Forest
+from jboost._forest.sizes import Sizes
+from jboost._jax.host import on_device_of, on_host_if_cheap
+from jboost._jax.transforms import is_traced, pytree
+from jboost._model.auto_report import AutoReport, OutOfFold
 from jboost._model.encoder import Encoder
 from jboost._model.tree import Tree, stacked
 from jboost.objectives import Objective
 
+PLAIN_ARRAYS = ("intercept", "n_rounds", "best_round", "history")
 
-class Sizes(NamedTuple):
-    """The capacity of a model's arrays."""
-
-    rounds: int
-    outputs: int
-    parallel: int  # trees of one round and output
-    nodes: int
-    bitset_words: int  # of a node's categories
-    terms: int = 0  # of a linear leaf
-    is_vector: bool = False  # whether each tree serves all outputs
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        """Of the leaves' values."""
-        return self[:4]
-
-    @property
-    def tree_shape(self) -> tuple[int, ...]:
-        return self.rounds, 1 if self.is_vector else self.outputs, self.parallel, self.nodes
-
-    @property
-    def bytes(self) -> int:
-        of_leaves = 4 + (4 + 12 * self.terms if self.terms else 0)
-        return math.prod(self.tree_shape) * (18 + 4 * self.bitset_words) + math.prod(self.shape) * of_leaves
-
-
-@pytree
-class Forest:
-    """The shape of every tree, as [rounds, outputs, parallel trees, nodes]. With vector leaves, there is one output.
-
-    The root is node 0, and children come after their parent. Unused nodes and rounds hold leaves.
-    """
-
-    _routes: Routes
-    gain: Array  # float32, 0 at a leaf
-    cover: Array  # float32: the Hessian sum
-
-    def __post_init__(self) -> None:
-        # Orbax cannot store an empty array.
-        if getattr(getattr(self._routes, "categories", None), "shape", ())[-1:] == (0,):
-            object.__setattr__(self, "_routes", self._routes._replace(categories=None))  # type: ignore[arg-type]
-
-    @property
-    def routes(self) -> Routes:
-        """Over feature values."""
-        if self._routes.categories is not None:
-            return self._routes
-        return self._routes._replace(categories=np.zeros((*self._routes.left.shape, 0), np.uint32))
-
-    def for_each_output(self, outputs: int) -> "Forest":
-        """A tree with vector leaves becomes one for each output. They share its gain and its cover equally."""
-        if self.gain.shape[1] == outputs:
-            return self
-        arrays = self.routes, self.gain / outputs, self.cover / outputs
-        return Forest(*jax.tree.map(lambda x: array_module(x).repeat(x, outputs, axis=1), arrays))
-
-    @classmethod
-    def empty(cls, sizes: "Sizes", xp: Any) -> "Forest":
-        def zeros(dtype: Any, *more: int) -> Array:
-            return xp.zeros((*sizes.tree_shape, *more), dtype)
-
-        left = xp.full(sizes.tree_shape, -1, np.int32)
-        routes = Routes(
-            left, zeros(np.int32), zeros(np.float32), zeros(bool), zeros(bool), zeros(np.uint32, sizes.bitset_words)
-        )
-        return cls(routes, zeros(np.float32), zeros(np.float32))
+jax.tree_util.register_dataclass(Forest)
 
 
 @public_in("jboost")
@@ -109,8 +46,8 @@ class Model(Versioned):
         history: `history[set][metric]` is an array by round.
         objective: What was minimised.
         out_of_fold: From `auto_fit`: a prediction for each training row by trees that never saw it, or NaN for a row
-            that was never held out. None for any other model, as is the next.
-        report: From `auto_fit`: what it tried and kept.
+            that was never held out. It is None unless the model came from `auto_fit`.
+        report: What `auto_fit` tried and kept. It is None unless the model came from `auto_fit`.
 
     Examples:
         >>> X, y = np.arange(8.0).reshape(8, 1), np.repeat([0.0, 4.0], 4)
@@ -120,7 +57,6 @@ class Model(Versioned):
         ([2.0], 1)
     """
 
-    leaf_values: Array
     intercept: Array
     n_rounds: Array
     best_round: Array
@@ -130,9 +66,8 @@ class Model(Versioned):
     _schema: Schema = static()
     _needs_base_margin: bool = static(default=False)  # whether training had one, so that the trees lack its part
     _is_reserved: bool = static(default=False)  # whether its capacity for rounds stays when training goes on
-    _linear: LinearLeaves | None = None
     _encoder: Encoder | None = None  # with one, the trees split its columns, and not those of `_schema`
-    out_of_fold: Array | None = None
+    _out_of_fold: OutOfFold | None = None
     report: AutoReport | None = static(default=None)
     _classes: tuple[Category, ...] | None = static(default=None)  # the labels, unless they are 0, 1, 2 and so on
 
@@ -142,6 +77,20 @@ class Model(Versioned):
         is_plain = all(type(label) is int and label == number for number, label in enumerate(own))
         is_kept = not is_plain and len(own) == max(self.n_outputs, 2) and all(isinstance(x, Category) for x in own)
         return dataclasses.replace(self, _classes=own if is_kept else None)
+
+    @property
+    def leaf_values(self) -> Array:
+        return self._padded(self._forest.values, of_leaves=True)
+
+    @property
+    def out_of_fold(self) -> Array | None:
+        return None if self._out_of_fold is None else self._out_of_fold.by_row()
+
+    def _padded(self, array: Array, of_leaves: bool = False) -> Array:
+        if self._forest.extents is None:
+            return array
+        with on_device_of(array) as finish:  # on the host if it can be, where it compiles nothing
+            return finish(self._forest.to_padded(on_host_if_cheap(array), of_leaves))
 
     @property
     def n_features(self) -> int:
@@ -157,15 +106,15 @@ class Model(Versioned):
 
         It has the shape of `leaf_values`, but one output if the leaves are vectors.
         """
-        return self._forest._routes.threshold
+        return self._padded(self._forest._routes.threshold)
 
     @property
     def trees(self) -> Tree:
         """A stack in the shape of `leaf_values`. The rounds from `n_rounds` on are lone leaves of 0."""
         check_constant_leaves(self, "trees")
         check_no_encoder(self, "trees")
-        forest = with_scalar_leaves(self)._forest
-        return Tree._of(forest.routes, self.leaf_values, forest.cover, forest.gain, self._schema)
+        forest = self._forest.padded().for_each_output()
+        return Tree._of(forest.routes, forest.values, forest.cover, forest.gain, self._schema)
 
     @classmethod
     def from_trees(cls, trees: Any, bins: Bins, *, objective: str | Objective, intercept: ArrayLike) -> "Model":
@@ -196,14 +145,13 @@ class Model(Versioned):
         with explained("make this model"):
             objective._check_outputs(outputs)
         return cls(
-            stack.value,
-            jnp.broadcast_to(jnp.array(intercept, jnp.float32), (outputs,)),
-            jnp.int32(rounds),
-            jnp.int32(rounds - 1),
-            {},
-            jax.tree.map(jnp.asarray, as_float32(objective)),
-            Forest(stack._routes, stack.gain, stack.cover),
-            bins._schema,
+            intercept=jnp.broadcast_to(jnp.array(intercept, jnp.float32), (outputs,)),
+            n_rounds=jnp.int32(rounds),
+            best_round=jnp.int32(rounds - 1),
+            history={},
+            objective=jax.tree.map(jnp.asarray, as_float32(objective)),
+            _forest=Forest(stack._routes, stack.gain, stack.cover, stack.value),
+            _schema=bins._schema,
         )
 
     @functools.cached_property
@@ -212,17 +160,14 @@ class Model(Versioned):
         if self._encoder is None:
             raise TypeError("The model has no encoder")
         schema = self._encoder.schema(self._schema)
-        return dataclasses.replace(self, _schema=schema, _encoder=None, history={}, out_of_fold=None, report=None)
+        return dataclasses.replace(self, _schema=schema, _encoder=None, history={}, _out_of_fold=None, report=None)
 
     @property
     def _sizes(self) -> Sizes:
-        rounds, groups, *others = self._forest.routes.categories.shape[-5:]
-        outputs, terms = self.leaf_values.shape[-3], 0 if self._linear is None else self._linear.feature.shape[-1]
-        return Sizes._make([rounds, outputs, *others, terms, groups < outputs])
+        return self._forest.sizes
 
-    @property
-    def _ensemble(self) -> Ensemble:
-        return Ensemble(self._forest.routes, self.leaf_values, self._linear)
+    def _with_forest(self, forest: Forest) -> "Model":
+        return dataclasses.replace(self, _forest=forest)
 
     def replace(
         self,
@@ -245,24 +190,25 @@ class Model(Versioned):
                 raise ValueError(f"{name} must keep its shape {old.shape}, but has shape {new.shape}")
             return new
 
-        routes = self._forest._routes._replace(threshold=array("thresholds", thresholds))
+        forest = self._forest
+        if leaf_values is not None:
+            forest = forest.replace(values=forest.from_padded(array("leaf_values", leaf_values), of_leaves=True))
+        if thresholds is not None:
+            forest = forest.replace(threshold=forest.from_padded(array("thresholds", thresholds)))
         return dataclasses.replace(
             self,
-            leaf_values=array("leaf_values", leaf_values),
             intercept=array("intercept", intercept),
             n_rounds=array("n_rounds", n_rounds),
             best_round=array("best_round", best_round),
             history=self.history if history is None else history,
             objective=self.objective if objective is None else objective,
-            _forest=dataclasses.replace(self._forest, _routes=routes),
+            _forest=forest,
         )
 
     def _state(self) -> dict[str, Any]:
-        names = "leaf_values", "intercept", "n_rounds", "best_round", "history", "out_of_fold"
-        arrays = {name: getattr(self, name) for name in names}
-        trees = self._forest._routes._asdict() | {"gain": self._forest.gain, "cover": self._forest.cover}
-        linear = None if self._linear is None else dict(vars(self._linear))
-        return stored_arrays(arrays | {"trees": trees, "linear": linear}) | {
+        return stored_arrays({name: getattr(self, name) for name in PLAIN_ARRAYS}) | {
+            "forest": {name: shrunk_array(x) for name, x in stored_arrays(self._forest.arrays()).items()},
+            "out_of_fold": self._out_of_fold and stored_arrays(dict(vars(self._out_of_fold))),
             "objective": self.objective,
             "features": self._schema.state(),
             "needs_base_margin": self._needs_base_margin,
@@ -272,31 +218,43 @@ class Model(Versioned):
             "report": self.report and dataclasses.asdict(self.report),
         }
 
+    def _migrated(self, version: int, state: dict[str, Any]) -> dict[str, Any]:
+        if version >= 2:
+            return state
+        linear = {f"linear/{name}": x for name, x in (state.get("linear") or {}).items()}
+        by_row, report = state.get("out_of_fold"), state.get("report")
+        return state | {
+            "forest": state["trees"] | linear | {"leaf_values": state["leaf_values"]},
+            "out_of_fold": None if by_row is None else vars(OutOfFold.of(by_row)),
+            "classes": report and report["classes"],
+        }
+
     def _restore(self, state: dict[str, Any]) -> None:
-        arrays = restored_arrays(
-            {name: value for name, value in state.items() if name not in ("features", "encoder", "report", "classes")}
+        forest = Forest.of_arrays({name: expanded_array(x) for name, x in state["forest"].items()})
+        encoder, report, out_of_fold = state.get("encoder"), state.get("report"), state["out_of_fold"]
+        model = Model(
+            **restored_arrays({name: state[name] for name in (*PLAIN_ARRAYS, "objective")}),
+            _forest=restored_arrays(forest),
+            _schema=Schema.restored(state["features"]),
+            _needs_base_margin=state.get("needs_base_margin", False),
+            _is_reserved=state.get("is_reserved", False),
+            _encoder=encoder and Encoder.restored(encoder),
+            _out_of_fold=out_of_fold and restored_arrays(OutOfFold(**out_of_fold)),
+            report=report and AutoReport._of(report),
         )
-        vars(self)["_encoder"] = (encoder := state.get("encoder")) and Encoder.restored(encoder)
-        vars(self)["report"] = (report := state.get("report")) and AutoReport._of(report)
-        trees, flags = arrays.pop("trees"), ("needs_base_margin", "is_reserved")
-        vars(self).update({f"_{flag}": arrays.pop(flag, False) for flag in flags})
-        forest = Forest(Routes._make(trees[name] for name in Routes._fields), trees["gain"], trees["cover"])
-        vars(self)["_linear"] = (linear := arrays.pop("linear", None)) and LinearLeaves(**linear)
-        vars(self).update(arrays, _forest=forest, _schema=Schema.restored(state["features"]))
-        vars(self)["_classes"] = self._with_classes(state.get("classes") or (report and report["classes"]))._classes
+        vars(self).update(vars(model._with_classes(state["classes"]) if state["classes"] else model))
 
     def __repr__(self) -> str:
-        """Of any pytree of this shape too, such as a gradient."""
-        facts = [self.objective.name, f"{self.n_features} features"]
-        shape: tuple[int, ...] = getattr(self.leaf_values, "shape", ())
-        if len(shape) >= 4:
-            *batch, rounds, outputs, _, _ = shape
-            facts += [f"{outputs} outputs"] * (outputs > 1) + [f"batch {tuple(batch)}"] * bool(batch)
-            counts = self._forest._routes.left, self.n_rounds, self.best_round
-            if batch or is_traced(self) or not all(isinstance(x, Array) and x.dtype == np.int32 for x in counts):
-                facts.append(f"up to {rounds} rounds")
+        """Describe a model, or any pytree of its structure, such as a gradient."""
+        facts, forest = [self.objective.name, f"{self.n_features} features"], self._forest
+        if all(np.ndim(x) >= (1 if forest.extents else 4) for x in (forest.values, forest.gain, forest.routes.left)):
+            sizes, batch = forest.sizes, forest.batch_shape
+            facts += [f"{sizes.outputs} outputs"] * (sizes.outputs > 1) + [f"batch {batch}"] * bool(batch)
+            counts = forest.routes.left, self.n_rounds, self.best_round
+            if batch or not all(isinstance(x, Array) and not is_traced(x) and x.dtype == np.int32 for x in counts):
+                facts.append(f"up to {sizes.rounds} rounds")
             else:
-                facts += [f"{self.n_rounds} rounds", f"{(np.asarray(self._forest.routes.left) > 0).sum()} splits"]
+                facts += [f"{self.n_rounds} rounds", f"{(np.asarray(forest.routes.left) > 0).sum()} splits"]
                 facts += [f"best round {self.best_round}"] * (int(self.best_round) + 1 != int(self.n_rounds))
         return f"Model({', '.join(facts)})"
 
@@ -314,33 +272,15 @@ def as_model(given: Any) -> Model:
 def read_model(given: Any) -> Model:
     """Reads a `model` argument. It must be one model whose arrays fit together, since kernels rely on the shapes."""
     model = as_model(given)
-    shape = np.shape(model._forest.gain)
-    if len(shape) > 4:
+    forest = model._forest
+    if forest.batch_shape:
         raise ValueError(
-            f"This is a stack of models with shape {shape[:-4]}. Use jax.vmap, or take one out with "
+            f"This is a stack of models with shape {forest.batch_shape}. Use jax.vmap, or take one out with "
             "jax.tree.map(lambda x: x[i], models)."
         )
-    if len(shape) < 4 or 0 in shape[1:]:
-        raise ValueError(f"The model's trees have shape {shape}, but must be [rounds, outputs, parallel trees, nodes]")
-    routes = model._forest.routes
-    of_leaves = (shape[0], *model.intercept.shape[:1], *shape[2:]) if shape[1] == 1 and model.intercept.size else shape
-    expected = {
-        "left": (routes.left, "int32", shape),
-        "feature": (routes.feature, "int32", shape),
-        "threshold": (routes.threshold, "float32", shape),
-        "missing_left": (routes.missing_left, "bool", shape),
-        "categorical": (routes.categorical, "bool", shape),
-        "categories": (routes.categories, "uint32", (*shape, *routes.categories.shape[-1:])),
-        "cover": (model._forest.cover, "float32", shape),
-        "leaf_values": (model.leaf_values, "float32", of_leaves),
-        "intercept": (model.intercept, "float32", of_leaves[1:2]),
-        "n_rounds": (model.n_rounds, "int32", ()),
-        "best_round": (model.best_round, "int32", ()),
-    }
-    if (linear := model._linear) is not None:
-        of_terms = (*of_leaves, *linear.feature.shape[-1:])
-        expected |= {"constants": (linear.constant, "float32", of_leaves), "terms": (linear.feature, "int32", of_terms)}
-        expected |= {"slopes": (linear.slope, "float32", of_terms), "origins": (linear.origin, "float32", of_terms)}
+    expected = forest.expected_types(model.intercept.size)
+    expected |= {"intercept": (model.intercept, "float32", (forest.sizes.outputs,))}
+    expected |= {"n_rounds": (model.n_rounds, "int32", ()), "best_round": (model.best_round, "int32", ())}
     for name, (array, dtype, its_shape) in expected.items():
         if array.shape != its_shape or array.dtype != dtype:
             raise ValueError(
@@ -350,13 +290,8 @@ def read_model(given: Any) -> Model:
 
 
 def check_constant_leaves(model: Model, user: str) -> None:
-    if model._linear is not None:
+    if model._forest.linear is not None:
         raise ValueError(f"The model has linear leaves, but {user} needs constant ones")
-
-
-def with_scalar_leaves(model: Model) -> Model:
-    forest = model._forest.for_each_output(model.n_outputs)
-    return model if forest is model._forest else dataclasses.replace(model, _forest=forest)
 
 
 def trees_alone(model: Model) -> Model:
@@ -378,3 +313,11 @@ def check_base_margin(model: Model, base_margin: Any, name: str = "The model") -
             f"{name} was fitted with a base_margin, so its trees lack that part of each margin. Pass base_margin for "
             "these rows too, or base_margin=0 to ask for none."
         )
+
+
+def with_padded_trees(model: Model) -> Model:
+    """Give a compact model the padded layout, in which training writes its rounds."""
+    if model._forest.extents is None:
+        return model
+    with on_device_of(model._forest) as finish:
+        return model._with_forest(finish(jax.tree.map(on_host_if_cheap, model._forest).padded()))

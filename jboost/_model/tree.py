@@ -10,10 +10,11 @@ from jax import Array
 
 from jboost._base.errors import check_choice
 from jboost._base.pickling import public_in
+from jboost._common.arrays import array_module, pad_axis, static
 from jboost._data.schema import Schema
+from jboost._forest.nodes import Routes
 from jboost._jax.host import on_host_if_cheap
-from jboost._jax.transforms import array_module, pad_axis, pytree, static
-from jboost._kernels.routes import Routes
+from jboost._jax.transforms import pytree
 
 
 @public_in("jboost.trees")

@@ -7,7 +7,7 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from jboost._jax.transforms import array_module
+from jboost._common.arrays import array_module
 
 
 class Purpose(enum.IntEnum):

@@ -9,10 +9,12 @@ import numpy as np
 from jboost._data.schema import Category, Schema
 from jboost._data.times import as_dates
 from jboost._distributed.entry import unguarded
+from jboost._forest.forest import Forest
+from jboost._forest.nodes import LinearLeaves, Routes
 from jboost._jax.bounded import bounded_jit
 from jboost._jax.transforms import is_traced
-from jboost._kernels.ensembles import LinearLeaves
 from jboost._model.model import Model, read_model, trees_alone
+from jboost._model.prepared import TreeBlock
 from jboost._predict.paths import Paths, trees_in_use
 from jboost._predict.predict import rounds_to_use
 
@@ -77,12 +79,16 @@ class Outline:
         if is_traced((model, n_rounds)):
             raise TypeError("Trees cannot be shown inside jit or vmap. Return the model, and show it afterwards.")
         rounds = rounds_to_use(model := trees_alone(model), n_rounds)
-        self.trees: Paths = jax.device_get(_trees_in_use(model, rounds))
-        self.gain, self.cover = np.asarray(model._forest.gain), np.asarray(model._forest.cover)
-        used = np.clip(int(model.best_round) + 1 if rounds is None else rounds, 0, len(self.gain))
-        self.shape = (int(used), *self.gain.shape[1:3])
+        self.rounds: dict[int, tuple[Paths, Forest, int]] = {}  # each one's block of trees, and its place in that
+        used = int(np.clip(int(model.best_round) + 1 if rounds is None else rounds, 0, model._sizes.rounds))
+        for numbers, forest in jax.device_get(model._forest).blocks():
+            paths = jax.device_get(
+                _trees_in_use(TreeBlock(forest, (numbers < used).sum(dtype=np.int32)), model.n_features)
+            )
+            self.rounds |= {number: (paths, forest, place) for place, number in enumerate(numbers.tolist())}
+        self.shape = (used, *model._sizes.tree_shape[1:3])
         self.names, self.categories = feature_names(model._schema), dict(model._schema.categorical)
-        self.schema, self.knots, self.linear = model._schema, dict(model._schema.knots), jax.device_get(model._linear)
+        self.schema, self.knots = model._schema, dict(model._schema.knots)
 
     def __len__(self) -> int:
         return int(np.prod(self.shape))
@@ -95,23 +101,30 @@ class Outline:
 
     def nodes(self, tree: int, max_categories: int | None = None) -> Iterator[Node]:
         """Depth first, with "yes" before "no". A question names at most so many categories."""
-        index = np.unravel_index(tree, self.shape)
+        round, *others = np.unravel_index(tree, self.shape)
+        paths, forest, place = self.rounds[int(round)]
+        index = place, *others
         todo = [0]
         while todo:
             number = todo.pop()
             at: tuple = (*index, number)
-            leaves = [(at[0], at[1] + output, *at[2:]) for output in range(self.trees.values.shape[1] // self.shape[1])]
-            values = tuple(float(self.trees.values[leaf]) for leaf in leaves)
-            node = Node(number, int(self.trees.depth[at]), float(self.cover[at]), values)
-            if (left := int(self.trees.routes.left[at])) >= 0:
-                question, yes_is_right = self._question(at, max_categories)
+            leaves = [(at[0], at[1] + output, *at[2:]) for output in range(paths.values.shape[1] // self.shape[1])]
+            values = tuple(float(paths.values[leaf]) for leaf in leaves)
+            node = Node(number, int(paths.depth[at]), float(forest.cover[at]), values)
+            if (left := int(paths.routes.left[at])) >= 0:
+                question, yes_is_right = self._question(paths.routes, at, max_categories)
                 yes, no = (left + 1, left) if yes_is_right else (left, left + 1)
-                missing = left if self.trees.routes.missing_left[at] else left + 1
-                node = node._replace(question=question, gain=float(self.gain[at]), yes=yes, no=no, missing=missing)
+                missing = left if paths.routes.missing_left[at] else left + 1
+                node = node._replace(question=question, gain=float(forest.gain[at]), yes=yes, no=no, missing=missing)
                 todo += [no, yes]
-            elif self.linear is not None and any((self.linear.feature[leaf] >= 0).any() for leaf in leaves):
-                node = node._replace(formulas=tuple(self._formula(self.linear, leaf) for leaf in leaves))
+            elif forest.linear is not None and any((forest.linear.feature[leaf] >= 0).any() for leaf in leaves):
+                node = node._replace(formulas=tuple(self._formula(forest.linear, leaf) for leaf in leaves))
             yield node
+
+    def thresholds(self, feature: int) -> np.ndarray:
+        """List the distinct thresholds of the splits on a feature."""
+        blocks = {id(paths): paths.routes for paths, _, _ in self.rounds.values()}.values()
+        return np.unique(np.concatenate([x.threshold[(x.left >= 0) & (x.feature == feature)] for x in blocks]))
 
     def _formula(self, linear: LinearLeaves, at: tuple) -> str:
         terms = [_exactly(linear.constant[at])]
@@ -121,9 +134,8 @@ class Outline:
                 terms.append(f"{_exactly(slope)} * {f'({name} - {_exactly(origin)})' if origin else name}")
         return " + ".join(terms)
 
-    def _question(self, at: tuple, max_categories: int | None) -> tuple[str, bool]:
+    def _question(self, routes: Routes, at: tuple, max_categories: int | None) -> tuple[str, bool]:
         """Also returns whether "yes" is the right child."""
-        routes = self.trees.routes
         feature, threshold = int(routes.feature[at]), float(routes.threshold[at])
         name = self.names[feature]
         if routes.categorical[at] and routes.categories.shape[-1]:
@@ -164,4 +176,4 @@ def _exactly(number: Any) -> str:
     return str(np.float32(number)).removesuffix(".0")
 
 
-_trees_in_use = bounded_jit()(trees_in_use)
+_trees_in_use = bounded_jit(static_argnums=1)(trees_in_use)

@@ -7,12 +7,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jboost._common.arrays import AnyArray
 from jboost._data.arrays import by_row
 from jboost._data.schema import Schema
 from jboost._data.tables import Encoded
 from jboost._jax.bounded import bounded_jit
 from jboost._jax.host import fetch, is_eager_on_one_device, on_device_of
-from jboost._jax.transforms import AnyArray
 from jboost._model.encoder import Encoder
 from jboost._model.model import Model
 from jboost._predict.blocks import goes_by_host, host_rows

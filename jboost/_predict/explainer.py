@@ -8,13 +8,16 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from jboost._forest.nodes import LinearLeaves
+from jboost._jax.bounded import bounded_jit
 from jboost._jax.checks import Report, require
 from jboost._jax.transforms import any_in_batch, fold_batch
 from jboost._kernels.backend import Backend
 from jboost._kernels.shapley import MAX_DEPTH, SUM_BITS, Odds, ShapleyTrees, shapley
 from jboost._kernels.tables import DenseTable, PaddedRows, Table, as_matrix
 from jboost._model.margins import add_intercept
-from jboost._model.model import Model, with_scalar_leaves
+from jboost._model.model import Model
+from jboost._model.prepared import TreeBlock, tree_blocks
 from jboost._numerics.exact import exact_sum, exponent, times_power_of_two
 from jboost._numerics.topology import at, node_numbers
 from jboost._predict.blocks import by_blocks
@@ -26,55 +29,60 @@ from jboost._programs.program import Program
 CELLS_AT_ONCE = 2**25  # of the result, which the kernels hold in 64 bits
 
 
-class Explainer(NamedTuple):
-    """What no row changes, by output."""
+class BlockExplainer(NamedTuple):
+    """All that no row changes about one block of trees, by output."""
 
     trees: ShapleyTrees
     shift: Array  # int32: the kernels count in units of 2**-shift
     mean: Array  # of the trees' sums
-    intercept: Array
-    sound: Array  # 1, or NaN
     lines: Lines | None
     stand_in: Array | None  # the row of a background that unknown features take their values from
 
     @classmethod
-    def of(
-        cls,
-        model: Model,
-        n_rounds: Array | None,
-        true_sizes: Array,
-        trees: Paths,
-        cover: Array,
-        stand_in: Array | None = None,
-    ) -> Self:
-        """`trees` and `cover` are by output. Unknown features follow the cover."""
-        odds, reach = _odds(trees, cover)
-        lines = None if model._linear is None else Lines.of(_by_output(model._linear), trees)
+    def of(cls, block: "OutputTrees", true_sizes: Array, stand_in: Array | None = None) -> Self:
+        """Prepare a block, in which an unknown feature follows the cover."""
+        trees, (tree_bits, n_features) = block.trees, true_sizes
+        odds, reach = _odds(trees, block.cover)
+        lines = None if block.linear is None else Lines.of(block.linear, trees)
         values = trees.values if lines is None else trees.values + lines.unknown(stand_in)
-        mean = exact_sum((reach * values).reshape(len(cover), -1).T)
-
-        # Whole numbers would hide NaN, so the mean, which every leaf enters, brings it back.
-        sound = jnp.where(jnp.isfinite(mean), one_if_grown(model, n_rounds), jnp.nan)
+        mean = exact_sum((reach * values).reshape(len(reach), -1).T)
         leaves = jnp.where(jnp.isfinite(mean)[:, None, None], trees.values, 0)
-        shift = SUM_BITS - true_sizes[0] - exponent(jnp.abs(leaves).max(axis=(1, 2), initial=0))
+        shift = SUM_BITS - tree_bits - exponent(jnp.abs(leaves).max(axis=(1, 2), initial=0))
         odds = odds._replace(value=times_power_of_two(leaves, shift[:, None, None]))
-        return cls(
-            ShapleyTrees.of(trees.routes, odds, true_sizes[1]), shift, mean, model.intercept, sound, lines, stand_in
-        )
+        return cls(ShapleyTrees.of(trees.routes, odds, n_features), shift, mean, lines, stand_in)
 
-    def parts(self, block: DenseTable, backend: Backend) -> Array:
-        """[rows, outputs, features]."""
-        sums = fold_rows(fold_batch(functools.partial(backend.run, shapley)))(block, self.trees)
+    def parts(self, rows: DenseTable, backend: Backend) -> Array:
+        """Return what these trees add to the SHAP values, as [rows, outputs, features]."""
+        sums = fold_rows(fold_batch(functools.partial(backend.run, shapley)))(rows, self.trees)
         parts = times_power_of_two(sums, -self.shift[:, None, None]).transpose(2, 0, 1)
-        return parts if self.lines is None else parts + self.lines.parts(self.trees, self.stand_in, as_matrix(block))
+        return parts if self.lines is None else parts + self.lines.parts(self.trees, self.stand_in, as_matrix(rows))
+
+
+class Explainer(NamedTuple):
+    """All that no row changes about a model, by output."""
+
+    blocks: tuple[BlockExplainer, ...]
+    mean: Array  # of the trees' sums
+    intercept: Array
+    sound: Array  # 1, or NaN
+
+    @classmethod
+    def of(cls, blocks: tuple[BlockExplainer, ...], intercept: Array, sound: Array) -> Self:
+        mean = functools.reduce(jnp.add, (block.mean for block in blocks))
+        # The kernels' whole numbers would hide NaN, so the mean, which every leaf enters, brings it back.
+        return cls(blocks, mean, intercept, jnp.where(jnp.isfinite(mean), sound, jnp.nan))
+
+    def parts(self, rows: DenseTable, backend: Backend) -> Array:
+        """Return the SHAP values without the bias, as [rows, outputs, features]."""
+        return functools.reduce(jnp.add, (block.parts(rows, backend) for block in self.blocks))
 
     def bias(self, rows: int, base_margin: Array | None) -> Array:
-        """[rows, outputs]."""
+        """Return the mean margin of each row, as [rows, outputs]."""
         means = jnp.broadcast_to(self.mean[:, None], (len(self.mean), rows))
         return add_intercept(means, self.intercept, lax.stop_gradient(base_margin)).T
 
     def values(self, table: Table, base_margin: Array | None, backend: Backend) -> Array:
-        """[rows, outputs, features + 1]."""
+        """Return the SHAP values and the bias, as [rows, outputs, features + 1]."""
         (rows, features), of_block = table.shape, functools.partial(self.parts, backend=backend)
         with jax.named_scope("shap"):
             max_rows = CELLS_AT_ONCE // (len(self.mean) * features)
@@ -87,28 +95,42 @@ def true_sizes_of(model: Model) -> Any:
     return np.array([(model._sizes.rounds * model._sizes.parallel).bit_length(), model.n_features], np.int32)
 
 
-def trees_by_output(model: Model, n_rounds: Array | None) -> tuple[Paths, Array, Report]:
-    """As [outputs, trees, nodes], with their cover."""
-    model = with_scalar_leaves(model)
-    trees, cover = _by_output((trees_in_use(model, n_rounds), model._forest.cover))
-    if model._sizes.nodes // 2 <= MAX_DEPTH:
-        return trees, cover, Report()
-    depth = trees.depth.max(initial=0)
-    return (
-        trees,
-        cover,
-        require(depth <= MAX_DEPTH, depth, f"A tree is {{value}} deep, but shap_values takes {MAX_DEPTH}"),
-    )
+class OutputTrees(NamedTuple):
+    """A block of trees as [outputs, trees, nodes]."""
 
+    trees: Paths
+    cover: Array
+    linear: LinearLeaves | None
 
-def _by_output(arrays: Any) -> Any:
-    return jax.tree.map(lambda x: x.swapaxes(0, 1).reshape(x.shape[1], len(x) * x.shape[2], *x.shape[3:]), arrays)
+    @classmethod
+    def of(cls, block: TreeBlock, n_features: int) -> Self:
+        forest = block.forest.for_each_output()
+        by_round = cls(trees_in_use(TreeBlock(forest, block.n_rounds), n_features), forest.cover, forest.linear)
+        return jax.tree.map(lambda x: x.swapaxes(0, 1).reshape(x.shape[1], len(x) * x.shape[2], *x.shape[3:]), by_round)
+
+    def check_depth(self) -> Report:
+        if self.cover.shape[-1] // 2 <= MAX_DEPTH:
+            return Report()
+        depth = self.trees.depth.max(initial=0)
+        return require(depth <= MAX_DEPTH, depth, f"A tree is {{value}} deep, but shap_values takes {MAX_DEPTH}")
 
 
 @Program
-def prepare(model: Model, n_rounds: Array | None, true_sizes: Array, *, backend: Backend) -> tuple[Explainer, Report]:
-    trees, cover, report = trees_by_output(model := lax.stop_gradient(model), n_rounds)
-    return Explainer.of(model, n_rounds, true_sizes, trees, cover), report
+def prepare(
+    blocks: tuple[TreeBlock, ...], intercept: Array, sound: Array, true_sizes: Array, *, features: int, backend: Backend
+) -> tuple[Explainer, Report]:
+    """Prepare blocks of trees for a table with so many `features`, which may include padding."""
+    blocks, intercept = lax.stop_gradient((blocks, intercept))
+    trees = [OutputTrees.of(block, features) for block in blocks]
+    explainer = Explainer.of(tuple(BlockExplainer.of(block, true_sizes) for block in trees), intercept, sound)
+    return explainer, sum((block.check_depth() for block in trees), Report())
+
+
+@bounded_jit(static_argnames="backend")
+def prepare_model(model: Model, n_rounds: Array | None, backend: Backend) -> tuple[Explainer, Report]:
+    """Prepare a model with its own shapes."""
+    arrays = tree_blocks(model, n_rounds), model.intercept, one_if_grown(model, n_rounds), true_sizes_of(model)
+    return prepare.function(*arrays, features=model.n_features, backend=backend)
 
 
 def _odds(trees: Paths, cover: Array) -> tuple[Odds, Array]:

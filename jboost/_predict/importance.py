@@ -9,12 +9,14 @@ import numpy as np
 from jax import Array, lax
 
 from jboost._base.errors import check_choice
+from jboost._common.arrays import AnyArray, array_module
 from jboost._distributed.entry import unguarded
+from jboost._jax.bounded import bounded_jit
 from jboost._jax.host import fetch, is_eager_on_one_device, on_device_of, on_host_if_cheap
-from jboost._jax.transforms import AnyArray, array_module, with_64_bits
+from jboost._jax.transforms import with_64_bits
 from jboost._kernels.backend import Backend, choose_backend
 from jboost._model.model import Model, read_model
-from jboost._model.padded import padded_model
+from jboost._model.prepared import TreeBlock, prepared_blocks, tree_blocks
 from jboost._numerics.exact import exponent, times_power_of_two
 from jboost._predict.encoded import by_feature
 from jboost._predict.paths import one_if_grown, trees_in_use
@@ -55,12 +57,19 @@ def feature_importance(
         return _of_sources(model, importance_type, rounds)
     node_bits = np.int32(math.prod(model._sizes.shape).bit_length())
     if not is_eager_on_one_device(model, rounds):
-        return _importance(model, rounds, node_bits, kind=importance_type, backend=Backend())
-    with on_device_of(model.leaf_values) as finish:
-        backend = choose_backend("auto", model.leaf_values)
-        padded = padded_model(model, backend, round_up(model.n_features, minimum=256))
-        scores = _importance(padded, rounds, node_bits, kind=importance_type, backend=backend)
+        return _importance_for_shape(model, rounds, node_bits, importance_type)
+    with on_device_of(model._forest.values) as finish:
+        backend, features = choose_backend("auto", model._forest.values), round_up(model.n_features, minimum=256)
+        blocks = prepared_blocks(model, rounds, backend, with_sets=False)
+        scores = _importance(blocks, node_bits, kind=importance_type, n_features=features, backend=backend)
         return finish(fetch(scores)[: model.n_features])
+
+
+@bounded_jit(static_argnames="kind")
+def _importance_for_shape(model: Model, n_rounds: Array | None, node_bits: AnyArray, kind: str) -> Array:
+    blocks = tree_blocks(model._with_forest(model._forest.without_sets()), n_rounds)
+    scores = _importance.function(blocks, node_bits, kind=kind, n_features=model.n_features, backend=Backend())
+    return scores * one_if_grown(model, n_rounds)
 
 
 def _of_sources(model: Model, kind: Any, n_rounds: Array | None) -> Array:
@@ -76,17 +85,23 @@ def _of_sources(model: Model, kind: Any, n_rounds: Array | None) -> Array:
 
 
 @Program
-def _importance(model: Model, n_rounds: Array | None, node_bits: Array, *, kind: str, backend: Backend) -> Array:
-    """`node_bits` bounds the number of terms in a sum."""
-    model = lax.stop_gradient(model)
-    trees, n_features = trees_in_use(model, n_rounds), model.n_features
-    feature = jnp.where(trees.routes.left >= 0, trees.routes.feature, n_features).ravel()
+def _importance(
+    blocks: tuple[TreeBlock, ...], node_bits: Array, *, kind: str, n_features: int, backend: Backend
+) -> Array:
+    """Score the features. `node_bits` bounds the number of terms in a sum."""
+
+    def by_node(block: TreeBlock) -> tuple[Array, Array, Array]:
+        trees = trees_in_use(block, n_features)
+        terms = block.forest.gain if kind.endswith("gain") else block.forest.cover
+        return jnp.where(trees.routes.left >= 0, trees.routes.feature, n_features), terms, jnp.isnan(trees.values).any()
+
+    parts = map(by_node, lax.stop_gradient(blocks))
+    feature, terms, is_broken = (jnp.concatenate([x.ravel() for x in arrays]) for arrays in zip(*parts))
     scores = counts = jax.ops.segment_sum(jnp.ones_like(feature), feature, n_features).astype(jnp.float32)
     if kind != "weight":
-        terms = model._forest.gain if kind.endswith("gain") else model._forest.cover
-        totals = _sum_by_feature(terms.ravel(), feature, n_features, node_bits)
+        totals = _sum_by_feature(terms, feature, n_features, node_bits)
         scores = totals if kind.startswith("total") else totals / jnp.maximum(counts, 1)
-    return scores * jnp.where(jnp.isnan(trees.values).any(), jnp.nan, one_if_grown(model, n_rounds))
+    return scores * jnp.where(is_broken.any(), jnp.float32(jnp.nan), jnp.float32(1))
 
 
 @with_64_bits

@@ -25,7 +25,7 @@ from jboost._model.model import Model, read_model
 from jboost._numerics.topology import at, doublings, parents_of
 from jboost._predict.blocks import by_blocks
 from jboost._predict.encoded import by_feature, through_encoder
-from jboost._predict.explainer import CELLS_AT_ONCE, Explainer, prepare, true_sizes_of
+from jboost._predict.explainer import CELLS_AT_ONCE, BlockExplainer, Explainer, prepare_model
 from jboost._predict.predict import margins_for, rounds_to_use, table_for
 
 ALWAYS_KNOWN, NEVER_KNOWN = 0, 1e15
@@ -62,35 +62,35 @@ def shap_interactions(
             f"The interactions would be {cells:,} numbers, but the most is 2^30. Pass fewer rows at a time."
         )
     margins, rounds = margins_for(model, X, base_margin, table.shape[0]), rounds_to_use(model, n_rounds)
-    inputs = (arrays_among(X, base_margin), table, model.leaf_values)
+    inputs = (arrays_among(X, base_margin), table, model._forest.values)
     if model._encoder is not None:
         of_trees = functools.partial(shap_interactions, n_rounds=rounds, backend=backend)
         finish, width = functools.partial(by_feature, model, axes=2), model.n_outputs * model._inner.n_features**2
         return through_encoder(of_trees, model, table, margins, (inputs, margins, rounds), finish, width)
     chosen = choose_backend(backend, inputs)
     chosen = dataclasses.replace(chosen, elsewhere=True)
-    explainer, report = _prepare(model, rounds, chosen)
+    explainer, report = prepare_model(model, rounds, chosen)
     return enforce(report, _interactions(explainer, table, margins, chosen))
-
-
-@bounded_jit(static_argnames="backend")
-def _prepare(model: Model, n_rounds: Array | None, backend: Backend) -> Any:
-    return prepare(model, n_rounds, true_sizes_of(model), backend=backend)
 
 
 @bounded_jit(static_argnames="backend")
 def _interactions(explainer: Explainer, table: Table, base_margin: Array | None, backend: Backend) -> Array:
     (rows, features), outputs = table.shape, len(explainer.mean)
-    diagonal, parent = np.eye(features, dtype=bool)[None, None], parents_of(explainer.trees.routes.nodes[..., 0])
+    diagonal = np.eye(features, dtype=bool)[None, None]
+    parents = [parents_of(own.trees.routes.nodes[..., 0]) for own in explainer.blocks]
 
     def of_block(block: Array) -> Array:
-        def with_all_others(feature: Array) -> Array:
+        def of_trees(own: BlockExplainer, parent: Array, feature: Array) -> Array:
             known, unknown = (
-                explainer._replace(trees=held, lines=None).parts(block, backend)
-                for held in _holding(explainer.trees, parent, feature, features)
+                own._replace(trees=held, lines=None).parts(block, backend)
+                for held in _holding(own.trees, parent, feature, features)
             )
-            of_lines = 0 if explainer.lines is None else explainer.lines.parts(explainer.trees, None, block, feature)
-            return (known - unknown + of_lines) / 2
+            return (
+                known - unknown + (0 if own.lines is None else own.lines.parts(own.trees, None, block, feature))
+            ) / 2
+
+        def with_all_others(feature: Array) -> Array:
+            return functools.reduce(jnp.add, (of_trees(*own, feature) for own in zip(explainer.blocks, parents)))
 
         pairs = jnp.moveaxis(lax.map(with_all_others, jnp.arange(features, dtype=jnp.int32)), 0, 2)
         pairs = jnp.where(diagonal, 0, (pairs + pairs.swapaxes(2, 3)) / 2)

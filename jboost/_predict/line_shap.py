@@ -11,8 +11,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jboost._forest.nodes import LinearLeaves
 from jboost._jax.transforms import any_in_batch
-from jboost._kernels.ensembles import LinearLeaves
 from jboost._kernels.shapley import POINTS, ShapleyTrees, goes_right, quadrature
 from jboost._numerics.topology import at, doublings, node_numbers
 from jboost._predict.blocks import by_blocks

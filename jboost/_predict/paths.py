@@ -5,10 +5,10 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jboost._kernels.routes import Routes
+from jboost._forest.nodes import Routes
 from jboost._model.model import Model
+from jboost._model.prepared import TreeBlock
 from jboost._numerics.topology import at, doublings, node_numbers, parents_of
-from jboost._predict.walk import safe_trees
 
 
 class Paths(NamedTuple):
@@ -21,12 +21,13 @@ class Paths(NamedTuple):
     is_right: Array  # bool: whether it is a right child
 
 
-def trees_in_use(model: Model, n_rounds: Array | None) -> Paths:
-    """The nodes that hang from the roots of the first rounds, by default up to the best.
+def trees_in_use(block: TreeBlock, n_features: int) -> Paths:
+    """Find the nodes that hang from the roots of the rounds that count.
 
     A split that is broken, or shares a child with another, becomes a leaf of NaN.
     """
-    routes, values = safe_trees(model)
+    safe = block.forest.ensemble.sanitized(n_features)
+    routes, values = safe.routes, safe.values
     shape = routes.left.shape
     nodes = node_numbers(routes.left)
     parent = parents_of(routes.left)
@@ -38,8 +39,7 @@ def trees_in_use(model: Model, n_rounds: Array | None) -> Paths:
         return at(top, top), depth + at(depth, top)
 
     top, depth = lax.fori_loop(0, doublings(shape[-1]), double, (parent, (parent != nodes).astype(jnp.int32)))
-    rounds = model.best_round + 1 if n_rounds is None else n_rounds
-    in_use = (top == 0) & (lax.broadcasted_iota(jnp.int32, shape, 0) < rounds)
+    in_use = (top == 0) & (lax.broadcasted_iota(jnp.int32, shape, 0) < block.n_rounds)
     left = jnp.where(in_use & ~intruder, routes.left, -1)
     values *= jnp.where(intruder, jnp.float32(jnp.nan), jnp.float32(1))
     return Paths(
@@ -52,6 +52,6 @@ def trees_in_use(model: Model, n_rounds: Array | None) -> Paths:
 
 
 def one_if_grown(model: Model, n_rounds: Array | None) -> Array:
-    """1, or NaN for a traced count of rounds that the model does not have."""
+    """Return 1, or NaN for a traced count of rounds that the model does not have."""
     valid = True if n_rounds is None else (n_rounds >= 0) & (n_rounds <= model.n_rounds)
     return jnp.where(valid, jnp.float32(1), jnp.float32(jnp.nan))

@@ -8,10 +8,11 @@ from typing import Any, Literal
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 
 from jboost._base.errors import check_choice
 from jboost._base.settings import Count, as_float32
+from jboost._common.arrays import array_module
 from jboost._data.arrays import by_row, read_margins
 from jboost._data.bins import Bins
 from jboost._data.frames import check_indexes
@@ -21,16 +22,15 @@ from jboost._data.tables import UnknownCategories, arrays_among, read_like
 from jboost._data.unbinning import cuts_for, unbinned
 from jboost._distributed.entry import entry_point
 from jboost._distributed.layout import Layout
+from jboost._forest.ensemble import Ensemble, FlatIndex
+from jboost._forest.nodes import PackedRoutes
 from jboost._jax.bounded import bounded_jit
 from jboost._jax.checks import Report, enforce
 from jboost._jax.host import fetch, is_eager_on_one_device, on_device_of, on_host_if_cheap
-from jboost._jax.transforms import array_module, is_traced
+from jboost._jax.transforms import is_traced
 from jboost._kernels.backend import Backend, BackendName, choose_backend
-from jboost._kernels.ensembles import Ensemble
-from jboost._kernels.routes import PackedRoutes
 from jboost._kernels.sparse import SparseRows
 from jboost._kernels.tables import Table
-from jboost._kernels.walking import sum_leaves
 from jboost._model.margins import add_intercept
 from jboost._model.model import (
     Model,
@@ -40,12 +40,13 @@ from jboost._model.model import (
     read_model,
     trees_alone,
 )
-from jboost._model.padded import padded_forest
+from jboost._model.prepared import prepared_trees
 from jboost._predict.blocks import by_host_blocks, goes_by_host
 from jboost._predict.encoded import through_encoder
+from jboost._predict.paths import one_if_grown
 from jboost._predict.serving import should_compile_for_shape
 from jboost._predict.shards import in_shards_of
-from jboost._predict.walk import leaves_of, safe_trees, sums_of
+from jboost._predict.walk import leaves_of, sums_of
 from jboost._programs.program import Program
 from jboost.objectives import Objective
 
@@ -90,7 +91,7 @@ def predict(
     table = table_for(model, X, unknown_categories)
     margins = None if output == "leaf" else margins_for(model, X, base_margin, table.shape[0])
     rounds = rounds_to_use(model, n_rounds)
-    inputs = (arrays_among(X, base_margin), table, model.leaf_values)
+    inputs = (arrays_among(X, base_margin), table, model._forest.values)
     if model._encoder is not None:
         of_trees = functools.partial(predict, output=output, n_rounds=rounds, backend=backend)
         return through_encoder(of_trees, model, table, margins, (inputs, margins, rounds))
@@ -112,25 +113,27 @@ def predict(
     if output == "leaf":
         # A traced count cannot set a shape. The trees beyond it give -1.
         rounds = model.best_round + 1 if rounds is None else rounds
-        return in_shards_of(X, _leaves, None if is_traced(rounds) else int(rounds), chosen)(model, table, None, rounds)
-    return in_shards_of(X, _predict, output, chosen)(model, table, margins, rounds)
+        return in_shards_of(X, _leaves_for_shape, None if is_traced(rounds) else int(rounds), chosen)(
+            model, table, None, rounds
+        )
+    return in_shards_of(X, _predict_for_shape, output, chosen)(model, table, margins, rounds)
 
 
 def _predict_eagerly(model: Model, table: Table, margins: Any, rounds: Any, output: str, backend: Backend) -> Any:
-    forest = padded_forest(model, backend)
+    forest = prepared_trees(model, backend)
     rounds = np.int32(int(model.best_round) + 1 if rounds is None else rounds)
     objective = as_float32(model.objective) if output == "value" else None
 
     def of_block(block: Table, margins: Any) -> Array:
         if output == "leaf":
-            return _leaves_of_block(block, forest.routes, backend=backend)
-        return _predict_block(block, forest, rounds, model.intercept, margins, objective, backend=backend)
+            return _leaves(block, forest.routes, forest.flat, backend=backend)
+        return _predict(block, forest, rounds, model.intercept, margins, objective, backend=backend)
 
     if isinstance(table, SparseRows):
         placed = place_table(table, Layout((table.shape[0],)), backend, padded=True)
         result = fetch(of_block(placed, pad_rows(margins, placed.shape[0], backend, axis=1)))[: table.shape[0]]
     elif goes_by_host(table):
-        width = math.prod(forest.routes.shape[:3]) // 8 if output == "leaf" else model.n_outputs
+        width = math.prod(forest.tree_shape[:3]) // 8 if output == "leaf" else model.n_outputs
         result = by_host_blocks(of_block, table, margins, width, backend)
     else:
         result = of_block(table, margins)
@@ -141,7 +144,7 @@ def _predict_eagerly(model: Model, table: Table, margins: Any, rounds: Any, outp
 
 
 @Program
-def _predict_block(
+def _predict(
     table: Table,
     forest: Ensemble,
     rounds: Array,
@@ -152,22 +155,35 @@ def _predict_block(
     backend: Backend,
 ) -> Array:
     with jax.named_scope("predict"):
-        margins = by_row(
-            add_intercept(sum_forest(table, forest, rounds, table.shape[0], backend), intercept, base_margin)
-        )
+        margins = by_row(add_intercept(sums_of(backend, None, table, forest, rounds), intercept, base_margin))
         return margins if objective is None else objective.inverse_link(margins)
 
 
-def sum_forest(table: Table, forest: Ensemble, rounds: Array, rows: int, backend: Backend) -> Array:
-    """What the first rounds add to each row's margin, as [outputs, rows]."""
-    return backend.run(
-        functools.partial(sum_leaves, rows=rows), table, *jax.tree.map(lambda x: x[None], (forest, rounds))
-    )[0]
-
-
 @Program
-def _leaves_of_block(table: Table, routes: PackedRoutes, *, backend: Backend) -> Array:
-    return jnp.moveaxis(leaves_of(backend, table, routes), -1, 0)
+def _leaves(table: Table, routes: PackedRoutes, flat: FlatIndex | None, *, backend: Backend) -> Array:
+    return jnp.moveaxis(leaves_of(backend, table, routes, flat=flat), -1, 0)
+
+
+@bounded_jit(static_argnames=("output", "backend"))
+def _predict_for_shape(
+    model: Model, table: Array, base_margin: Array | None, n_rounds: Array | None, output: str, backend: Backend
+) -> Array:
+    rounds, intercept = model.best_round + 1 if n_rounds is None else n_rounds, model.intercept
+    if n_rounds is not None:
+        intercept, base_margin = jax.tree.map(lambda x: x * one_if_grown(model, n_rounds), (intercept, base_margin))
+    objective = model.objective if output == "value" else None
+    return _predict.function(table, model._forest.ensemble, rounds, intercept, base_margin, objective, backend=backend)
+
+
+@bounded_jit(static_argnames=("width", "backend"))
+def _leaves_for_shape(
+    model: Model, table: Array, _: None, n_rounds: Array, width: int | None, backend: Backend
+) -> Array:
+    forest = model._forest.ensemble.packed(model.n_features)
+    routes = forest.routes if forest.flat else jax.tree.map(lambda x: x[:width], forest.routes)
+    leaves = _leaves.function(table, routes, forest.flat, backend=backend)[:, :width].astype(jnp.int32)
+    is_used = lax.broadcasted_iota(jnp.int32, leaves.shape, 1) < n_rounds
+    return jnp.where(is_used, leaves, -1).reshape(table.shape[0], math.prod(leaves.shape[1:]))
 
 
 @Program
@@ -216,26 +232,5 @@ def rounds_to_use(model: Model, n_rounds: int | Array | None) -> Any:
         if jnp.ndim(n_rounds) or not jnp.issubdtype(jnp.result_type(n_rounds), jnp.integer):
             raise TypeError(f"n_rounds must be one whole number, but is {n_rounds}")
         return jnp.asarray(n_rounds, jnp.int32)
-    grown = len(model.leaf_values) if is_traced(model.n_rounds) else int(np.asarray(model.n_rounds))
+    grown = model._sizes.rounds if is_traced(model.n_rounds) else int(np.asarray(model.n_rounds))
     return np.int32(Count(0, grown).clean("n_rounds", n_rounds))
-
-
-@bounded_jit(static_argnames=("output", "backend"))
-def _predict(
-    model: Model, table: Array, base_margin: Array | None, n_rounds: Array | None, output: str, backend: Backend
-) -> Array:
-    with jax.named_scope("predict"):
-        rounds = model.best_round + 1 if n_rounds is None else n_rounds
-        sums = sums_of(backend, None, table, model._ensemble, rounds)
-        if n_rounds is not None:  # a traced count that the model does not have
-            sums *= jnp.where((n_rounds < 0) | (n_rounds > model.n_rounds), jnp.float32(jnp.nan), jnp.float32(1))
-        margins = by_row(add_intercept(sums, model.intercept, base_margin))
-        return margins if output == "margin" else model.objective.inverse_link(margins)
-
-
-@bounded_jit(static_argnames=("width", "backend"))
-def _leaves(model: Model, table: Array, _: None, n_rounds: Array, width: int | None, backend: Backend) -> Array:
-    routes = jax.tree.map(lambda x: x[:width], safe_trees(model)[0])
-    leaves = leaves_of(backend, table, routes.packed()).astype(jnp.int32)
-    used = jnp.arange(len(leaves), dtype=jnp.int32) < n_rounds
-    return jnp.where(used[:, None, None, None], leaves, -1).reshape(np.prod(leaves.shape[:3]), table.shape[0]).T

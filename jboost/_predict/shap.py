@@ -19,11 +19,12 @@ from jboost._kernels.shapley import goes_right
 from jboost._kernels.sparse import SparseRows
 from jboost._kernels.tables import Table
 from jboost._model.model import Model, read_model
-from jboost._model.padded import kept_with, padded_model
+from jboost._model.prepared import kept_with, prepared_blocks, tree_blocks
 from jboost._numerics.topology import at
 from jboost._predict.blocks import by_host_blocks, goes_by_host
 from jboost._predict.encoded import by_feature, encoded, through_encoder
-from jboost._predict.explainer import Explainer, prepare, trees_by_output, true_sizes_of
+from jboost._predict.explainer import BlockExplainer, Explainer, OutputTrees, prepare, prepare_model, true_sizes_of
+from jboost._predict.paths import one_if_grown
 from jboost._predict.predict import margins_for, rounds_to_use, table_for
 from jboost._programs.capacity import block_capacity
 from jboost._programs.program import Program
@@ -71,9 +72,8 @@ def shap_values(
     margins = margins_for(model, X, base_margin, table.shape[0])
     rounds = rounds_to_use(model, n_rounds)
     sizes = model._sizes
-    inputs = (arrays_among(X, base_margin), table, model.leaf_values)
+    inputs = (arrays_among(X, base_margin), table, model._forest.values)
     chosen = choose_backend(backend, inputs)
-    true_sizes = true_sizes_of(model)
     others = None if background is None else read_like(background, model._schema, "background")
     if others is not None and not others.shape[0]:
         raise ValueError("background must have at least one row")
@@ -86,16 +86,14 @@ def shap_values(
         anywhere = dataclasses.replace(chosen, elsewhere=True)
         values, report = _against_background(model, rounds, table, margins, others, anywhere)
         return enforce(report, values)
-    if model._linear is not None or not is_eager_on_one_device(model, table, margins, rounds):
+    if model._forest.linear is not None or not is_eager_on_one_device(model, table, margins, rounds):
         chosen = dataclasses.replace(chosen, elsewhere=True)
-        explainer, report = prepare(model, rounds, true_sizes, backend=chosen)
+        explainer, report = prepare_model(model, rounds, chosen)
         return enforce(report, _explain(explainer, table, margins, backend=chosen))
 
     def prepare_padded() -> Explainer:
-        padded = padded_model(model, chosen, features)
-        explainer, report = prepare(
-            padded, padded.best_round + 1 if rounds is None else rounds, true_sizes, backend=chosen
-        )
+        arrays = prepared_blocks(model, rounds, chosen), model.intercept, np.float32(1), true_sizes_of(model)
+        explainer, report = prepare(*arrays, features=features, backend=chosen)
         return enforce(fetch(report), explainer)
 
     with on_device_of(inputs) as finish:
@@ -121,16 +119,22 @@ def _against_background(
 ) -> tuple[Array, Report]:
     """Against one row, an unknown feature takes that row's branch: as if all of each split's cover lay there."""
     model, background = lax.stop_gradient((model, background))
-    trees, _, report = trees_by_output(model, n_rounds)
+    blocks = [OutputTrees.of(block, model.n_features) for block in tree_blocks(model, n_rounds)]
+
+    def against(row: Array, block: OutputTrees) -> BlockExplainer:
+        trees = block.trees
+        right = jax.vmap(jax.vmap(goes_right))(row[trees.routes.feature][..., None], trees.routes)[..., 0]
+        cover = (at(right, trees.parent) == trees.is_right).astype(jnp.float32)
+        return BlockExplainer.of(block._replace(cover=cover), true_sizes_of(model), row)
 
     def add(total: Array, number: Array) -> tuple[Array, None]:
         row = background.dense(number, 1)[0] if isinstance(background, SparseRows) else background[number]
-        right = jax.vmap(jax.vmap(goes_right))(row[trees.routes.feature][..., None], trees.routes)[..., 0]
-        cover = (at(right, trees.parent) == trees.is_right).astype(jnp.float32)
-        explainer = Explainer.of(model, n_rounds, true_sizes_of(model), trees, cover, row)
+        explainer = Explainer.of(
+            tuple(against(row, block) for block in blocks), model.intercept, one_if_grown(model, n_rounds)
+        )
         # A running mean keeps float32's precision over many rows.
         return total + (explainer.values(table, base_margin, backend) - total) / (number + 1).astype(jnp.float32), None
 
     start = jnp.zeros((table.shape[0], model.n_outputs, model.n_features + 1), jnp.float32)
     values = lax.scan(add, start, jnp.arange(background.shape[0], dtype=jnp.int32))[0]
-    return values[:, 0] if model.n_outputs == 1 else values, report
+    return values[:, 0] if model.n_outputs == 1 else values, sum((block.check_depth() for block in blocks), Report())

@@ -11,15 +11,17 @@ from jax import Array, lax
 
 from jboost._base.columns import ByName, in_column_order, with_names
 from jboost._base.errors import check_choice
+from jboost._common.arrays import array_module
 from jboost._data.arrays import as_floats, by_row
 from jboost._data.tables import read_like
 from jboost._distributed.entry import unguarded
 from jboost._jax.bounded import bounded_jit
 from jboost._jax.checks import enforce, require
-from jboost._jax.transforms import any_in_batch, array_module
+from jboost._jax.transforms import any_in_batch
 from jboost._kernels.shapley import goes_right
 from jboost._model.margins import add_intercept
-from jboost._model.model import Model, check_constant_leaves, check_no_encoder, read_model, with_scalar_leaves
+from jboost._model.model import Model, check_constant_leaves, check_no_encoder, read_model
+from jboost._model.prepared import TreeBlock, tree_blocks
 from jboost._numerics.topology import doublings
 from jboost._predict.blocks import by_blocks
 from jboost._predict.paths import Paths, one_if_grown, trees_in_use
@@ -126,10 +128,18 @@ def _soft_predict(
     n_rounds: Array | None,
     output: str,
 ) -> Array:
-    _, outputs, parallel, nodes = model.leaf_values.shape
-    trees = trees_in_use(with_scalar_leaves(model), n_rounds)
     widths = jnp.broadcast_to(temperature * scale, (model.n_features,))
     lean = jnp.minimum(2 * jnp.log1p(0.005 / jnp.maximum(temperature, 1e-7)), SATURATED)
+    with jax.named_scope("soft_predict"):
+        sums = functools.reduce(jnp.add, (_soft_sums(x, table, widths, lean) for x in tree_blocks(model, n_rounds)))
+    margins = by_row(add_intercept(sums.T * one_if_grown(model, n_rounds), model.intercept, base_margin))
+    return margins if output == "margin" else model.objective.inverse_link(margins)
+
+
+def _soft_sums(some: TreeBlock, table: Array, widths: Array, lean: Array) -> Array:
+    """Add up one block of trees, to [rows, outputs]."""
+    _, outputs, parallel, nodes = some.forest.sizes.shape
+    trees = trees_in_use(some._replace(forest=some.forest.for_each_output()), len(widths))
     deepest = trees.depth.max(initial=0)
 
     # Both checkpoints trade a second pass for not keeping a number per row and node.
@@ -140,10 +150,7 @@ def _soft_predict(
         start = jnp.zeros((outputs, block.shape[0]), jnp.float32)
         return lax.scan(lambda sums, trees: (sums + of_round(trees), None), start, trees)[0].T
 
-    with jax.named_scope("soft_predict"):
-        sums = by_blocks(of_block, table, CELLS_AT_ONCE // max(outputs * parallel * nodes, model.n_features))
-    margins = by_row(add_intercept(sums.T * one_if_grown(model, n_rounds), model.intercept, base_margin))
-    return margins if output == "margin" else model.objective.inverse_link(margins)
+    return by_blocks(of_block, table, CELLS_AT_ONCE // max(outputs * parallel * nodes, len(widths)))
 
 
 def _mean_leaf(columns: Array, widths: Array, lean: Array, deepest: Array, tree: Paths) -> Array:

@@ -9,27 +9,31 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.custom_batching import custom_vmap
 
-from jboost._jax.transforms import fold_batch, pad_axis
+from jboost._common.arrays import pad_axis
+from jboost._forest.ensemble import Ensemble, FlatIndex
+from jboost._forest.nodes import PackedRoutes
+from jboost._jax.transforms import fold_batch
 from jboost._kernels.backend import Backend
-from jboost._kernels.ensembles import Ensemble
-from jboost._kernels.routes import PackedRoutes, Routes, made_safe
+from jboost._kernels.ensembles import values_at_leaves
 from jboost._kernels.walking import find_leaves, sum_leaves
-from jboost._model.model import Model
 
 
-def safe_trees(model: Model) -> tuple[Routes, Array]:
-    return made_safe(model._forest.routes, model.leaf_values, model.n_features)
+def leaves_of(
+    backend: Backend, table: Any, routes: PackedRoutes, rows: int | None = None, flat: FlatIndex | None = None
+) -> Array:
+    """Find the node that each row ends in, for trees [..., nodes] or flat ones, as narrow integers [..., rows]."""
+    trees = routes.shape[:-1] if flat is None else flat.tree_shape[:-1]
 
+    def find(table: Any, routes: PackedRoutes, flat: FlatIndex | None = None) -> Array:
+        return backend.run(functools.partial(find_leaves, rows=_length(table, rows)), table, routes, flat)
 
-def leaves_of(backend: Backend, table: Any, routes: PackedRoutes, rows: int | None = None) -> Array:
-    """The node that each row ends in, for trees [..., nodes], as narrow integers [..., rows]."""
-    trees = routes.shape[:-1]
-    flat = jax.tree.map(lambda x: x.reshape(math.prod(trees), *x.shape[len(trees) :]), routes)
-
-    def find(table: Any, flat: PackedRoutes) -> Array:
-        return backend.run(functools.partial(find_leaves, rows=_length(table, rows)), table, flat)
-
-    leaves = _lengthened(fold_rows(fold_batch(find))(table, flat), rows)
+    if flat is None:  # under `vmap`, all models' trees make one longer list
+        listed = jax.tree.map(lambda x: x.reshape(math.prod(trees), *x.shape[len(trees) :]), routes)
+        leaves = fold_rows(fold_batch(find))(table, listed)
+    else:
+        by_model = fold_batch(lambda table, models: lax.map(lambda model: find(table, *model), models))
+        leaves = fold_rows(by_model)(table, jax.tree.map(lambda x: x[None], (routes, flat)))[0]
+    leaves = _lengthened(leaves, rows)
     return leaves.reshape(*trees, leaves.shape[1])
 
 
@@ -54,10 +58,10 @@ def _sum_leaves_tangent(backend: Backend, rows: int | None, primals: Any, tangen
         @jax.checkpoint
         def of_round(trees: Ensemble, is_used: Array) -> Array:
             return jnp.where(
-                is_used, trees.at_leaves(leaves_of(backend, table, trees.routes, rows), table).sum(axis=1), 0
+                is_used, values_at_leaves(trees, leaves_of(backend, table, trees.routes, rows), table).sum(axis=1), 0
             )
 
-        by_round = trees.packed(table.shape[1]), jnp.arange(len(trees.values), dtype=jnp.int32) < n_rounds
+        by_round = trees.packed(table.shape[1]).padded(), jnp.arange(trees.tree_shape[0], dtype=jnp.int32) < n_rounds
         return lax.scan(lambda total, item: (total + of_round(*item), None), jnp.zeros_like(sums), by_round)[0]
 
     return sums, jax.jvp(in_plain_jax, primals[:2], tangents[:2])[1]

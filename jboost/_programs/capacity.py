@@ -75,11 +75,15 @@ def depth_capacity(depth: int, histogram_bytes: int, device: Device) -> int:
     return max(depth, min((SMALL_POOL_BYTES // histogram_bytes).bit_length(), GENEROUS_DEPTH))
 
 
-def forest_capacity(rounds: int, trees: int, nodes: int, device: Device) -> tuple[int, int]:
-    """Rounds and nodes, for a model with so many `trees` in a round."""
+def forest_capacity(rounds: int, trees: int, nodes: int, device: Device, padded_words: int | None) -> tuple[int, int]:
+    """Return the capacity in rounds and in nodes for a model with so many `trees` in a round.
+
+    If the trees are really to be padded to it, with bitsets of `padded_words`, it is less generous.
+    """
     if not device.is_native:
         return round_up(rounds, 8), nodes
     generous = round_up(nodes + 1, minimum=2 ** (GENEROUS_DEPTH + 1))
-    if round_up(rounds) * trees * generous <= 8 * SMALL_FOREST:
-        return round_up(rounds, minimum=SMALL_FOREST // round_up(trees * generous)), generous - 1
+    small = SMALL_FOREST * SMALL_BITSET // max(padded_words or 0, SMALL_BITSET)
+    if round_up(rounds) * trees * generous <= (8 if padded_words is None else 2) * small:
+        return round_up(rounds, minimum=small // round_up(trees * generous)), generous - 1
     return round_up(rounds, 8), round_up(nodes + 1, 8) - 1

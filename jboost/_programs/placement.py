@@ -11,8 +11,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from jboost._common.arrays import array_module
 from jboost._jax.host import fetch, on_device_of
-from jboost._jax.transforms import array_module, is_eager
+from jboost._jax.transforms import is_eager
 from jboost._kernels.backend import Backend, BackendName, choose_backend, limited_threads
 
 T = TypeVar("T")

@@ -8,23 +8,22 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from jboost._common.arrays import array_module, pad_axis
 from jboost._config.plan import Plan
 from jboost._data.schema import Schema
 from jboost._data.shards import over_shards
 from jboost._data.unbinning import cuts_for
 from jboost._distributed.layout import Layout
+from jboost._forest.ensemble import Ensemble
+from jboost._forest.nodes import PackedRoutes
 from jboost._jax.checks import Report
 from jboost._jax.host import is_eager_on_one_device
-from jboost._jax.transforms import array_module, pad_axis
 from jboost._kernels.backend import Backend
-from jboost._kernels.ensembles import Ensemble
-from jboost._kernels.routes import PackedRoutes
 from jboost._kernels.tables import BinMatrix, Table
 from jboost._model.margins import add_trees
 from jboost._model.model import Model
-from jboost._model.padded import padded_forest
-from jboost._predict.predict import sum_forest
-from jboost._predict.walk import leaves_of, safe_trees, sums_of
+from jboost._model.prepared import prepared_trees
+from jboost._predict.walk import leaves_of, sums_of
 from jboost._programs.program import Program
 from jboost.objectives import Objective
 
@@ -43,14 +42,14 @@ def earlier_sums(model: Model, table: Table, layout: Layout, backend: Backend) -
     """What all of a model's rounds add to the margins of a table that has been placed, as [outputs, rows]."""
     if layout.mesh is None and is_eager_on_one_device(model, table):
         return _sum_padded(
-            table, padded_forest(model, backend), np.int32(int(model.n_rounds)), rows=layout.size, backend=backend
+            table, prepared_trees(model, backend), np.int32(int(model.n_rounds)), rows=layout.size, backend=backend
         )
-    return _sum_in_shards(table, model._ensemble, model.n_rounds, layout=layout, backend=backend)
+    return _sum_in_shards(table, model._forest.ensemble, model.n_rounds, layout=layout, backend=backend)
 
 
 @Program
 def _sum_padded(table: Table, forest: Ensemble, rounds: Array, *, rows: int, backend: Backend) -> Array:
-    return sum_forest(table, forest, rounds, rows, backend)
+    return sums_of(backend, rows, table, forest, rounds)
 
 
 @Program
@@ -63,7 +62,8 @@ def add_rounds(
     sums: Array, model: Model, first: Array, bins: BinMatrix, *, layout: Layout, backend: Backend
 ) -> tuple[Array, Report]:
     """Adds a model's rounds, from the first that is given, to the sums of binned rows."""
-    routes, values = safe_trees(model)
+    safe = model._forest.ensemble.sanitized(model.n_features)
+    routes, values = safe.routes, safe.values
     rounds = jnp.arange(len(values), dtype=jnp.int32)[:, None, None, None]
     used = (rounds >= first) & (rounds < model.n_rounds)
     cut, report = cuts_for(bins, routes, used, "init_model")
@@ -93,7 +93,7 @@ def with_schema(model: Model, schema: Schema) -> Model:
         xp = array_module(routes)
         by_node = xp.asarray(added)[xp.asarray(np.maximum(np.cumsum(new > 0, dtype=np.int32) - 1, 0))[routes.feature]]
         bitsets |= xp.where((routes.categorical & ~routes.missing_left)[..., None], by_node, np.uint32(0))
-    forest = dataclasses.replace(model._forest, _routes=routes._replace(categories=bitsets))
+    forest = model._forest.replace(categories=bitsets)
     return dataclasses.replace(
         model, _forest=forest, _schema=dataclasses.replace(model._schema, categorical=schema.categorical)
     )

@@ -14,6 +14,7 @@ from jax import Array
 from jboost._base.errors import check_choice, explaining_memory
 from jboost._base.pickling import public_in
 from jboost._base.settings import capacity_of
+from jboost._common.arrays import AnyArray, pad_axis
 from jboost._config.params import Params, as_params
 from jboost._config.plan import key_data, on_host
 from jboost._data.arrays import by_row
@@ -22,7 +23,7 @@ from jboost._data.queries import read_queries
 from jboost._distributed.entry import entry_point
 from jboost._jax.checks import OnError, Report, enforce
 from jboost._jax.dependence import depends_on
-from jboost._jax.transforms import AnyArray, is_traced, pad_axis
+from jboost._jax.transforms import is_traced
 from jboost._kernels.backend import Backend, BackendName
 from jboost._model.margins import add_intercept
 from jboost._numerics.exact import per_row

@@ -10,6 +10,7 @@ import numpy as np
 from jax import Array
 
 from jboost._base.pickling import public_in
+from jboost._common.arrays import array_module, static
 from jboost._data.bins import Bins
 from jboost._data.frames import check_indexes
 from jboost._data.schema import Schema
@@ -17,10 +18,10 @@ from jboost._data.shards import shard_table
 from jboost._data.tables import read_like
 from jboost._data.unbinning import cuts_for, unbinned
 from jboost._distributed.processes import Processes
+from jboost._forest.nodes import Routes
 from jboost._jax.checks import Report, require
 from jboost._jax.host import on_host_if_cheap
-from jboost._jax.transforms import array_module, pytree, static
-from jboost._kernels.routes import Routes
+from jboost._jax.transforms import pytree
 from jboost._kernels.tables import BinMatrix
 from jboost._train.targets import Targets, read_targets
 from jboost.metrics import Metric

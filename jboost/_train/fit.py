@@ -118,7 +118,7 @@ def fit(
             for name, given in by_name(encoding.eval_set).items():
                 report += check_wrapping(model, given.X, f"{name}'s X") if may_be_wrapped(given.X) else Report()
             model = enforce(report, model, on_error)
-            if is_eager and on_error == "raise" and not (model._forest.routes.left[..., 0] >= 0).any():
+            if is_eager and on_error == "raise" and not model._forest.has_splits:
                 warn(
                     "No tree split, so the model predicts a constant. Check that the features and labels vary, and "
                     "that min_child_weight and gamma suit the scale of the weights."

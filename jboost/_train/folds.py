@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 from jax import Array
 
-from jboost._jax.transforms import AnyArray, array_module, is_traced, with_items
+from jboost._common.arrays import AnyArray, array_module, with_items
+from jboost._jax.transforms import is_traced
 from jboost._numerics.draws import Purpose, draw
 
 
@@ -83,7 +84,7 @@ def _from_numbers(numbers: Array, count: int) -> tuple[Array, Array]:
 
 def deal(labels: AnyArray, groups: AnyArray, key: AnyArray, rows: int, count: int) -> Array:
     """Shuffles the rows or the groups, sorts them by label if there are labels, and deals them out like cards."""
-    labels, groups = (x if x is None or is_traced(x) else np.asarray(x) for x in (labels, groups))  # type: ignore[assignment]
+    labels, groups = (x if x is None or is_traced(x) else np.asarray(x) for x in (labels, groups))
     xp = array_module(labels, groups, key)
     draws = draw(
         draw(draw(key[1], key[0]), Purpose.FOLDS), xp.arange(rows, dtype=np.int32) if groups is None else groups

@@ -11,6 +11,7 @@ from jax.sharding import Mesh
 from jboost._base.combinations import refuse_conflicts
 from jboost._base.extensible import Closure
 from jboost._base.settings import Count
+from jboost._common.arrays import AnyArray
 from jboost._config.device import find_device, moved
 from jboost._config.params import Params, as_params
 from jboost._data.frames import check_indexes
@@ -21,9 +22,8 @@ from jboost._distributed.meshes import uncommitted
 from jboost._distributed.processes import Processes
 from jboost._jax.checks import Report
 from jboost._jax.host import on_host_if_cheap
-from jboost._jax.transforms import AnyArray
 from jboost._kernels.backend import BackendName
-from jboost._model.model import Model, check_base_margin, check_no_encoder, read_model
+from jboost._model.model import Model, check_base_margin, check_no_encoder, read_model, with_padded_trees
 from jboost._programs.placement import Placement
 from jboost._train.checkpoints.fingerprint import fingerprint
 from jboost._train.config import Hyperparameters
@@ -103,7 +103,7 @@ def read_problem(
         params._check_single()
         refuse_conflicts(*params._features, "init")  # every other caller has made the statistics by now
         if init_model is not None:
-            init_model = read_model(init_model)
+            init_model = with_padded_trees(read_model(init_model))
             check_no_encoder(init_model, "init_model")
             check_base_margin(init_model, base_margin, "init_model")
         if capacity is not None:
@@ -120,7 +120,7 @@ def read_problem(
             key, init_model = uncommitted((key, init_model))
         like, objective = None if init_model is None else init_model._schema, params._objective()
         source = open_source(X, params, devices, like, sample_weight)
-        has_lines = params.linear_tree or (init_model is not None and init_model._linear is not None)
+        has_lines = params.linear_tree or (init_model is not None and init_model._forest.linear is not None)
         source = source.with_values(X, "A linear leaf") if has_lines else source
         init_model = None if init_model is None else with_schema(init_model, source.schema)
         # A splitter of folds needs the values of the labels that a user's `jit` has closed over.

@@ -20,19 +20,19 @@ from jboost._data.tables import arrays_among
 from jboost._distributed.entry import entry_point
 from jboost._distributed.layout import Layout
 from jboost._distributed.meshes import uncommitted
+from jboost._forest.nodes import Routes
 from jboost._jax.bounded import bounded_jit
 from jboost._jax.checks import OnError, Report, enforce, require
 from jboost._kernels.backend import Backend, BackendName, choose_backend, limited_threads
 from jboost._kernels.gain import weight_and_score
 from jboost._kernels.growing import Penalties
-from jboost._kernels.routes import Routes
 from jboost._kernels.tables import Table
 from jboost._model.margins import add_intercept, add_trees
 from jboost._model.model import Model, check_base_margin, check_constant_leaves, check_no_encoder, read_model
 from jboost._numerics.exact import exact_segment_sum, sum_in_order
 from jboost._numerics.topology import at, subtree_sums
 from jboost._predict.predict import table_for
-from jboost._predict.walk import leaves_of, safe_trees
+from jboost._predict.walk import leaves_of
 from jboost._train.config import Config, Hyperparameters
 from jboost._train.runner.penalties import penalties_by_tree
 from jboost._train.targets import Targets, read_targets
@@ -142,19 +142,24 @@ def _refit(
         totals = jnp.where(is_grown, jnp.stack([grad, hess], axis=-1), 0)
         return (add_trees(sums, values, leaves), biases), (values, totals)
 
-    routes, start = safe_trees(model)[0], (jnp.zeros((outputs, table.shape[0]), jnp.float32), objective._first_biases())
+    forest = model._forest
+    routes = forest.padded().ensemble.sanitized(model.n_features).routes
+    start = (jnp.zeros((outputs, table.shape[0]), jnp.float32), objective._first_biases())
     values, leaf_sums = lax.scan(one_round, start, (jnp.arange(rounds, dtype=jnp.int32), routes, rates))[1]
     gain, cover = _gain_and_cover(
         routes.left, *lax.stop_gradient((leaf_sums, stacked.reshape(1, outputs, parallel, 1, -1)))
     )
     result = dataclasses.replace(
         model,
-        leaf_values=values,
         history={},
         objective=objective._with_digest(None),
-        out_of_fold=None,
+        _out_of_fold=None,
         report=None,
-        _forest=dataclasses.replace(model._forest, gain=gain, cover=cover),
+        _forest=forest.replace(
+            values=forest.from_padded(values, of_leaves=True),
+            gain=forest.from_padded(gain),
+            cover=forest.from_padded(cover),
+        ),
         _needs_base_margin=targets.base_margin is not None,
     )
     message = (

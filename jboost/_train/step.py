@@ -11,6 +11,7 @@ from jax import Array
 
 from jboost._base.errors import check_choice
 from jboost._base.pickling import public_in
+from jboost._common.arrays import static
 from jboost._config.params import Params
 from jboost._data.bins import Bins, check_bins
 from jboost._data.sources import devices_for
@@ -18,7 +19,7 @@ from jboost._distributed.entry import entry_point
 from jboost._distributed.processes import Processes
 from jboost._jax.bounded import bounded_jit
 from jboost._jax.checks import OnError, Report, enforce, require
-from jboost._jax.transforms import pytree, static
+from jboost._jax.transforms import pytree
 from jboost._kernels.backend import Backend, BackendName
 from jboost._kernels.tables import BinMatrix
 from jboost._model.model import Model

@@ -12,6 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from jboost._common.arrays import AnyArray, static
 from jboost._data.arrays import check_margins, check_weights, read_margins, without_absent
 from jboost._data.named_labels import packed
 from jboost._data.placement import pad_rows
@@ -19,7 +20,7 @@ from jboost._data.queries import agreed_queries, read_queries
 from jboost._distributed.layout import Layout
 from jboost._distributed.processes import Processes
 from jboost._jax.checks import Report
-from jboost._jax.transforms import AnyArray, pytree, static
+from jboost._jax.transforms import pytree
 from jboost._kernels.backend import Backend
 from jboost._programs.capacity import SMALL_TABLE, margin_capacity, round_up
 from jboost.metrics._base import BoundMetric, Metric

@@ -8,7 +8,8 @@ import jax.numpy as jnp
 from jax import Array
 from jax.extend import core
 
-from jboost._jax.transforms import pytree, static
+from jboost._common.arrays import static
+from jboost._jax.transforms import pytree
 from jboost._numerics.exact import times_power_of_two
 
 

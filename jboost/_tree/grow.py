@@ -9,9 +9,10 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.sharding import PartitionSpec
 
+from jboost._common.arrays import pad_axis
 from jboost._config.plan import CELL_BYTES, TreeCapacity
 from jboost._distributed.layout import WHOLE, Layout
-from jboost._jax.transforms import fold_batch, in_batches, pad_axis, with_64_bits
+from jboost._jax.transforms import fold_batch, in_batches, with_64_bits
 from jboost._kernels.backend import Backend
 from jboost._kernels.channel_splits import Method
 from jboost._kernels.fixed_point import Precision, choose_scales, count_exponents
@@ -190,7 +191,7 @@ class Grower:
         with jax.named_scope("leaves"):
             tree, counts = find.finish(last.table, policy.final_order(device, last.table, limits), last.state)
             finite = scales.finite.reshape(trees, -1).all(axis=1)
-            return Grown(tree, find_leaves(device, bins, tree.on_bins, n_rows), finite, counts)
+            return Grown(tree, find_leaves(device, bins, tree.on_bins, rows=n_rows), finite, counts)
 
     def _over_shards(self, pool: Array, slots: Array) -> Array:
         """Adds up the shards' new histograms."""

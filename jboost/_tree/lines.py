@@ -9,12 +9,11 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jboost._forest.nodes import LinearLeaves, PackedRoutes
 from jboost._jax.transforms import any_in_batch
-from jboost._kernels.ensembles import LinearLeaves
 from jboost._kernels.finish_tree import thresholds
 from jboost._kernels.growing import Penalties
 from jboost._kernels.moments import Moments, Terms
-from jboost._kernels.routes import PackedRoutes
 from jboost._kernels.tables import BinMatrix
 from jboost._numerics.elimination import solve
 from jboost._numerics.exact import power_of_two, sum_in_order, unfused

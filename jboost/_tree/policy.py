@@ -10,8 +10,9 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from jboost._common.arrays import pad_axis
 from jboost._config.plan import TreeCapacity
-from jboost._jax.transforms import first_true, pad_axis, running_count
+from jboost._jax.transforms import first_true, running_count
 from jboost._kernels.best_first import best_first
 from jboost._kernels.growing import Limits, SplitTable
 from jboost._kernels.partition import MAX_BATCH

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 from jax import Array
 from jax.tree_util import Partial
 
-from jboost._jax.transforms import pad_axis
+from jboost._common.arrays import pad_axis
 from jboost._kernels.channel_score import SharedRules, Side, Units
 from jboost._kernels.channel_splits import ChannelRules, Children, Method, channel_splits
 from jboost._kernels.finish_tree import GrownTree, finish_tree

@@ -8,6 +8,7 @@ from jax import Array, lax
 
 from jboost._base.extensible import as_it_is_now
 from jboost._base.settings import as_float32
+from jboost._common.arrays import array_module
 from jboost._data.arrays import as_floats, check_weights, read_labels, without_absent
 from jboost._data.frames import check_indexes
 from jboost._data.placement import pad_rows
@@ -16,7 +17,7 @@ from jboost._distributed.entry import unguarded
 from jboost._jax.bounded import bounded_jit
 from jboost._jax.checks import Report, enforce
 from jboost._jax.host import is_eager_on_one_gpu, is_float32_on_a_gpu, on_cpu, to_host_memory, wait_for
-from jboost._jax.transforms import array_module, is_traced
+from jboost._jax.transforms import is_traced
 from jboost._kernels.backend import Backend, choose_backend
 from jboost._programs.capacity import round_up
 from jboost._programs.program import Program

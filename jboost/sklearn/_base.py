@@ -1,7 +1,6 @@
 """What the estimators share: the calls to `fit` and `predict`, and what can be asked of a fitted one."""
 
 import copy
-import dataclasses
 import math
 import os
 from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
@@ -26,6 +25,7 @@ from jboost._io.saving import model_in, open_document, save
 from jboost._io.xgboost.objective import base_scores
 from jboost._io.xgboost.reading import read_xgboost
 from jboost._io.xgboost.writing import xgboost_bytes
+from jboost._jax.host import fetch
 from jboost._kernels.backend import limited_threads
 from jboost._model.model import Model
 from jboost._predict.importance import feature_importance
@@ -248,9 +248,5 @@ def _read_range(model: Model, span: tuple[int, int], n_rounds: int | None) -> tu
 
 
 def _from_round(model: Model, first: int) -> Model:
-    def without_earlier(by_round: Any) -> Any:
-        (kept := np.array(by_round))[:first] = 0
-        return jax.device_put(kept)
-
-    values, linear = jax.tree.map(without_earlier, (model.leaf_values, model._linear))
-    return dataclasses.replace(model, leaf_values=values, _linear=linear)
+    is_kept = np.arange(model._sizes.rounds) >= first
+    return model._with_forest(jax.device_put(fetch(model._forest).scaled(is_kept.astype(np.float32))))

@@ -16,8 +16,8 @@ from numpy.testing import assert_array_equal
 import jboost
 from jboost._data.schema import Schema
 from jboost._data.tables import Encoded, encode, read_like
-from jboost._kernels.ensembles import Ensemble
-from jboost._kernels.routes import Routes
+from jboost._forest.ensemble import Ensemble
+from jboost._forest.nodes import Routes
 from jboost._kernels.runtime.device import REFERENCE
 from jboost._kernels.walking import find_leaves, sum_leaves
 
@@ -221,7 +221,7 @@ def walk(device, bins, table, routes, thresholds, values):
     routes = routes.sanitized(table.shape[1])[0]
     rows = table.shape[0]
     leaves = find_leaves(
-        device, bins, jax.tree.map(lambda x: x.reshape(-1, *x.shape[4:]), routes.packed(bins.n_bins)), rows
+        device, bins, jax.tree.map(lambda x: x.reshape(-1, *x.shape[4:]), routes.packed(bins.n_bins)), rows=rows
     )
     trees = routes._replace(threshold=thresholds).packed(), values
     first = jax.tree.map(lambda x: x[:, :1], trees)

@@ -9,13 +9,15 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from forests import with_routes
+from helpers import assert_same_bits
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from model_files import FIXTURES, edited, from_document, read_json, staircase, write_json, xgboost_document
 
 import jboost
 from jboost._io import limits, ubjson
-from jboost._model.model import Forest, read_model
+from jboost._model.model import read_model, with_padded_trees
 
 OURS = FIXTURES / "format-1.json"
 THEIRS = FIXTURES / "xgboost/3.2.0/frame.json"
@@ -163,9 +165,13 @@ def test_a_file_beyond_the_limit_is_neither_read_nor_written(scratch, monkeypatc
 
 
 def test_a_small_file_cannot_ask_for_absurd_memory():
-    many_outputs = edited(staircase(1000), f"{SIZES}.num_target", str(limits.OUTPUTS))
-    with pytest.raises(ValueError, match="1,048,576 trees of up to 2,001 nodes .* bytes of memory"):
-        from_document(many_outputs)
+    many_outputs = from_document(edited(staircase(1000), f"{SIZES}.num_target", str(limits.OUTPUTS)))
+    for padded in (lambda: many_outputs.trees, lambda: jboost.shap_values(many_outputs, [[0.0]])):
+        with pytest.raises(ValueError, match="1,048,576 trees padded to 2,001 nodes, .* bytes of memory"):
+            padded()
+    many_rounds = edited(xgboost_document([-1], [0], copies=1000), f"{SIZES}.num_target", str(limits.OUTPUTS))
+    with pytest.raises(ValueError, match="1,048,576,000 trees would take .* bytes of memory"):
+        from_document(many_rounds)
 
 
 def test_categories_have_a_limit(monkeypatch):
@@ -183,11 +189,9 @@ def read_or_refuse(sample, path):
         model = READERS[sample](path)
     if model is not None:
         read_model(model)
-        left, feature = jax.device_get(model._forest.routes[:2])
-        nodes = np.arange(left.shape[-1])
-        assert ((left == -1) | ((left > nodes) & (left < nodes[-1]))).all()
-        assert ((feature >= 0) & (feature < model.n_features)).all()
-        assert -1 <= int(model.best_round) < int(model.n_rounds) <= len(left)
+        trees = jax.device_get(model._forest).ensemble
+        assert_same_bits(trees.sanitized(model.n_features).routes, trees.routes)
+        assert -1 <= int(model.best_round) < int(model.n_rounds) <= model._sizes.rounds
 
 
 def paths_in(document, path=()):
@@ -229,10 +233,18 @@ def test_any_wrong_bytes_are_read_or_refused(sample, scratch):
     check()
 
 
-def test_a_model_edited_by_hand_runs_as_on_the_reference(tuned):
+@pytest.mark.parametrize("layout", [lambda model: model, with_padded_trees], ids=["compact", "padded"])
+def test_a_model_edited_by_hand_runs_as_on_the_reference(tuned, layout):
     """The reference clamps its indices, so a kernel that read elsewhere would differ from it, or crash."""
-    model = from_document(xgboost_document([1, 3, 5, -1, -1, -1, -1], list(range(7)), copies=2))
-    shape, rng = model.leaf_values.shape, np.random.default_rng(0)
+    rng, model = (
+        np.random.default_rng(0),
+        from_document(xgboost_document([1, 3, 5, -1, -1, -1, -1], list(range(7)), copies=2)),
+    )
+    everywhere = dict(
+        categorical=np.ones((2, 1, 1, 7), bool), categories=rng.integers(1, 2**32, (2, 1, 1, 7, 1), np.uint32)
+    )
+    model = layout(model._with_forest(jax.device_get(model._forest).padded().replace(**everywhere).compact(2)))
+    shape = model._forest.gain.shape
     wild = [-(2**31), -2, -1, 0, 1, 2, 3, 5, 6, 7, 2**31 - 2, 2**31 - 1]
     X = np.float32([np.nan, -np.inf, -1, 0, 1, 31, 32, 2**31, 2**32, np.inf] * 4)[:, None]
     finite = 0
@@ -246,11 +258,11 @@ def test_a_model_edited_by_hand_runs_as_on_the_reference(tuned):
             left=spoil(routes.left),
             feature=spoil(routes.feature),
             categorical=jnp.asarray(rng.random(shape) < 0.3),
-            categories=jnp.asarray(rng.integers(0, 2**32, (*shape, 1), np.uint32)),
+            categories=spoil(routes.categories).astype(jnp.uint32),
         )
         broken = dataclasses.replace(
             model,
-            _forest=Forest(routes, model._forest.gain, model._forest.cover),
+            _forest=model._forest.replace(**routes._asdict()),
             n_rounds=spoil(model.n_rounds),
             best_round=spoil(model.best_round),
         )
@@ -263,10 +275,10 @@ def test_a_model_edited_by_hand_runs_as_on_the_reference(tuned):
 def test_a_model_edited_by_hand_to_loop_predicts_nan_and_is_not_saved(scratch):
     model = from_document(staircase(2))
     routes = model._forest.routes
-    looping = routes._replace(left=routes.left.at[..., 2].set(1))
-    model = dataclasses.replace(model, _forest=Forest(looping, model._forest.gain, model._forest.cover))
+    looping = routes._replace(left=routes.left.at[2].set(1))
+    model = with_routes(model, left=looping.left)
     np.testing.assert_array_equal(jboost.predict(model, [[0.0], [5.0]]), [0, np.nan])
     with pytest.raises(ValueError, match="has a cycle"):
         jboost.save(model, scratch)
-    with pytest.raises(ValueError, match=r"leaf_values is float32\[1, 1, 1, 2\]"):
-        jboost.predict(dataclasses.replace(model, leaf_values=model.leaf_values[..., :2]), [[0.0]])
+    with pytest.raises(ValueError, match=r"leaf_values is float32\[1, 2\]"):
+        jboost.predict(with_routes(model, values=model._forest.values[..., :2]), [[0.0]])

@@ -117,7 +117,7 @@ def test_names_and_categories_keep_their_types(missing, tmp_path):
 def test_the_file_holds_every_field():
     """A new field needs a place in the format, and a default for the files that lack it."""
     model = from_document(staircase(1))
-    assert [len(dataclasses.fields(part)) for part in (model, model._forest, model._schema)] == [15, 3, 18]
+    assert [len(dataclasses.fields(part)) for part in (model, model._forest, model._schema)] == [13, 7, 18]
 
 
 def test_room_that_is_costly_is_not_restored(tmp_path):

@@ -11,6 +11,7 @@ from helpers import assert_same_bits, column, import_xgboost, member
 from model_files import assert_agree, edited, from_document, read_json, reloaded, staircase, xgboost_document
 
 import jboost
+from jboost._model.model import with_padded_trees
 from jboost.objectives._registry import _BY_NAME
 
 pd = pytest.importorskip("pandas")
@@ -266,11 +267,11 @@ def test_extreme_thresholds_are_exported(threshold, suffix, tmp_path):
 
 
 def test_a_split_of_present_from_missing_categories_is_exported(tmp_path):
-    model = from_document(staircase(1))
+    model = with_padded_trees(from_document(staircase(1)))
     words = jnp.zeros((1, 1, 1, 3, 1), jnp.uint32)
     routes = model._forest.routes._replace(categorical=model._forest.routes.left > 0, categories=words)
     schema = dataclasses.replace(model._schema, categorical=((0, (0, 1)),))
-    model = dataclasses.replace(model, _forest=type(model._forest)(routes, *[model.leaf_values] * 2), _schema=schema)
+    model = dataclasses.replace(model, _forest=model._forest.replace(**routes._asdict()), _schema=schema)
     assert_agree(exported(model, tmp_path).inplace_predict(column(0, 1, 2, np.nan)), [0, 0, 0, 1])
 
 

@@ -2,11 +2,13 @@
 
 import dataclasses
 import functools
+import math
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from forests import random_model, random_rows
 from helpers import assert_same_bits
 from kernel_cases import (
     LIMITS,
@@ -23,9 +25,11 @@ from kernel_cases import (
 
 import jboost
 from jboost._data.placement import pad_table
+from jboost._forest.ensemble import Ensemble
+from jboost._forest.forest import Forest
+from jboost._forest.nodes import LinearLeaves
 from jboost._kernels.best_first import best_first
 from jboost._kernels.cuts import distinct_values
-from jboost._kernels.ensembles import Ensemble, LinearLeaves
 from jboost._kernels.finish_tree import finish_tree
 from jboost._kernels.fixed_point import Precision, Scales, choose_scales, count_exponents
 from jboost._kernels.growing import Candidates, Limits
@@ -402,3 +406,34 @@ def test_walking_any_trees_at_all(device, monkeypatch, nodes, features, words):
         (X[:8], Ensemble(routes._replace(threshold=thresholds), values), 8),
     ):
         assert_same_bits(*on_both(device, functools.partial(sum_leaves, rows=rows), table, trees, np.int32([7, 2])))
+
+
+@pytest.mark.parametrize("kind", ["plain", "categories", "vector and linear"])
+def test_walking_a_compact_forest(device, monkeypatch, kind):
+    """The kernels on flat trees of many sizes give what the reference gives on the same trees, padded."""
+    monkeypatch.setattr(device, "gpu", device.gpu._replace(processors=3))
+    model, X, rng = random_model(0, (5, 2, 2), splits=40), random_rows(0, 531), np.random.default_rng(0)
+    forest = jax.device_get(model._forest)
+    if kind == "plain":
+        forest = forest.replace(categories=None, categorical=np.zeros_like(forest.routes.categorical))
+    if kind == "vector and linear":
+        shape = (*forest.values.shape, 2)
+        linear = LinearLeaves(
+            -forest.values, rng.integers(-1, 5, shape, np.int32), *np.float32(rng.normal(size=(2, *shape)))
+        )
+        shared = jax.tree.map(lambda x: x[:, :1], (forest.routes, forest.gain, forest.cover))
+        forest = Forest(*shared, forest.values, linear)
+    padded, flat = forest.ensemble, forest.compact(5).ensemble
+    for table in (X, X[:8], X[:40]):
+        add = functools.partial(sum_leaves, rows=len(table))
+        expected = add(REFERENCE, table, *jax.tree.map(lambda x: jnp.asarray(x)[None], (padded, np.int32(4))))
+        for found in on_both(device, add, table, *jax.tree.map(lambda x: x[None], (flat, np.int32(4)))):
+            assert_same_bits(found, expected)
+    padded, flat, find = padded.packed(5), flat.packed(5), functools.partial(find_leaves, rows=531)
+    expected = find(
+        REFERENCE,
+        jnp.asarray(X),
+        jax.tree.map(lambda x: x.reshape(math.prod(x.shape[:3]), *x.shape[3:]), padded.routes),
+    )
+    for found in on_both(device, find, X, flat.routes, flat.flat):
+        assert_same_bits(found, expected)

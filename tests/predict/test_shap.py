@@ -1,4 +1,3 @@
-import dataclasses
 import itertools
 import math
 
@@ -12,7 +11,6 @@ from shapley_games import assert_close, leaf_games
 
 from jboost import predict
 from jboost._kernels.shapley import MAX_DEPTH, MAX_PASSES, quadrature
-from jboost._model.model import Forest
 from jboost._predict.shap import shap_values
 
 MODEL, X = random_model(0, trees=(3, 2, 2)), random_rows(0)
@@ -135,7 +133,7 @@ def test_leaves_of_any_size(scale):
 
 def test_children_without_cover():
     cover = MODEL._forest.cover.at[0].set(0).at[1, ..., 3].set(0)
-    model = dataclasses.replace(MODEL, _forest=Forest(MODEL._forest.routes, MODEL._forest.gain, cover))
+    model = with_routes(MODEL, cover=cover)
     assert_close(shap_values(model, X).sum(-1), predict(MODEL, X, output="margin"))
 
 

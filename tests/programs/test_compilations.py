@@ -67,7 +67,7 @@ def test_fit_and_predict():
         for rows in (1, 11, len(X)):
             assert jboost.predict(model, X[:rows], n_rounds=5).shape == jboost.predict(model, X[:rows]).shape == (rows,)
 
-    assert_only_the_first_compiles(work, [*FIT, "_predict_block"])
+    assert_only_the_first_compiles(work, [*FIT, "_predict"])
 
 
 def test_early_stopping():
@@ -94,7 +94,7 @@ def test_leaves_shap_values_and_importance():
             assert jboost.shap_values(model, X[:rows]).shape == (rows, X.shape[1] + 1)
             assert jboost.predict(model, X[:rows], output="leaf").shape == (rows, params["n_estimators"])
 
-    assert_only_the_first_compiles(work, [*FIT, "_importance", "prepare", "_explain", "_leaves_of_block"])
+    assert_only_the_first_compiles(work, [*FIT, "_importance", "prepare", "_explain", "_leaves"])
 
 
 @pytest.mark.parametrize("is_grid", [False, True])
@@ -117,7 +117,7 @@ def test_estimators(name):
         estimator = getattr(estimators, name)(**params).fit(X, labels, **queries)
         assert estimator.score(X[:700], labels[:700], **{k: v[:700] for k, v in queries.items()}) > 0.3
 
-    assert_only_the_first_compiles(work, [*FIT, "_predict_block", *["_score"] * (name == "JBoostRanker")])
+    assert_only_the_first_compiles(work, [*FIT, "_predict", *["_score"] * (name == "JBoostRanker")])
 
 
 @pytest.mark.parametrize("kind", ["numpy", "jax", "sparse"])
@@ -174,7 +174,7 @@ def test_a_shape_that_should_compile_for_shape_gets_a_program_of_its_own():
             jboost.predict(model, table[:3])
         assert not compiled
         later = [jboost.predict(model, table[:3]) for _ in range(3)]
-    assert compiled == ["_predict"]
+    assert compiled == ["_predict_for_shape"]
     assert_same_bits(later, [first] * 3)
 
 

@@ -59,7 +59,7 @@ def test_constant_repeated_and_infinite_features_do_no_harm():
     table[::50, 1:3] = np.inf
     plain, linear = (jboost.fit(dict(n_rounds=10, max_depth=4, linear_tree=x), table, Y) for x in (False, True))
     errors = [np.mean((jboost.predict(model, table) - Y) ** 2) for model in (plain, linear)]
-    assert errors[1] < errors[0] and np.abs(linear._linear.slope).max() < 10
+    assert errors[1] < errors[0] and np.abs(linear._forest.linear.slope).max() < 10
 
 
 def test_a_huge_penalty_gives_plain_leaves_and_max_delta_step_bounds_lines():
@@ -89,7 +89,9 @@ def test_bins_and_chunks_are_refused():
 
 def mean_given(model, row, known, stand_in):
     """The margin if only some features are known, by going down every tree."""
-    routes, cover, values, linear = jax.device_get((model._forest.routes, model._forest.cover, *model._ensemble[1:]))
+    routes, cover, values, linear = jax.device_get(
+        (model._forest.routes, model._forest.cover, model.leaf_values, model._forest.linear)
+    )
     mixed = np.where(known, row, np.nan if stand_in is None else stand_in)
     total = float(model.intercept[0])
     for tree in np.ndindex(values.shape[:3]):

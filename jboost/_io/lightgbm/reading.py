@@ -17,7 +17,7 @@ from jboost._io.lightgbm.text import Block, ModelText, parse
 from jboost._io.lightgbm.trees import read_trees
 from jboost._io.limits import check_size, read_file
 from jboost._io.saved_objective import make_objective, only_predicting
-from jboost._io.trees import lay_out, lay_out_linear, sizes_for
+from jboost._io.trees import lay_out
 from jboost._model.model import Model
 from jboost.objectives import Objective
 from jboost.objectives._registry import class_named
@@ -80,18 +80,14 @@ def _read_model(file: ModelText, category_columns: Sequence[int | str] | None) -
         schema, columns = read_columns(file, n_features, splits, category_columns)
         trees, schema = read_trees(splits, schema, columns, slope / parallel, intercept)
     placed = [((i // outputs // parallel, i % outputs, i // outputs % parallel), tree) for i, tree in enumerate(trees)]
-    sizes = sizes_for(trees, rounds, outputs, parallel, schema)
-    forest, leaf_values = lay_out(placed, sizes)
     return Model(
-        leaf_values=leaf_values,
         intercept=jax.device_put(intercept),
         n_rounds=jax.device_put(np.int32(rounds)),
         best_round=jax.device_put(np.int32(rounds - 1)),
         history={},
         objective=objective,
-        _forest=forest,
+        _forest=jax.device_put(lay_out(placed, (rounds, outputs, parallel), schema)),
         _schema=schema,
-        _linear=lay_out_linear(placed, sizes),
     )
 
 

@@ -7,6 +7,7 @@ import os
 from collections.abc import Iterator
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 
@@ -20,7 +21,7 @@ from jboost._io.document import Entry
 from jboost._io.formats import foreign, refuse_foreign
 from jboost._io.limits import check_size, read_file
 from jboost._io.saved_schema import read_categories as read_labels
-from jboost._io.trees import Place, StoredTree, check_categories, checked, count_categories, lay_out, sizes_for
+from jboost._io.trees import Place, StoredTree, check_categories, checked, count_categories, lay_out
 from jboost._io.xgboost.categories import read_categories
 from jboost._io.xgboost.objective import read_intercept, read_objective
 from jboost._kernels.tables import FLOAT32
@@ -114,16 +115,14 @@ def _read_model(file: Entry, missing: float | None, stops_at_best: bool | None, 
         stated, labels = _read_estimator(attributes.get("scikit_learn", "{}"))
         missing, classes = stated if missing is None else missing, labels if classes is None else classes
     trees, schema = _with_knots_for_subnormals(trees, schema)
-    capacity = sizes_for(trees, rounds, outputs, parallel, schema)
-    forest, leaf_values = lay_out(_scalar_trees(places, trees), capacity)
+    forest = lay_out(_scalar_trees(places, trees), (rounds, outputs, parallel), schema)
     return Model(
-        leaf_values=leaf_values,
         intercept=jnp.asarray(intercept),
         n_rounds=jnp.asarray(np.int32(rounds)),
         best_round=jnp.asarray(np.int32(best_round)),
         history={},
         objective=objective,
-        _forest=forest,
+        _forest=jax.device_put(forest),
         _schema=dataclasses.replace(schema, missing=missing),
     )._with_classes(classes)
 

@@ -145,7 +145,7 @@ def _check_names_for_json(schema: Schema) -> None:
 
 
 def _write_learner(model: Model, trees: list[StoredTree], prepared_input: bool) -> dict[str, Any]:
-    schema, (_, outputs, parallel, _) = model._schema, model.leaf_values.shape
+    schema, (_, outputs, parallel, _) = model._schema, model._sizes.shape
     objective, (cats, codes) = write_objective(model.objective), write_categories(schema, prepared_input)
     base_score, rest = write_intercept(np.asarray(model.intercept), objective["name"])
     groups = model._sizes.tree_shape[1]

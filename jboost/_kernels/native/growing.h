@@ -64,7 +64,7 @@ struct SplitTable {
   INLINE Route route(i64 tree, int entry) const {
     return {2 * entry, feature[at(tree, entry)], cut[at(tree, entry)], flags[at(tree, entry)]};
   }
-  INLINE CategorySets sets() const { return {categories, bitset_words}; }
+  INLINE CategorySets sets() const { return {categories, bitset_words, nullptr, 0}; }
 };
 
 // The nodes that a step searches, with siblings side by side.

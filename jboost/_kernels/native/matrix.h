@@ -86,15 +86,20 @@ struct alignas(16) Route {
   }
 };
 
-// A bit per category and node. Categories whose bit is set go right.
+// A bitset for each node. Categories whose bit is set go right.
 struct CategorySets {
-  const u32* bits;
+  const u32* bits;  // [nodes, bitset_words], or with a pool [nodes, 2]: where a node's words begin and end in it
   i64 bitset_words;
+  const u32* pool;
+  i64 pool_words;
 
-  INLINE CategorySets from(i64 node) const { return {bits + node * bitset_words, bitset_words}; }
-  INLINE bool holds(i64 node, u32 category) const {
-    return category / 32 < bitset_words && bits[node * bitset_words + category / 32] >> category % 32 & 1;
+  INLINE CategorySets from(i64 node) const { return {bits + node * (pool ? 2 : bitset_words), bitset_words, pool, pool_words}; }
+  INLINE u32 word(i64 node, u32 number) const {
+    if (!pool) return number < bitset_words ? bits[node * bitset_words + number] : 0;
+    const i64 at = i64(bits[2 * node]) + number;
+    return at < lesser<i64>(bits[2 * node + 1], pool_words) ? pool[at] : 0;
   }
+  INLINE bool holds(i64 node, u32 category) const { return word(node, category / 32) >> category % 32 & 1; }
 };
 
 INLINE bool goes_right(int bin, Route route, CategorySets sets, i64 node) {

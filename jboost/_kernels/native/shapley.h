@@ -87,7 +87,7 @@ INLINE void explain(const Forest tree, const Odds* odds, const Pass pass, const 
       if (route.flags & 2)
         for (int i = 0; i < kRows; i++) follows[i] = 1 + goes_right(x[i], route, tree.sets, node);
       else
-        for (int i = 0; i < kRows; i++) follows[i] = 1 + goes_right(x[i], route, {nullptr, 0}, node);
+        for (int i = 0; i < kRows; i++) follows[i] = 1 + goes_right(x[i], route, {}, node);
       if (own.earlier >= 0) {
         const Frame<kRows>& earlier = frames[own.earlier / 2];
         for (int i = 0; i < kRows; i++) follows[i] *= earlier.follows[i] == 1 + own.earlier % 2;

@@ -4,11 +4,13 @@
 #include "matrix.h"
 
 struct Forest {
-  const Route* routes;  // [trees, nodes]
+  const Route* routes;  // one tree after another
   CategorySets sets;
-  i64 nodes;
+  i64 nodes;          // the most that a tree has
+  const int* starts;  // [trees + 1], or null if every tree is padded to `nodes`
 
-  INLINE Forest from(i64 tree) const { return {routes + tree * nodes, sets.from(tree * nodes), nodes}; }
+  INLINE i64 start(i64 tree) const { return starts ? starts[tree] : tree * nodes; }
+  INLINE Forest from(i64 tree) const { return {routes + start(tree), sets.from(start(tree)), start(tree + 1) - start(tree), nullptr}; }
 
   // The leaf of the first tree that a row ends in.
   template <class Reader>
@@ -58,13 +60,14 @@ struct LinearLeaves {
 struct SumLeaves {
   Matrix matrix;
   Forest forest;        // [models, rounds, groups, parallel] trees
-  const float* values;  // [models, rounds, outputs, parallel, nodes]
+  const float* values;  // [models, rounds, outputs, parallel, nodes], or for a compact forest [outputs of a group, nodes]
   LinearLeaves linear;
   const int* n_rounds;  // [models]
   float* sums;          // [models, outputs, rows]: 0 for padding
   i64 models, rounds, outputs, parallel, rows;
   i64 groups;  // of outputs that share their trees: 1 for vector leaves
-  u64* steps;  // [trees, nodes + 1]: scratch for cuda/staged_sums.cu, or null
+  i64 output_stride;  // how far apart a vector leaf's values lie
+  u64* steps;  // one for each node and each tree: scratch for cuda/staged_sums.cu, or null
   i64 block_rows;  // there, how many rows a block keeps
 
   INLINE bool is_plain() const { return groups == outputs && !linear.terms; }
@@ -77,7 +80,10 @@ struct SumLeaves {
     return ((model * rounds + nth / int(parallel)) * count + which) * parallel + nth % int(parallel);
   }
   INLINE i64 tree(i64 model, i64 group, int nth) const { return place(model, group, groups, nth); }
-  INLINE i64 first_value(i64 model, i64 output, int nth) const { return place(model, output, outputs, nth) * forest.nodes; }
+  INLINE i64 first_value(i64 model, i64 output, int nth) const {
+    if (groups == outputs) return forest.start(tree(model, output, nth));
+    return (forest.starts ? forest.start(tree(model, 0, nth)) : place(model, 0, outputs, nth) * forest.nodes) + output * output_stride;
+  }
   template <class Reader>
   INLINE float leaf_value(i64 at, const Reader& read, i64 row) const {
     return linear.terms ? linear.at(at, values[at], read, row, matrix.features()) : values[at];
@@ -85,7 +91,7 @@ struct SumLeaves {
   // Of a plain tree.
   template <class Reader>
   INLINE float value(i64 tree, const Reader& read, i64 row) const {
-    return values[tree * forest.nodes + forest.from(tree).leaf(read, row)];
+    return values[forest.start(tree) + forest.from(tree).leaf(read, row)];
   }
 };
 
@@ -97,17 +103,19 @@ struct SumUncheckedLeaves {
   const float* threshold;
   const u8 *missing_left, *categorical;
   CategorySets sets;
+  const int* starts;  // as in Forest
   const float* values;
   const int* n_rounds;  // [models]
   float* sums;          // [models, outputs, rows]
   i64 models, rounds, outputs, parallel, nodes;
 
   INLINE float leaf_value(i64 tree, const float* row) const {
+    const i64 first = starts ? starts[tree] : tree * nodes, size = starts ? starts[tree + 1] - first : nodes;
     for (int node = 0;;) {
-      const i64 at = tree * nodes + node;
+      const i64 at = first + node;
       const Route route = {left[at], feature[at], bits_as<int>(threshold[at]), Route::flags_of(missing_left[at], categorical[at], 0)};
       if (route.left <= 0) return values[at];
-      if (route.left <= node || route.left >= nodes - 1 || route.feature < 0 || route.feature >= features) return bits_as<float>(0x7fc00000u);
+      if (route.left <= node || route.left >= size - 1 || route.feature < 0 || route.feature >= features) return bits_as<float>(0x7fc00000u);
       node = route.left + goes_right(row[route.feature], route, sets, at);
     }
   }

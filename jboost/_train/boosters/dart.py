@@ -3,7 +3,6 @@
 Rashmi and Gilad-Bachrach, "DART: Dropouts meet Multiple Additive Regression Trees", 2015.
 """
 
-import dataclasses
 import functools
 import math
 from typing import Any, NamedTuple, Self
@@ -13,26 +12,20 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from jboost._common.arrays import AnyArray, array_module, pad_axis, static, write_rounds
 from jboost._config.params import Params
 from jboost._data.shards import over_shards
 from jboost._data.unbinning import cuts_for
 from jboost._distributed.layout import Layout
+from jboost._forest.ensemble import Ensemble
+from jboost._forest.forest import Forest
+from jboost._forest.sizes import Sizes
 from jboost._jax.bounded import bounded_jit
 from jboost._jax.host import fetch
-from jboost._jax.transforms import (
-    AnyArray,
-    any_in_batch,
-    array_module,
-    first_true,
-    pad_axis,
-    pytree,
-    static,
-    write_rounds,
-)
+from jboost._jax.transforms import any_in_batch, first_true, pytree
 from jboost._kernels.backend import Backend
-from jboost._kernels.ensembles import Ensemble, LinearLeaves
 from jboost._kernels.tables import BinMatrix
-from jboost._model.model import Forest, Model, Sizes, with_scalar_leaves
+from jboost._model.model import Model
 from jboost._numerics.draws import Purpose, draw, uniform
 from jboost._numerics.exact import exact_sum, sum_in_order, unfused
 from jboost._predict.walk import sums_of
@@ -87,10 +80,9 @@ class Dart(Booster):
     def init(self, sizes: Sizes, walks_bins: bool, placement: Placement) -> DartState:
         sizes = sizes._replace(rounds=round_up(sizes.rounds, minimum=64) if placement.is_eager else sizes.rounds)
         xp = placement.xp
-        routes, ones = Forest.empty(sizes, xp).routes.packed(), xp.ones(sizes.tree_shape[:3], np.float32)
-        linear = LinearLeaves.empty(sizes.shape, sizes.terms, xp) if sizes.terms else None
-        trees = Ensemble(routes, xp.zeros(sizes.shape, np.float32), linear)
-        return DartState(trees, routes.nodes if walks_bins else None, ones, ones)
+        trees, ones = Forest.empty(sizes, xp).ensemble, xp.ones(sizes.tree_shape[:3], np.float32)
+        trees = trees._replace(routes=trees.routes.packed())
+        return DartState(trees, trees.routes.nodes if walks_bins else None, ones, ones)
 
     @jax.named_scope("dropout")
     def margins(
@@ -128,12 +120,12 @@ class Dart(Booster):
         xp = array_module(state, model.best_round)
         is_early = xp.arange(len(state.weights), dtype=np.int32)[:, None, None] <= model.best_round
         scaled = state.trees.scaled(xp.where(is_early, state.best_weights, state.weights)[..., None])
-        leaves, like = (scaled.values, scaled.linear), (model.leaf_values, model._linear)
+        leaves, like = (scaled.values, scaled.linear), (model._forest.values, model._forest.linear)
         values, linear = jax.tree.map(lambda x, like: x[tuple(map(slice, like.shape))], leaves, like)
-        return dataclasses.replace(model, leaf_values=values, _linear=linear)
+        return model._with_forest(model._forest.replace(values=values, linear=linear))
 
     def stored(self, state: DartState, model: Model) -> dict[str, AnyArray]:
-        return {"tree_weights": np.stack(fetch((state.weights, state.best_weights)))[:, : len(model.leaf_values)]}
+        return {"tree_weights": np.stack(fetch((state.weights, state.best_weights)))[:, : model._sizes.rounds]}
 
     def with_trees(
         self, state: DartState, model: Model, bins: BinMatrix, stored: dict[str, AnyArray] | None = None
@@ -163,9 +155,9 @@ class Dart(Booster):
 
 @bounded_jit()
 def _with_trees(state: DartState, model: Model, bins: BinMatrix) -> DartState:
-    model = with_scalar_leaves(model) if state.weights.shape[1] > 1 else model
+    forest = model._forest.for_each_output() if state.weights.shape[1] > 1 else model._forest
     rounds, on_bins = slice(min(model._sizes.rounds, len(state.weights))), None
-    trees = jax.tree.map(lambda x: x[rounds], model._ensemble.packed(model.n_features))
+    trees = jax.tree.map(lambda x: x[rounds], forest.ensemble.packed(model.n_features))
     if state.on_bins is not None:
         routes = trees.routes.unpacked()
         on_bins = routes._replace(threshold=cuts_for(bins, routes, np.True_, "init_model")[0]).packed(bins.n_bins).nodes

@@ -5,12 +5,14 @@ from typing import Any, ClassVar, NamedTuple
 
 from jax import Array
 
+from jboost._common.arrays import AnyArray
 from jboost._distributed.layout import Layout
-from jboost._jax.transforms import AnyArray, pytree
+from jboost._forest.ensemble import Ensemble
+from jboost._forest.sizes import Sizes
+from jboost._jax.transforms import pytree
 from jboost._kernels.backend import Backend
-from jboost._kernels.ensembles import Ensemble
 from jboost._kernels.tables import BinMatrix
-from jboost._model.model import Model, Sizes
+from jboost._model.model import Model
 from jboost._programs.placement import Placement
 
 # Applies a function of (table, layout, backend) to the training table and to each evaluation set's.

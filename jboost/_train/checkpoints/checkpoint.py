@@ -20,16 +20,16 @@ from jax import Array
 from jboost._base.files import FilePath, remove_drafts, write_file
 from jboost._base.pickling import public_in
 from jboost._base.settings import Count
+from jboost._common.arrays import AnyArray, pad_axis
 from jboost._config.params import PENALTIES, Params, as_params
 from jboost._data.sources import devices_for
 from jboost._distributed.layout import Layout
 from jboost._distributed.processes import Processes
+from jboost._forest.forest import Forest
+from jboost._forest.nodes import Routes
 from jboost._jax.bounded import bounded_jit
 from jboost._jax.host import fetch
-from jboost._jax.transforms import AnyArray, pad_axis
-from jboost._kernels.ensembles import LinearLeaves
-from jboost._kernels.routes import Routes
-from jboost._model.model import Forest, Model
+from jboost._model.model import Model
 from jboost._train.checkpoints.behaviour import changed_functions, record_behaviour
 from jboost._train.checkpoints.checksums import margin_checksums, table_checksums, target_checksums
 from jboost._train.checkpoints.fingerprint import fingerprint, with_setting
@@ -41,7 +41,7 @@ from jboost._train.runner.state import Carry, Run
 
 VERSION = 2
 DAMAGE = zipfile.BadZipFile, ValueError, KeyError, EOFError, NotImplementedError, TypeError
-MODEL_ARRAYS = ("leaf_values", "intercept", "n_rounds", "best_round")
+MODEL_ARRAYS = ("intercept", "n_rounds", "best_round")
 
 
 @public_in("jboost")
@@ -234,9 +234,7 @@ def _as_fingerprinted(params: Params) -> Any:
 
 def _arrays_of(model: Model) -> dict[str, Any]:
     curves = {f"history/{i}": scores for i, scores in enumerate(jax.tree.leaves(model.history))}
-    trees = model._forest.routes._asdict() | {"gain": model._forest.gain, "cover": model._forest.cover}
-    lines = {} if model._linear is None else {f"linear/{name}": x for name, x in vars(model._linear).items()}
-    return {name: getattr(model, name) for name in MODEL_ARRAYS} | curves | trees | lines
+    return {name: getattr(model, name) for name in MODEL_ARRAYS} | curves | model._forest.arrays()
 
 
 def _with_arrays(model: Model, arrays: dict[str, Any]) -> Model:
@@ -245,8 +243,7 @@ def _with_arrays(model: Model, arrays: dict[str, Any]) -> Model:
         model,
         **{name: arrays[name] for name in MODEL_ARRAYS},
         history=jax.tree.unflatten(structure, [arrays[f"history/{i}"] for i in range(len(curves))]),
-        _forest=Forest(Routes._make(arrays[name] for name in Routes._fields), arrays["gain"], arrays["cover"]),
-        _linear=model._linear and LinearLeaves(**{name: arrays[f"linear/{name}"] for name in vars(model._linear)}),
+        _forest=Forest.of_arrays(arrays),
     )
 
 
@@ -257,6 +254,7 @@ def _from_version_0(arrays: dict[str, Any], expected: dict[str, Any], model: Mod
     trees = [name for name in (*Routes._fields, "gain", "cover") if expected[name].size]
     stopping = ["best_score", "patience_left", "patience"] if config.patience else []
     names = [
+        "leaf_values",
         *MODEL_ARRAYS,
         *sorted(curves, key=_number),
         *objective,

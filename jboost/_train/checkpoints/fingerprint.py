@@ -45,8 +45,8 @@ def _canonical(value: Any) -> Any:
             (name, item) for name, item in own.items() if item != defaults[name]
         )
     if isinstance(value, Model):
-        arrays = value._forest.routes, value.leaf_values, value.intercept, value.n_rounds, value.best_round
-        return _canonical((*arrays, *jax.tree.leaves(value._linear)))
+        arrays = value._forest.routes, value._forest.values, value.intercept, value.n_rounds, value.best_round
+        return _canonical((*arrays, *jax.tree.leaves(value._forest.linear)))
     if isinstance(value, Schema):
         knots = ((column, x.values) if x.is_numbered else (column, *x) for column, x in value.knots)
         later = *knots, *value.exact_thresholds, *value.zero_is_missing, *map(tuple, value.times), *value.ordinal

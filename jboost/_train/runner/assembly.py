@@ -9,10 +9,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jboost._common.arrays import array_module, pad_axis, with_items
 from jboost._data.schema import Schema
-from jboost._jax.transforms import array_module, pad_axis, with_items, write_rounds
-from jboost._kernels.ensembles import Ensemble, LinearLeaves
-from jboost._model.model import Forest, Model, Sizes
+from jboost._forest.forest import Forest
+from jboost._forest.sizes import Sizes
+from jboost._model.model import Model
 from jboost._train.evaluation import Scores
 from jboost._train.runner.state import Outcome
 from jboost.objectives._base import Objective
@@ -48,7 +49,6 @@ class ModelSpec:
                 name: history.get(name, {}) | earlier.history.get(name, {}) for name in history | earlier.history
             }
         model = Model(
-            leaf_values=xp.zeros(sizes.shape, np.float32),
             intercept=intercept,
             n_rounds=xp.int32(0),
             best_round=xp.int32(-1),
@@ -61,30 +61,28 @@ class ModelSpec:
             _needs_base_margin=self.has_base_margin,
             _classes=None if earlier is None else earlier._classes,
             _is_reserved=self.capacity is not None,
-            _linear=LinearLeaves.empty(sizes.shape, sizes.terms, xp) if sizes.terms else None,
         )
         if earlier is None:
             return model
-        kept = slice(min(earlier._sizes.rounds, sizes.rounds))
-        model = _with_trees(model, kept, *jax.tree.map(lambda x: x[kept], (earlier._forest, earlier._ensemble)))
-        return dataclasses.replace(model, n_rounds=earlier.n_rounds, best_round=earlier.best_round)
+        kept = earlier._forest.cut_to(sizes.rounds, sizes.nodes, sizes.bitset_words)
+        forest = model._forest.with_rounds(slice(kept.sizes.rounds), kept)
+        return dataclasses.replace(model, _forest=forest, n_rounds=earlier.n_rounds, best_round=earlier.best_round)
 
     def with_rounds(self, model: Model, records: Any, end_round: Array, best_round: Array) -> Model:
         """Add the first of the rounds that `KeepTrees` has recorded, so that the model has `end_round` rounds."""
         outcomes: Outcome = records.trees._replace(scores=records.summary)
-        xp, nodes = array_module(model.leaf_values, outcomes, end_round), self.sizes.nodes
+        xp, trees = array_module(model._forest, outcomes, end_round), outcomes.trees
         rounds = model.n_rounds + xp.arange(len(outcomes.gain), dtype=np.int32)
         if xp is np:
             rounds = slice(model.n_rounds, end_round)
         else:  # what lies past the end is dropped
-            rounds = jnp.where(rounds < end_round, rounds, rounds + len(model.leaf_values))
-        trees, gain, cover = jax.tree.map(lambda x: x[:, :, :, :nodes], (outcomes.trees, outcomes.gain, outcomes.cover))
-        routes = trees.routes._replace(categories=trees.routes.categories[..., : self.sizes.bitset_words])
-        model = _with_trees(model, rounds, Forest(routes.unpacked(), gain, cover), trees)
+            rounds = jnp.where(rounds < end_round, rounds, rounds + model._sizes.rounds)
+        new = Forest(trees.routes.unpacked(), outcomes.gain, outcomes.cover, trees.values, trees.linear)
+        forest = model._forest.with_rounds(rounds, new.cut_to(len(new.gain), self.sizes.nodes, self.sizes.bitset_words))
         history = {name: dict(by_metric) for name, by_metric in model.history.items()}
         for (i, name), (j, label) in itertools.product(enumerate(self.set_names), enumerate(self.metric_labels)):
             history[name][label] = with_items(history[name][label], rounds, outcomes.scores[:, i, j])
-        return dataclasses.replace(model, history=history, n_rounds=end_round, best_round=best_round)
+        return dataclasses.replace(model, _forest=forest, history=history, n_rounds=end_round, best_round=best_round)
 
     def named(self, scores: Array) -> Scores:
         """From [..., sets, metrics]."""
@@ -92,11 +90,3 @@ class ModelSpec:
             name: {label: scores[..., i, j] for j, label in enumerate(self.metric_labels)}
             for i, name in enumerate(self.set_names)
         }
-
-
-def _with_trees(model: Model, rounds: Any, forest: Forest, leaves: Ensemble) -> Model:
-    """They may have fewer nodes, categories and terms than the model has the capacity for."""
-    forest = forest.for_each_output(model._forest.gain.shape[1])
-    routes, values, linear = model._ensemble.with_rounds(rounds, leaves._replace(routes=forest.routes))
-    gain, cover = write_rounds((model._forest.gain, model._forest.cover), rounds, (forest.gain, forest.cover))
-    return dataclasses.replace(model, _forest=Forest(routes, gain, cover), leaf_values=values, _linear=linear)

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jboost._jax.transforms import AnyArray, array_module
+from jboost._common.arrays import AnyArray, array_module
 from jboost._kernels.tables import FLOAT32
 from jboost._numerics.exact import exact_mean
 from jboost._train.config import Config
@@ -24,7 +24,7 @@ class Best(NamedTuple):
     round: AnyArray  # int32
     score: AnyArray  # before the first, the worst that is finite
     patience_left: AnyArray  # int32: the rounds that may yet pass without a better one
-    sums: AnyArray | None = None  # the carry's sums in that round, if they are wanted
+    sums: AnyArray = None  # the carry's sums in that round, if they are wanted
 
     @classmethod
     def before(cls, best_round: AnyArray, config: Config) -> Self:

@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from jboost._common.arrays import AnyArray, array_module
 from jboost._jax.checks import Report, check_if, require
-from jboost._jax.transforms import AnyArray, array_module
 from jboost._kernels.growing import Penalties
 from jboost._train.config import Config
 from jboost._train.runner.early_stopping import worst_score

@@ -115,7 +115,7 @@ def _check_direction(training: Training, _: None, backend: Backend) -> Report:
     objective, metric = config.objective, config.metrics[-1]
     margins = by_row(add_intercept(_no_sums(targets, len(intercept)), intercept, targets.base_margin))
     gradients, score = targets.bind_gradients(objective, backend), targets.bind_metric(metric, objective, backend)
-    grad, hess, _ = gradients(margins, jax.random.key(0), objective._first_biases())
+    grad, hess = gradients(margins, jax.random.key(0), objective._first_biases())[:2]
     step = jnp.clip(-0.5 * grad / jnp.maximum(jnp.maximum(hess, hess.mean(axis=0, keepdims=True)), 1e-30), -1, 1)
     worse, start, better = lax.map(score, jnp.stack([margins - step, margins, margins + step]))
     message = (

@@ -5,7 +5,8 @@ from typing import Any, NamedTuple, TypeVar
 
 import jax
 
-from jboost._jax.transforms import AnyArray, array_module, pytree, static
+from jboost._common.arrays import AnyArray, array_module, static
+from jboost._jax.transforms import pytree
 
 T = TypeVar("T")
 FOLD_AXIS = "folds"

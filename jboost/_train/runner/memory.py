@@ -1,7 +1,7 @@
 """Refuses, before anything is allocated, a fit whose arrays would be out of all proportion to its table."""
 
 from jboost._config.params import Params
-from jboost._model.model import Sizes
+from jboost._forest.sizes import Sizes
 
 ALWAYS_ALLOWED = 2**31  # bytes
 MODEL_BYTES_A_CELL, MARGIN_BYTES_A_CELL = 2**10, 2**12  # of the table

@@ -8,7 +8,8 @@ import numpy as np
 from jax import Array, lax
 
 from jboost._base.extensible import Closure, as_it_is_now
-from jboost._jax.transforms import AnyArray, pytree
+from jboost._common.arrays import AnyArray
+from jboost._jax.transforms import pytree
 
 
 @pytree

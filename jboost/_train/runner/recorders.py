@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 
-from jboost._jax.transforms import AnyArray
+from jboost._common.arrays import AnyArray
 from jboost._train.runner.final_checks import Roots
 from jboost._train.runner.state import Outcome
 

@@ -13,8 +13,8 @@ from jax.ad_checkpoint import checkpoint_name
 from jboost._data.arrays import by_output, by_row
 from jboost._data.shards import over_shards
 from jboost._distributed.layout import Layout
+from jboost._forest.ensemble import Ensemble
 from jboost._kernels.backend import Backend
-from jboost._kernels.ensembles import Ensemble
 from jboost._kernels.finish_tree import GrownTree
 from jboost._kernels.fixed_point import bits_for_light_rows
 from jboost._model.margins import add_intercept, add_trees

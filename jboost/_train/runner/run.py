@@ -15,9 +15,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from jboost._common.arrays import pad_axis
 from jboost._distributed.processes import Processes
 from jboost._jax.host import fetch
-from jboost._jax.transforms import any_in_batch, pad_axis
+from jboost._jax.transforms import any_in_batch
 from jboost._kernels.backend import Backend
 from jboost._kernels.tables import DenseBins
 from jboost._programs.program import Program

@@ -7,16 +7,17 @@ import jax
 import numpy as np
 
 from jboost._base.settings import UpTo, capacity_of
+from jboost._common.arrays import pad_axis
 from jboost._config.params import Params
 from jboost._config.plan import Plan, TreeCapacity
 from jboost._data.placement import place_table
 from jboost._distributed.layout import Layout
+from jboost._forest.sizes import Sizes
 from jboost._jax.checks import Report, require
 from jboost._jax.host import on_host_if_cheap
-from jboost._jax.transforms import pad_axis
 from jboost._kernels.backend import Backend
 from jboost._kernels.tables import BinMatrix, Table
-from jboost._model.model import Model, Sizes
+from jboost._model.model import Model
 from jboost._programs.program import Job
 from jboost._train.config import Config, Hyperparameters
 from jboost._train.continuing import add_rounds, check_continuable, earlier_sums

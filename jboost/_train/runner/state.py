@@ -9,10 +9,11 @@ import numpy as np
 from jax import Array
 from jax.typing import DTypeLike
 
+from jboost._common.arrays import AnyArray
 from jboost._distributed.layout import Layout
-from jboost._jax.transforms import AnyArray, pytree
-from jboost._kernels.ensembles import Ensemble, LinearLeaves
-from jboost._kernels.routes import PackedRoutes
+from jboost._forest.ensemble import Ensemble
+from jboost._forest.nodes import LinearLeaves, PackedRoutes
+from jboost._jax.transforms import pytree
 from jboost._kernels.tables import BinMatrix, Table
 from jboost._programs.placement import Placement
 from jboost._train.config import Config

@@ -8,6 +8,7 @@ import jax
 import numpy as np
 
 from jboost._base.combinations import STATISTICS, refuse_conflicts
+from jboost._common.arrays import array_module
 from jboost._config.params import Params, as_params
 from jboost._data.arrays import check_weights
 from jboost._data.bins import Bins
@@ -22,7 +23,7 @@ from jboost._distributed.layout import Layout
 from jboost._distributed.processes import Processes
 from jboost._jax.checks import enforce
 from jboost._jax.host import fetch
-from jboost._jax.transforms import array_module, is_traced
+from jboost._jax.transforms import is_traced
 from jboost._kernels.sparse import SparseRows
 from jboost._model.encoder import Column, sources_of
 from jboost._model.model import Model

@@ -54,7 +54,7 @@ class Statistics:
         self.targets, self.groups, self.min_rows = targets, groups, min_rows
         self.is_present = np.ones(len(targets), bool) if weights is None else weights > 0
         self.weights = None if weights is None else weights / weights[self.is_present].mean(dtype=np.float64)
-        self.fold = np.asarray(deal(None, groups, key, len(targets), INNER_FOLDS))  # type: ignore[arg-type]
+        self.fold = np.asarray(deal(None, groups, key, len(targets), INNER_FOLDS))
 
     def __call__(self, row_keys: np.ndarray) -> tuple[Lookup, np.ndarray]:
         """What new rows look up, and each training row's own values."""

@@ -18,7 +18,7 @@ inline void sum_leaves_spread(const SumLeaves& call, const Threads& threads) {
         float sum = 0;
         for (int nth = 0, trees = call.trees_used(model); nth < trees; nth++) {
           const i64 tree = call.tree(model, output, nth);
-          sum += call.values[tree * call.forest.nodes + call.forest.from(tree).leaf(read, row)];
+          sum += call.value(tree, read, row);
         }
         call.sums[which * call.rows + row] = sum;
       }

@@ -86,7 +86,7 @@ void write_steps(const Forest& tree, SetStep* steps, OffsetOf offset_of) {
     step.offset = offset_of(route.feature), step.left = route.left * sizeof(SetStep);
     for (int word = 0; word < 8; word++) {
       if (!(route.flags & 2)) step.bits[word] = ~0ull << std::clamp<i64>(i64(route.threshold) - 32 * word, 0, 32);
-      else if (word < tree.sets.bitset_words) step.bits[word] = tree.sets.bits[node * tree.sets.bitset_words + word];
+      else step.bits[word] = tree.sets.word(node, word);
     }
     if (const u32 missing = route.flags >> 2; missing < 256)
       step.bits[missing / 32] ^= u32(step.sends_right(missing) == (route.flags & 1)) << missing % 32;

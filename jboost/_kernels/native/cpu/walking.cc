@@ -33,7 +33,7 @@ INLINE void walk(const Forest tree, const Reader read, i64 begin, i64 end, Found
 template <class Reader, class Found>
 void walk_tree(const Forest& tree, const Reader& read, i64 begin, i64 end, Found found) {
   if (tree.sets.bitset_words) walk(tree, read, begin, end, found);
-  else walk({tree.routes, {nullptr, 0}, tree.nodes}, read, begin, end, found);
+  else walk({tree.routes, {}, tree.nodes, nullptr}, read, begin, end, found);
 }
 
 // One tree reads long rows too thinly for the processor to fetch ahead. The next rows will want much the same features.
@@ -60,13 +60,13 @@ struct StepForest {
 // Of the first trees of each model, as many as `trees_used(model)`.
 template <class Node, class Key, class TreesUsed, class OffsetOf>
 StepForest<Node> steps_of(const Forest& forest, i64 models, i64 trees, TreesUsed trees_used, const Threads& threads, OffsetOf offset_of) {
-  StepForest<Node> result = {std::unique_ptr<Node[]>(new Node[models * trees * forest.nodes]), std::vector<Outline>(models * trees)};
+  StepForest<Node> result = {std::unique_ptr<Node[]>(new Node[forest.start(models * trees)]), std::vector<Outline>(models * trees)};
   threads.run(models * trees, 4 * models * trees_used(0) * nodes_in_use(forest), [&](i64 tree) {
     if (tree % trees >= trees_used(tree / trees)) return;
     Forest own = forest.from(tree);
     own.nodes = nodes_in_use(own);
     result.outlines[tree] = outline_of(own);
-    write_steps<Key>(own, &result.steps[tree * forest.nodes], offset_of);
+    write_steps<Key>(own, &result.steps[forest.start(tree)], offset_of);
   });
   return result;
 }
@@ -83,7 +83,7 @@ void find_leaves_by_steps(const FindLeaves& call, const Threads& threads) {
   threads.run(ceil_div(rows, kRows) * call.trees, call.trees * rows * 4, [&](i64 task) {
     const FindLeaves own = call;  // stores of bytes could change anything that is not local
     const i64 tree = task % own.trees, end = lesser((task / own.trees + 1) * kRows, rows);
-    const Node* steps = &forest.steps[tree * own.forest.nodes];
+    const Node* steps = &forest.steps[own.forest.start(tree)];
     i64 row = task / own.trees * kRows;
     for (; row + kGroup <= end; row += kGroup)
       descend<kTile>(steps, forest.outlines[tree].depth, bins + row * kTile, nullptr,
@@ -161,7 +161,7 @@ INLINE void sum_group(const SumLeaves& call, i64 which, const Reader read, i64 b
   for (i64 nth = 0; nth < call.trees_used(model); nth++) {
     const i64 tree = call.tree(model, group, nth);
     if (call.is_plain()) {
-      walk(tree, [own = sums.data(), values = call.values + tree * call.forest.nodes](i64 i, int leaf) { own[i] += values[leaf]; });
+      walk(tree, [own = sums.data(), values = call.values + call.forest.start(tree)](i64 i, int leaf) { own[i] += values[leaf]; });
       continue;
     }
     walk(tree, [own = leaves.data()](i64 i, int leaf) { own[i] = leaf; });
@@ -180,7 +180,6 @@ INLINE void sum_group(const SumLeaves& call, i64 which, const Reader read, i64 b
 
 void sum_leaves_by_steps(const SumLeaves& call, const Threads& threads) {
   const i64 rows = call.matrix.rows(), features = call.matrix.features(), n_sums = call.models * call.groups;
-  const i64 nodes = call.forest.nodes;
   const i64 block = std::clamp<i64>(lesser<i64>(32768 / features, rows / 8) / kBand, 1, 16) * kBand;
   const auto forest = steps_of<Step, u32>(call.forest, call.models, call.rounds * call.groups * call.parallel,
                                           [&](i64 model) { return call.trees_used(model) * call.groups; }, threads,
@@ -192,7 +191,7 @@ void sum_leaves_by_steps(const SumLeaves& call, const Threads& threads) {
     vectorized<write_keys>(read.address(begin, 0), count, features, keys.data());
     for (i64 which = 0; which < n_sums; which++)
       sum_group(call, which, read, begin, count, [&](i64 tree, auto found) {
-        walk_bands(&forest.steps[tree * nodes], forest.outlines[tree], keys.data(), features, count, found);
+        walk_bands(&forest.steps[call.forest.start(tree)], forest.outlines[tree], keys.data(), features, count, found);
       });
   });
 }

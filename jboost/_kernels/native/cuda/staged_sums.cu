@@ -18,12 +18,14 @@ struct alignas(8) Outline {
   u32 nodes, depth;
 };
 
+INLINE Step* steps_of(const SumLeaves& call, i64 tree) { return reinterpret_cast<Step*>(call.steps) + call.forest.start(tree) + tree; }
+
 // A block for each tree.
 KERNEL(128) write_steps(const SumLeaves call) {
-  const int nodes = call.forest.nodes;
+  const int nodes = call.forest.from(blockIdx.x).nodes;
   const Route* routes = call.forest.from(blockIdx.x).routes;
-  const float* values = call.values + i64(blockIdx.x) * nodes;
-  Step* steps = reinterpret_cast<Step*>(call.steps) + i64(blockIdx.x) * (nodes + 1);
+  const float* values = call.values + call.forest.start(blockIdx.x);
+  Step* steps = steps_of(call, blockIdx.x);
   DYNAMIC_SHARED(u32, depths);
   __shared__ Outline outline;
   if (threadIdx.x == 0) outline = {1, 0};
@@ -71,24 +73,24 @@ INLINE void stage_rows(const float* table, u32 rows, u32 features, u32* keys) {
 // Every fourth warp helps to bring in the same tree. Its first steps wait in registers while the trees before are walked.
 struct NextTree {
   static constexpr int kEarly = 4;
-  i64 number;
+  const Step* steps;
   Outline outline;
   Step early[kEarly];
 
   INLINE static u32 node(u32 nth) { return nth * (blockDim.x / kAbreast) + warp_id() / kAbreast * 32 + lane_id(); }
-  INLINE const Step* steps(const SumLeaves& call) const { return reinterpret_cast<const Step*>(call.steps) + number * (call.forest.nodes + 1); }
 
   INLINE void fetch(const SumLeaves& call, i64 tree) {
-    number = tree, outline = bits_as<Outline>(steps(call)[call.forest.nodes]);
+    const u32 nodes = call.forest.from(tree).nodes;
+    steps = steps_of(call, tree), outline = bits_as<Outline>(steps[nodes]);
 #pragma unroll
-    for (int k = 0; k < kEarly; k++) early[k] = steps(call)[lesser<u32>(node(k), call.forest.nodes)];
+    for (int k = 0; k < kEarly; k++) early[k] = steps[lesser(node(k), nodes)];
   }
 
-  INLINE void stage(const SumLeaves& call, Step* staged) const {
+  INLINE void stage(Step* staged) const {
 #pragma unroll
     for (int k = 0; k < kEarly; k++)
       if (node(k) < outline.nodes) staged[node(k)] = early[k];
-    for (u32 k = kEarly; node(k) < outline.nodes; k++) staged[node(k)] = steps(call)[node(k)];
+    for (u32 k = kEarly; node(k) < outline.nodes; k++) staged[node(k)] = steps[node(k)];
   }
 };
 
@@ -111,7 +113,7 @@ KERNEL(512, BLOCKS(3, 2)) staged_sums(const SumLeaves call) {
     if (trees) next.fetch(call, call.tree(model, output, lesser<int>(which, trees - 1)));
     for (int first = 0; first < trees; first += kAbreast) {
       __syncthreads();
-      next.stage(call, steps + which * nodes);
+      next.stage(steps + which * nodes);
       if (threadIdx.x == 32 * which) depths[which] = next.outline.depth;
       __syncthreads();
       next.fetch(call, call.tree(model, output, lesser<int>(first + kAbreast + which, trees - 1)));

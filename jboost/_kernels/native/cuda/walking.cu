@@ -86,7 +86,7 @@ KERNEL(256, BLOCKS(kAny, 2)) sum_any_leaves(const SumLeaves call) {
         const i64 at = call.first_value(model, first, nth) + call.forest.from(call.tree(model, group, nth)).leaf(read, row);
 #pragma unroll
         for (int k = 0; k < kOutputs; k++)
-          if (k < count) sums[k] += call.leaf_value(at + k * call.parallel * call.forest.nodes, read, row);
+          if (k < count) sums[k] += call.leaf_value(at + k * call.output_stride, read, row);
       }
 #pragma unroll
       for (int k = 0; k < kOutputs; k++)
