@@ -31,6 +31,11 @@ class TreeBlock(NamedTuple):
     n_rounds: AnyArray  # int32: how many of its first rounds count
 
 
+def best_rounds(model: Model) -> np.int32:
+    """Count the rounds up to a model's best, on the host."""
+    return np.int32(min(int(model.best_round) + 1, model._sizes.rounds))
+
+
 def tree_blocks(model: Model, n_rounds: AnyArray | None) -> tuple[TreeBlock, ...]:
     """Divide a model's first rounds, by default those up to its best, into blocks of trees of like size."""
     n_rounds = model.best_round + 1 if n_rounds is None else n_rounds
@@ -43,7 +48,7 @@ def prepared_blocks(
     model: Model, n_rounds: AnyArray | None, backend: Backend, with_sets: bool = True
 ) -> tuple[TreeBlock, ...]:
     """Return `tree_blocks` on the host, sanitized, with plain leaves and with the capacity of their size class."""
-    forest, n_rounds = fetch((model._forest, np.int32(int(model.best_round) + 1) if n_rounds is None else n_rounds))
+    forest, n_rounds = fetch((model._forest, best_rounds(model) if n_rounds is None else n_rounds))
     forest = forest.replace(linear=None) if with_sets else forest.without_sets().replace(linear=None)
 
     def prepared(forest: Forest, n_rounds: AnyArray) -> TreeBlock:

@@ -40,7 +40,7 @@ from jboost._model.model import (
     read_model,
     trees_alone,
 )
-from jboost._model.prepared import prepared_trees
+from jboost._model.prepared import best_rounds, prepared_trees
 from jboost._predict.blocks import by_host_blocks, goes_by_host
 from jboost._predict.encoded import through_encoder
 from jboost._predict.paths import one_if_grown
@@ -121,7 +121,7 @@ def predict(
 
 def _predict_eagerly(model: Model, table: Table, margins: Any, rounds: Any, output: str, backend: Backend) -> Any:
     forest = prepared_trees(model, backend)
-    rounds = np.int32(int(model.best_round) + 1 if rounds is None else rounds)
+    rounds = best_rounds(model) if rounds is None else rounds
     objective = as_float32(model.objective) if output == "value" else None
 
     def of_block(block: Table, margins: Any) -> Array:

@@ -12,7 +12,7 @@ from model_files import FIXTURES, assert_agree, edited, read_json, write_json
 
 import jboost
 from jboost._auto.folds import make_folds
-from jboost._auto.growing import Trees
+from jboost._auto.growing import Trees, _trimmed
 from jboost._auto.merging import merged
 from jboost._auto.task import read_task
 from jboost._data.options import TableOptions
@@ -138,7 +138,7 @@ def test_shares_go_equally_to_the_sources():
     y, columns = 4.0 * (X["a"] > X["b"]), (Arithmetic("-", (0, 1)),)
     whole = make_folds(task := read_task(X, y, None, None, None, TableOptions()), None, np.zeros(2, np.uint32))[1]
     stump = jboost.fit({"n_rounds": 1, "eta": 1, "lambda": 0}, whole.training_table(columns), y)
-    model = merged(task, [(Trees(jax.device_get(stump), columns), 1.0)], whole)
+    model = merged(task, [(Trees(_trimmed(jax.device_get(stump)), columns), 1.0)], whole)
     half = (y - y.mean()) / 2
     np.testing.assert_allclose(jboost.shap_values(model, X), np.c_[half, half, 0 * y, 0 * y + y.mean()], atol=1e-5)
     assert jboost.feature_importance(model, "weight").tolist() == [0.5, 0.5, 0]

@@ -241,7 +241,7 @@ def test_a_model_edited_by_hand_runs_as_on_the_reference(tuned, layout):
         from_document(xgboost_document([1, 3, 5, -1, -1, -1, -1], list(range(7)), copies=2)),
     )
     everywhere = dict(
-        categorical=np.ones((2, 1, 1, 7), bool), categories=rng.integers(1, 2**32, (2, 1, 1, 7, 1), np.uint32)
+        categorical=np.ones((2, 1, 1, 7), bool), categories=rng.integers(1, 2**32, (2, 1, 1, 7, 8), np.uint32)
     )
     model = layout(model._with_forest(jax.device_get(model._forest).padded().replace(**everywhere).compact(2)))
     shape = model._forest.gain.shape
