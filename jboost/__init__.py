@@ -1,83 +1,27 @@
 """Gradient-boosted trees as a pure JAX function."""
 
 import importlib as _importlib
-from types import ModuleType as _ModuleType
+import sys as _sys
+import typing as _typing
 
-from jboost import metrics, objectives, trees
-from jboost._auto.fit import auto_fit
-from jboost._base.settings import PerOutput, PerRound
-from jboost._config.grid import grid
-from jboost._config.params import Params
-from jboost._data.bins import Bins
-from jboost._data.sources import bin_features
-from jboost._data.tables import Encoded, encode
-from jboost._io import old_pickles as _old_pickles  # noqa: F401
-from jboost._io.lightgbm.reading import from_lightgbm
-from jboost._io.saving import load, save
-from jboost._io.xgboost.reading import from_xgboost
-from jboost._io.xgboost.writing import to_xgboost
-from jboost._model.auto_report import AutoMember, AutoReport
-from jboost._model.model import Model
-from jboost._predict.dump import dump
-from jboost._predict.explain import explain
-from jboost._predict.importance import feature_importance
-from jboost._predict.interactions import shap_interactions
-from jboost._predict.predict import predict
-from jboost._predict.shap import shap_values
-from jboost._predict.soft import soft_predict
-from jboost._train.checkpoints.checkpoint import Checkpoint
-from jboost._train.cross_validate import CrossValidation, cross_validate
-from jboost._train.evaluation import EvalSet
-from jboost._train.fit import fit
-from jboost._train.refit import refit
-from jboost._train.step import State, StepInfo, init, step
-from jboost._versions import __version__ as __version__
-from jboost._versions import show_versions
+from jboost._common import old_modules as _old_modules  # noqa: F401
 
-__all__ = [
-    "AutoMember",
-    "AutoReport",
-    "Bins",
-    "Checkpoint",
-    "CrossValidation",
-    "Encoded",
-    "EvalSet",
-    "Model",
-    "Params",
-    "PerOutput",
-    "PerRound",
-    "State",
-    "StepInfo",
-    "auto_fit",
-    "bin_features",
-    "cross_validate",
-    "dump",
-    "encode",
-    "explain",
-    "feature_importance",
-    "fit",
-    "from_lightgbm",
-    "from_xgboost",
-    "grid",
-    "init",
-    "load",
-    "metrics",
-    "objectives",
-    "predict",
-    "refit",
-    "save",
-    "shap_interactions",
-    "shap_values",
-    "show_versions",
-    "soft_predict",
-    "step",
-    "to_xgboost",
-    "trees",
-]
+# The names are loaded on first use, so that the parts that need no JAX can be imported without it.
+if _typing.TYPE_CHECKING or "jax" in _sys.modules:
+    from jboost._api import __all__ as __all__
+    from jboost._versions import __version__ as __version__
 
 
-def __getattr__(name: str) -> _ModuleType:
-    """These two need optional packages, so they are imported on first use."""
-    if name in ("plot", "sklearn"):
+def __getattr__(name: str) -> _typing.Any:
+    if name in ("plot", "sklearn", "metrics", "objectives", "trees"):
         return _importlib.import_module(f"jboost.{name}")
-    raise AttributeError(f"module 'jboost' has no attribute {name!r}")
+    if not name.startswith("_") or name in ("__all__", "__version__"):
+        api = _importlib.import_module("jboost._api")
+        globals().update({public: getattr(api, public) for public in (*api.__all__, "__all__", "__version__")})
+    if name not in globals():
+        raise AttributeError(f"module 'jboost' has no attribute {name!r}")
+    return globals()[name]
+
+
+def __dir__() -> list[str]:
+    return sorted({*__getattr__("__all__"), *globals()})

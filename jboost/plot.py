@@ -8,8 +8,8 @@ from typing import Any, Literal
 import numpy as np
 
 from jboost._base.columns import column_name, position_of
-from jboost._base.errors import check_choice
 from jboost._base.settings import Count
+from jboost._common.errors import check_choice
 from jboost._data.schema import Schema
 from jboost._data.tables import Encoded, read_like
 from jboost._data.times import as_dates, time_parts

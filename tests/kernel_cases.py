@@ -9,11 +9,11 @@ from helpers import assert_same_bits
 
 import jboost
 from jboost._forest.nodes import Routes
-from jboost._kernels.fixed_point import Scales
-from jboost._kernels.growing import Limits, Nodes, SplitTable
-from jboost._kernels.histogram import copy_columns, histogram
-from jboost._kernels.partition import partition
-from jboost._kernels.start_tree import start_tree
+from jboost._kernels.grower.fixed_point import Scales
+from jboost._kernels.grower.growing import Limits, Nodes, SplitTable
+from jboost._kernels.grower.histogram import copy_columns, histogram
+from jboost._kernels.grower.partition import partition
+from jboost._kernels.grower.start_tree import start_tree
 
 TREES = 2
 LIMITS = np.tile(np.int32(Limits(9, 99, 1, 1, 1, 4, 64)), (TREES, 1))

@@ -15,19 +15,19 @@ from jboost._auto.search import AutoSearch, Candidate
 from jboost._auto.task import AutoOptions, AutoTask, read_task
 from jboost._auto.weighing import EnsembleSelection
 from jboost._auto.workers import Workers
-from jboost._base.errors import check_choice, explaining_memory, warn
 from jboost._base.settings import Count, Number, as_float32
 from jboost._common.arrays import pad_axis
+from jboost._common.errors import check_choice, explaining_memory, warn
 from jboost._config.plan import key_data
 from jboost._data.frames import check_indexes
 from jboost._data.tables import arrays_among
 from jboost._distributed.entry import entry_point
 from jboost._jax.host import device_of, on_device_of
-from jboost._jax.transforms import is_eager
 from jboost._kernels.backend import choose_backend, limited_threads
 from jboost._model.auto_report import AutoMember, AutoReport, OutOfFold
 from jboost._model.model import Model
 from jboost._predict.predict import inverse_link
+from jboost._programs.placement import Placement
 from jboost._train.progress import ProgressBar
 from jboost.objectives import Objective
 
@@ -80,7 +80,7 @@ def auto_fit(
         (('high', 'low'), [1.0, 0.0])
     """
     check_choice("effort", effort, EFFORTS)
-    if not is_eager(X, y, objective, sample_weight, groups, key):
+    if not Placement.of("reference", (X, y, objective, sample_weight, groups, key)).is_eager:
         raise TypeError("auto_fit makes choices on the host, so it cannot run under jit, vmap or grad. Use fit there.")
     clock = Clock(None if time_limit is None else float(Number(0, ends="(]").clean("time_limit", time_limit)))
     max_threads = max(Count(-(2**31)).clean("n_jobs", n_jobs or 0), 0)

@@ -11,11 +11,11 @@ from jboost._base.settings import as_float32
 from jboost._config.params import Params
 from jboost._config.plan import metrics_of
 from jboost._data.arrays import as_array, check_weights, without_absent
-from jboost._data.chunks import is_chunked
+from jboost._data.binning.chunks import is_chunked
 from jboost._data.frames import Factor, as_frame, check_indexes, read_column
-from jboost._data.named_labels import packed, unpacked
+from jboost._data.labels.named_labels import packed, unpacked
+from jboost._data.labels.queries import read_queries
 from jboost._data.options import TableOptions
-from jboost._data.queries import read_queries
 from jboost._data.schema import Category, Schema
 from jboost._data.sparse_input import is_sparse
 from jboost._data.spelling import as_category

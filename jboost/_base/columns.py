@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from jboost._base.errors import unknown_name
-from jboost._base.pickling import stored_arrays
 from jboost._base.settings import Kind, Number
 from jboost._common.arrays import static
+from jboost._common.errors import unknown_name
 from jboost._jax.checks import Report
+from jboost._jax.host import as_numpy_if_known
 from jboost._jax.transforms import pytree
 
 Column = int | str
@@ -92,7 +92,7 @@ class NumberByColumn(Number):
         return super().check(name, value.values if isinstance(value, ByName) else value)
 
     def stored(self, value: Any) -> Any:
-        return stored_arrays(vars(value)) if isinstance(value, ByName) else super().stored(value)
+        return as_numpy_if_known(vars(value)) if isinstance(value, ByName) else super().stored(value)
 
     def restored(self, stored: Any) -> Any:
         return ByName(**stored) if isinstance(stored, dict) else stored

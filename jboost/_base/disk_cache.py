@@ -11,7 +11,7 @@ import stat
 import time
 from pathlib import Path
 
-from jboost._base.files import write_file
+from jboost._common.files import write_file
 
 DEFAULT_MEGABYTES = 512
 ABANDONED_SECONDS = 3600  # a draft of this age belongs to a process that was killed

@@ -8,9 +8,9 @@ from typing import Any, ClassVar, Self, TypeVar
 import jax
 import numpy as np
 
-from jboost._base.pickling import stored_arrays
 from jboost._base.settings import Kind, Number, Settings
 from jboost._common.arrays import static
+from jboost._jax.host import as_numpy_if_known
 from jboost._jax.traces import HOLDS_TRACER, ConstantRecorder, digest_of, trace
 from jboost._jax.transforms import is_traced, pytree
 
@@ -146,7 +146,7 @@ class Function(Kind):
         return True
 
     def stored(self, value: Any) -> Any:
-        return stored_arrays(value).parts if isinstance(value, Closure) else value
+        return as_numpy_if_known(value).parts if isinstance(value, Closure) else value
 
     def restored(self, stored: Any) -> Closure | None:
         if not isinstance(stored, tuple):

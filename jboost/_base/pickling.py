@@ -1,17 +1,15 @@
 """A pickle is stored data, like a saved file. It holds plain values under a version, and names only public classes."""
 
-import functools
+import importlib
 import math
 from collections.abc import Callable
 from typing import Any, TypeVar
 
 import jax
 import numpy as np
-from jax import Array
 
 from jboost._common.arrays import with_items
 from jboost._jax.forks import note_use
-from jboost._jax.transforms import is_traced
 
 VERSION = 2
 MIN_SHRUNK = 2**10  # items
@@ -46,23 +44,14 @@ class Versioned:
         return VERSION, self._state()
 
     def __setstate__(self, stored: Any) -> None:
-        version, state = (0, from_unversioned(self, stored)) if isinstance(stored, dict) else stored
+        if isinstance(stored, dict):  # the first release wrote no version
+            stored = 0, importlib.import_module("jboost._io.old_pickles").from_unversioned(self, stored)
+        version, state = stored
         if version > VERSION:
             raise ValueError(
                 f"This pickle has version {version}, but this jboost reads up to {VERSION}. Upgrade jboost."
             )
         self._restore(self._migrated(version, state))
-
-
-@functools.singledispatch
-def from_unversioned(blank: Any, attributes: dict[str, Any]) -> dict[str, Any]:
-    """The state of an object that the first release pickled. `_io/old_pickles.py` says how."""
-    raise NotImplementedError
-
-
-def stored_arrays(tree: Any) -> Any:
-    """NumPy's in the place of JAX's, whose pickles name its private modules."""
-    return jax.tree.map(lambda x: np.asarray(x) if isinstance(x, Array) and not is_traced(x) else x, tree)
 
 
 def restored_arrays(tree: Any) -> Any:

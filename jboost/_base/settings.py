@@ -13,10 +13,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jboost._base.errors import check_choice, unknown_name
-from jboost._base.pickling import Versioned, public_in, stored_arrays
+from jboost._base.pickling import Versioned, public_in
 from jboost._common.arrays import AnyArray, array_module, static
+from jboost._common.errors import check_choice, unknown_name
 from jboost._jax.checks import Report, require
+from jboost._jax.host import as_numpy_if_known
 from jboost._jax.transforms import is_traced, pytree
 
 LARGEST = float(np.finfo(np.float32).max)
@@ -94,7 +95,7 @@ class Kind:
 
     def stored(self, value: Any) -> Any:
         """As a pickle holds it."""
-        return stored_arrays(value) if isinstance(value, Array | PerRound | PerOutput) else value
+        return as_numpy_if_known(value) if isinstance(value, Array | PerRound | PerOutput) else value
 
     def restored(self, stored: Any) -> Any:
         return stored
@@ -217,7 +218,7 @@ class Count(Kind):
         return isinstance(value, UpTo)
 
     def stored(self, value: Any) -> Any:
-        return stored_arrays(vars(value)) if isinstance(value, UpTo) else value
+        return as_numpy_if_known(vars(value)) if isinstance(value, UpTo) else value
 
     def restored(self, stored: Any) -> Any:
         return UpTo(**stored) if isinstance(stored, dict) else stored

@@ -7,7 +7,7 @@ import jax
 from jax import Array
 from jax.sharding import Mesh
 
-from jboost._data.bins import Bins
+from jboost._data.binning.bins import Bins
 from jboost._data.tables import Encoded
 from jboost._jax.transforms import is_transforming
 

@@ -14,7 +14,6 @@ from jboost import metrics, objectives
 from jboost._base import lightgbm_names
 from jboost._base.columns import NumberByColumn, in_column_order, parse_interactions, parse_monotone, position_of
 from jboost._base.combinations import FULL_HESSIAN, STATISTICS, refuse_conflicts
-from jboost._base.errors import warn
 from jboost._base.pickling import public_in
 from jboost._base.settings import (
     ByOutput,
@@ -33,6 +32,7 @@ from jboost._base.settings import (
     show_fields,
 )
 from jboost._common.arrays import array_module
+from jboost._common.errors import warn
 from jboost._config.device import parse_device
 from jboost._data.options import TableOptions
 from jboost._data.schema import Schema

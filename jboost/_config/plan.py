@@ -14,7 +14,7 @@ from jboost._common.arrays import AnyArray, array_module, pad_axis
 from jboost._config.params import PENALTIES, Params
 from jboost._data.schema import Schema
 from jboost._jax.host import on_host_if_cheap
-from jboost._kernels.growing import Limits, Penalties
+from jboost._kernels.grower.growing import Limits, Penalties
 from jboost._kernels.runtime.device import Device
 from jboost._programs.capacity import GENEROUS_DEPTH, depth_capacity, round_up
 from jboost.metrics import Metric

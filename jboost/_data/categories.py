@@ -9,8 +9,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jboost._base.errors import warn
 from jboost._common.arrays import array_module, with_items
+from jboost._common.errors import warn
 from jboost._data.frames import Factor, reads_as_number
 from jboost._data.schema import Category, Schema
 from jboost._data.spelling import as_category, index_of, rounded

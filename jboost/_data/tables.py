@@ -10,9 +10,9 @@ import numpy as np
 from jax import Array
 
 from jboost._base.columns import Mask, position_of, xgboost_name
-from jboost._base.errors import check_choice
-from jboost._base.pickling import Versioned, public_in, restored_arrays, stored_arrays
+from jboost._base.pickling import Versioned, public_in, restored_arrays
 from jboost._common.arrays import array_module, static
+from jboost._common.errors import check_choice
 from jboost._data.arrays import as_array, as_floats, in_own_precision, to_float32
 from jboost._data.by_column import aligned_columns, as_plain_array, code_columns, learn_columns, names_of, read_numbers
 from jboost._data.categories import (
@@ -34,7 +34,7 @@ from jboost._data.times import time_parts
 from jboost._distributed.entry import unguarded
 from jboost._distributed.layout import MAX_ROWS
 from jboost._jax.checks import enforce, require
-from jboost._jax.host import committed_device, on_host_if_cheap
+from jboost._jax.host import as_numpy_if_known, committed_device, on_host_if_cheap
 from jboost._jax.transforms import is_eager, is_traced, pytree
 from jboost._kernels.sparse import SparseRows
 
@@ -80,7 +80,7 @@ class Encoded(Versioned):
         values = self._values
         if isinstance(values, SparseRows):
             values = {name: getattr(values, name) for name in ("starts", "columns", "values", "absent")}
-        return {"values": stored_arrays(values), "features": self._schema.state()}
+        return {"values": as_numpy_if_known(values), "features": self._schema.state()}
 
     def _restore(self, state: dict[str, Any]) -> None:
         values = restored_arrays(state["values"])

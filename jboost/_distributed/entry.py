@@ -9,7 +9,7 @@ import jax
 from jboost._distributed.meshes import ignoring_current_mesh
 from jboost._jax.callbacks import original_of
 from jboost._jax.forks import refuse_if_forked
-from jboost._jax.transforms import is_traced
+from jboost._jax.host import is_on_devices
 
 T = TypeVar("T")
 P = ParamSpec("P")
@@ -35,7 +35,7 @@ def unguarded(function: Callable[P, T]) -> Callable[P, T]:
                 # JAX may read the host's memory where it lies, and the caller is free to change it after this call.
                 if _may_change([*args, *kwargs.values()]):
                     arrays = jax.tree.leaves(result, is_leaf=lambda x: type(x) is dict)
-                    jax.block_until_ready([x for x in arrays if isinstance(x, jax.Array) and not is_traced(x)])
+                    jax.block_until_ready([x for x in arrays if is_on_devices(x)])
                 return result
             except (ValueError, RuntimeError) as error:
                 if (original := original_of(error)) is None:

@@ -3,7 +3,7 @@
 import os
 from pathlib import Path
 
-from jboost._base.files import FilePath
+from jboost._common.files import FilePath
 
 FILE_BYTES = 2**32
 NESTING = 32  # of lists and objects

@@ -1,16 +1,14 @@
 """Opens the pickles of the first release, 61b54a4, which have no version and name its private classes."""
 
-import sys
-import types
+import functools
 from typing import Any
 
 import numpy as np
 
 from jboost._base.extensible import Closure
-from jboost._base.pickling import from_unversioned
 from jboost._base.settings import PerRound, Settings, UpTo
 from jboost._config.params import Params
-from jboost._data.bins import Bins
+from jboost._data.binning.bins import Bins
 from jboost._data.tables import Encoded
 from jboost._forest.nodes import Routes
 from jboost._kernels.sparse import SparseRows
@@ -33,12 +31,11 @@ MOVED: dict[str, dict[str, type]] = {
     "jboost._sharding": {"Layout": Attributes},
     "jboost.objectives._custom": {"FromGradients": FromGradients, "FromLoss": FromLoss},
 }
-for _path, _classes in MOVED.items():
-    vars(sys.modules.setdefault(_path, types.ModuleType(_path))).update(_classes)
 
 
-@from_unversioned.register(object)
-def _estimator(_: Any, old: dict[str, Any]) -> dict[str, Any]:
+@functools.singledispatch
+def from_unversioned(_: Any, old: dict[str, Any]) -> dict[str, Any]:
+    """Turn the attributes that the first release pickled into a state. An estimator's need no change."""
     return old
 
 

@@ -12,8 +12,8 @@ from jboost._forest.forest import Forest, NodeArrays
 from jboost._forest.nodes import LinearLeaves, Routes
 from jboost._forest.sizes import MAX_BYTES, Sizes
 from jboost._io import limits
+from jboost._jax.checks import require_concrete
 from jboost._jax.host import fetch
-from jboost._jax.transforms import is_traced
 from jboost._model.model import Model, as_model, read_model
 
 Place = tuple[int, int, int]  # a tree's round, output and number among parallel trees
@@ -138,8 +138,10 @@ def count_categories(schema: Schema) -> dict[int, int]:
 
 def writable(given: Any) -> Model:
     """Reads a `model` argument, which must be one whole model with values that can be read now."""
-    if is_traced(model := as_model(given)):
-        raise TypeError("A model cannot be written from inside jit, vmap or grad. Return it, and write it outside.")
+    require_concrete(
+        (model := as_model(given)),
+        "A model cannot be written from inside jit, vmap or grad. Return it, and write it outside.",
+    )
     read_model(model)
     if not -1 <= int(model.best_round) < int(model.n_rounds) <= model._sizes.rounds:
         raise ValueError(

@@ -132,3 +132,9 @@ def enforce(report: Report, result: T, on_error: OnError = "raise") -> T:
         return jnp.where(factor == 1, x, jnp.zeros((), x.dtype)) if is_whole else x
 
     return jax.tree.map(tied_to_check, result)
+
+
+def require_concrete(arrays: Any, message: str) -> None:
+    """Raise a TypeError if any of these arrays is traced, for work that needs their values now."""
+    if is_traced(arrays):
+        raise TypeError(message)

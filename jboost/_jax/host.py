@@ -36,13 +36,18 @@ def committed_device(inputs: Any) -> Any:
             return leaf
         if isinstance(leaf, jax.sharding.Mesh):
             return leaf.devices.flat[0]
-        if isinstance(leaf, Array) and not isinstance(leaf, jax.core.Tracer) and leaf.committed:
+        if is_on_devices(leaf) and leaf.committed:
             return next(iter(leaf.devices()))
     return None
 
 
+def is_on_devices(x: Any) -> bool:
+    """Whether this is an array of JAX's that has values, and not a tracer."""
+    return isinstance(x, Array) and not isinstance(x, jax.core.Tracer)
+
+
 def is_on_one_device(x: Any) -> bool:
-    return isinstance(x, Array) and not isinstance(x, jax.core.Tracer) and len(x.sharding.device_set) == 1
+    return is_on_devices(x) and len(x.sharding.device_set) == 1
 
 
 def is_eager_on_one_device(*trees: Any) -> bool:
@@ -56,6 +61,11 @@ def is_on_cpu(x: Array) -> bool:
 def on_host_if_cheap(x: Any, limit: int = SMALL_ARRAY) -> Any:
     """As NumPy's array if it is small or lies in the host's memory, and otherwise as it is."""
     return np.asarray(x) if is_on_one_device(x) and (x.size <= limit or is_on_cpu(x)) else x
+
+
+def as_numpy_if_known(arrays: T) -> T:
+    """Bring JAX's arrays to the host, but leave tracers as they are."""
+    return jax.tree.map(lambda x: np.asarray(x) if is_on_devices(x) else x, arrays)
 
 
 def resident(x: Any, device: Any) -> Any:

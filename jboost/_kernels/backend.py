@@ -11,7 +11,7 @@ from typing import Any, Literal, TypeVar
 import jax
 from jax import lax
 
-from jboost._base.errors import check_choice, warn
+from jboost._common.errors import check_choice, warn
 from jboost._jax.forks import refuse_if_forked
 from jboost._jax.host import device_of
 from jboost._jax.transforms import is_traced

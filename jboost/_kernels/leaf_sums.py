@@ -5,7 +5,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jboost._distributed.layout import Layout
-from jboost._kernels.growing import CHUNK
+from jboost._kernels.grower.growing import CHUNK
 from jboost._kernels.runtime.arguments import Out
 from jboost._kernels.runtime.device import GRID_LIMIT, Device, Gpu, Launch, ceil_div
 from jboost._numerics.exact import exponent, power_of_two, times_power_of_two

@@ -12,16 +12,16 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from jboost import objectives
-from jboost._base.errors import explained
-from jboost._base.pickling import Versioned, expanded_array, public_in, restored_arrays, shrunk_array, stored_arrays
+from jboost._base.pickling import Versioned, expanded_array, public_in, restored_arrays, shrunk_array
 from jboost._base.settings import as_float32
 from jboost._common.arrays import static
-from jboost._data.bins import Bins, check_bins
+from jboost._common.errors import explained
+from jboost._data.binning.bins import Bins, check_bins
 from jboost._data.schema import Category, Schema
 from jboost._forest.forest import Forest
 from jboost._forest.sizes import Sizes
-from jboost._jax.host import on_device_of, on_host_if_cheap
-from jboost._jax.transforms import is_traced, pytree
+from jboost._jax.host import as_numpy_if_known, is_on_devices, on_device_of, on_host_if_cheap
+from jboost._jax.transforms import pytree
 from jboost._model.auto_report import AutoReport, OutOfFold
 from jboost._model.encoder import Encoder
 from jboost._model.tree import Tree, stacked
@@ -206,9 +206,9 @@ class Model(Versioned):
         )
 
     def _state(self) -> dict[str, Any]:
-        return stored_arrays({name: getattr(self, name) for name in PLAIN_ARRAYS}) | {
-            "forest": {name: shrunk_array(x) for name, x in stored_arrays(self._forest.arrays()).items()},
-            "out_of_fold": self._out_of_fold and stored_arrays(dict(vars(self._out_of_fold))),
+        return as_numpy_if_known({name: getattr(self, name) for name in PLAIN_ARRAYS}) | {
+            "forest": {name: shrunk_array(x) for name, x in as_numpy_if_known(self._forest.arrays()).items()},
+            "out_of_fold": self._out_of_fold and as_numpy_if_known(dict(vars(self._out_of_fold))),
             "objective": self.objective,
             "features": self._schema.state(),
             "needs_base_margin": self._needs_base_margin,
@@ -251,7 +251,7 @@ class Model(Versioned):
             sizes, batch = forest.sizes, forest.batch_shape
             facts += [f"{sizes.outputs} outputs"] * (sizes.outputs > 1) + [f"batch {batch}"] * bool(batch)
             counts = forest.routes.left, self.n_rounds, self.best_round
-            if batch or not all(isinstance(x, Array) and not is_traced(x) and x.dtype == np.int32 for x in counts):
+            if batch or not all(is_on_devices(x) and x.dtype == np.int32 for x in counts):
                 facts.append(f"up to {sizes.rounds} rounds")
             else:
                 facts += [f"{self.n_rounds} rounds", f"{(np.asarray(forest.routes.left) > 0).sum()} splits"]

@@ -8,9 +8,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jboost._base.errors import check_choice
 from jboost._base.pickling import public_in
 from jboost._common.arrays import array_module, pad_axis, static
+from jboost._common.errors import check_choice
 from jboost._data.schema import Schema
 from jboost._forest.nodes import Routes
 from jboost._jax.host import on_host_if_cheap

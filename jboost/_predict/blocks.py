@@ -11,7 +11,7 @@ import numpy as np
 from jax import Array, lax
 
 from jboost._common.arrays import AnyArray, pad_axis
-from jboost._data.placement import pad_table
+from jboost._data.binning.placement import pad_table
 from jboost._data.sparse_input import as_float32_rows, take_rows
 from jboost._jax.host import ALIGNMENT, SMALL_ARRAY, fetch, is_on_cpu
 from jboost._jax.transforms import in_batches

@@ -12,11 +12,11 @@ from jboost._distributed.entry import unguarded
 from jboost._forest.forest import Forest
 from jboost._forest.nodes import LinearLeaves, Routes
 from jboost._jax.bounded import bounded_jit
-from jboost._jax.transforms import is_traced
+from jboost._jax.checks import require_concrete
 from jboost._model.model import Model, read_model, trees_alone
 from jboost._model.prepared import TreeBlock
 from jboost._predict.paths import Paths, trees_in_use
-from jboost._predict.predict import rounds_to_use
+from jboost._predict.query import rounds_to_use
 
 
 class Node(NamedTuple):
@@ -76,8 +76,9 @@ class Outline:
     """The trees in use, on the host, numbered by round, output and parallel tree."""
 
     def __init__(self, model: Model, n_rounds: int | None = None) -> None:
-        if is_traced((model, n_rounds)):
-            raise TypeError("Trees cannot be shown inside jit or vmap. Return the model, and show it afterwards.")
+        require_concrete(
+            (model, n_rounds), "Trees cannot be shown inside jit or vmap. Return the model, and show it afterwards."
+        )
         rounds = rounds_to_use(model := trees_alone(model), n_rounds)
         self.rounds: dict[int, tuple[Paths, Forest, int]] = {}  # each one's block of trees, and its place in that
         used = int(np.clip(int(model.best_round) + 1 if rounds is None else rounds, 0, model._sizes.rounds))

@@ -12,20 +12,18 @@ from jboost._data.arrays import by_row
 from jboost._data.schema import Schema
 from jboost._data.tables import Encoded
 from jboost._jax.bounded import bounded_jit
-from jboost._jax.host import fetch, is_eager_on_one_device, on_device_of
+from jboost._jax.host import fetch
 from jboost._model.encoder import Encoder
 from jboost._model.model import Model
 from jboost._predict.blocks import goes_by_host, host_rows
+from jboost._predict.query import Query
 
 BLOCK_CELLS = 2**23
 
 
 def through_encoder(
     function: Callable[..., Array],
-    model: Model,
-    table: Any,
-    margins: Any,
-    inputs: Any,
+    query: Query,
     finish: Callable[[AnyArray], AnyArray] = lambda result: result,
     width: int = 1,
 ) -> Array:
@@ -33,23 +31,25 @@ def through_encoder(
 
     An eager call goes by blocks, since the encoded table may be many times as wide as the user's.
     """
+    model, table, margins, _, placement = query
     trees, base_margin = model._inner, None if margins is None else by_row(margins)
-    if not (is_eager_on_one_device(model, table, inputs) and goes_by_host(table)):
-        return finish(function(trees, encoded(model, table), base_margin=base_margin))
+    if not (placement.is_eager and goes_by_host(table)):
+        return finish(function(trees, encoded(query, table), base_margin=base_margin))
     table, base_margin = fetch((table, base_margin))
     step, results = max(BLOCK_CELLS // max(trees.n_features, width), 1), []
-    with on_device_of(inputs) as to_device:
+    with placement.on_device() as to_device:
         for first in range(0, max(table.shape[0], 1), step):
             rows = slice(first, first + step)
             own = None if base_margin is None else base_margin[rows]
-            results.append(finish(fetch(function(trees, encoded(model, host_rows(table, rows)), base_margin=own))))
+            results.append(finish(fetch(function(trees, encoded(query, host_rows(table, rows)), base_margin=own))))
         return to_device(np.concatenate(results))
 
 
-def encoded(model: Model, table: Any) -> Encoded:
-    """From a table that has been read."""
+def encoded(query: Query, table: Any) -> Encoded:
+    """Compute the trees' columns from a table that has been read."""
+    model = query.model
     assert model._encoder is not None
-    if isinstance(table, np.ndarray) and is_eager_on_one_device(model):
+    if isinstance(table, np.ndarray) and query.placement.is_eager:
         return Encoded(fetch(model._encoder)(table, model._schema), model._inner._schema)
     return Encoded(_encode(model._encoder, table, model._schema), model._inner._schema)
 

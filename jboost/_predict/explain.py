@@ -5,18 +5,18 @@ from typing import TYPE_CHECKING, Any
 import narwhals as nw
 import numpy as np
 
-from jboost._data.bins import Bins
+from jboost._data.binning.bins import Bins
 from jboost._data.by_column import read_numbers
 from jboost._data.knots import columns_of
 from jboost._data.records import as_rows, is_records
 from jboost._data.tables import Encoded, open_table
 from jboost._distributed.entry import unguarded
-from jboost._jax.transforms import is_traced
+from jboost._jax.checks import require_concrete
 from jboost._kernels.backend import BackendName
 from jboost._model.model import Model, read_model
 from jboost._predict.blocks import dense_rows
 from jboost._predict.dump import feature_names
-from jboost._predict.predict import table_for
+from jboost._predict.query import table_for
 from jboost._predict.shap import shap_values
 
 if TYPE_CHECKING:
@@ -59,8 +59,10 @@ def explain(
     except ImportError as error:
         raise ImportError("jboost.explain needs shap. Install jboost with its extra 'shap'.", name="shap") from error
     classes, model = getattr(model, "classes_", ()), read_model(model)
-    if is_traced((model, table := table_for(model, X))):
-        raise TypeError("An Explanation holds NumPy's arrays. Under jit or vmap, use shap_values.")
+    require_concrete(
+        (model, table := table_for(model, X)),
+        "An Explanation holds NumPy's arrays. Under jit or vmap, use shap_values.",
+    )
     given = X if isinstance(X, Bins) else Encoded(table, model._schema)
     options = dict(background=background, base_margin=base_margin, n_rounds=n_rounds)
     values = np.asarray(shap_values(model, given, **options, backend=backend))

@@ -8,20 +8,21 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jboost._base.errors import check_choice
 from jboost._common.arrays import AnyArray, array_module
+from jboost._common.errors import check_choice
 from jboost._distributed.entry import unguarded
 from jboost._jax.bounded import bounded_jit
-from jboost._jax.host import fetch, is_eager_on_one_device, on_device_of, on_host_if_cheap
+from jboost._jax.host import fetch, on_host_if_cheap
 from jboost._jax.transforms import with_64_bits
-from jboost._kernels.backend import Backend, choose_backend
+from jboost._kernels.backend import Backend
 from jboost._model.model import Model, read_model
 from jboost._model.prepared import TreeBlock, prepared_blocks, tree_blocks
 from jboost._numerics.exact import exponent, times_power_of_two
 from jboost._predict.encoded import by_feature
 from jboost._predict.paths import one_if_grown, trees_in_use
-from jboost._predict.predict import rounds_to_use
+from jboost._predict.query import rounds_to_use
 from jboost._programs.capacity import round_up
+from jboost._programs.placement import Placement
 from jboost._programs.program import Program
 
 ImportanceType = Literal["weight", "gain", "cover", "total_gain", "total_cover"]
@@ -56,10 +57,10 @@ def feature_importance(
     if model._encoder is not None:
         return _of_sources(model, importance_type, rounds)
     node_bits = np.int32(math.prod(model._sizes.shape).bit_length())
-    if not is_eager_on_one_device(model, rounds):
+    if not (placement := Placement.of_model("auto", model._forest.values, (model, rounds))).is_eager:
         return _importance_for_shape(model, rounds, node_bits, importance_type)
-    with on_device_of(model._forest.values) as finish:
-        backend, features = choose_backend("auto", model._forest.values), round_up(model.n_features, minimum=256)
+    with placement.on_device() as finish:
+        backend, features = placement.backend, round_up(model.n_features, minimum=256)
         blocks = prepared_blocks(model, rounds, backend, with_sets=False)
         scores = _importance(blocks, node_bits, kind=importance_type, n_features=features, backend=backend)
         return finish(fetch(scores)[: model.n_features])

@@ -4,7 +4,6 @@ Two features' interaction is half the change in one's Shapley value when the oth
 The kernel for plain values gives both cases: at the other's splits, the z of `_kernels/shapley.py` is 0 or huge.
 """
 
-import dataclasses
 import functools
 from collections.abc import Iterator
 from typing import Any
@@ -14,19 +13,18 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jboost._data.tables import arrays_among
 from jboost._distributed.entry import unguarded
 from jboost._jax.bounded import bounded_jit
 from jboost._jax.checks import enforce
-from jboost._kernels.backend import Backend, BackendName, choose_backend
+from jboost._kernels.backend import Backend, BackendName
 from jboost._kernels.shapley import ShapleyTrees
 from jboost._kernels.tables import Table
-from jboost._model.model import Model, read_model
+from jboost._model.model import Model
 from jboost._numerics.topology import at, doublings, parents_of
 from jboost._predict.blocks import by_blocks
 from jboost._predict.encoded import by_feature, through_encoder
 from jboost._predict.explainer import CELLS_AT_ONCE, BlockExplainer, Explainer, prepare_model
-from jboost._predict.predict import margins_for, rounds_to_use, table_for
+from jboost._predict.query import Query
 
 ALWAYS_KNOWN, NEVER_KNOWN = 0, 1e15
 MAX_CELLS = 2**30  # of the result
@@ -55,22 +53,18 @@ def shap_interactions(
         >>> jboost.shap_interactions(model, [[1, 1]])[0].round(3).tolist()
         [[2.0, 1.0, 0.0], [1.0, 2.0, 0.0], [0.0, 0.0, 2.0]]
     """
-    model = read_model(model)
-    table = table_for(model, X)
+    query = Query.read(model, X, base_margin, n_rounds, backend)
+    model, table, margins, rounds, placement = query
     if (cells := table.shape[0] * model.n_outputs * (model.n_features + 1) ** 2) > MAX_CELLS:
         raise ValueError(
             f"The interactions would be {cells:,} numbers, but the most is 2^30. Pass fewer rows at a time."
         )
-    margins, rounds = margins_for(model, X, base_margin, table.shape[0]), rounds_to_use(model, n_rounds)
-    inputs = (arrays_among(X, base_margin), table, model._forest.values)
     if model._encoder is not None:
         of_trees = functools.partial(shap_interactions, n_rounds=rounds, backend=backend)
         finish, width = functools.partial(by_feature, model, axes=2), model.n_outputs * model._inner.n_features**2
-        return through_encoder(of_trees, model, table, margins, (inputs, margins, rounds), finish, width)
-    chosen = choose_backend(backend, inputs)
-    chosen = dataclasses.replace(chosen, elsewhere=True)
-    explainer, report = prepare_model(model, rounds, chosen)
-    return enforce(report, _interactions(explainer, table, margins, chosen))
+        return through_encoder(of_trees, query, finish, width)
+    explainer, report = prepare_model(model, rounds, placement.anywhere)
+    return enforce(report, _interactions(explainer, table, margins, placement.anywhere))
 
 
 @bounded_jit(static_argnames="backend")

@@ -1,6 +1,5 @@
 """`shap_values`."""
 
-import dataclasses
 import functools
 from typing import Any
 
@@ -9,24 +8,25 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jboost._data.tables import arrays_among, read_like
+from jboost._data.tables import read_like
 from jboost._distributed.entry import unguarded
 from jboost._jax.bounded import bounded_jit
 from jboost._jax.checks import Report, enforce
-from jboost._jax.host import fetch, is_eager_on_one_device, on_device_of
-from jboost._kernels.backend import Backend, BackendName, choose_backend
+from jboost._jax.host import fetch
+from jboost._kernels.backend import Backend, BackendName
 from jboost._kernels.shapley import goes_right
 from jboost._kernels.sparse import SparseRows
 from jboost._kernels.tables import Table
-from jboost._model.model import Model, read_model
+from jboost._model.model import Model
 from jboost._model.prepared import kept_with, prepared_blocks, tree_blocks
 from jboost._numerics.topology import at
 from jboost._predict.blocks import by_host_blocks, goes_by_host
 from jboost._predict.encoded import by_feature, encoded, through_encoder
 from jboost._predict.explainer import BlockExplainer, Explainer, OutputTrees, prepare, prepare_model, true_sizes_of
 from jboost._predict.paths import one_if_grown
-from jboost._predict.predict import margins_for, rounds_to_use, table_for
+from jboost._predict.query import Query
 from jboost._programs.capacity import block_capacity
+from jboost._programs.placement import Placement
 from jboost._programs.program import Program
 
 
@@ -67,43 +67,42 @@ def shap_values(
     References:
         Lundberg et al., "From local explanations to global understanding with explainable AI for trees", 2020.
     """
-    model = read_model(model)
-    table = table_for(model, X)
-    margins = margins_for(model, X, base_margin, table.shape[0])
-    rounds = rounds_to_use(model, n_rounds)
-    sizes = model._sizes
-    inputs = (arrays_among(X, base_margin), table, model._forest.values)
-    chosen = choose_backend(backend, inputs)
-    others = None if background is None else read_like(background, model._schema, "background")
+    query = Query.read(model, X, base_margin, n_rounds, backend)
+    model, table, margins, rounds, placement = query
+    chosen, others = (
+        placement.backend,
+        None if background is None else read_like(background, model._schema, "background"),
+    )
     if others is not None and not others.shape[0]:
         raise ValueError("background must have at least one row")
     if model._encoder is not None:
-        background = None if others is None else encoded(model, others)
+        query = query._replace(
+            placement=Placement.of_model(backend, placement.inputs, (model, margins, rounds, others))
+        )
+        background = None if others is None else encoded(query, others)
         of_trees = functools.partial(shap_values, background=background, n_rounds=rounds, backend=backend)
-        inputs_too, width = (inputs, margins, rounds, others), sizes.outputs * model._inner.n_features
-        return through_encoder(of_trees, model, table, margins, inputs_too, functools.partial(by_feature, model), width)
+        width = model.n_outputs * model._inner.n_features
+        return through_encoder(of_trees, query, functools.partial(by_feature, model), width)
     if others is not None:
-        anywhere = dataclasses.replace(chosen, elsewhere=True)
-        values, report = _against_background(model, rounds, table, margins, others, anywhere)
+        values, report = _against_background(model, rounds, table, margins, others, placement.anywhere)
         return enforce(report, values)
-    if model._forest.linear is not None or not is_eager_on_one_device(model, table, margins, rounds):
-        chosen = dataclasses.replace(chosen, elsewhere=True)
-        explainer, report = prepare_model(model, rounds, chosen)
-        return enforce(report, _explain(explainer, table, margins, backend=chosen))
+    if model._forest.linear is not None or not placement.is_eager:
+        explainer, report = prepare_model(model, rounds, placement.anywhere)
+        return enforce(report, _explain(explainer, table, margins, backend=placement.anywhere))
 
     def prepare_padded() -> Explainer:
         arrays = prepared_blocks(model, rounds, chosen), model.intercept, np.float32(1), true_sizes_of(model)
         explainer, report = prepare(*arrays, features=features, backend=chosen)
         return enforce(fetch(report), explainer)
 
-    with on_device_of(inputs) as finish:
+    with placement.on_device() as finish:
         features = block_capacity(table.shape, 1, chosen.device)[1]
         explain = functools.partial(
             _explain, kept_with(model, ("shap", chosen, rounds), prepare_padded), backend=chosen
         )
         if not goes_by_host(table):
             return finish(explain(table, margins))
-        values = by_host_blocks(explain, table, margins, sizes.outputs * features, chosen)
+        values = by_host_blocks(explain, table, margins, model.n_outputs * features, chosen)
         return finish(np.concatenate([values[..., : model.n_features], values[..., -1:]], axis=-1))
 
 

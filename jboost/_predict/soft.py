@@ -6,14 +6,13 @@ from typing import Any, Literal
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array, lax
 
 from jboost._base.columns import ByName, in_column_order, with_names
-from jboost._base.errors import check_choice
 from jboost._common.arrays import array_module
+from jboost._common.errors import check_choice
 from jboost._data.arrays import as_floats, by_row
-from jboost._data.tables import read_like
+from jboost._data.binning.bins import Bins
 from jboost._distributed.entry import unguarded
 from jboost._jax.bounded import bounded_jit
 from jboost._jax.checks import enforce, require
@@ -25,7 +24,7 @@ from jboost._model.prepared import TreeBlock, tree_blocks
 from jboost._numerics.topology import doublings
 from jboost._predict.blocks import by_blocks
 from jboost._predict.paths import Paths, one_if_grown, trees_in_use
-from jboost._predict.predict import checked_for_wrapping, margins_for, rounds_to_use
+from jboost._predict.query import Query
 
 CELLS_AT_ONCE = 2**20  # rows x the nodes of a round
 SATURATED = 20.0  # a sigmoid is 1 in float32 from here on
@@ -86,8 +85,9 @@ def soft_predict(
             f"{model._schema.label(column)} is finer than float32, in which soft_predict measures distances. Subtract "
             "an offset from it, or rescale it, before the fit."
         )
-    table = checked_for_wrapping(model, X, read_like(X, model._schema))
-    margins = margins_for(model, X, base_margin, table.shape[0])
+    if isinstance(X, Bins):
+        raise TypeError("X must be a table of values, but is a Bins")
+    query = Query.read(model, X, base_margin, n_rounds, "reference")
     # Numbers that are known now are checked now, which keeps callbacks out of a user's `jit`.
     with jax.ensure_compile_time_eval():
         heat, spread = as_floats(temperature, "temperature"), _read_scale(scale, model)
@@ -99,9 +99,8 @@ def soft_predict(
             raise ValueError(f"scale has shape {spread.shape}, but the model has {model.n_features} features")
         heat, spread = _checked(heat, "temperature"), _checked(spread, "scale")
     if output == "value" and model.objective._is_users:
-        like = jax.ShapeDtypeStruct((table.shape[0], model.n_outputs)[: 1 + (model.n_outputs > 1)], np.float32)
-        model = dataclasses.replace(model, objective=model.objective._link_as_now(like))
-    return _soft_predict(model, table, heat, spread, margins, rounds_to_use(model, n_rounds), output)
+        model = dataclasses.replace(model, objective=query.link())
+    return _soft_predict(model, query.table, heat, spread, query.base_margin, query.n_rounds, output)
 
 
 def _read_scale(scale: Any, model: Model) -> Array:

@@ -24,12 +24,12 @@ def leaves_of(
     """Find the node that each row ends in, for trees [..., nodes] or flat ones, as narrow integers [..., rows]."""
     trees = routes.shape[:-1] if flat is None else flat.tree_shape[:-1]
 
-    def find(table: Any, routes: PackedRoutes, flat: FlatIndex | None = None) -> Array:
+    def find(table: Any, routes: PackedRoutes, flat: FlatIndex | None) -> Array:
         return backend.run(functools.partial(find_leaves, rows=_length(table, rows)), table, routes, flat)
 
     if flat is None:  # under `vmap`, all models' trees make one longer list
         listed = jax.tree.map(lambda x: x.reshape(math.prod(trees), *x.shape[len(trees) :]), routes)
-        leaves = fold_rows(fold_batch(find))(table, listed)
+        leaves = fold_rows(fold_batch(lambda table, listed: find(table, listed, None)))(table, listed)
     else:
         by_model = fold_batch(lambda table, models: lax.map(lambda model: find(table, *model), models))
         leaves = fold_rows(by_model)(table, jax.tree.map(lambda x: x[None], (routes, flat)))[0]

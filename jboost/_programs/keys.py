@@ -17,7 +17,7 @@ import jax
 import jaxlib
 import numpy as np
 
-from jboost._base.errors import PACKAGE
+from jboost._common.errors import PACKAGE
 
 # JAX's settings that change no program. Any other, such as one that a later version adds, is part of the key.
 _HARMLESS = {

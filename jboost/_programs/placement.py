@@ -12,7 +12,7 @@ import numpy as np
 from jax import lax
 
 from jboost._common.arrays import array_module
-from jboost._jax.host import fetch, on_device_of
+from jboost._jax.host import fetch, is_eager_on_one_device, on_device_of
 from jboost._jax.transforms import is_eager
 from jboost._kernels.backend import Backend, BackendName, choose_backend, limited_threads
 
@@ -37,6 +37,19 @@ class Placement:
         """Choose the placement for a call on these inputs."""
         with limited_threads(max_threads):
             return cls(choose_backend(backend, mesh, inputs), is_eager(inputs), mesh is not None, (mesh, inputs))
+
+    @classmethod
+    def of_model(cls, backend: BackendName, inputs: Any, others: Any) -> Self:
+        """Choose the placement for a call that applies a model. The `others` may be traced, but choose no device.
+
+        A call on sharded arrays counts as not eager, since it too runs with exact shapes.
+        """
+        return cls(choose_backend(backend, inputs), is_eager_on_one_device(inputs, others), inputs=inputs)
+
+    @property
+    def anywhere(self) -> Backend:
+        """The back end for a program of exact shapes, which JAX may lower for any platform."""
+        return dataclasses.replace(self.backend, elsewhere=True)
 
     @property
     def pads_rows(self) -> bool:

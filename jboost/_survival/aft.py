@@ -5,7 +5,7 @@ import math
 import jax.numpy as jnp
 from jax import Array
 
-from jboost._base.errors import shape_text
+from jboost._common.errors import shape_text
 from jboost._numerics.exact import unfused
 from jboost._survival.distributions import DISTRIBUTIONS, Curve, Distribution, choose
 

@@ -4,26 +4,28 @@ import dataclasses
 import functools
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
 from jboost._common.arrays import array_module, pad_axis
 from jboost._config.plan import Plan
+from jboost._data.binning.shards import over_shards
+from jboost._data.binning.unbinning import cuts_for
 from jboost._data.schema import Schema
-from jboost._data.shards import over_shards
-from jboost._data.unbinning import cuts_for
 from jboost._distributed.layout import Layout
 from jboost._forest.ensemble import Ensemble
 from jboost._forest.nodes import PackedRoutes
 from jboost._jax.checks import Report
-from jboost._jax.host import is_eager_on_one_device
+from jboost._jax.host import is_on_devices, is_on_one_device
 from jboost._kernels.backend import Backend
 from jboost._kernels.tables import BinMatrix, Table
 from jboost._model.margins import add_trees
 from jboost._model.model import Model
 from jboost._model.prepared import prepared_trees
 from jboost._predict.walk import leaves_of, sums_of
+from jboost._programs.placement import Placement
 from jboost._programs.program import Program
 from jboost.objectives import Objective
 
@@ -38,9 +40,10 @@ def check_continuable(earlier: Model, objective: Objective, plan: Plan) -> None:
         raise ValueError(f"init_model has {old} outputs and parallel trees, but this fit has {new}")
 
 
-def earlier_sums(model: Model, table: Table, layout: Layout, backend: Backend) -> Array:
-    """What all of a model's rounds add to the margins of a table that has been placed, as [outputs, rows]."""
-    if layout.mesh is None and is_eager_on_one_device(model, table):
+def earlier_sums(model: Model, table: Table, layout: Layout, placement: Placement) -> Array:
+    """Add up what all of a model's rounds add to the margins of a table that has been placed, as [outputs, rows]."""
+    backend = placement.backend
+    if placement.pads_rows and all(map(is_on_one_device, filter(is_on_devices, jax.tree.leaves(model)))):
         return _sum_padded(
             table, prepared_trees(model, backend), np.int32(int(model.n_rounds)), rows=layout.size, backend=backend
         )

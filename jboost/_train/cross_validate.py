@@ -11,19 +11,18 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jboost._base.errors import check_choice, explaining_memory
 from jboost._base.pickling import public_in
 from jboost._base.settings import capacity_of
 from jboost._common.arrays import AnyArray, pad_axis
+from jboost._common.errors import check_choice, explaining_memory
 from jboost._config.params import Params, as_params
 from jboost._config.plan import key_data, on_host
 from jboost._data.arrays import by_row
 from jboost._data.frames import check_indexes
-from jboost._data.queries import read_queries
+from jboost._data.labels.queries import read_queries
 from jboost._distributed.entry import entry_point
 from jboost._jax.checks import OnError, Report, enforce
 from jboost._jax.dependence import depends_on
-from jboost._jax.transforms import is_traced
 from jboost._kernels.backend import Backend, BackendName
 from jboost._model.margins import add_intercept
 from jboost._numerics.exact import per_row
@@ -130,7 +129,7 @@ def cross_validate(
         with jax.ensure_compile_time_eval():
             numbered = queries if groups is None else read_queries(groups, None, len(labels), "groups as ")[0]
         fold = Fold(*read_folds(folds, labels, numbered, stratified, key_data(_first(grid).seed, key)))
-        if groups is not None and hasattr(folds, "split") and not is_traced((numbered, fold)):
+        if groups is not None and hasattr(folds, "split"):
             check_groups_stay_whole(fold.train, fold.held, numbered)
         return fold
 

@@ -11,12 +11,12 @@ from jax import Array
 
 from jboost._base.pickling import public_in
 from jboost._common.arrays import array_module, static
-from jboost._data.bins import Bins
+from jboost._data.binning.bins import Bins
+from jboost._data.binning.shards import shard_table
+from jboost._data.binning.unbinning import cuts_for, unbinned
 from jboost._data.frames import check_indexes
 from jboost._data.schema import Schema
-from jboost._data.shards import shard_table
 from jboost._data.tables import read_like
-from jboost._data.unbinning import cuts_for, unbinned
 from jboost._distributed.processes import Processes
 from jboost._forest.nodes import Routes
 from jboost._jax.checks import Report, require

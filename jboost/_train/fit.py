@@ -6,16 +6,16 @@ from typing import TYPE_CHECKING, Any
 from jax import Array
 from jax.sharding import Mesh
 
-from jboost._base.errors import check_choice, explaining_memory, warn
-from jboost._base.files import FilePath
 from jboost._base.settings import capacity_of
+from jboost._common.errors import check_choice, explaining_memory, warn
+from jboost._common.files import FilePath
 from jboost._config.params import Params
 from jboost._data.precision import may_be_wrapped
 from jboost._distributed.entry import entry_point
 from jboost._jax.checks import OnError, Report, enforce
 from jboost._kernels.backend import BackendName
 from jboost._model.model import Model
-from jboost._predict.predict import check_wrapping
+from jboost._predict.query import check_wrapping
 from jboost._train.callbacks import Callback, Callbacks
 from jboost._train.checkpoints.checkpoint import Checkpoint, as_checkpoint, with_rules_of
 from jboost._train.evaluation import by_name, check_cuts

@@ -7,15 +7,16 @@ import numpy as np
 from jax import Array
 
 from jboost._common.arrays import AnyArray, array_module, with_items
-from jboost._jax.transforms import is_traced
+from jboost._jax.checks import require_concrete
+from jboost._jax.host import as_numpy_if_known
 from jboost._numerics.draws import Purpose, draw
 
 
 def read_folds(folds: Any, labels: Array, groups: Array | None, stratified: bool, key: Array) -> tuple[Array, Array]:
     """How often each fold trains on and tests on each row, both as float32[folds, rows]. On the host, if it can."""
-    rows = len(labels)
+    rows, (labels, groups) = len(labels), as_numpy_if_known((labels, groups))
     if isinstance(folds, numbers.Integral):
-        max_folds = rows if groups is None or is_traced(groups) else len(np.unique(groups))
+        max_folds = len(np.unique(groups)) if isinstance(groups, np.ndarray) else rows
         if not 2 <= (count := int(folds)) <= max_folds:
             units = "rows" if groups is None else "groups"
             raise ValueError(f"folds must be from 2 to the number of {units}, {max_folds}, but is {folds}")
@@ -29,13 +30,11 @@ def read_folds(folds: Any, labels: Array, groups: Array | None, stratified: bool
     if stratified:
         raise ValueError("stratified applies only when folds is a number")
     if hasattr(folds, "split"):  # one of scikit-learn's splitters
-        if is_traced(groups):
-            raise TypeError("A splitter cannot read traced groups. Close over them, or give folds as a number.")
+        require_concrete(groups, "A splitter cannot read traced groups. Close over them, or give folds as a number.")
         named = {} if groups is None else {"groups": np.asarray(groups)}
-        folds = folds.split(np.zeros((rows, 0)), None if is_traced(labels) else np.asarray(labels), **named)
+        folds = folds.split(np.zeros((rows, 0)), labels if isinstance(labels, np.ndarray) else None, **named)
     folds = folds if hasattr(folds, "dtype") else list(folds)
-    if is_traced(folds):
-        raise TypeError("Given folds set the size of arrays, so they cannot be traced. Close over them.")
+    require_concrete(folds, "Given folds set the size of arrays, so they cannot be traced. Close over them.")
     folds = np.asarray(folds) if hasattr(folds, "dtype") else folds
     if len(folds) and not isinstance(folds[0], tuple | list) and np.ndim(folds[0]) == 0:
         numbers_given = np.asarray(folds)
@@ -84,7 +83,7 @@ def _from_numbers(numbers: Array, count: int) -> tuple[Array, Array]:
 
 def deal(labels: AnyArray, groups: AnyArray, key: AnyArray, rows: int, count: int) -> Array:
     """Shuffles the rows or the groups, sorts them by label if there are labels, and deals them out like cards."""
-    labels, groups = (x if x is None or is_traced(x) else np.asarray(x) for x in (labels, groups))
+    labels, groups = as_numpy_if_known((labels, groups))
     xp = array_module(labels, groups, key)
     draws = draw(
         draw(draw(key[1], key[0]), Purpose.FOLDS), xp.arange(rows, dtype=np.int32) if groups is None else groups

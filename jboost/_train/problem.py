@@ -14,9 +14,9 @@ from jboost._base.settings import Count
 from jboost._common.arrays import AnyArray
 from jboost._config.device import find_device, moved
 from jboost._config.params import Params, as_params
+from jboost._data.binning.sources import Source, devices_for, open_source
 from jboost._data.frames import check_indexes
 from jboost._data.precision import check_traced_labels, check_traced_table
-from jboost._data.sources import Source, devices_for, open_source
 from jboost._data.tables import arrays_among
 from jboost._distributed.meshes import uncommitted
 from jboost._distributed.processes import Processes

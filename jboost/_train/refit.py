@@ -10,7 +10,7 @@ import numpy as np
 from jax import Array, lax
 
 from jboost._base.combinations import refuse_conflicts
-from jboost._base.errors import check_choice
+from jboost._common.errors import check_choice
 from jboost._config.device import find_device, moved
 from jboost._config.params import Params, as_params
 from jboost._config.plan import Plan, TreeCapacity
@@ -24,14 +24,14 @@ from jboost._forest.nodes import Routes
 from jboost._jax.bounded import bounded_jit
 from jboost._jax.checks import OnError, Report, enforce, require
 from jboost._kernels.backend import Backend, BackendName, choose_backend, limited_threads
-from jboost._kernels.gain import weight_and_score
-from jboost._kernels.growing import Penalties
+from jboost._kernels.grower.gain import weight_and_score
+from jboost._kernels.grower.growing import Penalties
 from jboost._kernels.tables import Table
 from jboost._model.margins import add_intercept, add_trees
 from jboost._model.model import Model, check_base_margin, check_constant_leaves, check_no_encoder, read_model
 from jboost._numerics.exact import exact_segment_sum, sum_in_order
 from jboost._numerics.topology import at, subtree_sums
-from jboost._predict.predict import table_for
+from jboost._predict.query import table_for
 from jboost._predict.walk import leaves_of
 from jboost._train.config import Config, Hyperparameters
 from jboost._train.runner.penalties import penalties_by_tree

@@ -9,12 +9,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jboost._base.errors import check_choice
 from jboost._base.pickling import public_in
 from jboost._common.arrays import static
+from jboost._common.errors import check_choice
 from jboost._config.params import Params
-from jboost._data.bins import Bins, check_bins
-from jboost._data.sources import devices_for
+from jboost._data.binning.bins import Bins, check_bins
+from jboost._data.binning.sources import devices_for
 from jboost._distributed.entry import entry_point
 from jboost._distributed.processes import Processes
 from jboost._jax.bounded import bounded_jit

@@ -14,9 +14,9 @@ from jax import Array, lax
 
 from jboost._common.arrays import AnyArray, static
 from jboost._data.arrays import check_margins, check_weights, read_margins, without_absent
-from jboost._data.named_labels import packed
-from jboost._data.placement import pad_rows
-from jboost._data.queries import agreed_queries, read_queries
+from jboost._data.binning.placement import pad_rows
+from jboost._data.labels.named_labels import packed
+from jboost._data.labels.queries import agreed_queries, read_queries
 from jboost._distributed.layout import Layout
 from jboost._distributed.processes import Processes
 from jboost._jax.checks import Report

@@ -8,10 +8,10 @@ from jax import Array
 from jboost._distributed.layout import WHOLE, Layout
 from jboost._jax.transforms import fold_batch, with_64_bits
 from jboost._kernels.backend import Backend
-from jboost._kernels.fixed_point import Scales
-from jboost._kernels.histogram import histogram
+from jboost._kernels.grower.fixed_point import Scales
+from jboost._kernels.grower.histogram import histogram
+from jboost._kernels.grower.start_tree import start_tree
 from jboost._kernels.runtime.device import Device
-from jboost._kernels.start_tree import start_tree
 from jboost._kernels.tables import BinMatrix, table_specs
 
 

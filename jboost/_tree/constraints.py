@@ -9,9 +9,9 @@ from jax import Array, lax
 from jboost._base.columns import position_of
 from jboost._config.params import Params
 from jboost._data.schema import Schema
-from jboost._kernels.finish_tree import GrownTree
-from jboost._kernels.gain import child_bounds
-from jboost._kernels.growing import SplitTable
+from jboost._kernels.grower.finish_tree import GrownTree
+from jboost._kernels.grower.gain import child_bounds
+from jboost._kernels.grower.growing import SplitTable
 from jboost._programs.capacity import round_up
 
 

@@ -14,15 +14,15 @@ from jboost._config.plan import CELL_BYTES, TreeCapacity
 from jboost._distributed.layout import WHOLE, Layout
 from jboost._jax.transforms import fold_batch, in_batches, with_64_bits
 from jboost._kernels.backend import Backend
-from jboost._kernels.channel_splits import Method
-from jboost._kernels.fixed_point import Precision, choose_scales, count_exponents
-from jboost._kernels.growing import Limits, Rows, SplitTable
-from jboost._kernels.histogram import copy_columns, histogram, wants_zeroed_pool
-from jboost._kernels.partition import partition, partition_and_open
+from jboost._kernels.grower.channel_splits import Method
+from jboost._kernels.grower.fixed_point import Precision, choose_scales, count_exponents
+from jboost._kernels.grower.growing import Limits, Rows, SplitTable
+from jboost._kernels.grower.histogram import copy_columns, histogram, wants_zeroed_pool
+from jboost._kernels.grower.partition import partition, partition_and_open
+from jboost._kernels.grower.split_table import Opened, Opening, Slots, append_splits, open_nodes, start_table
+from jboost._kernels.grower.splits import Search
+from jboost._kernels.grower.start_tree import start_tree
 from jboost._kernels.runtime.device import Device, ceil_div
-from jboost._kernels.split_table import Opened, Opening, Slots, append_splits, open_nodes, start_table
-from jboost._kernels.splits import Search
-from jboost._kernels.start_tree import start_tree
 from jboost._kernels.tables import BinMatrix, table_specs
 from jboost._kernels.walking import find_leaves
 from jboost._tree.constraints import Constraints, follow_interactions

@@ -5,8 +5,8 @@ import jax.numpy as jnp
 from jax import Array
 
 from jboost._config.plan import Rules
-from jboost._kernels.finish_tree import GrownTree
-from jboost._kernels.growing import Penalties
+from jboost._kernels.grower.finish_tree import GrownTree
+from jboost._kernels.grower.growing import Penalties
 from jboost._numerics.elimination import solve
 from jboost._numerics.exact import sum_in_order, unfused
 from jboost._numerics.topology import doublings, node_numbers, parents_of, subtree_sums

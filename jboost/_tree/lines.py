@@ -11,8 +11,8 @@ from jax import Array, lax
 
 from jboost._forest.nodes import LinearLeaves, PackedRoutes
 from jboost._jax.transforms import any_in_batch
-from jboost._kernels.finish_tree import thresholds
-from jboost._kernels.growing import Penalties
+from jboost._kernels.grower.finish_tree import thresholds
+from jboost._kernels.grower.growing import Penalties
 from jboost._kernels.moments import Moments, Terms
 from jboost._kernels.tables import BinMatrix
 from jboost._numerics.elimination import solve

@@ -13,11 +13,11 @@ from jax import Array
 from jboost._common.arrays import pad_axis
 from jboost._config.plan import TreeCapacity
 from jboost._jax.transforms import first_true, running_count
-from jboost._kernels.best_first import best_first
-from jboost._kernels.growing import Limits, SplitTable
-from jboost._kernels.partition import MAX_BATCH
+from jboost._kernels.grower.best_first import best_first
+from jboost._kernels.grower.growing import Limits, SplitTable
+from jboost._kernels.grower.partition import MAX_BATCH
+from jboost._kernels.grower.split_table import Slots
 from jboost._kernels.runtime.device import Budget, Device
-from jboost._kernels.split_table import Slots
 
 
 class Agenda(NamedTuple):

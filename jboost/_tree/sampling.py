@@ -5,10 +5,10 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jboost._config.plan import Plan
-from jboost._kernels.growing import Limits, Nodes
+from jboost._kernels.grower.growing import Limits, Nodes
+from jboost._kernels.grower.split_table import depth_seeds
 from jboost._kernels.runtime.device import Device
 from jboost._kernels.sort import ordered_bits, sort_lists
-from jboost._kernels.split_table import depth_seeds
 from jboost._kernels.tables import NO_VALUE, BinMatrix
 from jboost._numerics.draws import Purpose, draw, uniform
 from jboost._numerics.exact import exact_sum, normalized, sum_in_order, unfused

@@ -12,13 +12,13 @@ from jax import Array
 from jax.tree_util import Partial
 
 from jboost._common.arrays import pad_axis
-from jboost._kernels.channel_score import SharedRules, Side, Units
-from jboost._kernels.channel_splits import ChannelRules, Children, Method, channel_splits
-from jboost._kernels.finish_tree import GrownTree, finish_tree
-from jboost._kernels.fixed_point import Scales
-from jboost._kernels.growing import Candidates, Nodes, Penalties, SplitTable
+from jboost._kernels.grower.channel_score import SharedRules, Side, Units
+from jboost._kernels.grower.channel_splits import ChannelRules, Children, Method, channel_splits
+from jboost._kernels.grower.finish_tree import GrownTree, finish_tree
+from jboost._kernels.grower.fixed_point import Scales
+from jboost._kernels.grower.growing import Candidates, Nodes, Penalties, SplitTable
+from jboost._kernels.grower.splits import Search, best_splits
 from jboost._kernels.runtime.device import Device
-from jboost._kernels.splits import Search, best_splits
 from jboost._kernels.tables import FLOAT32, BinMatrix
 from jboost._numerics.exact import sum_in_order, times_power_of_two
 from jboost._tree.criterion import score_by

@@ -5,7 +5,7 @@ from typing import NamedTuple
 from jax import Array
 
 from jboost._config.plan import Rules
-from jboost._kernels.finish_tree import GrownTree
+from jboost._kernels.grower.finish_tree import GrownTree
 from jboost._tree.criterion import Criterion
 
 

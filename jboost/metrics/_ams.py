@@ -6,8 +6,8 @@ from typing import Any
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jboost._base.errors import shape_text
 from jboost._base.settings import Number, setting
+from jboost._common.errors import shape_text
 from jboost._jax.transforms import with_64_bits
 from jboost._kernels.backend import Backend
 from jboost._kernels.sort import descending_bits, sort_by_key

@@ -7,10 +7,10 @@ from typing import ClassVar, Self
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jboost._base.errors import shape_text
 from jboost._base.settings import Count, Settings, setting
+from jboost._common.errors import shape_text
 from jboost._data.arrays import by_output
-from jboost._data.query_lists import QueryLists, ratio
+from jboost._data.labels.query_lists import QueryLists, ratio
 from jboost._jax.checks import Report, require
 from jboost._jax.transforms import any_in_batch, with_64_bits
 from jboost._kernels.backend import Backend

@@ -7,10 +7,10 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from jboost._base.errors import shape_text
 from jboost._base.extensible import Extensible, as_it_is_now
 from jboost._base.pickling import public_in
 from jboost._base.settings import Number, Settings, Static
+from jboost._common.errors import shape_text
 from jboost._jax.checks import Report, require
 from jboost._kernels.backend import Backend
 from jboost._numerics.exact import weighted_mean

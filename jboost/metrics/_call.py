@@ -10,9 +10,9 @@ from jboost._base.extensible import as_it_is_now
 from jboost._base.settings import as_float32
 from jboost._common.arrays import array_module
 from jboost._data.arrays import as_floats, check_weights, read_labels, without_absent
+from jboost._data.binning.placement import pad_rows
 from jboost._data.frames import check_indexes
-from jboost._data.placement import pad_rows
-from jboost._data.queries import read_queries
+from jboost._data.labels.queries import read_queries
 from jboost._distributed.entry import unguarded
 from jboost._jax.bounded import bounded_jit
 from jboost._jax.checks import Report, enforce

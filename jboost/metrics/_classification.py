@@ -5,8 +5,8 @@ from typing import Any
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jboost._base.errors import shape_text
 from jboost._base.settings import Number, setting
+from jboost._common.errors import shape_text
 from jboost._jax.transforms import first_true
 from jboost._numerics.exact import unfused
 from jboost.metrics._base import Metric, fixed, number_after_at

@@ -12,7 +12,7 @@ from jax import Array, lax
 from jboost._base.extensible import Closure, Function
 from jboost._base.labels_first import call_on_host, parameters_of, takes_labels_first, weight_parameter
 from jboost._base.settings import Flag, Kind, setting
-from jboost._data.named_labels import unpacked
+from jboost._data.labels.named_labels import unpacked
 from jboost._kernels.backend import Backend
 from jboost.metrics._base import BoundMetric, Metric, mean_score
 

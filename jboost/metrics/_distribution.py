@@ -3,8 +3,8 @@
 import jax.numpy as jnp
 from jax import Array
 
-from jboost._base.errors import shape_text
 from jboost._base.settings import Choice, setting
+from jboost._common.errors import shape_text
 from jboost._distributions.families import FAMILIES, Family
 from jboost.metrics._base import Metric
 from jboost.metrics._registry import register

@@ -5,8 +5,8 @@ from typing import Any, ClassVar
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jboost._base.errors import shape_text
 from jboost._base.settings import Number, setting
+from jboost._common.errors import shape_text
 from jboost._kernels.backend import Backend
 from jboost._numerics.exact import exponent, per_row, power_of_two, unfused
 from jboost.metrics._base import BoundMetric, Metric, mean_score

@@ -7,9 +7,9 @@ from typing import Any
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jboost._base.errors import shape_text
 from jboost._base.settings import Count, Flag, setting
-from jboost._data.query_lists import QueryLists, grade_domain, ratio, relevance_domain
+from jboost._common.errors import shape_text
+from jboost._data.labels.query_lists import QueryLists, grade_domain, ratio, relevance_domain
 from jboost._kernels.backend import Backend
 from jboost._kernels.sort import descending_bits
 from jboost._numerics.exact import per_row, weighted_mean

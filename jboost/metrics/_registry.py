@@ -4,8 +4,8 @@ import re
 from typing import Any, TypeVar
 
 from jboost._base import lightgbm_names
-from jboost._base.errors import check_choice
 from jboost._base.extensible import add_to
+from jboost._common.errors import check_choice
 from jboost.metrics._base import Metric
 
 Class = TypeVar("Class", bound=type[Metric])

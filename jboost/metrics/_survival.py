@@ -6,8 +6,8 @@ from typing import Any
 import jax.numpy as jnp
 from jax import Array
 
-from jboost._base.errors import shape_text
 from jboost._base.settings import Choice, Number, setting
+from jboost._common.errors import shape_text
 from jboost._kernels.backend import Backend
 from jboost._survival import aft
 from jboost._survival.cox import RiskSets

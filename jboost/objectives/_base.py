@@ -13,8 +13,8 @@ from jboost._base.extensible import Extensible, as_it_is_now
 from jboost._base.pickling import public_in
 from jboost._base.settings import as_float32
 from jboost._data.arrays import as_floats, check_weights, without_absent
-from jboost._data.named_labels import Fields, packed
-from jboost._data.queries import read_queries
+from jboost._data.labels.named_labels import Fields, packed
+from jboost._data.labels.queries import read_queries
 from jboost._distributed.entry import unguarded
 from jboost._jax.bounded import bounded_jit
 from jboost._jax.checks import Report, enforce, require

@@ -1,5 +1,6 @@
 """What the objectives that are made from a user's function share."""
 
+import functools
 from collections.abc import Mapping
 from typing import Any, Self
 
@@ -10,7 +11,8 @@ from jax import Array
 from jboost._base.extensible import Closure, Function
 from jboost._base.labels_first import parameters_of, takes_labels_first
 from jboost._base.settings import Count, Kind, setting
-from jboost._data.named_labels import Fields, fields_of, unpacked
+from jboost._common.old_modules import old_class
+from jboost._data.labels.named_labels import Fields, fields_of, unpacked
 from jboost.objectives._base import Objective
 from jboost.objectives._intercept import best_constant
 
@@ -69,3 +71,6 @@ class Custom(Objective):
 
     def intercept(self, labels: Array, weights: Array | None = None) -> Array:
         return best_constant(self, labels, weights)
+
+
+__getattr__ = functools.partial(old_class, __name__)

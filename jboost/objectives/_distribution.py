@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from jboost._base.errors import check_choice
+from jboost._common.errors import check_choice
 from jboost._distributions.families import FAMILIES, Family
 from jboost._numerics.exact import weighted_mean
 from jboost.objectives._base import Objective, Pair

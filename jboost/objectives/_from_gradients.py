@@ -13,7 +13,7 @@ from jax import Array
 from jboost._base.extensible import Closure, Function
 from jboost._base.labels_first import call_on_host, parameters_of, takes_labels_first, weight_parameter
 from jboost._base.settings import setting
-from jboost._data.named_labels import unpacked
+from jboost._data.labels.named_labels import unpacked
 from jboost._jax.dependence import depends_on
 from jboost._kernels.backend import Backend
 from jboost.metrics._custom import MeanLoss

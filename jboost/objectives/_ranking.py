@@ -13,7 +13,7 @@ import numpy as np
 from jax import Array, lax
 
 from jboost._base.settings import Choice, Count, Flag, Number, setting
-from jboost._data.query_lists import QueryLists, grade_domain, ratio, relevance_domain
+from jboost._data.labels.query_lists import QueryLists, grade_domain, ratio, relevance_domain
 from jboost._jax.checks import Report, require
 from jboost._jax.transforms import any_in_batch, with_64_bits
 from jboost._kernels.backend import Backend

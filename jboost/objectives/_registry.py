@@ -3,8 +3,8 @@
 from typing import Any, TypeVar
 
 from jboost._base import lightgbm_names
-from jboost._base.errors import check_choice, warn
 from jboost._base.extensible import add_to
+from jboost._common.errors import check_choice, warn
 from jboost.objectives._base import Objective
 
 Class = TypeVar("Class", bound=type[Objective])

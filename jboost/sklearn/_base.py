@@ -9,9 +9,9 @@ import jax
 import numpy as np
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from jboost._base.errors import explained
-from jboost._base.files import FilePath
 from jboost._base.settings import Count
+from jboost._common.errors import explained
+from jboost._common.files import FilePath
 from jboost._config.params import PENALTIES, Params
 from jboost._config.plan import metrics_of
 from jboost._data.frames import as_frame, check_indexes

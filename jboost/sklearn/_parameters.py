@@ -8,8 +8,8 @@ from typing import Any, Self, TypeVar, dataclass_transform
 import numpy as np
 from sklearn.base import BaseEstimator
 
-from jboost._base.errors import check_choice
 from jboost._base.pickling import public_in
+from jboost._common.errors import check_choice
 from jboost._config.params import FIXED, IGNORED, Params
 from jboost._data.tables import UnknownCategories
 from jboost._predict.importance import IMPORTANCE_TYPES, ImportanceType

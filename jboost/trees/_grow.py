@@ -10,21 +10,21 @@ import numpy as np
 from jax import Array, lax
 
 from jboost._base.combinations import refuse_conflicts
-from jboost._base.errors import check_choice
+from jboost._common.errors import check_choice
 from jboost._config.params import Params, as_params
 from jboost._config.plan import Plan, Rules, TreeCapacity, key_data, on_host
 from jboost._data.arrays import as_floats
-from jboost._data.bins import Bins, check_bins
+from jboost._data.binning.bins import Bins, check_bins
+from jboost._data.binning.sources import devices_for
+from jboost._data.binning.unbinning import cuts_for, unbinned
 from jboost._data.schema import Schema
-from jboost._data.sources import devices_for
 from jboost._data.tables import read_like
-from jboost._data.unbinning import cuts_for, unbinned
 from jboost._distributed.entry import entry_point
 from jboost._distributed.layout import Layout
 from jboost._jax.bounded import bounded_jit
 from jboost._jax.checks import OnError, Report, enforce, require
 from jboost._kernels.backend import Backend, BackendName, choose_backend
-from jboost._kernels.growing import Penalties
+from jboost._kernels.grower.growing import Penalties
 from jboost._kernels.tables import BinMatrix, Table
 from jboost._model.tree import Tree
 from jboost._numerics.exact import unfused

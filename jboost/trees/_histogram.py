@@ -9,15 +9,15 @@ from jax import Array, lax
 
 from jboost._base.settings import Count
 from jboost._data.arrays import as_array
-from jboost._data.bins import Bins, check_bins
-from jboost._data.sources import devices_for
-from jboost._data.unbinning import bin_numbers
+from jboost._data.binning.bins import Bins, check_bins
+from jboost._data.binning.sources import devices_for
+from jboost._data.binning.unbinning import bin_numbers
 from jboost._distributed.entry import entry_point
 from jboost._distributed.layout import WHOLE, Layout
 from jboost._jax.bounded import bounded_jit
 from jboost._jax.transforms import fold_batch, with_64_bits
 from jboost._kernels.backend import Backend, BackendName, choose_backend
-from jboost._kernels.node_histograms import node_histograms
+from jboost._kernels.grower.node_histograms import node_histograms
 from jboost._kernels.runtime.device import Device
 from jboost._kernels.tables import BinMatrix, table_specs
 from jboost.trees._grow import read_channels

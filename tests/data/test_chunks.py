@@ -8,7 +8,7 @@ import pytest
 from helpers import assert_same_bits, make_table
 
 import jboost
-from jboost._data import chunks, sources
+from jboost._data.binning import chunks, sources
 
 pd, sparse = pytest.importorskip("pandas"), pytest.importorskip("scipy.sparse")
 

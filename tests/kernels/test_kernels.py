@@ -24,21 +24,21 @@ from kernel_cases import (
 )
 
 import jboost
-from jboost._data.placement import pad_table
+from jboost._data.binning.placement import pad_table
 from jboost._forest.ensemble import Ensemble
 from jboost._forest.forest import Forest
 from jboost._forest.nodes import LinearLeaves
-from jboost._kernels.best_first import best_first
 from jboost._kernels.cuts import distinct_values
-from jboost._kernels.finish_tree import finish_tree
-from jboost._kernels.fixed_point import Precision, Scales, choose_scales, count_exponents
-from jboost._kernels.growing import Candidates, Limits
-from jboost._kernels.histogram import histogram
+from jboost._kernels.grower.best_first import best_first
+from jboost._kernels.grower.finish_tree import finish_tree
+from jboost._kernels.grower.fixed_point import Precision, Scales, choose_scales, count_exponents
+from jboost._kernels.grower.growing import Candidates, Limits
+from jboost._kernels.grower.histogram import histogram
+from jboost._kernels.grower.split_table import Opening, Slots, append_splits, open_nodes, start_table
+from jboost._kernels.grower.splits import Search, best_splits
+from jboost._kernels.grower.start_tree import start_tree
 from jboost._kernels.runtime.device import REFERENCE
 from jboost._kernels.sort import sort_lists
-from jboost._kernels.split_table import Opening, Slots, append_splits, open_nodes, start_table
-from jboost._kernels.splits import Search, best_splits
-from jboost._kernels.start_tree import start_tree
 from jboost._kernels.walking import find_leaves, sum_leaves
 from jboost._tree.sampling import weighted_tree_columns
 
@@ -80,10 +80,10 @@ def test_histograms_partitions_and_splits(
     """The table has padding on both axes, and the gradients end in rows of junk."""
     if shared_bytes and device.is_gpu:
         monkeypatch.setattr(device, "gpu", device.gpu._replace(shared_bytes=shared_bytes))
-    monkeypatch.setattr("jboost._kernels.histogram.max_rows_of_one_block", lambda *_: max_rows_of_one_block)
-    monkeypatch.setattr("jboost._kernels.histogram.job_cost", lambda *_: 500)
-    monkeypatch.setattr("jboost._kernels.histogram.is_small", lambda _: rows < 10_000)
-    monkeypatch.setattr("jboost._kernels.partition.count_phases", lambda _: 3 if zeroed else 1)
+    monkeypatch.setattr("jboost._kernels.grower.histogram.max_rows_of_one_block", lambda *_: max_rows_of_one_block)
+    monkeypatch.setattr("jboost._kernels.grower.histogram.job_cost", lambda *_: 500)
+    monkeypatch.setattr("jboost._kernels.grower.histogram.is_small", lambda _: rows < 10_000)
+    monkeypatch.setattr("jboost._kernels.grower.partition.count_phases", lambda _: 3 if zeroed else 1)
     rng, zeroed = np.random.default_rng(rows), zeroed and device.is_gpu
     bins = dataclasses.replace(bins_of(varied_table(rng, rows, features), max_bin), bitset_words=words)
     capacity, seen = bins.shape[1], jnp.ones((TREES, bins.n_cells), bool)
@@ -266,7 +266,7 @@ def test_weighted_columns_are_drawn_from_those_offered():
 
 
 def test_reference_histogram_is_a_plain_sum(monkeypatch):
-    monkeypatch.setattr("jboost._kernels.histogram.CELLS_AT_ONCE", 1000)
+    monkeypatch.setattr("jboost._kernels.grower.histogram.CELLS_AT_ONCE", 1000)
     rng = np.random.default_rng(0)
     bins, (grad, hess) = bins_of(varied_table(rng, 501, 5), 16), gradient_pairs(rng, 501)
     with jax.enable_x64(True):

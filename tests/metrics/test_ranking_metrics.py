@@ -10,7 +10,7 @@ from ranking_cases import average_precision, interleaved, make_queries, query_we
 from sklearn.metrics import ndcg_score
 
 from jboost import objectives
-from jboost._data.queries import read_queries
+from jboost._data.labels.queries import read_queries
 from jboost.metrics import get
 
 NAMES = ["ndcg", "ndcg@5-", "map-", "map@5", "pre@5"]

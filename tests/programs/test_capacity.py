@@ -130,8 +130,8 @@ def test_a_large_array_on_a_device_is_never_copied(monkeypatch):
     X, y = make_table()
     expected = jboost.fit(SAMPLED, X, y, eval_set=(X, y))
     for name in ("SMALL_TABLE", "SMALL_ARRAY"):
-        monkeypatch.setattr(f"jboost._data.placement.{name}", 100)
-    monkeypatch.setattr("jboost._data.placement.pad_table", pytest.fail)
+        monkeypatch.setattr(f"jboost._data.binning.placement.{name}", 100)
+    monkeypatch.setattr("jboost._data.binning.placement.pad_table", pytest.fail)
     assert_same_bits(jboost.fit(SAMPLED, jnp.asarray(X), jnp.asarray(y), eval_set=(jnp.asarray(X), y)), expected)
 
 

@@ -17,7 +17,7 @@ from helpers import assert_same_bits, compilations, make_table
 
 import jboost
 from jboost._base import disk_cache
-from jboost._base.errors import PACKAGE
+from jboost._common.errors import PACKAGE
 from jboost._kernels.backend import Backend, choose_backend
 from jboost._programs import keys
 from jboost._programs.program import Program, forget_programs

@@ -7,10 +7,10 @@ import pytest
 from helpers import assert_same_bits, import_xgboost, make_table, n_leaves
 
 import jboost
+from jboost._kernels.grower.split_table import _smallest_draws
 from jboost._kernels.runtime.cpu import Cpu
 from jboost._kernels.runtime.cuda import Cuda
 from jboost._kernels.runtime.device import REFERENCE, Budget
-from jboost._kernels.split_table import _smallest_draws
 from jboost._tree.sampling import _draw_weighted, sample_rows
 
 X, Y = make_table(features=10)

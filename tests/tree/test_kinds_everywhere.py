@@ -76,6 +76,7 @@ def test_a_sweep_gives_the_bits_of_single_fits(name, swept):
     grid = jboost.grid(params, **swept)
     models = jax.jit(jax.vmap(lambda params: jboost.fit(params, X, y, eval_set=[(X[:99], y[:99])])))(grid)
     assert_same_bits(member(models, 0), fitted(name))
+    jboost.fit(params, X, y, eval_set=[(X[:99], y[:99])])  # another test may have emptied the cache of programs
     with compilations() as compiled:
         last = jboost.fit(
             params | {key: values[-1] for key, values in swept.items()}, X, y, eval_set=[(X[:99], y[:99])]

@@ -8,7 +8,7 @@ import jax
 import numpy as np
 
 from jboost._base import lightgbm_names
-from jboost._base.errors import explained
+from jboost._common.errors import explained
 from jboost._distributed.entry import unguarded
 from jboost._io import limits
 from jboost._io.lightgbm.columns import read_columns

@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jboost._base.errors import explained
+from jboost._common.errors import explained
 from jboost._data.options import parse_missing
 from jboost._data.places import Knots
 from jboost._data.schema import Category, Schema

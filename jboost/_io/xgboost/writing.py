@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from jboost._base.columns import xgboost_name
-from jboost._base.errors import explained
-from jboost._base.files import FilePath, write_file
+from jboost._common.errors import explained
+from jboost._common.files import FilePath, write_file
 from jboost._data.schema import Schema
 from jboost._distributed.entry import unguarded
 from jboost._io import json_text, ubjson

@@ -14,8 +14,8 @@ from jax import Array, lax
 
 from jboost._common.arrays import AnyArray, array_module, pad_axis, static, write_rounds
 from jboost._config.params import Params
-from jboost._data.shards import over_shards
-from jboost._data.unbinning import cuts_for
+from jboost._data.binning.shards import over_shards
+from jboost._data.binning.unbinning import cuts_for
 from jboost._distributed.layout import Layout
 from jboost._forest.ensemble import Ensemble
 from jboost._forest.forest import Forest

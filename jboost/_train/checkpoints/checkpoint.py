@@ -17,12 +17,12 @@ import jax
 import numpy as np
 from jax import Array
 
-from jboost._base.files import FilePath, remove_drafts, write_file
 from jboost._base.pickling import public_in
 from jboost._base.settings import Count
 from jboost._common.arrays import AnyArray, pad_axis
+from jboost._common.files import FilePath, remove_drafts, write_file
 from jboost._config.params import PENALTIES, Params, as_params
-from jboost._data.sources import devices_for
+from jboost._data.binning.sources import devices_for
 from jboost._distributed.layout import Layout
 from jboost._distributed.processes import Processes
 from jboost._forest.forest import Forest
@@ -98,7 +98,7 @@ class CheckpointWriter:
     def __init__(self, checkpoint: Checkpoint, problem: Problem, run: Run, model: Model, carry: Carry) -> None:
         training, self.booster = run.training, run.training.config.booster
         self.path, self.every = Path(checkpoint.path), checkpoint.every
-        self.training, self.first_model, self.first_carry, self.backend = training, model, carry, run.placement.backend
+        self.training, self.first_model, self.first_carry, self.placement = training, model, carry, run.placement
         self.processes = Processes(training.targets.layout.mesh)
         self.processes.check_same(self.every, "interval between checkpoints")
         n_bins = fetch(training.bins.n_bins)[: problem.source.schema.n_features]
@@ -156,7 +156,7 @@ class CheckpointWriter:
     def _added_up(self, model: Model) -> Carry:
         """The first carry, with the margins of the model's trees."""
         carry, training = self.first_carry, self.training
-        return with_earlier_trees(carry, model, training, training.table, self.backend, carry.round)[0]
+        return with_earlier_trees(carry, model, training, training.table, self.placement, carry.round)[0]
 
     def _sums(self, carry: Carry) -> dict[str, AnyArray]:
         return {

@@ -12,7 +12,7 @@ from jboost._base.columns import ByName
 from jboost._base.extensible import Closure
 from jboost._base.settings import PerOutput, PerRound, Settings, UpTo
 from jboost._data.schema import Schema
-from jboost._jax.transforms import is_traced
+from jboost._jax.host import is_on_devices
 from jboost._model.model import Model
 
 
@@ -32,7 +32,7 @@ def with_setting(settings: Settings, name: str, value: Any) -> Any:
 
 def _canonical(value: Any) -> Any:
     """Plain values that name none of jboost's classes. A setting at its default is left out, so new ones can come."""
-    if is_traced(value) and isinstance(value, Array):
+    if isinstance(value, Array) and not is_on_devices(value):
         return None
     if isinstance(value, _Canonical):
         return value.value

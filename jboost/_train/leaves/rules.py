@@ -12,7 +12,7 @@ from jboost._data.arrays import by_output, by_row
 from jboost._forest.nodes import LinearLeaves
 from jboost._kernels.backend import Backend
 from jboost._kernels.by_leaf import moments_by_leaf
-from jboost._kernels.growing import Penalties
+from jboost._kernels.grower.growing import Penalties
 from jboost._train.config import Config
 from jboost._train.leaves.grown_round import GrownRound, by_margin
 from jboost._train.targets import Targets

@@ -6,7 +6,7 @@ import numpy as np
 
 from jboost._common.arrays import AnyArray, array_module
 from jboost._jax.checks import Report, check_if, require
-from jboost._kernels.growing import Penalties
+from jboost._kernels.grower.growing import Penalties
 from jboost._train.config import Config
 from jboost._train.runner.early_stopping import worst_score
 from jboost._train.runner.state import Carry, Training

@@ -4,7 +4,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jboost._data.arrays import by_output, by_row
-from jboost._kernels.growing import Penalties
+from jboost._kernels.grower.growing import Penalties
 from jboost._model.margins import add_intercept
 from jboost._numerics.exact import sum_in_order
 from jboost._train.config import Config

@@ -11,12 +11,12 @@ from jax import Array, lax
 from jax.ad_checkpoint import checkpoint_name
 
 from jboost._data.arrays import by_output, by_row
-from jboost._data.shards import over_shards
+from jboost._data.binning.shards import over_shards
 from jboost._distributed.layout import Layout
 from jboost._forest.ensemble import Ensemble
 from jboost._kernels.backend import Backend
-from jboost._kernels.finish_tree import GrownTree
-from jboost._kernels.fixed_point import bits_for_light_rows
+from jboost._kernels.grower.finish_tree import GrownTree
+from jboost._kernels.grower.fixed_point import bits_for_light_rows
 from jboost._model.margins import add_intercept, add_trees
 from jboost._numerics.exact import sum_in_order
 from jboost._predict.walk import leaves_of, sums_of

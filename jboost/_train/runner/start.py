@@ -10,14 +10,14 @@ from jboost._base.settings import UpTo, capacity_of
 from jboost._common.arrays import pad_axis
 from jboost._config.params import Params
 from jboost._config.plan import Plan, TreeCapacity
-from jboost._data.placement import place_table
+from jboost._data.binning.placement import place_table
 from jboost._distributed.layout import Layout
 from jboost._forest.sizes import Sizes
 from jboost._jax.checks import Report, require
 from jboost._jax.host import on_host_if_cheap
-from jboost._kernels.backend import Backend
 from jboost._kernels.tables import BinMatrix, Table
 from jboost._model.model import Model
+from jboost._programs.placement import Placement
 from jboost._programs.program import Job
 from jboost._train.config import Config, Hyperparameters
 from jboost._train.continuing import add_rounds, check_continuable, earlier_sums
@@ -130,7 +130,7 @@ def start(
     reports = [own.report, *(other.report.about(f"{name}'s ") for name, other in zip(problem.sets, others))]
     run, carry = assembled(binned.bins.result(), own, *others)
     if earlier is not None:
-        carry, cuts_report = with_earlier_trees(carry, earlier, run.training, binned.table, backend)
+        carry, cuts_report = with_earlier_trees(carry, earlier, run.training, binned.table, placement)
         carry = carry._replace(booster=config.booster.with_trees(carry.booster, earlier, run.training.bins))
         reports.append(cuts_report)
     if problem.update is not None:
@@ -246,15 +246,15 @@ def _first_carry(
 
 
 def with_earlier_trees(
-    carry: Carry, model: Model, training: Training, table: Table | None, backend: Backend, first_round: Any = 0
+    carry: Carry, model: Model, training: Training, table: Table | None, placement: Placement, first_round: Any = 0
 ) -> tuple[Carry, Report]:
     """Give a carry the sums of a model's trees. On bins, the rounds from `first_round` on are added to its own."""
-    layout = training.targets.layout
+    layout, backend = training.targets.layout, placement.backend
     if table is None:
         sums, report = add_rounds(
             carry.sums, model, np.int32(first_round), training.bins, layout=layout, backend=backend
         )
     else:
-        sums, report = earlier_sums(model, table, layout, backend), Report()
-    eval_sums = tuple(earlier_sums(model, s.table, s.targets.layout, backend) for s in training.sets)
+        sums, report = earlier_sums(model, table, layout, placement), Report()
+    eval_sums = tuple(earlier_sums(model, s.table, s.targets.layout, placement) for s in training.sets)
     return carry._replace(sums=sums, eval_sums=eval_sums), report

@@ -11,19 +11,18 @@ from jboost._base.combinations import STATISTICS, refuse_conflicts
 from jboost._common.arrays import array_module
 from jboost._config.params import Params, as_params
 from jboost._data.arrays import check_weights
-from jboost._data.bins import Bins
-from jboost._data.chunks import is_chunked
+from jboost._data.binning.bins import Bins
+from jboost._data.binning.chunks import is_chunked
+from jboost._data.binning.sources import devices_for
 from jboost._data.frames import check_indexes
-from jboost._data.named_labels import packed
-from jboost._data.queries import read_queries
+from jboost._data.labels.named_labels import packed
+from jboost._data.labels.queries import read_queries
 from jboost._data.schema import Schema
-from jboost._data.sources import devices_for
 from jboost._data.tables import Encoded, read_like, read_table
 from jboost._distributed.layout import Layout
 from jboost._distributed.processes import Processes
-from jboost._jax.checks import enforce
+from jboost._jax.checks import enforce, require_concrete
 from jboost._jax.host import fetch
-from jboost._jax.transforms import is_traced
 from jboost._kernels.sparse import SparseRows
 from jboost._model.encoder import Column, sources_of
 from jboost._model.model import Model
@@ -55,11 +54,11 @@ def wants_statistics(params: Any) -> bool:
 
 def read_labelled(params: Params, X: Any, y: Any, sample_weight: Any, qid: Any, mesh: Any) -> tuple[LabelledTable, Any]:
     """Read a table and its labels onto the host, and return also those labels."""
-    if is_traced((X, y, sample_weight, qid)):
-        raise TypeError(
-            f"{STATISTICS} builds its tables on the host, so X, y, sample_weight and qid cannot be traced. Close over "
-            "them. The parameters and the key may be traced."
-        )
+    require_concrete(
+        (X, y, sample_weight, qid),
+        f"{STATISTICS} builds its tables on the host, so X, y, sample_weight and qid cannot be traced. Close over "
+        "them. The parameters and the key may be traced.",
+    )
     if isinstance(X, Bins) or is_chunked(X) or Processes(devices_for(X, mesh).mesh).several:
         refuse_conflicts(STATISTICS, "a table in parts")
     check_indexes(X=X, y=y, sample_weight=sample_weight, qid=qid)
@@ -97,8 +96,7 @@ def encode_for_fit(
     if params.early_stopping_rounds and sets:  # once encoded, the training rows could not be recognized in a set
         objective = params._objective()
         given = read_targets(objective, Layout((len(data.table),)), y, sample_weight, None, qid)
-        if not is_traced(report := check_watched(read_eval_sets(sets, schema, objective, given), data.table, given)):
-            enforce(report, ())
+        enforce(check_watched(read_eval_sets(sets, schema, objective, given), data.table, given), ())
     return Encoding(
         _for_columns(params, columns, schema),
         whole.training_table(columns),
@@ -111,8 +109,7 @@ def encode_for_folds(params: Params, X: Any, data: LabelledTable, folds: Fold) -
     """Give each fold of a cross-validation the statistics of its own training rows. `params` may be a grid."""
     if not _encoded_columns(data.schema):
         return Encoding(params.replace(categorical_encoding=None), X)
-    if is_traced(folds):
-        raise TypeError(f"{STATISTICS} builds each fold's tables on the host, so the key or seed cannot be traced")
+    require_concrete(folds, f"{STATISTICS} builds each fold's tables on the host, so the key or seed cannot be traced")
     tables = []
     for train, held in zip(np.asarray(folds.train), np.asarray(folds.held)):
         weights = train if data.weights is None else train * data.weights

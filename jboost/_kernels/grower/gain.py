@@ -7,7 +7,7 @@ round differently.
 import jax.numpy as jnp
 from jax import Array
 
-from jboost._kernels.growing import Penalties
+from jboost._kernels.grower.growing import Penalties
 
 # A gain is a difference of float32 scores. One that is this many bits below them may be rounding alone.
 NOISE_BITS = 20

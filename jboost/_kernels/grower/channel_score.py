@@ -6,7 +6,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jboost._common.arrays import AnyArray
-from jboost._kernels.growing import Penalties
+from jboost._kernels.grower.growing import Penalties
 from jboost._numerics.exact import divided
 
 

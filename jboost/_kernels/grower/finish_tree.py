@@ -11,7 +11,7 @@ from jax.typing import DTypeLike
 
 from jboost._common.arrays import AnyArray, array_module
 from jboost._forest.nodes import PackedRoutes
-from jboost._kernels.growing import SplitTable
+from jboost._kernels.grower.growing import SplitTable
 from jboost._kernels.runtime.arguments import Out
 from jboost._kernels.runtime.device import Device, Launch, ceil_div
 from jboost._kernels.tables import BinMatrix, DenseBins

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jboost._data.sparse_bins import known_entries, max_cells
+from jboost._data.binning.sparse_bins import known_entries, max_cells
 from jboost._jax.bounded import bounded_jit
 from jboost._jax.host import fetch
 from jboost._kernels.backend import Backend

@@ -9,11 +9,11 @@ from jax import Array
 from jax.typing import DTypeLike
 
 from jboost._jax.transforms import first_true
-from jboost._kernels.gain import split_score, weight_and_score
-from jboost._kernels.growing import Candidates, Limits, Nodes, Penalties, pool_argument
+from jboost._kernels.grower.gain import split_score, weight_and_score
+from jboost._kernels.grower.growing import Candidates, Limits, Nodes, Penalties, pool_argument
+from jboost._kernels.grower.scan import Ways, category_order, subtracted
 from jboost._kernels.runtime.arguments import InPlace, Out
 from jboost._kernels.runtime.device import Device, Gpu, Launch, ceil_div
-from jboost._kernels.scan import Ways, category_order, subtracted
 from jboost._kernels.tables import BinMatrix
 
 BLOCKS_ENOUGH = 8192

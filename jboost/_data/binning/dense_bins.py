@@ -11,8 +11,8 @@ import numpy as np
 from jax import Array, lax
 
 from jboost._common.arrays import AnyArray
-from jboost._data.placement import pad_rows
-from jboost._data.sample import Sample, sample_size
+from jboost._data.binning.placement import pad_rows
+from jboost._data.binning.sample import Sample, sample_size
 from jboost._data.schema import Schema
 from jboost._distributed.layout import WHOLE, Layout
 from jboost._kernels.backend import Backend

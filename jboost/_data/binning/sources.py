@@ -9,18 +9,18 @@ import numpy as np
 from jax import Array
 from jax.sharding import AbstractMesh, Mesh
 
-from jboost._base.errors import check_choice, explaining_memory
+from jboost._common.errors import check_choice, explaining_memory
 from jboost._data.arrays import check_weights, read_weights
-from jboost._data.bins import Bins, check_bins
-from jboost._data.chunk_bins import bin_chunks
-from jboost._data.chunks import Chunks, is_chunked
-from jboost._data.dense_bins import start_binning_dense
+from jboost._data.binning.bins import Bins, check_bins
+from jboost._data.binning.chunk_bins import bin_chunks
+from jboost._data.binning.chunks import Chunks, is_chunked
+from jboost._data.binning.dense_bins import start_binning_dense
+from jboost._data.binning.placement import place_table
+from jboost._data.binning.sparse_bins import start_binning_sparse
 from jboost._data.extending import extended_schema, with_categories
 from jboost._data.options import TableOptions
-from jboost._data.placement import place_table
 from jboost._data.precision import check_traced_table
 from jboost._data.schema import Schema
-from jboost._data.sparse_bins import start_binning_sparse
 from jboost._data.tables import Encoded, arrays_among, check_agreement, open_table, read_like, read_table
 from jboost._distributed.entry import entry_point
 from jboost._distributed.layout import Layout

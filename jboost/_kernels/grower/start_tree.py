@@ -4,8 +4,8 @@ import jax.numpy as jnp
 from jax import Array
 
 from jboost._common.arrays import pad_axis
-from jboost._kernels.fixed_point import Scales
-from jboost._kernels.growing import LabelledRows, ListedRows, Rows, over_rows, pool_argument
+from jboost._kernels.grower.fixed_point import Scales
+from jboost._kernels.grower.growing import LabelledRows, ListedRows, Rows, over_rows, pool_argument
 from jboost._kernels.runtime.arguments import Out
 from jboost._kernels.runtime.device import Device
 from jboost._kernels.tables import BinMatrix

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jboost._common.arrays import pad_axis
-from jboost._kernels.growing import LabelledRows, Rows, over_rows, pool_argument
+from jboost._kernels.grower.growing import LabelledRows, Rows, over_rows, pool_argument
 from jboost._kernels.runtime.arguments import InPlace, Out
 from jboost._kernels.runtime.device import Device, Gpu, Launch, ceil_div
 from jboost._kernels.sparse import SparseBins, owners

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jboost._kernels.growing import Penalties, over_rows
+from jboost._kernels.grower.growing import Penalties, over_rows
 from jboost._kernels.runtime.arguments import Out
 from jboost._kernels.runtime.device import Device, Launch
 from jboost._kernels.tables import FLOAT32

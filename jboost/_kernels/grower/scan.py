@@ -12,7 +12,7 @@ from jax import Array, lax
 
 from jboost._common.arrays import pad_axis
 from jboost._jax.transforms import first_true
-from jboost._kernels.growing import Candidates, Limits, Nodes
+from jboost._kernels.grower.growing import Candidates, Limits, Nodes
 from jboost._kernels.sort import ordered_bits
 from jboost._kernels.tables import BinMatrix
 

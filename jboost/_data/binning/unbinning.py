@@ -4,13 +4,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jboost._data.bins import Bins, check_bins
+from jboost._data.binning.bins import Bins, check_bins
 from jboost._data.schema import Schema
 from jboost._distributed.layout import Layout
 from jboost._forest.nodes import Routes
 from jboost._jax.bounded import bounded_jit
 from jboost._jax.checks import Report, require
-from jboost._kernels.finish_tree import thresholds
+from jboost._kernels.grower.finish_tree import thresholds
 from jboost._kernels.sparse import SparseBins, SparseRows
 from jboost._kernels.tables import BinMatrix, DenseBins, Table
 

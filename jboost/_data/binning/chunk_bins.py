@@ -10,13 +10,13 @@ import numpy as np
 from jax import Array, lax
 
 from jboost._common.arrays import AnyArray, pad_axis
-from jboost._data import sparse_summary
-from jboost._data.chunks import Chunks, Piece
-from jboost._data.dense_bins import BinCapacity, Summary, bin_rows, find_cuts
-from jboost._data.placement import needs_no_copy, pad_table
-from jboost._data.sample import Sample, sample_size
-from jboost._data.shards import shard_entries
-from jboost._data.sparse_bins import cells_of, known_entries
+from jboost._data.binning import sparse_summary
+from jboost._data.binning.chunks import Chunks, Piece
+from jboost._data.binning.dense_bins import BinCapacity, Summary, bin_rows, find_cuts
+from jboost._data.binning.placement import needs_no_copy, pad_table
+from jboost._data.binning.sample import Sample, sample_size
+from jboost._data.binning.shards import shard_entries
+from jboost._data.binning.sparse_bins import cells_of, known_entries
 from jboost._distributed.processes import Processes
 from jboost._jax.bounded import bounded_jit
 from jboost._jax.host import fetch

@@ -10,7 +10,7 @@ import numpy as np
 from jax import Array
 
 from jboost._common.arrays import array_module, pad_axis
-from jboost._data.shards import shard_table
+from jboost._data.binning.shards import shard_table
 from jboost._distributed.layout import Layout
 from jboost._jax.host import SMALL_ARRAY, aligned_array, fetch, is_on_cpu, is_on_one_device, on_host_if_cheap
 from jboost._kernels.backend import Backend

@@ -6,9 +6,9 @@ from jax import Array
 
 from jboost._common.arrays import pad_axis
 from jboost._distributed.layout import Layout
-from jboost._kernels.fixed_point import Precision, choose_scales, count_exponents
-from jboost._kernels.growing import LabelledRows, ListedRows, Penalties, Rows
-from jboost._kernels.histogram import histogram
+from jboost._kernels.grower.fixed_point import Precision, choose_scales, count_exponents
+from jboost._kernels.grower.growing import LabelledRows, ListedRows, Penalties, Rows
+from jboost._kernels.grower.histogram import histogram
 from jboost._kernels.runtime.device import Device
 from jboost._kernels.sort import sort_lists
 from jboost._kernels.tables import BinMatrix

@@ -8,13 +8,13 @@ import jax
 import numpy as np
 from jax import Array
 
-from jboost._base.pickling import Versioned, public_in, restored_arrays, stored_arrays
+from jboost._base.pickling import Versioned, public_in, restored_arrays
 from jboost._common.arrays import static
 from jboost._data.schema import Schema
 from jboost._distributed.layout import Layout
-from jboost._jax.host import fetch
+from jboost._jax.host import as_numpy_if_known, fetch
 from jboost._jax.transforms import is_traced, pytree
-from jboost._kernels.finish_tree import thresholds
+from jboost._kernels.grower.finish_tree import thresholds
 from jboost._kernels.sparse import SparseBins
 from jboost._kernels.tables import BinMatrix, DenseBins
 
@@ -64,7 +64,7 @@ class Bins(Versioned):
         if self._layout.mesh is not None:
             raise TypeError("Bins on a mesh cannot be pickled. Bin the table without one.")
         return {
-            "matrix": stored_arrays(vars(self._matrix)),
+            "matrix": as_numpy_if_known(vars(self._matrix)),
             "features": self._schema.state(),
             "max_bin": self._max_bin,
             "rows": self._layout.rows,

@@ -10,11 +10,11 @@ from jax.typing import DTypeLike
 
 from jboost._forest.nodes import Routes
 from jboost._jax.transforms import running_count
-from jboost._kernels.gain import NOISE_BITS, child_bounds, weight_and_score
-from jboost._kernels.growing import Candidates, Limits, Nodes, Penalties, SplitTable
+from jboost._kernels.grower.gain import NOISE_BITS, child_bounds, weight_and_score
+from jboost._kernels.grower.growing import Candidates, Limits, Nodes, Penalties, SplitTable
+from jboost._kernels.grower.splits import Search
 from jboost._kernels.runtime.arguments import Out
 from jboost._kernels.runtime.device import Device, Launch, ceil_div
-from jboost._kernels.splits import Search
 from jboost._kernels.tables import NO_VALUE, BinMatrix
 from jboost._numerics.draws import Purpose, draw
 

@@ -7,10 +7,10 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jboost._kernels.growing import CHUNK, LabelledRows, ListedRows, Rows, SplitTable
+from jboost._kernels.grower.growing import CHUNK, LabelledRows, ListedRows, Rows, SplitTable
+from jboost._kernels.grower.split_table import Opened, Opening, open_nodes
 from jboost._kernels.routes import next_nodes
 from jboost._kernels.runtime.device import Device, Gpu, Launch, ceil_div
-from jboost._kernels.split_table import Opened, Opening, open_nodes
 from jboost._kernels.tables import BinMatrix, has_byte_tiles, matrix_argument
 
 MAX_BATCH = 256  # on a GPU, each split of a tree gets one thread of a block

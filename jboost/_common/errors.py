@@ -10,8 +10,6 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-import jax
-
 PACKAGE = Path(__file__).parents[1]
 
 
@@ -19,7 +17,7 @@ PACKAGE = Path(__file__).parents[1]
 def explaining_memory() -> Iterator[None]:
     try:
         yield
-    except (jax.errors.JaxRuntimeError, ValueError, MemoryError) as error:
+    except (RuntimeError, ValueError, MemoryError) as error:
         if not isinstance(error, MemoryError) and not re.search("RESOURCE_EXHAUSTED|Out of memory", str(error)):
             raise
         cause = str(error).partition("\n")[0]

@@ -14,13 +14,13 @@ from jax import Array, lax
 from jax.typing import DTypeLike
 
 from jboost._jax.transforms import first_true
-from jboost._kernels.channel_score import OutputScorer, SharedRules, Side, Units
-from jboost._kernels.gain import NOISE_BITS, child_bounds
-from jboost._kernels.growing import Candidates, Limits, Nodes, Penalties, pool_argument
+from jboost._kernels.grower.channel_score import OutputScorer, SharedRules, Side, Units
+from jboost._kernels.grower.gain import NOISE_BITS, child_bounds
+from jboost._kernels.grower.growing import Candidates, Limits, Nodes, Penalties, pool_argument
+from jboost._kernels.grower.scan import Ways, category_order, subtracted
+from jboost._kernels.grower.splits import Search, empty_candidates
 from jboost._kernels.runtime.arguments import InPlace, Out
 from jboost._kernels.runtime.device import Device, Gpu, Launch, ceil_div
-from jboost._kernels.scan import Ways, category_order, subtracted
-from jboost._kernels.splits import Search, empty_candidates
 from jboost._kernels.tables import BinMatrix
 from jboost._numerics.draws import draw
 from jboost._numerics.exact import unfused

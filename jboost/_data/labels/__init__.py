@@ -1,0 +1,1 @@
+"""Reads what a fit knows about its rows besides their features."""

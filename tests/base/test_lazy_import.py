@@ -1,0 +1,20 @@
+"""The bottom layers import without JAX, and the public names load when they are first used."""
+
+import subprocess
+import sys
+
+
+def test_the_bottom_layers_import_without_jax_and_the_rest_follows_on_first_use():
+    code = """
+import pkgutil, sys, importlib
+import jboost
+for layer in ("jboost._common", "jboost._forest"):
+    for module in pkgutil.walk_packages(importlib.import_module(layer).__path__, layer + "."):
+        importlib.import_module(module.name)
+assert "jax" not in sys.modules
+assert "fit" in dir(jboost) and jboost.Params().n_rounds and jboost.objectives.get("reg:squarederror")
+assert not hasattr(jboost, "no_such_name")
+from jboost import *
+assert predict is jboost.predict
+"""
+    subprocess.run([sys.executable, "-c", code], check=True)
