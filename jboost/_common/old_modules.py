@@ -6,7 +6,7 @@ import sys
 import types
 from typing import Any
 
-GONE = ("_extensible", "_kernels.interface", "_params", "_settings", "_sharding")
+GONE = ("_data.bins", "_extensible", "_kernels.interface", "_params", "_settings", "_sharding", "_train.checkpoint")
 
 
 def old_class(module: str, name: str) -> Any:

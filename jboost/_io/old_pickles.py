@@ -13,6 +13,7 @@ from jboost._data.tables import Encoded
 from jboost._forest.nodes import Routes
 from jboost._kernels.sparse import SparseRows
 from jboost._model.model import Model
+from jboost._train.checkpoints.checkpoint import Checkpoint
 from jboost.objectives._from_gradients import FromGradients
 from jboost.objectives._from_loss import FromLoss
 
@@ -23,6 +24,8 @@ class Attributes:
 
 # The classes that no longer live where those pickles look for them.
 MOVED: dict[str, dict[str, type]] = {
+    "jboost._data.bins": {"Bins": Bins},
+    "jboost._train.checkpoint": {"Checkpoint": Checkpoint},
     "jboost._extensible": {"Closure": Closure},
     "jboost._kernels.interface": {"DenseBins": Attributes, "Routes": Routes},
     "jboost._model": {"Model": Model, "Forest": Attributes},

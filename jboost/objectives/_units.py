@@ -35,6 +35,4 @@ def curvature_units(grad: Array, hess: Array, labels: Array, weights: Array | No
     step = weighted_mean(jnp.square(grad / curvature[None]), weights)
     factor = jnp.where((step <= 4 * variance) & ~are_classes, curvature, curvature * jnp.maximum(step, 1))
     otherwise = jnp.where((factor < SMALL_FACTOR) & (step > 0), power_of_two(exponent(factor)), 1)
-    return jnp.where(
-        (unit < SMALL_UNIT) & ~are_classes, jnp.minimum(power_of_two(exponent(unit)), otherwise), otherwise
-    )
+    return jnp.where((unit < SMALL_UNIT) & ~are_classes, power_of_two(exponent(unit)), otherwise)
