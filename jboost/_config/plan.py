@@ -92,6 +92,7 @@ class Plan:
     sketch: int = 0  # the directions that its splits are searched in, if not all outputs
     full_hessian: bool = False
     terms: int = 0  # of a linear leaf
+    finds_loss_scale: bool = True  # False for a checkpoint of 0.2, which took no loss to be scaled down
 
     @classmethod
     def of(cls, params: Params, tree: TreeCapacity, outputs: int, features: int) -> Self:
@@ -110,6 +111,7 @@ class Plan:
             params.sketch_outputs if params.sketch_outputs and params.sketch_outputs < outputs else 0,
             full_hessian,
             min(tree.depth, features, MAX_TERMS) if params.linear_tree else 0,
+            params._release >= 3,
         )
 
     def rounded_up(self, cells: int, device: Device) -> Self:

@@ -15,7 +15,7 @@ def label_variance(labels: Array, weights: Array | None) -> Array:
     return weighted_mean(jnp.square(columns - weighted_mean(columns, weights)[None]), weights)
 
 
-def curvature_units(grad: Array, hess: Array, labels: Array, weights: Array | None) -> Array:
+def curvature_units(grad: Array, hess: Array, labels: Array, weights: Array | None, may_be_scaled: bool) -> Array:
     """For each output a power of two, at most 1, from the weighted pairs [rows, outputs] before the first tree.
 
     The mean of a likelihood has Hessians, squared gradients and an inverse variance of the labels that are all about
@@ -34,5 +34,5 @@ def curvature_units(grad: Array, hess: Array, labels: Array, weights: Array | No
     are_classes = ((labels >= 0) & (labels < outputs) & (labels == jnp.floor(labels))).all()
     step = weighted_mean(jnp.square(grad / curvature[None]), weights)
     factor = jnp.where((step <= 4 * variance) & ~are_classes, curvature, curvature * jnp.maximum(step, 1))
-    otherwise = jnp.where((factor < SMALL_FACTOR) & (step > 0), power_of_two(exponent(factor)), 1)
-    return jnp.where((unit < SMALL_UNIT) & ~are_classes, power_of_two(exponent(unit)), otherwise)
+    of_scaled = jnp.where(may_be_scaled & (factor < SMALL_FACTOR) & (step > 0), power_of_two(exponent(factor)), 1)
+    return jnp.minimum(jnp.where((unit < SMALL_UNIT) & ~are_classes, power_of_two(exponent(unit)), 1), of_scaled)

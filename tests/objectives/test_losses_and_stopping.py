@@ -33,10 +33,8 @@ def test_a_loss_that_is_scaled_down_learns_as_it_does_unscaled(name):
         objective = from_loss(lambda margin, label, factor: factor * loss(margin, label), factor=factor)
         return float(loss(jboost.predict(jboost.fit(SMALL | {"objective": objective}, X, y), X), y).mean())
 
-    # Far below 1 / variance, a squared error cannot be told from a likelihood, and gets that unit for its penalties.
-    factors = [2**-13, 2**-26 if y.var() > 2**20 else 2**-30]
-    assert [mean_loss(1.01 * factor) for factor in factors] == pytest.approx([mean_loss(1.01)] * 2, rel=0.02)
-    assert mean_loss(2**-30) < 0.9 * float(loss(jnp.full_like(y, y.mean()), y).mean())
+    factors = [2**-13, 2**-20, 2**-26, 2**-30, 2**-40]
+    assert [mean_loss(1.01 * factor) for factor in factors] == pytest.approx([mean_loss(1.01)] * 5, rel=0.02)
 
 
 @pytest.mark.parametrize(

@@ -26,7 +26,7 @@ def penalties_by_tree(config: Config, targets: Targets, intercept: Array, gradie
         no_trees = targets.layout.keep_sharded(jnp.zeros((plan.outputs, len(targets.labels)), jnp.float32), axis=1)
         margins = by_row(add_intercept(no_trees, intercept, targets.base_margin))
         grad, hess = (by_output(x).T for x in gradients(lax.stop_gradient(margins), None, None)[:2])
-        units = curvature_units(grad, hess, targets.known_labels, targets.real_weights)
+        units = curvature_units(grad, hess, targets.known_labels, targets.real_weights, config.plan.finds_loss_scale)
         of_lambda, of_hess = jnp.where(config.relative_penalties[:, None], jnp.repeat(units, plan.parallel)[None], 1)
         own = own._replace(reg_lambda=own.reg_lambda * of_lambda, min_hess=own.min_hess * of_hess)
     return jnp.stack(own, axis=-1)
