@@ -1,1 +1,1 @@
-"""`auto_fit`: bags of folds, generated columns, and a weighted portfolio of settings."""
+"""`auto_fit`, which tries a portfolio of hyperparameters and generated columns on folds, and merges the best."""

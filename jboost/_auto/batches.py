@@ -49,7 +49,7 @@ def grow_together(
     started, joint = time.perf_counter(), JointTable.of(folds, columns)
     if len(whole.train) * len(joint.columns) > MAX_CELLS:
         return None
-    problem = read_problem(params, **vars(task.as_set(joint.table(whole), whole.train)), fold_sets={"held": "held"})
+    problem = read_problem(params, task.as_set(joint.table(whole), whole.train), fold_sets={"held": "held"})
     train = np.array([np.isin(whole.train, fold.train) for fold in folds], np.float32)
     held = np.array([np.isin(whole.train, fold.held) for fold in folds], np.float32)
     members = Members(Fold(train, held, joint.feature_masks, np.array([fold.key for fold in folds])))

@@ -1,4 +1,4 @@
-"""The time that counts towards `time_limit`."""
+"""Measures the time that counts towards `time_limit`."""
 
 import contextlib
 import math
@@ -10,7 +10,7 @@ from jboost._programs.program import on_compile
 
 
 class Clock:
-    """Stands still while any thread waits for a compilation."""
+    """A clock that stands still while any thread waits for a compilation."""
 
     def __init__(self, limit: float | None) -> None:
         self.limit = math.inf if limit is None else limit
@@ -18,7 +18,7 @@ class Clock:
         self._seconds, self._waiting, self._lock = 0.0, set[int](), threading.Lock()
 
     def seconds(self, is_waiting: bool = False) -> float:
-        """A thread that asks has its program, unless it says otherwise."""
+        """Return the seconds so far without compile time, and record whether this thread is compiling."""
         with self._lock:
             before, self._read_at = self._read_at, time.perf_counter()
             self._seconds += 0 if self._waiting else self._read_at - before
@@ -30,7 +30,7 @@ class Clock:
 
     @contextlib.contextmanager
     def watching_compiles(self) -> Iterator[None]:
-        """Those of this thread."""
+        """Stop the clock whenever this thread compiles a program."""
         before = on_compile.set(lambda: self.seconds(is_waiting=True))
         try:
             yield

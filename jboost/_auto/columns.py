@@ -1,4 +1,4 @@
-"""Which columns a setting may use, and which generated ones are worth trying."""
+"""Chooses the columns that a fit may use, and the generated ones that are worth trying."""
 
 import collections
 import itertools
@@ -23,7 +23,7 @@ SPARE_CELLS = 2**27  # that generated columns may take, where that is more than 
 
 
 def columns_for(setting: Setting, task: AutoTask, screened: Gains) -> tuple[Column, ...]:
-    """`screened` has what the candidates gained in a short fit."""
+    """List a setting's columns. `screened` holds what each generated column gained in a short fit."""
     own = own_columns(task, as_sets=setting.as_sets)
     ranked = sorted((column for column, gain in screened.items() if gain > 0), key=lambda column: -screened[column])
     arithmetic = [column for column in ranked if isinstance(column, Arithmetic)]
@@ -36,7 +36,7 @@ def columns_for(setting: Setting, task: AutoTask, screened: Gains) -> tuple[Colu
 
 
 def own_columns(task: AutoTask, *, as_sets: bool = False) -> tuple[Column, ...]:
-    """Numeric columns, and for each categorical one its statistics. `as_sets` keeps those of few categories whole."""
+    """List the numeric columns and the statistics of the others. With `as_sets`, few categories stay as they are."""
     if isinstance(task.table, SparseRows):
         return tuple(range(task.schema.n_features))
     categorical, columns = dict(task.schema.categorical), list[Column]()
@@ -47,7 +47,7 @@ def own_columns(task: AutoTask, *, as_sets: bool = False) -> tuple[Column, ...]:
 
 
 def candidates(task: AutoTask, gains: Gains) -> tuple[Column, ...]:
-    """Arithmetic on the numeric columns that gained most, and statistics of their levels and of pairs."""
+    """Propose columns to generate from those that gained most: arithmetic, and statistics of levels and of pairs."""
     if isinstance(task.table, SparseRows):
         return ()
     totals, categorical = np.zeros(task.table.shape[1]), dict(task.schema.categorical)

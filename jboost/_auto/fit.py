@@ -1,4 +1,4 @@
-"""`auto_fit`."""
+"""`auto_fit`, which finds a model without tuning."""
 
 import dataclasses
 import time
@@ -50,7 +50,7 @@ def auto_fit(
     categorical_features: Any = None,
     n_jobs: int | None = None,
 ) -> Model:
-    """Finds an accurate model by itself: it tries settings and generated columns on folds, and joins the best.
+    """Find an accurate model without tuning, by trying hyperparameters and generated columns on folds.
 
     It makes its choices on the host, so it cannot run under `jit`. Its model can.
 
@@ -135,7 +135,7 @@ def _described(member: Candidate, score: float, weight: float) -> AutoMember:
 
 
 def _by_row(task: AutoTask, rows: np.ndarray, margins: np.ndarray) -> Any:
-    """Predictions for all rows, from the margins of some."""
+    """Turn the margins of the held-out rows into predictions for all rows, with NaN for the others."""
     predictions = np.asarray(
         inverse_link(as_float32(task.objective)._link_as_now(margins), margins, backend=choose_backend("auto"))
     )
@@ -145,7 +145,7 @@ def _by_row(task: AutoTask, rows: np.ndarray, margins: np.ndarray) -> Any:
 
 
 def _mean_curve(member: Candidate, length: int) -> Any:
-    """A fold that has stopped keeps its best score."""
+    """Average the folds' scores by round. A fold that has stopped keeps its best score."""
     longest = max(grown.rounds for grown in member.folds)
     curves = [np.pad(grown.curve, (0, longest - grown.rounds), "edge") for grown in member.folds]
     return pad_axis(np.mean(curves, axis=0)[:length], length, fill=np.nan)

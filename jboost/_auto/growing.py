@@ -1,4 +1,4 @@
-"""One setting's trees on one split."""
+"""Fits one set of hyperparameters on one fold."""
 
 import dataclasses
 import time
@@ -24,11 +24,15 @@ from jboost._train.statistics.fold_tables import FoldTables
 
 
 class Trees(NamedTuple):
+    """The trees of one fit, and the columns that their features stand for."""
+
     model: Model  # on the host, and compact, with the rounds up to the best
     columns: tuple[Column, ...]  # those that it numbers
 
 
 class FoldFit(NamedTuple):
+    """The result of fitting one setting on one fold."""
+
     trees: Trees | None  # None once they are known not to be needed
     rounds: int
     nodes: int  # of its largest tree
@@ -49,7 +53,7 @@ def grow(
     slack: float,
     max_rows: int | None = None,
 ) -> FoldFit:
-    """Stops early on the split's held-out rows, if the parameters say so. Otherwise it does not look at them.
+    """Fit on a fold's training rows. Its held-out rows are looked at only if the parameters ask for early stopping.
 
     It may run for `slack` seconds before it asks `must_stop`. Short chunks are slow, as each allocates anew.
     """
@@ -63,7 +67,7 @@ def grow(
     sample = _sample(task, split, max_rows)
     rows = task.as_set(split.training_table(columns, sample), split.train[sample])
     eval_set = {"held": task.as_set(held, split.held)} if is_watched else None
-    problem = read_problem(params, **vars(rows), eval_set=eval_set, key=split.key)
+    problem = read_problem(params, rows, eval_set=eval_set, key=split.key)
     if not problem.placement.is_eager:
         raise TypeError("auto_fit makes choices on the host, so its objective cannot be traced")
     whole, report = grow_model(problem, "raise", Observers(Callbacks(callback, None), callback_seconds=slack))

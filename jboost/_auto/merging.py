@@ -1,4 +1,4 @@
-"""Makes one ordinary model of many, on the host."""
+"""Merges the fits of `auto_fit` into one ordinary model, on the host."""
 
 from collections.abc import Sequence
 

@@ -1,4 +1,4 @@
-"""The settings that `auto_fit` tries, and how much each effort spends on them."""
+"""The sets of hyperparameters that `auto_fit` tries, and how much each effort spends on them."""
 
 from typing import Any, NamedTuple
 
@@ -13,6 +13,8 @@ MAX_NODES = 2**24  # of one fit's trees
 
 
 class Setting(NamedTuple):
+    """One entry of the portfolio: some hyperparameters, and the generated columns that go with them."""
+
     name: str
     params: dict[str, Any]  # where they differ from COMMON
     pace: float = 1.0  # its rounds over the pilot's, at one rate
@@ -27,6 +29,8 @@ class Setting(NamedTuple):
 
 
 class Effort(NamedTuple):
+    """How many settings, rounds and final fits one level of effort allows."""
+
     settings: tuple[Setting, ...]  # the first has no generated columns, and they are chosen by its gains
     rounds: int  # that a fit should come to
     min_rate: float
@@ -97,7 +101,7 @@ EFFORTS = {
 
 
 def rate_for(setting: Setting, effort: Effort, pilot_rounds: int, rounds: float) -> float:
-    """Rate times rounds stays about the same, so the pilot tells which rate would end after so many."""
+    """Choose the learning rate that ends after so many rounds. Rate times rounds stays about that of the pilot."""
     return float(np.clip(PILOT_RATE * pilot_rounds * setting.pace / rounds, effort.min_rate, MAX_RATE))
 
 

@@ -23,20 +23,24 @@ T = TypeVar("T")
 
 # Shares of the time limit, at which each stage is cut off.
 PILOT_ENDS, FOLDS_END, REFITS_END = 0.9, 0.75, 0.92
-SLACK = 0.02  # of the time limit, by which a fit may overrun its stage
-MAX_OVERRUN = 4  # of the rounds that a fit should come to
+SLACK = 0.02  # the share of the time limit by which a fit may overrun its stage
+MAX_OVERRUN = 4  # a fit may take so many times the rounds that it should come to
 ENSEMBLE_GROWTH = 1.2  # A mean of fits overfits later than each does alone.
 MAX_MODEL_NODES = 2**25  # about 1 GB
-MAX_REFIT_SHARE = 0.95  # of the rows. A lone fold that trains on more is not worth fitting again.
+MAX_REFIT_SHARE = 0.95  # A lone fold that trains on a larger share of the rows is not worth fitting again.
 
 
 class Candidate(NamedTuple):
+    """A setting that has been fitted on every fold, and may become a member of the model."""
+
     setting: Setting
     rate: float
     folds: list[FoldFit]
 
 
 class AutoSearch:
+    """Schedules the fits of one call of `auto_fit`."""
+
     def __init__(
         self,
         task: AutoTask,
@@ -56,7 +60,7 @@ class AutoSearch:
         self.fits_done, self.is_out_of_time = 0, False
 
     def members(self) -> list[Candidate]:
-        """Those that finished on all folds. If there was no time for any, the pilot, which has the last fold alone."""
+        """Return the settings that finished on all folds. If none had the time, return the pilot on the last fold."""
         before = self.clock.seconds()
         pilot = self._result(self.workers.submit(self._pilot))
         rounds = min(self.effort.rounds, self._affordable_rounds(pilot, self.clock.seconds() - before))
@@ -87,7 +91,7 @@ class AutoSearch:
     def final_parts(
         self, members: Sequence[Candidate], weights: np.ndarray
     ) -> tuple[list[tuple[Trees, float]], FoldTables]:
-        """The trees of the model with their weights, and the split whose statistics go with them.
+        """Return the model's trees with their weights, and the fold whose statistics go with them.
 
         Trees that saw all rows predict better than those of the folds, which serve only if there is no time for them.
         """
@@ -99,7 +103,7 @@ class AutoSearch:
         return parts, split  # type: ignore[return-value]
 
     def _refitted(self, kept: list[tuple[Candidate, float]]) -> list[list[FoldFit]]:
-        """Every member has its first turn before any has a second."""
+        """Fit the kept members on all rows. Every member has its first fit before any has a second."""
         turns = sorted(
             (turn, i) for i, (_, weight) in enumerate(kept) for turn in range(round(weight * self.effort.refits) or 1)
         )
@@ -118,14 +122,14 @@ class AutoSearch:
         )  # fmt: skip
 
     def _affordable_rounds(self, pilot: FoldFit, seconds: float) -> float:
-        """With which the first two settings would finish in time."""
+        """Estimate the number of rounds with which the first two settings would finish in time."""
         sampled = min(len(self.splits[-1].train), portfolio.PILOT_ROWS)
         a_round = seconds / (pilot.rounds + 20) * sum(len(split.train) for split in self.splits) / sampled
         at_once = 1 if self.workers.is_gpu else min(self.workers.count, 2 * len(self.splits))
         return max((FOLDS_END * self.clock.limit - self.clock.seconds()) * at_once / (4 * a_round), 25)
 
     def _screen(self, fold: int, first: list[Future[list[FoldFit | None]]]) -> Gains:
-        """What each candidate gains beside the table's own columns. It looks at this split's training rows alone."""
+        """Measure what each proposed column gains beside the table's own, on one fold's training rows alone."""
         split, grown = self.splits[fold], first[fold // self.batch].result()[fold % self.batch]
         if not grown or not (tried := candidates(self.task, grown.gains)):
             return {}
@@ -137,7 +141,7 @@ class AutoSearch:
         return {column: screened.gains[column] for column in tried}
 
     def _folds(self, setting: Setting, rate: float, rounds: float, folds: range) -> Sequence[FoldFit | None]:
-        """If a batch cannot be done, its folds run alone, and so raise their own errors."""
+        """Fit a setting on some folds. If they cannot run as a batch they run alone, and so raise their own errors."""
         splits = [self.splits[i] for i in folds]
         columns = [
             columns_for(setting, self.task, self.screened[i].result() if setting.generates else {}) for i in folds
@@ -202,7 +206,7 @@ class AutoSearch:
 
 
 def _distinct(settings: Sequence[Setting], task: AutoTask) -> list[Setting]:
-    """Without those that, on this table, could only repeat an earlier one."""
+    """Drop the settings that, on this table, could only repeat an earlier one."""
     found = dict[object, Setting]()
     possible = dict.fromkeys(candidates(task, dict.fromkeys(own_columns(task), 1.0)), 1.0)
     for setting in settings:

@@ -21,6 +21,8 @@ PICKS = 20
 
 
 class EnsembleSelection:
+    """Scores and weighs the candidates by their margins for the held-out rows."""
+
     def __init__(self, task: AutoTask, splits: Sequence[FoldTables]) -> None:
         self.splits, self.task = splits, task
         self.rows, self.counts = np.unique(np.concatenate([split.held for split in splits]), return_counts=True)
@@ -35,7 +37,7 @@ class EnsembleSelection:
             self.targets = self.targets.padded(round_up(len(self.rows), minimum=2**12), self.backend)
 
     def pooled(self, by_split: Sequence[np.ndarray]) -> np.ndarray:
-        """The margins of `rows`. One that several folds hold out gets their mean."""
+        """Join the folds' held-out margins in the order of `rows`. A row in several folds gets their mean."""
         sums = np.zeros((len(self.rows), *by_split[0].shape[1:]), np.float32)
         for split, margins in zip(self.splits, by_split):
             sums[np.searchsorted(self.rows, split.held)] += margins
@@ -46,7 +48,7 @@ class EnsembleSelection:
         return float(_score(padded, self.targets, *self.functions, backend=self.backend))
 
     def weights(self, margins: Sequence[np.ndarray], may_join: Callable[[set[int]], bool]) -> np.ndarray:
-        """Picks the member that helps the mean most, again and again, and keeps the best mean on the way."""
+        """Weigh the members by picking, again and again, the one that helps the mean most. The best mean is kept."""
         sign = -1 if self.task.metric.maximize else 1
         picks, total, steps = np.zeros(len(margins)), np.zeros_like(margins[0]), []
         for count in range(1, PICKS + 1 if len(margins) > 1 else 2):

@@ -23,7 +23,7 @@ GPU_WORKERS = 6
 
 
 class Workers:
-    """Jobs start in the order in which they came, so one may wait for an earlier one."""
+    """A pool of threads whose jobs start in the order in which they came, so that one may wait for an earlier one."""
 
     def __init__(self, task: AutoTask, device: Any, max_threads: int | None, clock: Clock) -> None:
         cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

@@ -37,7 +37,7 @@ def unknown_name(kind: str, name: object, known: Iterable[str], *, list_known: b
 
 
 def shape_text(shape: tuple[int, ...]) -> str:
-    """Such as "[rows, 3]". The number of rows is left out, since compiled code may see them padded."""
+    """Write a shape for a message, such as "[rows, 3]". The rows may be padded, so they get no number."""
     return f"[{', '.join(['rows', *map(str, shape[1:])])}]"
 
 
@@ -47,7 +47,7 @@ def check_choice(kind: str, name: object, known: Iterable[str]) -> None:
 
 
 def warn(message: str, category: type[Warning] = UserWarning) -> None:
-    """Warns at the line that called into jboost."""
+    """Issue a warning that points at the line which called into jboost."""
     frame: Any = sys._getframe()
     level = 1
     while frame.f_back and frame.f_code.co_filename.startswith(f"{PACKAGE}{os.sep}"):
@@ -57,7 +57,7 @@ def warn(message: str, category: type[Warning] = UserWarning) -> None:
 
 @contextlib.contextmanager
 def explained(task: str) -> Iterator[None]:
-    """Says what a `ValueError` prevented."""
+    """Add to any `ValueError` inside this block which action it prevented."""
     try:
         yield
     except ValueError as error:

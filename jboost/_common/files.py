@@ -12,7 +12,7 @@ FilePath = str | os.PathLike[str]
 
 
 def write_file(path: FilePath, data: bytes, *, durable: bool = True, mode: int = 0o666) -> None:
-    """Replaces the file in one step: a reader, or a crash, finds either the old file or the whole new one.
+    """Replace a file in one step, so that a reader, or a crash, finds either the old file or the whole new one.
 
     A loss of power may spoil a file that is not `durable`. `mode` is that of a new file, before the umask.
     """
@@ -38,7 +38,7 @@ def write_file(path: FilePath, data: bytes, *, durable: bool = True, mode: int =
 
 
 def remove_drafts(path: FilePath) -> None:
-    """Those that were left by a process that was killed while it wrote this file."""
+    """Delete the drafts that a process left when it was killed while it wrote this file."""
     target = Path(path).resolve()
     with contextlib.suppress(OSError):
         for draft in target.parent.glob(_draft_name(target, "*")):

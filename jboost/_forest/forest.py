@@ -96,10 +96,8 @@ class Forest:
                 f"The model's trees have shape {shape}, but must be [rounds, outputs, parallel trees, nodes]"
             )
         else:
-            words, of_leaves = (
-                routes.categories.shape[-1:],
-                (shape[0], outputs, *shape[2:]) if shape[1] == 1 and outputs else shape,
-            )
+            words = routes.categories.shape[-1:]
+            of_leaves = (shape[0], outputs, *shape[2:]) if shape[1] == 1 and outputs else shape
         expected = {
             "left": (routes.left, "int32", shape),
             "feature": (routes.feature, "int32", shape),
@@ -216,10 +214,8 @@ class Forest:
             by_node = map_arrays(lambda x: x[at], (self.routes, self.gain, self.cover))
             by_leaf = map_arrays(lambda x: x[:, at], (self.values, self.linear))
             return Forest(*by_node, *by_leaf, pool=self.pool, extents=extents)  # type: ignore[misc]
-        trees, sizes = (
-            map_arrays(lambda x: x[slice(rounds) if isinstance(rounds, int) else rounds], self._node_arrays),
-            self.sizes,
-        )
+        trees = map_arrays(lambda x: x[slice(rounds) if isinstance(rounds, int) else rounds], self._node_arrays)
+        sizes = self.sizes
         counts = np.clip(trees.routes.left.max(axis=-1), -1, sizes.nodes - 2) + 2
         extents, width = Extents(counts, np.zeros(len(counts)), 0), sizes.outputs // counts.shape[1]
         is_real = np.arange(sizes.nodes) < counts[..., None]

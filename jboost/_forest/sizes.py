@@ -48,11 +48,9 @@ class Extents:
     """
 
     def __init__(self, nodes: np.ndarray, words: np.ndarray, bitset_words: int) -> None:
-        self.nodes, self.words, self.bitset_words = (
-            np.asarray(nodes, np.int32),
-            np.asarray(words, np.int32),
-            bitset_words,
-        )
+        self.nodes = np.asarray(nodes, np.int32)
+        self.words = np.asarray(words, np.int32)
+        self.bitset_words = bitset_words
         self.starts = np.cumsum(np.append(np.int32(0), self.nodes), dtype=np.int32)  # and where the last tree ends
         self.max_nodes = int(self.nodes.max(initial=1))
         self._key = self.nodes.shape, self.nodes.tobytes(), self.words.tobytes(), bitset_words

@@ -1,4 +1,4 @@
-"""A fitted model."""
+"""The fitted model, and the public forms of its parts."""
 
 import functools
 

@@ -1,4 +1,4 @@
-"""What `auto_fit` tried and kept."""
+"""The records that `auto_fit` adds to a model."""
 
 import dataclasses
 from typing import Any, Self
@@ -15,7 +15,7 @@ from jboost._jax.transforms import pytree
 @public_in("jboost")
 @dataclasses.dataclass(frozen=True)
 class AutoMember:
-    """One setting that `auto_fit` tried.
+    """One set of hyperparameters that `auto_fit` tried.
 
     Attributes:
         name: Its trees, and the columns that they could use.
@@ -42,7 +42,7 @@ class AutoMember:
 @public_in("jboost")
 @dataclasses.dataclass(frozen=True, repr=False)
 class AutoReport:
-    """What `auto_fit` tried and kept. It prints as a table.
+    """A report on what `auto_fit` tried and kept. It prints as a table.
 
     Attributes:
         objective: Its name.
@@ -91,7 +91,7 @@ class AutoReport:
 
     @classmethod
     def _of(cls, plain: dict[str, Any]) -> Self:
-        """The way back from `dataclasses.asdict`."""
+        """Rebuild a report from the result of `dataclasses.asdict`."""
         return dataclasses.replace(cls(**plain), members=tuple(AutoMember(**member) for member in plain["members"]))
 
 
@@ -105,7 +105,7 @@ class OutOfFold:
 
     @classmethod
     def of(cls, by_row: np.ndarray) -> Self:
-        """Keep those of the predictions for all rows that are not NaN."""
+        """Keep the predictions that are not NaN, from an array with one for each row."""
         held = np.flatnonzero(~np.isnan(by_row.reshape(len(by_row), -1)).all(axis=1)).astype(np.int32)
         return cls(by_row[held], held if len(held) < len(by_row) else None, len(by_row))
 

@@ -7,12 +7,12 @@ from jboost._numerics.exact import unfused
 
 
 def add_intercept(sums: Array, intercept: Array, base_margin: Array | None) -> Array:
-    """Margins [outputs, rows] from the trees' sums. The intercept comes last, so that it cannot swamp small leaves."""
+    """Turn the trees' sums into margins [outputs, rows]. The intercept comes last, so it cannot swamp small leaves."""
     return sums + (intercept[:, None] if base_margin is None else base_margin)
 
 
 def add_trees(sums: Array, values: Array, leaves: Array) -> Array:
-    """Adds a round's [outputs, parallel] trees one after another, as `predict` does, so both give the same bits."""
+    """Add a round's [outputs, parallel] trees one after another, as `predict` does, so that both give the same bits."""
     # Without the barrier, XLA works out a leaf's value again for each of its rows. That of jax 0.10 does so anyway.
     values = lax.optimization_barrier(unfused(values))
     steps = jnp.take_along_axis(values, leaves.astype(jnp.int32), axis=-1, mode="promise_in_bounds")

@@ -1,4 +1,4 @@
-"""A fitted model."""
+"""`Model`, and how a `model` argument is read."""
 
 import dataclasses
 import functools
@@ -102,7 +102,7 @@ class Model(Versioned):
 
     @property
     def thresholds(self) -> Array:
-        """Where each node splits, and 0 at other nodes. Smaller values go left.
+        """The value at which each node splits, and 0 at other nodes. Smaller values go left.
 
         It has the shape of `leaf_values`, but one output if the leaves are vectors.
         """
@@ -110,7 +110,7 @@ class Model(Versioned):
 
     @property
     def trees(self) -> Tree:
-        """A stack in the shape of `leaf_values`. The rounds from `n_rounds` on are lone leaves of 0."""
+        """The trees as a stack in the shape of `leaf_values`. The rounds from `n_rounds` on are lone leaves of 0."""
         check_constant_leaves(self, "trees")
         check_no_encoder(self, "trees")
         forest = self._forest.padded().for_each_output()
@@ -118,7 +118,7 @@ class Model(Versioned):
 
     @classmethod
     def from_trees(cls, trees: Any, bins: Bins, *, objective: str | Objective, intercept: ArrayLike) -> "Model":
-        """A model that adds up some trees.
+        """Make a model that adds up some trees.
 
         Args:
             trees: From `jboost.trees.grow`, as nested lists or one stack: `[rounds]`, `[rounds, outputs]` or
@@ -180,7 +180,7 @@ class Model(Versioned):
         history: dict[str, dict[str, Array]] | None = None,
         objective: Objective | None = None,
     ) -> "Model":
-        """A copy with the attributes that are given changed. Arrays must keep their shapes."""
+        """Return a copy with the attributes that are given changed. Arrays must keep their shapes."""
 
         def array(name: str, new: ArrayLike | None) -> Array:
             old = getattr(self, name)
@@ -260,7 +260,7 @@ class Model(Versioned):
 
 
 def as_model(given: Any) -> Model:
-    """A model or a stack of them, or the one in a fitted estimator."""
+    """Return a model or a stack of them as it is, or else the model of a fitted estimator."""
     model = given._fitted_model() if hasattr(given, "_fitted_model") else given
     if not isinstance(model, Model):
         library = type(given).__module__.partition(".")[0]
@@ -270,7 +270,7 @@ def as_model(given: Any) -> Model:
 
 
 def read_model(given: Any) -> Model:
-    """Reads a `model` argument. It must be one model whose arrays fit together, since kernels rely on the shapes."""
+    """Read a `model` argument. It must be one model whose arrays fit together, since kernels rely on the shapes."""
     model = as_model(given)
     forest = model._forest
     if forest.batch_shape:
@@ -295,7 +295,7 @@ def check_constant_leaves(model: Model, user: str) -> None:
 
 
 def trees_alone(model: Model) -> Model:
-    """As a model of the columns that its trees split."""
+    """Return the model of the columns that its trees split, without any encoder."""
     return model if model._encoder is None else model._inner
 
 

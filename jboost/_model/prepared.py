@@ -67,10 +67,8 @@ def prepared_trees(model: Model, backend: Backend) -> Ensemble:
     def make() -> Ensemble:
         forest = fetch(model._forest)
         used = min(max(int(model.n_rounds), int(model.best_round) + 1, 1), forest.sizes.rounds)
-        capacity, trees = (
-            _capacity(forest, used, backend, is_padded=False),
-            forest.compact(used).ensemble.packed(model.n_features),
-        )
+        capacity = _capacity(forest, used, backend, is_padded=False)
+        trees = forest.compact(used).ensemble.packed(model.n_features)
         assert trees.flat is not None
         real, pool = trees.flat.starts[-1], trees.flat.pool
         blank = np.arange(1, math.prod(capacity.tree_shape[:3]) - len(trees.flat.starts) + 2, dtype=np.int32)

@@ -55,7 +55,7 @@ class Tree:
     _schema: Schema = static()
 
     def replace(self, **arrays: Any) -> Self:
-        """A copy with some arrays changed. They must keep their shapes."""
+        """Return a copy with some arrays changed. They must keep their shapes."""
         for name, new in arrays.items():
             check_choice("array of a tree", name, [field.name for field in dataclasses.fields(self)[:-1]])
             old = getattr(self, name)
@@ -83,14 +83,14 @@ class Tree:
 
     @property
     def _routes(self) -> Routes:
-        """A split whose children are no neighbours points outside its tree, which spoils what reaches it."""
+        """The splits as `Routes`. One whose children are no neighbours points outside its tree, and so gives NaN."""
         left, right = self.children[..., 0], self.children[..., 1]
         left = jnp.where((left > 0) & (right != left + 1), np.int32(left.shape[-1]), left)
         return Routes(left, self.feature, self.threshold, self.missing_left, self.categorical, self.categories)
 
 
 def stacked(trees: Any) -> Tree:
-    """One stack from a tree, a stack, or lists of those. Smaller trees get more unused nodes."""
+    """Make one stack from a tree, a stack, or lists of those. Smaller trees get more unused nodes."""
     if isinstance(trees, Tree):
         return trees
     if not isinstance(trees, list | tuple) or not trees:

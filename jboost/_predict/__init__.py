@@ -1,1 +1,1 @@
-"""Using a fitted model."""
+"""Everything that applies a fitted model to a table, or describes it."""

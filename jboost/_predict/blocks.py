@@ -22,7 +22,7 @@ from jboost._programs.capacity import block_capacity
 
 
 def by_blocks(function: Callable[[Array], Array], table: Table, max_rows: int) -> Array:
-    """Applies a function of float32[rows, features], whose result has rows first."""
+    """Apply a function to blocks of a table, as float32[rows, features]. Its result must have rows first."""
     rows, max_rows = table.shape[0], max(max_rows, 1)
     if not isinstance(rows, int):  # symbolic, for an export
         return function(typing.cast(Array, table))
@@ -37,12 +37,12 @@ def by_blocks(function: Callable[[Array], Array], table: Table, max_rows: int) -
 
 
 def dense_rows(table: Array | SparseRows, rows: np.ndarray) -> Array:
-    """Some rows of a table as float32[rows, features]."""
+    """Return some rows of a table as a JAX array of float32[rows, features]."""
     return jnp.asarray(host_rows(table, rows))
 
 
 def host_rows(table: Any, rows: Any) -> AnyArray:
-    """The same, without sending them to a device."""
+    """Return some rows of a table as a dense array, without sending them to a device."""
     return _densify(as_float32_rows(take_rows(table, rows))) if isinstance(table, SparseRows) else table[rows]
 
 
@@ -55,7 +55,7 @@ def goes_by_host(table: Table) -> bool:
 def by_host_blocks(
     function: Callable[[PaddedRows, Any], AnyArray], table: Table, base_margin: Any, width: int, backend: Backend
 ) -> AnyArray:
-    """Applies an eager function of rows and their margins to blocks of one capacity, whatever the table's length.
+    """Apply an eager function of rows and their margins to blocks of one capacity, whatever the table's length.
 
     Its result has rows first, each of about `width` numbers. It is trimmed on the host, since that compiles nothing.
     """

@@ -1,4 +1,4 @@
-"""A model's trees in words."""
+"""`dump`, and the description of trees in words that the plots use too."""
 
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
@@ -20,6 +20,8 @@ from jboost._predict.query import rounds_to_use
 
 
 class Node(NamedTuple):
+    """One node of a tree, ready to be shown."""
+
     number: int
     depth: int
     cover: float
@@ -34,7 +36,7 @@ class Node(NamedTuple):
 
 @unguarded
 def dump(model: Model, *, with_stats: bool = False, n_rounds: int | None = None) -> str:
-    """The trees as text, a line for each node, with the names of columns and categories.
+    """Write the trees as text, with a line for each node and the names of columns and categories.
 
     Trees and nodes have the numbers that `predict(output="leaf")` gives them.
 
@@ -101,7 +103,7 @@ class Outline:
         return f"tree {tree} (round {round}{f', output {output}' if self.shape[1] > 1 else ''})"
 
     def nodes(self, tree: int, max_categories: int | None = None) -> Iterator[Node]:
-        """Depth first, with "yes" before "no". A question names at most so many categories."""
+        """List a tree's nodes depth first, with "yes" before "no". A question names at most so many categories."""
         round, *others = np.unravel_index(tree, self.shape)
         paths, forest, place = self.rounds[int(round)]
         index = place, *others
@@ -136,7 +138,7 @@ class Outline:
         return " + ".join(terms)
 
     def _question(self, routes: Routes, at: tuple, max_categories: int | None) -> tuple[str, bool]:
-        """Also returns whether "yes" is the right child."""
+        """Put a split into words, and say whether "yes" leads to the right child."""
         feature, threshold = int(routes.feature[at]), float(routes.threshold[at])
         name = self.names[feature]
         if routes.categorical[at] and routes.categories.shape[-1]:
@@ -158,12 +160,12 @@ class Outline:
 
 
 def feature_names(schema: Schema) -> list[str]:
-    """Columns without names are f0, f1 and so on."""
+    """List the columns' names for display. Columns without names are f0, f1 and so on."""
     return [as_text(name) for name in schema.names or (f"f{i}" for i in range(schema.n_features))]
 
 
 def as_text(name: Category) -> str:
-    """A name as it is, unless it would break a line or hide itself."""
+    """Return a name as it is, or quoted if it would break a line or be invisible."""
     return name if isinstance(name, str) and name.isprintable() and name.strip() else repr(name)
 
 
@@ -173,7 +175,7 @@ def _listed(texts: Iterable[str]) -> str:
 
 
 def _exactly(number: Any) -> str:
-    """The fewest digits that give this float32 back."""
+    """Write a float32 with the fewest digits that give it back."""
     return str(np.float32(number)).removesuffix(".0")
 
 

@@ -1,4 +1,4 @@
-"""`explain`."""
+"""`explain`, which hands SHAP values to the package shap."""
 
 from typing import TYPE_CHECKING, Any
 
@@ -33,7 +33,7 @@ def explain(
     n_rounds: int | None = None,
     backend: BackendName = "auto",
 ) -> "shap.Explanation":
-    """`shap_values` in the form that the plots of the package shap take.
+    """Compute `shap_values` in the form that the plots of the package shap take.
 
     Args:
         model: From `fit`, or a fitted estimator.
@@ -86,7 +86,7 @@ def explain(
 
 
 def _in_own_units(model: Model, X: Any, data: np.ndarray) -> np.ndarray:
-    """Gives the numeric columns of a table that has been read the digits that they came with."""
+    """Give the numeric columns of a table that has been read the digits that they came with."""
     schema = model._schema
     for column, knots in schema.knots:
         data[:, column] = np.where(np.isnan(data[:, column]), np.nan, knots.values_at(np.nan_to_num(data[:, column])))

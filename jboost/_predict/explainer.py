@@ -1,4 +1,4 @@
-"""What SHAP values, their interactions and those against a background share."""
+"""Prepares trees for SHAP values, their interactions, and values against a background."""
 
 import functools
 from typing import Any, NamedTuple, Self
@@ -21,7 +21,7 @@ from jboost._model.prepared import TreeBlock, tree_blocks
 from jboost._numerics.exact import exact_sum, exponent, times_power_of_two
 from jboost._numerics.topology import at, node_numbers
 from jboost._predict.blocks import by_blocks
-from jboost._predict.line_shap import Lines
+from jboost._predict.linear_shap import LinearTerms
 from jboost._predict.paths import Paths, one_if_grown, trees_in_use
 from jboost._predict.walk import fold_rows
 from jboost._programs.program import Program
@@ -30,12 +30,12 @@ CELLS_AT_ONCE = 2**25  # of the result, which the kernels hold in 64 bits
 
 
 class BlockExplainer(NamedTuple):
-    """All that no row changes about one block of trees, by output."""
+    """One block of trees, prepared for SHAP values, by output."""
 
     trees: ShapleyTrees
     shift: Array  # int32: the kernels count in units of 2**-shift
     mean: Array  # of the trees' sums
-    lines: Lines | None
+    terms: LinearTerms | None
     stand_in: Array | None  # the row of a background that unknown features take their values from
 
     @classmethod
@@ -43,23 +43,23 @@ class BlockExplainer(NamedTuple):
         """Prepare a block, in which an unknown feature follows the cover."""
         trees, (tree_bits, n_features) = block.trees, true_sizes
         odds, reach = _odds(trees, block.cover)
-        lines = None if block.linear is None else Lines.of(block.linear, trees)
-        values = trees.values if lines is None else trees.values + lines.unknown(stand_in)
+        terms = None if block.linear is None else LinearTerms.of(block.linear, trees)
+        values = trees.values if terms is None else trees.values + terms.unknown(stand_in)
         mean = exact_sum((reach * values).reshape(len(reach), -1).T)
         leaves = jnp.where(jnp.isfinite(mean)[:, None, None], trees.values, 0)
         shift = SUM_BITS - tree_bits - exponent(jnp.abs(leaves).max(axis=(1, 2), initial=0))
         odds = odds._replace(value=times_power_of_two(leaves, shift[:, None, None]))
-        return cls(ShapleyTrees.of(trees.routes, odds, n_features), shift, mean, lines, stand_in)
+        return cls(ShapleyTrees.of(trees.routes, odds, n_features), shift, mean, terms, stand_in)
 
     def parts(self, rows: DenseTable, backend: Backend) -> Array:
         """Return what these trees add to the SHAP values, as [rows, outputs, features]."""
         sums = fold_rows(fold_batch(functools.partial(backend.run, shapley)))(rows, self.trees)
         parts = times_power_of_two(sums, -self.shift[:, None, None]).transpose(2, 0, 1)
-        return parts if self.lines is None else parts + self.lines.parts(self.trees, self.stand_in, as_matrix(rows))
+        return parts if self.terms is None else parts + self.terms.parts(self.trees, self.stand_in, as_matrix(rows))
 
 
 class Explainer(NamedTuple):
-    """All that no row changes about a model, by output."""
+    """A whole model, prepared for SHAP values, by output."""
 
     blocks: tuple[BlockExplainer, ...]
     mean: Array  # of the trees' sums
@@ -91,7 +91,7 @@ class Explainer(NamedTuple):
 
 
 def true_sizes_of(model: Model) -> Any:
-    """The bits of the number of an output's trees, and the number of features. Padding must not change them."""
+    """Return the bits of the number of an output's trees, and the number of features, as they are without padding."""
     return np.array([(model._sizes.rounds * model._sizes.parallel).bit_length(), model.n_features], np.int32)
 
 
@@ -134,7 +134,7 @@ def prepare_model(model: Model, n_rounds: Array | None, backend: Backend) -> tup
 
 
 def _odds(trees: Paths, cover: Array) -> tuple[Odds, Array]:
-    """Also returns each node's share of its root's cover. A split with no cover below it divides evenly."""
+    """Find the odds at each split, and each node's share of its root's cover. A split without cover divides evenly."""
     routes, parent = trees.routes, trees.parent
     on_left, on_right = (jnp.maximum(at(cover, routes.left + side), 0) for side in (0, 1))
     covered = (routes.left >= 0) & (on_left + on_right != 0)

@@ -1,4 +1,4 @@
-"""`feature_importance`."""
+"""`feature_importance`, which scores features by their splits."""
 
 import math
 from typing import Any, Literal, get_args
@@ -33,7 +33,7 @@ IMPORTANCE_TYPES = get_args(ImportanceType)
 def feature_importance(
     model: Model, importance_type: ImportanceType = "gain", *, n_rounds: int | Array | None = None
 ) -> Array:
-    """Scores each feature by the splits that test it, as XGBoost's `get_score` does.
+    """Score each feature by the splits that test it, as XGBoost's `get_score` does.
 
     Args:
         model: From `fit`.
@@ -74,7 +74,7 @@ def _importance_for_shape(model: Model, n_rounds: Array | None, node_bits: AnyAr
 
 
 def _of_sources(model: Model, kind: Any, n_rounds: Array | None) -> Array:
-    """A split on a generated column counts in equal parts for its sources."""
+    """Score the user's columns. A split on a generated column counts in equal parts for its sources."""
 
     def total(kind: Any) -> AnyArray:
         return by_feature(model, on_host_if_cheap(feature_importance(model._inner, kind, n_rounds=n_rounds)))
@@ -107,7 +107,7 @@ def _importance(
 
 @with_64_bits
 def _sum_by_feature(terms: Array, feature: Array, n_features: int, node_bits: Array) -> Array:
-    """In fixed point, as a GPU adds floats in no fixed order."""
+    """Sum each feature's terms in fixed point, since a GPU adds floats in no fixed order."""
     largest = jnp.maximum(jax.ops.segment_max(jnp.abs(terms), feature, n_features), 0)
     shift = 61 - node_bits - exponent(largest)
     whole = times_power_of_two(terms, shift.at[feature].get(mode="clip")).astype(jnp.int64)

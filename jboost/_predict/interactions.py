@@ -1,4 +1,4 @@
-"""`shap_interactions`.
+"""`shap_interactions`, which divides a margin among pairs of features.
 
 Two features' interaction is half the change in one's Shapley value when the other is always known instead of never.
 The kernel for plain values gives both cases: at the other's splits, the z of `_kernels/shapley.py` is 0 or huge.
@@ -34,7 +34,7 @@ MAX_CELLS = 2**30  # of the result
 def shap_interactions(
     model: Model, X: Any, *, base_margin: Any = None, n_rounds: int | Array | None = None, backend: BackendName = "auto"
 ) -> Array:
-    """Divides each row's margin among its features and their pairs, as XGBoost's `pred_interactions` does.
+    """Divide each row's margin among its features and their pairs, as XGBoost's `pred_interactions` does.
 
     Args:
         model: From `fit`.
@@ -76,11 +76,11 @@ def _interactions(explainer: Explainer, table: Table, base_margin: Array | None,
     def of_block(block: Array) -> Array:
         def of_trees(own: BlockExplainer, parent: Array, feature: Array) -> Array:
             known, unknown = (
-                own._replace(trees=held, lines=None).parts(block, backend)
+                own._replace(trees=held, terms=None).parts(block, backend)
                 for held in _holding(own.trees, parent, feature, features)
             )
             return (
-                known - unknown + (0 if own.lines is None else own.lines.parts(own.trees, None, block, feature))
+                known - unknown + (0 if own.terms is None else own.terms.parts(own.trees, None, block, feature))
             ) / 2
 
         def with_all_others(feature: Array) -> Array:
@@ -98,7 +98,7 @@ def _interactions(explainer: Explainer, table: Table, base_margin: Array | None,
 
 
 def _holding(trees: ShapleyTrees, parent: Array, feature: Array, n_features: int) -> Iterator[ShapleyTrees]:
-    """With the feature always known, and never. Only the paths that test it are kept, as the others would cancel."""
+    """Yield the trees with a feature always known, and never. Paths that do not test it would cancel, and are cut."""
     routes = trees.routes.unpacked()
     tests_it = (routes.left >= 0) & (routes.feature == feature)
     is_above, is_below, top = tests_it, tests_it, parent

@@ -1,4 +1,4 @@
-"""A model's trees, seen from each node towards its root."""
+"""Describes a model's trees from each node towards its root."""
 
 from typing import NamedTuple
 
@@ -12,7 +12,7 @@ from jboost._numerics.topology import at, doublings, node_numbers, parents_of
 
 
 class Paths(NamedTuple):
-    """Every tree of a model, as [rounds, outputs, parallel trees, nodes]. No node has two parents."""
+    """Some trees with each node's parent and depth, as [rounds, outputs, parallel trees, nodes]."""
 
     routes: Routes  # only nodes in use are splits
     values: Array  # float32: 0 but at leaves in use

@@ -1,4 +1,4 @@
-"""`predict`."""
+"""`predict`, which applies a model to a table."""
 
 import dataclasses
 import functools
@@ -51,7 +51,7 @@ def predict(
     unknown_categories: UnknownCategories = "missing",
     backend: BackendName = "auto",
 ) -> Array:
-    """Predicts from a fitted model.
+    """Predict from a fitted model.
 
     Args:
         model: From `fit`. Here and everywhere, a fitted estimator stands for its model.

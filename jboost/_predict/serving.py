@@ -12,14 +12,14 @@ from jboost._jax.host import SMALL_ARRAY, is_on_cpu, is_on_one_device
 from jboost._kernels.sparse import SparseRows
 from jboost._model.model import Model
 
-CALLS_FROM_HOST, CALLS_OF_ONE_ROW, CALLS_FROM_GPU = 64, 4, 2  # that pass before a shape is compiled for
-MAX_SHAPES = 16  # of a model
+CALLS_FROM_HOST, CALLS_OF_ONE_ROW, CALLS_FROM_GPU = 64, 4, 2  # the calls before a shape gets its own program
+MAX_SHAPES = 16  # that are counted for one model
 
 _calls: weakref.WeakKeyDictionary[Model, collections.Counter[Any]] = weakref.WeakKeyDictionary()
 
 
 def should_compile_for_shape(model: Model, table: Any) -> bool:
-    """Counts this call, and says whether its shape has now come often enough."""
+    """Count this call, and say whether its shape has now come often enough to get a program of its own."""
     if isinstance(table, SparseRows) or not isinstance(table.size, int) or table.size > SMALL_ARRAY:
         return False
     calls = _calls.setdefault(model, collections.Counter())

@@ -1,4 +1,4 @@
-"""`shap_values`."""
+"""`shap_values`, which divides a margin among the features."""
 
 import functools
 from typing import Any
@@ -40,7 +40,7 @@ def shap_values(
     n_rounds: int | Array | None = None,
     backend: BackendName = "auto",
 ) -> Array:
-    """Divides each row's margin among its features, by exact path-dependent TreeSHAP.
+    """Divide each row's margin among its features, by exact path-dependent TreeSHAP.
 
     The values are those of XGBoost's `pred_contribs`. They have no derivative. Trees may be up to 1,024 deep.
 
@@ -69,10 +69,8 @@ def shap_values(
     """
     query = Query.read(model, X, base_margin, n_rounds, backend)
     model, table, margins, rounds, placement = query
-    chosen, others = (
-        placement.backend,
-        None if background is None else read_like(background, model._schema, "background"),
-    )
+    chosen = placement.backend
+    others = None if background is None else read_like(background, model._schema, "background")
     if others is not None and not others.shape[0]:
         raise ValueError("background must have at least one row")
     if model._encoder is not None:
@@ -116,7 +114,7 @@ def _explain(explainer: Explainer, table: Table, base_margin: Array | None, *, b
 def _against_background(
     model: Model, n_rounds: Array | None, table: Table, base_margin: Array | None, background: Any, backend: Backend
 ) -> tuple[Array, Report]:
-    """Against one row, an unknown feature takes that row's branch: as if all of each split's cover lay there."""
+    """Average SHAP values over background rows. An unknown feature takes such a row's branch, as if all cover did."""
     model, background = lax.stop_gradient((model, background))
     blocks = [OutputTrees.of(block, model.n_features) for block in tree_blocks(model, n_rounds)]
 

@@ -13,7 +13,7 @@ from jboost._model.model import Model
 
 
 def in_shards_of(X: Any, function: Callable[..., Array], *static: Any) -> Callable[..., Array]:
-    """`function(model, table, base_margin, numbers, *static)`, with its result divided like the rows of `X`."""
+    """Make `function(model, table, base_margin, numbers, *static)` run on each shard of the rows of `X`."""
     given = X._values if isinstance(X, Encoded) else X
     if (sharding := row_sharding(given)) is None:
         return lambda *arrays: function(*arrays, *static)

@@ -1,4 +1,4 @@
-"""`soft_predict`."""
+"""`soft_predict`, which gives predictions a derivative with respect to the features."""
 
 import dataclasses
 import functools
@@ -41,13 +41,13 @@ def soft_predict(
     base_margin: Any = None,
     n_rounds: int | Array | None = None,
 ) -> Array:
-    """Predicts with smooth splits, so that there are gradients for `X`, `model.thresholds` and `model.leaf_values`.
+    """Predict with smooth splits, so that there are gradients for `X`, `model.thresholds` and `model.leaf_values`.
 
-    A split sends a row right with the chance
+    A split sends a row right with the probability
 
         sigmoid((x - threshold) / (temperature * scale) + 2 log(1 + 0.005 / temperature)),
 
-    and a tree gives the mean of its leaves under these chances. The second term moves the split by less than
+    and a tree gives the mean of its leaves under these probabilities. The second term moves the split by less than
     `scale / 100`. It is there for the many training rows that sit exactly on a threshold, and belong on its right:
     with it, every row tends to `predict` as the temperature falls. Missing and infinite values, infinite thresholds
     and categorical splits route as in `predict`, and give `X` and that threshold a gradient of 0.
@@ -153,7 +153,7 @@ def _soft_sums(some: TreeBlock, table: Array, widths: Array, lean: Array) -> Arr
 
 
 def _mean_leaf(columns: Array, widths: Array, lean: Array, deepest: Array, tree: Paths) -> Array:
-    """[rows] for one tree, and columns [features, rows]."""
+    """Average one tree's leaves for each row, by the probability of reaching them. `columns` is [features, rows]."""
     above = jax.tree.map(lambda x: x[tree.parent], tree.routes)
     x, threshold, width = columns[above.feature], above.threshold[:, None], widths[above.feature][:, None]
     is_right, is_child = tree.is_right[:, None], tree.depth[:, None] > 0
@@ -162,7 +162,7 @@ def _mean_leaf(columns: Array, widths: Array, lean: Array, deepest: Array, tree:
     near = (jnp.abs(x - threshold) < 3 * SATURATED * width) & ~above.categorical[:, None]
     logit = jnp.where(near, x - threshold, 0) / jnp.where(near, width, 1) + lean
     hard = (goes_right(x, above) == is_right).astype(jnp.float32)
-    chance = jnp.where(is_child, jnp.where(near, jax.nn.sigmoid(jnp.where(is_right, logit, -logit)), hard), 1)
+    probability = jnp.where(is_child, jnp.where(near, jax.nn.sigmoid(jnp.where(is_right, logit, -logit)), hard), 1)
 
     # Each step doubles the length of the path that a node's product covers.
     def double(carry: tuple[Array, Array], step: Array) -> tuple[tuple[Array, Array], None]:
@@ -170,5 +170,5 @@ def _mean_leaf(columns: Array, widths: Array, lean: Array, deepest: Array, tree:
         reach = lax.cond(any_in_batch(1 << step < deepest), lambda: reach * reach[top], lambda: reach)
         return (reach, top[top]), None
 
-    (reach, _), _ = lax.scan(double, (chance, tree.parent), jnp.arange(doublings(len(x)), dtype=jnp.int32))
+    (reach, _), _ = lax.scan(double, (probability, tree.parent), jnp.arange(doublings(len(x)), dtype=jnp.int32))
     return (reach * tree.values[:, None]).sum(axis=0)

@@ -39,7 +39,7 @@ def leaves_of(
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0, 1))
 def sums_of(backend: Backend, rows: int | None, table: Any, trees: Ensemble, n_rounds: Array) -> Array:
-    """What the first rounds add to each row's margin, as [outputs, rows]. Its derivative holds the splits fixed."""
+    """Sum what the first rounds add to each margin, as [outputs, rows]. The derivative holds the splits fixed."""
 
     def of_models(table: Any, models: tuple[Ensemble, Array]) -> Array:
         return backend.run(functools.partial(sum_leaves, rows=_length(table, rows)), table, *models)
@@ -68,7 +68,7 @@ def _sum_leaves_tangent(backend: Backend, rows: int | None, primals: Any, tangen
 
 
 def _length(table: Any, rows: int | None) -> int:
-    """An array keeps its own, since `fold_rows` may have lengthened it."""
+    """Count the rows to walk. An array has its own number, since `fold_rows` may have lengthened it."""
     return table.shape[0] if rows is None or isinstance(table, Array) else rows
 
 
@@ -77,7 +77,7 @@ def _lengthened(by_row: Array, rows: int | None) -> Array:
 
 
 def fold_rows(function: Any) -> Any:
-    """Makes `vmap` over the table alone one call on a longer table. Results have rows on their last axis."""
+    """Make `vmap` over the table alone one call on a longer table. Results have rows on their last axis."""
     folded = custom_vmap(function)
 
     @folded.def_vmap

@@ -22,13 +22,13 @@ SMALL_BITSET = 8  # words, for 256 categories
 
 
 def round_up(size: int, steps: int = 1, minimum: int = 1) -> int:
-    """To one of so many `steps` between two powers of two."""
+    """Round a size up to one of so many `steps` between two powers of two."""
     unit = max((1 << (size - 1).bit_length()) // (2 * steps), 1)
     return max(ceil_div(size, unit) * unit, minimum)
 
 
 def table_capacity(shape: tuple[int, ...], device: Device) -> tuple[int, int]:
-    """Rows and features."""
+    """Return the capacity in rows and in features for a training table of this shape."""
     rows, features = shape
     width = round_up(features, minimum=TILE)
     if device.is_native and round_up(rows) * width <= SMALL_TABLE:
@@ -41,7 +41,7 @@ def table_capacity(shape: tuple[int, ...], device: Device) -> tuple[int, int]:
 
 
 def margin_capacity(rows: int, outputs: int, device: Device, is_cheap: bool) -> int:
-    """Rows of labels and margins. XLA works on their padding too, so there is little of it unless a row `is_cheap`."""
+    """Return the capacity in rows for labels and margins. XLA works on their padding, so only cheap rows get much."""
     width = round_up(8 * outputs, minimum=TILE)
     spare = device.budget.spare_cells // (width if is_cheap or device.is_gpu else 2 * width)
     is_small = device.is_native and is_cheap and round_up(rows) * width <= SMALL_TABLE
@@ -49,7 +49,7 @@ def margin_capacity(rows: int, outputs: int, device: Device, is_cheap: bool) -> 
 
 
 def block_capacity(shape: tuple[int, ...], width: int, device: Device) -> tuple[int, int]:
-    """Rows and features of the blocks in which a table is predicted, where a row's result has `width` numbers."""
+    """Return the rows and features of the blocks in which a table is predicted. A row's result has `width` numbers."""
     rows, features = shape
     if not device.is_native:
         return min(round_up(rows, minimum=64), max(SMALL_TABLE // round_up(max(features, width)), 1)), features
@@ -60,7 +60,7 @@ def block_capacity(shape: tuple[int, ...], width: int, device: Device) -> tuple[
 
 
 def entry_capacity(entries: int) -> int:
-    """Of a sparse table, or of any other list whose padding is never visited."""
+    """Return the capacity for a sparse table's entries, or for any other list whose padding is never visited."""
     return round_up(entries, 8 if entries > 2**20 else 1, 2**13)
 
 
@@ -69,7 +69,7 @@ def bitset_capacity(words: int, device: Device) -> int:
 
 
 def depth_capacity(depth: int, histogram_bytes: int, device: Device) -> int:
-    """`histogram_bytes` is what one node of every tree of a round takes."""
+    """Return the depth that a round is compiled for. `histogram_bytes` is what one node of all its trees takes."""
     if not device.is_native:
         return depth
     return max(depth, min((SMALL_POOL_BYTES // histogram_bytes).bit_length(), GENEROUS_DEPTH))

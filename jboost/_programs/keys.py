@@ -37,13 +37,13 @@ _CPU_FACTS = re.compile(r"^(?:vendor_id|cpu family|model|model name|flags|Featur
 
 
 class _NotOurs(Exception):
-    pass
+    """Raised for a value that has no description which is the same in every process."""
 
 
 def describe(value: Any) -> str | None:
-    """Static arguments or the structure of a pytree, in words that mean the same in any process.
+    """Describe static arguments or the structure of a pytree, in words that mean the same in any process.
 
-    None if they hold anything but plain values and jboost's classes, such as a user's function or a mesh.
+    The result is None if they hold anything but plain values and jboost's classes, such as a user's function or a mesh.
     """
     try:
         return _describe(value)
@@ -90,7 +90,7 @@ def _relevant_items(names: tuple[str, ...]) -> Callable[[dict[str, Any]], tuple[
 
 
 def environment(device: Any) -> dict[str, Any]:
-    """All that a program for this JAX device depends on besides its arguments."""
+    """List all that a program for this JAX device depends on besides its arguments."""
     return {
         "versions": (jax.__version__, jaxlib.__version__, np.__version__, sys.version),
         "sources": SOURCES_DIGEST,
@@ -109,7 +109,7 @@ def describe_device(device: Any) -> list[str]:
 
 @functools.cache
 def host_cpu() -> list[str]:
-    """XLA would run code that was made for another CPU, and machines often share a home folder."""
+    """Describe this CPU. Machines often share a home folder, and XLA would run code that was made for another."""
     return [
         platform.machine(),
         *(_CPU_FACTS.findall(_first_lines("/proc/cpuinfo").partition("\n\n")[0]) or [platform.node()]),

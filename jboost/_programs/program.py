@@ -49,7 +49,7 @@ class Program:
         return self.prepare(*arrays, **static)(*arrays) if is_eager(arrays) else self._jitted(*arrays, **static)
 
     def submit(self, *arrays: Any, **static: Any) -> "Job":
-        """Begins to compile, so that the next program can be traced meanwhile."""
+        """Begin to compile a call, so that the next program can be traced meanwhile."""
         if not is_eager(arrays):
             return Job.done(self._jitted(*arrays, **static))
         executable = self.prepare(*arrays, **static)
@@ -58,7 +58,7 @@ class Program:
         return Job(executable.shapes, functools.cache(lambda: executable(*arrays)))
 
     def prepare(self, *arrays: Any, **static: Any) -> "Executable":
-        """The program for arguments like these, of which any may be the `shapes` of a job."""
+        """Find or make the program for arguments like these, of which any may be the `shapes` of a job."""
         leaves, structure = jax.tree.flatten(arrays)
         types = tuple((leaf.shape, leaf.dtype) for leaf in leaves)
         is_spread = any(isinstance(leaf, Array) and len(leaf.sharding.device_set) > 1 for leaf in leaves)
@@ -104,6 +104,8 @@ class Job(NamedTuple):
 
 
 class Signature(NamedTuple):
+    """All that tells one compiled form of a `Program` from another, besides JAX's settings."""
+
     program: Program
     structure: Any
     types: tuple[tuple[tuple[int, ...], np.dtype], ...]  # of the leaves
@@ -112,11 +114,11 @@ class Signature(NamedTuple):
 
     @property
     def donated(self) -> int:
-        """How many of the first leaves."""
+        """The number of leading arrays whose memory the program takes over."""
         return self.structure.children()[0].num_leaves if self.program.donates else 0
 
     def jit(self, suffix: str = "") -> Any:
-        """A new function of the leaves, so that JAX forgets its programs when it is dropped."""
+        """Wrap a new function of the leaves in `jax.jit`, so that JAX forgets its programs when it is dropped."""
         function, structure, static = self.program.function, self.structure, dict(self.static)
 
         def of_leaves(*leaves: Any) -> Any:
@@ -144,8 +146,8 @@ class Executable:
         return self.jitted
 
 
-class Entry(NamedTuple):
-    """What the disk holds of a program."""
+class StoredProgram(NamedTuple):
+    """A compiled program as the disk holds it."""
 
     serialized: bytes
     in_tree: Any
@@ -185,13 +187,13 @@ class StoredExecutable(Executable):
             self.is_from_disk, self.compiled = False, self._compile()
         return self.compiled.result()
 
-    def _load(self, entry: Entry) -> Future[Any]:
+    def _load(self, entry: StoredProgram) -> Future[Any]:
         device = self.signature.device
         self._set_shapes(entry.out_tree, entry.out_types)
 
         def load() -> Any:
             loaded = serialize_executable.deserialize_and_load(
-                *entry[:3], backend=device.client, execution_devices=[device]
+                entry.serialized, entry.in_tree, entry.out_tree, backend=device.client, execution_devices=[device]
             )
             return self._with_kernels(loaded, entry.kernels)
 
@@ -212,7 +214,7 @@ class StoredExecutable(Executable):
             if disk_cache.is_enabled():
                 # Not every platform can serialize a program.
                 with contextlib.suppress(ValueError, NotImplementedError, jax.errors.JaxRuntimeError):
-                    entry = Entry._make([*serialize_executable.serialize(compiled), out_types, kernels])
+                    entry = StoredProgram._make([*serialize_executable.serialize(compiled), out_types, kernels])
                     disk_cache.write(self.key, pickle.dumps(entry))
             return self._with_kernels(compiled, kernels)
 
@@ -235,6 +237,6 @@ def _in_background(work: Callable[[], Any]) -> Future[Any]:
 
 
 def forget_programs() -> None:
-    """Those in memory."""
+    """Clear the in-memory cache of compiled programs."""
     with _lock:
         _in_memory.clear()

@@ -1,1 +1,1 @@
-"""Boosting: rounds of trees."""
+"""Boosting: the public functions that train, and the runner that they share."""

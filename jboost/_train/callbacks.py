@@ -1,4 +1,4 @@
-"""Functions that an eager fit calls with each round's scores. They run on the host, between stretches."""
+"""Functions that an eager fit calls with each round's scores. They run on the host, between chunks of rounds."""
 
 import inspect
 import numbers
@@ -12,6 +12,8 @@ Callback = Callable[[int, Scores], bool | None]
 
 
 class Callbacks:
+    """A user's callbacks, and the printing of scores that `progress` may ask for."""
+
     def __init__(self, given: Callback | Sequence[Callback] | None, progress: bool | int | None) -> None:
         listed = given if isinstance(given, Sequence) else [] if given is None else [given]
         self.given = [_XGBoostCallback(f) if hasattr(f, "after_iteration") else _checked(f) for f in listed]
@@ -22,7 +24,7 @@ class Callbacks:
         return bool(self.given or self.print_every)
 
     def after(self, round: int, scores: Scores, is_last: bool) -> bool:
-        """Whether the fit is to stop here. Every callback is told of the round, whatever the others say."""
+        """Tell every callback of a round, and return whether any of them asks to stop the fit."""
         answers = [callback(round, scores) for callback in self.given]
         stop = any(answers)
         if self.print_every and (round % self.print_every == 0 or stop or is_last):
@@ -46,7 +48,7 @@ def _checked(callback: Callback) -> Callback:
 
 
 class _XGBoostCallback:
-    """One of XGBoost's `TrainingCallback`s that reads only the scores, as Optuna's does."""
+    """An adapter for one of XGBoost's `TrainingCallback`s that reads only the scores, as Optuna's does."""
 
     def __init__(self, callback: Any) -> None:
         import xgboost

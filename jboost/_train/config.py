@@ -112,7 +112,7 @@ def _by_output(params: Params, name: str, outputs: int) -> AnyArray | None:
 
 
 def _check_overrides(objective: Objective, metrics: tuple[Metric, ...]) -> None:
-    """A fit never calls the methods that read and check a user's arrays."""
+    """Refuse a subclass that overrides a public method which a fit never calls."""
     if type(objective).gradients is not Objective.gradients:
         raise TypeError(
             f"{type(objective).__name__} overrides gradients, which a fit does not call. Override row_gradients, or "

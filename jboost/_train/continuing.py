@@ -1,4 +1,4 @@
-"""Starting from a fitted model."""
+"""Lets a fit go on from the trees of an earlier model."""
 
 import dataclasses
 import functools
@@ -27,6 +27,7 @@ from jboost._model.prepared import prepared_trees
 from jboost._predict.walk import leaves_of, sums_of
 from jboost._programs.placement import Placement
 from jboost._programs.program import Program
+from jboost._train.runner.state import Carry, Training
 from jboost.objectives import Objective
 
 
@@ -41,7 +42,7 @@ def check_continuable(earlier: Model, objective: Objective, plan: Plan) -> None:
 
 
 def earlier_sums(model: Model, table: Table, layout: Layout, placement: Placement) -> Array:
-    """Add up what all of a model's rounds add to the margins of a table that has been placed, as [outputs, rows]."""
+    """Sum all of a model's rounds for a table that has been placed, as [outputs, rows]."""
     backend = placement.backend
     if placement.pads_rows and all(map(is_on_one_device, filter(is_on_devices, jax.tree.leaves(model)))):
         return _sum_padded(
@@ -64,7 +65,7 @@ def _sum_in_shards(table: Table, *trees: Any, layout: Layout, backend: Backend) 
 def add_rounds(
     sums: Array, model: Model, first: Array, bins: BinMatrix, *, layout: Layout, backend: Backend
 ) -> tuple[Array, Report]:
-    """Adds a model's rounds, from the first that is given, to the sums of binned rows."""
+    """Add a model's rounds, from the `first` on, to the sums of binned rows."""
     safe = model._forest.ensemble.sanitized(model.n_features)
     routes, values = safe.routes, safe.values
     rounds = jnp.arange(len(values), dtype=jnp.int32)[:, None, None, None]
@@ -82,7 +83,7 @@ def add_rounds(
 
 
 def with_schema(model: Model, schema: Schema) -> Model:
-    """For a schema that has more categories. The trees send those where they sent them while they were unknown."""
+    """Give a model a schema with more categories. The trees send those where they sent them while they were unknown."""
     old, new = (x.count_categories(x.n_features) for x in (model._schema, schema))
     if model._schema.categorical == schema.categorical:
         return model
@@ -100,3 +101,18 @@ def with_schema(model: Model, schema: Schema) -> Model:
     return dataclasses.replace(
         model, _forest=forest, _schema=dataclasses.replace(model._schema, categorical=schema.categorical)
     )
+
+
+def with_earlier_trees(
+    carry: Carry, model: Model, training: Training, table: Table | None, placement: Placement, first_round: Any = 0
+) -> tuple[Carry, Report]:
+    """Give a carry the sums of a model's trees. On bins, the rounds from `first_round` on are added to its own."""
+    layout, backend = training.targets.layout, placement.backend
+    if table is None:
+        sums, report = add_rounds(
+            carry.sums, model, np.int32(first_round), training.bins, layout=layout, backend=backend
+        )
+    else:
+        sums, report = earlier_sums(model, table, layout, placement), Report()
+    eval_sums = tuple(earlier_sums(model, s.table, s.targets.layout, placement) for s in training.sets)
+    return carry._replace(sums=sums, eval_sums=eval_sums), report

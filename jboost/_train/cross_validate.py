@@ -27,7 +27,7 @@ from jboost._kernels.backend import Backend, BackendName
 from jboost._model.margins import add_intercept
 from jboost._numerics.exact import per_row
 from jboost._programs.program import Program
-from jboost._train.evaluation import Scores
+from jboost._train.evaluation import EvalSet, Scores
 from jboost._train.folds import check_groups_stay_whole, read_folds
 from jboost._train.problem import Problem, read_problem
 from jboost._train.progress import ProgressBar
@@ -140,9 +140,9 @@ def cross_validate(
                 data = data._replace(groups=read_queries(groups, None, len(labels), "groups as ")[0])
             encoding = encode_for_folds(grid, X, data, sides := make_folds(labels, data.groups))
             grid, given_X, sides = encoding.params, encoding.X, sides._replace(feature_mask=encoding.feature_masks)
-        rows: dict[str, Any] = dict(sample_weight=sample_weight, base_margin=base_margin, qid=qid)
+        rows = EvalSet(given_X, y, sample_weight, base_margin, qid)
         problem = read_problem(
-            _first(grid), given_X, y, **rows, key=key, backend=backend, fold_sets=SETS, other_inputs=(grid, groups)
+            _first(grid), rows, key=key, backend=backend, fold_sets=SETS, other_inputs=(grid, groups)
         )
         if sides is None:
             with jax.ensure_compile_time_eval():
@@ -154,7 +154,7 @@ def cross_validate(
 
 
 def _first(params: Params) -> Params:
-    """Return the first point of a grid, which stands for all in what must be the same for them."""
+    """Return the first point of a grid. It supplies the parameters that all points must share."""
     return jax.tree.map(lambda x: x[0], params) if params._batch_shape else params
 
 
@@ -163,10 +163,8 @@ def _validate(
 ) -> CrossValidation:
     """Run the grid in as few equal batches as memory allows."""
     placement, binned, rounds = problem.placement, Binned.of(problem), capacity_of(problem.params.n_rounds)
-    (count,), outputs = (
-        params._batch_shape or (1,),
-        problem.hyperparameters.objective.n_outputs(problem.targets.labels.shape),
-    )
+    (count,) = params._batch_shape or (1,)
+    outputs = problem.outputs
     batches = math.ceil(count / max(MARGINS_AT_ONCE // (folds.train.size * outputs), 1))
     size, earlier_rounds = math.ceil(count / batches), itertools.count(0, rounds)
 
@@ -229,12 +227,12 @@ def _held_out_predictions(training: Training, carry: Carry, roots: Roots, *, bac
 
 def _check_metrics_use_weights(problem: Problem) -> None:
     """Refuse a user's metric that ignores its weights. A fold is a set of weights, so it would score all rows."""
-    objective, targets = problem.hyperparameters.objective, problem.targets
+    objective, targets = problem.objective, problem.targets
     for metric in (x for x in problem.hyperparameters.metrics if isinstance(x, FunctionMetric)):
         rows = len(targets.labels)
 
         def score(weights: Array, metric: Metric = metric, rows: int = rows) -> Array:
-            margins = by_row(jnp.zeros((objective.n_outputs(targets.labels.shape), rows), jnp.float32))
+            margins = by_row(jnp.zeros((problem.outputs, rows), jnp.float32))
             labels, qid = jax.tree.map(jnp.asarray, (targets.labels, targets.qid))
             return metric._bind_margins(objective, labels, weights, qid, problem.placement.backend)(margins)
 

@@ -1,4 +1,4 @@
-"""Evaluation sets, which are scored in every round from margins that are kept."""
+"""Reads and checks the evaluation sets, which a fit scores in every round."""
 
 import collections
 import dataclasses
@@ -71,7 +71,7 @@ class Evaluation:
         return self if self.side is None else Evaluation(None, self.targets.times(getattr(fold, self.side)))
 
     def report(self, objective: Objective, metrics: tuple[Metric, ...]) -> Report:
-        """With {set} in the place of its name."""
+        """Check the set's labels and weights. The messages have {set} in the place of its name."""
         targets, report = self.targets, self.targets.report(objective, "{set}")
         for metric in metrics:
             report += metric._check_labels(targets.known_labels, targets.qid, "{set}y").by_number(
@@ -87,7 +87,7 @@ def read_eval_sets(eval_set: Any, schema: Schema, objective: Objective, training
 
 
 def with_tables(eval_set: Any, change: Callable[[Any, str], Any]) -> dict[str, EvalSet]:
-    """The same sets, each with `change(X, its name)` for its table. Their order means what it did."""
+    """Replace each evaluation set's table by `change(X, its name)`, and keep what their order means."""
     changed = {name: dataclasses.replace(x, X=change(x.X, f"{name}'s X")) for name, x in by_name(eval_set).items()}
     return changed if type(eval_set) in UNORDERED else collections.OrderedDict(changed)
 
@@ -114,7 +114,7 @@ def check_cuts(sets: dict[str, Evaluation], routes: Routes) -> Report:
 
 
 def in_watched_order(sets: dict[str, Evaluation], given: Any, is_eager: bool) -> dict[str, Evaluation]:
-    """With the set for early stopping last. A transformation sorts a dict's keys, which must not change that set."""
+    """Put the set for early stopping last. A transformation sorts a dict's keys, which must not change that set."""
     if type(given) not in UNORDERED or len(sets) < 2:
         return sets
     held_out = [name for name in sets if not name.lower().startswith("train")]

@@ -1,4 +1,4 @@
-"""`fit`."""
+"""`fit`, which trains one model."""
 
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
@@ -18,7 +18,7 @@ from jboost._model.model import Model
 from jboost._predict.query import check_wrapping
 from jboost._train.callbacks import Callback, Callbacks
 from jboost._train.checkpoints.checkpoint import Checkpoint, as_checkpoint, with_rules_of
-from jboost._train.evaluation import by_name, check_cuts
+from jboost._train.evaluation import EvalSet, by_name, check_cuts
 from jboost._train.growing import Observers, grow_model
 from jboost._train.problem import read_problem
 from jboost._train.progress import ProgressBar
@@ -49,7 +49,7 @@ def fit(
     callbacks: Callback | Sequence[Callback] | None = None,
     progress: bool | int | None = None,
 ) -> Model:
-    """Fits gradient-boosted trees. A pure function: it works under `jit`, `vmap` and `grad`.
+    """Fit gradient-boosted trees. This is a pure function, so it works under `jit`, `vmap` and `grad`.
 
     Args:
         params: A `Params`, or a dict of XGBoost parameters.
@@ -93,11 +93,7 @@ def fit(
         encoding = encode_for_fit(params, X, y, sample_weight, qid, eval_set, init_model, mesh)
         problem = read_problem(
             encoding.params,
-            encoding.X,
-            y,
-            sample_weight=sample_weight,
-            base_margin=base_margin,
-            qid=qid,
+            EvalSet(encoding.X, y, sample_weight, base_margin, qid),
             eval_set=encoding.eval_set,
             key=key,
             init_model=init_model,

@@ -1,4 +1,4 @@
-"""Which rows each fold of a cross-validation trains on, and which it holds out."""
+"""Decides which rows each fold of a cross-validation trains on, and which it holds out."""
 
 import numbers
 from typing import Any
@@ -13,7 +13,7 @@ from jboost._numerics.draws import Purpose, draw
 
 
 def read_folds(folds: Any, labels: Array, groups: Array | None, stratified: bool, key: Array) -> tuple[Array, Array]:
-    """How often each fold trains on and tests on each row, both as float32[folds, rows]. On the host, if it can."""
+    """Count how often each fold trains on and holds out each row, as two arrays of float32[folds, rows]."""
     rows, (labels, groups) = len(labels), as_numpy_if_known((labels, groups))
     if isinstance(folds, numbers.Integral):
         max_folds = len(np.unique(groups)) if isinstance(groups, np.ndarray) else rows
@@ -82,7 +82,7 @@ def _from_numbers(numbers: Array, count: int) -> tuple[Array, Array]:
 
 
 def deal(labels: AnyArray, groups: AnyArray, key: AnyArray, rows: int, count: int) -> Array:
-    """Shuffles the rows or the groups, sorts them by label if there are labels, and deals them out like cards."""
+    """Give each row a fold. The rows or groups are shuffled, sorted by any labels, and dealt out like cards."""
     labels, groups = as_numpy_if_known((labels, groups))
     xp = array_module(labels, groups, key)
     draws = draw(

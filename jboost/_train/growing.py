@@ -31,7 +31,7 @@ CALLBACK_SECONDS = 0.03  # how much work a callback that stops the fit may waste
 
 
 class Observers(NamedTuple):
-    """What follows an eager fit from the host, between two chunks of rounds."""
+    """The things that watch an eager fit from the host, between two chunks of rounds."""
 
     callbacks: Callbacks
     bar: ProgressBar | None = None

@@ -1,4 +1,4 @@
-"""The arguments of `fit`, read and checked."""
+"""Reads and checks the arguments of a fit."""
 
 import contextlib
 from collections.abc import Callable, Mapping
@@ -28,9 +28,17 @@ from jboost._programs.placement import Placement
 from jboost._train.checkpoints.fingerprint import fingerprint
 from jboost._train.config import Hyperparameters
 from jboost._train.continuing import with_schema
-from jboost._train.evaluation import Evaluation, check_label_names, check_watched, in_watched_order, read_eval_sets
+from jboost._train.evaluation import (
+    EvalSet,
+    Evaluation,
+    check_label_names,
+    check_watched,
+    in_watched_order,
+    read_eval_sets,
+)
 from jboost._train.runner.optimizer import read_optimizer
 from jboost._train.targets import Targets, read_targets
+from jboost.objectives._base import Objective
 
 T = TypeVar("T")
 
@@ -55,6 +63,14 @@ class Problem(NamedTuple):
         return self.hyperparameters.params
 
     @property
+    def objective(self) -> Objective:
+        return self.hyperparameters.objective
+
+    @property
+    def outputs(self) -> int:
+        return self.objective.n_outputs(self.targets.labels.shape)
+
+    @property
     def first_round(self) -> AnyArray:
         return self.hyperparameters.first_round
 
@@ -76,12 +92,8 @@ class Problem(NamedTuple):
 
 def read_problem(
     params: Params | Mapping[str, Any],
-    X: Any,
-    y: Any,
+    rows: EvalSet,
     *,
-    sample_weight: Any = None,
-    base_margin: Any = None,
-    qid: Any = None,
     eval_set: Any = None,
     key: AnyArray | None = None,
     init_model: Model | None = None,
@@ -94,9 +106,11 @@ def read_problem(
 ) -> Problem:
     """Read the arguments of `fit`, check their shapes and types, and choose the placement. Host arrays stay there.
 
+    `rows` holds the training table and what goes with it.
     A run on folds has `fold_sets` in the place of `eval_set`: by name, the side of a fold that is scored. Anything
     further that the run reads, and that may be traced, belongs in `other_inputs`.
     """
+    X, y, sample_weight, base_margin, qid = rows.X, rows.y, rows.sample_weight, rows.base_margin, rows.qid
     devices = devices_for(X, mesh)
     with (processes := Processes(devices.mesh)).failing_together():
         params = as_params(params)._for_labels(y)
@@ -110,7 +124,7 @@ def read_problem(
             capacity = Count(1).clean("capacity", capacity)
         elif init_model is not None and init_model._is_reserved:
             capacity = init_model._sizes.rounds
-        check_indexes(X=X, y=y, sample_weight=sample_weight, base_margin=base_margin, qid=qid)
+        check_indexes(**vars(rows))
         if (device := find_device(params.device, devices.mesh)) is not None:
             X, y, sample_weight, base_margin, qid, key = (
                 moved(x, device) for x in (X, y, sample_weight, base_margin, qid, key)
@@ -120,22 +134,22 @@ def read_problem(
             key, init_model = uncommitted((key, init_model))
         like, objective = None if init_model is None else init_model._schema, params._objective()
         source = open_source(X, params, devices, like, sample_weight)
-        has_lines = params.linear_tree or (init_model is not None and init_model._forest.linear is not None)
-        source = source.with_values(X, "A linear leaf") if has_lines else source
+        has_linear_leaves = params.linear_tree or (init_model is not None and init_model._forest.linear is not None)
+        source = source.with_values(X, "A linear leaf") if has_linear_leaves else source
         init_model = None if init_model is None else with_schema(init_model, source.schema)
         # A splitter of folds needs the values of the labels that a user's `jit` has closed over.
         with jax.ensure_compile_time_eval() if fold_sets else contextlib.nullcontext():
             targets = read_targets(objective, source.layout, y, sample_weight, base_margin, qid)
         sets = read_eval_sets(eval_set, source.schema, objective, targets)
         sets = {name: jax.tree.map(lambda x: moved(x, device), one) for name, one in sets.items()}
-        for name in (name for name, one in sets.items() if has_lines and one.bins is not None):
+        for name in (name for name, one in sets.items() if has_linear_leaves and one.bins is not None):
             raise TypeError(f"A linear leaf needs the features' values, but {name}'s X is binned. Pass the table.")
         sets |= {name: Evaluation(None, targets, side=side) for name, side in (fold_sets or {}).items()}
         if params.early_stopping_rounds and not sets:
             raise ValueError("early_stopping_rounds needs an eval_set to watch")
         first_round = np.int32(0) if init_model is None else on_host_if_cheap(init_model.n_rounds)
-        rows, *others = (x.shapes(bool(fold_sets)) for x in (targets, *(one.targets for one in sets.values())))
-        hyperparameters = Hyperparameters.of(params, key, first_round, rows, others)
+        shapes, *others = (x.shapes(bool(fold_sets)) for x in (targets, *(one.targets for one in sets.values())))
+        hyperparameters = Hyperparameters.of(params, key, first_round, shapes, others)
         update = read_optimizer(optimizer, source.layout.capacity, objective.n_outputs(targets.labels.shape))
         arrays = arrays_among(X, y, sample_weight), source.arrays, targets, sets, params, key, init_model
         inputs = device, arrays, hyperparameters, update, other_inputs

@@ -11,7 +11,7 @@ DELAY_SECONDS = 1.0
 
 
 class ProgressBar:
-    """Appears once a fit has taken a while, and says so if that is because it is compiling."""
+    """A progress bar that appears once a fit has taken a while, and says so if the cause is compiling."""
 
     def __init__(self, rounds: int, wanted: bool | int | None, unit: str = "round") -> None:
         self.rounds, self.unit, self.always, self.started = rounds, unit, bool(wanted), time.perf_counter()

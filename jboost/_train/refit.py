@@ -1,4 +1,4 @@
-"""`refit`."""
+"""`refit`, which gives a model's trees new leaves."""
 
 import dataclasses
 from collections.abc import Mapping
@@ -52,7 +52,7 @@ def refit(
     backend: BackendName = "auto",
     on_error: OnError = "raise",
 ) -> Model:
-    """Finds new leaf values for a model's splits, round by round, as XGBoost's updater `refresh` does.
+    """Find new leaf values for a model's splits, round by round, as XGBoost's updater `refresh` does.
 
     A leaf that no row reaches gets 0. Derivatives flow through the values, as they do through those of `fit`.
 
@@ -169,7 +169,7 @@ def _refit(
 
 
 def _gain_and_cover(left: Array, leaf_sums: Array, stacked: Array) -> tuple[Array, ...]:
-    """Those of a tree with vector leaves are summed over its outputs."""
+    """Compute each node's gain and cover from its leaves' sums. Vector leaves add up theirs over the outputs."""
     groups, left = left.shape[1], jnp.broadcast_to(left, leaf_sums.shape[:-1])
     sums = jnp.stack([subtree_sums(left, x) for x in jnp.unstack(leaf_sums, axis=-1)], axis=-1)
     penalties = Penalties.unstack(stacked)

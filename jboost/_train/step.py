@@ -25,7 +25,7 @@ from jboost._kernels.tables import BinMatrix
 from jboost._model.model import Model
 from jboost._train.checkpoints.checksums import table_checksums
 from jboost._train.config import Config, as_now
-from jboost._train.evaluation import Evaluation, Scores, check_cuts, read_eval_sets
+from jboost._train.evaluation import EvalSet, Evaluation, Scores, check_cuts, read_eval_sets
 from jboost._train.growing import first_model, with_chunk
 from jboost._train.problem import read_problem
 from jboost._train.runner.assembly import ModelSpec
@@ -44,7 +44,7 @@ if TYPE_CHECKING:
 @public_in("jboost")
 @pytree
 class State:
-    """Boosting between two rounds, from `init` or `step`. It holds no data, and can be the carry of a `lax.scan`.
+    """The state of boosting between two rounds. It holds no data, and can be the carry of a `lax.scan`.
 
     Attributes:
         model: The trees so far.
@@ -72,7 +72,7 @@ class State:
 
     @property
     def margins(self) -> Array:
-        """Of the training rows after all rounds so far, `[rows]` or `[rows, outputs]`, without any `base_margin`."""
+        """The training rows' margins so far, as `[rows]` or `[rows, outputs]`, without any `base_margin`."""
         sums, size = self._carry.sums, max(self._shard_rows)
         if len(self._shard_rows) > 1:
             sums = sums[
@@ -122,7 +122,7 @@ def init(
     backend: BackendName = "auto",
     on_error: OnError = "raise",
 ) -> State:
-    """The state before the first round, for a loop of your own over `step`.
+    """Make the state before the first round, for a loop of your own over `step`.
 
     Args:
         params: A `Params` or a dict. The state has the capacity for `params.n_rounds`.
@@ -142,18 +142,9 @@ def init(
     """
     check_choice("on_error", on_error, ("raise", "nan"))
     check_bins(bins)
+    rows = EvalSet(bins, y, sample_weight, base_margin, qid)
     problem = read_problem(
-        params,
-        bins,
-        y,
-        sample_weight=sample_weight,
-        base_margin=base_margin,
-        qid=qid,
-        eval_set=eval_set,
-        key=key,
-        init_model=init_model,
-        optimizer=optimizer,
-        backend=backend,
+        params, rows, eval_set=eval_set, key=key, init_model=init_model, optimizer=optimizer, backend=backend
     )
     with problem.placement.on_device() as finish:
         run, carry, report = start(problem._replace(placement=problem.placement.exact()), KeepTrees())
@@ -185,7 +176,7 @@ def step(
     *,
     eval_set: Any = None,
 ) -> tuple[State, StepInfo]:
-    """Grows one round. Once early stopping has ended the fit, it changes nothing.
+    """Grow one round. Once early stopping has ended the fit, this changes nothing.
 
     Labels, weights and `base_margin` may change between steps. The bins, and the rows of the evaluation sets, must be
     those that `init` had.

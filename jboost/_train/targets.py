@@ -1,4 +1,4 @@
-"""Everything about some rows but their features, and the objectives and metrics that are bound to it.
+"""The labels, weights, base margins and queries of some rows, and how objectives and metrics are bound to them.
 
 On a mesh, what works row by row stays in its shard. Anything else is given all rows, as it would be on one device.
 """
@@ -37,6 +37,8 @@ class RowShapes(NamedTuple):
 
 @pytree
 class Targets:
+    """All that is known about some rows besides their features."""
+
     labels: AnyArray
     weights: AnyArray | None
     base_margin: AnyArray | None  # [outputs, rows]
@@ -48,14 +50,14 @@ class Targets:
 
     @property
     def is_real(self) -> Array | None:
-        """float32[rows]: 1, or 0 for padding. None where there is none."""
+        """A float32 mask that is 0 for the rows of padding, or None if there are none."""
         if self.n_rows is None:
             return self.layout.weights(None)
         return (lax.iota(jnp.int32, self.layout.rows) < self.n_rows).astype(jnp.float32)
 
     @property
     def real_weights(self) -> Array | None:
-        """Weights that leave out the padding."""
+        """The rows' weights, with 0 for padding. They are None if there are neither weights nor padding."""
         return self.is_real if self.weights is None else self.weights
 
     @property
@@ -87,7 +89,7 @@ class Targets:
         return self.padded(max_rows, backend)
 
     def padded(self, rows: int, backend: Backend) -> "Targets":
-        """With more rows, of weight 0, on the device. They repeat the last label and query."""
+        """Put the arrays on the device with more rows, which weigh 0 and repeat the last label and query."""
         labels, qid = (pad_rows(x, rows, backend, repeat=True) for x in (self.labels, self.qid))
         weights = pad_rows(self.weights, rows, backend)
         margins = pad_rows(self.base_margin, rows, backend, axis=1)
@@ -138,7 +140,7 @@ class Targets:
 def read_targets(
     objective: Objective, layout: Layout, y: Any, sample_weight: Any, base_margin: Any, qid: Any, prefix: str = ""
 ) -> Targets:
-    """Across processes, each array is either global or holds this process's rows."""
+    """Read the rows' labels and what goes with them. Across processes, each array is global or has this one's rows."""
     processes = Processes(layout.mesh)
 
     def is_own(given: Any) -> bool:

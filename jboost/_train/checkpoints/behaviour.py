@@ -1,4 +1,4 @@
-"""What a user's functions do, so that a checkpoint can tell when one has changed and kept its name."""
+"""Records what a user's functions do, so that a checkpoint can tell when one has changed but kept its name."""
 
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -20,7 +20,7 @@ KEPT_ROWS = 256
 
 
 def record_behaviour(training: Training, optimizer: Any, rates: Any) -> dict[str, Any]:
-    """Each function's results for some made-up margins, and a digest of the program that it traces to.
+    """Record each user function's results for some made-up margins, and a digest of the program that it traces to.
 
     The digest misses no change in JAX code, but can be compared only under the same versions.
     """
@@ -71,7 +71,7 @@ def _functions(training: Training, optimizer: Any) -> Iterator[tuple[str, Callab
 
 
 def _gathered(targets: Targets, intercept: Array) -> tuple[Any, ...]:
-    """Margins about the intercept, labels, weights and queries, for the real rows and on the host."""
+    """Make up margins around the intercept, and bring the real rows' labels, weights and queries to the host."""
     count = targets.layout.rows if targets.n_rows is None else int(targets.n_rows)
     arrays = (targets.labels, targets.weights, targets.qid)
     if targets.layout.mesh is not None:

@@ -1,4 +1,4 @@
-"""A long fit's progress on disk.
+"""Writes a long fit's progress to disk, and resumes from it.
 
 The file is a NumPy archive of named arrays: the state without its margins. Those are added up again on resuming,
 so one process can write it, and any number of devices can go on from it. If the booster changes earlier trees, the
@@ -34,9 +34,9 @@ from jboost._train.checkpoints.behaviour import changed_functions, record_behavi
 from jboost._train.checkpoints.checksums import margin_checksums, table_checksums, target_checksums
 from jboost._train.checkpoints.fingerprint import fingerprint, with_setting
 from jboost._train.config import Config
+from jboost._train.continuing import with_earlier_trees
 from jboost._train.problem import Problem
 from jboost._train.runner.early_stopping import Best
-from jboost._train.runner.start import with_earlier_trees
 from jboost._train.runner.state import Carry, Run
 
 VERSION = 2
@@ -117,11 +117,11 @@ class CheckpointWriter:
 
     @property
     def rounds_left(self) -> int:
-        """Until the next write."""
+        """The number of rounds until the next write."""
         return self.written + self.every - self.round
 
     def resume(self) -> tuple[Model, Carry]:
-        """The state in the file. If there is no file, writes one, so that a bad path fails before the work."""
+        """Read the model and the carry from the file. If there is none, write one, so that a bad path fails early."""
         model, carry, training = self.first_model, self.first_carry, self.training
         expected = self._arrays(model, carry)
         with self.processes.failing_together():
@@ -154,7 +154,7 @@ class CheckpointWriter:
         return model, carry._replace(booster=self.booster.with_trees(carry.booster, model, training.bins, arrays))
 
     def _added_up(self, model: Model) -> Carry:
-        """The first carry, with the margins of the model's trees."""
+        """Return the first carry, with the model's trees added to its sums."""
         carry, training = self.first_carry, self.training
         return with_earlier_trees(carry, model, training, training.table, self.placement, carry.round)[0]
 
@@ -248,7 +248,7 @@ def _with_arrays(model: Model, arrays: dict[str, Any]) -> Model:
 
 
 def _from_version_0(arrays: dict[str, Any], expected: dict[str, Any], model: Model, config: Config) -> dict[str, Any]:
-    """The first release numbered its arrays, and its fingerprint cannot be made again. What it held must agree."""
+    """Name the arrays of the first release's checkpoint. Its fingerprint cannot be made again, so they must agree."""
     curves, optimizer = ([name for name in expected if name.startswith(kind)] for kind in ("history/", "optimizer/"))
     objective = {f"objective/{i}": leaf for i, leaf in enumerate(jax.tree.leaves(model.objective))}
     trees = [name for name in (*Routes._fields, "gain", "cover") if expected[name].size]
@@ -275,7 +275,7 @@ def _number(name: str) -> int:
 
 @bounded_jit(static_argnums=(2, 3))
 def _with_rows(like: Any, optimizer: Any, layout: Layout, method: Literal["gather", "spread"]) -> Any:
-    """Moves those of an optimizer's arrays that have rows."""
+    """Gather or spread the arrays of an optimizer's state that have an entry for each row."""
     return jax.tree.map(
         lambda like, x: getattr(layout, method)(x) if like.shape[:1] == (layout.capacity,) else layout.replicate(x),
         like,

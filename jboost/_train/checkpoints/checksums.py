@@ -32,7 +32,7 @@ def margin_checksums(carry: Carry, training: Training) -> Array:
 
 
 def _checksum(by_row: Array, targets: Targets) -> Array:
-    """Of 32-bit values and their row numbers, whatever the shards and the padding."""
+    """Hash 32-bit values together with their row numbers, in a way that shards and padding do not change."""
     bits = lax.bitcast_convert_type(jnp.where(by_row == 0, 0, by_row), jnp.uint32).reshape(len(by_row), -1)
     place = draw(targets.layout.numbers().astype(jnp.uint32)[:, None], lax.iota(jnp.int32, bits.shape[1])[None])
     terms, is_real = draw(place, bits).sum(axis=1, dtype=jnp.uint32), targets.is_real

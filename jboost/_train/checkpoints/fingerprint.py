@@ -1,4 +1,4 @@
-"""Short texts that are the same for equal settings, in any process and in any release."""
+"""Fingerprints: short texts that are the same for equal parameters or models, in any process and release."""
 
 import hashlib
 import re
@@ -31,7 +31,7 @@ def with_setting(settings: Settings, name: str, value: Any) -> Any:
 
 
 def _canonical(value: Any) -> Any:
-    """Plain values that name none of jboost's classes. A setting at its default is left out, so new ones can come."""
+    """Describe a value without naming jboost's classes. Defaults are left out, so new parameters change nothing."""
     if isinstance(value, Array) and not is_on_devices(value):
         return None
     if isinstance(value, _Canonical):

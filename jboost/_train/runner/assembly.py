@@ -21,7 +21,7 @@ from jboost.objectives._base import Objective
 
 @dataclasses.dataclass(frozen=True)
 class ModelSpec:
-    """What a fit's model has that its compiled rounds do not know."""
+    """The names and sizes that a fit's model needs, and that its compiled rounds do not know."""
 
     sizes: Sizes  # of the new rounds
     schema: Schema
@@ -31,7 +31,7 @@ class ModelSpec:
     capacity: int | None = None  # of all rounds, if they are reserved
 
     def sizes_after(self, earlier: Model | None) -> Sizes:
-        """Of the whole model. Its leaves are vectors only if they are in both parts."""
+        """Find the sizes with an earlier model's rounds added. The leaves are vectors only if both parts' are."""
         sizes = self.sizes
         if earlier is not None:
             own = dict(
@@ -41,7 +41,7 @@ class ModelSpec:
         return sizes._replace(rounds=self.capacity or sizes.rounds)
 
     def first_model(self, objective: Objective, intercept: Array, earlier: Model | None, xp: Any) -> Model:
-        """The earlier model, if any, with the capacity for the new rounds."""
+        """Make the model before the first new round: any earlier trees, and the capacity for the new ones."""
         sizes, no_scores = self.sizes_after(earlier), xp.zeros(0, np.float32)
         history = {name: dict.fromkeys(self.metric_labels, no_scores) for name in self.set_names}
         if earlier is not None:
@@ -85,7 +85,7 @@ class ModelSpec:
         return dataclasses.replace(model, _forest=forest, history=history, n_rounds=end_round, best_round=best_round)
 
     def named(self, scores: Array) -> Scores:
-        """From [..., sets, metrics]."""
+        """Turn scores of [..., sets, metrics] into a dict by set and metric."""
         return {
             name: {label: scores[..., i, j] for j, label in enumerate(self.metric_labels)}
             for i, name in enumerate(self.set_names)

@@ -31,7 +31,7 @@ class Best(NamedTuple):
         return cls(best_round, worst_score(config), array_module(config.patience).maximum(config.patience, 1))
 
     def after(self, round: Array, scores: Array, sums: Array, live: Array, config: Config, over_folds: bool) -> "Best":
-        """Takes in a round's float32[sets, metrics] scores. NaN is never the best."""
+        """Take in a round's scores, which are float32[sets, metrics]. NaN is never the best."""
         if not scores.size:
             return self._replace(round=jnp.where(live, round, self.round))
         score = exact_mean(lax.all_gather(scores[-1, -1], FOLD_AXIS)) if over_folds else scores[-1, -1]

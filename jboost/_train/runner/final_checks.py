@@ -1,4 +1,4 @@
-"""What can be known only after the rounds: whether they gave a model that is of any use."""
+"""The checks that can be made only after the rounds, on whether they gave a model that is of any use."""
 
 from typing import NamedTuple
 
@@ -24,7 +24,7 @@ class Roots(NamedTuple):
 
     @classmethod
     def of(cls, gain: AnyArray, cover: AnyArray) -> "Roots":
-        """From arrays by node."""
+        """Find the largest roots in arrays that have nodes on their last axis."""
         return cls(gain[..., 0].max(), cover[..., 0].max())
 
 
@@ -52,7 +52,7 @@ def _check_best_score(score: AnyArray, config: Config, has_ended: AnyArray) -> R
 
 
 def _check_weights_can_split(roots: Roots, targets: Targets, config: Config, has_ended: AnyArray) -> Report:
-    """Fails if no tree split for want of weight, and weights of about 1 would have been enough."""
+    """Check that, if no tree split, the cause was not weights that are far below 1."""
     if (weights := targets.weights) is None:
         return Report()
     needed = 2 * Penalties.unstack(config.rules.penalties).min_hess
@@ -66,7 +66,7 @@ def _check_weights_can_split(roots: Roots, targets: Targets, config: Config, has
 
 
 def _check_hessians_can_split(roots: Roots, targets: Targets, config: Config, has_ended: AnyArray) -> Report:
-    """Fails if no tree split because a user's objective has Hessians that are tiny beside min_child_weight."""
+    """Check that, if no tree split, the cause was not a user's objective whose Hessians are tiny."""
     if config.relative_penalties is None:
         return Report()
     needed = 2 * Penalties.unstack(config.rules.penalties).min_hess

@@ -1,4 +1,4 @@
-"""The margins before the first round. The same programs check the labels, since they read them anyway."""
+"""Finds the margins before the first round. The same programs check the labels, since they read them anyway."""
 
 import functools
 from typing import Any, NamedTuple
@@ -22,6 +22,8 @@ from jboost.objectives._from_loss import MIN_HESSIAN
 
 
 class FirstMargins(NamedTuple):
+    """The margins of one table before any tree, and the checks on its labels."""
+
     sums: Any  # float32[outputs, rows]: zeros, for no trees
     intercept: Any  # float32[outputs], or None for an evaluation set
     report: Report

@@ -1,4 +1,4 @@
-"""What a chunk of rounds hands to the host: one int32 array, so that a round is one write and a chunk one transfer.
+"""The log in which a chunk of rounds reaches the host. It is one int32 array, and so takes one transfer.
 
 A round's entry is its status, its summary, and then any trees node by node. Each entry overwrites the unused nodes of
 the one before, so that the log's length follows the trees' true size and not their capacity.
@@ -18,7 +18,8 @@ from jboost._train.runner.state import Carry, Training
 
 MAX_ROUNDS = 256
 WORDS_A_TREE, MAX_WORDS = 2**17, 2**21
-STORED_A_WORD = 1024  # of a large table's numbers. A longer log then costs less than the pause between two chunks.
+# A large table gets a word of log for so many of its numbers, which costs less than pausing between chunks.
+STORED_A_WORD = 1024
 
 
 class Status(NamedTuple):

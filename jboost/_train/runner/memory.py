@@ -5,7 +5,7 @@ from jboost._forest.sizes import Sizes
 
 ALWAYS_ALLOWED = 2**31  # bytes
 MODEL_BYTES_A_CELL, MARGIN_BYTES_A_CELL = 2**10, 2**12  # of the table
-MAX_FEATURES = 256  # that count as cells. More make no tree larger, and may be a sparse table's.
+MAX_FEATURES = 256  # Only so many count as cells: more make no tree larger, and may be a sparse table's.
 BYTES_A_MARGIN = 40  # with its gradients, their fixed point and the lists of rows
 
 

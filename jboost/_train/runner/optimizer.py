@@ -1,4 +1,4 @@
-"""An optax transformation of the per-row gradients."""
+"""Applies an optax transformation to the rows' gradients."""
 
 from typing import Any
 
@@ -14,7 +14,7 @@ from jboost._jax.transforms import pytree
 
 @pytree
 class RowOptimizer:
-    """Treats the margins as parameters. The trees then follow the transformed gradient.
+    """An optax transformation that treats the margins as its parameters. The trees follow its updates.
 
     `optax.trace` and `optax.clip` return a gradient, but `optax.sgd` and `optax.adam` return a step against it. Both
     kinds descend here: the first update that is not zero tells which this is.

@@ -1,4 +1,4 @@
-"""Each tree's penalties, which may differ by output."""
+"""Works out each tree's penalties, which may differ by output."""
 
 import jax.numpy as jnp
 from jax import Array, lax
@@ -14,7 +14,7 @@ from jboost.objectives._units import curvature_units
 
 
 def penalties_by_tree(config: Config, targets: Targets, intercept: Array, gradients: Gradients) -> Array:
-    """Stacked, by output and parallel tree. Those that the user left alone follow the unit of a custom objective."""
+    """Stack the penalties by output and parallel tree. Default ones follow the unit of a custom objective."""
     plan, stacked = config.plan, config.rules.penalties
     stacked = jnp.broadcast_to(stacked, (plan.margins, *stacked.shape))
     if config.output_lambdas is None and config.relative_penalties is None:
@@ -33,7 +33,7 @@ def penalties_by_tree(config: Config, targets: Targets, intercept: Array, gradie
 
 
 def sketch_penalties(stacked: Array, size: int) -> Array:
-    """From [trees, outputs, 5] to the directions of a sketch, which get the outputs' mean and no bounds."""
+    """Give each direction of a sketch the mean of the outputs' penalties, and no bounds."""
     mean = Penalties.unstack(sum_in_order(stacked.swapaxes(0, 1)) * (1 / stacked.shape[1]))
     free = mean._replace(
         reg_alpha=0 * mean.reg_alpha, gamma=Penalties.unstack(stacked).gamma[:, 0], max_weight=mean.gamma + jnp.inf

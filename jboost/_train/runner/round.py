@@ -37,12 +37,12 @@ KEPT = "grown"
 
 
 def kept(arrays: T) -> T:
-    """Marks what a derivative keeps from the forward pass."""
+    """Mark arrays that a derivative keeps from the forward pass."""
     return jax.tree.map(lambda x: checkpoint_name(x, KEPT), arrays)
 
 
 def remade_for_derivatives(function: Callable[..., T]) -> Callable[..., T]:
-    """A derivative keeps a round's margins, trees and leaves, and works out the rest again without growing anything."""
+    """Make a round's derivative keep its margins, trees and leaves, and recompute the rest without growing again."""
     return jax.checkpoint(function, prevent_cse=False, policy=jax.checkpoint_policies.save_only_these_names(KEPT))
 
 
@@ -75,7 +75,7 @@ class Round:
             self.extra_bits = bits_for_light_rows(targets.weights, rules.penalties).max(axis=1)
 
     def __call__(self, carry: Carry, learning_rate: Array) -> tuple[Carry, Outcome]:
-        """A fit that has ended changes nothing, and its outcome is junk."""
+        """Run one round. For a fit that has ended, the carry stays as it is and the outcome is junk."""
         training, config, live = self.training, self.config, carry.is_live(self.config)
         seeds, all_sums = tree_seeds(config.key, carry.round, self.plan), [carry.sums, *carry.eval_sums]
 
@@ -134,7 +134,7 @@ class Round:
         return jax.tree.map(lambda x: x.reshape(len(x) // plan.parallel, plan.parallel, *x.shape[1:]), trees)
 
     def _rows(self, carry: Carry, margins: Array, seeds: Array, live: Array) -> tuple[RoundRows, Carry]:
-        """Each tree's gradient pairs. The carry takes in what the objective and the optimizer learn from them."""
+        """Compute and sample each tree's gradient pairs, and update the states of the objective and the optimizer."""
         config, targets, key = self.config, self.training.targets, None
         if not config.objective._by_row:
             key = jax.random.fold_in(jax.random.wrap_key_data(config.key, impl="threefry2x32"), carry.round)
@@ -163,7 +163,7 @@ class Round:
         return Task(grad, hess, counted, self.rules, seeds, self.seen, self.extra_bits)
 
     def _for_each_table(self, all_sums: list[Any], function: Callable[[Any, Layout, Backend], Array]) -> list[Any]:
-        """The training rows, and then each evaluation set that has sums of its own."""
+        """Apply a function to the training table, and then to each evaluation set that has sums of its own."""
         training = self.training
         tables = [(training.bins if training.table is None else training.table, training.targets.layout)]
         tables += [(s.table, s.targets.layout) for s in training.sets]
@@ -171,7 +171,7 @@ class Round:
 
     def _with_trees(self, all_sums: list[Any], trees: Ensemble, grown: Grown) -> list[Any]:
         if trees.linear is not None:
-            steps = self._for_each_table(all_sums, functools.partial(_steps_of_lines, trees))
+            steps = self._for_each_table(all_sums, functools.partial(_linear_steps, trees))
             return jax.tree.map(lambda sums, steps: sum_in_order(jnp.concatenate([sums[None], steps])), all_sums, steps)
 
         def find_leaves(table: Any, layout: Layout, backend: Backend) -> Array:
@@ -182,7 +182,7 @@ class Round:
         return jax.tree.map(lambda sums, leaves: add_trees(sums, trees.values, leaves), all_sums, leaves)
 
     def _gain_and_cover(self, grown: Grown) -> tuple[Array, Array]:
-        """Summed over a tree's outputs. Each direction of a sketch has their mean Hessian."""
+        """Return each node's gain and cover, summed over a tree's outputs. A sketch holds their mean Hessian."""
         hess = grown.tree.sums[..., 1]
         cover = hess[:, 0] * self.plan.outputs if self.plan.sketch else sum_in_order(hess.swapaxes(0, 1))
         return self._by_group((grown.tree.gain, cover))
@@ -205,8 +205,8 @@ def _if_live(live: Array, trees: Ensemble) -> Ensemble:
     return Ensemble(trees.routes, values, linear)
 
 
-def _steps_of_lines(trees: Ensemble, table: Any, layout: Layout, backend: Backend) -> Array:
-    """What each of a round's parallel trees adds, as [parallel trees, outputs, rows]."""
+def _linear_steps(trees: Ensemble, table: Any, layout: Layout, backend: Backend) -> Array:
+    """Find what each of a round's trees with linear leaves adds, as [parallel trees, outputs, rows]."""
 
     def of_one(trees: Ensemble) -> Array:
         in_shard = functools.partial(sums_of, backend, layout.size)

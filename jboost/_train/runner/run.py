@@ -144,11 +144,9 @@ def compile_ahead(run: Run, carry: Carry, recorder: Recorder) -> Any:
 
 
 def _in_chunks(run: Run, carry: Carry, recorder: Recorder, pace: Pace) -> Iterator[Chunk]:
-    training, program, processes = (
-        run.training,
-        compile_ahead(run, carry, recorder),
-        Processes(run.training.targets.layout.mesh),
-    )
+    training = run.training
+    program = compile_ahead(run, carry, recorder)
+    processes = Processes(run.training.targets.layout.mesh)
     log_format = LogFormat(training, _record_shapes(training, recorder), run.spec.sizes.nodes)
     status = fetch(
         carry._replace(sums=None, eval_sums=(), best=carry.best._replace(sums=None), optimizer=None, booster=None)

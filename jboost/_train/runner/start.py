@@ -1,4 +1,4 @@
-"""From a problem to the state before its first round: places the data, bins it, and finds the intercept."""
+"""Takes a problem to the state before its first round: it places the data, bins it, and finds the intercept."""
 
 import dataclasses
 from typing import Any, NamedTuple, Self
@@ -16,11 +16,9 @@ from jboost._forest.sizes import Sizes
 from jboost._jax.checks import Report, require
 from jboost._jax.host import on_host_if_cheap
 from jboost._kernels.tables import BinMatrix, Table
-from jboost._model.model import Model
-from jboost._programs.placement import Placement
 from jboost._programs.program import Job
 from jboost._train.config import Config, Hyperparameters
-from jboost._train.continuing import add_rounds, check_continuable, earlier_sums
+from jboost._train.continuing import check_continuable, with_earlier_trees
 from jboost._train.evaluation import Evaluation
 from jboost._train.problem import Problem
 from jboost._train.runner.assembly import ModelSpec
@@ -55,15 +53,8 @@ class Binned(NamedTuple):
     def of(cls, problem: Problem) -> Self:
         backend, is_padded = problem.placement.backend, problem.placement.pads_rows
         source = problem.source.place(backend, is_padded)
-        return cls(
-            source.table, source.start_binning(problem.targets.weights, problem.params.max_bin, backend, is_padded)
-        )
-
-
-class Start(NamedTuple):
-    run: Run
-    carry: Carry
-    report: Report  # on the input, for each member
+        bins = source.start_binning(problem.targets.weights, problem.params.max_bin, backend, is_padded)
+        return cls(source.table, bins)
 
 
 def start(
@@ -72,8 +63,8 @@ def start(
     members: Members | None = None,
     grid: Params | None = None,
     binned: Binned | None = None,
-) -> Start:
-    """Do all that comes before the first round.
+) -> tuple[Run, Carry, Report]:
+    """Do all that comes before the first round. Return the run, its first carry, and each member's checks on the input.
 
     Args:
         problem: From `read_problem`.
@@ -117,11 +108,8 @@ def start(
         training = Training(config, constraints, bins, targets, sets, intercept, table, members)
         may_end_early = bool(params.early_stopping_rounds) or isinstance(params.n_rounds, UpTo)
         run = Run(training, rates, problem.first_round, may_end_early, problem.source.layout.rows, spec, placement)
-        best = (
-            first.best
-            if members.folds is None
-            else first.best._replace(sums=placement.xp.zeros(own.sums.shape, np.float32))
-        )
+        # Folds keep no trees, so they keep their best round's sums.
+        best = first.best._replace(sums=members.folds and placement.xp.zeros(own.sums.shape, np.float32))
         return run, first._replace(sums=own.sums, eval_sums=tuple(other.sums for other in others), best=best)
 
     if placement.is_eager and problem.optimizer is None:
@@ -141,20 +129,17 @@ def start(
     if (params.early_stopping_rounds or members.stop_together) and not config.metrics[-1]._knows_direction:
         reports.append(check_direction(run.training, backend=backend))
     reports, _ = placement.fetch((reports, own.intercept))  # the model needs the intercept, and one wait serves both
-    return Start(run, carry, sum(reports, report))
+    return run, carry, sum(reports, report)
 
 
 def _plan(problem: Problem, bins: BinMatrix) -> tuple[ModelSpec, TreeCapacity, Plan]:
     """Find the sizes of the model, of the largest tree that the parameters allow, and of the compiled round."""
-    params, source, earlier, functions = problem.params, problem.source, problem.init_model, problem.hyperparameters
-    outputs, tree = (
-        functions.objective.n_outputs(problem.targets.labels.shape),
-        TreeCapacity.of(params, source.layout.rows),
-    )
-    plan = Plan.of(params, tree, outputs, source.schema.n_features)
+    params, source, earlier, placement = problem.params, problem.source, problem.init_model, problem.placement
+    tree = TreeCapacity.of(params, source.layout.rows)
+    plan = Plan.of(params, tree, problem.outputs, source.schema.n_features)
     sizes = Sizes(
         rounds=capacity_of(params.n_rounds),
-        outputs=outputs,
+        outputs=plan.outputs,
         parallel=plan.parallel,
         nodes=tree.nodes,
         bitset_words=source.schema.bitset_words,
@@ -164,13 +149,10 @@ def _plan(problem: Problem, bins: BinMatrix) -> tuple[ModelSpec, TreeCapacity, P
     kept_rounds = 1 if problem.has_folds else problem.capacity or sizes.rounds  # folds keep no trees
     check_proportion(params, sizes._replace(rounds=kept_rounds), source.layout.rows, source.schema.n_features)
     if earlier is not None:
-        check_continuable(earlier, functions.objective, plan)
-    labels, has_base_margin = (
-        tuple(metric.label for metric in functions.metrics),
-        problem.targets.base_margin is not None,
-    )
+        check_continuable(earlier, problem.objective, plan)
+    labels = tuple(metric.label for metric in problem.hyperparameters.metrics)
+    has_base_margin = problem.targets.base_margin is not None
     spec = ModelSpec(sizes, source.schema, tuple(problem.sets), labels, has_base_margin, problem.capacity)
-    placement = problem.placement
     return spec, tree, plan.rounded_up(bins.n_cells, placement.backend.device) if placement.is_eager else plan
 
 
@@ -181,20 +163,16 @@ def _check_capacity(config: Config, spec: ModelSpec) -> Report:
 
 def _place_rows(problem: Problem, plan: Plan, bins: BinMatrix) -> tuple[Targets, tuple[Evaluation, ...]]:
     """Put the labels and the evaluation sets on the device. A user's function sees exactly the user's rows."""
-    placement, objective, metrics = (
-        problem.placement,
-        problem.hyperparameters.objective,
-        problem.hyperparameters.metrics,
-    )
+    placement = problem.placement
+    objective = problem.objective
+    metrics = problem.hyperparameters.metrics
     pads_training = placement.pads_rows and not objective._is_users
     pads_sets, are_sets_cheap = pads_training and not any(x._is_users for x in metrics), all(x._by_row for x in metrics)
     if problem.has_folds:
         is_padded, is_cheap = pads_sets, objective._by_row and are_sets_cheap
     else:
-        is_padded, is_cheap = (
-            pads_training and problem.optimizer is None,
-            objective._by_row and not isinstance(objective, RefitsLeaves),
-        )
+        is_padded = pads_training and problem.optimizer is None
+        is_cheap = objective._by_row and not isinstance(objective, RefitsLeaves)
     targets = problem.targets.placed(bins.shape[0] if is_padded else None, plan.margins, is_cheap, placement.backend)
 
     def placed(evaluation: Evaluation) -> Evaluation:
@@ -238,23 +216,8 @@ def _first_carry(
         failed_round=np.int32(-1),
         best=best._replace(patience_left=None),
         optimizer=None,
-        biases=problem.hyperparameters.objective._first_biases(),
+        biases=problem.objective._first_biases(),
         booster=config.booster.init(sizes, walks_bins, problem.placement),
     )
     carry = members.repeat(carry)
     return carry._replace(best=carry.best._replace(patience_left=members.repeat(best.patience_left, by_grid=True)))
-
-
-def with_earlier_trees(
-    carry: Carry, model: Model, training: Training, table: Table | None, placement: Placement, first_round: Any = 0
-) -> tuple[Carry, Report]:
-    """Give a carry the sums of a model's trees. On bins, the rounds from `first_round` on are added to its own."""
-    layout, backend = training.targets.layout, placement.backend
-    if table is None:
-        sums, report = add_rounds(
-            carry.sums, model, np.int32(first_round), training.bins, layout=layout, backend=backend
-        )
-    else:
-        sums, report = earlier_sums(model, table, layout, placement), Report()
-    eval_sums = tuple(earlier_sums(model, s.table, s.targets.layout, placement) for s in training.sets)
-    return carry._replace(sums=sums, eval_sums=eval_sums), report

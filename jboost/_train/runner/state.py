@@ -1,4 +1,4 @@
-"""What a round reads, what it hands to the next, and what it adds to the model."""
+"""The records of a run: what a round reads, what it hands to the next, and what it adds to the model."""
 
 import dataclasses
 from collections.abc import Callable
@@ -32,7 +32,7 @@ T = TypeVar("T")
 
 @pytree
 class Training:
-    """What every round reads and none changes. It holds no names of columns, categories or sets."""
+    """The data and hyperparameters that every round reads and none changes. No names of columns or sets are here."""
 
     config: Config
     constraints: Constraints
@@ -67,7 +67,7 @@ class Training:
 
 
 class Carry(NamedTuple):
-    """What changes from round to round, but for the trees."""
+    """The state that changes from round to round. The trees are not part of it."""
 
     sums: AnyArray  # float32[outputs, rows]: what the trees add to each training margin
     eval_sums: tuple[AnyArray | None, ...]  # the same for each evaluation set that has rows of its own
@@ -79,11 +79,11 @@ class Carry(NamedTuple):
     booster: Any  # the state of `config.booster`
 
     def is_live(self, config: Config) -> Array:
-        """Whether another round is wanted."""
+        """Whether the fit wants another round."""
         return (self.round < config.end_round) & (self.failed_round < 0) & (self.best.patience_left > 0)
 
     def in_shards(self, layout: Layout) -> "Carry":
-        """Says where the arrays belong, so that XLA leaves them there from round to round."""
+        """Say on which devices the arrays belong, so that XLA leaves them there from round to round."""
         sums, eval_sums = layout.keep_sharded((self.sums, self.eval_sums), axis=1)
         return self._replace(sums=sums, eval_sums=eval_sums, **layout.replicate(self.without_rows()))
 
@@ -92,7 +92,7 @@ class Carry(NamedTuple):
 
 
 class Outcome(NamedTuple):
-    """What a round adds to the model. Its trees are [outputs, parallel trees, nodes]."""
+    """The trees and scores that one round adds to the model. The trees are [outputs, parallel trees, nodes]."""
 
     trees: Ensemble
     gain: Array

@@ -1,8 +1,8 @@
-"""What linear leaves add to the Shapley values of their plain ones.
+"""Computes what linear leaves add to the Shapley values of their plain ones.
 
 A feature that is not known counts as its term's origin, which is the mean of the leaf's rows, or as the value of a
-background row. As in `_kernels/shapley.py`, the values are an integral of how fast the mean changes with the chance t
-of knowing each feature. Here autodiff finds that rate.
+background row. As in `_kernels/shapley.py`, the values are an integral of how fast the mean changes with the
+probability t of knowing each feature. Here autodiff finds that rate.
 """
 
 from typing import Any, NamedTuple, Self
@@ -21,8 +21,8 @@ from jboost._predict.paths import Paths
 CELLS_AT_ONCE = 2**21  # rows x terms of all leaves of a tree
 
 
-class Lines(NamedTuple):
-    """Arrays are [outputs, trees, nodes]."""
+class LinearTerms(NamedTuple):
+    """The linear leaves of some trees, prepared for SHAP values. The arrays are [outputs, trees, nodes]."""
 
     linear: LinearLeaves  # with its constants less the plain values, and no terms but at leaves in use
     parent: Array
@@ -46,11 +46,11 @@ class Lines(NamedTuple):
         )
 
     def unknown(self, stand_in: Array | None) -> Array:
-        """What each leaf adds to its plain value if no feature is known."""
+        """Compute what each leaf adds to its plain value if no feature is known."""
         return _excess(self.linear, jnp.float32(0), jnp.zeros_like(self.linear.origin), stand_in)
 
     def parts(self, trees: ShapleyTrees, stand_in: Array | None, table: Array, along: Array | None = None) -> Array:
-        """[rows, outputs, features]. Or, `along` a feature, how much each changes when that one becomes known."""
+        """Compute the terms' SHAP values, or their change when the feature `along` becomes known."""
 
         def of_block(block: Array) -> Array:
             def add(total: Array, tree: Any) -> tuple[Array, None]:
@@ -63,19 +63,25 @@ class Lines(NamedTuple):
 
 
 def _excess(linear: LinearLeaves, known: Array, values: Array, stand_in: Array | None) -> Array:
-    """The mean of what leaves add to their plain values, if each term's feature is `known` with that chance."""
+    """Compute the mean of what leaves add to their plain values, if each feature is `known` with that probability."""
     is_used = linear.feature >= 0
     sides = (known, values), (1 - known, linear.origin if stand_in is None else stand_in[linear.feature])
-    is_finite = sum(chance * (jnp.isfinite(x) | ~is_used).astype(jnp.float32) for chance, x in sides)
-    terms = sum(chance * jnp.where(jnp.isfinite(x) & is_used, x - linear.origin, 0) for chance, x in sides)
+    is_finite = sum(probability * (jnp.isfinite(x) | ~is_used).astype(jnp.float32) for probability, x in sides)
+    terms = sum(probability * jnp.where(jnp.isfinite(x) & is_used, x - linear.origin, 0) for probability, x in sides)
     line = linear.constant + (linear.slope * terms / jnp.where(is_finite > 0, is_finite, 1)).sum(axis=-1)
     return jnp.where(is_used.any(axis=-1), jnp.prod(is_finite, axis=-1) * line, 0)
 
 
 def _of_tree(
-    block: Array, stand_in: Array | None, along: Array | None, lines: Lines, routes: Any, odds: Any, plan: Array
+    block: Array,
+    stand_in: Array | None,
+    along: Array | None,
+    prepared: LinearTerms,
+    routes: Any,
+    odds: Any,
+    plan: Array,
 ) -> Array:
-    parent, is_child, steps = lines.parent, odds.depth > 0, range(doublings(len(lines.parent)))
+    parent, is_child, steps = prepared.parent, odds.depth > 0, range(doublings(len(prepared.parent)))
     share = jnp.where(odds.is_right, odds.right_share[parent], 1 - odds.right_share[parent])
     own_share, earlier = odds.own_share[parent], jnp.where(is_child, odds.earlier[parent], 0)
 
@@ -92,13 +98,11 @@ def _of_tree(
             reach, top = jnp.where(is_child, share + pull * above / (own_share * (1 - above) + above), 1), parent
             for _ in steps:
                 reach, top = reach * reach[top], top[top]
-            own, link = t[lines.linear.feature], lines.link
-            if_known, if_not = (
-                own * follows[link].astype(jnp.float32),
-                (1 - own) * jnp.where(link > 0, (own_share * share)[link], 1),
-            )
+            own, link = t[prepared.linear.feature], prepared.link
+            if_known = own * follows[link].astype(jnp.float32)
+            if_not = (1 - own) * jnp.where(link > 0, (own_share * share)[link], 1)
             known = if_known / jnp.where(if_known + if_not > 0, if_known + if_not, 1)
-            return (reach * _excess(lines.linear, known, row[lines.linear.feature], stand_in)).sum()
+            return (reach * _excess(prepared.linear, known, row[prepared.linear.feature], stand_in)).sum()
 
         def add_point(point: Array, total: Array) -> Array:
             t, _, weight = jnp.asarray(quadrature())[point // POINTS, :, point % POINTS]
