@@ -18,7 +18,7 @@ WHOLE_AREA = 2.0**61  # areas are summed as integers
 CHUNK = 2048  # places that a block of curves.cu takes
 
 
-class Curve(NamedTuple):
+class StepCurve(NamedTuple):
     """Places with equal keys make one step. Weights count in whole units, of which a class has fewer than 2^62."""
 
     keys: Array  # uint32[places], ascending
@@ -44,7 +44,7 @@ def areas(backend: Backend, precision_recall: bool, curves: Ranked) -> Array:
 
 
 @with_64_bits
-def step_areas(precision_recall: bool, curve: Curve, queries: Segments) -> Array:
+def step_areas(precision_recall: bool, curve: StepCurve, queries: Segments) -> Array:
     """With a curve for each query, each step's share of the area, as float64 at its last place."""
     steps = queries.ties(curve.keys)
 
@@ -72,7 +72,7 @@ def step_areas(precision_recall: bool, curve: Curve, queries: Segments) -> Array
 def _reference(precision_recall: bool, ranked: Ranked) -> Array:
     keys, positives, negatives, shifts = ranked
     negatives, scales = 1 - positives if negatives is None else negatives, power_of_two(shifts)
-    curve = Curve(keys, positives * scales[0], negatives * scales[1], shifts[0] - shifts[1])
+    curve = StepCurve(keys, positives * scales[0], negatives * scales[1], shifts[0] - shifts[1])
     zeros = jnp.zeros(len(curve.keys), jnp.int32)
     shares = step_areas(precision_recall, curve, Segments(zeros, zeros + len(zeros)))
     area = (shares * WHOLE_AREA).astype(jnp.int64).sum()

@@ -1,10 +1,16 @@
 """Sums values by leaf, in fixed point with 60 bits below each channel's largest."""
 
+import functools
+from collections.abc import Callable
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jboost._distributed.layout import Layout
+from jboost._distributed.layout import WHOLE, Layout
+from jboost._jax.transforms import fold_batch, with_64_bits
+from jboost._kernels.backend import Backend
 from jboost._kernels.grower.growing import CHUNK
 from jboost._kernels.runtime.arguments import Out
 from jboost._kernels.runtime.device import GRID_LIMIT, Device, Gpu, Launch, ceil_div
@@ -38,3 +44,20 @@ def leaf_sums(nodes: int, layout: Layout, device: Device, values: Array, leaves:
     return jnp.where(
         largest[..., None] < 128, times_power_of_two(wholes + parts * 2.0**-31, -powers[..., None]), jnp.nan
     )
+
+
+@functools.partial(jax.custom_jvp, nondiff_argnums=(0, 1, 2))
+def sums_by_leaf(backend: Backend, layout: Layout, nodes: int, values: Array, leaves: Array) -> Array:
+    """[trees, channels, nodes], from values [trees, channels, rows] and int32 leaves [trees, rows]."""
+    in_shards = layout.map(_run(backend, leaf_sums, nodes, layout), (layout.spec(2), layout.spec(1)), WHOLE)
+    return fold_batch(lambda _, by_tree: in_shards(*by_tree))((), (values, leaves))
+
+
+@sums_by_leaf.defjvp
+def _sums_tangent(backend: Backend, layout: Layout, nodes: int, primals: Any, tangents: Any) -> tuple[Array, Array]:
+    changes = jax.vmap(lambda x, leaves: jax.ops.segment_sum(x.T, leaves, nodes).T)(tangents[0], primals[1])
+    return sums_by_leaf(backend, layout, nodes, *primals), changes
+
+
+def _run(backend: Backend, operation: Callable[..., Any], *static: Any) -> Callable[..., Any]:
+    return with_64_bits(functools.partial(backend.run, functools.partial(operation, *static)))

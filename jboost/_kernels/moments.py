@@ -4,16 +4,19 @@ A row counts if it has a gradient or a Hessian, and all of its leaf's features a
 """
 
 import functools
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jboost._distributed.layout import Layout
+from jboost._distributed.layout import WHOLE, Layout
+from jboost._jax.transforms import fold_batch, with_64_bits
+from jboost._kernels.backend import Backend
 from jboost._kernels.runtime.arguments import Out
 from jboost._kernels.runtime.device import Device, Launch, ceil_div
-from jboost._kernels.tables import Table, matrix_argument, read_values
+from jboost._kernels.tables import Table, matrix_argument, read_values, table_specs
 from jboost._numerics.exact import exponent, power_of_two, times_power_of_two
 
 VECTOR = 8  # a row of moments is padded to a multiple of this, as in native/moments.h
@@ -105,3 +108,36 @@ def products(columns: Array) -> Array:
 
 def _by_leaf(values: Array, leaves: Array, nodes: int) -> Array:
     return jax.vmap(functools.partial(jax.ops.segment_sum, num_segments=nodes))(values, leaves)
+
+
+@functools.partial(jax.custom_jvp, nondiff_argnums=(0, 1))
+def moments_by_leaf(
+    backend: Backend, layout: Layout, table: Table, terms: Terms, leaves: Array, grad: Array, hess: Array
+) -> Moments:
+    in_shards = layout.map(_run(backend, moments, layout), _specs(table, layout), WHOLE)
+    return fold_batch(lambda table, by_tree: in_shards(table, *by_tree))(table, (terms, leaves, grad, hess))
+
+
+@moments_by_leaf.defjvp
+def _moments_tangent(backend: Backend, layout: Layout, primals: Any, tangents: Any) -> tuple[Moments, Moments]:
+    def of_tree(table: Table, terms: Terms, leaves: Array, grad: Array, hess: Array, powers: Array) -> Array:
+        columns = row_columns(table, terms, leaves, grad, hess) * power_of_two(-powers)[leaves]
+        return jax.ops.segment_sum(products(columns), leaves, len(powers))
+
+    def in_shard(*arrays: Any) -> Array:
+        return layout.sum(jax.vmap(of_tree, (None, 0, 0, 0, 0, 0))(*arrays))
+
+    def in_floats(*arrays: Any) -> Moments:
+        specs = *_specs(arrays[0], layout), WHOLE
+        return found._replace(sums=layout.map(in_shard, specs, WHOLE)(*arrays, found.powers))
+
+    found = moments_by_leaf(backend, layout, *primals)
+    return found, jax.jvp(in_floats, primals, tangents)[1]
+
+
+def _specs(table: Table, layout: Layout) -> tuple[Any, ...]:
+    return table_specs(table, layout), WHOLE, *[layout.spec(1)] * 3
+
+
+def _run(backend: Backend, operation: Callable[..., Any], *static: Any) -> Callable[..., Any]:
+    return with_64_bits(functools.partial(backend.run, functools.partial(operation, *static)))

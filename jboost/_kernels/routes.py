@@ -7,8 +7,8 @@ from jax import Array
 
 from jboost._forest.ensemble import FlatIndex
 from jboost._forest.nodes import PackedRoutes, Routes
-from jboost._kernels.sparse import SparseBins
-from jboost._kernels.tables import TILE, BinMatrix, Table, canonical, read_values
+from jboost._kernels.tables import BinMatrix, Table, canonical, read_values
+from jboost._numerics.segments import positions
 
 
 def forest_argument(routes: PackedRoutes, flat: FlatIndex | None = None) -> dict[str, Any]:
@@ -26,21 +26,24 @@ def sets_argument(categories: Array, flat: FlatIndex | None) -> dict[str, Any]:
     return dict(bits=categories, bitset_words=flat.bitset_words, pool=flat.pool, pool_words=flat.pool.shape[-1])
 
 
+def goes_right(values: Array, routes: Routes, at: Array | None = None, missing_bin: Array | None = None) -> Array:
+    """Decide whether each value goes right at the node that it is `at`, in the `routes` of one tree.
+
+    Without `at`, the values are [nodes, rows]. They are bins if `missing_bin` is given, and otherwise floats.
+    """
+    at = positions(routes.feature)[:, None] if at is None else at
+    right = (canonical(values) if missing_bin is None else values) >= routes.threshold[at]
+    if bitset_words := routes.categories.shape[-1]:
+        category = values.astype(jnp.int32)
+        bit = routes.categories[at, category // 32] >> (category % 32).astype(jnp.uint32) & 1
+        right = jnp.where(routes.categorical[at], (values >= 0) & (values < 32 * bitset_words) & (bit == 1), right)
+    return jnp.where(
+        jnp.isnan(values) if missing_bin is None else values == missing_bin, ~routes.missing_left[at], right
+    )
+
+
 def next_nodes(table: BinMatrix | Table, routes: Routes, at: Array) -> Array:
     """Find the node to which each of the first rows goes from the node that it is `at`."""
-    row, feature = jnp.arange(at.shape[0], dtype=jnp.int32), routes.feature[at]
-    if isinstance(table, BinMatrix):
-        if isinstance(table, SparseBins):
-            value = table.read(row, feature)
-        else:
-            value = table.tiles[feature // TILE, row, feature % TILE].astype(jnp.int32)
-        missing = value == table.n_bins[feature]
-    else:
-        value = canonical(read_values(table, feature))
-        missing = jnp.isnan(value)
-    right = value >= routes.threshold[at]
-    if bitset_words := routes.categories.shape[-1]:
-        category = value.astype(jnp.int32)
-        bit = routes.categories[at, category // 32] >> (category % 32).astype(jnp.uint32) & 1
-        right = jnp.where(routes.categorical[at], (value >= 0) & (value < 32 * bitset_words) & (bit == 1), right)
-    return routes.left[at] + jnp.where(missing, ~routes.missing_left[at], right).astype(jnp.int32)
+    feature = routes.feature[at]
+    missing_bin = table.n_bins[feature] if isinstance(table, BinMatrix) else None
+    return routes.left[at] + goes_right(read_values(table, feature), routes, at, missing_bin).astype(jnp.int32)

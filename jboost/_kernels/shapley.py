@@ -25,10 +25,10 @@ from jax import Array, lax
 from jboost._common.arrays import pad_axis
 from jboost._forest.nodes import PackedRoutes, Routes
 from jboost._jax.transforms import in_batches, with_64_bits
-from jboost._kernels.routes import forest_argument
+from jboost._kernels.routes import forest_argument, goes_right
 from jboost._kernels.runtime.arguments import Out
 from jboost._kernels.runtime.device import Device, Gpu, Launch, ceil_div
-from jboost._kernels.tables import DenseTable, as_matrix, canonical, true_size
+from jboost._kernels.tables import DenseTable, as_matrix, true_size
 
 POINTS = 4  # in one pass over a tree
 # 64 points are exact for 128 features on a path, and near float32 for the longest path allowed.
@@ -97,17 +97,6 @@ def quadrature() -> np.ndarray:
     rules = [np.polynomial.legendre.leggauss(passes * POINTS) for passes in range(1, MAX_PASSES + 1)]
     x, weight = np.concatenate(rules, axis=1).reshape(2, -1, POINTS)
     return (np.stack([1 + x, 1 - x, weight], axis=1) / 2).astype(np.float32)
-
-
-def goes_right(x: Array, routes: Routes) -> Array:
-    """For one tree's nodes, and the values that they test as [nodes, rows]."""
-    right = canonical(x) >= routes.threshold[:, None]
-    if bitset_words := routes.categories.shape[-1]:
-        known = (x >= 0) & (x < 32 * bitset_words)
-        code = jnp.where(known, x, 0).astype(jnp.int32)
-        bits = jnp.take_along_axis(routes.categories, code // 32, axis=1) >> (code % 32).astype(jnp.uint32)
-        right = jnp.where(routes.categorical[:, None], known & (bits & 1 == 1), right)
-    return jnp.where(jnp.isnan(x), ~routes.missing_left[:, None], right)
 
 
 def _one_tree(columns: Array, routes: Routes, odds: Odds, plan: Array) -> Array:

@@ -114,10 +114,12 @@ def matrix_argument(table: BinMatrix | Table, by_column: bool = False) -> dict[s
     return dict.fromkeys(field.name for field in structs()["Matrix"]) | dict(size=true_size(table), item_size=4) | own
 
 
-def read_values(table: Table, features: Array) -> Array:
-    """The values of int32[rows, ...] features, in each of the first rows."""
+def read_values(table: BinMatrix | Table, features: Array) -> Array:
+    """Read the value, or the bin, of int32[rows, ...] features in each of the first rows."""
     row = lax.broadcasted_iota(jnp.int32, features.shape, 0)
-    return table.read(row, features) if isinstance(table, SparseRows) else as_matrix(table)[row, features]
+    if isinstance(table, DenseBins):
+        return table.tiles[features // TILE, row, features % TILE].astype(jnp.int32)
+    return table.read(row, features) if isinstance(table, SparseBins | SparseRows) else as_matrix(table)[row, features]
 
 
 def table_specs(table: BinMatrix | Table, layout: Layout) -> Any:

@@ -13,7 +13,8 @@ from jax import Array, lax
 
 from jboost._forest.nodes import LinearLeaves
 from jboost._jax.transforms import any_in_batch
-from jboost._kernels.shapley import POINTS, ShapleyTrees, goes_right, quadrature
+from jboost._kernels.routes import goes_right
+from jboost._kernels.shapley import POINTS, ShapleyTrees, quadrature
 from jboost._numerics.topology import at, doublings, node_numbers
 from jboost._predict.blocks import by_blocks
 from jboost._predict.paths import Paths

@@ -14,7 +14,7 @@ from jboost._jax.bounded import bounded_jit
 from jboost._jax.checks import Report, enforce
 from jboost._jax.host import fetch
 from jboost._kernels.backend import Backend, BackendName
-from jboost._kernels.shapley import goes_right
+from jboost._kernels.routes import goes_right
 from jboost._kernels.sparse import SparseRows
 from jboost._kernels.tables import Table
 from jboost._model.model import Model

@@ -17,7 +17,7 @@ from jboost._distributed.entry import unguarded
 from jboost._jax.bounded import bounded_jit
 from jboost._jax.checks import enforce, require
 from jboost._jax.transforms import any_in_batch
-from jboost._kernels.shapley import goes_right
+from jboost._kernels.routes import goes_right
 from jboost._model.margins import add_intercept
 from jboost._model.model import Model, check_constant_leaves, check_no_encoder, read_model
 from jboost._model.prepared import TreeBlock, tree_blocks

@@ -24,7 +24,7 @@ from jboost._forest.nodes import Routes
 from jboost._jax.bounded import bounded_jit
 from jboost._jax.checks import OnError, Report, enforce, require
 from jboost._kernels.backend import Backend, BackendName, choose_backend, limited_threads
-from jboost._kernels.grower.gain import weight_and_score
+from jboost._kernels.grower.gain import bounded_step, newton_step, score_at
 from jboost._kernels.grower.growing import Penalties
 from jboost._kernels.tables import Table
 from jboost._model.margins import add_intercept, add_trees
@@ -36,7 +36,6 @@ from jboost._predict.walk import leaves_of
 from jboost._train.config import Config, Hyperparameters
 from jboost._train.runner.penalties import penalties_by_tree
 from jboost._train.targets import Targets, read_targets
-from jboost._tree.leaves import newton_step
 
 
 @entry_point
@@ -171,9 +170,8 @@ def _refit(
 def _gain_and_cover(left: Array, leaf_sums: Array, stacked: Array) -> tuple[Array, ...]:
     """Compute each node's gain and cover from its leaves' sums. Vector leaves add up theirs over the outputs."""
     groups, left = left.shape[1], jnp.broadcast_to(left, leaf_sums.shape[:-1])
-    sums = jnp.stack([subtree_sums(left, x) for x in jnp.unstack(leaf_sums, axis=-1)], axis=-1)
+    grad, hess = (subtree_sums(left, x) for x in jnp.unstack(leaf_sums, axis=-1))
     penalties = Penalties.unstack(stacked)
-    score = weight_and_score(sums, penalties, jnp.stack([-penalties.max_weight, penalties.max_weight], axis=-1))[1]
-    score = jnp.where(sums[..., 1] > 0, score, 0)
-    results = jnp.where(left >= 0, at(score, left) + at(score, left + 1) - score, 0), sums[..., 1]
+    score = score_at(bounded_step(grad, hess, penalties), grad, hess, penalties)
+    results = jnp.where(left >= 0, at(score, left) + at(score, left + 1) - score, 0), hess
     return results if groups == left.shape[1] else tuple(sum_in_order(x.swapaxes(0, 1))[:, None] for x in results)

@@ -15,7 +15,7 @@ from jboost._distributed.layout import WHOLE, Layout
 from jboost._jax.transforms import fold_batch, in_batches, with_64_bits
 from jboost._kernels.backend import Backend
 from jboost._kernels.grower.channel_splits import Method
-from jboost._kernels.grower.fixed_point import Precision, choose_scales, count_exponents
+from jboost._kernels.grower.fixed_point import FixedPointBits, choose_scales, count_exponents
 from jboost._kernels.grower.growing import Limits, Rows, SplitTable
 from jboost._kernels.grower.histogram import copy_columns, histogram, wants_zeroed_pool
 from jboost._kernels.grower.partition import partition, partition_and_open
@@ -27,16 +27,16 @@ from jboost._kernels.tables import BinMatrix, table_specs
 from jboost._kernels.walking import find_leaves
 from jboost._tree.constraints import Constraints, follow_interactions
 from jboost._tree.policy import Agenda, Policy, choose_policy
+from jboost._tree.records import TreeInputs, TreesAndLeaves
 from jboost._tree.sampling import weighted_node_columns, weighted_tree_columns
 from jboost._tree.search import ChannelSearch, PlainSearch, as_channels, with_whole_counts
-from jboost._tree.task import Grown, Task
 
 ROW_BYTES = 16
 MAX_TREES = 2**15  # a CUDA grid has an axis of trees
 FEW_TREES = 16  # so many gain more by sharing each step's fixed cost than they lose to the cache
 
 # About float32's precision, and few enough bits that a GPU's 32-bit counters rarely fill up.
-PRECISION = Precision(grad_bits=22, hess_bits=20, median_bits=16, total_bits=61)
+BITS = FixedPointBits(grad_bits=22, hess_bits=20, median_bits=16, total_bits=61)
 
 
 class _Progress(NamedTuple):
@@ -59,10 +59,10 @@ class Grower:
     is_random: bool = False  # whether a node tries one random cut of each feature
     has_even_hessians: bool = False  # whether they are in proportion to the rows. It changes no result.
 
-    def __call__(self, bins: BinMatrix, constraints: Constraints, task: Task) -> Grown:
+    def __call__(self, bins: BinMatrix, constraints: Constraints, task: TreeInputs) -> TreesAndLeaves:
         return fold_batch(self._grow_in_shards)((bins, constraints), task)
 
-    def _grow_in_shards(self, shared: tuple[BinMatrix, Constraints], task: Task) -> Grown:
+    def _grow_in_shards(self, shared: tuple[BinMatrix, Constraints], task: TreeInputs) -> TreesAndLeaves:
         """Devices along the mesh's row axes grow the same trees together. Its other axes divide the trees."""
         bins, constraints = shared
         layout, grow = self.layout, with_64_bits(functools.partial(self.backend.run, self._grow_in_batches))
@@ -71,19 +71,21 @@ class Grower:
         by_tree: Any = PartitionSpec(layout.batch_axes or None)
         by_row: Any = PartitionSpec(layout.batch_axes or None, layout.row_axes)
         by_channel: Any = PartitionSpec(layout.batch_axes or None, None, layout.row_axes)
-        of_task = Task._make([by_channel, by_channel, by_row, *[by_tree] * 5, by_channel])
+        of_task = TreeInputs._make([by_channel, by_channel, by_row, *[by_tree] * 5, by_channel])
         in_specs = table_specs(bins, layout), WHOLE, of_task
         trees, groups = len(task.seed), layout.mesh.size // len(layout.counts)
         task = jax.tree.map(lambda x: pad_axis(x, ceil_div(trees, groups) * groups), task)
-        grown = layout.map(grow, in_specs, Grown(by_tree, by_row, by_tree, by_tree))(bins, constraints, task)
+        grown = layout.map(grow, in_specs, TreesAndLeaves(by_tree, by_row, by_tree, by_tree))(bins, constraints, task)
         return jax.tree.map(lambda x: x[:trees], grown)
 
-    def _method(self, task: Task) -> Method | None:
+    def _method(self, task: TreeInputs) -> Method | None:
         """None for plain trees."""
         method = Method(task.grad.shape[1], task.rules.counts_rows, self.capacity.symmetric, self.is_random)
         return None if method == Method(1, False, False, False) and task.criterion is None else method
 
-    def _grow_in_batches(self, device: Device, bins: BinMatrix, constraints: Constraints, task: Task) -> Grown:
+    def _grow_in_batches(
+        self, device: Device, bins: BinMatrix, constraints: Constraints, task: TreeInputs
+    ) -> TreesAndLeaves:
         channels = (
             task.grad.shape[1] + (0 if task.channels is None else task.channels.shape[1]) + task.rules.counts_rows
         )
@@ -95,8 +97,8 @@ class Grower:
         return in_batches(functools.partial(self._grow, device, policy, slots, bins, constraints), task, trees)
 
     def _grow(
-        self, device: Device, policy: Policy, slots: Slots, bins: BinMatrix, constraints: Constraints, task: Task
-    ) -> Grown:
+        self, device: Device, policy: Policy, slots: Slots, bins: BinMatrix, constraints: Constraints, task: TreeInputs
+    ) -> TreesAndLeaves:
         (trees, _, n_rows), rules, method = task.grad.shape, task.rules, self._method(task)
         limits, layout, is_plain = Limits.unstack(rules.limits), self.layout, method is None
         with jax.named_scope("quantize"):
@@ -107,7 +109,7 @@ class Grower:
             zeroed = not slots.scratch and wants_zeroed_pool(device, bins, len(grad), slots.kept, policy.batch)
             exponents = layout.sum(count_exponents(device, bins.size, grad, hess))
             extra_bits = None if task.extra_bits is None else jnp.repeat(task.extra_bits, channels)
-            scales = with_whole_counts(task, choose_scales(device, exponents, extra_bits, penalties, PRECISION))
+            scales = with_whole_counts(task, choose_scales(device, exponents, extra_bits, penalties, BITS))
             sizes = 2 * policy.entries, sum(slots), zeroed
             rows, pool, totals = start_tree(
                 device, bins, grad, hess, scales, rules.limits, *sizes, None if is_plain else task.counted
@@ -191,7 +193,7 @@ class Grower:
         with jax.named_scope("leaves"):
             tree, counts = find.finish(last.table, policy.final_order(device, last.table, limits), last.state)
             finite = scales.finite.reshape(trees, -1).all(axis=1)
-            return Grown(tree, find_leaves(device, bins, tree.on_bins, rows=n_rows), finite, counts)
+            return TreesAndLeaves(tree, find_leaves(device, bins, tree.on_bins, rows=n_rows), finite, counts)
 
     def _over_shards(self, pool: Array, slots: Array) -> Array:
         """Adds up the shards' new histograms."""

@@ -6,30 +6,15 @@ from jax import Array
 
 from jboost._config.plan import Rules
 from jboost._kernels.grower.finish_tree import GrownTree
+from jboost._kernels.grower.gain import bounded_step, newton_step, shrunk
 from jboost._kernels.grower.growing import Penalties
 from jboost._numerics.elimination import solve
 from jboost._numerics.exact import sum_in_order, unfused
 from jboost._numerics.topology import doublings, node_numbers, parents_of, subtree_sums
 from jboost._tree.constraints import refit_bounds
-from jboost._tree.task import Grown
+from jboost._tree.records import TreesAndLeaves
 
 ROUNDING = 2.0**-20  # of a pivot, against its place on the diagonal
-
-
-def shrunk(grad_sum: Array, penalties: Penalties) -> Array:
-    return jnp.where(
-        jnp.abs(grad_sum) >= penalties.reg_alpha, grad_sum - jnp.copysign(penalties.reg_alpha, grad_sum), 0
-    )
-
-
-def newton_step(grad_sum: Array, hess_sum: Array, penalties: Penalties) -> Array:
-    """Regularised, but not bounded. It is junk where the Hessian is 0."""
-    return -shrunk(grad_sum, penalties) / jnp.where(hess_sum > 0, hess_sum + penalties.reg_lambda, 1)
-
-
-def bounded_step(grad_sum: Array, hess_sum: Array, penalties: Penalties) -> Array:
-    step = jnp.clip(newton_step(grad_sum, hess_sum, penalties), -penalties.max_weight, penalties.max_weight)
-    return jnp.where(hess_sum <= 0, 0, step)
 
 
 def full_newton_step(grad_sums: Array, hessian: Array, penalties: Penalties) -> Array:
@@ -40,7 +25,7 @@ def full_newton_step(grad_sums: Array, hessian: Array, penalties: Penalties) -> 
     return jnp.where((pivots < -floors).any(), newton_step(grad_sums, jnp.diagonal(hessian), penalties), step)
 
 
-def own_shares(grown: Grown, rules: Rules, is_symmetric: bool) -> Array | None:
+def own_shares(grown: TreesAndLeaves, rules: Rules, is_symmetric: bool) -> Array | None:
     """float32[trees, nodes]: how much of each node's weight is its own, and not its parent's. None if it all is.
 
     A symmetric tree splits even the nodes whose children are too light, and those children have no say.

@@ -22,7 +22,7 @@ from jboost._kernels.runtime.device import Device
 from jboost._kernels.tables import FLOAT32, BinMatrix
 from jboost._numerics.exact import sum_in_order, times_power_of_two
 from jboost._tree.criterion import score_by
-from jboost._tree.task import Task
+from jboost._tree.records import TreeInputs
 
 
 class PlainSearch(NamedTuple):
@@ -43,7 +43,7 @@ class PlainSearch(NamedTuple):
         return tree._replace(sums=tree.sums[:, None], bounds=tree.bounds[:, None]), None
 
 
-def as_channels(task: Task) -> tuple[Array, Array, Array]:
+def as_channels(task: TreeInputs) -> tuple[Array, Array, Array]:
     """Gradients, Hessians and penalties, with all channels of all trees on their first axis."""
     grad, hess, counted = task.grad, task.hess, task.counted[:, None]
     if task.channels is not None:
@@ -56,7 +56,7 @@ def as_channels(task: Task) -> tuple[Array, Array, Array]:
     return jax.tree.map(lambda x: x.reshape(-1, x.shape[-1]), (grad, hess, penalties))
 
 
-def with_whole_counts(task: Task, scales: Scales) -> Scales:
+def with_whole_counts(task: TreeInputs, scales: Scales) -> Scales:
     if not task.rules.counts_rows:
         return scales
     return scales._replace(powers=scales.powers.reshape(len(task.seed), -1, 2).at[:, -1].set(0).reshape(-1, 2))
@@ -73,7 +73,14 @@ class ChannelSearch(NamedTuple):
 
     @classmethod
     def of(
-        cls, device: Device, bins: BinMatrix, method: Method, search: Search, task: Task, scales: Scales, totals: Array
+        cls,
+        device: Device,
+        bins: BinMatrix,
+        method: Method,
+        search: Search,
+        task: TreeInputs,
+        scales: Scales,
+        totals: Array,
     ) -> Self:
         penalties, powers, totals = (x.reshape(len(task.seed), -1, x.shape[-1]) for x in (*scales[1::-1], totals))
         grad, hess = jnp.unstack(powers, axis=-1)

@@ -14,7 +14,7 @@ from jboost._data.labels.query_lists import QueryLists, ratio
 from jboost._jax.checks import Report, require
 from jboost._jax.transforms import any_in_batch, with_64_bits
 from jboost._kernels.backend import Backend
-from jboost._kernels.curves import Curve, Ranked, areas, step_areas
+from jboost._kernels.curves import Ranked, StepCurve, areas, step_areas
 from jboost._kernels.sort import descending_bits, sort_by_key, sort_segments
 from jboost._numerics.exact import exact_mean, normalized, power_of_two, weighted_mean
 from jboost._numerics.segments import Segments, changes, total_exponent
@@ -150,12 +150,12 @@ class PrecisionRecallArea(AreaUnderCurve):
         valid = (lists.count(positives >= 1) > 0) & (lists.count(negatives >= 1) > 0)
 
         @with_64_bits
-        def shares(curve: Curve) -> Array:
+        def shares(curve: StepCurve) -> Array:
             return step_areas(True, curve, lists.queries).astype(jnp.float32)
 
         def area(preds: Array) -> Array:
             order = lists.best_first(scores := lists.by_place(preds))
-            curve = Curve(descending_bits(scores[order]), positives[order], negatives[order], jnp.int32(0))
+            curve = StepCurve(descending_bits(scores[order]), positives[order], negatives[order], jnp.int32(0))
             return mean_over_queries(lists.queries, shares(curve), valid.astype(jnp.float32))
 
         return area

@@ -8,7 +8,7 @@ from jax import Array
 
 from jboost._distributed.layout import Layout
 from jboost._kernels.backend import Backend
-from jboost._kernels.by_leaf import sums_by_leaf
+from jboost._kernels.leaf_sums import sums_by_leaf
 
 TRACKED_POSITIONS = 32  # where pairs are drawn
 LEAST = 1e-16  # a smaller bias or loss is no evidence

@@ -34,8 +34,8 @@ from jboost._tree.constraints import Constraints
 from jboost._tree.criterion import Criterion
 from jboost._tree.grow import Grower
 from jboost._tree.leaves import leaf_weights, own_shares
+from jboost._tree.records import TreeInputs
 from jboost._tree.sampling import sample_rows, tree_seeds
-from jboost._tree.task import Task
 
 
 @entry_point
@@ -151,7 +151,7 @@ def _grow(
     )
     counted = (factors > 0) & (has_weight if channels is None else has_weight | (channels != 0).any(axis=1))[None]
     grad, hess, channels = jax.tree.map(lambda x: x.T.reshape(1, -1, len(x)) * factors[None], (grad, hess, channels))
-    task = Task(grad, hess, counted, rules, seeds, seen, None, criterion, channels)
+    task = TreeInputs(grad, hess, counted, rules, seeds, seen, None, criterion, channels)
     grown = Grower(plan.tree, backend, layout, plan.is_random)(bins, constraints, task)
     shares = own_shares(grown, rules, plan.tree.symmetric)
     (tree, leaf, finite, _), shares = jax.tree.map(lambda x: x[0], (grown, shares))

@@ -31,7 +31,7 @@ from jboost._forest.nodes import LinearLeaves
 from jboost._kernels.cuts import distinct_values
 from jboost._kernels.grower.best_first import best_first
 from jboost._kernels.grower.finish_tree import finish_tree
-from jboost._kernels.grower.fixed_point import Precision, Scales, choose_scales, count_exponents
+from jboost._kernels.grower.fixed_point import FixedPointBits, Scales, choose_scales, count_exponents
 from jboost._kernels.grower.growing import Candidates, Limits
 from jboost._kernels.grower.histogram import histogram
 from jboost._kernels.grower.split_table import Opening, Slots, append_splits, open_nodes, start_table
@@ -331,7 +331,7 @@ def test_choosing_the_fixed_point(device):
     def run(device, grad, hess):
         counts = count_exponents(device, np.int32([40_000, 1]), grad, hess)
         return counts, choose_scales(
-            device, counts, jnp.arange(len(counts), dtype=jnp.int32) * 9, penalties, Precision(22, 20, 16, 61)
+            device, counts, jnp.arange(len(counts), dtype=jnp.int32) * 9, penalties, FixedPointBits(22, 20, 16, 61)
         )
 
     (counts, scales), expected = on_both(device, run, grad, hess)

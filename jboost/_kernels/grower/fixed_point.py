@@ -22,7 +22,7 @@ LIGHT_BITS = 8  # a row is light if most rows weigh 2 to this power times as muc
 PENALTY_SHARE = 2.0**-6  # of what regularisation adds to a leaf's weight: a lighter row needs no more bits than this
 
 
-class Precision(NamedTuple):
+class FixedPointBits(NamedTuple):
     """How many bits the integers get."""
 
     grad_bits: int  # the largest gradient
@@ -73,7 +73,7 @@ def bits_for_light_rows(weights: Array, penalties: Array) -> Array:
 
 
 def choose_scales(
-    device: Device, counts: Array, extra_bits: Array | None, penalties: Array, precision: Precision
+    device: Device, counts: Array, extra_bits: Array | None, penalties: Array, precision: FixedPointBits
 ) -> Scales:
     """The fixed point for values whose exponents have these counts. It is finer by `extra_bits` if the total allows."""
     trees = len(counts)
@@ -99,7 +99,7 @@ def choose_scales(
     )
 
 
-def _choose_powers(counts: Array, extra_bits: Array | None, precision: Precision) -> Array:
+def _choose_powers(counts: Array, extra_bits: Array | None, precision: FixedPointBits) -> Array:
     field = lax.broadcasted_iota(jnp.int32, counts.shape, counts.ndim - 1)
     counts = jnp.where((field > 0) & (field < 255), counts, 0)  # zeros and what is not finite set no scale
     running = jnp.cumsum(counts, axis=-1, dtype=jnp.int32)

@@ -40,3 +40,28 @@ def child_bounds(bounds: Array, left_weight: Array, right_weight: Array, directi
     low, high, middle = bounds[..., 0], bounds[..., 1], (left_weight + right_weight) / 2
     sides = [[jnp.where(sign < 0, middle, low), jnp.where(sign > 0, middle, high)] for sign in (direction, -direction)]
     return jnp.stack([jnp.stack(side, axis=-1) for side in sides], axis=-2)
+
+
+def shrunk(grad_sum: Array, penalties: Penalties) -> Array:
+    return jnp.where(
+        jnp.abs(grad_sum) >= penalties.reg_alpha, grad_sum - jnp.copysign(penalties.reg_alpha, grad_sum), 0
+    )
+
+
+def newton_step(grad_sum: Array, hess_sum: Array, penalties: Penalties) -> Array:
+    """Regularised, but not bounded. It is junk where the Hessian is 0."""
+    return -shrunk(grad_sum, penalties) / jnp.where(hess_sum > 0, hess_sum + penalties.reg_lambda, 1)
+
+
+def bounded_step(grad_sum: Array, hess_sum: Array, penalties: Penalties) -> Array:
+    step = jnp.clip(newton_step(grad_sum, hess_sum, penalties), -penalties.max_weight, penalties.max_weight)
+    return jnp.where(hess_sum <= 0, 0, step)
+
+
+def score_at(weight: Array, grad: Array, hess: Array, penalties: Penalties) -> Array:
+    """Score a leaf that takes this weight w: -(2Gw + (H + lambda)w^2 + 2 alpha |w|), or 0 without a Hessian."""
+    curvature = hess + penalties.reg_lambda
+    pull = -(grad + jnp.copysign(penalties.reg_alpha, weight)) / curvature
+    at_best = jnp.square(shrunk(grad, penalties)) / curvature
+    elsewhere = weight * curvature * (pull + pull - weight)
+    return jnp.where(hess > 0, jnp.where(weight == newton_step(grad, hess, penalties), at_best, elsewhere), 0)

@@ -6,7 +6,7 @@ from jax import Array
 
 from jboost._common.arrays import pad_axis
 from jboost._distributed.layout import Layout
-from jboost._kernels.grower.fixed_point import Precision, choose_scales, count_exponents
+from jboost._kernels.grower.fixed_point import FixedPointBits, choose_scales, count_exponents
 from jboost._kernels.grower.growing import LabelledRows, ListedRows, Penalties, Rows
 from jboost._kernels.grower.histogram import histogram
 from jboost._kernels.runtime.device import Device
@@ -14,7 +14,7 @@ from jboost._kernels.sort import sort_lists
 from jboost._kernels.tables import BinMatrix
 from jboost._numerics.exact import power_of_two, times_power_of_two
 
-PRECISION = Precision(grad_bits=22, hess_bits=22, median_bits=16, total_bits=61)
+BITS = FixedPointBits(grad_bits=22, hess_bits=22, median_bits=16, total_bits=61)
 
 
 def node_histograms(device: Device, layout: Layout, bins: BinMatrix, node: Array, values: Array, n_nodes: int) -> Array:
@@ -25,9 +25,7 @@ def node_histograms(device: Device, layout: Layout, bins: BinMatrix, node: Array
     trees, count, rows = values.shape
     pairs = pad_axis(values, count + count % 2, axis=1).reshape(-1, 2, rows)
     counts = layout.sum(count_exponents(device, bins.size, pairs[:, 0], pairs[:, 1]))
-    scales = choose_scales(
-        device, counts, None, jnp.zeros((len(pairs), len(Penalties._fields)), jnp.float32), PRECISION
-    )
+    scales = choose_scales(device, counts, None, jnp.zeros((len(pairs), len(Penalties._fields)), jnp.float32), BITS)
     whole = jnp.rint(pairs * power_of_two(scales.powers)[..., None]).swapaxes(1, 2)
     by_node = _rows_by_node(device, jnp.where(jnp.isfinite(whole), whole, 0), node, n_nodes)
     nodes = jnp.broadcast_to(jnp.arange(n_nodes, dtype=jnp.int32), (trees, n_nodes))

@@ -10,9 +10,9 @@ from jax import Array
 from jboost._config.plan import Plan
 from jboost._distributed.layout import Layout
 from jboost._kernels.backend import Backend
-from jboost._kernels.by_leaf import sums_by_leaf
 from jboost._kernels.grower.finish_tree import GrownTree
 from jboost._kernels.grower.growing import Penalties
+from jboost._kernels.leaf_sums import sums_by_leaf
 from jboost._kernels.tables import BinMatrix, Table
 from jboost._tree.leaves import bounded_weights, node_sums
 

@@ -11,13 +11,14 @@ from jax import Array, lax
 from jboost._data.arrays import by_output, by_row
 from jboost._forest.nodes import LinearLeaves
 from jboost._kernels.backend import Backend
-from jboost._kernels.by_leaf import moments_by_leaf
+from jboost._kernels.grower.gain import bounded_step
 from jboost._kernels.grower.growing import Penalties
+from jboost._kernels.moments import moments_by_leaf
 from jboost._train.config import Config
 from jboost._train.leaves.grown_round import GrownRound, by_margin
 from jboost._train.targets import Targets
-from jboost._tree.leaves import bounded_step, full_newton_step, leaf_weights
-from jboost._tree.lines import fit_lines, path_terms
+from jboost._tree.leaves import full_newton_step, leaf_weights
+from jboost._tree.linear_leaves import fit_linear_leaves, path_terms
 from jboost.objectives._base import BoundHessian, BoundRefit
 
 
@@ -81,4 +82,4 @@ def linear_leaves(constant_rule: LeafRule, ridge: Array, grown: GrownRound) -> L
     terms = lax.stop_gradient(find_terms(grown.tree.on_values))
     moments = moments_by_leaf(grown.backend, grown.layout, grown.table, terms, leaves.astype(jnp.int32), grad, hess)
     shares = jnp.ones_like(values) if grown.shares is None else grown.shares
-    return Leaves(values, fit_lines(terms, moments, grown.totals(), values, shares, grown.penalties, ridge))
+    return Leaves(values, fit_linear_leaves(terms, moments, grown.totals(), values, shares, grown.penalties, ridge))

@@ -28,8 +28,8 @@ from jboost._train.runner.state import Carry, Outcome, Training
 from jboost._tree.categories import seen_categories
 from jboost._tree.grow import Grower
 from jboost._tree.leaves import own_shares
+from jboost._tree.records import TreeInputs, TreesAndLeaves
 from jboost._tree.sampling import sample_rows, sketched, tree_seeds
-from jboost._tree.task import Grown, Task
 from jboost.objectives._base import weighted
 
 T = TypeVar("T")
@@ -111,7 +111,7 @@ class Round:
         )
         return carry.in_shards(training.targets.layout), Outcome(trees, *self._gain_and_cover(grown), scores)
 
-    def _with_leaves(self, grown: Grown, rows: RoundRows) -> Ensemble:
+    def _with_leaves(self, grown: TreesAndLeaves, rows: RoundRows) -> Ensemble:
         """Give the grown trees their leaves, before the learning rate."""
         plan, training, tree = self.plan, self.training, grown.tree
         shared = tree.on_bins, tree.on_values, tree.gain, own_shares(grown, self.rules, plan.tree.symmetric)
@@ -154,13 +154,13 @@ class Round:
         factors = sample_rows(grad, hess, targets.layout.numbers(), seeds, config.subsample, self.plan.sampling_method)
         return RoundRows(margins, grad * factors[:, None], hess * factors[:, None], jnp.where(live, factors, 0)), carry
 
-    def _task(self, rows: RoundRows, seeds: Array) -> Task:
+    def _task(self, rows: RoundRows, seeds: Array) -> TreeInputs:
         grad, hess = (
             sketched(rows.grad, rows.hess, seeds, self.plan.sketch) if self.plan.sketch else (rows.grad, rows.hess)
         )
         weights = self.training.targets.real_weights
         counted = rows.factors > 0 if weights is None else (rows.factors > 0) & (weights > 0)[None]
-        return Task(grad, hess, counted, self.rules, seeds, self.seen, self.extra_bits)
+        return TreeInputs(grad, hess, counted, self.rules, seeds, self.seen, self.extra_bits)
 
     def _for_each_table(self, all_sums: list[Any], function: Callable[[Any, Layout, Backend], Array]) -> list[Any]:
         """Apply a function to the training table, and then to each evaluation set that has sums of its own."""
@@ -169,7 +169,7 @@ class Round:
         tables += [(s.table, s.targets.layout) for s in training.sets]
         return [None if sums is None else function(*own, self.backend) for sums, own in zip(all_sums, tables)]
 
-    def _with_trees(self, all_sums: list[Any], trees: Ensemble, grown: Grown) -> list[Any]:
+    def _with_trees(self, all_sums: list[Any], trees: Ensemble, grown: TreesAndLeaves) -> list[Any]:
         if trees.linear is not None:
             steps = self._for_each_table(all_sums, functools.partial(_linear_steps, trees))
             return jax.tree.map(lambda sums, steps: sum_in_order(jnp.concatenate([sums[None], steps])), all_sums, steps)
@@ -181,7 +181,7 @@ class Round:
         leaves = [self._by_group(grown.leaves), *self._for_each_table([None, *all_sums[1:]], find_leaves)[1:]]
         return jax.tree.map(lambda sums, leaves: add_trees(sums, trees.values, leaves), all_sums, leaves)
 
-    def _gain_and_cover(self, grown: Grown) -> tuple[Array, Array]:
+    def _gain_and_cover(self, grown: TreesAndLeaves) -> tuple[Array, Array]:
         """Return each node's gain and cover, summed over a tree's outputs. A sketch holds their mean Hessian."""
         hess = grown.tree.sums[..., 1]
         cover = hess[:, 0] * self.plan.outputs if self.plan.sketch else sum_in_order(hess.swapaxes(0, 1))

@@ -12,13 +12,13 @@ from jax import Array, lax
 from jboost._forest.nodes import LinearLeaves, PackedRoutes
 from jboost._jax.transforms import any_in_batch
 from jboost._kernels.grower.finish_tree import thresholds
+from jboost._kernels.grower.gain import bounded_step
 from jboost._kernels.grower.growing import Penalties
 from jboost._kernels.moments import Moments, Terms
 from jboost._kernels.tables import BinMatrix
 from jboost._numerics.elimination import solve
 from jboost._numerics.exact import power_of_two, sum_in_order, unfused
 from jboost._numerics.topology import node_numbers, parents_of
-from jboost._tree.leaves import bounded_step
 
 ROWS_A_COEFFICIENT = 3  # with fewer, a line fits noise and strays far from it
 ROUNDING = 2.0**-16  # of a variance, against the mean square that it is found from
@@ -47,7 +47,7 @@ def path_terms(bins: BinMatrix, on_values: PackedRoutes, count: int) -> Terms:
     return lax.while_loop(lambda state: any_in_batch((parent[state[0]] != state[0]).any()), climb, start)[1]
 
 
-def fit_line(
+def _fit_leaf(
     terms: Terms, moments: Moments, totals: Any, weight: Array, share: Any, penalties: Penalties, ridge: Array
 ) -> LinearLeaves:
     """Of one leaf, which has this plain `weight`, a `share` of it its own, and these `totals` over all its rows.
@@ -79,4 +79,4 @@ def fit_line(
     )
 
 
-fit_lines = jax.vmap(jax.vmap(fit_line, (0, 0, 0, 0, 0, None, None)), (0, 0, 0, 0, 0, 0, None))
+fit_linear_leaves = jax.vmap(jax.vmap(_fit_leaf, (0, 0, 0, 0, 0, None, None)), (0, 0, 0, 0, 0, 0, None))

@@ -9,7 +9,7 @@ from jboost._kernels.grower.finish_tree import GrownTree
 from jboost._tree.criterion import Criterion
 
 
-class Task(NamedTuple):
+class TreeInputs(NamedTuple):
     grad: Array  # float32[trees, outputs, rows]: a tree has several outputs if its leaves are vectors
     hess: Array
     counted: Array  # bool[trees, rows]: the rows that are sampled and have any weight
@@ -21,7 +21,7 @@ class Task(NamedTuple):
     channels: Array | None = None  # float32[trees, channels, rows]: what it sums besides gradients and Hessians
 
 
-class Grown(NamedTuple):
+class TreesAndLeaves(NamedTuple):
     tree: GrownTree  # whose sums and bounds are [trees, outputs, nodes, 2]
     leaves: Array  # narrow integers [trees, rows]: where each row ends
     finite: Array  # bool[trees]: whether all gradients and Hessians were
