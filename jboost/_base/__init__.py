@@ -1,1 +1,1 @@
-"""Errors, files, and the machinery of settings and pickles."""
+"""The machinery behind `Params`, objectives and metrics: declared fields, aliases, pickles and the cache on disk."""

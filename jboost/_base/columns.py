@@ -1,4 +1,4 @@
-"""Parameters that name columns, by position or by name."""
+"""Reads the parameters that refer to columns, by position or by name."""
 
 import ast
 import dataclasses
@@ -26,18 +26,15 @@ class Mask:
 
 
 class ColumnList(Kind):
-    """A `Mask`; or a list of columns, or a dict from column to a count, as a tuple of columns or (column, count)."""
+    """A choice of columns. Booleans become a `Mask`, and anything else a tuple of columns or of (column, count)."""
 
     def clean(self, name: str, value: Any) -> Mask | tuple[Any, ...] | None:
         if isinstance(value, Mask):
             return value
-        if _is_series(value) and value.dtype == bool and not _is_fresh(value.index):
+        if _is_named_series(value) and value.dtype == bool:
             value = value.index[value]
-        items = (
-            list(value.items())
-            if isinstance(value, Mapping)
-            else _items(name, [value] if isinstance(value, Column) else value)
-        )
+        value = [value] if isinstance(value, Column) else value
+        items = _items(name, value.items() if isinstance(value, Mapping) else value)
         if items and all(isinstance(item, bool | np.bool_) for item in items):
             return Mask(tuple(map(bool, items))) if any(items) else None
         return tuple((_column(name, i[0]), int(i[1])) if _is_counted(i) else _column(name, i) for i in items) or None
@@ -59,7 +56,7 @@ class ByName:
 
 def with_names(name: str, value: Any) -> Any:
     """Turn a dict, or a Series with an index of its own, into a `ByName`. Any other value comes back as it is."""
-    if not (isinstance(value, Mapping) or (_is_series(value) and not _is_fresh(value.index))):
+    if not (isinstance(value, Mapping) or _is_named_series(value)):
         return value
     items = list(value.items())
     return ByName([number for _, number in items], tuple(_column(name, column) for column, _ in items))
@@ -102,44 +99,38 @@ def _is_counted(item: Any) -> bool:
     return isinstance(item, tuple) and len(item) == 2 and isinstance(item[1], numbers.Real)
 
 
-def _is_series(value: Any) -> bool:
-    return hasattr(value, "iloc") and value.ndim == 1
-
-
-def _is_fresh(index: Any) -> bool:
-    return list(index) == list(range(len(index)))
+def _is_named_series(value: Any) -> bool:
+    """Return whether a value is a pandas Series whose index is anything but 0, 1, 2 and so on."""
+    return hasattr(value, "iloc") and value.ndim == 1 and list(value.index) != list(range(len(value)))
 
 
 def parse_monotone(name: str, value: Any) -> tuple[Any, ...] | None:
-    """A direction for each column or a dict of some, as a tuple of directions or of (column, direction)."""
+    """Read monotone constraints. A list becomes a tuple of directions, and a dict one of (column, direction)."""
 
     def direction(item: Any) -> int:
         if not isinstance(item, numbers.Real) or item not in (-1, 0, 1):
             raise ValueError(f"{name} must hold -1, 0 or 1, but holds {item!r}")
         return int(float(item))
 
-    by_name = isinstance(value, Mapping) or (_is_series(value) and not _is_fresh(value.index))
-    items = value.items() if by_name else _items(name, value)
-    return (
-        tuple((_column(name, i[0]), direction(i[1])) if isinstance(i, tuple) else direction(i) for i in items) or None
-    )
+    items = value.items() if isinstance(value, Mapping) or _is_named_series(value) else _items(name, value)
+    entries = ((_column(name, i[0]), direction(i[1])) if isinstance(i, tuple) else direction(i) for i in items)
+    return tuple(entries) or None
 
 
 def parse_interactions(name: str, value: Any) -> tuple[tuple[Column, ...], ...] | None:
-    return (
-        tuple(tuple(_column(name, column) for column in _items(name, group)) for group in _items(name, value)) or None
-    )
+    """Read interaction constraints, which are groups of columns."""
+    groups = (tuple(_column(name, column) for column in _items(name, group)) for group in _items(name, value))
+    return tuple(groups) or None
 
 
 def column_name(label: Any) -> str:
-    """A frame's label as a model keeps it."""
-    return str(
-        tuple(x.item() if isinstance(x, np.generic) else x for x in label) if isinstance(label, tuple) else label
-    )
+    """Convert the label of a frame's column to the text that a model keeps."""
+    plain = tuple(x.item() if isinstance(x, np.generic) else x for x in label) if isinstance(label, tuple) else label
+    return str(plain)
 
 
 def xgboost_name(name: str) -> str:
-    """XGBoost joins the parts of a tuple with spaces."""
+    """Spell a column's name as XGBoost does, which joins the parts of a tuple with spaces."""
     try:
         parts = ast.literal_eval(name) if name.startswith("(") else None
     except (ValueError, SyntaxError):
@@ -148,11 +139,12 @@ def xgboost_name(name: str) -> str:
 
 
 def lightgbm_name(name: str) -> str:
+    """Spell a column's name as LightGBM does."""
     return name.replace(" ", "_")
 
 
 def position_of(parameter: str, column: Column, n_features: int, names: Sequence[str] | None) -> int:
-    """A number is a position or a name, whichever it can be."""
+    """Find the position of a column that a parameter names. A number is a position or a name, whichever it can be."""
     if isinstance(column, int) and not (names and str(column) in names):
         if not 0 <= column < n_features:
             raise ValueError(f"{parameter} names column {column}, but X has columns 0 to {n_features - 1}")

@@ -19,7 +19,7 @@ _ENTRY = re.compile(r"[0-9a-f]{64}")
 
 
 def read(key: str) -> bytes | None:
-    """What was written under this key, if it is still whole."""
+    """Return the bytes that were written under this key, or None if they are missing or damaged."""
     try:
         if not _max_bytes() or not _is_private(_folder().stat()):
             return None
@@ -35,6 +35,7 @@ def read(key: str) -> bytes | None:
 
 
 def write(key: str, data: bytes) -> None:
+    """Store bytes under a key, and delete the oldest entries if the cache would outgrow its limit."""
     if len(data) >= (limit := _max_bytes()):
         return
     with contextlib.suppress(OSError):
@@ -74,18 +75,17 @@ def _path(key: str) -> Path:
 
 
 def _checksum(key: str, data: bytes) -> bytes:
-    """It covers the key, so that a file under another's name is refused too."""
+    """Hash an entry together with its key, so that a file under another key's name is refused too."""
     return hashlib.sha256(key.encode() + b"\0" + data).digest()
 
 
 def _is_private(status: os.stat_result) -> bool:
-    return (
-        hasattr(os, "geteuid") and status.st_uid == os.geteuid() and not status.st_mode & (stat.S_IWGRP | stat.S_IWOTH)
-    )
+    is_own = hasattr(os, "geteuid") and status.st_uid == os.geteuid()
+    return is_own and not status.st_mode & (stat.S_IWGRP | stat.S_IWOTH)
 
 
 def _shrink(folder: Path, limit: int) -> None:
-    """Deletes abandoned drafts, and the entries that were used longest ago. Other processes may be doing the same."""
+    """Delete abandoned drafts, and the entries that were used longest ago. Other processes may be doing the same."""
     entries = []
     for path in folder.iterdir():
         with contextlib.suppress(FileNotFoundError):

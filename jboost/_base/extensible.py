@@ -1,7 +1,8 @@
-"""What objectives and metrics share: users write subclasses of their own, and register them by name."""
+"""What objectives and metrics share: users subclass them, register them by name, and put functions into them."""
 
 import dataclasses
 import functools
+import re
 from collections.abc import Callable
 from typing import Any, ClassVar, Self, TypeVar
 
@@ -10,38 +11,49 @@ import numpy as np
 
 from jboost._base.settings import Kind, Number, Settings
 from jboost._common.arrays import static
+from jboost._common.errors import shape_text
+from jboost._jax.checks import Report, require
 from jboost._jax.host import as_numpy_if_known
 from jboost._jax.traces import HOLDS_TRACER, ConstantRecorder, digest_of, trace
-from jboost._jax.transforms import is_traced, pytree
+from jboost._jax.transforms import pytree
 
 T = TypeVar("T")
 Class = TypeVar("Class", bound=type["Extensible"])
 
 
 class Extensible(Settings):
-    """Settings that may also be declared as plain fields. Those annotated as floats or arrays are traced."""
+    """The base of `Objective` and `Metric`.
+
+    A user's subclass may declare plain dataclass fields, of which those annotated as floats or arrays are leaves. A
+    subclass inside jboost is built in: it is registered under its `name`, unless it sets `_built_in_name` itself.
+    """
 
     name: ClassVar[str]
-    _pickled_as: ClassVar[str]  # of a built-in class; by default its name
-    _built_in: ClassVar[dict[str, type]]  # by that name. Each public base has its own.
+    _built_in_name: ClassVar[str]  # how pickles and links know a built-in class. A user's subclass inherits it.
+    # `Objective` and `Metric` each have these two tables.
+    _built_in: ClassVar[dict[str, type]]  # by `_built_in_name`
+    _registry: ClassVar[dict[str, Any]]  # the classes that users can ask for, by `name`
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
         if "name" in cls._fields():
             raise TypeError(f"{cls.__name__} must set its name without an annotation: name = ...")
+        is_built_in = cls.__module__.startswith("jboost.")
         if "name" not in vars(cls):
             cls.name = cls.__name__
-        if cls.__module__.startswith("jboost."):
-            cls._pickled_as = vars(cls).get("_pickled_as", cls.name)
-            cls._built_in[cls._pickled_as] = cls
+        elif is_built_in and "_built_in_name" not in vars(cls):
+            cls._registry[cls.name] = cls
+        if is_built_in:
+            cls._built_in_name = vars(cls).get("_built_in_name", cls.name)
+            cls._built_in[cls._built_in_name] = cls
 
     def __reduce_ex__(self, protocol: Any) -> Any:
-        """A built-in class is private, so its pickle names the public base, which becomes it on loading."""
-        if "_pickled_as" not in vars(type(self)):
+        """Pickle a built-in class, which is private, as its public base. `_restore` then puts the class back."""
+        if "_built_in_name" not in vars(type(self)):
             return super().__reduce_ex__(protocol)
         base = next(cls for cls in type(self).__mro__ if "_built_in" in vars(cls))
         version, state = self.__getstate__()
-        return base, (), (version, state | {"kind": self._pickled_as})
+        return base, (), (version, state | {"kind": self._built_in_name})
 
     def _restore(self, state: dict[str, Any]) -> None:
         if "kind" in state:
@@ -56,28 +68,36 @@ class Extensible(Settings):
 
     @property
     def _is_users(self) -> bool:
-        """Whether it runs a user's code. That code sees exactly the user's rows, and is traced anew in each call."""
-        return "_pickled_as" not in vars(type(self)) or hasattr(self, "closure")
+        """Whether the object runs a user's code, which never sees padding and is traced anew in each call."""
+        return "_built_in_name" not in vars(type(self)) or hasattr(self, "closure")
 
     @property
     def _holds_tracer(self) -> bool:
-        """Whether its code has closed over a tracer that could not be made a leaf."""
+        """Whether a user's code in the object has closed over a tracer that could not be made a leaf."""
         return (self._structure.digest or "").startswith(HOLDS_TRACER)
 
     def _with_digest(self, digest: str | None) -> Self:
         """Return a copy that JAX's caches, and jboost's, tell apart from one with another digest."""
         return self._unchecked(vars(self) | {"_structure": self._structure._replace(digest=digest)})
 
+    def _check_one_label(self, label_shape: tuple[int, ...], condition: str = "") -> None:
+        if len(label_shape) == 0 or label_shape[1:] not in ((), (1,)):
+            raise ValueError(
+                f"{self.name}{condition} needs one label per row, but y has shape {shape_text(label_shape)}"
+            )
+
     @classmethod
     def _kind(cls, name: str) -> Kind:
         field = cls._fields()[name]
-        if (
-            "kind" not in field.metadata
-            and "Callable" not in str(field.type)
-            and any(word in str(field.type) for word in ("float", "Array"))
-        ):
-            return Number(max_dims=1)
-        return super()._kind(name)
+        is_number = re.search("float|Array", str(field.type)) and "Callable" not in str(field.type)
+        return Number(max_dims=1) if is_number and "kind" not in field.metadata else super()._kind(name)
+
+
+def require_labels(owner: str, domain: tuple[jax.Array, str], labels: jax.Array, argument: str) -> Report:
+    """Check labels against the `label_domain` of the objective or the metric that is called `owner`."""
+    is_valid, rule = domain
+    message = f"{owner} needs labels that are {rule}, but {argument} has {{value}} in row {{index}}"
+    return require(is_valid, labels, message)
 
 
 @pytree
@@ -87,7 +107,7 @@ class Closure:
     numbers: tuple[Any, ...]  # None where `others` has the item
     others: tuple[Any, ...] = static()
     structure: Any = static()
-    digest: str | None = static(default=None)  # of what it does now, where no objective or metric says so
+    digest: str | None = static(default=None)  # a hash of what it does, unless an objective or a metric holds that
 
     @classmethod
     def of(cls, function: Callable[..., Any], /, **keywords: Any) -> Self:
@@ -95,16 +115,18 @@ class Closure:
             raise TypeError(f"A function is needed, but this is {function!r}")
         items, structure = jax.tree.flatten((function, keywords))
         is_number = [isinstance(item, float | np.floating | np.ndarray | jax.Array) for item in items]
-        numbers = tuple(item if traced else None for item, traced in zip(items, is_number))
-        return cls(numbers, tuple(None if traced else item for item, traced in zip(items, is_number)), structure)
+        numbers = tuple(item if is_leaf else None for item, is_leaf in zip(items, is_number))
+        return cls(numbers, tuple(None if is_leaf else item for item, is_leaf in zip(items, is_number)), structure)
 
     @property
     def parts(self) -> tuple[Callable[..., Any], dict[str, Any]]:
+        """The callable and its keyword arguments."""
         items = [other if number is None else number for number, other in zip(self.numbers, self.others)]
         return jax.tree.unflatten(self.structure, items)
 
     @property
     def function(self) -> Callable[..., Any]:
+        """The callable, with its keyword arguments bound."""
         function, keywords = self.parts
         return functools.partial(function, **keywords) if keywords else function
 
@@ -118,32 +140,33 @@ def as_it_is_now(value: T, use: Callable[..., Any], *arguments: Any) -> T:
     A program that was compiled for it is then used again only while it does the same. Tracers that its functions have
     closed over become its leaves.
     """
-    program = trace(use, value, *arguments)
-    if is_traced(program.consts):
-        recording = _with_functions(value, lambda f: ConstantRecorder(f))
+    digest = digest_of(trace(use, value, *arguments))
+    if digest.startswith(HOLDS_TRACER):
+        recording = _with_functions(value, ConstantRecorder)
         trace(use, recording, *arguments)
         value = _with_functions(recording, lambda f: f.replayed() if isinstance(f, ConstantRecorder) else f)
-        program = trace(use, value, *arguments)
+        digest = digest_of(trace(use, value, *arguments))
     marked: Any = value
-    digest = digest_of(program)
     return dataclasses.replace(marked, digest=digest) if isinstance(value, Closure) else marked._with_digest(digest)
 
 
 def _with_functions(value: T, change: Callable[[Any], Any]) -> T:
     def changed(part: Any) -> Any:
-        return Closure.of(change(part.parts[0]), **part.parts[1]) if isinstance(part, Closure) else part
+        if not isinstance(part, Closure):
+            return part
+        function, keywords = part.parts
+        return Closure.of(change(function), **keywords)
 
     return jax.tree.map(changed, value, is_leaf=lambda part: isinstance(part, Closure))
 
 
 class Function(Kind):
-    """A callable, as a `Closure`."""
+    """A setting that holds a user's callable, as a `Closure`."""
+
+    leaf_type = Closure
 
     def clean(self, name: str, value: Any) -> Closure:
         return value if isinstance(value, Closure) else Closure.of(value)
-
-    def is_traced(self, value: Any) -> bool:
-        return True
 
     def stored(self, value: Any) -> Any:
         return as_numpy_if_known(value).parts if isinstance(value, Closure) else value
@@ -156,7 +179,7 @@ class Function(Kind):
 
 
 def add_to(registry: dict[str, Any], cls: Class, base: type[Extensible]) -> Class:
-    """Registers a class under its name. It may replace an earlier definition of itself, as in a notebook."""
+    """Register a user's class under its name. It may replace an earlier definition of itself, as in a notebook."""
     if not isinstance(cls, type) or not issubclass(cls, base):
         raise TypeError(f"Only a subclass of {base.__name__} can be registered, but this is {cls!r}")
     earlier = registry.get(cls.name, cls)

@@ -1,4 +1,4 @@
-"""Functions in the convention of XGBoost's estimators and scikit-learn, `f(y_true, y_pred)`. They run on the host."""
+"""Calls a user's function of `(y_true, y_pred)` on the host, as XGBoost's estimators and scikit-learn do."""
 
 import inspect
 from collections.abc import Callable
@@ -15,7 +15,7 @@ WEIGHT_NAMES = ("sample_weight", "weight", "weights")
 def parameters_of(function: Callable[..., Any]) -> list[str]:
     try:
         return list(inspect.signature(function).parameters)
-    except ValueError:  # one that is written in C
+    except ValueError:  # a function that is written in C may have no signature
         return []
 
 
@@ -28,7 +28,7 @@ def weight_parameter(function: Callable[..., Any]) -> str | None:
 
 
 def call_on_host(function: Callable[..., Any], like: Any, *arguments: Any) -> Any:
-    """Calls `function` with NumPy's arrays in the place of JAX's. Its results become float32, shaped as `like`."""
+    """Call `function` with NumPy's arrays in the place of JAX's. Its results become float32, shaped as `like`."""
 
     def on_host(*arguments: Any) -> Any:
         with keeping_exception():

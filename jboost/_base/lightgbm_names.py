@@ -1,4 +1,7 @@
-"""LightGBM's names. One that means the same here is an alias, and any other is an error that translates it."""
+"""LightGBM's names for parameters, objectives and metrics.
+
+A name that means the same in jboost is an alias. Any other is an error that says what to write instead.
+"""
 
 from collections.abc import Mapping
 
@@ -58,7 +61,6 @@ METRICS = _by_name(
     }
 )
 
-_NO_COUNTERPART = "jboost has nothing like it, so leave it out"
 _TRANSLATIONS = {
     "parameter": _by_name(
         {
@@ -88,7 +90,7 @@ _TRANSLATIONS = {
                 "Write seed, which all draws follow"
             ),
             "subsample_for_bin bin_construct_sample_cnt min_data_in_bin min_data_per_group cat_smooth cat_l2 "
-            "max_drop sigmoid reg_sqrt feature_pre_filter": (_NO_COUNTERPART),
+            "max_drop sigmoid reg_sqrt feature_pre_filter": "jboost has nothing like it, so leave it out",
         }
     ),
     "objective": _by_name(
@@ -116,6 +118,6 @@ _TRANSLATIONS = {
 
 
 def refuse_with_translation(kind: str, name: object) -> None:
-    """Raises if this is one of LightGBM's names for a parameter, objective or metric, and no alias."""
+    """Raise if this is one of LightGBM's names for a parameter, an objective or a metric that has no alias."""
     if isinstance(name, str) and (advice := _TRANSLATIONS[kind].get(name)):
         raise ValueError(f"The {kind} {name!r} is LightGBM's. {advice}.")

@@ -1,4 +1,4 @@
-"""A pickle is stored data, like a saved file. It holds plain values under a version, and names only public classes."""
+"""Versioned pickles. Like a saved file, a pickle holds plain values under a version, and names only public classes."""
 
 import importlib
 import math
@@ -12,13 +12,13 @@ from jboost._common.arrays import with_items
 from jboost._jax.forks import note_use
 
 VERSION = 2
-MIN_SHRUNK = 2**10  # items
+MIN_SHRUNK = 2**10  # an array with fewer items is pickled as it is
 
 Class = TypeVar("Class", bound=type)
 
 
 def public_in(module: str) -> Callable[[Class], Class]:
-    """Has pickles, and `repr`, name a class by the module that exports it, so that its file is free to move."""
+    """Make pickles, and `repr`, name a class by the module that exports it, so that its file is free to move."""
 
     def decorate(cls: Class) -> Class:
         cls.__module__ = module
@@ -28,7 +28,10 @@ def public_in(module: str) -> Callable[[Class], Class]:
 
 
 class Versioned:
-    """A change to what `_state` holds needs a new version, and a step in `_migrated` that reads the last."""
+    """The base of every class that users pickle.
+
+    A change to what `_state` holds needs a new `VERSION`, and a step in `_migrated` that reads the one before.
+    """
 
     def _state(self) -> dict[str, Any]:
         raise NotImplementedError
@@ -55,6 +58,7 @@ class Versioned:
 
 
 def restored_arrays(tree: Any) -> Any:
+    """Put the NumPy arrays of an unpickled pytree on the default device."""
     note_use()  # an error while unpickling would kill a pool's worker without a word
     return jax.tree.map(lambda x: jax.device_put(np.array(x)) if isinstance(x, np.ndarray) else x, tree)
 

@@ -1,4 +1,8 @@
-"""Named settings, each declared once with its default, its rule and its aliases. `Params` and objectives hold them."""
+"""Immutable pytrees of checked fields, the base of `Params`, objectives and metrics.
+
+Each field is a `setting`, declared once with its default, its aliases and its `Kind`. The kind checks a value, and
+decides whether it is a leaf of the pytree or static.
+"""
 
 import dataclasses
 import functools
@@ -6,7 +10,7 @@ import inspect
 import math
 import numbers
 from collections.abc import Callable
-from typing import Any, NamedTuple, Self, dataclass_transform
+from typing import Any, ClassVar, NamedTuple, Self, dataclass_transform
 
 import jax
 import jax.numpy as jnp
@@ -16,9 +20,9 @@ from jax import Array
 from jboost._base.pickling import Versioned, public_in
 from jboost._common.arrays import AnyArray, array_module, static
 from jboost._common.errors import check_choice, unknown_name
-from jboost._jax.checks import Report, require
+from jboost._jax.checks import Report, require, require_concrete
 from jboost._jax.host import as_numpy_if_known
-from jboost._jax.transforms import is_traced, pytree
+from jboost._jax.transforms import pytree
 
 LARGEST = float(np.finfo(np.float32).max)
 
@@ -29,9 +33,7 @@ class UpTo:
 
     value: AnyArray
     capacity: int = static()
-    has_zero: bool = static(
-        default=False
-    )  # which may mean "no limit", and so need a larger capacity than any other value
+    has_zero: bool = static(default=False)  # 0 may mean "no limit", which needs the largest capacity
 
 
 @public_in("jboost")
@@ -40,7 +42,7 @@ class PerRound:
     """A learning rate for each round.
 
     Attributes:
-        values: `[n_rounds]`.
+        values: The rates, with shape `[n_rounds]`.
 
     Examples:
         >>> X, y = np.arange(8.0).reshape(8, 1), np.repeat([0.0, 4.0], 4)
@@ -59,7 +61,7 @@ class PerOutput:
     """A `learning_rate` or a `reg_lambda` for each output.
 
     Attributes:
-        values: `[outputs]`.
+        values: The numbers, with shape `[outputs]`.
 
     Examples:
         >>> X, y = np.arange(8.0).reshape(8, 1), np.repeat([[0.0, 0.0], [4.0, 4.0]], 4, axis=0)
@@ -80,30 +82,34 @@ def capacity_of(count: int | UpTo) -> int:
 
 
 class Kind:
-    """What a setting may be. This base takes anything hashable and keeps it static."""
+    """The values that a setting may take. This base takes anything hashable, and keeps it static."""
+
+    leaf_type: ClassVar[type | tuple[type, ...]] = ()
 
     def clean(self, name: str, value: Any) -> Any:
-        """The value in its one canonical form. Raises if it breaks a rule that can be checked now."""
+        """Return a value in its one canonical form, or raise if it breaks a rule that can be checked now."""
         return value
 
-    def is_traced(self, value: Any) -> bool:
-        return False
+    def is_leaf(self, value: Any) -> bool:
+        """Return whether a cleaned value belongs to the pytree's leaves, and not to its static structure."""
+        return isinstance(value, self.leaf_type)
 
     def check(self, name: str, value: Any) -> Report:
-        """Checks a traced value inside the compiled program."""
+        """Check a leaf. Unlike `clean`, this works inside a compiled program too."""
         return Report()
 
     def stored(self, value: Any) -> Any:
-        """As a pickle holds it."""
+        """Convert a value to the form in which a pickle holds it."""
         return as_numpy_if_known(value) if isinstance(value, Array | PerRound | PerOutput) else value
 
     def restored(self, stored: Any) -> Any:
+        """Convert what a pickle holds back to a value."""
         return stored
 
 
 @dataclasses.dataclass(frozen=True)
 class Number(Kind):
-    """A finite number that sets no shape. It is traced, so a new value never recompiles."""
+    """A finite number that sets no shape. It is a leaf, so a new value never recompiles."""
 
     low: float = -math.inf
     high: float = math.inf
@@ -124,7 +130,7 @@ class Number(Kind):
         return above & below & (abs(x) <= LARGEST)
 
     def clean(self, name: str, value: Any) -> Any:
-        if is_traced(value):
+        if array_module(as_numpy_if_known(value)) is not np:  # `check` will see its values
             return jnp.asarray(value, jnp.float32)
         try:
             array = np.asarray(value, np.float64)  # strings too: XGBoost's configurations hold numbers as text
@@ -134,8 +140,8 @@ class Number(Kind):
             raise ValueError(f"{name} must be {self.rule}, but is {value if array.ndim == 0 else array[~ok][0]}")
         return float(array) if array.ndim == 0 else array.astype(np.float32)
 
-    def is_traced(self, value: Any) -> bool:
-        return True
+    def is_leaf(self, value: Any) -> bool:
+        return not callable(value)
 
     def check(self, name: str, value: Any) -> Report:
         if isinstance(value, float | np.float32) and self.holds(value):
@@ -143,51 +149,46 @@ class Number(Kind):
         if np.ndim(value) > self.max_dims:
             allowed = "a number or a list" if self.max_dims else "one number"
             raise ValueError(f"{name} must be {allowed}, but has shape {np.shape(value)}")
-        return require(
-            self.holds(array_module(value).asarray(value)), value, f"{name} must be {self.rule}, but is {{value}}"
-        )
+        return self._require(name, value)
+
+    def _require(self, name: str, value: Any, place: str = "") -> Report:
+        message = f"{name} must be {self.rule}, but is {{value}}{place}"
+        return require(self.holds(array_module(value).asarray(value)), value, message)
 
 
 class ByOutput(Number):
-    """A number, or `PerOutput`."""
+    """A number, or a `PerOutput` of numbers."""
+
+    places: ClassVar[dict[type, str]] = {PerOutput: " for output {index}"}  # how an error names an item of each list
 
     def clean(self, name: str, value: Any) -> Any:
-        return (
-            PerOutput(super().clean(name, value.values)) if isinstance(value, PerOutput) else super().clean(name, value)
-        )
+        if type(value) in self.places:
+            return type(value)(super().clean(name, value.values))
+        return super().clean(name, value)
 
     def check(self, name: str, value: Any) -> Report:
-        if isinstance(value, PerOutput):
-            message = f"{name} must be {self.rule}, but is {{value}} for output {{index}}"
-            return require(self.holds(array_module(value).asarray(value.values)), value.values, message)
+        if type(value) in self.places:
+            return self._require(name, value.values, self.places[type(value)])
         return super().check(name, value)
 
 
 class Rate(ByOutput):
-    """The same, a schedule from round to number, or `PerRound`."""
+    """A learning rate: a number, a `PerOutput`, a `PerRound`, or a static function of the round."""
+
+    places = ByOutput.places | {PerRound: " in round {index}"}
 
     def clean(self, name: str, value: Any) -> Any:
-        if isinstance(value, PerRound):
-            return PerRound(super().clean(name, value.values))
         return value if callable(value) else super().clean(name, value)
-
-    def is_traced(self, value: Any) -> bool:
-        return not callable(value)
-
-    def check(self, name: str, value: Any) -> Report:
-        if isinstance(value, PerRound):
-            message = f"{name} must be {self.rule}, but is {{value}} in round {{index}}"
-            return require(self.holds(value.values), value.values, message)
-        return super().check(name, value)
 
 
 @dataclasses.dataclass(frozen=True)
 class Count(Kind):
-    """A whole number that sizes arrays, and is therefore static."""
+    """A whole number that sizes arrays, and is therefore static. If it is `sweepable`, a list becomes an `UpTo`."""
 
     low: int = 0
     high: int = 2**31 - 1
     sweepable: bool = False
+    leaf_type = UpTo
 
     @property
     def rule(self) -> str:
@@ -196,9 +197,8 @@ class Count(Kind):
     def clean(self, name: str, value: Any) -> Any:
         if isinstance(value, UpTo) and self.sweepable:
             return value
-        if is_traced(value):
-            cure = " Sweep it with jboost.grid." if self.sweepable else ""
-            raise TypeError(f"{name} sets the size of arrays, so it cannot be traced.{cure}")
+        cure = " Sweep it with jboost.grid." if self.sweepable else ""
+        require_concrete(value, f"{name} sets the size of arrays, so it cannot be traced.{cure}")
         if isinstance(value, str) and value.lstrip("-").isdecimal():
             value = int(value)
         if isinstance(value, np.ndarray | Array | list | tuple):
@@ -214,9 +214,6 @@ class Count(Kind):
             raise ValueError(f"{name} must be {self.rule}, but is {value}")
         return int(value)
 
-    def is_traced(self, value: Any) -> bool:
-        return isinstance(value, UpTo)
-
     def stored(self, value: Any) -> Any:
         return as_numpy_if_known(vars(value)) if isinstance(value, UpTo) else value
 
@@ -229,6 +226,8 @@ class Count(Kind):
 
 
 class Choice(Kind):
+    """One of a few strings."""
+
     def __init__(self, *options: str) -> None:
         self.options = options
 
@@ -238,6 +237,8 @@ class Choice(Kind):
 
 
 class Flag(Kind):
+    """True or False, which may also be written as 1 or 0, or as text."""
+
     def clean(self, name: str, value: Any) -> bool:
         if isinstance(value, str | numbers.Integral | np.bool_) and str(value).lower() in ("true", "false", "1", "0"):
             return str(value).lower() in ("true", "1")
@@ -246,7 +247,7 @@ class Flag(Kind):
 
 @dataclasses.dataclass(frozen=True)
 class Static(Kind):
-    """Whatever hashable value `parse(name, value)` makes of it."""
+    """A static value, which the function `parse(name, value)` checks and makes hashable."""
 
     parse: Callable[[str, Any], Any]
 
@@ -255,20 +256,21 @@ class Static(Kind):
 
 
 def setting(kind: Kind, *aliases: str, default: Any = None) -> Any:
+    """Declare a field of a `Settings` class."""
     return dataclasses.field(default=default, metadata={"kind": kind, "aliases": aliases})
 
 
 class Structure(NamedTuple):
-    """The static part of some settings as a pytree."""
+    """The static part of a `Settings` pytree."""
 
-    traced: tuple[str, ...]  # the names of the leaves
-    fixed: tuple[tuple[str, Any], ...]  # the other settings
-    digest: str | None = None  # of what a user's code in them does
+    leaves: tuple[str, ...]  # the names of the fields that are leaves
+    fixed: tuple[tuple[str, Any], ...]  # the names and values of the other fields
+    digest: str | None = None  # a hash of what a user's code in the pytree does
 
 
 @dataclass_transform(frozen_default=True, kw_only_default=True)
 class Settings(Versioned):
-    """An immutable pytree of `setting`s, checked when it is made. `None` stands for a setting's default."""
+    """An immutable pytree of `setting` fields, which are checked when it is made. `None` stands for a default."""
 
     def __init_subclass__(cls) -> None:
         dataclasses.dataclass(cls, frozen=True, init=False, repr=False, eq=False, kw_only=True)
@@ -282,15 +284,15 @@ class Settings(Versioned):
         self._check_together()
 
     def replace(self, /, **changes: Any) -> Self:
-        """A copy with some settings changed."""
+        """Return a copy with some parameters changed."""
         return type(self)(**{**self._values(), **self._by_own_name(changes)})
 
     def _check_together(self) -> None:
-        """Raises if settings that are each valid do not go together."""
+        """Raise if fields that are each valid do not go together."""
 
     def _report(self) -> Report:
-        """Checks the traced settings."""
-        return sum((self._kind(name).check(name, vars(self)[name]) for name in self._structure.traced), Report())
+        """Check the fields that are leaves."""
+        return sum((self._kind(name).check(name, vars(self)[name]) for name in self._structure.leaves), Report())
 
     @classmethod
     @functools.cache
@@ -304,11 +306,12 @@ class Settings(Versioned):
     @classmethod
     @functools.cache
     def _own_names(cls) -> dict[str, str]:
-        """By name or alias."""
+        """Map each name and alias to the name of its field."""
         return {alias: name for name, f in cls._fields().items() for alias in (name, *f.metadata.get("aliases", ()))}
 
     @classmethod
     def _by_own_name(cls, values: dict[str, Any]) -> dict[str, Any]:
+        """Replace aliases by the names of their fields. Raise for an unknown name, or for two that disagree."""
         own = cls._own_names()
         spellings: dict[str, str] = {}
         for spelling, value in values.items():
@@ -326,25 +329,22 @@ class Settings(Versioned):
     def _values(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in self._fields()}
 
-    def _is_traced(self, name: str, value: Any) -> bool:
-        return value is not None and self._kind(name).is_traced(value)
-
     @functools.cached_property
     def _structure(self) -> Structure:
         values = self._values()
-        traced = tuple(name for name, value in values.items() if self._is_traced(name, value))
-        return Structure(traced, tuple(item for item in values.items() if item[0] not in traced))
+        leaves = tuple(name for name, x in values.items() if x is not None and self._kind(name).is_leaf(x))
+        return Structure(leaves, tuple((name, x) for name, x in values.items() if name not in leaves))
 
     def _flatten(self) -> tuple[list[Any], Any]:
-        return [vars(self)[name] for name in self._structure.traced], self._structure
+        return [vars(self)[name] for name in self._structure.leaves], self._structure
 
     def _flatten_with_keys(self) -> tuple[list[tuple[Any, Any]], Any]:
-        return [(jax.tree_util.GetAttrKey(name), vars(self)[name]) for name in self._structure.traced], self._structure
+        return [(jax.tree_util.GetAttrKey(name), vars(self)[name]) for name in self._structure.leaves], self._structure
 
     @classmethod
     def _unflatten(cls, structure: Any, children: Any) -> Self:
         # The structure stays, whatever stands in for the leaves.
-        return cls._unchecked(dict([*structure.fixed, *zip(structure.traced, children)], _structure=structure))
+        return cls._unchecked(dict([*structure.fixed, *zip(structure.leaves, children)], _structure=structure))
 
     @classmethod
     def _unchecked(cls, values: dict[str, Any]) -> Self:
@@ -354,13 +354,11 @@ class Settings(Versioned):
 
     def _state(self) -> dict[str, Any]:
         settings = {name: self._kind(name).stored(value) for name, value in self._values().items()}
-        return {
-            "settings": settings,
-            "others": {k: v for k, v in vars(self).items() if k not in settings and k != "_structure"},
-        }
+        others = {name: x for name, x in vars(self).items() if name not in settings and name != "_structure"}
+        return {"settings": settings, "others": others}
 
     def _restore(self, state: dict[str, Any]) -> None:
-        """A setting that came after the pickle gets its default."""
+        """Set the fields from a pickle. A field that is newer than the pickle gets its default."""
         stored = state["settings"]
         vars(self).clear()
         vars(self).update(state["others"])
@@ -388,20 +386,20 @@ def _is_default(value: Any, default: Any) -> bool:
 
 
 def _same(first: Any, second: Any) -> bool:
-    (leaves, structure) = jax.tree.flatten(first)
-    (other_leaves, other_structure) = jax.tree.flatten(second)
-    return structure == other_structure and all(  # type: ignore[operator]
-        a is b or (not is_traced((a, b)) and np.array_equal(a, b)) for a, b in zip(leaves, other_leaves)
-    )
+    """Compare two pytrees by value. A tracer has no value, so it equals only itself."""
+    leaves, structure = jax.tree.flatten(first)
+    other_leaves, other_structure = jax.tree.flatten(second)
+    pairs = zip(leaves, other_leaves)
+    return structure == other_structure and all(a is b or np.array_equal(a, b) for a, b in pairs)  # type: ignore[operator]
 
 
 def as_float32(settings: Any) -> Any:
-    """Gives Python's floats one type, so that their spelling never causes a new compilation."""
+    """Turn a pytree's Python floats into float32, so that their type never causes a new compilation."""
     return jax.tree.map(lambda x: np.float32(x) if isinstance(x, float) else x, settings)
 
 
 def show_fields(function: Any, settings: type[Settings], **changes: Any) -> None:
-    """Has `help` and notebooks show the settings in the place of a function's `**keywords`."""
+    """Make `help` and notebooks show the fields of a `Settings` class in the place of a function's `**keywords`."""
     signature = inspect.signature(function)
     fields = (
         inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=field.default, annotation=field.type)

@@ -65,7 +65,7 @@ def _column(name: str, values: list[Any], pick: np.ndarray) -> Any:
         if is_traced(cleaned):  # seeds
             return kind.clean(name, jnp.stack([value_of(value) for value in cleaned])[pick])
         return kind.clean(name, [cleaned[i] for i in pick])
-    if not all(map(kind.is_traced, cleaned)) or len({jax.tree.structure(value) for value in cleaned}) > 1:
+    if not all(map(kind.is_leaf, cleaned)) or len({jax.tree.structure(value) for value in cleaned}) > 1:
         raise ValueError(f"{name} is static, so grid cannot sweep these values of it. Loop over them instead.")
     if len(shapes := {tuple(map(np.shape, jax.tree.leaves(value))) for value in cleaned}) > 1:
         raise ValueError(f"{name} must have one shape in all members, but has {sorted(shapes)}")

@@ -63,6 +63,10 @@ FIXED = {
 
 
 class _ObjectiveKind(Kind):
+    """An objective: a static name, an `Objective`, or a function that returns gradients and Hessians."""
+
+    leaf_type = Objective
+
     def clean(self, name: str, value: Any) -> Any:
         if callable(value) and not isinstance(value, type):
             return objectives.from_gradients(value)
@@ -70,12 +74,11 @@ class _ObjectiveKind(Kind):
             raise TypeError(f"objective must be a name, a function or a jboost.objectives.Objective, but is {value!r}")
         return current_name(value) if isinstance(value, str) else value
 
-    def is_traced(self, value: Any) -> bool:
-        return isinstance(value, Objective)
-
 
 class _Metrics(Kind):
     """One or several names, `Metric`s or functions, as a tuple of `Metric`s."""
+
+    leaf_type = tuple
 
     def clean(self, name: str, value: Any) -> Any:
         def one(item: Any) -> metrics.Metric:
@@ -84,9 +87,6 @@ class _Metrics(Kind):
             return metrics.from_function(item) if callable(item) else metrics.get(item)
 
         return tuple(map(one, value if isinstance(value, list | tuple) else [value])) or None
-
-    def is_traced(self, value: Any) -> bool:
-        return True
 
 
 class _Seed(Count):
@@ -305,7 +305,7 @@ class Params(TableOptions):
 
         values = self._values()
         for name, value in values.items():
-            if name not in swept and self._is_traced(name, value):
+            if name not in swept and name in self._structure.leaves:
                 values[name] = jax.tree.map(repeated, as_float32(value))
         result = self._unchecked(values | swept)
         for name, value in result._swept().items():

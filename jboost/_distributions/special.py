@@ -1,4 +1,4 @@
-"""Differences of special functions that float32 would lose to cancellation, and the inverse of a rising function."""
+"""Differences of special functions that float32 would lose to cancellation, and a bisection for quantiles."""
 
 import math
 from collections.abc import Callable
@@ -15,7 +15,7 @@ def _by_size(x: Array, if_small: Callable[[Array], Array], of_inverse: Callable[
 
 
 def log_gamma_rest(x: Array) -> Array:
-    """log Γ(x) - (x log x - x)."""
+    """Compute log Γ(x) - (x log x - x)."""
     return _by_size(
         x,
         lambda x: special.gammaln(x) - x * jnp.log(x) + x,
@@ -24,12 +24,12 @@ def log_gamma_rest(x: Array) -> Array:
 
 
 def digamma_rest(x: Array) -> Array:
-    """ψ(x) - log x."""
+    """Compute ψ(x) - log x, where ψ is the digamma function."""
     return _by_size(x, lambda x: special.digamma(x) - jnp.log(x), lambda u: -u / 2 - u**2 / 12 + u**4 / 120)
 
 
 def trigamma_rest(x: Array) -> Array:
-    """x² ψ'(x) - x, by the series after raising x by the recurrence."""
+    """Compute x² ψ'(x) - x, by raising x with the recurrence and then taking the asymptotic series."""
     u = 1 / (x + 4)
     # Each step adds 1 / y² - 1 / y + 1 / (y + 1).
     steps = sum((x / (x + i)) ** 2 / (x + i + 1) for i in range(4))
@@ -37,12 +37,12 @@ def trigamma_rest(x: Array) -> Array:
 
 
 def log_half_step(x: Array) -> Array:
-    """log Γ(x + ½) - log Γ(x)."""
+    """Compute log Γ(x + ½) - log Γ(x)."""
     return log_gamma_rest(x + 0.5) - log_gamma_rest(x) + x * jnp.log1p(0.5 / x) + 0.5 * (jnp.log(x + 0.5) - 1)
 
 
 def bisect(reaches: Callable[[Array], Array], low: Array, high: Array) -> Array:
-    """The least point between the two at which a test holds that holds from there on."""
+    """Find the least point between `low` and `high` at which a test holds. It must hold at every later point too."""
 
     def halve(_: Array, ends: tuple[Array, Array]) -> tuple[Array, Array]:
         holds = reaches(middle := (ends[0] + ends[1]) / 2)

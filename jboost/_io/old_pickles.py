@@ -14,6 +14,7 @@ from jboost._forest.nodes import Routes
 from jboost._kernels.sparse import SparseRows
 from jboost._model.model import Model
 from jboost._train.checkpoints.checkpoint import Checkpoint
+from jboost.metrics._ranking import AveragePrecision, NormalizedDcg, PrecisionAtK
 from jboost.objectives._from_gradients import FromGradients
 from jboost.objectives._from_loss import FromLoss
 
@@ -32,6 +33,11 @@ MOVED: dict[str, dict[str, type]] = {
     "jboost._params": {"Params": Params},
     "jboost._settings": {"PerRound": PerRound, "UpTo": UpTo},
     "jboost._sharding": {"Layout": Attributes},
+    "jboost.metrics._ranking": {
+        "Ndcg": NormalizedDcg,
+        "MeanAveragePrecision": AveragePrecision,
+        "Precision": PrecisionAtK,
+    },
     "jboost.objectives._custom": {"FromGradients": FromGradients, "FromLoss": FromLoss},
 }
 

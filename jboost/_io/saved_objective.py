@@ -1,7 +1,6 @@
 """An objective in a jboost file: its name and settings, and never its code."""
 
 import json
-from collections.abc import Callable
 from typing import Any, Self
 
 import jax
@@ -11,38 +10,39 @@ from jax import Array
 
 from jboost._base.settings import Kind, setting
 from jboost._io.document import Entry
-from jboost._programs.keys import is_built_in
+from jboost._links import IMPORTED_LINKS, saved_inverse_link
 from jboost.objectives import Objective
-from jboost.objectives._custom import Custom
+from jboost.objectives._base import TaskName, task_in_name
 from jboost.objectives._registry import class_named
 
 LATER_SETTINGS = {"lambdarank_unbiased", "lambdarank_bias_norm"}  # that format 1 does not have
-_LIGHTGBM_LINKS: dict[str, Callable[[Array], Array]] = {
-    "lightgbm:sqrt": lambda margins: margins * jnp.abs(margins),
-    "lightgbm:cross_entropy_lambda": jax.nn.softplus,
-}
 
 
 class Absent(Objective):
     """Stands in for an objective whose code this process does not have."""
 
-    _pickled_as = "absent"
+    _built_in_name = "absent"
     record: str = setting(Kind())  # as JSON, so that saving again loses nothing
 
     @property
     def name(self) -> str:  # type: ignore[override]
         return json.loads(self.record)["name"]
 
+    @property
+    def _task(self) -> TaskName:  # type: ignore[override]
+        return task_in_name(self.name) or "regression"
+
+    @property
+    def _predicts_margins(self) -> bool:
+        return json.loads(self.record)["predicts_margins"]
+
     def _for_labels(self, y: Any) -> Self:
         raise self._missing("To train, give it an objective")
 
     def inverse_link(self, margins: Array) -> Array:
-        record = json.loads(self.record)
-        if link := _LIGHTGBM_LINKS.get(record["name"]):
-            return link(margins)
-        if not record["predicts_margins"]:
+        if (link := saved_inverse_link(json.loads(self.record))) is None:
             raise self._missing('Predict with output="margin", or put it back')
-        return margins
+        return link(jnp.asarray(margins))
 
     def _missing(self, cure: str) -> ValueError:
         return ValueError(
@@ -53,17 +53,8 @@ class Absent(Objective):
 
 def only_predicting(name: str) -> Absent:
     """Stand in for an objective of another library's that jboost lacks. It predicts, but has no gradients."""
-    record = {"name": name, "settings": {}, "complete": False, "predicts_margins": name not in _LIGHTGBM_LINKS}
+    record = {"name": name, "settings": {}, "complete": False, "predicts_margins": name not in IMPORTED_LINKS}
     return Absent(record=json.dumps(record))
-
-
-def predicts_margins(objective: Objective) -> bool:
-    """Whether the objective's predictions are the margins themselves."""
-    if isinstance(objective, Absent):
-        return json.loads(objective.record)["predicts_margins"]
-    if isinstance(objective, Custom):
-        return objective.to_predictions is None
-    return type(objective).inverse_link is Objective.inverse_link
 
 
 def is_registered(objective: Objective) -> bool:
@@ -89,13 +80,9 @@ def write_objective(objective: Objective, outputs: int) -> dict[str, Any]:
         "name": name,
         "settings": settings,
         "complete": len(settings) == len(values) and not borrows_name,
-        "predicts_margins": predicts_margins(objective),
+        "predicts_margins": objective._predicts_margins,
     }
-    return (
-        record | {"link": _probe_link(objective, outputs)}
-        if record["complete"] and not is_built_in(objective)
-        else record
-    )
+    return record | {"link": _probe_link(objective, outputs)} if record["complete"] and objective._is_users else record
 
 
 def _probe_link(objective: Objective, outputs: int) -> np.ndarray:
@@ -106,7 +93,7 @@ def _probe_link(objective: Objective, outputs: int) -> np.ndarray:
 
 def _has_saved_link(objective: Objective, entry: Entry, outputs: int) -> bool:
     if "link" not in entry:
-        return is_built_in(objective) or predicts_margins(objective) == entry["predicts_margins"].value
+        return not objective._is_users or objective._predicts_margins == entry["predicts_margins"].value
     saved, own = entry["link"].floats(), _probe_link(objective, outputs)
     return saved.shape == own.shape and np.allclose(saved, own, rtol=1e-5, atol=1e-6, equal_nan=True)
 

@@ -26,6 +26,7 @@ from jboost._model.auto_report import AutoReport, OutOfFold
 from jboost._model.encoder import Encoder
 from jboost._model.tree import Tree, stacked
 from jboost.objectives import Objective
+from jboost.objectives._registry import current_name, task_of
 
 PLAIN_ARRAYS = ("intercept", "n_rounds", "best_round", "history")
 
@@ -141,7 +142,8 @@ class Model(Versioned):
         if np.shape(intercept) not in ((), (1,), (outputs,)):
             raise ValueError(f"intercept has shape {np.shape(intercept)}, but the trees have {outputs} outputs")
         if isinstance(objective, str):
-            objective = objectives.get(objective, **({"num_class": outputs} if objective.startswith("multi:") else {}))
+            is_multiclass = task_of(objective := current_name(objective)) == "multiclass"
+            objective = objectives.get(objective, **({"num_class": outputs} if is_multiclass else {}))
         with explained("make this model"):
             objective._check_outputs(outputs)
         return cls(

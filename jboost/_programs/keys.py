@@ -51,16 +51,6 @@ def describe(value: Any) -> str | None:
         return None
 
 
-def is_built_in(tree: Any) -> bool:
-    """Whether none of a user's code hides in a pytree."""
-    return _is_ours(jax.tree.structure(tree))
-
-
-@functools.lru_cache(64)
-def _is_ours(structure: Any) -> bool:
-    return describe(structure) is not None
-
-
 def _describe(value: Any) -> str:
     if value is None or type(value) in (bool, int, float, str) or isinstance(value, np.dtype):
         return repr(value)

@@ -7,9 +7,9 @@ from jax import Array
 
 from jboost._common.errors import shape_text
 from jboost._numerics.exact import unfused
-from jboost._survival.distributions import DISTRIBUTIONS, Curve, Distribution, choose
+from jboost._survival.distributions import DISTRIBUTIONS, Noise, RowLoss, choose
 
-FARTHEST = 1e8  # of z
+FARTHEST = 1e8  # the noise z is clipped to this distance from 0
 
 
 def check_bounds_shape(name: str, shape: tuple[int, ...]) -> None:
@@ -26,8 +26,8 @@ def valid_bounds(labels: Array) -> tuple[Array, str]:
     return valid, "bounds with 0 <= lower <= upper, lower finite and upper above 0"
 
 
-def row_losses(margins: Array, labels: Array, distribution: str, scale: Array) -> Curve:
-    """Each row's negative log likelihood, and its derivatives by the margin."""
+def row_losses(margins: Array, labels: Array, distribution: str, scale: Array) -> RowLoss:
+    """Compute each row's negative log likelihood, and its first two derivatives by the margin."""
     noise, precision = DISTRIBUTIONS[distribution], 1 / scale
     has_lower, has_upper = labels[:, 0] > 0, labels[:, 1] < jnp.inf
     lower, upper = jnp.where(has_lower, labels[:, 0], 1), jnp.where(has_upper, labels[:, 1], 1)
@@ -45,12 +45,12 @@ def row_losses(margins: Array, labels: Array, distribution: str, scale: Array) -
     loss = choose(
         is_narrow, narrow._replace(value=narrow.value + unit), _between_tails(noise, low, high, has_lower, has_upper)
     )
-    loss = Curve(loss.value, -loss.gradient * precision, loss.curvature * precision * precision)
-    return Curve(*(jnp.where(has_lower | has_upper, x, 0) for x in loss))
+    loss = RowLoss(loss.value, -loss.gradient * precision, loss.curvature * precision * precision)
+    return RowLoss(*(jnp.where(has_lower | has_upper, x, 0) for x in loss))
 
 
-def _mean_density(noise: Distribution, middle: Array, width: Array) -> Curve:
-    """Over an interval so narrow that its two tails would cancel, by three-point Gauss-Legendre quadrature."""
+def _mean_density(noise: Noise, middle: Array, width: Array) -> RowLoss:
+    """Average the density over an interval so narrow that its tails would cancel, by Gauss-Legendre quadrature."""
     centre, offset = noise.density(middle), unfused(width * (0.5 * math.sqrt(0.6)))
     mass = jnp.float32(1.6)
     shift = jnp.float32(0)
@@ -62,15 +62,15 @@ def _mean_density(noise: Distribution, middle: Array, width: Array) -> Curve:
         spread = spread + unfused(share * excess * excess)
         curvature = curvature + unfused(share * side.curvature)
     shift = unfused(shift / mass)
-    return Curve(
+    return RowLoss(
         centre.value - jnp.log(mass * (1 / 3.6)),
         centre.gradient + shift,
         unfused((curvature - spread) / mass) + unfused(shift * shift),
     )
 
 
-def _between_tails(noise: Distribution, low: Array, high: Array, has_lower: Array, has_upper: Array) -> Curve:
-    """The probability of an interval as the difference of two tails, on the side where those are small."""
+def _between_tails(noise: Noise, low: Array, high: Array, has_lower: Array, has_upper: Array) -> RowLoss:
+    """Compute the probability of an interval as the difference of two tails, on the side where those are small."""
     upper = ~has_upper | (has_lower & (low + high > 0))
     near = noise.tail(jnp.where(upper, low, -high), upper)
     far = noise.tail(jnp.where(upper, high, -low), upper)
@@ -80,4 +80,4 @@ def _between_tails(noise: Distribution, low: Array, high: Array, has_lower: Arra
     pull = unfused(odds * steeper)
     bend = unfused(pull * steeper / kept) - unfused(odds * (unfused(far.curvature) - unfused(near.curvature)))
     gradient = near.gradient - pull
-    return Curve(near.value - jnp.log(kept), jnp.where(upper, gradient, -gradient), unfused(near.curvature) + bend)
+    return RowLoss(near.value - jnp.log(kept), jnp.where(upper, gradient, -gradient), unfused(near.curvature) + bend)

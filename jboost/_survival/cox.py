@@ -16,17 +16,17 @@ from jboost._kernels.sort import sort_by_key
 from jboost._numerics.exact import exponent, normalized, unfused, weighted_mean
 from jboost._numerics.segments import Segments, changes
 
-EMPTY = -1e30  # the top of a sum without terms
+EMPTY = -1e30  # the `top` of a sum without terms
 
 
 class RiskSets(NamedTuple):
-    """The rows in order of time. Rows of weight 0 come last in either order, so that they change no bit."""
+    """The rows sorted by time, in both directions. Rows of weight 0 come last in both, so that they change no bit."""
 
     weights: Array
-    events: Array  # bool
+    events: Array  # bool[rows]: whether the row has weight and is not censored
     latest_first: Array
     earliest_first: Array
-    ties: Segments  # of `latest_first`
+    ties: Segments  # the runs of equal times in `latest_first`
     deaths: Array  # by `earliest_first`: the normalised weight of a time's events, at its first place
     risk_place: Array  # for each of `earliest_first`, where its ties start in `latest_first`
     past_place: Array  # for each row, where its ties start in `earliest_first`
@@ -44,12 +44,11 @@ class RiskSets(NamedTuple):
         )
         latest_ties, earliest_ties = (Segments(*ends) for ends in zip(*ties))
         deaths = earliest_ties.total_at_start(jnp.where(events, normalized(weights), 0)[earliest_first])
-        return cls(
-            weights, events, latest_first, earliest_first, latest_ties, deaths, risk_place[earliest_first], past_place
-        )
+        risk_place = risk_place[earliest_first]
+        return cls(weights, events, latest_first, earliest_first, latest_ties, deaths, risk_place, past_place)
 
     def gradients(self, margins: Array) -> tuple[Array, Array]:
-        """The gradient of the summed loss, and the diagonal of its Hessian."""
+        """Compute the gradient of the summed loss, and the diagonal of its Hessian."""
         weights = normalized(self.weights)
         top, at_risk = self._at_risk(margins)
         hazard = unfused(self.deaths / at_risk)
@@ -61,7 +60,7 @@ class RiskSets(NamedTuple):
         return self.weights * (expected - self.events.astype(jnp.float32)), self.weights * curvature
 
     def mean_loss(self, margins: Array) -> Array:
-        """The weighted mean over events."""
+        """Compute the negative log partial likelihood, as a weighted mean over the events."""
         top, at_risk = self._at_risk(margins)
         losses = jnp.log(at_risk) + (top - margins[self.earliest_first])
         unit = jnp.clip(exponent(lax.stop_gradient(self.weights).max()), -127, 126).astype(jnp.float32)
@@ -69,7 +68,7 @@ class RiskSets(NamedTuple):
         return mean + unfused(unit * jnp.log(jnp.float32(2)))
 
     def _at_risk(self, margins: Array) -> tuple[Array, Array]:
-        """For each of `earliest_first`, the normalised weight times exp(margin) of the rows that last as long."""
+        """Sum weight * exp(margin) over the risk set of each row in `earliest_first`, and return the tops and sums."""
         weights = normalized(self.weights)[self.latest_first]
         margins = jnp.where(weights > 0, _take(margins, self.latest_first), EMPTY)
         top = self.ties.largest(margins)
@@ -82,7 +81,7 @@ def _take(x: Array, places: Array) -> Array:
 
 
 def _running_sums(top: Array, *terms: Array) -> tuple[Array, ...]:
-    """The running tops, and in their units the running sums of `terms[0] * exp(top)` and `terms[1] * exp(2 top)`."""
+    """Return the running tops, and in their units the running sums of `terms[0] exp(top)`, `terms[1] exp(2 top)`."""
 
     def add(first: tuple[Array, ...], second: tuple[Array, ...]) -> tuple[Array, ...]:
         first_leads, factor = first[0] >= second[0], jnp.exp(-jnp.abs(first[0] - second[0]))

@@ -1,4 +1,4 @@
-"""The distributions of a log time's noise, in forms that keep their digits far out in the tails."""
+"""The noise distributions of the accelerated failure time model, in forms that stay accurate far in the tails."""
 
 import math
 from collections.abc import Callable
@@ -11,7 +11,7 @@ from jax import Array, lax
 from jboost._numerics.exact import unfused
 
 
-class Curve(NamedTuple):
+class RowLoss(NamedTuple):
     """A negative log density or probability, and its first two derivatives."""
 
     value: Array
@@ -19,56 +19,58 @@ class Curve(NamedTuple):
     curvature: Array
 
 
-class Distribution(NamedTuple):
-    density: Callable[[Array], Curve]
+class Noise(NamedTuple):
+    """A distribution of the noise z, by the negative logs of its density and of its tails."""
+
+    density: Callable[[Array], RowLoss]
     # The probability of lying beyond u, as a function of u: that of z > u where `upper` is set, else that of -z > u.
-    tail: Callable[[Array, Array], Curve]
+    tail: Callable[[Array, Array], RowLoss]
 
 
-def choose(condition: Array, first: Curve, second: Curve) -> Curve:
-    return Curve(*(jnp.where(condition, a, b) for a, b in zip(first, second)))
+def choose(condition: Array, first: RowLoss, second: RowLoss) -> RowLoss:
+    return RowLoss(*(jnp.where(condition, a, b) for a, b in zip(first, second)))
 
 
-def _normal_density(z: Array) -> Curve:
-    return Curve(unfused(0.5 * z * z) + 0.5 * math.log(2 * math.pi), z, jnp.ones_like(z))
+def _normal_density(z: Array) -> RowLoss:
+    return RowLoss(unfused(0.5 * z * z) + 0.5 * math.log(2 * math.pi), z, jnp.ones_like(z))
 
 
-def _normal_tail(u: Array, upper: Array) -> Curve:
+def _normal_tail(u: Array, upper: Array) -> RowLoss:
     is_far = u > 2.5
     near, far = jnp.where(is_far, 0, u), jnp.where(is_far, u, 3)
     mass = 0.5 * lax.erfc(near * math.sqrt(0.5))
     near_hazard = unfused(jnp.exp(-_normal_density(near).value) / mass)
-    # Laplace's continued fraction for the hazard less u, a difference that would cancel.
+    # Laplace's continued fraction gives the hazard minus u, which a subtraction would lose to cancellation.
     excess = jnp.zeros_like(far)
     for term in range(18, 0, -1):
         excess = term / (far + excess)
     return choose(
         is_far,
-        Curve(_normal_density(far).value + jnp.log(far + excess), far + excess, (far + excess) * excess),
-        Curve(-jnp.log(mass), near_hazard, near_hazard * (near_hazard - near)),
+        RowLoss(_normal_density(far).value + jnp.log(far + excess), far + excess, (far + excess) * excess),
+        RowLoss(-jnp.log(mass), near_hazard, near_hazard * (near_hazard - near)),
     )
 
 
-def _logistic_density(z: Array) -> Curve:
+def _logistic_density(z: Array) -> RowLoss:
     value = jax.nn.softplus(z) + jax.nn.softplus(-z)
-    return Curve(value, jnp.tanh(0.5 * z), 2 * jnp.exp(-value))
+    return RowLoss(value, jnp.tanh(0.5 * z), 2 * jnp.exp(-value))
 
 
-def _logistic_tail(u: Array, upper: Array) -> Curve:
-    return Curve(jax.nn.softplus(u), jax.nn.sigmoid(u), jax.nn.sigmoid(u) * jax.nn.sigmoid(-u))
+def _logistic_tail(u: Array, upper: Array) -> RowLoss:
+    return RowLoss(jax.nn.softplus(u), jax.nn.sigmoid(u), jax.nn.sigmoid(u) * jax.nn.sigmoid(-u))
 
 
 def _bounded_exp(z: Array) -> Array:
-    """Its square is finite too. Gradients and losses are clipped long before the bound."""
+    """Compute exp(z), bounded so that its square is finite. Gradients and losses are clipped long before the bound."""
     return jnp.exp(jnp.minimum(z, 30))
 
 
-def _extreme_density(z: Array) -> Curve:
+def _extreme_density(z: Array) -> RowLoss:
     rate = _bounded_exp(z)
-    return Curve(rate - jnp.minimum(z, 30), rate - 1, rate)
+    return RowLoss(rate - jnp.minimum(z, 30), rate - 1, rate)
 
 
-def _extreme_tail(u: Array, upper: Array) -> Curve:
+def _extreme_tail(u: Array, upper: Array) -> RowLoss:
     rate = _bounded_exp(jnp.where(upper, u, -u))
     # The lower tail has the hazard rate / expm1(rate), which is 1 - rate + excess.
     is_small = rate < 0.25
@@ -78,14 +80,14 @@ def _extreme_tail(u: Array, upper: Array) -> Curve:
     large_hazard = unfused(large * jnp.exp(-large) / mass)
     lower = choose(
         is_small,
-        Curve(u + small + jnp.log(small_hazard), small_hazard, small_hazard * excess),
-        Curve(-jnp.log(mass), large_hazard, large_hazard * (large_hazard + large - 1)),
+        RowLoss(u + small + jnp.log(small_hazard), small_hazard, small_hazard * excess),
+        RowLoss(-jnp.log(mass), large_hazard, large_hazard * (large_hazard + large - 1)),
     )
-    return choose(upper, Curve(rate, rate, rate), lower)
+    return choose(upper, RowLoss(rate, rate, rate), lower)
 
 
 DISTRIBUTIONS = {
-    "normal": Distribution(_normal_density, _normal_tail),
-    "logistic": Distribution(_logistic_density, _logistic_tail),
-    "extreme": Distribution(_extreme_density, _extreme_tail),
+    "normal": Noise(_normal_density, _normal_tail),
+    "logistic": Noise(_logistic_density, _logistic_tail),
+    "extreme": Noise(_extreme_density, _extreme_tail),
 }

@@ -1,4 +1,4 @@
-"""Metrics: pure functions from (preds, labels, weights) to a scalar, under XGBoost's names."""
+"""Metrics, under XGBoost's names. Each turns predictions, labels and weights into one score."""
 
 # Importing a family registers its metrics.
 from jboost.metrics import _ams, _auc, _classification, _distribution, _likelihood, _pointwise, _ranking, _survival  # noqa: F401

@@ -1,47 +1,39 @@
 """The approximate median significance of the Higgs boson machine learning challenge."""
 
 from fractions import Fraction
-from typing import Any
 
 import jax.numpy as jnp
 from jax import Array, lax
 
 from jboost._base.settings import Number, setting
-from jboost._common.errors import shape_text
 from jboost._jax.transforms import with_64_bits
 from jboost._kernels.backend import Backend
 from jboost._kernels.sort import descending_bits, sort_by_key
 from jboost._numerics.exact import power_of_two
 from jboost._numerics.segments import changes, total_exponent
-from jboost.metrics._base import BoundMetric, Metric, fixed, number_after_at
+from jboost.metrics._base import BoundMetric, Metric, fixed
 from jboost.metrics._ranking import unless_nan
-from jboost.metrics._registry import register
 
 REGULARIZER = 10.0  # added to the background's weight
 
 
-@register
 class ApproximateMedianSignificance(Metric):
-    """How far the signal (labels above 0.5) stands out from the background among the rows with the top scores."""
+    """A measure of how far the signal (labels above 0.5) stands out from the background among the top scores."""
 
     name = "ams"
     maximize = True
-    fraction: float = setting(fixed(Number(0, 1)), default=0.0)  # of the rows; 0 for the best threshold
+    _after_at = ("fraction",)
+    fraction: float = setting(fixed(Number(0, 1)), default=0.0)  # the top share of the rows, or 0 for the best one
 
     @property
     def label(self) -> str:
         return f"{self.name}@{self.fraction:.15g}"
 
-    @classmethod
-    def _parse_suffix(cls, suffix: str) -> dict[str, Any]:
-        return {"fraction": number_after_at(cls.name, suffix)} if suffix else {}
-
     def label_domain(self, labels: Array) -> tuple[Array, str]:
         return jnp.isfinite(labels), "finite"
 
     def _bind(self, labels: Array, weights: Array | None, qid: Array | None, backend: Backend) -> BoundMetric:
-        if labels.ndim > 1:
-            raise ValueError(f"{self.label} needs one label per row, but they have shape {shape_text(labels.shape)}")
+        self._check_one_label(labels.shape)
         sizes = jnp.ones(len(labels), jnp.float32) if weights is None else lax.stop_gradient(weights)
         signed = jnp.where(labels > 0.5, sizes, -sizes)
         shift = jnp.minimum(59 - total_exponent(sizes), 126)
@@ -56,7 +48,10 @@ class ApproximateMedianSignificance(Metric):
 
     @with_64_bits
     def _significance(self, keys: Array, signed: Array, shift: Array) -> Array:
-        """From sorted keys and weights, which are negative for the background and are summed in units of 2**-shift."""
+        """Compute the score from sorted keys and their rows' weights, which are negative for the background.
+
+        The weights are summed as integers, in units of 2**-shift.
+        """
         units = (signed * power_of_two(shift)).astype(jnp.int64)
         classes = jnp.maximum(jnp.stack([units, -units]), 0)
         if self.fraction:

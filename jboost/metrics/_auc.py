@@ -7,11 +7,11 @@ from typing import ClassVar, Self
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jboost._base.extensible import require_labels
 from jboost._base.settings import Count, Settings, setting
-from jboost._common.errors import shape_text
 from jboost._data.arrays import by_output
 from jboost._data.labels.query_lists import QueryLists, ratio
-from jboost._jax.checks import Report, require
+from jboost._jax.checks import Report
 from jboost._jax.transforms import any_in_batch, with_64_bits
 from jboost._kernels.backend import Backend
 from jboost._kernels.curves import Ranked, StepCurve, areas, step_areas
@@ -20,17 +20,20 @@ from jboost._numerics.exact import exact_mean, normalized, power_of_two, weighte
 from jboost._numerics.segments import Segments, changes, total_exponent
 from jboost.metrics._base import BoundMetric, Metric
 from jboost.metrics._ranking import mean_over_queries, unless_nan
-from jboost.metrics._registry import register
 
-FEWEST_ROWS = 3  # of a query that counts towards auc, as in XGBoost
+FEWEST_ROWS = 3  # a shorter query does not count towards auc, as in XGBoost
 
 
 class AreaUnderCurve(Metric):
-    """The form follows from `qid` and the shapes. The result is NaN where there is no curve."""
+    """The base class of the areas under a curve.
+
+    Whether the task is binary, multiclass, multilabel or ranking follows from `qid` and the shapes. The result is NaN
+    where there is no curve.
+    """
 
     maximize = True
     _precision_recall: ClassVar[bool]
-    _columns: int | None = setting(Count(1))  # of the predictions, once known: labels may then be class numbers
+    _columns: int | None = setting(Count(1))  # how many the predictions have. With several, labels may be classes.
 
     def _for_shape(self, preds: tuple[int, ...]) -> Self:
         return self.replace(_columns=math.prod(preds[1:]))
@@ -45,18 +48,14 @@ class AreaUnderCurve(Metric):
         elif qid is None and labels.ndim == 1 and (classes := self._columns or 1) > 1:
             valid = (labels >= 0) & (labels < classes) & (labels == jnp.floor(labels))
             rule = f"whole numbers from 0 to {classes - 1}"
-        message = f"{self.label} needs labels that are {rule}, but {name} has {{value}} in row {{index}}"
-        return require(valid, labels, message)
+        return require_labels(self.label, (valid, rule), labels, name)
 
     def _bind(self, labels: Array, weights: Array | None, qid: Array | None, backend: Backend) -> BoundMetric:
         labels, weights = lax.stop_gradient((labels, weights))
-        if qid is not None and labels.ndim > 1:
-            raise ValueError(
-                f"With qid, {self.label} needs one label per row, but they have shape {shape_text(labels.shape)}"
-            )
         if qid is None:
             column_areas = self._bind_columns(by_output(labels), weights, backend)
         else:
+            self._check_one_label(labels.shape, " with qid")
             query_area = self._bind_queries(QueryLists.of(len(labels), qid, weights, backend), labels)
 
         def score(preds: Array) -> Array:
@@ -71,6 +70,7 @@ class AreaUnderCurve(Metric):
         return score
 
     def _one_against_rest(self, preds: Array, labels: Array, weights: Array | None, backend: Backend) -> Array:
+        """Average the areas of each class against all others. ROC areas are weighted by their classes' shares."""
         members = (labels[None] == jnp.arange(preds.shape[1], dtype=jnp.float32)[:, None]).astype(jnp.float32)
         by_class = self._bind_columns(members, weights, backend)(preds.T)
         if self._precision_recall:
@@ -79,7 +79,7 @@ class AreaUnderCurve(Metric):
         return exact_mean(by_class * shares) / exact_mean(shares)
 
     def _bind_columns(self, labels: Array, weights: Array | None, backend: Backend) -> Callable[[Array], Array]:
-        """From scores to the area of each column. Both they and the labels are [columns, rows]."""
+        """Return a function from scores to the area of each column. The scores and the labels are [columns, rows]."""
         classes = [labels, 1 - labels]
         if weights is not None:
             classes = [shares * normalized(weights)[None] for shares in classes]
@@ -102,12 +102,12 @@ class AreaUnderCurve(Metric):
         return column_areas
 
     def _bind_queries(self, lists: QueryLists, labels: Array) -> BoundMetric:
+        """Return a function from predictions to the mean of the queries' areas."""
         raise NotImplementedError
 
 
-@register
 class RocArea(AreaUnderCurve):
-    """The share of pairs with different labels that the scores put in order. A tie counts half."""
+    """The area under the ROC curve: the share of pairs with different labels that are in order. A tie counts half."""
 
     name = "auc"
     _precision_recall = False
@@ -137,7 +137,6 @@ class RocArea(AreaUnderCurve):
         return area
 
 
-@register
 class PrecisionRecallArea(AreaUnderCurve):
     """The area under the interpolated precision-recall curve. It is not average precision."""
 
@@ -162,7 +161,7 @@ class PrecisionRecallArea(AreaUnderCurve):
 
 
 def _wins(backend: Backend, keys: Array, worse: Array, groups: Segments) -> Array:
-    """How many worse places of its group each better one outscores, in order of score. Ties count half."""
+    """Count the `worse` rows of its group that each other row outscores, in order of score. Ties count half."""
     order = sort_segments(backend, keys, groups.start)
     worse, ties = worse[order], groups.ties(keys[order])
     through = groups.running_total(worse)

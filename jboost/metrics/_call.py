@@ -1,7 +1,10 @@
-"""Calls a metric by itself, outside a fit. A GPU scores millions of rows in the time of a few dozen Python calls."""
+"""Calls a metric by itself, outside a fit.
+
+A GPU scores millions of rows in the time of a few dozen Python calls, so arrays that are ready there take a short path.
+"""
 
 import math
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from jax import Array, lax
@@ -25,54 +28,63 @@ from jboost._programs.program import Program
 if TYPE_CHECKING:
     from jboost.metrics._base import Metric
 
-Inputs = tuple[Any, Any, Any, Any]  # preds, labels, weights and qid
 MAX_PADDED_ROWS = 2**16
 
 
+class MetricInputs(NamedTuple):
+    """The arrays that a metric is called with."""
+
+    preds: Any
+    labels: Any
+    weights: Any
+    qid: Any
+
+
 @unguarded
-def call(metric: "Metric", inputs: Inputs) -> Array:
+def call(metric: "Metric", inputs: MetricInputs) -> Array:
+    """Read and check the inputs, and score them."""
     if not (for_host := _are_ready_on_a_gpu(metric, *inputs)):
-        check_indexes(**dict(zip(("preds", "labels", "weights", "qid"), inputs)))
+        check_indexes(**inputs._asdict())
         metric, inputs = as_float32(metric), _read(*inputs)
         if metric._is_users:
-            metric = as_it_is_now(metric, lambda metric, x: metric._bind(*x[1:], Backend())(x[0]), inputs)
+            metric = as_it_is_now(metric, lambda m, x: m._bind(x.labels, x.weights, x.qid, Backend())(x.preds), inputs)
     if for_host or is_eager_on_one_gpu((metric, inputs)):
         score = _score_for_host(metric, inputs)  # under a transformation it can be traced, even if no input is
         if not is_traced(score) and not math.isnan(value := wait_for(score)):
             return on_cpu(value)
     backend = choose_backend("auto", metric, inputs)
-    if array_module(inputs) is np and len(inputs[0]) <= MAX_PADDED_ROWS and not metric._is_users:
+    if array_module(inputs) is np and len(inputs.preds) <= MAX_PADDED_ROWS and not metric._is_users:
         inputs = _padded(*inputs, backend)
     score, report = _score(metric, inputs, backend=backend)
     return enforce(report, score)
 
 
 def _are_ready_on_a_gpu(metric: "Metric", preds: Any, labels: Any, weights: Any, qid: Any) -> bool:
-    """Whether nothing needs converting. Their shapes are then checked only once, while `_score` is traced."""
+    """Return whether no input needs converting. The shapes are then checked only once, while `_score` is traced."""
     arrays = (preds, labels) if weights is None else (preds, labels, weights)
-    return (
-        qid is None and not metric._structure.traced and not metric._is_users and all(map(is_float32_on_a_gpu, arrays))
-    )
+    is_plain = qid is None and not metric._structure.leaves and not metric._is_users
+    return is_plain and all(map(is_float32_on_a_gpu, arrays))
 
 
-def _read(preds: Any, labels: Any, weights: Any, qid: Any) -> Inputs:
+def _read(preds: Any, labels: Any, weights: Any, qid: Any) -> MetricInputs:
     preds = as_floats(preds, "preds")
     if preds.ndim not in (1, 2) or not (rows := len(preds)):
         raise ValueError(f"preds must be [rows] or [rows, outputs], and not empty, but has shape {preds.shape}")
     preds, labels = read_labels(preds, rows, "preds"), read_labels(labels, rows, "labels")
     qid, weights = read_queries(qid, weights, rows)
-    return preds, labels, weights, qid
+    return MetricInputs(preds, labels, weights, qid)
 
 
-def _padded(preds: Any, labels: Any, weights: Any, qid: Any, backend: Backend) -> Inputs:
-    """With rows of weight 0, so that folds and batches of about one length share a program."""
+def _padded(preds: Any, labels: Any, weights: Any, qid: Any, backend: Backend) -> MetricInputs:
+    """Pad the inputs with rows of weight 0, so that folds and batches of about one length share a program."""
     n_rows, rows = len(preds), round_up(len(preds), minimum=2**10)
     preds, labels, qid = (pad_rows(x, rows, backend, repeat=True) for x in (preds, labels, qid))
-    return preds, labels, pad_rows(np.ones(n_rows, np.float32) if weights is None else weights, rows, backend), qid
+    weights = pad_rows(np.ones(n_rows, np.float32) if weights is None else weights, rows, backend)
+    return MetricInputs(preds, labels, weights, qid)
 
 
 @Program
-def _score(metric: "Metric", inputs: Inputs, *, backend: Backend) -> tuple[Array, Report]:
+def _score(metric: "Metric", inputs: MetricInputs, *, backend: Backend) -> tuple[Array, Report]:
     preds, labels, weights, qid = _read(*inputs)
     metric = metric._for_shape(preds.shape)
     # A constant would be folded, and round differently.
@@ -83,7 +95,7 @@ def _score(metric: "Metric", inputs: Inputs, *, backend: Backend) -> tuple[Array
 
 
 @bounded_jit()
-def _score_for_host(metric: "Metric", inputs: Inputs) -> Array:
-    """NaN if a check fails, so that one number is all that the host waits for."""
+def _score_for_host(metric: "Metric", inputs: MetricInputs) -> Array:
+    """Compute the score, or NaN if a check fails, so that one number is all that the host waits for."""
     score, report = _score(metric, inputs, backend=choose_backend("auto", inputs))
     return to_host_memory(enforce(report, score, "nan"))

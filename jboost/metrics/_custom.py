@@ -1,4 +1,4 @@
-"""A user's function as a metric."""
+"""`from_function`, which makes a metric from a user's function, and the mean of a custom objective's loss."""
 
 import inspect
 from collections.abc import Callable
@@ -18,7 +18,9 @@ from jboost.metrics._base import BoundMetric, Metric, mean_score
 
 
 class FunctionMetric(Metric):
-    name = "custom"
+    """The metric that `from_function` returns."""
+
+    name = _built_in_name = "custom"
     closure: Closure = setting(Function())
     title: str = setting(Kind())
     maximize: bool | None = setting(Flag())  # type: ignore[misc, assignment]
@@ -59,7 +61,7 @@ class FunctionMetric(Metric):
 
 
 def _score_on_host(preds: np.ndarray, closure: Closure, labels: np.ndarray, weights: Any, qid: Any) -> float:
-    """Rows of weight 0 are left out. With queries, it is the weighted mean of their scores."""
+    """Call a user's metric of `(y_true, y_pred)` without the rows of weight 0. Queries are scored one by one."""
     function, weights = closure.function, np.ones(len(preds), np.float32) if weights is None else weights
     preds, labels, qid, weights = jax.tree.map(lambda x: x[weights > 0], (preds, labels, qid, weights))
     keywords = {"qid": qid} if "qid" in parameters_of(function) else {}
@@ -80,7 +82,7 @@ def _score_on_host(preds: np.ndarray, closure: Closure, labels: np.ndarray, weig
 class MeanLoss(Metric):
     """The default metric of an objective that knows its loss."""
 
-    name = "loss"
+    name = _built_in_name = "loss"
 
     def _bind_margins(
         self, objective: Any, labels: Array, weights: Array | None, qid: Array | None, backend: Backend
@@ -89,13 +91,13 @@ class MeanLoss(Metric):
 
 
 def from_function(function: Callable[..., Any], *, name: str | None = None, maximize: bool | None = None) -> Metric:
-    """A metric from a JAX function of all rows, `(preds, labels, weights)`, that returns a scalar.
+    """Make a metric from a JAX function of `(preds, labels, weights)` that returns a scalar.
 
     Args:
-        function: It gets predictions, and `weights` may be None. If it has a parameter `qid`, it gets the queries too.
-            A function whose first parameter is `y_true`, such as a metric of scikit-learn's, is instead called on
-            the host, with NumPy's arrays, as `(y_true, y_pred, sample_weight=...)`.
-        name: Its key in `model.history`. By default, the function's name.
+        function: The function, which gets the predictions of all rows. Its `weights` may be None, and a parameter
+            `qid` gets the queries. A function whose first parameter is `y_true`, such as a metric of scikit-learn's,
+            is instead called on the host, with NumPy arrays, as `(y_true, y_pred, sample_weight=...)`.
+        name: The metric's key in `model.history`. By default, the function's name.
         maximize: Whether larger is better. By default it is for scikit-learn's scores, such as `r2_score`, and for no
             other function. Early stopping refuses a function that turns out to rise as predictions improve.
 
@@ -111,5 +113,4 @@ def from_function(function: Callable[..., Any], *, name: str | None = None, maxi
     own_name = getattr(plain, "__name__", "custom")
     if maximize is None and str(getattr(plain, "__module__", "")).startswith("sklearn."):
         maximize = own_name.endswith(("_score", "_corrcoef")) or None  # that library's rule for its names
-    title = name or own_name
-    return FunctionMetric(closure=Closure.of(function), title=title, maximize=maximize)
+    return FunctionMetric(closure=Closure.of(function), title=name or own_name, maximize=maximize)

@@ -1,47 +1,45 @@
-"""Scores of predicted distributions."""
+"""Metrics that score a predicted distribution for each row."""
 
 import jax.numpy as jnp
 from jax import Array
 
 from jboost._base.settings import Choice, setting
-from jboost._common.errors import shape_text
-from jboost._distributions.families import FAMILIES, Family
+from jboost._distributions.families import FAMILIES
+from jboost._links import LOWER_BOUNDS
 from jboost.metrics._base import Metric
-from jboost.metrics._registry import register
 
 
-class OfDistribution(Metric):
+class DistributionMetric(Metric):
+    """A metric whose predictions are the parameters of a distribution."""
+
     _adopts = ("distribution",)
     distribution: str | None = setting(Choice(*FAMILIES))
 
     def label_domain(self, labels: Array) -> tuple[Array, str]:
-        return self._family.domain(labels)
+        return FAMILIES[self._distribution].domain(labels)
 
     @property
-    def _family(self) -> Family:
+    def _distribution(self) -> str:
         if self.distribution is None:
             raise ValueError(f"{self.name} needs a distribution as the objective, or the parameter distribution")
-        return FAMILIES[self.distribution]
+        return self.distribution
 
-    def _check_shapes(self, preds: tuple[int, ...], labels: tuple[int, ...]) -> None:
-        if len(labels) != 1 or preds[1:] != (len(self._family.least),):
-            raise ValueError(
-                f"{self.name} needs one label and the parameters {tuple(self._family.least)} for each row, but they "
-                f"have the shapes {shape_text(labels)} and {shape_text(preds)}"
-            )
+    def _shape_rule(self, preds: tuple[int, ...], labels: tuple[int, ...]) -> tuple[bool, str]:
+        names = tuple(LOWER_BOUNDS[self._distribution])
+        return len(labels) == 1 and preds[1:] == (len(names),), f"one label and the parameters {names} for each row"
 
 
-@register
-class NegativeLogLikelihood(OfDistribution):
+class NegativeLogLikelihood(DistributionMetric):
     name = "nll"
 
     def row_scores(self, preds: Array, labels: Array) -> Array:
-        return -self._family.log_density(labels, *jnp.unstack(preds, axis=1))
+        return -FAMILIES[self._distribution].log_density(labels, *jnp.unstack(preds, axis=1))
 
 
-@register
-class RankedProbabilityScore(OfDistribution):
+class RankedProbabilityScore(DistributionMetric):
+    """The continuous ranked probability score."""
+
     name = "crps"
 
     def row_scores(self, preds: Array, labels: Array) -> Array:
-        return self._family.crps(labels, *jnp.unstack(preds, axis=1))
+        return FAMILIES[self._distribution].crps(labels, *jnp.unstack(preds, axis=1))

@@ -1,26 +1,26 @@
-"""Likelihoods of counts and positive amounts."""
+"""Metrics for counts and other positive labels: negative log likelihoods, and the gamma deviance."""
 
 import math
-from typing import Any
 
 import jax.numpy as jnp
 from jax import Array, lax
 
 from jboost._base.settings import Number, setting
 from jboost._numerics.exact import unfused
-from jboost.metrics._base import Metric, fixed, number_after_at
-from jboost.metrics._registry import register
+from jboost.metrics._base import Metric, fixed
 
 POWER = Number(1, 2, "[)")
 
 
-class NotNegative(Metric):
+class NonNegativeMetric(Metric):
+    """A metric whose labels must be at least 0."""
+
     def label_domain(self, labels: Array) -> tuple[Array, str]:
         return labels >= 0, "at least 0"
 
 
 def _ratio_deviance(top: Array, bottom: Array) -> Array:
-    """r - 1 - log(r) for r = top / bottom, without cancelling near 1."""
+    """Compute r - 1 - log(r) for r = top / bottom, without cancelling near 1."""
     excess = (top - bottom) / bottom
     is_near = jnp.abs(excess) < 0.1
     near, series = jnp.where(is_near, excess, 0), jnp.zeros_like(excess)
@@ -29,8 +29,7 @@ def _ratio_deviance(top: Array, bottom: Array) -> Array:
     return jnp.where(is_near, near * near * series, excess - jnp.log(top / bottom))
 
 
-@register
-class PoissonLoss(NotNegative):
+class PoissonLoss(NonNegativeMetric):
     name = "poisson-nloglik"
 
     def row_scores(self, preds: Array, labels: Array) -> Array:
@@ -44,16 +43,14 @@ class PoissonLoss(NotNegative):
         return jnp.where(is_large, unfused(large * _ratio_deviance(preds, large)) + stirling, direct)
 
 
-@register
-class GammaDeviance(NotNegative):
+class GammaDeviance(NonNegativeMetric):
     name = "gamma-deviance"
 
     def row_scores(self, preds: Array, labels: Array) -> Array:
         return 2 * _ratio_deviance(labels + 1e-6, preds + 1e-6)
 
 
-@register
-class GammaLoss(NotNegative):
+class GammaLoss(NonNegativeMetric):
     name = "gamma-nloglik"
 
     def row_scores(self, preds: Array, labels: Array) -> Array:
@@ -61,18 +58,14 @@ class GammaLoss(NotNegative):
         return labels / preds + jnp.log(preds)
 
 
-@register
-class TweedieLoss(NotNegative):
-    """The variance power is the suffix, or else the objective's, or else 1.5."""
+class TweedieLoss(NonNegativeMetric):
+    """The negative Tweedie log likelihood. Its variance power is the suffix, or else the objective's, or else 1.5."""
 
     name = "tweedie-nloglik"
     _adopts = ("tweedie_variance_power",)
+    _after_at = ("suffix", "tweedie_variance_power")
     suffix: float | None = setting(fixed(POWER))
     tweedie_variance_power: float | Array | None = setting(POWER)
-
-    @property
-    def label(self) -> str:
-        return self.name if self.suffix is None else f"{self.name}@{self.suffix:g}"
 
     def row_scores(self, preds: Array, labels: Array) -> Array:
         given = self.tweedie_variance_power
@@ -82,7 +75,3 @@ class TweedieLoss(NotNegative):
         falling = jnp.exp((1 - power) * log_preds) * (1 / jnp.where(power == 1, 1, 1 - power))
         rising = jnp.exp((2 - power) * log_preds) * (1 / (2 - power))
         return unfused(rising) - unfused(labels * jnp.where(power == 1, log_preds, falling))
-
-    @classmethod
-    def _parse_suffix(cls, suffix: str) -> dict[str, Any]:
-        return dict.fromkeys(("tweedie_variance_power", "suffix"), number_after_at(cls.name, suffix)) if suffix else {}

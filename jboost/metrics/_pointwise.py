@@ -1,4 +1,4 @@
-"""Errors on the scale of the labels."""
+"""Metrics for regression, which are means of each row's error."""
 
 from typing import Any, ClassVar
 
@@ -6,14 +6,11 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jboost._base.settings import Number, setting
-from jboost._common.errors import shape_text
 from jboost._kernels.backend import Backend
 from jboost._numerics.exact import exponent, per_row, power_of_two, unfused
 from jboost.metrics._base import BoundMetric, Metric, mean_score
-from jboost.metrics._registry import register
 
 
-@register
 class RootMeanSquaredError(Metric):
     name = "rmse"
     _by_row = True
@@ -34,7 +31,6 @@ class RootMeanSquaredError(Metric):
         return score
 
 
-@register
 class RootMeanSquaredLogError(RootMeanSquaredError):
     name = "rmsle"
 
@@ -45,7 +41,6 @@ class RootMeanSquaredLogError(RootMeanSquaredError):
         return unfused(jnp.log1p(labels)) - unfused(jnp.log1p(preds))
 
 
-@register
 class MeanAbsoluteError(Metric):
     name = "mae"
 
@@ -53,7 +48,6 @@ class MeanAbsoluteError(Metric):
         return jnp.abs(labels - preds)
 
 
-@register
 class MeanAbsolutePercentageError(Metric):
     name = "mape"
 
@@ -61,7 +55,6 @@ class MeanAbsolutePercentageError(Metric):
         return jnp.abs((labels - preds) / labels)
 
 
-@register
 class MeanPseudoHuberError(Metric):
     name = "mphe"
     _adopts = ("huber_slope",)
@@ -75,7 +68,7 @@ class MeanPseudoHuberError(Metric):
 
 
 class ScorePerAlpha(Metric):
-    """Predictions have a column for each number in the metric's one parameter."""
+    """A metric whose predictions have a column for each level in `quantile_alpha` or `expectile_alpha`."""
 
     _adopts: ClassVar[tuple[str]]
 
@@ -85,20 +78,15 @@ class ScorePerAlpha(Metric):
             raise ValueError(f"The metric {self.name} needs {self._adopts[0]}, from its objective or from metrics.get")
         return jnp.atleast_1d(jnp.asarray(alphas, jnp.float32))
 
-    def _check_shapes(self, preds: tuple[int, ...], labels: tuple[int, ...]) -> None:
-        if len(self._alphas) == 1:
-            super()._check_shapes(preds, labels)
-        elif len(labels) != 1 or preds != (*labels, len(self._alphas)):
-            raise ValueError(
-                f"{self.name} needs one label and {len(self._alphas)} predictions per row, but they have the shapes "
-                f"{shape_text(labels)} and {shape_text(preds)}"
-            )
+    def _shape_rule(self, preds: tuple[int, ...], labels: tuple[int, ...]) -> tuple[bool, str]:
+        if (count := len(self._alphas)) == 1:
+            return super()._shape_rule(preds, labels)
+        return len(labels) == 1 and preds == (*labels, count), f"one label and {count} predictions per row"
 
     def _errors(self, preds: Array, labels: Array) -> Array:
         return labels.reshape(len(labels), -1) - preds.reshape(len(preds), -1)
 
 
-@register
 class Pinball(ScorePerAlpha):
     name = "quantile"
     _adopts = ("quantile_alpha",)
@@ -109,7 +97,6 @@ class Pinball(ScorePerAlpha):
         return jnp.where(errors > 0, alphas, alphas - 1) * errors
 
 
-@register
 class AsymmetricSquaredError(ScorePerAlpha):
     name = "expectile"
     _adopts = ("expectile_alpha",)

@@ -1,5 +1,6 @@
-"""Metrics of the order within each query, averaged over queries. Without `qid`, all rows are one query."""
+"""Ranking metrics, which score the order within each query and take the mean. Without `qid`, all rows are one query."""
 
+import functools
 import re
 from collections.abc import Callable
 from typing import Any
@@ -8,21 +9,23 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jboost._base.settings import Count, Flag, setting
-from jboost._common.errors import shape_text
+from jboost._common.old_modules import old_class
 from jboost._data.labels.query_lists import QueryLists, grade_domain, ratio, relevance_domain
 from jboost._kernels.backend import Backend
 from jboost._kernels.sort import descending_bits
 from jboost._numerics.exact import per_row, weighted_mean
 from jboost._numerics.segments import Segments
 from jboost.metrics._base import BoundMetric, Metric
-from jboost.metrics._registry import register
 
-# From scores by place, and the places in their order, to terms that add up to each query's score.
+# A function from scores by place, and the places in their order, to terms that add up to each query's score.
 Shares = Callable[[Array, Array], Array]
 
 
 class RankingMetric(Metric):
+    """The base class of the ranking metrics. A subclass defines `_bind_shares`."""
+
     maximize = True
+    _scores_irrelevant_as_one = True  # a query without a relevant row, unless the suffix "-" is given
     top_k: int | None = setting(Count(1))  # the suffix "@k"; None for the whole list
     zero_if_irrelevant: bool = setting(Flag(), default=False)  # the suffix "-": for queries with no relevant row
 
@@ -44,22 +47,18 @@ class RankingMetric(Metric):
     def _bind_shares(self, lists: QueryLists, labels: Array) -> Shares:
         raise NotImplementedError
 
-    @property
-    def _if_irrelevant(self) -> float:
-        return 0.0 if self.zero_if_irrelevant else 1.0
-
     def _length(self, queries: Segments) -> Array:
-        """How many ranks of each place's query are looked at."""
+        """Return, for each place, how many ranks of its query the metric looks at."""
         return queries.size if self.top_k is None else jnp.minimum(queries.size, self.top_k)
 
     def _bind(self, labels: Array, weights: Array | None, qid: Array | None, backend: Backend) -> BoundMetric:
-        if labels.ndim > 1:
-            raise ValueError(f"{self.label} needs one label per row, but they have shape {shape_text(labels.shape)}")
+        self._check_one_label(labels.shape)
         labels, weights = lax.stop_gradient((labels, weights))
         lists = QueryLists.of(len(labels), qid, weights, backend)
         queries, grades = lists.queries, lists.by_place(labels)
         shares, relevant = self._bind_shares(lists, grades), lists.count(grades > 0) > 0
-        otherwise = jnp.where(queries.rank == 0, jnp.float32(self._if_irrelevant), 0)
+        if_irrelevant = jnp.float32(self._scores_irrelevant_as_one and not self.zero_if_irrelevant)
+        otherwise = jnp.where(queries.rank == 0, if_irrelevant, 0)
         # Where a query's rows differ in weight, it gets their mean.
         query_weights = lists.weights if weights is None else ratio(queries.total(lists.weights / 2), queries.size)
 
@@ -72,9 +71,8 @@ class RankingMetric(Metric):
         return score
 
 
-@register
-class Ndcg(RankingMetric):
-    """Normalised discounted cumulative gain. Tied scores get the mean over all their orders."""
+class NormalizedDcg(RankingMetric):
+    """The normalised discounted cumulative gain. Tied scores get the mean over all their orders."""
 
     name = "ndcg"
     _adopts = ("ndcg_exp_gain",)
@@ -94,8 +92,7 @@ class Ndcg(RankingMetric):
         return shares
 
 
-@register
-class MeanAveragePrecision(RankingMetric):
+class AveragePrecision(RankingMetric):
     """The mean of the precision at each relevant row. Tied scores keep the order of their rows."""
 
     name = "map"
@@ -112,15 +109,11 @@ class MeanAveragePrecision(RankingMetric):
         return shares
 
 
-@register
-class Precision(RankingMetric):
+class PrecisionAtK(RankingMetric):
     """The share of relevant rows at the top. Tied scores keep the order of their rows."""
 
     name = "pre"
-
-    @property
-    def _if_irrelevant(self) -> float:
-        return 0.0
+    _scores_irrelevant_as_one = False
 
     def _bind_shares(self, lists: QueryLists, labels: Array) -> Shares:
         length = self._length(lists.queries)
@@ -128,12 +121,15 @@ class Precision(RankingMetric):
 
 
 def mean_over_queries(queries: Segments, shares: Array, weights: Array) -> Array:
-    """The weighted mean of the queries' scores, each the sum of its places' shares. NaN if no query has weight."""
+    """Average the queries' scores, each of which is the sum of its places' shares. Give NaN if no query has weight."""
     mean = weighted_mean(shares, weights) / weighted_mean((queries.rank == 0).astype(jnp.float32), weights)
     return jnp.minimum(mean, 1)  # rounding may carry a perfect score past it
 
 
 def unless_nan(score: Array, preds: Array, weights: Array | None) -> Array:
-    """NaN if a row that counts has a NaN prediction, which a sort would hide."""
+    """Return the score, or NaN if a row with weight has a NaN prediction, which a sort would hide."""
     bad = jnp.isnan(preds) if weights is None else jnp.isnan(preds) & per_row(weights != 0, preds)
     return jnp.where(bad.any(), jnp.nan, score)
+
+
+__getattr__ = functools.partial(old_class, __name__)

@@ -1,4 +1,4 @@
-"""Metrics by name."""
+"""Finds metrics by name, and registers those that users write."""
 
 import re
 from typing import Any, TypeVar
@@ -10,11 +10,11 @@ from jboost.metrics._base import Metric
 
 Class = TypeVar("Class", bound=type[Metric])
 
-_BY_NAME: dict[str, type[Metric]] = {}
+_BY_NAME = Metric._registry
 
 
 def register(metric: Class) -> Class:
-    """Makes a `Metric` subclass available under its `name`. Works as a class decorator.
+    """Make a `Metric` subclass available under its `name`. This works as a class decorator.
 
     Args:
         metric: The class.
@@ -36,11 +36,11 @@ def register(metric: Class) -> Class:
 
 
 def get(name: str, /, **parameters: Any) -> Metric:
-    """The metric of that name, with its parameters set.
+    """Make the metric that has this name, with its parameters set.
 
     Args:
-        name: As in XGBoost, with a suffix such as that of "ndcg@10-" if it takes one. Or as registered.
-        **parameters: Those that this metric takes.
+        name: The metric's name in XGBoost, which may have a suffix, as "ndcg@10-" does, or one that was registered.
+        **parameters: The metric's own parameters, such as `huber_slope`.
 
     Returns:
         A metric for `eval_metric`, which can also be called by itself.

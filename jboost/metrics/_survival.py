@@ -1,4 +1,4 @@
-"""Scores of predicted times and hazards."""
+"""Metrics for survival analysis, which score predicted times and hazard ratios."""
 
 import math
 from typing import Any
@@ -7,16 +7,13 @@ import jax.numpy as jnp
 from jax import Array
 
 from jboost._base.settings import Choice, Number, setting
-from jboost._common.errors import shape_text
 from jboost._kernels.backend import Backend
 from jboost._survival import aft
 from jboost._survival.cox import RiskSets
 from jboost._survival.distributions import DISTRIBUTIONS
 from jboost.metrics._base import BoundMetric, Metric
-from jboost.metrics._registry import register
 
 
-@register
 class CoxLoss(Metric):
     name = "cox-nloglik"
 
@@ -24,8 +21,7 @@ class CoxLoss(Metric):
         return jnp.isfinite(labels), "finite"
 
     def _bind(self, labels: Array, weights: Array | None, qid: Array | None, backend: Backend) -> BoundMetric:
-        if labels.ndim != 1:
-            raise ValueError(f"{self.name} needs one label per row, but they have shape {shape_text(labels.shape)}")
+        self._check_one_label(labels.shape)
         risk_sets = RiskSets.of(labels, weights, backend)
 
         def score(preds: Array) -> Array:
@@ -42,21 +38,19 @@ class CoxLoss(Metric):
         return RiskSets.of(labels, weights, backend).mean_loss  # exp(margin) may overflow
 
 
-class OfBounds(Metric):
-    """Labels are a lower and an upper bound on each time."""
+class IntervalMetric(Metric):
+    """A metric whose labels are a lower and an upper bound on each time."""
 
     def label_domain(self, labels: Array) -> tuple[Array, str]:
         aft.check_bounds_shape(self.name, labels.shape)
         return aft.valid_bounds(labels)
 
-    def _check_shapes(self, preds: tuple[int, ...], labels: tuple[int, ...]) -> None:
+    def _shape_rule(self, preds: tuple[int, ...], labels: tuple[int, ...]) -> tuple[bool, str]:
         aft.check_bounds_shape(self.name, labels)
-        if len(preds) != 1:
-            raise ValueError(f"{self.name} needs one predicted time per row, but they have shape {shape_text(preds)}")
+        return len(preds) == 1, "one predicted time per row"
 
 
-@register
-class AcceleratedFailureTimeLoss(OfBounds):
+class AcceleratedFailureTimeLoss(IntervalMetric):
     name = "aft-nloglik"
     _adopts = ("aft_loss_distribution", "aft_loss_distribution_scale")
     aft_loss_distribution: str | None = setting(Choice(*DISTRIBUTIONS))
@@ -69,8 +63,7 @@ class AcceleratedFailureTimeLoss(OfBounds):
         return jnp.minimum(losses, -math.log(1e-12))
 
 
-@register
-class IntervalAccuracy(OfBounds):
+class IntervalAccuracy(IntervalMetric):
     name = "interval-regression-accuracy"
     maximize = True
 

@@ -1,4 +1,4 @@
-"""Objectives: pure functions from (preds, labels, weights) to gradient pairs, under XGBoost's names."""
+"""Objectives, under XGBoost's names. Each turns margins, labels and weights into gradients and Hessians."""
 
 # Importing a family registers its objectives.
 from jboost.objectives import _binary, _multiclass, _positive, _quantile, _ranking, _regression, _survival  # noqa: F401

@@ -1,4 +1,4 @@
-"""What the objectives that are made from a user's function share."""
+"""The base class of the objectives that `from_loss` and `from_gradients` make from a user's function."""
 
 import functools
 from collections.abc import Mapping
@@ -18,15 +18,19 @@ from jboost.objectives._intercept import best_constant
 
 
 def wants_key(closure: Closure) -> bool:
+    """Return whether a user's function has a parameter `key` that nothing has bound."""
     function, keywords = closure.parts
     return "key" in parameters_of(function) and "key" not in keywords | getattr(function, "keywords", {})
 
 
 class Custom(Objective):
+    """An objective that calls a user's function."""
+
     closure: Closure = setting(Function())
     outputs: int | None = setting(Count(1))
-    to_predictions: Any = setting(Function())
-    fields: Fields | None = setting(Kind())
+    to_predictions: Any = setting(Function())  # the inverse link
+    fields: Fields | None = setting(Kind())  # set if the labels are a dict
+    _by_row = False
 
     def n_outputs(self, label_shape: tuple[int, ...]) -> int:
         columns = super().n_outputs(label_shape)
@@ -39,8 +43,8 @@ class Custom(Objective):
         return (~jnp.isnan(labels), "numbers") if self.fields else super().label_domain(labels)
 
     @property
-    def _by_row(self) -> bool:  # type: ignore[override]
-        return False
+    def _predicts_margins(self) -> bool:
+        return self.to_predictions is None
 
     @property
     def _label_fields(self) -> Fields | None:
@@ -54,7 +58,7 @@ class Custom(Objective):
         return self.inverse_link(margins), self.inverse_link(margins[:1])  # a model may be given any number of rows
 
     def _keywords(self, closure: Closure, key: Array | None) -> dict[str, Array]:
-        """A key for a function that has one unbound. Outside the rounds, it is always the same one."""
+        """Return `key` as a keyword, if the function wants one. Outside the rounds, that is always the same key."""
         return {"key": jax.random.key(0) if key is None else key} if wants_key(closure) else {}
 
     def _row_loss(self, closure: Closure, margin: Array, label: Array, key: Array | None = None) -> Array:
@@ -65,9 +69,8 @@ class Custom(Objective):
     def _row_keys(self, closure: Closure, rows: int, key: Array | None) -> Array | None:
         if not wants_key(closure):
             return None
-        return jax.vmap(jax.random.fold_in, (None, 0))(
-            self._keywords(closure, key)["key"], jnp.arange(rows, dtype=jnp.int32)
-        )
+        numbers = jnp.arange(rows, dtype=jnp.int32)
+        return jax.vmap(jax.random.fold_in, (None, 0))(self._keywords(closure, key)["key"], numbers)
 
     def intercept(self, labels: Array, weights: Array | None = None) -> Array:
         return best_constant(self, labels, weights)

@@ -1,6 +1,5 @@
-"""A whole distribution for each row, by natural gradient."""
+"""Objectives that predict a whole distribution for each row, and are trained by the natural gradient."""
 
-import typing
 from typing import ClassVar
 
 import jax.numpy as jnp
@@ -9,17 +8,18 @@ from jax.typing import ArrayLike
 
 from jboost._common.errors import check_choice
 from jboost._distributions.families import FAMILIES, Family
+from jboost._links import LOWER_BOUNDS, distribution_parameters
 from jboost._numerics.exact import weighted_mean
-from jboost.objectives._base import Objective, Pair
-from jboost.objectives._registry import get, register
+from jboost.objectives._base import OneLabelPerRow, Pair
 
-MAX_STEP = 2  # of a logarithm, before the learning rate
-MAX_LOG = 80  # keeps a parameter within float32
-SCORING_STEPS = 40  # from the moments to the intercept
+MAX_STEP = 2  # the largest step of a parameter's logarithm, before the learning rate
+SCORING_STEPS = 40  # of Fisher scoring, which leads from the labels' moments to the intercept
 
 
-class Distribution(Objective):
-    """What `distribution` returns. Its methods take `predict`'s result, `[..., parameters]`.
+class Distribution(OneLabelPerRow):
+    """An objective that predicts the parameters of a distribution, as `distribution` returns it.
+
+    Its methods take the result of `predict`, with shape `[..., parameters]`.
 
     Examples:
         >>> normal = jboost.objectives.distribution("normal")
@@ -29,53 +29,49 @@ class Distribution(Objective):
 
     distribution: ClassVar[str]
     default_metric = "nll"
+    _task = "distribution"
 
     @property
     def parameter_names(self) -> tuple[str, ...]:
-        """In the order of the predictions' last axis."""
-        return tuple(self._family.least)
+        """The names of the distribution's parameters, in the order of the predictions' last axis."""
+        return tuple(LOWER_BOUNDS[self.distribution])
 
     def mean(self, parameters: ArrayLike) -> Array:
-        """Each row's mean."""
+        """Compute the mean of each row's distribution."""
         return self._family.mean(*self._split(parameters))
 
     def quantile(self, parameters: ArrayLike, level: ArrayLike) -> Array:
-        """Each row's quantile, or `[rows, levels]` for a list of levels. A level outside (0, 1) gives NaN."""
+        """Compute each row's quantile, or `[rows, levels]` for a list of levels. A level outside (0, 1) gives NaN."""
         level, split = jnp.array(level, jnp.float32), self._split(parameters)
         level, *columns = jnp.broadcast_arrays(level, *(x.reshape(x.shape + (1,) * level.ndim) for x in split))
         is_valid = (level > 0) & (level < 1) & ~jnp.isnan(sum(columns))
         return jnp.where(is_valid, self._family.quantile(level, *columns), jnp.nan)
 
     def log_density(self, parameters: ArrayLike, y: ArrayLike) -> Array:
-        """Of each row's label, or the log of its probability for counts. Minus infinity for one that cannot occur."""
+        """Compute the log density of each label, or a count's log probability. An impossible label gives -inf."""
         y, *columns = jnp.broadcast_arrays(jnp.array(y, jnp.float32), *self._split(parameters))
         is_possible = self._family.domain(y)[0] | jnp.isnan(y)
         return jnp.where(is_possible, self._family.log_density(jnp.where(is_possible, y, 1), *columns), -jnp.inf)
 
     def row_gradients(self, margins: Array, labels: Array) -> Pair:
-        """A leaf's Newton step with these is the natural gradient: the gradient over the Fisher information."""
+        """Compute the gradient and the Fisher information, with which Newton's step is the natural gradient."""
         pairs = self._family.scores(labels, *self._split(self.inverse_link(margins)))
         # An outlier would ask for a step as large as its square. It counts as more information instead.
         hess = [
-            jnp.maximum(fisher, jnp.abs(grad) / MAX_STEP if least is not None else jnp.zeros_like(grad))
-            for (grad, fisher), least in zip(pairs, self._family.least.values())
+            jnp.maximum(fisher, jnp.abs(grad) / MAX_STEP if bound is not None else jnp.zeros_like(grad))
+            for (grad, fisher), bound in zip(pairs, LOWER_BOUNDS[self.distribution].values())
         ]
         return jnp.stack([grad for grad, _ in pairs], axis=-1), jnp.stack(hess, axis=-1)
-
-    def n_outputs(self, label_shape: tuple[int, ...]) -> int:
-        self._check_one_label(label_shape)
-        return len(self._family.least)
 
     def label_domain(self, labels: Array) -> tuple[Array, str]:
         return self._family.domain(labels)
 
     def link(self, predictions: Array) -> Array:
-        pairs = zip(self._split(predictions), self._family.least.values())
-        return jnp.stack([x if least is None else jnp.log(x - least) for x, least in pairs], axis=-1)
+        pairs = zip(self._split(predictions), LOWER_BOUNDS[self.distribution].values())
+        return jnp.stack([x if bound is None else jnp.log(x - bound) for x, bound in pairs], axis=-1)
 
     def inverse_link(self, margins: Array) -> Array:
-        pairs = zip(self._split(margins), self._family.least.values())
-        return jnp.stack([x if least is None else least + jnp.exp(x.clip(-MAX_LOG, MAX_LOG)) for x, least in pairs], -1)
+        return distribution_parameters(self.distribution, self._checked(margins))
 
     def intercept(self, labels: Array, weights: Array | None = None) -> Array:
         def improve(_: Array, margin: Array) -> Array:
@@ -92,49 +88,34 @@ class Distribution(Objective):
     def _family(self) -> Family:
         return FAMILIES[self.distribution]
 
-    def _split(self, parameters: ArrayLike) -> tuple[Array, ...]:
-        if (array := jnp.array(parameters, jnp.float32)).shape[-1:] != (len(self._family.least),):
+    @property
+    def _outputs(self) -> int:
+        return len(self.parameter_names)
+
+    def _checked(self, parameters: ArrayLike) -> Array:
+        if (array := jnp.array(parameters, jnp.float32)).shape[-1:] != (self._outputs,):
             raise ValueError(f"{self.name} has the parameters {self.parameter_names}, but got the shape {array.shape}")
-        return jnp.unstack(array, axis=-1)
+        return array
 
-    def _check_outputs(self, outputs: int) -> None:
-        if outputs != len(self._family.least):
-            raise ValueError(
-                f"its objective has {len(self._family.least)} parameters, but its trees have {outputs} outputs"
-            )
+    def _split(self, parameters: ArrayLike) -> tuple[Array, ...]:
+        return jnp.unstack(self._checked(parameters), axis=-1)
 
 
-@register
-class Normal(Distribution):
-    name, distribution = "distribution:normal", "normal"
+def _objective_class(family: str) -> type[Distribution]:
+    """Define the built-in objective of one family, which registers it."""
+    members = {"name": f"distribution:{family}", "distribution": family, "__module__": __name__}
+    return type(f"{family.title().replace('_', '')}Distribution", (Distribution,), members)
 
 
-@register
-class LogNormal(Distribution):
-    name, distribution = "distribution:lognormal", "lognormal"
-
-
-@register
-class StudentT(Distribution):
-    name, distribution = "distribution:student_t", "student_t"
-
-
-@register
-class Gamma(Distribution):
-    name, distribution = "distribution:gamma", "gamma"
-
-
-@register
-class NegativeBinomial(Distribution):
-    name, distribution = "distribution:negative_binomial", "negative_binomial"
+_OBJECTIVES = {family: _objective_class(family) for family in FAMILIES}
 
 
 def distribution(name: str) -> Distribution:
-    """An objective whose predictions are each row's parameters of a distribution.
+    """Make an objective whose predictions are the parameters of a distribution for each row.
 
     Args:
-        name: "normal" (mean, deviation), "lognormal" (the same of the log), "student_t" (location, scale, degrees of
-            freedom), "gamma" (mean, shape) or "negative_binomial" (mean, size).
+        name: The distribution: "normal" (mean, deviation), "lognormal" (mean and deviation of the log), "student_t"
+            (location, scale, degrees of freedom), "gamma" (mean, shape) or "negative_binomial" (mean, size).
 
     Returns:
         An objective for `Params`, with the methods `mean`, `quantile` and `log_density`.
@@ -146,4 +127,4 @@ def distribution(name: str) -> Distribution:
         [[10.0, 3.0]]
     """
     check_choice("distribution", name, FAMILIES)
-    return typing.cast(Distribution, get(f"distribution:{name}"))
+    return _OBJECTIVES[name]()

@@ -1,4 +1,4 @@
-"""An objective from a function of all rows that returns their gradient pairs."""
+"""`from_gradients`, which makes an objective from a function that returns all rows' gradients and Hessians."""
 
 import functools
 import inspect
@@ -23,8 +23,10 @@ from jboost.objectives._intercept import best_constant
 
 
 class FromGradients(Custom):
+    """The objective that `from_gradients` returns."""
+
     name = "custom"
-    _pickled_as = "from_gradients"
+    _built_in_name = "from_gradients"
     loss: Any = setting(Function())
 
     @property
@@ -32,10 +34,8 @@ class FromGradients(Custom):
         return "rmse" if self.loss is None else MeanLoss()
 
     def _row_losses(self, margins: Array, labels: Array) -> Array:
-        loss = self.loss
-        losses = jax.vmap(functools.partial(self._row_loss, loss))(
-            margins, labels, self._row_keys(loss, len(labels), None)
-        )
+        keys = self._row_keys(self.loss, len(labels), None)
+        losses = jax.vmap(functools.partial(self._row_loss, self.loss))(margins, labels, keys)
         return losses.reshape(len(labels), -1).sum(axis=1).astype(jnp.float32)
 
     def _use(self, labels: Array, weights: Array | None, qid: Array | None) -> Any:
@@ -44,13 +44,9 @@ class FromGradients(Custom):
         return pair, self._use_links(margins), None if self.loss is None else self._row_losses(margins, labels)
 
     def intercept(self, labels: Array, weights: Array | None = None) -> Array:
-        if self._takes_queries:
+        if "qid" in parameters_of(self.closure.function):
             return jnp.float32(0)
         return best_constant(self, labels, weights, has_derivative=not takes_labels_first(self.closure.function))
-
-    @property
-    def _takes_queries(self) -> bool:
-        return "qid" in parameters_of(self.closure.function)
 
     def _bind(self, labels: Array, weights: Array | None, qid: Array | None, backend: Backend) -> BoundGradients:
         function, labels = self.closure.function, unpacked(labels, self.fields)
@@ -65,13 +61,12 @@ class FromGradients(Custom):
                 "An objective function must take (preds, labels, weights) and return (grad, hess). For one row's loss, "
                 "use jboost.objectives.from_loss."
             ) from None
-        function = functools.partial(function, qid=qid) if self._takes_queries else function
+        function = functools.partial(function, qid=qid) if "qid" in parameters_of(function) else function
 
         def gradients(margins: Array, key: Array | None) -> Pair:
             def pair(weights: Array | None) -> Pair:
-                return self._checked_pair(
-                    function(margins, labels, weights, **self._keywords(self.closure, key)), margins
-                )
+                returned = function(margins, labels, weights, **self._keywords(self.closure, key))
+                return self._checked_pair(returned, margins)
 
             grad, hess = pair(weights)
             if weights is not None and not depends_on(lambda weights: pair(weights)[0], weights):
@@ -84,6 +79,7 @@ class FromGradients(Custom):
 
 
 def _gradients_on_host(margins: np.ndarray, closure: Closure, labels: np.ndarray, weights: Any, qid: Any) -> Any:
+    """Call a user's function of `(y_true, y_pred)` with NumPy arrays, and weight its gradients and Hessians."""
     function, weights = closure.function, np.ones(len(margins), np.float32) if weights is None else weights
     keywords = {"qid": qid} if "qid" in parameters_of(function) else {}
     if (name := weight_parameter(function)) is not None:
@@ -102,16 +98,16 @@ def from_gradients(
     inverse_link: Callable[[Array], Array] | None = None,
     loss: Callable[..., Any] | None = None,
 ) -> Objective:
-    """An objective from a JAX function of all rows, `(preds, labels, weights)`, that returns weighted `(grad, hess)`.
+    """Make an objective from a JAX function of `(preds, labels, weights)` that returns weighted `(grad, hess)`.
 
     Args:
-        function: It gets margins, and `weights` may be None. A result that does not depend on the weights is
-            multiplied by them. If it has a parameter `qid`, it gets the queries too, and an unbound `key` gets
-            the round's. The arrays in a callable pytree, such as a `jax.tree_util.Partial`, are traced. A function
-            whose first parameter is `y_true` is instead called on the host, with NumPy's arrays, as
+        function: The function, which gets the margins of all rows. Its `weights` may be None, and a result that does
+            not depend on them is multiplied by them. A parameter `qid` gets the queries, and an unbound parameter
+            `key` gets the round's key. The arrays in a callable pytree, such as a `jax.tree_util.Partial`, are traced.
+            A function whose first parameter is `y_true` is instead called on the host, with NumPy arrays, as
             `(y_true, y_pred, sample_weight=...)`.
-        n_outputs: Margins per row. By default, one for each column of the labels.
-        inverse_link: From margins to predictions. By default they are the same.
+        n_outputs: The number of margins for a row. By default, one for each column of the labels.
+        inverse_link: A function from margins to predictions. By default the predictions are the margins.
         loss: One row's loss, as for `from_loss`. Its mean is then the default metric, "loss".
 
     Returns:

@@ -1,4 +1,4 @@
-"""An objective from one row's loss, by autodiff."""
+"""`from_loss`, which derives an objective from one row's loss by automatic differentiation."""
 
 from collections.abc import Callable
 from typing import Any
@@ -20,13 +20,15 @@ from jboost.objectives._row_loss import check_row_loss
 from jboost.objectives._units import label_variance
 
 MIN_HESSIAN = 1e-6
-FLOOR_SHARE = 1e-3  # of the mean Hessian at a margin of 0, above which the default floor never lies
-LARGE_VARIANCE = 2.0**10  # of labels, from which the default floor under positive Hessians falls in proportion
+FLOOR_SHARE = 1e-3  # the default floor is at most this share of the mean Hessian at a margin of 0
+LARGE_VARIANCE = 2.0**10  # if the labels vary more, the default floor under positive Hessians falls in proportion
 
 
 class FromLoss(Custom):
+    """The objective that `from_loss` returns."""
+
     name = "custom"
-    _pickled_as = "from_loss"
+    _built_in_name = "from_loss"
     default_metric = MeanLoss()
     min_hessian: float | Array = setting(Number(0), default=MIN_HESSIAN)
     curvature: Closure | None = setting(Function())
@@ -53,13 +55,14 @@ class FromLoss(Custom):
         return gradients
 
     def _derivatives(self, margins: Array, labels: Array, key: Array | None) -> Pair:
+        """Compute each row's gradient and the diagonal of its Hessian, without weights or a floor."""
+
         def one_row(margin: Array, label: Array, key: Array | None) -> Pair:
             gradient = jax.grad(lambda margin: self._loss(margin, label, key))
             if self.curvature is not None:
                 found = self._curvature(self.curvature, margin, label)
-                return gradient(margin), jnp.broadcast_to(
-                    jnp.diagonal(found) if found.ndim == 2 else found, margin.shape
-                )
+                diagonal = jnp.diagonal(found) if found.ndim == 2 else found
+                return gradient(margin), jnp.broadcast_to(diagonal, margin.shape)
             grad, times_hessian = jax.linearize(gradient, margin)
             if margin.ndim == 0:
                 return grad, times_hessian(jnp.ones_like(margin))
@@ -89,23 +92,23 @@ class FromLoss(Custom):
         return column
 
     def _bind_floor(self, labels: Array, weights: Array | None) -> Callable[[Array], Array]:
+        """Return a function that raises Hessians to `min_hessian`, or to a lower default that suits these labels."""
         # A likelihood's curvature falls with the square of the labels' unit, and is then no sign of a flat loss.
         lowered = self.min_hessian * jnp.minimum(LARGE_VARIANCE / label_variance(labels, weights).max(), 1)
-        # Nor is that of a loss which has been scaled down.
-        at_zero = lax.stop_gradient(self._derivatives(self._zero_margins(labels), labels, None)[1])
+        # Neither is the small curvature of a loss that has been scaled down.
+        _, at_zero = lax.stop_gradient(self._derivatives(self._zero_margins(labels), labels, None))
         typical = weighted_mean(jnp.abs(at_zero), lax.stop_gradient(weights)).max()
         lowered = jnp.where(typical > 0, jnp.minimum(lowered, FLOOR_SHARE * typical), lowered)
         floor = jnp.where(self.min_hessian == MIN_HESSIAN, lowered, self.min_hessian)
         return lambda hess: jnp.maximum(hess, jnp.where(hess > 0, floor, self.min_hessian))
 
     def _curvature(self, closure: Closure, margin: Array, label: Array) -> Array:
+        """Call the user's `curvature` for one row, with those of the loss's keyword arguments that it names."""
         names, (_, keywords) = parameters_of(closure.function), self.closure.parts
         closure = Closure.of(closure.function, **{name: x for name, x in keywords.items() if name in names})
         found = jnp.asarray(self._row_loss(closure, margin, label), jnp.float32)
         if found.shape not in ((), margin.shape, margin.shape * 2):
-            raise ValueError(
-                f"curvature must return a number, a diagonal or a matrix, but returned shape {found.shape}"
-            )
+            raise ValueError(f"curvature must return a number, a diagonal or a matrix, not the shape {found.shape}")
         return found
 
     def label_domain(self, labels: Array) -> tuple[Array, str]:
@@ -123,17 +126,18 @@ class FromLoss(Custom):
         return jnp.sum(self._row_loss(self.closure, margin, label, key)).astype(jnp.float32)
 
     def _check_use(self, label_shape: tuple[int, ...]) -> None:
-        outputs = self.n_outputs(label_shape)
-        shapes = shapes_of(self)
+        shapes, margin = shapes_of(self), self._row_margin(label_shape)
         label = jax.eval_shape(FromLoss._as_taken, shapes, jax.ShapeDtypeStruct(label_shape, jnp.float32))
-        margin = jax.ShapeDtypeStruct((outputs,) if outputs > 1 else (), jnp.float32)
         row = jax.ShapeDtypeStruct(label_shape[1:], label.dtype)
         check_row_loss(jax.make_jaxpr(FromLoss._loss)(shapes, margin, row), label_shape[0])
 
+    def _row_margin(self, label_shape: tuple[int, ...]) -> jax.ShapeDtypeStruct:
+        """Describe the margin that the loss gets for one row: a scalar, or a vector for several outputs."""
+        return jax.ShapeDtypeStruct((n,) if (n := self.n_outputs(label_shape)) > 1 else (), jnp.float32)
+
     def _as_taken(self, labels: Array) -> Array:
-        """The labels as int32 if the loss refuses floats, as one that indexes by class does."""
-        outputs = self.n_outputs(labels.shape)
-        margin = jax.ShapeDtypeStruct((outputs,) if outputs > 1 else (), jnp.float32)
+        """Convert the labels to int32 if the loss refuses floats, as one that indexes by class does."""
+        margin = self._row_margin(labels.shape)
         try:
             jax.eval_shape(FromLoss._loss, self, margin, jax.ShapeDtypeStruct(labels.shape[1:], jnp.float32))
         except (TypeError, ValueError, IndexError, AssertionError) as refusal:
@@ -158,7 +162,7 @@ def from_loss(
     min_hessian: float | Array = MIN_HESSIAN,
     **parameters: Any,
 ) -> Objective:
-    """An objective from one row's loss. Its gradient, the diagonal of its Hessian and its intercept are derived.
+    """Make an objective from one row's loss, by deriving its gradient, its Hessian's diagonal and its intercept.
 
     Args:
         loss: A JAX function of `(margin, label)`, such as one of `optax.losses`. The margin is a scalar, or a vector
@@ -166,8 +170,8 @@ def from_loss(
             refuses floats. Beside a vector margin it is then a class, and must be below `n_outputs`. If the first
             parameter is `y_true`, the label comes first. If `y` is a dict of arrays, the label is a dict of one
             row of each. An unbound parameter `key` gets a new key for each row and round.
-        n_outputs: Margins per row. By default, one for each column of the labels.
-        inverse_link: From the margins of all rows to predictions. By default they are the same.
+        n_outputs: The number of margins for a row. By default, one for each column of the labels.
+        inverse_link: A function from the margins of all rows to predictions. By default those are the margins.
         min_hessian: The floor under each row's second derivative. Give 1 for a loss that has no curvature.
         **parameters: Keyword arguments for `loss`. Their floats and arrays are traced, like those in a callable
             pytree, so they can be swept and differentiated.

@@ -1,4 +1,4 @@
-"""The best constant margin for a loss that jboost knows only by its gradient pairs."""
+"""Finds the intercept of a loss that jboost knows only by its gradients and Hessians."""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -15,17 +15,19 @@ MAX_STEPS = 200
 PRECISION = 2.0**-23
 
 
-class Search(NamedTuple):
-    margin: Array  # float32[outputs], the last with finite gradients
-    grad: Array  # its mean gradient
-    step: Array  # what to try next
+class RootSearch(NamedTuple):
+    """The state of the search for the margin at which the mean gradient is zero."""
+
+    margin: Array  # float32[outputs]: the last margin that had finite gradients
+    grad: Array  # the mean gradient there
+    step: Array  # the step to try next
     reach: Array  # the longest step allowed
-    has_turned: Array
+    has_turned: Array  # whether the gradient has ever changed its sign
     tries: Array
 
 
 def best_constant(objective: Objective, labels: Array, weights: Array | None, has_derivative: bool = True) -> Array:
-    """Where the mean gradient is zero, by Newton steps from zero.
+    """Find the constant margin at which the mean gradient is zero, by Newton steps from zero.
 
     Each output's step is bounded by a reach, which grows while its gradient keeps its sign and halves when that turns.
     So the search also ends for a loss with little or no curvature, where Newton's method alone would diverge.
@@ -34,40 +36,39 @@ def best_constant(objective: Objective, labels: Array, weights: Array | None, ha
     gradients = objective._bind(labels, weights, None, Backend())
 
     def at_constant(margin: Array) -> Pair:
-        """Weighted gradient pairs, [rows, outputs], with the same margins in every row."""
+        """Compute the weighted gradients and Hessians, [rows, outputs], with the same margins in every row."""
         margins = jnp.broadcast_to(margin, (len(labels), len(margin)))
         grad, hess = gradients(margins if len(margin) > 1 else margins[:, 0], None)
         return grad.reshape(margins.shape), hess.reshape(margins.shape)
 
-    def advance(search: Search) -> Search:
+    def advance(search: RootSearch) -> RootSearch:
         margin = search.margin + search.step
-        pair = lax.stop_gradient(at_constant(margin))
-        grad = exact_mean(pair[0])
-        hess = exact_mean(pair[1])
-        noise = PRECISION * exact_mean(jnp.abs(pair[0]))
+        row_grad, row_hess = lax.stop_gradient(at_constant(margin))
+        grad, hess, noise = exact_mean(row_grad), exact_mean(row_hess), PRECISION * exact_mean(jnp.abs(row_grad))
         turned = jnp.sign(grad) * jnp.sign(search.grad) < 0
         growth = jnp.where(search.has_turned, jnp.float32(1.25), jnp.float32(4))
         held_back = jnp.abs(search.step) >= search.reach
         reach = jnp.where(turned, 0.5 * jnp.abs(search.step), search.reach * jnp.where(held_back, growth, 1))
         step = jnp.where(jnp.abs(grad) > noise, jnp.clip(-grad / jnp.maximum(hess, 1e-37), -reach, reach), 0)
-        onward = Search(margin, grad, step, reach, search.has_turned | turned, search.tries + 1)
+        onward = RootSearch(margin, grad, step, reach, search.has_turned | turned, search.tries + 1)
         back = search._replace(step=unfused(0.25 * search.step), reach=0.25 * search.reach, tries=search.tries + 1)
         ok = jnp.isfinite(grad + hess).all()
         return jax.tree.map(lambda a, b: jnp.where(ok, a, b), onward, back)
 
-    def goes_on(search: Search) -> Array:
+    def goes_on(search: RootSearch) -> Array:
         moves = (jnp.abs(search.step) > PRECISION * jnp.abs(search.margin)).any()
         return (search.tries == 0) | (moves & (search.tries < MAX_STEPS))
 
     zeros = jnp.zeros(objective.n_outputs(labels.shape), jnp.float32)
-    margin = lax.while_loop(goes_on, advance, Search(zeros, zeros, zeros, zeros + 1, zeros > 0, jnp.int32(0))).margin
+    start = RootSearch(margin=zeros, grad=zeros, step=zeros, reach=zeros + 1, has_turned=zeros > 0, tries=jnp.int32(0))
+    margin = lax.while_loop(goes_on, advance, start).margin
     if not has_derivative:
         return margin
     return lax.custom_root(lambda margin: at_constant(margin)[0].mean(axis=0), margin, lambda _, found: found, _solve)
 
 
 def _solve(times_hessian: Callable[[Array], Array], tangent: Array) -> Array:
-    """How the margin moves so as to keep its mean gradient at zero."""
+    """Solve for the change of the margin that keeps the mean gradient at zero, which is the intercept's derivative."""
     hessian = jax.vmap(times_hessian, out_axes=1)(jnp.eye(len(tangent), dtype=jnp.float32))
     # Outputs may differ in scale by more than the pseudo-inverse would keep.
     diagonal = lax.stop_gradient(jnp.abs(jnp.diagonal(hessian)))

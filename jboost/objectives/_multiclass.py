@@ -1,35 +1,20 @@
-"""One of several classes."""
+"""Objectives for multiclass classification."""
 
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 
 from jboost._base.settings import Count, setting
-from jboost._jax.transforms import first_true
+from jboost._links import softmax, sum_in_pairs
 from jboost._numerics.exact import unfused, weighted_mean
-from jboost.objectives._base import BoundHessian, Objective, Pair, weighted
-from jboost.objectives._registry import register
+from jboost.objectives._base import BoundHessian, OneLabelPerRow, Pair, weighted
 
 
-def softmax(margins: Array) -> Array:
-    odds = jnp.exp(margins - unfused(lax.stop_gradient(margins.max(axis=-1, keepdims=True))))
-    return odds / _sum_in_pairs(odds)
-
-
-def _sum_in_pairs(x: Array) -> Array:
-    """Sums the last axis in a fixed order. XLA picks a reduction's order by the shapes around it."""
-    while (length := x.shape[-1]) > 1:
-        half = length // 2
-        sums = x[..., :half] + x[..., half : 2 * half]
-        x = jnp.concatenate([sums, x[..., -1:]], axis=-1) if length % 2 else sums
-    return x
-
-
-@register
-class Softprob(Objective):
-    """Cross-entropy of the margins' softmax. Labels are class numbers, and predictions are probabilities."""
+class Softprob(OneLabelPerRow):
+    """The cross-entropy of the margins' softmax. Labels are class numbers, and predictions are probabilities."""
 
     name = "multi:softprob"
     default_metric = "mlogloss"
+    _task = "multiclass"
     num_class: int = setting(Count(2, 2**24))
 
     def row_gradients(self, margins: Array, labels: Array) -> Pair:
@@ -45,25 +30,23 @@ class Softprob(Objective):
         return lambda margins, output: weighted(self._hessian_column(margins, output), weights)
 
     def _hessian_column(self, margins: Array, output: Array) -> Array:
+        """Compute one column of each row's Hessian, with shape [rows, classes]."""
         probability = softmax(margins)
         is_own = jnp.arange(self.num_class, dtype=jnp.int32)[None] == output
         others = jnp.where(is_own, 0, probability)
-        column = probability[:, output, None] * jnp.where(is_own, _sum_in_pairs(others), -others)
+        column = probability[:, output, None] * jnp.where(is_own, sum_in_pairs(others), -others)
         # The loss is flat where all margins move alike. No step goes that way, so a curvature there changes none.
-        return unfused(column) + unfused(_sum_in_pairs(unfused(probability * (1 - probability))) * self.num_class**-2)
+        return unfused(column) + unfused(sum_in_pairs(unfused(probability * (1 - probability))) * self.num_class**-2)
 
-    def n_outputs(self, label_shape: tuple[int, ...]) -> int:
+    @property
+    def _outputs(self) -> int:
         if self.num_class is None:
             raise ValueError(f"{self.name} needs num_class, the number of classes")
-        self._check_one_label(label_shape)
         return self.num_class
 
     def label_domain(self, labels: Array) -> tuple[Array, str]:
         valid = (labels >= 0) & (labels < self.num_class) & (labels == jnp.floor(labels))
         return valid, f"whole numbers from 0 to num_class - 1 = {self.num_class - 1}"
-
-    def inverse_link(self, margins: Array) -> Array:
-        return softmax(margins)
 
     def intercept(self, labels: Array, weights: Array | None = None) -> Array:
         log_shares = jnp.log(weighted_mean(self._one_hot(labels), weights) + 1e-6)
@@ -73,15 +56,10 @@ class Softprob(Objective):
         return (labels[:, None] == jnp.arange(self.num_class, dtype=jnp.float32)[None]).astype(jnp.float32)
 
 
-@register
 class Softmax(Softprob):
-    """The same loss, predicting the likeliest class. Metrics still see probabilities."""
+    """The softmax loss, with the likeliest class as the prediction. Metrics still see probabilities."""
 
     name = "multi:softmax"
-
-    def inverse_link(self, margins: Array) -> Array:
-        largest = margins.max(axis=-1, keepdims=True)
-        return jnp.where(jnp.isnan(largest[..., 0]), jnp.nan, first_true(margins == largest).astype(jnp.float32))
 
     def _for_metrics(self, margins: Array) -> Array:
         return softmax(margins)

@@ -16,7 +16,7 @@ COMMON_DENOMINATOR = 100_000 * 7 * 9
 
 
 def whole_weights(weights: Array | None, rows: int) -> Array:
-    """Weights in proportion, as whole float32 numbers with a sum near 2^61. A positive weight stays positive."""
+    """Scale weights to whole float32 numbers with a sum near 2^61. A positive weight stays positive."""
     if weights is None:
         return jnp.ones(rows, jnp.float32)
     weights = lax.stop_gradient(weights)
@@ -28,7 +28,11 @@ def whole_weights(weights: Array | None, rows: int) -> Array:
 def group_quantiles(
     backend: Backend, values: Array, weights: Array, groups: Array, alphas: Array, n_groups: int
 ) -> Array:
-    """float32[lists, n_groups] from arrays [lists, rows] and an alpha for each list. An empty group has 0."""
+    """Compute the weighted quantile of each group of rows, in several lists of values at once.
+
+    The arrays are [lists, rows], and each list has its own alpha. The result is [lists, n_groups], and 0 for an empty
+    group.
+    """
     ends = bracket_quantiles(backend, values, weights, groups, _as_fractions(lax.stop_gradient(alphas)), n_groups)
     ends = _with_gradients(checkpoint_name(ends, "grown"), values, weights, groups)
     low, high = ends[..., 0], ends[..., 1]
@@ -36,7 +40,7 @@ def group_quantiles(
 
 
 def quantiles(labels: Array, weights: Array | None, alphas: Array) -> Array:
-    """One number for each column of the labels, or for each alpha."""
+    """Compute weighted quantiles of the labels: one for each of their columns, or one for each alpha."""
     columns = labels.reshape(len(labels), -1).T
     shape = (max(len(columns), len(alphas)), len(labels))
     values = jnp.broadcast_to(columns, shape)
@@ -47,7 +51,7 @@ def quantiles(labels: Array, weights: Array | None, alphas: Array) -> Array:
 
 @with_64_bits
 def _as_fractions(alphas: Array) -> Array:
-    """The fractions that float32 numbers stand for. A tenth of ten rows must be one row, not a hair more."""
+    """Find the fractions that float32 alphas stand for, so that a tenth of ten rows is exactly one row."""
     alphas = jnp.clip(alphas, 0, 1)
     precise = alphas.astype(jnp.float64)
     is_common = (jnp.round(precise * COMMON_DENOMINATOR) / COMMON_DENOMINATOR).astype(jnp.float32) == alphas
@@ -57,7 +61,7 @@ def _as_fractions(alphas: Array) -> Array:
 
 @jax.custom_jvp
 def _with_gradients(ends: Array, values: Array, weights: Array, groups: Array) -> Array:
-    """Makes each of the chosen values move with the row that holds it, or with the mean of the rows that tie."""
+    """Give the values that bracket a quantile the derivative of the row that holds each, or the mean of tied rows."""
     return ends
 
 

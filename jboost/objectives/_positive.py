@@ -1,4 +1,4 @@
-"""Counts and positive amounts, whose logarithm is the margin."""
+"""Objectives for counts and other positive labels. The margin is the logarithm of the prediction."""
 
 import jax.numpy as jnp
 from jax import Array
@@ -6,21 +6,21 @@ from jax import Array
 from jboost._base.settings import Number, setting
 from jboost._numerics.exact import unfused, weighted_mean
 from jboost.objectives._base import Objective, Pair
-from jboost.objectives._registry import register
 from jboost.objectives._regression import StartsAtMean
 
 LOG_OF_ZERO = -104.0  # finite, and its exponential is 0 in float32
 
 
 class LogLink(Objective):
+    """An objective whose margin is the logarithm of its prediction."""
+
     def link(self, predictions: Array) -> Array:
         return jnp.log(predictions)
 
-    def inverse_link(self, margins: Array) -> Array:
-        return jnp.exp(margins)
-
 
 class NotNegative(LogLink):
+    """An objective with a log link whose labels may be 0."""
+
     def label_domain(self, labels: Array) -> tuple[Array, str]:
         return jnp.isfinite(labels) & (labels >= 0), "finite and at least 0"
 
@@ -29,7 +29,6 @@ class NotNegative(LogLink):
         return jnp.where(mean == 0, LOG_OF_ZERO, jnp.log(jnp.where(mean == 0, 1, mean)))
 
 
-@register
 class Poisson(NotNegative):
     """The Poisson likelihood. `max_delta_step` both raises the Hessian and clips the leaves."""
 
@@ -41,9 +40,8 @@ class Poisson(NotNegative):
         return jnp.exp(margins) - labels, jnp.exp(margins + self.max_delta_step)
 
 
-@register
 class Tweedie(NotNegative):
-    """The likelihood of a Poisson number of gamma amounts."""
+    """The Tweedie likelihood, which is that of a sum of a Poisson number of gamma variables."""
 
     name = "reg:tweedie"
     default_metric = "tweedie-nloglik"
@@ -56,7 +54,6 @@ class Tweedie(NotNegative):
         return rising - falling, unfused((2 - power) * rising) + unfused((power - 1) * falling)
 
 
-@register
 class Gamma(LogLink, StartsAtMean):
     """The gamma likelihood."""
 

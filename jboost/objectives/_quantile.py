@@ -1,7 +1,7 @@
-"""Medians, quantiles and expectiles."""
+"""Objectives that predict medians, quantiles and expectiles."""
 
 import itertools
-from typing import Any, ClassVar
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -11,32 +11,28 @@ from jax import Array
 from jboost._base.settings import Number, setting
 from jboost._data.arrays import by_output
 from jboost._jax.checks import Report, require
-from jboost._jax.transforms import is_traced
 from jboost._kernels.backend import Backend
+from jboost._links import LEAST_GAP, alphas_of
 from jboost._numerics.exact import unfused, weighted_mean
-from jboost.objectives._base import BoundRefit, Objective, Pair
+from jboost.objectives._base import BoundRefit, Objective, OneLabelPerRow, Pair
 from jboost.objectives._order_statistics import group_quantiles, quantiles, whole_weights
-from jboost.objectives._registry import register
-
-LEAST_GAP = 1e-6  # between two expectiles
 
 
 class Ascending(Number):
-    """A number, or a list of them that never falls."""
+    """A setting that is one number, or a list of numbers in ascending order."""
 
     def clean(self, name: str, value: Any) -> Any:
         value = super().clean(name, value)
         if np.ndim(value) > 1 or np.size(value) == 0:
             raise ValueError(f"{name} must be a number or a list of numbers, but has shape {np.shape(value)}")
-        if not is_traced(value) and (np.diff(np.atleast_1d(value)) < 0).any():
+        if isinstance(value, np.ndarray) and (np.diff(value) < 0).any():
             raise ValueError(f"{name} must be in ascending order, but is {value}")
         return value
 
     def check(self, name: str, value: Any) -> Report:
         report, values = super().check(name, value), jnp.atleast_1d(value)
-        return report + require(
-            values[1:] >= values[:-1], values[1:], f"{name} must be in ascending order, but falls to {{value}}"
-        )
+        message = f"{name} must be in ascending order, but falls to {{value}}"
+        return report + require(values[1:] >= values[:-1], values[1:], message)
 
 
 class RefitsLeaves(Objective):
@@ -66,31 +62,20 @@ class RefitsLeaves(Objective):
         return refit
 
 
-class OutputPerAlpha(Objective):
-    """One label for a row, and one output for each number in the parameter named `_alpha_name`."""
-
-    _alpha_name: ClassVar[str]
+class OutputPerAlpha(OneLabelPerRow):
+    """An objective with one output for each level in `quantile_alpha` or `expectile_alpha`."""
 
     @property
     def _alphas(self) -> Array:
-        if (alphas := getattr(self, self._alpha_name)) is None:
-            raise ValueError(f"{self.name} needs {self._alpha_name}, a number or an ascending list in [0, 1]")
-        return jnp.atleast_1d(jnp.asarray(alphas, jnp.float32))
+        return jnp.atleast_1d(jnp.asarray(alphas_of(self._built_in_name, vars(self)), jnp.float32))
 
-    def n_outputs(self, label_shape: tuple[int, ...]) -> int:
-        self._check_one_label(label_shape)
-        return len(self._alphas)
-
-    def _columns(self, x: Array) -> list[Array]:
-        return list(jnp.unstack(x, axis=-1)) if len(self._alphas) > 1 else [x]
-
-    def _joined(self, columns: list[Array]) -> Array:
-        return jnp.stack(columns, axis=-1) if len(columns) > 1 else columns[0]
+    @property
+    def _outputs(self) -> int:
+        return np.size(alphas_of(self._built_in_name, vars(self)))
 
 
-@register
 class AbsoluteError(RefitsLeaves):
-    """|margin - label|."""
+    """The absolute error, |margin - label|."""
 
     name = "reg:absoluteerror"
     default_metric = "mae"
@@ -99,13 +84,11 @@ class AbsoluteError(RefitsLeaves):
         return jnp.sign(margins - labels), jnp.ones_like(margins)
 
 
-@register
 class QuantileError(OutputPerAlpha, RefitsLeaves):
     """The pinball loss. A row's predictions are its margins in ascending order, so quantiles never cross."""
 
     name = "reg:quantileerror"
     default_metric = "quantile"
-    _alpha_name = "quantile_alpha"
     quantile_alpha: Any = setting(Ascending(0, 1, max_dims=1))
 
     def row_gradients(self, margins: Array, labels: Array) -> Pair:
@@ -113,24 +96,12 @@ class QuantileError(OutputPerAlpha, RefitsLeaves):
         grad = jnp.where(jnp.isnan(residuals), jnp.nan, (residuals >= 0).astype(jnp.float32)) - self._alphas[None]
         return grad.reshape(margins.shape), jnp.ones_like(margins)
 
-    def inverse_link(self, margins: Array) -> Array:
-        if len(self._alphas) > 8:
-            return jnp.sort(margins, axis=-1)
-        columns = self._columns(margins)  # a sorting network, many times faster than XLA's sort of short rows
-        for sweep in range(len(columns)):
-            for i in range(sweep % 2, len(columns) - 1, 2):
-                left, right = columns[i : i + 2]
-                columns[i : i + 2] = jnp.where(right < left, right, left), jnp.where(right < left, left, right)
-        return self._joined(columns)
 
-
-@register
 class ExpectileError(OutputPerAlpha):
-    """Asymmetric squared error. Each margin after the first sets a positive gap, so expectiles never cross."""
+    """The asymmetric squared error. Each margin after the first sets a positive gap, so expectiles never cross."""
 
     name = "reg:expectileerror"
     default_metric = "expectile"
-    _alpha_name = "expectile_alpha"
     expectile_alpha: Any = setting(Ascending(0, 1, max_dims=1))
 
     def row_gradients(self, margins: Array, labels: Array) -> Pair:
@@ -149,13 +120,17 @@ class ExpectileError(OutputPerAlpha):
         gaps = [jnp.maximum(high - low - LEAST_GAP, LEAST_GAP) for low, high in itertools.pairwise(columns)]
         return self._joined([columns[0], *(gap + jnp.log(-jnp.expm1(-gap)) for gap in gaps)])
 
-    def inverse_link(self, margins: Array) -> Array:
-        first, *others = self._columns(margins)
-        return self._joined(list(itertools.accumulate([first, *(LEAST_GAP + jax.nn.softplus(m) for m in others)])))
-
     def intercept(self, labels: Array, weights: Array | None = None) -> Array:
         mean = weighted_mean(labels, weights)
         residuals, alphas = (mean - labels)[:, None], self._alphas[None]
         sides = jnp.where(residuals >= 0, 1 - alphas, alphas)
         steps = weighted_mean(sides * residuals, weights) / jnp.maximum(weighted_mean(sides, weights), 1e-16)
         return self.link(jax.lax.cummax(mean - steps))
+
+    def _columns(self, x: Array) -> list[Array]:
+        """Split margins or predictions into one array for each expectile."""
+        return list(jnp.unstack(x, axis=-1)) if self._outputs > 1 else [x]
+
+    def _joined(self, columns: list[Array]) -> Array:
+        """Undo `_columns`."""
+        return jnp.stack(columns, axis=-1) if len(columns) > 1 else columns[0]

@@ -21,19 +21,19 @@ from jboost._kernels.pairs import PairSums, Ranking, pair_sums, top_pair_sums
 from jboost._numerics.draws import draw
 from jboost._numerics.exact import weighted_mean
 from jboost._numerics.segments import positions
-from jboost.objectives._base import BoundGradients, Gradients, Objective
+from jboost.objectives._base import BoundGradients, Gradients, OneLabelPerRow
 from jboost.objectives._position_bias import TRACKED_POSITIONS, next_biases, trust_in
-from jboost.objectives._registry import register
 
-# From gains in the order of the scores to the worths of a `Ranking`.
+# A function from the gains, in the order of the scores, to the `worths` of a `Ranking`.
 Worths = Callable[[Array], tuple[Array, Array] | None]
-# From a ranking, the places in its order, and a key.
+# A function from a ranking, the places in its order and a key to the sums over each row's pairs.
 SumPairs = Callable[[Ranking, Array, Array | None], PairSums]
 
 
-class LambdaRank(Objective):
-    """What the ranking objectives share. They differ in what is at stake in a pair."""
+class LambdaRank(OneLabelPerRow):
+    """The base class of the ranking objectives, which differ only in how they weight a pair."""
 
+    _task = "ranking"
     _by_row = False
     _metric: ClassVar[str] = "ndcg"
     lambdarank_pair_method: str = setting(Choice("topk", "mean"), default="topk")
@@ -44,10 +44,6 @@ class LambdaRank(Objective):
     lambdarank_bias_norm: float | Array | None = setting(Number(0))  # 1 unless given
     ndcg_exp_gain: bool = setting(Flag(), default=True)  # the metric ndcg takes it over
 
-    def n_outputs(self, label_shape: tuple[int, ...]) -> int:
-        self._check_one_label(label_shape)
-        return 1
-
     def intercept(self, labels: Array, weights: Array | None = None) -> Array:
         return jnp.zeros((), jnp.float32)
 
@@ -57,15 +53,15 @@ class LambdaRank(Objective):
 
     @property
     def _top(self) -> int | None:
-        """How many ranks every pair must reach into, unless the pairs are drawn."""
+        """The number of top ranks of which every pair must hold one, or None if the pairs are drawn at random."""
         return (self.lambdarank_num_pair_per_sample or 32) if self.lambdarank_pair_method == "topk" else None
 
     def _stakes(self, lists: QueryLists, labels: Array) -> tuple[Array, Worths]:
-        """Each place's gain, and the worths that go with them."""
+        """Return each place's gain, and a function that gives the factors by which ranks weight a pair."""
         raise NotImplementedError
 
     def _first_biases(self) -> np.ndarray | None:
-        """For each position that is tracked: its bias for the better row of a pair, and for the worse."""
+        """Return two biases of 1 for each tracked position: one for the better row of a pair, and one for the worse."""
         return np.ones((self._top or TRACKED_POSITIONS, 2), np.float32) if self.lambdarank_unbiased else None
 
     def _bind(self, labels: Array, weights: Array | None, qid: Array | None, backend: Backend) -> BoundGradients:
@@ -84,12 +80,12 @@ class LambdaRank(Objective):
             order = lists.best_first(scores)
             trust = None if biases is None else trust_in(biases, lists.queries.rank[order])
             ranking = Ranking(scores[order], gains[order], worths(gains[order]), lists.queries, trust)
-            grad, hess, _, losses = sum_pairs(ranking, order, key)
-            if biases is not None and losses is not None:
+            sums = sum_pairs(ranking, order, key)
+            if biases is not None and sums.losses is not None:
                 norm = 1.0 if self.lambdarank_bias_norm is None else self.lambdarank_bias_norm
-                biases = next_biases(biases, losses, lists.queries.rank[order], norm, backend)
+                biases = next_biases(biases, sums.losses, lists.queries.rank[order], norm, backend)
             factor = jnp.where(jnp.isfinite(ranking.scores), importance, jnp.nan)  # integer sums would hide a NaN
-            return _moved(grad * factor, lists.rows[order]), _moved(hess * factor, lists.rows[order]), biases
+            return _moved(sums.grad * factor, lists.rows[order]), _moved(sums.hess * factor, lists.rows[order]), biases
 
         return gradients
 
@@ -103,9 +99,9 @@ class LambdaRank(Objective):
         return sum_pairs
 
     def _normalized(self, sums: PairSums, factor: Array | float) -> PairSums:
-        return (
-            sums._replace(grad=sums.grad * factor, hess=sums.hess * factor) if self.lambdarank_normalization else sums
-        )
+        if not self.lambdarank_normalization:
+            return sums
+        return sums._replace(grad=sums.grad * factor, hess=sums.hess * factor)
 
     def _bind_drawn_pairs(self, lists: QueryLists, labels: Array) -> SumPairs:
         draws, queries = self.lambdarank_num_pair_per_sample or 1, lists.queries
@@ -128,6 +124,7 @@ class LambdaRank(Objective):
         return sum_pairs
 
     def _check_queries(self, qid: Array | None, weights: Array | None, prefix: str = "") -> Report:
+        """Check that the rows of each query have one weight, but for rows of weight 0."""
         if weights is None:
             return Report()
         rows = positions(weights)
@@ -145,9 +142,8 @@ class LambdaRank(Objective):
         return require(~_moved(changed, rows), weights, message)
 
 
-@register
 class Pairwise(LambdaRank):
-    """RankNet's loss: all pairs count alike."""
+    """RankNet's loss, in which all pairs count alike."""
 
     name = "rank:pairwise"
 
@@ -155,9 +151,8 @@ class Pairwise(LambdaRank):
         return labels, lambda _: None
 
 
-@register
 class Ndcg(LambdaRank):
-    """A pair counts by how much a swap would change its query's NDCG."""
+    """LambdaMART for NDCG: a pair counts by how much a swap would change its query's NDCG."""
 
     name = "rank:ndcg"
 
@@ -169,9 +164,8 @@ class Ndcg(LambdaRank):
         return lists.ndcg_gains(labels, self.ndcg_exp_gain, self._top), lambda _: (discounts, discounts)
 
 
-@register
 class MeanAveragePrecision(LambdaRank):
-    """A pair counts by how much a swap would change its query's average precision."""
+    """LambdaMART for MAP: a pair counts by how much a swap would change its query's average precision."""
 
     name = "rank:map"
     _metric = "map"
@@ -193,5 +187,5 @@ class MeanAveragePrecision(LambdaRank):
 
 
 def _moved(values: Array, targets: Array) -> Array:
-    """Sends each value to its target in a permutation."""
+    """Send each value to its target in a permutation."""
     return jnp.zeros_like(values).at[targets].set(values, unique_indices=True, mode="promise_in_bounds")

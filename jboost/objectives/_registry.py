@@ -1,20 +1,20 @@
-"""Objectives by name."""
+"""Finds objectives by name, and registers those that users write."""
 
 from typing import Any, TypeVar
 
 from jboost._base import lightgbm_names
 from jboost._base.extensible import add_to
 from jboost._common.errors import check_choice, warn
-from jboost.objectives._base import Objective
+from jboost.objectives._base import Objective, TaskName
 
 Class = TypeVar("Class", bound=type[Objective])
 
-_BY_NAME: dict[str, type[Objective]] = {}
+_BY_NAME = Objective._registry
 _RENAMED = {"reg:linear": "reg:squarederror"}
 
 
 def register(objective: Class) -> Class:
-    """Makes an `Objective` subclass available under its `name`. Works as a class decorator.
+    """Make an `Objective` subclass available under its `name`. This works as a class decorator.
 
     Args:
         objective: The class.
@@ -36,11 +36,11 @@ def register(objective: Class) -> Class:
 
 
 def get(name: str, /, **parameters: Any) -> Objective:
-    """The objective of that name, with its parameters set.
+    """Make the objective that has this name, with its parameters set.
 
     Args:
-        name: As in XGBoost, or as registered.
-        **parameters: Those that this objective takes.
+        name: The objective's name in XGBoost, or one that was registered.
+        **parameters: The objective's own parameters, such as `num_class`.
 
     Returns:
         An objective for `Params`.
@@ -53,7 +53,7 @@ def get(name: str, /, **parameters: Any) -> Objective:
 
 
 def current_name(name: str) -> str:
-    """Warns about a name that XGBoost has replaced, and gives the new one. Translates LightGBM's."""
+    """Translate LightGBM's name of an objective, or one that XGBoost has replaced. The second kind gives a warning."""
     if name not in _BY_NAME:
         lightgbm_names.refuse_with_translation("objective", name)
         name = lightgbm_names.OBJECTIVES.get(name, name)
@@ -66,3 +66,8 @@ def class_named(name: str) -> type[Objective]:
     name = _RENAMED.get(name, name)
     check_choice("objective", name, _BY_NAME)
     return _BY_NAME[name]
+
+
+def task_of(objective: Any) -> TaskName:
+    """Return the task of an objective as a user gives it: a current name, an `Objective` or a plain function."""
+    return getattr(class_named(objective) if isinstance(objective, str) else objective, "_task", "regression")

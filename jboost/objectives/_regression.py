@@ -1,4 +1,4 @@
-"""Regression on the scale of the labels."""
+"""Objectives for regression, whose margin is the prediction."""
 
 import jax.numpy as jnp
 from jax import Array, lax
@@ -7,7 +7,6 @@ from jboost._base.settings import Number, setting
 from jboost._numerics.exact import per_row, unfused, weighted_mean
 from jboost.objectives._base import Objective, Pair
 from jboost.objectives._order_statistics import quantiles
-from jboost.objectives._registry import register
 
 
 class StartsAtMean(Objective):
@@ -29,9 +28,8 @@ class StartsAtMean(Objective):
         return factors if weights is None else factors * per_row(weights, labels)
 
 
-@register
 class SquaredError(StartsAtMean):
-    """(margin - label)^2 / 2."""
+    """The squared error, (margin - label)² / 2."""
 
     name = "reg:squarederror"
     _has_constant_hessian = True
@@ -40,9 +38,8 @@ class SquaredError(StartsAtMean):
         return margins - labels, jnp.ones_like(margins)
 
 
-@register
 class SquaredLogError(Objective):
-    """(log1p(margin) - log1p(label))^2 / 2."""
+    """The squared logarithmic error, (log1p(margin) - log1p(label))² / 2."""
 
     name = "reg:squaredlogerror"
     default_metric = "rmsle"
@@ -56,9 +53,8 @@ class SquaredLogError(Objective):
         return jnp.isfinite(labels) & (labels > -1), "finite and greater than -1"
 
 
-@register
 class PseudoHuberError(Objective):
-    """Squared error within `huber_slope` of the label, and absolute error far from it."""
+    """The pseudo-Huber loss: like squared error within `huber_slope` of the label, and absolute error far from it."""
 
     name = "reg:pseudohubererror"
     default_metric = "mphe"

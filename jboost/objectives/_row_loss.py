@@ -1,8 +1,9 @@
-"""Two mistakes in a loss for one row that JAX would let pass."""
+"""Checks a user's loss for two mistakes that JAX would let pass: an array of all rows, and an index out of range."""
 
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax.experimental import checkify
 from jax.extend import core
@@ -11,7 +12,7 @@ _checked: set[str] = set()  # the texts of programs whose indices are in range
 
 
 def check_row_loss(loss: core.ClosedJaxpr, rows: int) -> None:
-    """The last two arguments of `loss` are a margin and a label."""
+    """Raise if a traced loss holds either mistake. Its last two arguments are one row's margin and label."""
     margin, label = loss.in_avals[-2:]
     if rows > 1 and rows not in (*margin.shape, *label.shape) and _spreads_over(loss.jaxpr, rows):
         raise ValueError(
@@ -28,7 +29,7 @@ def check_row_loss(loss: core.ClosedJaxpr, rows: int) -> None:
 
 
 def _spreads_over(jaxpr: core.Jaxpr, rows: int) -> bool:
-    """Whether anything that depends on the margin has an axis of that length."""
+    """Return whether anything that depends on the margin has an axis of length `rows`."""
     reached: set[Any] = {jaxpr.invars[-2]}
     for equation in jaxpr.eqns:
         if any(not isinstance(variable, core.Literal) and variable in reached for variable in equation.invars):
@@ -39,12 +40,16 @@ def _spreads_over(jaxpr: core.Jaxpr, rows: int) -> bool:
 
 
 def _index_fault(loss: core.ClosedJaxpr) -> str | None:
-    """Runs it once on zeros. JAX clamps an index that is out of range."""
+    """Run a loss once on zeros, and describe any index that is out of range, which JAX would clamp."""
 
-    def zeros(x: Any) -> np.ndarray:
-        return np.zeros(x.shape, x.dtype)
+    def value_or_zeros(x: Any) -> Any:
+        try:
+            return np.asarray(x)
+        except TypeError:  # a tracer or a random key has no NumPy value
+            return jnp.zeros(x.shape, x.dtype)
 
-    constants = [zeros(x) if isinstance(x, jax.core.Tracer) else x for x in loss.consts]
-    checked = checkify.checkify(core.jaxpr_as_fun(core.ClosedJaxpr(loss.jaxpr, constants)), checkify.index_checks)
     with jax.core.eval_context():
-        return jax.jit(checked)(*map(zeros, loss.in_avals))[0].get()
+        program = core.ClosedJaxpr(loss.jaxpr, list(map(value_or_zeros, loss.consts)))
+        checked = checkify.checkify(core.jaxpr_as_fun(program), checkify.index_checks)
+        error, _ = jax.jit(checked)(*(np.zeros(x.shape, x.dtype) for x in loss.in_avals))
+        return error.get()

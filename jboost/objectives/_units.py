@@ -1,4 +1,7 @@
-"""The unit of a loss's curvature. The default penalties suit squared and logistic losses, whose unit is about 1."""
+"""Estimates the scale of a custom loss's Hessians, by which the default penalties are multiplied.
+
+Those defaults suit the squared and the logistic loss, whose scale, or unit, is about 1.
+"""
 
 import jax.numpy as jnp
 from jax import Array, lax
@@ -9,14 +12,14 @@ SMALL_UNIT, SMALL_FACTOR = 1 / 16, 1 / 32
 
 
 def label_variance(labels: Array, weights: Array | None) -> Array:
-    """float32[columns]."""
+    """Compute the weighted variance of each column of the labels."""
     columns, weights = lax.stop_gradient((labels.reshape(len(labels), -1), weights))
     columns = jnp.where(jnp.isfinite(columns), columns, 0)  # side data may hold open bounds
     return weighted_mean(jnp.square(columns - weighted_mean(columns, weights)[None]), weights)
 
 
 def curvature_units(grad: Array, hess: Array, labels: Array, weights: Array | None, may_be_scaled: bool) -> Array:
-    """For each output a power of two, at most 1, from the weighted pairs [rows, outputs] before the first tree.
+    """Estimate each output's unit, a power of two up to 1, from the weighted derivatives before the first tree.
 
     The mean of a likelihood has Hessians, squared gradients and an inverse variance of the labels that are all about
     1 / deviation². A unit is small only if all three are: flat losses and rare classes have small Hessians too.

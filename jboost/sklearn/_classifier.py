@@ -15,7 +15,6 @@ from sklearn.utils.multiclass import check_classification_targets
 from jboost._data.arrays import read_weights
 from jboost._data.frames import check_indexes
 from jboost._io.document import Entry
-from jboost._io.saved_objective import predicts_margins
 from jboost._model.model import Model, as_model
 from jboost._train.evaluation import EvalSet
 from jboost.objectives import Objective
@@ -226,7 +225,7 @@ def _has_logits(objective: Objective, outputs: int, labels: np.ndarray) -> bool:
             raise ValueError(f"The objective {objective.name} gives no probabilities. Use binary:logistic.")
         return objective.name.startswith(("binary:", "multi:")) or objective.name == "reg:logistic"
     zeros = np.zeros((len(labels), outputs) if outputs > 1 else len(labels), np.float32)
-    if not predicts_margins(objective):
+    if not objective._predicts_margins:
         if np.shape(objective.inverse_link(jnp.asarray(zeros))) != zeros.shape:
             raise ValueError("The objective's inverse_link must give a probability for each margin")
         return False

@@ -70,7 +70,7 @@ def scratch(tmp_path_factory):
         ("n_rounds", 2**31 - 1, r"trees must have \d+ entries"),
         ("best_round", 99, "best_round must be a whole number from -1 to"),
         ("room.nodes", 10**15, "room.nodes must be"),
-        ("objective.settings.num_class", 4, "4 classes, but its trees have 3 outputs"),
+        ("objective.settings.num_class", 4, "has 4 outputs, but its trees have 3"),
         ("objective.settings.depth", 4, "Unknown parameter 'depth'"),
     ],
 )

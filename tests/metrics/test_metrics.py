@@ -149,7 +149,7 @@ def test_a_score_that_comes_to_the_host_with_its_checks(monkeypatch):
         ("rmsle", (GUESS, -(SOFT**0), WEIGHTS), "greater than -1"),
         ("rmse", (GUESS, POSITIVE, -WEIGHTS), "weights must be finite and not negative"),
         ("rmse", (GUESS, POSITIVE[1:]), r"labels has shape \(59,\), but there are 60 rows"),
-        ("mae", (WIDE, POSITIVE), r"labels' shape \[rows\], but they have shape \[rows, 3\]"),
+        ("mae", (WIDE, POSITIVE), r"have shape \[rows, 3\] and the labels \[rows\]"),
         ("mae", (GUESS[:0], POSITIVE[:0]), "not empty"),
         ("mlogloss", (CHANCE, BINARY), r"probabilities \[rows, classes\]"),
         ("aft-nloglik", (GUESS, POSITIVE), r"\[rows, 2\]"),

@@ -7,6 +7,7 @@ import pytest
 from helpers import assert_same_bits
 
 import jboost
+from jboost._links import LOWER_BOUNDS
 from jboost.objectives import distribution
 
 stats = pytest.importorskip("scipy.stats")
@@ -64,7 +65,7 @@ def test_a_step_is_the_gradient_over_the_information(name, parameters):
 
 
 def predictions_in_float64(objective, margins):
-    least = objective._family.least.values()
+    least = LOWER_BOUNDS[objective.distribution].values()
     return [x if low is None else low + np.exp(x) for x, low in zip(np.float64(margins), least)]
 
 

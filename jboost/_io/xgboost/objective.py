@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jboost._io.document import Entry
-from jboost._io.saved_objective import is_registered, make_objective, only_predicting, predicts_margins
+from jboost._io.saved_objective import is_registered, make_objective, only_predicting
 from jboost._model.model import Model
 from jboost.objectives import Objective
 from jboost.objectives._registry import class_named
@@ -78,7 +78,7 @@ def read_objective(entry: Entry, outputs: int, version: tuple[int, ...]) -> Obje
 def write_objective(objective: Objective) -> dict[str, Any]:
     name = objective.name
     if name not in _FORMS or not is_registered(objective):
-        if not predicts_margins(objective):
+        if not objective._predicts_margins:
             raise ValueError(
                 f"XGBoost cannot compute the predictions of the custom objective {name!r}. Export "
                 'model.replace(objective=jboost.objectives.get("reg:squarederror")) to get its margins.'

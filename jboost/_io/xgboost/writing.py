@@ -16,6 +16,7 @@ from jboost._io.xgboost.categories import write_categories
 from jboost._io.xgboost.objective import write_intercept, write_objective
 from jboost._kernels.tables import FLOAT32
 from jboost._model.model import Model, check_constant_leaves, check_no_encoder
+from jboost.objectives._registry import task_of
 
 
 @unguarded
@@ -157,7 +158,7 @@ def _write_learner(model: Model, trees: list[StoredTree], prepared_input: bool) 
     if not schema.unseen_goes_left:
         trees = [_with_missing_left(tree, schema) for tree in trees]
     trees = list(map(_with_finite_thresholds, trees))
-    has_classes = objective["name"].startswith("multi:")
+    has_classes = task_of(objective["name"]) == "multiclass"
     return {
         "attributes": {},
         "feature_names": [] if _refused_names(schema) else list(map(xgboost_name, schema.names or ())),

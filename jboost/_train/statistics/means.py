@@ -19,10 +19,10 @@ MAX_PAIR_COLUMNS = 128
 def statistic_targets(objective: Objective, labels: np.ndarray) -> np.ndarray:
     """[rows, targets]: what is averaged. Of many classes, the commonest."""
     columns = labels.reshape(len(labels), -1)
-    if objective.name.startswith("multi:"):
+    if objective._task == "multiclass":
         classes, counts = np.unique(labels[np.isfinite(labels)], return_counts=True)
         return columns == np.sort(classes[np.argsort(-counts, kind="stable")[:MAX_TARGETS]])
-    if objective.name.startswith("survival:"):  # the time, or its lower bound. A sign marks a censored one.
+    if objective._task == "survival":  # the time, or its lower bound. A sign marks a censored one.
         columns = np.log1p(abs(columns[:, :1]))
     return np.where(np.isfinite(columns), columns, 0)[:, :MAX_TARGETS]
 
