@@ -1,3 +1,4 @@
+import gc
 import os
 import shutil
 import sys
@@ -12,6 +13,7 @@ from jboost import metrics, objectives
 from jboost._kernels import backend
 from jboost._programs.program import forget_programs
 
+gc.set_threshold(200_000, 30, 100)  # tracing makes many small objects, and collecting them took an eighth of the time
 jax.config.update("jax_num_cpu_devices", 4)
 jax.config.update("jax_numpy_dtype_promotion", "strict")
 jax.config.update("jax_numpy_rank_promotion", "raise")

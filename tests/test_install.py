@@ -75,12 +75,11 @@ def test_a_wheel_that_is_built_from_the_sdist_needs_no_compiler(built, tmp_path)
     assert install_and_fit(wheel, tmp_path / "site", CXX="/no/compiler") == ["[2. 4.]"]
 
 
-def test_the_sdist(built, tmp_path):
-    assert install_and_fit(*built.glob("*.tar.gz"), tmp_path) == ["[2. 4.]"]
-
-
-def test_a_git_url(source, tmp_path):
-    assert install_and_fit(f"git+{source.as_uri()}", tmp_path) == ["[2. 4.]"]
+@pytest.mark.parametrize("way", ["sdist", "git"])
+def test_an_install_from_source(way, built, source, tmp_path):
+    """Both have the files that the wheel above was built from, so they leave out the minute that its kernels take."""
+    requirement = next(built.glob("*.tar.gz")) if way == "sdist" else f"git+{source.as_uri()}"
+    assert install_and_fit(requirement, tmp_path, "reference", JBOOST_NO_KERNELS="1") == ["[2. 4.]"]
 
 
 def test_without_a_compiler_it_warns_once_and_fits(source, tmp_path):
