@@ -2,8 +2,17 @@
 //
 // The pool keeps, for each bin of a numeric feature, the sum of the bins below it. Those subtract as the bins do.
 #pragma once
-#include "channel_score.h"
 #include "growing.h"
+
+// The rules of a tree that span its channels.
+struct SharedRules {
+  float min_hess, gamma, min_rows, smoothing;
+};
+
+// The powers of two that bring a channel's fixed point to that of its tree.
+struct Units {
+  float gain, hess, weight;
+};
 
 // The nodes that each searched node's best split would make.
 struct Children {
@@ -51,7 +60,7 @@ struct ChannelSplits {
     return child_place(tree_of(job), parents[tree_of(job) * entries + nodes.id[job] / 2], nodes.id[job] % 2);
   }
 
-  INLINE OutputScorer scorer(i64 tree, i64 place, int channel, int feature) const {
+  INLINE ChannelScorer scorer(i64 tree, i64 place, int channel, int feature) const {
     return {penalties[tree * channels + channel], children.bounds[place + channel], children.weights[place + channel],
             rules[tree].smoothing, directions ? directions[feature] : 0};
   }
@@ -116,8 +125,8 @@ struct Ways {
         for (i64 member = job; member < call.group_end(job) && call.exists(member); member++)
           own = own + call.cells(member, channel)[first + category], all = all + call.children.sums[call.own_place(member) + channel];
         const i64 at = tree * call.channels + channel;
-        const float way = call.outputs == 1 ? 1 : newton_step(side_of(all, 0), call.penalties[at]) * call.units[at].weight;
-        key += newton_step(side_of(own, 0), call.penalties[at]) * way;
+        const float way = call.outputs == 1 ? 1 : bounded_step(side_of(all, 0), call.penalties[at]) * call.units[at].weight;
+        key += bounded_step(side_of(own, 0), call.penalties[at]) * way;
       }
       keys()[category] = u64(ordered_bits(canonical(key))) << 32 | category;
     }
@@ -141,7 +150,7 @@ struct Ways {
       rows = total.hess;
     }
     for (int channel = 0; tried && channel < call.outputs; channel++) {
-      const OutputScorer scorer = call.scorer(tree, own, channel, feature);
+      const ChannelScorer scorer = call.scorer(tree, own, channel, feature);
       const Sums total = call.children.sums[own + channel];
       const Side whole = side_of(total, rows);
       const Units unit = call.units[tree * call.channels + channel];
@@ -209,7 +218,7 @@ struct Ways {
   INLINE void write_children(int channel, int side, int turn, float left_rows, float rows) const {
     const i64 own = call.own_place(job), first_child = call.child_place(tree, call.nodes.id[job], 0) + channel;
     const Sums total = call.children.sums[own + channel], left = left_sums(channel, side, turn);
-    const OutputScorer scorer = call.scorer(tree, own, channel, feature);
+    const ChannelScorer scorer = call.scorer(tree, own, channel, feature);
     const Side sides[2] = {side_of(left, left_rows), side_of(total - left, rows - left_rows)};
     float left_weight, right_weight;
     scorer.weigh(sides[0], sides[1], side_of(total, rows), left_weight, right_weight);
