@@ -84,7 +84,7 @@ def channel_splits(
         return [
             over("scan_channels", ceil_div(channels * features, 4), batch // 2),
             *([over("sort_categories", features, groups)] if bins.bitset_words else []),
-            over("score_ways", ceil_div(bins.n_cells, 128), batch),
+            over("score_candidates", ceil_div(bins.n_cells, 128), batch),
             over("select_best", features, groups),
             over("write_winners", 1, batch),
         ]

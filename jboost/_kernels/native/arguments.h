@@ -1,4 +1,8 @@
 // Every kernel takes one struct of 8-byte words: buffer addresses and sizes. runtime/arguments.py packs it.
+// 
+// Python reads those structs, and also each field's comment if it begins with a shape, as in "[trees, 2 * batch + 1]".
+// From the shapes it checks the operands, finds the sizes and allocates the results. A result begins as junk, unless
+// "zeroed" follows its shape. In a nested struct, "..." stands for the axes that the outer one gives it.
 #pragma once
 #include <cstdint>
 

@@ -1,4 +1,4 @@
-// The order in which best-first growth makes its splits. best_first.py has the reference.
+// Finds the order in which best-first growth makes its splits. grower/best_first.py has the reference.
 #pragma once
 #include "common.h"
 
@@ -20,9 +20,9 @@ struct BestFirst {
   }
 };
 
-// For a GPU: the same order, from comparing all pairs of entries.
+// On a GPU, finds the order of a few small trees by comparing all pairs of their entries.
 struct RankSplits {
-  const int* nodes;    // [trees, entries]: the one that each splits
+  const int* nodes;    // [trees, entries]: the node that each entry splits
   const float* gains;  // [trees, entries]
   const int* count;    // [trees]
   int* order;          // [trees, length]

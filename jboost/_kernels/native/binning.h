@@ -2,7 +2,7 @@
 #pragma once
 #include "matrix.h"
 
-// Whether a value counts as missing in a column with so many categories, or none.
+// Says whether a value counts as missing: NaN does, and so does a code that is not one of the categories.
 INLINE bool is_missing(float x, int n_categories) { return (x != x) | (n_categories && (x < 0 || x >= n_categories)); }
 
 struct AssignBins {
@@ -10,7 +10,7 @@ struct AssignBins {
   const float* edges;       // [features, n_edges]
   const int* n_bins;        // [features]
   const int* n_categories;  // [features]
-  void* tiles;              // [tiles, rows, kTile]
-  void* columns;            // [features, rows], or null
+  void* tiles;              // [n_tiles, rows, 32], zeroed
+  void* columns;            // [features, rows], zeroed, or null
   i64 item_size, rows, features, n_edges;
 };

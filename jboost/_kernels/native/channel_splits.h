@@ -1,6 +1,6 @@
-// Finds splits in histograms of several channels: scan, score, select. channel_splits.py has the reference.
+// Finds splits in histograms of several channels: it scans, scores and selects. grower/search.py has the reference.
 //
-// The pool keeps, for each bin of a numeric feature, the sum of the bins below it. Those subtract as the bins do.
+// The pool keeps, for each bin of a numeric feature, the sum of the bins below it. Such sums subtract as the bins do.
 #pragma once
 #include "growing.h"
 
@@ -16,31 +16,31 @@ struct Units {
 
 // The nodes that each searched node's best split would make.
 struct Children {
-  Sums* sums;  // [trees, 1 + nodes, 2, channels], as are all that follow
-  Bounds* bounds;
-  float* weights;
+  Sums* sums;      // [...]
+  Bounds* bounds;  // [...]
+  float* weights;  // [...]
 };
 
 struct ChannelSplits {
-  const int* size;             // the rows and features that are real
+  const int* size;             // the numbers of rows and features that are not padding
   const int* offsets;          // [features + 1]
   const int* n_bins;           // [features]
   const int* n_categories;     // [features], or null
   const int* directions;       // [features], or null
   const u8* seen;              // [trees, cells], or null
-  const u8* in_tree;           // [trees, features]: the cells of the others are junk
+  const u8* in_tree;           // [trees, features]: the cells of the features that it leaves out are junk
   const Limits* limits;        // [trees]
   const Penalties* penalties;  // [trees, channels]
   const Units* units;          // [trees, channels]
   const SharedRules* rules;    // [trees]
   const int* parents;          // [trees, entries]: the node that each entry splits
   Nodes nodes;                 // [trees, batch]
-  Pool pool;                   // with a tree for each channel
-  Children children;
-  u64* keys;     // [trees, batch, cells], scratch: each feature's categories in order, under a group's first job
-  float* gains;  // [trees, batch, 2 * cells], scratch
-  u64* winners;  // [trees, batch], scratch: a group's best gain and its place
-  Candidates best;
+  Pool pool;                   // [trees * channels]
+  Children children;           // [trees, 1 + 2 * entries, 2, channels]
+  u64* keys;                   // [trees, batch, cells], scratch: each feature's categories in order, under a group's first job
+  float* gains;                // [trees, batch, 2 * cells], scratch
+  u64* winners;                // [trees, batch], scratch: a group's best gain and its place
+  BestCandidates best;         // [trees, batch]
   i64 trees, batch, features, entries, bitset_words, channels, outputs;
   i64 counts_rows, is_symmetric, is_random, noise_bits;
 
@@ -54,7 +54,7 @@ struct ChannelSplits {
   INLINE i64 group_end(i64 leader) const { return leader + (is_symmetric ? batch : 1); }
   INLINE bool may_split(i64 job, int feature) const { return exists(job) && nodes.allowed[leader(job) * features + feature]; }
 
-  // Places in `children`, of the first channel.
+  // These return where a node's first channel lies in `children`.
   INLINE i64 child_place(i64 tree, int node, int side) const { return ((tree * (2 * entries + 1) + node + 1) * 2 + side) * channels; }
   INLINE i64 own_place(i64 job) const {
     return child_place(tree_of(job), parents[tree_of(job) * entries + nodes.id[job] / 2], nodes.id[job] % 2);
@@ -65,32 +65,33 @@ struct ChannelSplits {
             rules[tree].smoothing, directions ? directions[feature] : 0};
   }
 
-  // Of two siblings, the one whose histogram is summed from rows comes first.
+  // Orders two siblings so that the one whose histogram is summed from rows comes first.
   INLINE i64 in_turn(i64 pair, int turn) const { return 2 * pair + (turn ^ (nodes.sibling[2 * pair] >= 0)); }
 };
 
-// The ways to split one node by one feature. A way is a side for the missing values, right or left, and a turn.
-struct Ways {
+// The split candidates of one node on one feature. Each has a `side` for the missing values, right or left, and a
+// `turn`, which counts the cuts that are tried on that side.
+struct SplitCandidates {
   const ChannelSplits& call;
   i64 job, tree;
   int feature, first, width, count, tries;
   bool categorical, one_hot;
 
-  INLINE Ways(const ChannelSplits& call, i64 job, int feature)
+  INLINE SplitCandidates(const ChannelSplits& call, i64 job, int feature)
       : call(call), job(job), tree(call.tree_of(job)), feature(feature), first(call.offsets[feature]),
         width(call.offsets[feature + 1] - first), count(call.n_bins[feature]), categorical(call.is_categorical(feature)) {
     one_hot = categorical && count < call.limits[tree].max_cat_to_onehot;
     tries = one_hot ? count : lesser(count, call.limits[tree].max_cat_threshold) - 1;
   }
 
-  // Places number the ways in the order of ties.
+  // A candidate's `place` numbers it in the order in which ties are broken.
   INLINE int sides() const { return categorical || width > count ? 2 : 1; }
   INLINE int turns(int side) const { return categorical ? tries : side ? count : width - 1; }
   INLINE int place(int side, int turn) const { return one_hot ? 2 * turn + side : !side ? turn : categorical ? width + turn : 2 * width - 1 - turn; }
   INLINE int side_at(int place) const { return one_hot ? place % 2 : place >= width; }
   INLINE int turn_at(int place) const { return one_hot ? place / 2 : place < width ? place : categorical ? place - width : 2 * width - 1 - place; }
   INLINE bool missing_left(int side) const { return side != categorical; }
-  // The two ways that differ only in their missing values have the same cut.
+  // The two candidates that differ only in their missing values have the same cut.
   INLINE int cut_at(int place) const { return one_hot ? place / 2 : categorical ? place : turn_at(place) + !side_at(place); }
 
   INLINE float* gains(i64 of_job) const { return call.gains + 2 * (of_job * call.pool.size + first); }
@@ -115,7 +116,8 @@ struct Ways {
     }
   }
 
-  // Sorts the categories by their weights over the whole group. With several outputs, by how those agree with its own.
+  // Sorts the categories by their weights over the whole group. With several outputs, it sorts them by how far their
+  // weights agree with the group's own.
   template <class Team>
   INLINE void sort_categories(Team team) const {
     for (int category = team.rank(); category < count; category += team.size()) {
@@ -181,7 +183,7 @@ struct Ways {
     is_bounded ? score<kTurns, true>(side, turn, n) : score<kTurns, false>(side, turn, n);
   }
 
-  // Leaves the sum of the group's gains with its leader. A node that may not split so adds nothing.
+  // Leaves the sum of the group's gains with its leader. A node adds nothing to a candidate that it may not take.
   INLINE void add_up_group(int rank, int size) const {
     float* __restrict sums = gains(job);
     for (i64 member = job + 1; member < call.group_end(job) && call.exists(member); member++) {
@@ -191,7 +193,8 @@ struct Ways {
     }
   }
 
-  // The best way's gain and place, or those of the best way at a random cut. `highest` combines the team's findings.
+  // Returns the gain and the place of the best candidate, or of the best at a random cut. `highest` combines what the
+  // team's threads have found.
   template <class Highest>
   INLINE u64 select(int rank, int size, Highest highest) const {
     const float* own = gains(job);
@@ -257,16 +260,16 @@ INLINE void write_winner(const ChannelSplits& call, i64 job, int rank, int size)
     return;
   }
   const u32 at = ~u32(winner);
-  const Ways ways(call, job, last_at_most<int>(call.offsets, call.size[1], at / 2));
-  const int place = at - 2 * ways.first, side = ways.side_at(place), turn = ways.turn_at(place), last = call.channels - 1;
-  const float left_rows = call.counts_rows ? ways.left_sums(last, side, turn).hess : 0;
+  const SplitCandidates candidates(call, job, last_at_most<int>(call.offsets, call.size[1], at / 2));
+  const int place = at - 2 * candidates.first, side = candidates.side_at(place), turn = candidates.turn_at(place), last = call.channels - 1;
+  const float left_rows = call.counts_rows ? candidates.left_sums(last, side, turn).hess : 0;
   const float rows = call.counts_rows ? call.children.sums[call.own_place(job) + last].hess : 0;
-  for (int channel = rank; channel < call.channels; channel += size) ways.write_children(channel, side, turn, left_rows, rows);
-  ways.write_categories(rank, size, side, turn);
+  for (int channel = rank; channel < call.channels; channel += size) candidates.write_children(channel, side, turn, left_rows, rows);
+  candidates.write_categories(rank, size, side, turn);
   if (rank) return;
   int members = 0;
   while (leader + members < call.group_end(leader) && call.exists(leader + members)) members++;
-  call.best.score[job] = gain / members, call.best.feature[job] = ways.feature;
-  call.best.cut[job] = ways.categorical ? 0 : ways.cut_at(place), call.best.missing_left[job] = ways.missing_left(side);
-  call.best.left_sums[job] = ways.left_sums(0, side, turn);
+  call.best.score[job] = gain / members, call.best.feature[job] = candidates.feature;
+  call.best.cut[job] = candidates.categorical ? 0 : candidates.cut_at(place), call.best.missing_left[job] = candidates.missing_left(side);
+  call.best.left_sums[job] = candidates.left_sums(0, side, turn);
 }

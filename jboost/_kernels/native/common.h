@@ -37,7 +37,7 @@ INLINE i64 ceil_div(i64 a, i64 b) { return (a + b - 1) / b; }
 
 INLINE float infinity() { return bits_as<float>(0x7f800000u); }
 
-// x * 2^power, rounded once, as in _numerics/exact.py.
+// Returns x * 2^power, rounded once, as in _numerics/exact.py.
 INLINE float times_power_of_two(double x, int power) { return float(x * bits_as<double>(u64(power + 1023) << 52)); }
 
 INLINE int bit_length(u64 x) {
@@ -48,7 +48,7 @@ INLINE int bit_length(u64 x) {
 #endif
 }
 
-// The last i in [0, n) with sorted[i * stride] <= x, or 0.
+// Returns the last i in [0, n) with sorted[i * stride] <= x, or 0.
 template <class T>
 INLINE int last_at_most(const T* sorted, int n, T x, int stride = 1) {
   int low = 0;
@@ -60,7 +60,7 @@ INLINE int last_at_most(const T* sorted, int n, T x, int stride = 1) {
   return low;
 }
 
-// Unsigned integers that sort as the floats do.
+// Turns floats into unsigned integers that sort as they do.
 INLINE u32 ordered_bits(float x) {
   const u32 bits = bits_as<u32>(x);
   return bits >> 31 ? ~bits : bits | 0x80000000u;
@@ -68,7 +68,7 @@ INLINE u32 ordered_bits(float x) {
 
 INLINE float from_ordered_bits(u32 key) { return bits_as<float>(key >> 31 ? key & 0x7fffffffu : ~key); }
 
-// As `mix` and `draw` in _numerics/draws.py.
+// Counter-based random draws, which repeat `mix`, `unmix` and `draw` of _numerics/draws.py.
 INLINE u32 mix(u32 x) {
   x = (x ^ x >> 16) * 0x85ebca6bu;
   x = (x ^ x >> 13) * 0xc2b2ae35u;
@@ -83,7 +83,7 @@ INLINE u32 unmix(u32 x) {
 
 INLINE u32 draw(u32 seed, u32 index) { return mix(mix(index + 0x9e3779b9u) ^ seed); }
 
-// As `canonical` in tables.py. NaN stays NaN.
+// Makes a feature value normal and finite from above, as `canonical` in tables.py does. NaN stays NaN.
 INLINE float canonical(float x) { return fabsf(x) < kSmallestFloat ? 0.f : lesser(x, kLargestFloat); }
 
 // A gradient and a Hessian sum in fixed point: one histogram cell.

@@ -8,12 +8,12 @@
 
 namespace {
 
-// cuLaunchKernel
+// The signature of cuLaunchKernel.
 using Launch = int (*)(void* kernel, unsigned grid_x, unsigned grid_y, unsigned grid_z, unsigned block_x,
                        unsigned block_y, unsigned block_z, unsigned shared_bytes, void* stream, void** parameters,
                        void** extra);
 
-// cuCtxGetDevice
+// The signature of cuCtxGetDevice.
 using CurrentCard = int (*)(int* card);
 
 struct Kernel {
@@ -32,8 +32,8 @@ struct Kernel {
 std::mutex mutex;
 std::map<std::string, Kernel, std::less<>> kernels;  // never changed or removed, once added
 
-// `names` holds one kernel per launch, each followed by a space. `shapes` holds a grid, the threads of a block and
-// its bytes of shared memory for each.
+// Launches some kernels in turn. `names` holds one for each launch, followed by a space. `shapes` holds a grid, the
+// threads of a block and its bytes of shared memory for each.
 ffi::Error run(void* stream, ffi::RemainingArgs operands, ffi::RemainingRets results, std::string_view names,
                ffi::Span<const int64_t> shapes, ffi::Span<const int64_t> words, ffi::Span<const int64_t> places) {
   Arguments arguments;
@@ -84,7 +84,7 @@ EXPORT XLA_FFI_Error* jboost_cuda(XLA_FFI_CallFrame* frame) {
   return handler->Call(frame);
 }
 
-// The same without a stream, for the tests' emulation of CUDA on a CPU.
+// Launches kernels without a stream, for the tests' emulation of CUDA on a CPU.
 EXPORT XLA_FFI_Error* jboost_cuda_on_host(XLA_FFI_CallFrame* frame) {
   static auto* handler =
       with_kernel_call(ffi::Ffi::Bind()).To([](auto... call) { return run(nullptr, call...); }).release();

@@ -1,21 +1,21 @@
-// Areas under curves. curves.py has the reference, and says what the arrays mean.
+// Finds the areas under ROC and precision-recall curves. curves.py has the reference, and says what the arrays mean.
 #pragma once
 #include "common.h"
 
-// Weights in whole units. Unsigned, so that invalid ones wrap.
+// The weights of positive and negative rows, in whole units. They are unsigned, so that invalid ones wrap.
 struct Point {
   u64 hits, misses;
 };
 
 INLINE Point operator+(Point a, Point b) { return {a.hits + b.hits, a.misses + b.misses}; }
 
-// A stretch of places: its weights, and if a step ends in it, the weights up to the last such end.
-struct Stretch {
+// A run of neighbouring places: its weights, and if a step ends in it, the weights up to the last such end.
+struct Chunk {
   Point total, last_end;
   u64 has_end;
 };
 
-INLINE Stretch operator+(Stretch a, Stretch b) {
+INLINE Chunk operator+(Chunk a, Chunk b) {
   return {a.total + b.total, b.has_end ? a.total + b.last_end : a.last_end, a.has_end | b.has_end};
 }
 
@@ -25,12 +25,13 @@ struct Area {
 };
 
 struct CurveAreas {
-  const u32* keys;  // [batch, places]
-  const float* positives;
-  const float* negatives;  // or null
+  const u32* keys;         // [batch, places]
+  const float* positives;  // [batch, places]
+  const float* negatives;  // [batch, places], or null
   const int* shifts;       // [batch, 2]
-  Area* areas;
-  Stretch *by_chunk, *by_group;  // scratch: [batch, chunks] and [batch, groups]
+  Area* areas;             // [batch]
+  Chunk* by_chunk;         // [batch, chunks], scratch
+  Chunk* by_group;         // [batch, groups], scratch
   i64 batch, places, chunks, groups, precision_recall;
 
   INLINE Point units(i64 curve, float positive, float negative) const {

@@ -15,12 +15,12 @@ struct SampleQuantiles {
   const int* n_categories;    // [features]
   const u8* has_missing;      // [features]
   const int* max_bin;
-  u32* quantiles;  // [features, n_edges]: the lowest value and then the quantiles, as ordered bits
-  u8* wanted;      // [features]
-  void* scratch;   // u64[blocks, samples], for a GPU
+  u32* quantiles;             // [features, n_edges]: the lowest value and then the quantiles, as ordered bits
+  u8* wanted;                 // [features]
+  void* scratch;              // [blocks, samples, 2] of u32, for a GPU
   i64 samples, features, n_edges;
 
-  // An item is a key above a weight, and later above the weight up to and with it.
+  // Finds one feature's quantiles. An item holds a key above a weight, which later becomes the cumulative weight.
   template <class Team>
   INLINE void run(Team team, int feature, u64* items) const {
     const FloatReader read(table);
@@ -61,18 +61,18 @@ struct SampleQuantiles {
   }
 };
 
-// A hash table per column. Its content does not depend on the order of insertion: keys ascend, each at or after its
-// home, and the largest fall off the end.
+// Collects each column's values in a hash table. Its content does not depend on the order of insertion: keys ascend,
+// each at or after its home, and the largest fall off the end.
 struct DistinctValues {
   Matrix table;
-  const float* weights;  // [rows], or null
+  const float* weights;  // for each row, or null
   const u8* wanted;      // [features]
   u32* hashes;           // [features, table_size], full of kNoValue
   i64 homes, table_size;
 
   INLINE bool counts(i64 row) const { return !weights || weights[row] > 0; }
 
-  // `lower(slot, key)` is an atomic minimum that returns the old key.
+  // Adds a value to a feature's table. `lower(slot, key)` is an atomic minimum that returns the old key.
   template <class Lower>
   INLINE void insert(i64 feature, float value, Lower lower) const {
     volatile u32* own = hashes + feature * table_size;
@@ -88,17 +88,17 @@ struct DistinctValues {
 };
 
 struct MergeCuts {
-  const int* size;          // the rows and features that are real
+  const int* size;          // the numbers of rows and features that are not padding
   const u32* quantiles;     // [features, n_edges]
   const u32* hashes;        // [features, n_hashes], in any order, with repeats and kNoValue
   const u8* wanted;         // [features]
   const int* n_categories;  // [features]
   const u8* has_missing;    // [features]
   const int* max_bin;
-  float* edges;  // [features, n_edges]
-  int* n_bins;   // [features]
-  int* offsets;  // [features + 1]
-  void* scratch;  // u64[blocks, scratch_size()], for a GPU
+  float* edges;             // [features, n_edges]
+  int* n_bins;              // [features]
+  int* offsets;             // [features + 1]
+  void* scratch;            // [blocks, n_hashes + 2 * n_edges, 2] of u32, for a GPU
   i64 features, n_edges, n_hashes;
 
   INLINE i64 scratch_size() const { return n_hashes + 2 * n_edges; }

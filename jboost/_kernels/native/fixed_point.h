@@ -1,4 +1,4 @@
-// Chooses the powers of two that turn gradients into integers. fixed_point.py has the reference, and the reasons.
+// Chooses the powers of two that turn gradients into integers. grower/fixed_point.py has the reference, and the reasons.
 #pragma once
 #include "gain.h"
 #include "team.h"
@@ -8,14 +8,14 @@ constexpr int kExponents = 256;
 INLINE int exponent_field(float x) { return bits_as<u32>(x) >> 23 & 255; }
 
 struct CountExponents {
-  const int* size;           // the rows and features that are real
+  const int* size;           // the numbers of rows and features that are not padding
   const float *grad, *hess;  // [trees, rows]
-  int* counts;               // [trees, 2, kExponents], zeroed
+  int* counts;               // [trees, 2, 256], zeroed
   i64 trees, rows;
 };
 
 struct ChooseScales {
-  const int* counts;       // [trees, 2, kExponents]
+  const int* counts;       // [trees, 2, 256]
   const int* extra_bits;   // [trees], or null
   const Penalties* given;  // [trees]
   int* powers;             // [trees, 2]

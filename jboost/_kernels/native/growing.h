@@ -1,4 +1,4 @@
-// What the kernels that grow trees pass to each other. growing.py describes the same arrays.
+// The records that the kernels which grow trees pass to each other. grower/growing.py describes the same arrays.
 #pragma once
 #include "gain.h"
 #include "matrix.h"
@@ -10,17 +10,18 @@ struct alignas(8) Pair {
 
 INLINE Sums widen(Pair pair) { return {i64(pair.grad), i64(pair.hess)}; }
 
-// Where a node's rows lie. A left child (even id) fills its parent's range from the start and a right child from the
-// end, in the buffer that the parent does not use.
+// The place of a node's rows in a tree's two buffers. A left child (even id) fills its parent's range from the start
+// and a right child from the end, in the buffer that the parent does not use.
 struct alignas(16) Span {
   int parent_begin, parent_end, buffer, count;
 };
 
 constexpr int kInOrder = 2;  // on a GPU, the buffer of a root that holds every row: its list is never written
 
+// The list of each node's rows.
 struct RowIndex {
-  int* order;   // [trees, 2, rows]
-  Span* spans;  // [trees, nodes]
+  int* order;   // [..., 2, rows]
+  Span* spans;  // [..., nodes], zeroed
   i64 rows, nodes;
 
   INLINE Span& span(i64 tree, int node) const { return spans[tree * nodes + node]; }
@@ -34,8 +35,9 @@ struct RowIndex {
   }
 };
 
+// The slots that hold the nodes' histograms.
 struct Pool {
-  Sums* cells;  // [trees, slots, size]
+  Sums* cells;  // [..., slots, size]
   i64 slots, size;
 
   INLINE Sums* slot(i64 tree, int which) const { return cells + (tree * slots + which) * size; }
@@ -47,17 +49,17 @@ struct Limits {
   int max_cat_to_onehot, max_cat_threshold;
 };
 
-// Entry e splits a node into the nodes 2e and 2e + 1.
+// The splits found so far. Entry e splits a node into the nodes 2e and 2e + 1.
 struct SplitTable {
-  int *node, *depth;  // [trees, entries], as are all that follow but `count`
-  u32* path;
-  int* slot;
-  float* gain;
-  int *feature, *cut, *flags;
-  u32* categories;  // [..., bitset_words]
-  Sums* sums;       // [..., 2]
-  Bounds* bounds;   // [..., 2]
-  int* count;       // [trees]
+  int *node, *depth;           // [..., entries]
+  u32* path;                   // [..., entries]
+  int* slot;                   // [..., entries]
+  float* gain;                 // [..., entries]
+  int *feature, *cut, *flags;  // [..., entries]
+  u32* categories;             // [..., entries, bitset_words]
+  Sums* sums;                  // [..., entries, 2]
+  Bounds* bounds;              // [..., entries, 2]
+  int* count;                  // [...]
   i64 entries, bitset_words;
 
   INLINE i64 at(i64 tree, int entry) const { return tree * entries + entry; }
@@ -69,20 +71,20 @@ struct SplitTable {
 
 // The nodes that a step searches, with siblings side by side.
 struct Nodes {
-  int *id, *depth;  // [trees, batch], as are all that follow
-  u32* path;
-  int* slot;     // negative where there is no node, and the other fields are junk
-  int* sibling;  // if not negative, `slot` holds the parent's histogram, and this slot is to be subtracted
-  Sums* sums;
-  Bounds* bounds;
-  u8* allowed;  // [..., features]
+  int *id, *depth;  // [...]
+  u32* path;        // [...]
+  int* slot;        // [...]: negative where there is no node, and then the other fields are junk
+  int* sibling;     // [...]: if not negative, `slot` holds the parent's histogram, and this slot is to be subtracted
+  Sums* sums;       // [...]
+  Bounds* bounds;   // [...]
+  u8* allowed;      // [..., features]
 };
 
-// The best split of each of those nodes, or of each part of their features.
-struct Candidates {
-  float* score;  // [trees, batch, parts], as are all that follow
-  int *feature, *cut;
-  u8* missing_left;
-  Sums* left_sums;
-  u32* categories;  // [..., bitset_words]
+// The best split of each searched node, or of each part of its features.
+struct BestCandidates {
+  float* score;        // [...]
+  int *feature, *cut;  // [...]
+  u8* missing_left;    // [...]
+  Sums* left_sums;     // [...]
+  u32* categories;     // [..., bitset_words]
 };

@@ -1,12 +1,12 @@
-// Sums the gradient pairs of some nodes by bin. histogram.py has the reference.
+// Sums the gradient pairs of some nodes by bin. grower/histogram.py has the reference.
 #pragma once
 #include "growing.h"
 
 // On a GPU, a copy of the columns that each tree has sampled, so that histograms read fewer tiles.
 struct ColumnSample {
-  u8* tiles;            // [trees, capacity, rows, kTile], or null
-  const int* features;  // [trees, capacity * kTile], followed by -1
-  const int* used;      // how many tiles: 0 if some tree's columns do not fit
+  u8* tiles;            // [..., capacity, rows, 32], or null
+  const int* features;  // [..., capacity * 32], followed by -1
+  const int* used;      // how many tiles are in use: 0 if some tree's columns do not fit
   i64 capacity;
 
   INLINE int tiles_used() const { return tiles ? *used : 0; }
@@ -16,24 +16,24 @@ struct ColumnSample {
 
 struct CopyColumns {
   Matrix bins;
-  RowIndex index;
-  ColumnSample sample;
+  RowIndex index;       // [trees]
+  ColumnSample sample;  // [trees]
 };
 
 struct Histogram {
   Matrix bins;
-  const int* offsets;  // [features + 1]
-  const Pair* pairs;   // [trees, rows]
-  const int* nodes;    // [trees, batch], negative for no job
-  const int* slots;    // [trees, batch]
-  const u8* in_tree;   // [trees, features]: the cells of the others may be left as junk
+  const int* offsets;         // [features + 1]
+  const Pair* pairs;          // [trees, rows]
+  const int* nodes;           // [trees, batch], negative for no job
+  const int* slots;           // [trees, batch]
+  const u8* in_tree;          // [trees, features]: the cells of the features that it leaves out may be junk
   RowIndex index;
-  Pool pool;
-  i64* work_before;  // [trees * batch + 1], scratch. On a GPU, null if the slots are zero already and the jobs few.
+  Pool pool;                  // [trees]
+  i64* work_before;           // [trees * batch + 1], scratch. On a GPU, null if the slots are zero already and the jobs few.
   i64 trees, batch, features;
-  i64 channels;  // each counts as a tree here, but so many in a row share their rows and their column sample
+  i64 channels;               // of a tree. Each counts as a tree here, but they share their rows and their column sample.
   i64 max_rows_of_one_block;  // on a GPU, a job of at most this many rows is not divided among blocks
-  i64 job_cost;       // on a GPU, beginning and ending a job takes as long as this many rows
+  i64 job_cost;               // on a GPU, beginning and ending a job takes as long as this many rows
   ColumnSample sample;
 
   INLINE bool needs(i64 tree, i64 feature) const {
@@ -50,7 +50,7 @@ struct SparseHistogram : Histogram {
 
   INLINE Sums* cells_of(i64 job) const { return pool.slot(job / batch, slots[job]); }
 
-  // What a feature's stored entries lack of the node's total belongs to the rows that store nothing.
+  // Gives the rows that store nothing whatever a feature's stored entries lack of the node's total.
   INLINE void add_absent(Sums* cells, Sums total, i64 feature) const {
     for (int cell = offsets[feature], end = offsets[feature + 1]; cell < end; cell++) total = total - cells[cell];
     Sums& absent = cells[offsets[feature] + static_cast<const int*>(bins.absent)[feature]];

@@ -1,17 +1,17 @@
-// Reading one value of a table, and sending it left or right.
+// Reads one value of a table, and sends it left or right at a node.
 #pragma once
 #include "common.h"
 
-// Any kind of table. tables.py describes them.
+// A dense or sparse table of values or bins. tables.py and sparse.py describe them.
 struct Matrix {
   const void* data;
-  const int* size;  // the rows and features that are real, and not padding
+  const int* size;     // the numbers of rows and features that are not padding
   i64 item_size;
   i64 tile_stride, feature_stride, row_stride;  // of dense bins, which lie in tiles or in columns
-  const int* starts;                            // [rows + 1]. This and what follows is null unless the table is sparse.
-  const int* keys;                              // each entry's column if `data` holds its value, or else its cell
-  const void* absent;                           // [features]
-  const int* offsets;                           // [features + 1], for bins alone
+  const int* starts;   // where each row's entries begin. From here on, all is null unless the table is sparse.
+  const int* keys;     // each entry's column if `data` holds its value, or else its cell
+  const void* absent;  // for each feature, the value or bin of the rows that store nothing
+  const int* offsets;  // where each feature's cells begin, for bins alone
 
   INLINE i64 rows() const { return size[0]; }
   INLINE i64 features() const { return size[1]; }
@@ -28,7 +28,7 @@ struct DenseReader {
   INLINE T operator()(i64 row, u32 feature) const { return *address(row, feature); }
 };
 
-// Rows of floats follow each other without a gap.
+// Reads a table of floats, whose rows follow each other without a gap.
 struct FloatReader {
   const float* values;
   i64 features;
@@ -38,7 +38,7 @@ struct FloatReader {
   INLINE float operator()(i64 row, u32 feature) const { return *address(row, feature); }
 };
 
-// The place of a row's last key that is at most `most`. Without one, of its first key, and -1 in an empty row.
+// Finds a row's last key that is at most `most`, or else its first key. It returns -1 for an empty row.
 INLINE int search_row(const Matrix& matrix, i64 row, int most) {
   const int begin = matrix.starts[row], length = matrix.starts[row + 1] - begin;
   return length ? begin + last_at_most(matrix.keys + begin, length, most) : -1;
@@ -74,7 +74,7 @@ INLINE void with_reader(const Matrix& matrix, Body body) {
   else body(SparseValueReader{matrix});
 }
 
-// One node, as `Routes.packed` in routes.py lays it out.
+// One node, as `Routes.packed` in _forest/nodes.py lays it out.
 struct alignas(16) Route {
   int left;       // the right child is left + 1; negative at a leaf
   int feature;    // in range at leaves too
@@ -86,9 +86,9 @@ struct alignas(16) Route {
   }
 };
 
-// A bitset for each node. Categories whose bit is set go right.
+// A bitset of categories for each node. Categories whose bit is set go right.
 struct CategorySets {
-  const u32* bits;  // [nodes, bitset_words], or with a pool [nodes, 2]: where a node's words begin and end in it
+  const u32* bits;  // for each node, its words, or with a pool where they begin and end in it
   i64 bitset_words;
   const u32* pool;
   i64 pool_words;

@@ -1,4 +1,4 @@
-// The sums that a linear leaf is fitted from. moments.py has the reference.
+// Finds the sums that a linear leaf is fitted from. moments.py has the reference.
 #pragma once
 #include "matrix.h"
 
@@ -22,7 +22,7 @@ struct GatherTerms : LeafTerms {
   const float* origin;       // [trees, nodes, terms]
   const float *grad, *hess;  // [trees, rows]
   float* columns;            // [trees, rows, 2 + terms]. A row that does not count begins with two zeros.
-  int* largest;              // [trees, nodes, 2 + terms], zeroed: the bits of each column's largest size
+  int* largest;              // [trees, nodes, 2 + terms], zeroed: the bits of each column's largest magnitude
   int* counts;               // [trees, nodes], zeroed
 
   // Writes a row's columns for the terms that its leaf uses. Returns them, or null if the row does not count.
@@ -41,7 +41,7 @@ struct GatherTerms : LeafTerms {
 };
 
 struct SumProducts : LeafTerms {
-  const float* columns;
+  const float* columns;  // [trees, rows, 2 + terms]
   const float* factors;  // [trees, nodes, 2 + terms]: powers of two that bring each column below 1
   const int* bits;       // [trees, nodes]
   i64* sums;             // [trees, nodes, terms + 2, width], zeroed

@@ -1,8 +1,8 @@
-// LambdaMART's pairs. pairs.py has the reference, and says what the arrays mean.
+// Sums LambdaMART's gradients over pairs of rows. pairs.py has the reference, and says what the arrays mean.
 #pragma once
 #include "common.h"
 
-// A choice that a C++ compiler cannot turn into a branch, which would keep it from vectorising the loop.
+// Selects a value in a way that a C++ compiler cannot turn into a branch, which would keep it from vectorising the loop.
 INLINE float choose(bool first, float a, float b) {
 #ifdef __CUDACC__
   return first ? a : b;
@@ -12,7 +12,8 @@ INLINE float choose(bool first, float a, float b) {
 #endif
 }
 
-// For x >= 0, to about an ulp, and 0 past the normal floats. Unlike expf it vectorises, and it is the same on a GPU.
+// Returns exp(-x) for x >= 0 to about an ulp, and 0 past the normal floats.
+// Unlike expf it vectorises, and it is the same on a GPU.
 INLINE float exp_of_minus(float x) {
   const float bounded = choose(x < 87.f, x, 87.f);
   const int halvings = int(bounded * 1.44269504f + 0.5f);
@@ -28,7 +29,7 @@ struct Place {
   float as_better = 0, as_worse = 0;  // 1 over its position's bias, or 0 where that is not tracked
 };
 
-// The gradient is that of the lower place. The upper one gets its negative.
+// What one pair of rows adds to the sums. The lower place gets the gradient, and the upper one its negative.
 struct PairTerms {
   float grad, hess;
   float upper_loss = 0, lower_loss = 0;  // each over the other place's bias
@@ -49,7 +50,7 @@ INLINE PairTerms pair_terms(Place upper, Place lower, bool has_worths, bool soft
   return {grad * (of_upper * of_lower), hess * (of_upper * of_lower), loss * of_lower, loss * of_upper, in_order};
 }
 
-// Of one place, in the pairs in which it is the better and the worse.
+// The losses of one place, over the pairs in which it is the better row and those in which it is the worse.
 struct Losses {
   float as_better, as_worse;
 
@@ -57,13 +58,13 @@ struct Losses {
 };
 
 struct TopPairSums {
-  const float *scores, *gains;    // [batch, places], as are all that follow
-  const float *falling, *rising;  // the worths, or null
-  const float* trust;             // [..., 2]: `as_better` and `as_worse`, or null
-  const int *start, *stop;
-  float *grad, *hess, *pull;
-  Losses* losses;     // zeroed, or null
-  float* pull_below;  // scratch: each top place's part of its query's pull
+  const float *scores, *gains;    // [batch, places]
+  const float *falling, *rising;  // [batch, places]: the worths, or null
+  const float* trust;             // [batch, places, 2]: `as_better` and `as_worse`, or null
+  const int *start, *stop;        // [batch, places]
+  float *grad, *hess, *pull;      // [batch, places]
+  Losses* losses;                 // [batch, places], zeroed, or null
+  float* pull_below;              // [batch, places], scratch: each top place's part of its query's pull
   i64 batch, places, top, soften;
 
   INLINE bool has_worths() const { return falling; }

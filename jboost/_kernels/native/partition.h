@@ -1,17 +1,17 @@
-// Divides the rows of some nodes between their children. partition.py has the reference.
+// Divides the rows of some nodes between their children. grower/partition.py has the reference.
 #pragma once
 #include "split_table.h"
 
 struct Partition {
   Matrix bins;
-  SplitTable table;
+  SplitTable table;    // [trees]
   const int* entries;  // [trees, batch], negative for no job
-  RowIndex index;
+  RowIndex index;      // [trees]
   i64 trees, batch;
-  i64 phases;  // on a GPU, the jobs go through the table side by side in this many parts, and so share the cache
-  OpenNodes open;  // on a GPU, for further blocks to do meanwhile, unless its batch is 0
+  i64 phases;          // on a GPU, the jobs go through the table side by side in this many parts, and so share the cache
+  OpenNodes open;      // on a GPU, work for further blocks to do meanwhile, unless its batch is 0
 
-  // The node whose rows are divided. It is negative for no job, and for the entry above the root.
+  // Returns the node whose rows an entry divides. It is negative for no job, and for the entry above the root.
   INLINE int node_of(i64 tree, int entry) const { return entry < 0 ? -1 : table.node[table.at(tree, entry)]; }
 
   INLINE void open_children(i64 tree, int entry, int node) const {

@@ -1,4 +1,4 @@
-// Weighted quantiles of groups of rows. quantiles.py has the reference, and says what the arrays mean.
+// Finds weighted quantiles of groups of rows. quantiles.py has the reference, and says what the arrays mean.
 #pragma once
 #include "common.h"
 
@@ -10,17 +10,17 @@ struct BracketQuantiles {
   const void* groups;    // [lists, rows]
   const int* fractions;  // [lists, 2]
   i64 group_bytes, lists, rows, n_groups;
-  u32* ends;  // [lists, groups, 2]
+  u32* ends;             // [lists, n_groups, 2], zeroed
 
-  // The GPU's search, a digit at a time from the top. All begins as zeros, `ends` too.
+  // The fields below serve a GPU, which finds the ends a digit at a time from the top.
   i64 digit_bits;
-  u64* cells;    // [lists, groups, 2, digits]: the weight of each next digit under what `ends` holds so far
-  u64* ranks;    // [lists, groups, 2]: the cumulative weight to reach among those rows
-  int* settled;  // [lists, groups]: how many bits of `ends` are known
+  u64* cells;            // [lists, n_groups, 2 * digits], zeroed: the weight of each next digit under `ends` so far
+  u64* ranks;            // [lists, n_groups, 2], zeroed: the cumulative weight to reach among those rows
+  int* settled;          // [lists, n_groups], zeroed: how many bits of `ends` are known
 
   INLINE u64 weight(i64 at) const { return weights[at] > 0 ? u64(i64(lesser(weights[at], 0x1p62f))) : 0; }
 
-  // -1 for a row that does not count.
+  // Returns a row's group, or -1 if the row does not count.
   INLINE int group(i64 at) const {
     const u32 group = group_bytes == 1   ? static_cast<const u8*>(groups)[at]
                       : group_bytes == 2 ? static_cast<const u16*>(groups)[at]
@@ -28,7 +28,7 @@ struct BracketQuantiles {
     return weights[at] >= 1 && group < n_groups ? int(group) : -1;
   }
 
-  // The cumulative weight at which a group's low (0) or high (1) end lies.
+  // Returns the cumulative weight at which a group's low (0) or high (1) end lies.
   INLINE u64 rank(i64 list, u64 total, int end) const {
     const u64 numerator = fractions[2 * list], denominator = greater(fractions[2 * list + 1], 1);
     const u64 rest = total % denominator * numerator, below = total / denominator * numerator + rest / denominator;

@@ -1,4 +1,4 @@
-// Shapley values of one tree in one depth-first pass, for C++ and CUDA. shapley.py has the mathematics.
+// Finds the Shapley values of one tree in one depth-first pass, for C++ and CUDA. shapley.py has the mathematics.
 // No node has two parents, and no tree that is given passes is deeper than it says.
 #pragma once
 #include "walking.h"
@@ -24,23 +24,23 @@ struct alignas(16) Pass {
 // A split on the path from the root to the current node.
 template <int kRows>
 struct alignas(16) Frame {
-  float right[kPoints][kRows];  // the chance of going right
-  float slope[kPoints][kRows];  // its derivative, times the chance of getting here and the point's weight
-  float other[kPoints][kRows];  // the chance of getting to the right child, and later the left child's mean
+  float right[kPoints][kRows];  // the probability of going right
+  float slope[kPoints][kRows];  // its derivative, times the probability of getting here and the point's weight
+  float other[kPoints][kRows];  // the probability of getting to the right child, and later the left child's mean
   int follows[kRows];           // bit 0 or 1: the row goes left or right, and took the path at this feature's splits
   int node, left, feature;
 };
 
 struct Shapley {
-  const int* size;     // the rows and features that are real
-  const float* table;  // [blocks, features, kAbreast]
-  Forest forest;       // [forests, trees]
-  const Odds* odds;    // per tree and node
-  const Plan* plans;   // per tree
+  const int* size;     // the numbers of rows and features that are not padding
+  const float* table;  // [blocks, features, 32]
+  Forest forest;       // its trees are ordered by forest
+  const Odds* odds;    // [forests, trees, nodes]
+  const Plan* plans;   // [forests, trees]
   const Pass* passes;
-  const int* deepest;  // of all trees, and at least 1
-  i64* sums;           // [forests, blocks, features, kAbreast], zeroed
-  void* spare;         // for the frames of the GPU's deep trees
+  const int* deepest;  // the greatest depth of any tree, and at least 1
+  i64* sums;           // [forests, blocks, features, 32], zeroed
+  void* spare;         // [spare_frames, 16] of int: the frames of the GPU's deep trees
   i64 spare_frames, forests, trees, blocks, features;
 
   INLINE i64 blocks_in_use() const { return ceil_div(size[0], kAbreast); }
@@ -76,7 +76,7 @@ INLINE void enter(Frame<kRows>& frame, const int (&follows)[kRows], const Odds o
 // `frames[depth]` is room for a frame.
 template <int kRows, class Frames, class Add>
 INLINE void explain(const Forest tree, const Odds* odds, const Pass pass, const float* rows, Frames frames, Add add) {
-  float carried[kPoints][kRows];  // going down, the chance of getting to the node; going up, its mean
+  float carried[kPoints][kRows];  // going down, the probability of getting to the node; going up, its mean
   for (int q = 0; q < kPoints; q++)
     for (int i = 0; i < kRows; i++) carried[q][i] = 1;
   for (int node = 0, depth = 0;; node++) {
@@ -124,7 +124,7 @@ INLINE void explain(const Forest tree, const Odds* odds, const Pass pass, const 
   }
 }
 
-// Every pass over one tree.
+// Makes every pass of the quadrature over one tree.
 template <int kRows, class Frames, class Add>
 INLINE void explain_tree(const Shapley& call, i64 tree, const float* rows, Frames frames, Add add) {
   const Plan plan = call.plans[tree];

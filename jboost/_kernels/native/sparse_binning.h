@@ -1,14 +1,14 @@
-// Cuts and bins of sparse tables. sparse_binning.py has the reference.
+// Finds the cuts and the bins of sparse tables. sparse_binning.py has the reference.
 #pragma once
 #include "matrix.h"
 
 struct SparseCuts {
   Matrix table;
-  const int* weights;  // [rows]: 0 outside the sample, and negative for a row that counts for nothing
+  const int* weights;       // [rows]: 0 outside the sample, and negative for a row that counts for nothing
   const int* n_categories;  // [features]: 0 unless categorical
-  float* edges;        // [cells]
-  int* n_bins;         // [features]
-  int* offsets;        // [features + 1]
+  float* edges;             // [cells]
+  int* n_bins;              // [features]
+  int* offsets;             // [features + 1]
   i64 features, max_bin, cells;
 };
 

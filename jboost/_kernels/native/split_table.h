@@ -1,11 +1,11 @@
-// Keeps the table of splits that the grower fills. split_table.py has the reference, and says what the arrays mean.
+// Keeps the table of splits that the grower fills. grower/split_table.py has the reference, and says what the arrays mean.
 //
 // A GPU waits for each load that follows a store, since they might overlap. So each step here reads all before it writes.
 #pragma once
 #include "growing.h"
 #include "team.h"
 
-// As `Purpose` in _numerics/draws.py.
+// The streams of random draws, numbered as in `Purpose` of _numerics/draws.py.
 constexpr u32 kTreeColumns = 1, kDepthColumns = 2, kNodeColumns = 3;
 
 INLINE void copy_bitset(const u32* __restrict__ from, u32* __restrict__ to, int bitset_words) {
@@ -13,13 +13,13 @@ INLINE void copy_bitset(const u32* __restrict__ from, u32* __restrict__ to, int 
 }
 
 struct StartTable {
-  const int* size;             // the rows and features that are real
+  const int* size;             // the numbers of rows and features that are not padding
   const Sums* totals;          // [trees]
   const Penalties* penalties;  // [trees]
   const Limits* limits;        // [trees]
   const u32* seeds;            // [trees]
-  const u8* feature_mask;           // [trees, features], or null for all
-  SplitTable table;            // entries past the first stay junk
+  const u8* feature_mask;      // [trees, features], or null for all
+  SplitTable table;            // [trees]. Entries past the first stay junk.
   u8* in_tree;                 // [trees, features]
   i64 trees, features;
 
@@ -43,15 +43,15 @@ struct StartTable {
 };
 
 struct OpenNodes {
-  SplitTable table;
+  SplitTable table;       // [trees]
   const int* entries;     // [trees, batch], followed by negative ones
-  const int* n_expanded;  // [trees], before these
+  const int* n_expanded;  // [trees]: how many entries were expanded before these
   const Span* spans;      // [trees, 2 * entries], or null to compare the children by their Hessians
   const Limits* limits;   // [trees]
   const u32* seeds;       // [trees]
   const u8* in_tree;      // [trees, features]
   Nodes nodes;            // [trees, 2 * batch]
-  int *summed, *slots;    // [trees, batch], or twice that with scratch slots
+  int *summed, *slots;    // [trees, jobs], where jobs is the batch, or twice that with scratch slots
   int* now_expanded;      // [trees]
   i64 trees, batch, features, kept, scratch;
 
@@ -102,9 +102,9 @@ struct OpenNodes {
 };
 
 struct AppendSplits {
-  SplitTable table;
+  SplitTable table;            // [trees]
   Nodes nodes;                 // [trees, batch]
-  Candidates best;             // [trees, batch, parts]
+  BestCandidates best;         // [trees, batch * parts]
   const Penalties* penalties;  // [trees]
   const Limits* limits;        // [trees]
   const int* max_entries;      // [trees]
@@ -112,15 +112,15 @@ struct AppendSplits {
   const int* n_bins;           // [features]
   const int* n_categories;     // [features], or null
   const int* directions;       // [features], or null
-  int* waiting;                // [trees, batch / 2]
+  int* waiting;                // [trees, parents], where parents = batch / 2
   i64 trees, batch, parts, kept, noise_bits;
-  i64 are_gains;  // whether the scores are gains already, and minus infinity for a split that is not worth making
+  i64 are_gains;               // whether the scores are gains already, and minus infinity for a split that is not worth making
 
   INLINE float score(i64 job, Sums sums, float& weight) const {
     return Scorer{penalties[job / batch], nodes.bounds[job], 0}.node<true, true>(float(sums.grad), float(sums.hess), weight);
   }
 
-  // Where the first of a node's best candidates is. A GPU loads a run of their scores at once.
+  // Finds the first of a node's best candidates. A GPU loads a run of their scores at once.
   INLINE i64 choose(i64 job, float& highest) const {
     constexpr int kRun = 16;
     const float* scores = best.score + job * parts;
@@ -179,17 +179,17 @@ struct AppendSplits {
 };
 
 struct FinishTree {
-  SplitTable table;
-  const int* order;     // [trees, splits], followed by negative ones
-  const int* powers;    // [trees, 2]
-  const float* edges;   // [features, edge_stride], or by cell if that is 0
-  const int* offsets;   // [features + 1]
-  int* first_child;     // [trees, entries], scratch
-  Route *on_bins, *on_values;  // [trees, 2 * splits + 1], as are all that follow
-  u32* categories;             // [..., bitset_words]
-  float* gain;
-  Pair* sums;
-  Bounds* bounds;
+  SplitTable table;            // [trees]
+  const int* order;            // [trees, splits], followed by negative ones
+  const int* powers;           // [trees, 2]
+  const float* edges;          // for each feature, `edge_stride` of them, or if that is 0 one for each cell
+  const int* offsets;          // [features + 1]
+  int* first_child;            // [trees, entries], scratch
+  Route *on_bins, *on_values;  // [trees, 2 * splits + 1]
+  u32* categories;             // [trees, 2 * splits + 1, bitset_words]
+  float* gain;                 // [trees, 2 * splits + 1]
+  Pair* sums;                  // [trees, 2 * splits + 1]
+  Bounds* bounds;              // [trees, 2 * splits + 1]
   i64 trees, splits, edge_stride;
 
   INLINE float threshold(Route route) const {

@@ -1,8 +1,8 @@
-// Finds each node's best split. splits.py has the reference.
+// Finds the best split of each node of plain trees. It is a fast path, and grower/search.py has the reference.
 #pragma once
 #include "growing.h"
 
-// One split of one node.
+// One split candidate of one node, with its score.
 struct Candidate {
   i64 score_bits, feature, cut, missing_left;
   Sums left;
@@ -15,25 +15,25 @@ struct Candidate {
 };
 
 struct BestSplits {
-  const int* size;             // the rows and features that are real
+  const int* size;             // the numbers of rows and features that are not padding
   const int* offsets;          // [features + 1]
   const int* n_bins;           // [features]
   const int* n_categories;     // [features], or null
   const int* directions;       // [features], or null
   const u8* seen;              // [trees, cells]: whether a category has training rows, or null
   Nodes nodes;                 // [trees, batch]
-  const u8* in_tree;           // [trees, features]: the cells of the others are junk
+  const u8* in_tree;           // [trees, features]: the cells of the features that it leaves out are junk
   const Penalties* penalties;  // [trees]
   const Limits* limits;        // [trees]
-  Pool pool;
-  Candidate* partial;  // [trees, batch, chunks + category_chunks], scratch. On a GPU, null if each chunk is a part of `best`.
-  u64* keys;           // [trees, batch, cells], scratch for a GPU, where a feature has many categories
-  Candidates best;
+  Pool pool;                   // [trees]
+  Candidate* partial;          // [trees, batch, chunks + category_chunks], scratch, or null if each chunk is a part of `best`
+  u64* keys;                   // [trees, batch, cells], scratch for a GPU, where a feature has many categories
+  BestCandidates best;         // [trees, batch * parts]
   i64 trees, batch, features, bitset_words, chunks, category_chunks;
 
   INLINE bool is_categorical(i64 feature) const { return n_categories && n_categories[feature]; }
   INLINE int direction(i64 feature) const { return directions ? directions[feature] : 0; }
-  // Whether the node's children will need its histogram.
+  // Says whether the node's children will need its histogram.
   INLINE bool is_kept(i64 job) const { return nodes.depth[job] + 1 < limits[u32(job) / u32(batch)].max_depth; }
   INLINE Candidate* partial_of(i64 job) const { return partial + job * (chunks + category_chunks); }
 
@@ -44,15 +44,15 @@ struct BestSplits {
   }
 };
 
-// One categorical feature of one node. A candidate's cut is the category that goes right, or the last in order of
-// those that do.
+// The split candidates of one node on one categorical feature. A candidate's cut is the category that goes right, or
+// the last in order of those that do.
 struct Categories {
   const Sums* cells;
   const u8* seen;
   Sums total;
   Scorer scorer, weigher;
   int feature, count;
-  int tries;  // from each end of the order
+  int tries;  // how many cuts are tried from each end of the order
   bool one_hot;
 
   INLINE Categories(const BestSplits& call, i64 job, int feature)
@@ -65,7 +65,7 @@ struct Categories {
     tries = lesser(count, call.limits[tree].max_cat_threshold) - 1, one_hot = count < call.limits[tree].max_cat_to_onehot;
   }
 
-  // Sorts the categories by weight, and holds the category in its lower half.
+  // Returns a key that sorts the categories by weight, and holds the category in its lower half.
   INLINE u64 key(int category) const {
     float weight = 0;
     if (cells[category].hess > 0) weigher.node<true>(float(cells[category].grad), float(cells[category].hess), weight);
@@ -76,7 +76,7 @@ struct Categories {
     return {bits_as<u32>(scorer.split<true>(total - right, right)), feature, cut, missing_left, total - right};
   }
 
-  // `last` is the key of the split's cut.
+  // Says whether a split sends a category right. `last` is the key of the split's cut.
   INLINE bool goes_right(int category, const Candidate& split, u64 last) const {
     if (category >= count) return false;
     if (!seen[category]) return !split.missing_left;

@@ -1,4 +1,4 @@
-// Rounds the gradients and puts the rows in the root. start_tree.py has the reference.
+// Rounds the gradients and puts the rows in the root. grower/start_tree.py has the reference.
 #pragma once
 #include "growing.h"
 
@@ -9,7 +9,7 @@ INLINE Pair quantize(float grad, float hess, Pair scale) {
 }
 
 struct RoundPairs {
-  const int* size;           // the rows and features that are real
+  const int* size;           // the numbers of rows and features that are not padding
   const float *grad, *hess;  // [trees, rows]
   const int* powers;         // [trees, 2]
   Pair* pairs;               // [trees, rows]
@@ -19,18 +19,18 @@ struct RoundPairs {
   INLINE Pair scale(i64 tree) const { return {times_power_of_two(1, powers[2 * tree]), times_power_of_two(1, powers[2 * tree + 1])}; }
 };
 
-// It is a call of its own, so that its results can take the memory of the gradients.
+// Puts the rows in the root. It is a call of its own, so that its results can take the memory of the gradients.
 struct FillRoot {
-  const int* size;
+  const int* size;       // the numbers of rows and features that are not padding
   const int* offsets;    // [features + 1]
   const Pair* pairs;     // [trees, rows]
   const u8* keep_all;    // [trees]: whether rows that add nothing may stay in the root
-  const u8* counted;     // [trees / channels, rows]: if not null, these are the rows of the root
-  const Limits* limits;  // [trees / channels]
-  RowIndex index;        // spans zeroed
-  Pool pool;
+  const u8* counted;     // [owners, rows]: if not null, these are the rows of the root
+  const Limits* limits;  // [owners], where owners = trees / channels
+  RowIndex index;        // [owners]
+  Pool pool;             // [trees]
   i64 trees, zero_pool;
-  i64 channels;  // each counts as a tree here, but so many in a row share their rows
+  i64 channels;          // of a tree. Each counts as a tree here, but they share their rows.
 
   INLINE bool takes_all(i64 owner) const { return !counted && keep_all[owner]; }
   INLINE bool takes(i64 owner, i64 row) const {

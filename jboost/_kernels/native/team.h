@@ -1,4 +1,4 @@
-// Bookkeeping is written once, for a team of threads: a CUDA block (cuda/block.cuh) or one CPU thread (cpu/team.h).
+// Lets bookkeeping be written once, for a team of threads: a CUDA block (cuda/block.cuh) or one CPU thread (cpu/team.h).
 // A team has rank(), size(), sync(), sum_before(value, total), sort(items, count) and keep_smallest_draws(...).
 // All its threads must reach each of these together.
 #pragma once

@@ -6,13 +6,13 @@
 struct Forest {
   const Route* routes;  // one tree after another
   CategorySets sets;
-  i64 nodes;          // the most that a tree has
-  const int* starts;  // [trees + 1], or null if every tree is padded to `nodes`
+  i64 nodes;            // the most that a tree has
+  const int* starts;    // each tree's first node and the last one's end, or null if every tree is padded to `nodes`
 
   INLINE i64 start(i64 tree) const { return starts ? starts[tree] : tree * nodes; }
   INLINE Forest from(i64 tree) const { return {routes + start(tree), sets.from(start(tree)), start(tree + 1) - start(tree), nullptr}; }
 
-  // The leaf of the first tree that a row ends in.
+  // Returns the leaf that a row reaches in the first tree.
   template <class Reader>
   INLINE int leaf(const Reader& read, i64 row) const {
     int node = 0;
@@ -37,11 +37,11 @@ struct FindLeaves {
   }
 };
 
-// As in ensembles.py.
+// The terms of linear leaves. ensembles.py has the reference.
 struct LinearLeaves {
-  const float* constant;  // by node, or null
-  const int* feature;     // [..., terms], as are all that follow
-  const float *slope, *origin;
+  const float* constant;        // for each node, or null
+  const int* feature;           // [..., terms]
+  const float *slope, *origin;  // [..., terms]
   i64 terms;
 
   template <class Reader>
@@ -59,16 +59,16 @@ struct LinearLeaves {
 
 struct SumLeaves {
   Matrix matrix;
-  Forest forest;        // [models, rounds, groups, parallel] trees
-  const float* values;  // [models, rounds, outputs, parallel, nodes], or for a compact forest [outputs of a group, nodes]
+  Forest forest;        // its trees are ordered by model, round, group and parallel tree
+  const float* values;  // ordered by model, round, output, parallel tree and node, or if compact by output and node
   LinearLeaves linear;
   const int* n_rounds;  // [models]
   float* sums;          // [models, outputs, rows]: 0 for padding
   i64 models, rounds, outputs, parallel, rows;
-  i64 groups;  // of outputs that share their trees: 1 for vector leaves
-  i64 output_stride;  // how far apart a vector leaf's values lie
-  u64* steps;  // one for each node and each tree: scratch for cuda/staged_sums.cu, or null
-  i64 block_rows;  // there, how many rows a block keeps
+  i64 groups;           // how many sets of outputs have trees of their own: 1 for vector leaves
+  i64 output_stride;    // how far apart a vector leaf's values lie
+  u64* steps;           // [n_steps], one for each node and each tree: scratch for cuda/staged_sums.cu, or null
+  i64 block_rows;       // how many rows a block of that kernel keeps
 
   INLINE bool is_plain() const { return groups == outputs && !linear.terms; }
   INLINE void clear_padding() const {
@@ -88,25 +88,25 @@ struct SumLeaves {
   INLINE float leaf_value(i64 at, const Reader& read, i64 row) const {
     return linear.terms ? linear.at(at, values[at], read, row, matrix.features()) : values[at];
   }
-  // Of a plain tree.
+  // Returns what a tree with one constant in each leaf adds to a row.
   template <class Reader>
   INLINE float value(i64 tree, const Reader& read, i64 row) const {
     return values[forest.start(tree) + forest.from(tree).leaf(read, row)];
   }
 };
 
-// For a CPU. Walks a few rows through a model's own arrays, and checks only the nodes that they reach.
+// On a CPU, walks a few rows through a model's own arrays, and checks only the nodes that they reach.
 struct SumUncheckedLeaves {
-  const float* table;
+  const float* table;         // [rows, features]
   i64 rows, features;
-  const int *left, *feature;  // [models, rounds, outputs, parallel, nodes]
+  const int *left, *feature;  // ordered by model, round, output, parallel tree and node
   const float* threshold;
   const u8 *missing_left, *categorical;
   CategorySets sets;
-  const int* starts;  // as in Forest
+  const int* starts;          // as in Forest
   const float* values;
-  const int* n_rounds;  // [models]
-  float* sums;          // [models, outputs, rows]
+  const int* n_rounds;        // [models]
+  float* sums;                // [models, outputs, rows]
   i64 models, rounds, outputs, parallel, nodes;
 
   INLINE float leaf_value(i64 tree, const float* row) const {

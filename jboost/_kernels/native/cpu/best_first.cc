@@ -1,3 +1,4 @@
+// Finds the order in which best-first growth makes its splits.
 #include "../best_first.h"
 
 #include "runtime.h"

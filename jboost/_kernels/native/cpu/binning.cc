@@ -1,3 +1,4 @@
+// Turns a dense table into bins.
 #include "../binning.h"
 
 #include "runtime.h"

@@ -1,4 +1,4 @@
-// The best split of one categorical feature.
+// Finds the best split of one categorical feature.
 #pragma once
 #include "../splits.h"
 #include "runtime.h"

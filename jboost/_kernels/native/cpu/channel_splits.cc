@@ -1,3 +1,4 @@
+// Finds splits in histograms of several channels.
 #include "../channel_splits.h"
 
 #include "team.h"
@@ -23,9 +24,9 @@ INLINE void scan(const ChannelSplits& call, i64 job, int feature) {
   }
 }
 
-INLINE void score(const Ways& ways) {
-  for (int side = 0; side < ways.sides(); side++)
-    for (int turn = 0; turn < ways.width; turn += kTurns) ways.score<kTurns>(side, turn, lesser(kTurns, ways.width - turn));
+INLINE void score(const SplitCandidates& candidates) {
+  for (int side = 0; side < candidates.sides(); side++)
+    for (int turn = 0; turn < candidates.width; turn += kTurns) candidates.score<kTurns>(side, turn, lesser(kTurns, candidates.width - turn));
 }
 
 // Takes the jobs [begin, end), which are siblings or a whole group, through some features.
@@ -36,11 +37,11 @@ INLINE void search(const ChannelSplits& call, i64 begin, i64 end, int first_feat
       if (const i64 job = call.in_turn(nth / 2, nth % 2); call.exists(job)) scan(call, job, feature);
     for (i64 job = begin; job < end; job = call.group_end(job)) {
       if (!call.may_split(job, feature)) continue;
-      const Ways ways(call, job, feature);
-      if (ways.categorical && !ways.one_hot) ways.sort_categories(Solo());
-      for (i64 member = job; member < call.group_end(job) && call.exists(member); member++) score(Ways(call, member, feature));
-      ways.add_up_group(0, 1);
-      fetch_max(call.winners[job], ways.select(0, 1, [](u64 own) { return own; }));
+      const SplitCandidates candidates(call, job, feature);
+      if (candidates.categorical && !candidates.one_hot) candidates.sort_categories(Solo());
+      for (i64 member = job; member < call.group_end(job) && call.exists(member); member++) score(SplitCandidates(call, member, feature));
+      candidates.add_up_group(0, 1);
+      fetch_max(call.winners[job], candidates.select(0, 1, [](u64 own) { return own; }));
     }
   }
 }

@@ -2,7 +2,7 @@
 #pragma once
 #include "../growing.h"
 
-// Some rows, copied side by side.
+// A block of rows whose bins and gradient pairs are copied side by side.
 struct RowBlock {
   static constexpr int kRows = 512;  // so many gradients of 22 bits about fill a counter
 
@@ -11,7 +11,7 @@ struct RowBlock {
   alignas(64) u64 packed[kRows];  // the pairs, as counters
   int size;
 
-  // A bound on how far these rows can move either half of a counter.
+  // Returns a bound on how far these rows can move either half of a counter.
   INLINE float reach() {
     using Four = float __attribute__((vector_size(4 * sizeof(Pair)), may_alias));
     for (int i = size; i % 4; i++) pairs[i] = {0, 0};
@@ -24,7 +24,7 @@ struct RowBlock {
     return greater(larger_half(up), larger_half(down)) * (1 + 0x1p-14f);  // more than rounding can have lost
   }
 
-  // The pairs must be within 31 bits.
+  // Packs each pair, which must be within 31 bits, into one counter.
   INLINE void pack() {
     for (int i = 0; i < size; i++) packed[i] = int(pairs[i].grad) + (u64(int(pairs[i].hess)) << 32);
   }
@@ -34,8 +34,8 @@ class Counters {
  public:
   static constexpr int kCapacity = 0x7fffff80;  // of each half, in either direction
 
-  // Takes a few features at a time, so that their counters fit the nearest cache. Meanwhile calls `fetch` at an even
-  // pace, about once for each row.
+  // Counts a block a few features at a time, so that their counters fit the nearest cache. Meanwhile it calls `fetch`
+  // at an even pace, about once for each row.
   template <class Fetch>
   INLINE void add(const RowBlock& block, int width, Fetch fetch) {
     const int passes = greater((width + 3) / 8, 1);  // of 8 features, but for the last
@@ -47,7 +47,7 @@ class Counters {
     }
   }
 
-  // A bound on the size of a feature's sums.
+  // Returns a bound on the size of a feature's sums.
   INLINE int peak(int feature, int bins) const {
     using Half = int __attribute__((may_alias));
     const Half* halves = reinterpret_cast<const Half*>(counters_[feature]);
@@ -56,7 +56,7 @@ class Counters {
     return most + 1;  // which a negative gradient has borrowed from its Hessian
   }
 
-  // Leaves the counters at zero.
+  // Adds a feature's counters to its cells, and leaves them at zero.
   INLINE void flush(int feature, int bins, Sums* __restrict cells) {
     u64* __restrict own = counters_[feature];
     for (int bin = 0; bin < bins; bin++) {
@@ -71,7 +71,7 @@ class Counters {
   static constexpr int kStride = 256 + 8;  // or the features' first bins, often the commonest, would share a set of the cache
   static constexpr int kMostAtOnce = 12;  // a last pass of only a few features would wait for its stores to common bins
 
-  // Calls `meanwhile` every four rows.
+  // Counts some features of a block, and calls `meanwhile` every four rows.
   template <int kFeatures, class Meanwhile>
   INLINE void add_features(const RowBlock& block, int first, int features, Meanwhile meanwhile) {
     if constexpr (kFeatures > 1)

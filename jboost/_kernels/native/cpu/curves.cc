@@ -1,4 +1,4 @@
-// A thread takes a curve.
+// Finds the areas under curves. A thread takes one curve.
 #include "../curves.h"
 #include "runtime.h"
 

@@ -1,3 +1,4 @@
+// Finds where the columns of a dense table are cut.
 #include "../cuts.h"
 
 #include <memory>

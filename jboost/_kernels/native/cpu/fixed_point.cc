@@ -1,3 +1,4 @@
+// Chooses the powers of two that turn gradients into integers.
 #include "../fixed_point.h"
 
 #include "team.h"

@@ -1,3 +1,4 @@
+// Sums the histograms of dense tables.
 #include <mutex>
 
 #include "tile_sums.h"
@@ -5,7 +6,7 @@
 namespace {
 
 constexpr int kSmallestPiece = 2048;  // rows that pay for a histogram of their own
-constexpr int kAmplePiece = 16384;    // and beside which it costs little
+constexpr int kAmplePiece = 16384;    // rows beside which such a histogram costs little
 
 struct Task {
   i64 job, tile;
@@ -13,7 +14,7 @@ struct Task {
   bool whole;  // the only task for its job and tile
 };
 
-// `cells` begins at the tile's first feature.
+// Adds a task's rows to its cells. `cells` begins at the tile's first feature.
 INLINE void add_rows(const Histogram& call, const Task& task, Sums* cells) {
   const TileSums sums(call, task.job, task.tile, cells);
   call.bins.item_size == 2 ? sums.add_wide<u16, false>(task.begin, task.end) : sums.add_bytes(task.begin, task.end);
@@ -44,7 +45,7 @@ CPU_KERNEL(histogram, Histogram) {
   for (i64 job = 0; job < jobs; job++) rows += call.rows_in(job), live += call.nodes[job] >= 0;
   const i64 nanoseconds = (rows * call.bins.features() + live * call.offsets[call.bins.features()]) / 2;
   const int workers = threads.worth(nanoseconds);
-  // Two to eight pieces for each thread.
+  // Each thread gets two to eight pieces.
   const i64 share = rows * tiles / workers;
   const i64 piece = workers == 1 ? rows + 1 : greater(share / 8, std::clamp<i64>(share / 2, kSmallestPiece, kAmplePiece));
 
@@ -58,7 +59,7 @@ CPU_KERNEL(histogram, Histogram) {
         tasks.push_back({job, tile, int(p * count / pieces), int((p + 1) * count / pieces), pieces == 1});
     }
   }
-  // Long tasks first, so that the threads finish together.
+  // Long tasks come first, so that the threads finish together.
   std::stable_partition(tasks.begin(), tasks.end(), [&](const Task& task) { return task.end - task.begin > piece / 2; });
 
   std::mutex merging[16];

@@ -1,3 +1,4 @@
+// Sums values by leaf.
 #include "../leaf_sums.h"
 
 #include "runtime.h"

@@ -1,4 +1,4 @@
-// Each task sums a run of rows by itself, and then adds to the result.
+// Finds the sums that a linear leaf is fitted from. Each task sums a run of rows by itself, and then adds to the result.
 #include "../moments.h"
 
 #include "runtime.h"

@@ -1,4 +1,5 @@
-// A thread takes a query, and computes each pair once. The order of every sum is fixed, whatever the vectors' width.
+// Sums LambdaMART's gradients. A thread takes a query, and computes each pair once. The order of every sum is fixed,
+// whatever the vectors' width.
 #include "../pairs.h"
 #include "segments.h"
 

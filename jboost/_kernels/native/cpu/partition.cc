@@ -1,3 +1,4 @@
+// Divides the rows of some nodes between their children.
 #include "../partition.h"
 
 #include <type_traits>

@@ -1,4 +1,4 @@
-// Collects each group's rows, then narrows them down a digit at a time.
+// Finds weighted quantiles. It collects each group's rows, and then narrows them down a digit at a time.
 #include <memory>
 #include <utility>
 
@@ -17,7 +17,7 @@ struct Item {
 
 INLINE u64 weight_of(Item item) { return u64(i64(item.weight)); }
 
-// Overwrites the items. The high end is the low one or the next key above it.
+// Finds both ends of one group's quantile, and overwrites the items. The high end is the low one or the next key above it.
 void bracket(const BracketQuantiles& call, i64 list, Item* items, i64 length, u32* ends) {
   u64 total = 0;
   u32 least = kNoKey, most = 0, next_above = kNoKey;

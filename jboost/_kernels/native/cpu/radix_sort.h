@@ -8,7 +8,7 @@ constexpr int kDigits = 4;
 
 INLINE int digit(u64 item, int which) { return item >> (32 + 8 * which) & 255; }
 
-// Returns whichever buffer holds the result.
+// Sorts the items, and returns whichever buffer holds the result.
 inline u64* radix_sort(u64* items, u64* spare, i64 length) {
   u32 counts[kDigits][256] = {};
   for (i64 i = 0; i < length; i++)

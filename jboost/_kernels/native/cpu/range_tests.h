@@ -8,11 +8,11 @@
 // Leaves are numbered from left to right, and a row carries the number of the first leaf below its node.
 class RangeTests {
  public:
-  static constexpr int kRows = 512;  // at a time
+  static constexpr int kRows = 512;  // rows that are tested at a time
 
   explicit RangeTests(const Forest& tree) { is_small_ = add(tree, 0); }
 
-  // Whether this beats a walk.
+  // Says whether the tree is so small that trying every split beats a walk.
   bool pays() const { return is_small_; }
 
   // Calls found(i, node) for kRows rows, whose bins begin at `columns` and lie `stride` apart from feature to feature.
@@ -65,7 +65,7 @@ class RangeTests {
   }
 
   std::vector<Test> tests_;    // parents first
-  std::vector<int> features_;  // of their columns
+  std::vector<int> features_;  // the features of the columns that the tests read
   int nodes_[256], leaves_ = 0, visited_ = 0;
   bool is_small_;
 };

@@ -1,3 +1,4 @@
+// Calls the CPU kernels from XLA, and lends them its threads.
 #include "runtime.h"
 
 #include <sys/mman.h>
@@ -16,7 +17,7 @@ auto& kernels() {
   return by_name;
 }
 
-// Outlives `Threads::run`: a helper may start after the last task is done.
+// The progress of some tasks. It outlives `Threads::run`, since a helper may start after the last task is done.
 struct Progress {
   std::atomic<i64> taken{0}, done{0};
   std::atomic<bool> out_of_memory{false};

@@ -1,4 +1,4 @@
-// What a CPU kernel needs: a name to be called by, and XLA's threads.
+// Gives a CPU kernel a name to be called by, and XLA's threads.
 #pragma once
 #include <algorithm>
 #include <atomic>
@@ -18,7 +18,7 @@ class Threads {
 
   Threads(int count, Schedule schedule) : count_(count), schedule_(std::move(schedule)) {}
 
-  // How many threads a job of roughly this many nanoseconds is worth.
+  // Returns how many threads a job of roughly this many nanoseconds is worth.
   int worth(i64 nanoseconds) const { return int(std::clamp<i64>(nanoseconds / 20'000, 1, count_)); }
 
   // Runs task(0) to task(tasks - 1) in any order, and returns when all are done.
@@ -38,7 +38,8 @@ void fetch_max(T& target, T value) {
   while (old < value && !__atomic_compare_exchange_n(&target, &old, value, true, __ATOMIC_RELAXED, __ATOMIC_RELAXED)) {}
 }
 
-// For a large array that is not yet written. It is then mapped sooner, and scattered reads find their pages faster.
+// Asks for huge pages for a large array that is not yet written. It is then mapped sooner, and scattered reads find
+// their pages faster.
 void prefer_huge_pages(void* begin, size_t bytes);
 
 using Kernel = void (*)(const void* arguments, const Threads& threads);

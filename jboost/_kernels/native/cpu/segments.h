@@ -2,7 +2,7 @@
 #pragma once
 #include "runtime.h"
 
-// Calls visit(list, start, stop) once for each stretch of equal values in starts[lists, length].
+// Calls visit(list, start, stop) once for each run of equal values in starts[lists, length].
 template <class Visit>
 void for_each_segment(const Threads& threads, const int* starts, i64 lists, i64 length, i64 nanoseconds_per_place,
                       Visit visit) {

@@ -1,3 +1,4 @@
+// Finds Shapley values.
 #include "../shapley.h"
 
 #include "runtime.h"

@@ -13,7 +13,7 @@ void insertion_sort(u64* items, i64 length) {
     for (i64 j = i; j && items[j - 1] >> 32 > items[j] >> 32; j--) std::swap(items[j - 1], items[j]);
 }
 
-// A key's rank is the number of keys that go before it. Quadratic, but without branches, so short lists gain.
+// Ranks each key by counting those that go before it. That is quadratic, but has no branches, so short lists gain.
 INLINE void order_by_counting(const u32* keys, int length, int first, int* order) {
   int padded[kCountingLimit];
   const int whole_vectors = (length + 15) & ~15;

@@ -1,4 +1,4 @@
-// The reference in sparse_binning.py says what these compute.
+// Finds the cuts and the bins of sparse tables. sparse_binning.py has the reference.
 #include <memory>
 #include <utility>
 

@@ -1,3 +1,4 @@
+// Sums the histograms of sparse tables.
 #include <memory>
 
 #include "../histogram.h"

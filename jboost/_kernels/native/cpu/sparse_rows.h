@@ -1,8 +1,8 @@
-// Reading scattered rows of a sparse table without waiting for memory.
+// Reads scattered rows of a sparse table without waiting for memory.
 #pragma once
 #include "../matrix.h"
 
-// For a loop that is at rows[i]. Finding a row's entries takes two loads, so the first begins twice as early.
+// Prefetches for a loop that is at rows[i]. Finding a row's entries takes two loads, so the first begins twice as early.
 INLINE void prefetch_rows_ahead(const Matrix& matrix, const int* rows, int i, int length) {
   constexpr int kAhead = 8, kKeysInLine = 16, kLines = 4;
   __builtin_prefetch(matrix.starts + rows[lesser(i + 2 * kAhead, length - 1)]);

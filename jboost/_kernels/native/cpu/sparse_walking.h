@@ -1,4 +1,4 @@
-// Prediction from a sparse table. Each row is spread out over its features once, so that no node has to search it.
+// Predicts from a sparse table. Each row is spread out over its features once, so that no node has to search it.
 #pragma once
 #include "../walking.h"
 #include "runtime.h"

@@ -1,3 +1,4 @@
+// Keeps the table of splits.
 #include "../split_table.h"
 
 #include "team.h"

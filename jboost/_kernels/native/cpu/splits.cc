@@ -1,10 +1,12 @@
+// Finds the best splits of plain trees.
 #include "categories.h"
 
 namespace {
 
 constexpr int kWindow = 512;
 
-// Signed integers that sort as the floats do, which the compiler can take a vector maximum of. Its own inverse.
+// Turns a float's bits into a signed integer that sorts as the float does, or back. The compiler can take a vector
+// maximum of those.
 INLINE int flip(int bits) { return bits ^ (bits >> 31 & 0x7fffffff); }
 
 // Before AVX-512 no vector instruction converts 64-bit integers. One below 2^51 can be written into a double's mantissa.
@@ -13,7 +15,7 @@ INLINE float small_to_float(i64 x) {
   return float(bits_as<double>(bits_as<u64>(kOffset) + x) - kOffset);
 }
 
-// Zero if both sums are below 2^50, so that a difference of two such is small too.
+// Returns zero if both sums are below 2^50, so that a difference of two such is small too.
 INLINE u64 excess(Sums sums) { return (u64(sums.grad + (1ll << 50)) | u64(sums.hess + (1ll << 50))) >> 51; }
 
 // The cells of a feature that the tree has not drawn are junk, and may overflow.
@@ -24,7 +26,7 @@ class Search {
  public:
   INLINE Search(Scorer scorer, Sums total) : scorer_(scorer), total_(total) {}
 
-  // The bins of a feature are cells [begin, end).
+  // Offers the splits of one feature, whose bins are the cells [begin, end).
   INLINE void offer(const Sums* cells, int begin, int end, Sums missing, int direction) {
     if (direction != scorer_.direction) score(), scorer_.direction = direction;
     const Sums present = sweep<false>(cells, begin, end - begin, {0, 0});
@@ -90,7 +92,7 @@ class Search {
   Sums total_, best_left_ = {0, 0};
   float best_score_ = -infinity();
   int best_place_ = -1, size_ = 0;
-  alignas(64) i64 grad_[kWindow], hess_[kWindow];  // of the left side
+  alignas(64) i64 grad_[kWindow], hess_[kWindow];  // the sums on the left side
   alignas(64) int places_[kWindow];                // twice the cell, plus one if missing values go left
   alignas(64) int keys_[kWindow];
 };
@@ -101,7 +103,7 @@ INLINE Candidate scan_features(const BestSplits& call, i64 job, i64 begin, i64 e
   const Sums total = call.nodes.sums[job];
   Sums* cells = call.pool.slot(tree, call.nodes.slot[job]);
   const Sums* sibling = call.pool.slot(tree, greater(sibling_slot, 0));
-  // Enough for two children, with a margin for rounding.
+  // A heavy node has enough Hessian for two children, with a margin for rounding.
   const bool heavy = double(total.hess) >= 1.999 * call.penalties[tree].min_hess;
   if (!heavy && (sibling_slot < 0 || !call.is_kept(job))) return Candidate::none();
   int ready = sibling_slot >= 0 ? 0 : call.offsets[end];  // the cells before this need no subtraction

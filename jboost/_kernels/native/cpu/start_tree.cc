@@ -1,3 +1,4 @@
+// Rounds the gradients and puts the rows in the root.
 #include "../start_tree.h"
 
 #include "runtime.h"

@@ -12,7 +12,7 @@ struct Step {
   INLINE bool sends_right(u32 key) const { return key - first <= span; }
 };
 
-// For trees with categories, on bins of one byte: every node lists the bins that go right.
+// A node of a tree with categories, on bins of one byte. It lists the bins that go right.
 struct SetStep {
   u32 offset;
   int left;
@@ -28,9 +28,9 @@ constexpr u32 kMissingKey = ~0u;
 INLINE u32 key_of(float x) { return x != x ? kMissingKey : ordered_bits(canonical(x)); }
 
 // Near the root, trying every split on whole vectors of rows beats looking one up for each row.
-inline int crown_depth() { return has_wide_vectors() ? 5 : 3; }
+inline int top_depth() { return has_wide_vectors() ? 5 : 3; }
 
-// Nodes past the last child are padding.
+// Counts a tree's nodes. Those past the last child are padding.
 inline int nodes_in_use(const Forest& tree) {
   int count = 1;
   for (int node = 0; node < count; node++) count = greater(count, tree.routes[node].left + 2);
@@ -39,19 +39,19 @@ inline int nodes_in_use(const Forest& tree) {
 
 struct Outline {
   int depth;
-  std::vector<u32> crown;  // the splits above crown_depth(), parents first
+  std::vector<u32> top_splits;  // the splits above top_depth(), parents first
 };
 
 inline Outline outline_of(const Forest& tree) {
   std::vector<int> depths(tree.nodes);
-  std::vector<u32> crown;
+  std::vector<u32> top_splits;
   for (int node = 0; node < tree.nodes; node++) {
     const int left = tree.routes[node].left;
     if (left < 0) continue;
-    if (depths[node] < crown_depth()) crown.push_back(node);
+    if (depths[node] < top_depth()) top_splits.push_back(node);
     for (int child : {left, left + 1}) depths[child] = greater(depths[child], depths[node] + 1);
   }
-  return {*std::max_element(depths.begin(), depths.end()), std::move(crown)};
+  return {*std::max_element(depths.begin(), depths.end()), std::move(top_splits)};
 }
 
 // Writes a tree's steps. `offset_of(feature)` is the distance from a row's first key.

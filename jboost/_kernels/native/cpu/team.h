@@ -12,7 +12,7 @@ struct Solo {
   template <class T>
   static T sum_before(T value, T& total) { return total = value, 0; }
 
-  // By the upper halves of the items.
+  // Sorts the items by their upper halves.
   static void sort(u64* items, int count) {
     if (count < 256) return std::sort(items, items + count);
     thread_local std::vector<u64> spare;
@@ -20,7 +20,7 @@ struct Solo {
     if (const u64* sorted = radix_sort(items, spare.data(), count); sorted != items) std::copy_n(sorted, count, items);
   }
 
-  // Of the columns that are drawn, keeps the `count` whose draws from this seed are the smallest.
+  // Keeps the `count` drawn columns whose draws from this seed are the smallest.
   static void keep_smallest_draws(u8* drawn, int features, u32 seed, int count) {
     thread_local std::vector<u64> columns;  // a draw above its column
     columns.clear();

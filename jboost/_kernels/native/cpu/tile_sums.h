@@ -19,7 +19,7 @@ class TileSums {
       if (call.needs(tree, tile * kTile + f)) features_[needed_] = f, columns_[needed_++] = cells + (offsets_[f] - offsets_[0]);
   }
 
-  // Straight into the cells of 16 bytes.
+  // Adds rows straight into the cells of 16 bytes.
   template <class Bin, bool kEveryFeature>
   INLINE void add_wide(int begin, int end) const {
     const TileSums own = *this;  // stores to a cell could change anything that is not local
@@ -38,7 +38,7 @@ class TileSums {
     }
   }
 
-  // Through counters, if there are enough rows to repay emptying them.
+  // Adds rows of bytes through the counters, if there are enough rows to repay emptying them.
   INLINE void add_bytes(int begin, int end) const {
     const int worth_a_flush = 64 + 2 * (offsets_[width_] - offsets_[0]) / width_;
     if (4 * needed_ >= 3 * width_ && end - begin >= worth_a_flush) return add_counted(begin, end);
@@ -87,13 +87,14 @@ class TileSums {
     }
   }
 
-  // Meanwhile fetches the next block, from `ahead` on, at an even pace.
+  // Counts a block of rows, and meanwhile fetches the next block, from `ahead` on, at an even pace.
   INLINE void count(const RowBlock& block, Counters& counters, i64 ahead, i64 end) const {
     const TileSums own = *this;
     counters.add(block, width_, [&] { own.prefetch<u8>(own.rows_[lesser(ahead++, end - 1)]); });
   }
 
-  // Rows spread over the bins, so most counters are far from full, and to look is cheaper than to flush.
+  // Flushes the features whose counters lack room. Rows spread over the bins, so most counters are far from full, and to
+  // look is cheaper than to flush.
   INLINE int make_room(Counters& counters, int needed) const {
     const int most_kept = lesser(Counters::kCapacity / 4, Counters::kCapacity - needed);
     int fullest = 0;
@@ -109,6 +110,6 @@ class TileSums {
   const Pair* pairs_;
   const int *rows_, *offsets_;
   int width_, needed_ = 0;  // the tile's real features, and those that the tree has drawn
-  int features_[kTile];     // those
-  Sums* columns_[kTile];    // and their cells
+  int features_[kTile];     // the features that the tree has drawn
+  Sums* columns_[kTile];    // the cells of those features
 };

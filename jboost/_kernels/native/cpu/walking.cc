@@ -1,3 +1,4 @@
+// Sends rows down trees.
 #include <memory>
 
 #include "range_tests.h"
@@ -57,7 +58,7 @@ struct StepForest {
   std::vector<Outline> outlines;
 };
 
-// Of the first trees of each model, as many as `trees_used(model)`.
+// Writes the steps of the first trees of each model, as many as `trees_used(model)`.
 template <class Node, class Key, class TreesUsed, class OffsetOf>
 StepForest<Node> steps_of(const Forest& forest, i64 models, i64 trees, TreesUsed trees_used, const Threads& threads, OffsetOf offset_of) {
   StepForest<Node> result = {std::unique_ptr<Node[]>(new Node[forest.start(models * trees)]), std::vector<Outline>(models * trees)};
@@ -71,7 +72,7 @@ StepForest<Node> steps_of(const Forest& forest, i64 models, i64 trees, TreesUsed
   return result;
 }
 
-// For tiles of bytes.
+// Finds leaves by steps, for tiles of bytes.
 template <class Node>
 void find_leaves_by_steps(const FindLeaves& call, const Threads& threads) {
   constexpr i64 kRows = 32 * kBlock;
@@ -102,7 +103,7 @@ INLINE void test_rows(const FindLeaves& call, const RangeTests& tests, i64 tree,
   }
 }
 
-// Says whether it has done the work.
+// Finds leaves by trying every split, if the trees are small enough, and says whether it has.
 bool find_leaves_by_ranges(const FindLeaves& call, const Threads& threads) {
   const i64 rows = call.matrix.rows(), blocks = greater<i64>(rows / (16 * RangeTests::kRows), 1);
   if (!call.columns || call.item_size > 2 || rows < RangeTests::kRows) return false;
@@ -126,10 +127,10 @@ INLINE void write_keys(const float* values, i64 rows, i64 features, u32* keys) {
   for (i64 i = 0; i < ceil_div(rows, kBand) * kBand * features; i++) keys[i] = key_of(bits_as<float>(keys[i]));
 }
 
-// Takes a band of rows through the crown, and leaves each one's node in `at`, in bytes.
-INLINE void pass_crown(const Step* steps, const Outline& outline, const u32* __restrict keys, u32* __restrict at) {
+// Takes a band of rows through the top levels of a tree, and leaves each one's node in `at`, in bytes.
+INLINE void pass_top_levels(const Step* steps, const Outline& outline, const u32* __restrict keys, u32* __restrict at) {
   std::fill_n(at, kBand, 0);
-  for (const u32 node : outline.crown) {
+  for (const u32 node : outline.top_splits) {
     const Step step = steps[node];
     const u32 here = node * sizeof(Step), *column = keys + step.offset;
     for (int i = 0; i < kBand; i++) {  // masks, because a branch would keep the loop from being vectorized
@@ -144,9 +145,9 @@ template <class Found>
 void walk_bands(const Step* steps, const Outline& outline, const u32* keys, i64 features, int rows, Found found) {
   for (int band = 0; band < rows; band += kBand) {
     alignas(64) u32 at[kBand];
-    vectorized<pass_crown>(steps, outline, keys + band * features, at);
+    vectorized<pass_top_levels>(steps, outline, keys + band * features, at);
     for (int row = 0; row < lesser(kBand, rows - band); row += kGroup)
-      descend<1>(steps, outline.depth - crown_depth(), keys + band * features + row, at + row,
+      descend<1>(steps, outline.depth - top_depth(), keys + band * features + row, at + row,
                  [=](int i, int leaf) { found(band + row + i, leaf); });
   }
 }

@@ -1,3 +1,4 @@
+// Finds the order in which best-first growth makes its splits.
 #include "../best_first.h"
 #include "block.cuh"
 
@@ -43,7 +44,7 @@ INLINE void visit_best_first(const BestFirst& call, u64* scratch) {
   for (int i = rank + lane_id(); i < length; i += 32) order[i] = -1;
 }
 
-// A block for each tree.
+// A block visits one tree.
 KERNEL(1024) best_first(const BestFirst call) { visit_best_first(call, call.scratch + blockIdx.x * call.scratch_words); }
 
 KERNEL(1024) best_first_in_shared(const BestFirst call) {

@@ -3,7 +3,8 @@
 #include "../team.h"
 
 #ifdef __CUDACC__
-// The threads of a block, and perhaps how many blocks a processor is to hold at once, which caps their registers.
+// Declares a kernel. It takes the threads of a block, and perhaps how many blocks a processor is to hold at once, which
+// caps their registers.
 #define KERNEL(...) extern "C" __global__ void __launch_bounds__(__VA_ARGS__)
 #define DYNAMIC_SHARED(Type, name) extern __shared__ Type name[]
 
@@ -51,7 +52,7 @@ INLINE float warp_highest(float value) {
   return from_ordered_bits(bits);
 }
 
-// Includes the lane's own value.
+// Sums a value over the lanes up to and including this one.
 template <class T>
 INLINE T warp_running_sum(T value) {
   for (int step = 1; step < 32; step *= 2) {
@@ -61,7 +62,7 @@ INLINE T warp_running_sum(T value) {
   return value;
 }
 
-// The sum over the threads before this one; `total` gets the sum over all.
+// Sums a value over the threads before this one. `total` gets the sum over all.
 template <class T>
 INLINE T block_sum_before(T value, T& total) {
   __shared__ T by_warp[32];
@@ -74,7 +75,7 @@ INLINE T block_sum_before(T value, T& total) {
   return running - value + warp_sum(lane_id() < warp_id() ? in_warp : 0);
 }
 
-// One step of a bitonic sort. Each puts the smaller item first, so that items past the end can stay imaginary.
+// Takes one step of a bitonic sort. Each puts the smaller item first, so that items past the end can stay imaginary.
 INLINE void order_pairs(u64* items, int count, u32 run, u32 gap) {
   for (u32 pair = threadIdx.x;; pair += blockDim.x) {
     const u32 low = 2 * pair - (pair & (gap - 1)), high = low ^ (gap == run / 2 ? run - 1 : gap);
@@ -85,7 +86,7 @@ INLINE void order_pairs(u64* items, int count, u32 run, u32 gap) {
   __syncthreads();
 }
 
-// A block as a team. ../team.h says what teams are for.
+// A CUDA block as a team of threads. ../team.h says what teams are for.
 struct Block {
   INLINE int rank() const { return threadIdx.x; }
   INLINE int size() const { return blockDim.x; }
@@ -94,7 +95,7 @@ struct Block {
   template <class T>
   INLINE T sum_before(T value, T& total) const { return block_sum_before(value, total); }
 
-  // A bitonic network. Its steps over short gaps take place in shared memory, a tile at a time.
+  // Sorts with a bitonic network. Its steps over short gaps take place in shared memory, a tile at a time.
   INLINE void sort(u64* items, int count) const {
     constexpr u32 kItems = 4096;
     __shared__ u64 tile[kItems];
@@ -113,7 +114,8 @@ struct Block {
     }
   }
 
-  // Draws never tie, so the smallest are all those below a limit, which is found bit by bit.
+  // Keeps the `count` drawn columns with the smallest draws. Draws never tie, so these are all that lie below a limit,
+  // which is found bit by bit.
   INLINE void keep_smallest_draws(u8* drawn, int features, u32 seed, int count) const {
     u32 limit = 0;
     for (u32 bit = 1u << 31; bit; bit /= 2) {
@@ -131,7 +133,7 @@ struct alignas(16) Words {
   u32 at[4];
 };
 
-// For rows of bins. It leaves the cache to what is smaller and read again.
+// Reads a row of bins past the cache, which leaves the cache to what is smaller and is read again.
 INLINE Words read_once(const Words* words) {
 #ifdef __CUDACC__
   return bits_as<Words>(__ldcs(reinterpret_cast<const uint4*>(words)));
@@ -140,7 +142,8 @@ INLINE Words read_once(const Words* words) {
 #endif
 }
 
-// For a pointer that has been through shared memory. Otherwise each atomic would wait to learn which memory it was in.
+// Tells the compiler that a pointer which has been through shared memory points to global memory. Otherwise each atomic
+// would wait to learn which memory it is in.
 template <class T>
 INLINE T* in_global_memory(T* address) {
 #ifdef __CUDACC__

@@ -67,7 +67,7 @@ INLINE int list_keys(const Categories& categories, u64* keys) {
   return listed;
 }
 
-// The best split of the categorical features first, first + step and so on.
+// Finds the best split among the categorical features first, first + step and so on.
 INLINE void search_categories(const BestSplits& call, i64 job, int first, int step, Candidate& result) {
   __shared__ u64 shared_keys[kSharedKeys];
   if (threadIdx.x == 0) result = Candidate::none();

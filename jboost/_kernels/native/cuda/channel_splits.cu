@@ -1,4 +1,5 @@
-// A launch for each step. Grid: blocks x batch x trees, but the scan takes siblings together.
+// Finds splits in histograms of several channels, with a launch for each step.
+// Grid: blocks x batch x trees, but the scan takes siblings together.
 #include "../channel_splits.h"
 #include "block.cuh"
 
@@ -30,7 +31,7 @@ INLINE void scan_cells(Sums* cells, Sums* parent, int width, bool accumulates) {
   }
 }
 
-// A warp for each channel and feature.
+// A warp scans one feature of one channel.
 KERNEL(kThreads) scan_channels(const ChannelSplits call) {
   const i64 pair = blockIdx.z * (call.batch / 2) + blockIdx.y, first = call.in_turn(pair, 0), second = call.in_turn(pair, 1);
   if (!call.exists(first)) return;
@@ -46,27 +47,27 @@ KERNEL(kThreads) scan_channels(const ChannelSplits call) {
   }
 }
 
-// A block for each feature.
+// A block sorts one feature's categories.
 KERNEL(kThreads) sort_categories(const ChannelSplits call) {
   const i64 job = own_job(call);
   for (int feature = blockIdx.x; feature < call.size[1]; feature += gridDim.x)
     if (call.is_categorical(feature) && call.may_split(job, feature))
-      if (const Ways ways(call, job, feature); !ways.one_hot) ways.sort_categories(Block());
+      if (const SplitCandidates candidates(call, job, feature); !candidates.one_hot) candidates.sort_categories(Block());
 }
 
-// A thread for each cell.
-KERNEL(kThreads) score_ways(const ChannelSplits call) {
+// A thread scores the candidates that cut at one cell.
+KERNEL(kThreads) score_candidates(const ChannelSplits call) {
   const i64 job = own_job(call);
   if (!call.exists(job)) return;
   for (int cell = blockIdx.x * kThreads + threadIdx.x; cell < call.offsets[call.size[1]]; cell += gridDim.x * kThreads) {
     const int feature = last_at_most(call.offsets, call.size[1], cell);
     if (!call.may_split(job, feature)) continue;
-    const Ways ways(call, job, feature);
-    for (int side = 0; side < ways.sides(); side++) ways.score<1>(side, cell - ways.first, 1);
+    const SplitCandidates candidates(call, job, feature);
+    for (int side = 0; side < candidates.sides(); side++) candidates.score<1>(side, cell - candidates.first, 1);
   }
 }
 
-// A block for each feature.
+// A block selects one feature's best candidate.
 KERNEL(kThreads) select_best(const ChannelSplits call) {
   __shared__ u64 by_warp[kWarps];
   const auto highest = [&](u64 own) {
@@ -79,13 +80,13 @@ KERNEL(kThreads) select_best(const ChannelSplits call) {
   const i64 job = own_job(call);
   for (int feature = blockIdx.x; feature < call.size[1]; feature += gridDim.x) {
     if (!call.may_split(job, feature)) continue;
-    const Ways ways(call, job, feature);
-    ways.add_up_group(threadIdx.x, kThreads);
-    if (const u64 best = ways.select(threadIdx.x, kThreads, highest); threadIdx.x == 0) atomicMax(call.winners + job, best);
+    const SplitCandidates candidates(call, job, feature);
+    candidates.add_up_group(threadIdx.x, kThreads);
+    if (const u64 best = candidates.select(threadIdx.x, kThreads, highest); threadIdx.x == 0) atomicMax(call.winners + job, best);
   }
 }
 
-// A block for each node.
+// A block writes one node's best split and its children.
 KERNEL(kThreads, 1) write_winners(const ChannelSplits call) {
   if (const i64 job = own_job(call); call.exists(job)) write_winner(call, job, threadIdx.x, kThreads);
 }

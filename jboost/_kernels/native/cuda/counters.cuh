@@ -7,7 +7,7 @@
 constexpr int kCounters = kWindow * 2 * kTile;
 constexpr int kRowsWorthAFlush = 160;
 
-// Where the features of the block's tile lie in a histogram. One that is not needed has no cells.
+// The cells of one feature of the block's tile in a histogram. A feature that is not needed has no cells.
 struct alignas(8) Column {
   int begin, size;
 };
@@ -17,10 +17,10 @@ INLINE Column& column(int feature) {
   return columns[feature];
 }
 
-// That tile of one slot in the pool.
+// The block's tile in one slot of the pool.
 struct Target {
   Sums* cells;
-  int holds_junk, is_wanted;  // with the first, `add` only sets the second
+  int holds_junk, is_wanted;  // while it holds junk, `add` only sets `is_wanted`
 
   INLINE bool needs(int feature) const { return column(feature).size; }
   INLINE i64* part_of(int feature, int bin, int part) const { return &in_global_memory(cells)[column(feature).begin + bin].grad + part; }
@@ -63,7 +63,7 @@ INLINE void add_to_counters(u32* counters, const u32 (&bytes)[kCells], int grad,
   }
 }
 
-// 256 times byte j of `high` plus byte j of `low`, whose top bit must be clear.
+// Returns 256 times byte j of `high` plus byte j of `low`, whose top bit must be clear.
 INLINE u32 join_bytes(u32 high, u32 low, int j) {
 #ifdef __CUDACC__
   u32 joined;  // a selector of 8 or more repeats a byte's top bit
@@ -102,7 +102,8 @@ INLINE void add_half_row(Words half, int grad, int hess, u32* counters, Target& 
   }
 }
 
-// A thread reads its rows' bins some turns ahead, and their numbers as many turns before that.
+// Adds rows of bytes to the counters. A thread reads its rows' bins some turns ahead, and their numbers as many turns
+// before that.
 INLINE void add_byte_rows(Segment<u8> segment, u32* counters, Target& target) {
   constexpr int kAhead = 2;
   const u32 half = threadIdx.x % 2, stride = blockDim.x / 2;
@@ -148,7 +149,7 @@ INLINE void add_window(Segment<Bin> segment, int first_bin, u32* counters, Targe
   }
 }
 
-// Two warps take a row, and two lanes a cell.
+// Adds a few rows straight to the pool. Two warps take a row, and two lanes a cell.
 template <class Bin>
 INLINE void add_straight(Segment<Bin> segment, const Target& target) {
   constexpr int kAtOnce = 5;
@@ -202,7 +203,7 @@ INLINE void flush(const u32* counters, const Target& target, int first_bin = 0) 
   for_counters(counters, target, first_bin, [](i64& sum, i64 number) { if (number) atomic_add(sum, number); });
 }
 
-// The target lies in shared memory, since the rows need all registers.
+// Sums a block's rows of one job. The target lies in shared memory, since the rows need all registers.
 template <class Bin>
 INLINE void sum_segment(Segment<Bin> segment, bool whole, Target& target, u32* counters) {
   constexpr bool kOneWindow = sizeof(Bin) == 1 && kWindow == 256;

@@ -1,4 +1,5 @@
-// A scan in four launches. A block takes a chunk of one curve, and a thread a few neighbouring places.
+// Finds the areas under curves, by a scan in four launches. A block takes a chunk of one curve, and a thread a few
+// neighbouring places.
 #include "../curves.h"
 #include "block.cuh"
 
@@ -8,21 +9,21 @@ INLINE Point from_below(Point point, int by) {
   return {__shfl_up_sync(kWholeWarp, point.hits, by), __shfl_up_sync(kWholeWarp, point.misses, by)};
 }
 
-INLINE Stretch from_below(Stretch stretch, int by) {
-  return {from_below(stretch.total, by), from_below(stretch.last_end, by), __shfl_up_sync(kWholeWarp, u32(stretch.has_end), by)};
+INLINE Chunk from_below(Chunk chunk, int by) {
+  return {from_below(chunk.total, by), from_below(chunk.last_end, by), __shfl_up_sync(kWholeWarp, u32(chunk.has_end), by)};
 }
 
-// Joins the stretches of the threads before this one. A kernel may call it once.
-INLINE Stretch block_before(Stretch own) {
-  __shared__ Stretch by_warp[kThreads / 32];
+// Joins the chunks of the threads before this one. A kernel may call it once.
+INLINE Chunk block_before(Chunk own) {
+  __shared__ Chunk by_warp[kThreads / 32];
   for (int step = 1; step < 32; step *= 2) {
-    const Stretch below = from_below(own, step);
+    const Chunk below = from_below(own, step);
     if (lane_id() >= step) own = below + own;
   }
   if (lane_id() == 31) by_warp[warp_id()] = own;
-  const Stretch in_warp = from_below(own, 1);
+  const Chunk in_warp = from_below(own, 1);
   __syncthreads();
-  Stretch before{};
+  Chunk before{};
   for (int warp = 0; warp < warp_id(); warp++) before = before + by_warp[warp];
   return lane_id() ? before + in_warp : before;
 }
@@ -40,12 +41,12 @@ INLINE void read_places(const T* from, i64 left, T (&to)[kPerThread]) {
   }
 }
 
-// A thread's places. Those past the curve's end weigh nothing and end no step.
+// The places that one thread takes. Those past the curve's end weigh nothing and end no step.
 struct Places {
   i64 curve;
   float positives[kPerThread], negatives[kPerThread];
-  u32 ends = 0;  // a bit for each
-  Stretch whole{};
+  u32 ends = 0;  // a bit for each place that ends a step
+  Chunk whole{};
 
   INLINE explicit Places(const CurveAreas& call) : curve(blockIdx.x / u32(call.chunks)) {
     const i64 first = (i64(blockIdx.x % u32(call.chunks)) * kThreads + threadIdx.x) * kPerThread;
@@ -68,40 +69,40 @@ struct Places {
 };
 
 KERNEL(kThreads, BLOCKS(kAny, 3)) sum_chunks(const CurveAreas call) {
-  const Stretch own = Places(call).whole, before = block_before(own);
+  const Chunk own = Places(call).whole, before = block_before(own);
   if (threadIdx.x == kThreads - 1) call.by_chunk[blockIdx.x] = before + own;
 }
 
-// Replaces each stretch with all that lies before it. The last thread gets the whole.
-INLINE Stretch join(Stretch* stretches, int count) {
+// Replaces each chunk with all that lies before it. The last thread gets the whole.
+INLINE Chunk join(Chunk* chunks, int count) {
   const int share = ceil_div(count, kThreads), first = threadIdx.x * share, end = lesser(first + share, count);
-  Stretch own{};
-  for (int i = first; i < end; i++) own = own + stretches[i];
-  Stretch before = block_before(own);
+  Chunk own{};
+  for (int i = first; i < end; i++) own = own + chunks[i];
+  Chunk before = block_before(own);
   for (int i = first; i < end; i++) {
-    const Stretch next = before + stretches[i];
-    stretches[i] = before, before = next;
+    const Chunk next = before + chunks[i];
+    chunks[i] = before, before = next;
   }
   return before;
 }
 
-// A block for each group of as many chunks as it has threads.
+// A block joins one group of as many chunks as it has threads.
 KERNEL(kThreads) join_chunks(const CurveAreas call) {
   const i64 curve = blockIdx.x / u32(call.groups), first = blockIdx.x % u32(call.groups) * kThreads;
-  const Stretch whole = join(call.by_chunk + curve * call.chunks + first, lesser<i64>(call.chunks - first, kThreads));
+  const Chunk whole = join(call.by_chunk + curve * call.chunks + first, lesser<i64>(call.chunks - first, kThreads));
   if (threadIdx.x == kThreads - 1) call.by_group[blockIdx.x] = whole;
 }
 
-// A block for each curve.
+// A block joins one curve's groups.
 KERNEL(kThreads) join_groups(const CurveAreas call) {
-  const Stretch whole = join(call.by_group + blockIdx.x * call.groups, call.groups);
+  const Chunk whole = join(call.by_group + blockIdx.x * call.groups, call.groups);
   if (threadIdx.x == kThreads - 1) call.areas[blockIdx.x] = {0, whole.total};
 }
 
 KERNEL(kThreads, BLOCKS(3, 1)) add_steps(const CurveAreas call) {
   const Places places(call);
   const i64 group = places.curve * call.groups + blockIdx.x % u32(call.chunks) / kThreads;
-  const Stretch before = call.by_group[group] + call.by_chunk[blockIdx.x] + block_before(places.whole);
+  const Chunk before = call.by_group[group] + call.by_chunk[blockIdx.x] + block_before(places.whole);
   const StepArea step_area(call, places.curve, call.areas[places.curve].total);
   Point from = before.last_end, to = before.total;
   u64 own = 0, area;

@@ -1,3 +1,4 @@
+// Finds where the columns of a dense table are cut.
 #include "../cuts.h"
 #include "block.cuh"
 
@@ -20,7 +21,7 @@ KERNEL(1024) sample_quantiles(const SampleQuantiles call) {
   for (int f = blockIdx.x; f < call.features; f += gridDim.x) call.run(Block(), f, static_cast<u64*>(call.scratch) + blockIdx.x * call.samples);
 }
 
-// As `find_missing`.
+// A warp reads one row of a tile, a feature to a lane. Grid: row blocks x tiles.
 KERNEL(512) distinct_values(const DistinctValues call) {
   constexpr int kRecent = 256;
   __shared__ float recent[kRecent * kTile];  // values already inserted, which spares the global table most visits
@@ -46,5 +47,5 @@ KERNEL(256) merge_cuts(const MergeCuts call) {
   for (int f = blockIdx.x; f < call.features; f += gridDim.x) call.run(Block(), f, static_cast<u64*>(call.scratch) + blockIdx.x * call.scratch_size());
 }
 
-// One block.
+// One block adds up the features' numbers of cells.
 KERNEL(256) add_up_offsets(const MergeCuts call) { call.add_up_offsets(Block()); }

@@ -1,10 +1,11 @@
+// Chooses the powers of two that turn gradients into integers.
 #include "../fixed_point.h"
 #include "chunks.cuh"
 
 static_assert(kThreads == kExponents);
 
+// Counts backwards, as the cache still holds the last gradients, and so leaves the first there for `round_pairs`.
 // Grid: row blocks x trees.
-// It goes backwards, as the cache still holds the last gradients, and so leaves the first there for `start_tree`.
 KERNEL(kThreads) count_exponents(const CountExponents call) {
   __shared__ int counts[2 * kExponents];
   const i64 tree = blockIdx.y, rows = call.size[0];
@@ -28,5 +29,5 @@ KERNEL(kThreads) count_exponents(const CountExponents call) {
     if (counts[i]) atomicAdd(call.counts + tree * 2 * kExponents + i, counts[i]);
 }
 
-// A block for each tree.
+// A block chooses one tree's scales.
 KERNEL(kThreads) choose_scales(const ChooseScales call) { call.run(Block(), blockIdx.x); }

@@ -1,4 +1,4 @@
-// Histograms of dense tables, with bins of one or two bytes.
+// Sums the histograms of dense tables, with bins of one or two bytes.
 constexpr int kWindow = 256;
 #include "chunks.cuh"
 #include "prepare.cuh"

@@ -1,4 +1,4 @@
-// The same as histogram.cu, for a GPU that has only 64 KiB of shared memory.
+// Sums the histograms of dense tables on a GPU that has only 64 KiB of shared memory, 128 bins at a time.
 constexpr int kWindow = 128;
 #include "shares.cuh"
 

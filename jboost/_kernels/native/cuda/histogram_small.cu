@@ -1,5 +1,6 @@
-// Histograms of a small table of bytes, in slots that are zero. A block sums a piece of one job for only a few features.
-// So it gets more rows than it has bins, and adds far fewer numbers to the pool than a block that takes a whole tile.
+// Sums the histograms of a small table of bytes, into slots that are zero. A block sums a piece of one job for only a few
+// features. So it gets more rows than it has bins, and adds far fewer numbers to the pool than one that takes a whole
+// tile.
 constexpr int kWindow = 256;
 #include "counters.cuh"
 

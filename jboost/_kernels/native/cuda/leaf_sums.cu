@@ -1,4 +1,4 @@
-// Grid: row blocks x channels of all trees. The first nodes are summed in shared memory.
+// Sums values by leaf. The first nodes are summed in shared memory. Grid: row blocks x channels of all trees.
 #include "../leaf_sums.h"
 #include "block.cuh"
 

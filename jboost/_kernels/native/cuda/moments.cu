@@ -1,4 +1,4 @@
-// Grid: row blocks x trees.
+// Finds the sums that a linear leaf is fitted from. Grid: row blocks x trees.
 #include "../moments.h"
 #include "block.cuh"
 

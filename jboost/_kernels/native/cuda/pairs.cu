@@ -1,8 +1,9 @@
-// Each pair is computed twice, once for each of its places, so that no two threads add to one sum.
+// Sums LambdaMART's gradients. Each pair is computed twice, once for each of its places, so that no two threads add to
+// one sum.
 #include "../pairs.h"
 #include "block.cuh"
 
-// Where the query of a place begins and ends, counted through the whole batch.
+// The first place and the end of one place's query, counted through the whole batch.
 struct Query {
   i64 first, end;
 };
@@ -37,7 +38,7 @@ INLINE void sum_below(const TopPairSums& call) {
   }
 }
 
-// Then a thread takes any place, and pairs it with the top places above.
+// In a second launch, a thread takes any place, and pairs it with the top places above.
 template <bool kDebiased>
 INLINE void sum_above(const TopPairSums& call) {
   const i64 at = i64(blockIdx.x) * blockDim.x + threadIdx.x;

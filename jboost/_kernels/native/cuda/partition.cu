@@ -1,5 +1,5 @@
-// Grid: (row blocks, and then one for each node to open) x trees.
-// Integer sums do not mind which chunk reaches a child first, so one pass is enough.
+// Divides the rows of some nodes between their children. Integer sums do not mind which chunk reaches a child first, so
+// one pass is enough. Grid: (row blocks, and then one for each node to open) x trees.
 #include "../partition.h"
 #include "chunks.cuh"
 #include "row_list.cuh"
@@ -74,7 +74,8 @@ KERNEL(kThreads, BLOCKS(kAny, 4)) partition(const Partition call) {
   });
 }
 
-// The usual case, in half the registers: dense bins of one byte, and no categories. A range of bins goes right.
+// Partitions in the usual case, with half the registers: dense bins of one byte, and no categories.
+// A range of bins goes right.
 KERNEL(kThreads, BLOCKS(6, 4)) partition_bytes(const Partition call) {
   for_chunks(call, [&](const Job& job, i64, int done) {
     const u8* column = DenseReader<u8>{call.bins}.address(0, job.route.feature);

@@ -1,4 +1,4 @@
-// The launch before a histogram's.
+// Prepares the pool and the division of work, in a launch before a histogram's.
 #pragma once
 #include "../histogram.h"
 #include "block.cuh"

@@ -1,4 +1,5 @@
-// Radix selection for all groups at once. The two kernels take turns, and each turn settles one digit of every end.
+// Finds quantiles by radix selection, for all groups at once. The two kernels take turns, and each turn settles one digit
+// of every end.
 #include "../quantiles.h"
 #include "block.cuh"
 
@@ -6,7 +7,7 @@ constexpr int kThreads = 512, kEach = 8, kSlots = 2048;
 
 INLINE int slot_of(i64 cell) { return u32(cell) * 0x9e3779b9u >> 21; }
 
-// Where a row's weight belongs, or -1. While a group's two ends agree, the cells of the low one serve both.
+// Returns the cell of a row's weight, or -1. While a group's two ends agree, the cells of the low one serve both.
 INLINE i64 cell_of(const BracketQuantiles& call, i64 list, i64 row, int settled) {
   const i64 at = list * call.rows + row;
   const int group = row < call.rows ? call.group(at) : -1;
@@ -17,7 +18,7 @@ INLINE i64 cell_of(const BracketQuantiles& call, i64 list, i64 row, int settled)
   return end < 0 ? -1 : ((search + end) << call.digit_bits) + (key << settled >> (32 - call.digit_bits));
 }
 
-// A block for each chunk of a list's rows. A few cells get most rows, so the block gathers those in shared memory: the
+// A block weighs one chunk of a list's rows. A few cells get most rows, so the block gathers those in shared memory: the
 // rows race to name each slot's cell, and only the losers add to global memory one by one.
 KERNEL(kThreads, BLOCKS(kAny, 2)) weigh_digits(const BracketQuantiles call) {
   __shared__ u64 owners[kSlots];
@@ -50,7 +51,7 @@ KERNEL(kThreads, BLOCKS(kAny, 2)) weigh_digits(const BracketQuantiles call) {
     if (const u64 weight = u64(highs[slot]) << 32 | lows[slot]) atomicAdd(call.cells + owners[slot], weight);
 }
 
-// A warp for each group, and eight digits for a lane. It leaves the cells empty for the next turn.
+// A warp settles one group, with eight digits to a lane. It leaves the cells empty for the next turn.
 KERNEL(128) settle_digits(const BracketQuantiles call) {
   const i64 job = blockIdx.x * 4ll + warp_id();
   if (job >= call.lists * call.n_groups) return;

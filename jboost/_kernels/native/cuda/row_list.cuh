@@ -1,4 +1,4 @@
-// Reading and filling the lists of each node's rows.
+// Reads and fills the lists of each node's rows.
 #pragma once
 #include "../growing.h"
 #include "block.cuh"

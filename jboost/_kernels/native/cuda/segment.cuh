@@ -1,4 +1,4 @@
-// A block's rows of one job.
+// The rows of one histogram job that one block sums.
 #pragma once
 #include "row_list.cuh"
 
@@ -11,13 +11,13 @@ struct Segment {
   const Bin* tile;
   const Pair* pairs;
   RowList rows;
-  int count;                  // of the job's rows
+  int count;                  // all of the job's rows
   u32 begin, end;             // the block's places: a run for each of its turns. The last few may hold no row.
   int blocks_before, blocks;  // among the job's, where its last does not count
   int joins, leaves;          // the turns at which its first block begins it, and its last is done
   int reversed;               // a right child's rows roughly descend
 
-  // Negative for none.
+  // Returns the row at one of the block's places, or a negative number if there is none.
   INLINE int row(u32 place) const {
     const int turn = place / kRun;
     const int run = blocks * turn + lesser(leaves, turn) - lesser(joins, turn) + blocks_before - (joins > turn);

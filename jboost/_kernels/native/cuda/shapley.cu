@@ -1,9 +1,10 @@
-// A warp takes a block of rows through one tree, so it never diverges. Sums are integers, which add in any order.
+// Finds Shapley values. A warp takes a block of rows through one tree, so it never diverges. Sums are integers, which
+// add in any order.
 #include "../shapley.h"
 #include "block.cuh"
 
 constexpr int kShallow = 14;  // frames that fit a thread's default stack of 1 KiB
-static_assert(sizeof(Frame<1>) == 64, "FRAME_WORDS in shapley.py");
+static_assert(sizeof(Frame<1>) == 64, "the shape of `Shapley::spare`");
 
 // Warps [0, warps) share out the trees with a depth in (above, most].
 template <class Frames>
@@ -32,7 +33,7 @@ struct SpareFrames {
   INLINE Frame<1>& operator[](int depth) const { return first[depth * 32]; }
 };
 
-// As many warps work as there are spare frames for.
+// Explains the trees that are too deep for the stack. As many warps work as there are spare frames for.
 KERNEL(128, BLOCKS(kAny, 4)) deep_trees(const Shapley call) {
   const int deepest = *call.deepest;
   const i64 warp = warp_in_grid(), warps = lesser(warps_in_grid(), call.spare_frames / (32 * deepest));

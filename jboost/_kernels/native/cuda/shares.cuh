@@ -2,9 +2,9 @@
 #pragma once
 #include "counters.cuh"
 
-constexpr int kFewJobs = 256;  // whose work each block can count for itself
+constexpr int kFewJobs = 256;  // up to this many jobs, each block counts their work for itself
 
-// What the block sums next.
+// The rows that a block sums next, and where their sums go.
 template <class Bin>
 struct Task {
   Segment<Bin> segment;  // without rows when the share is done
@@ -72,7 +72,7 @@ struct Share {
   }
 };
 
-// A block has a multiple of 128 threads, and at least kFewJobs.
+// Sums one block's share of the jobs. A block has a multiple of 128 threads, and at least kFewJobs.
 template <class Bin>
 INLINE void sum_share(const Histogram& call) {
   DYNAMIC_SHARED(Words, shared);

@@ -1,3 +1,4 @@
+// Turns the entries of a sparse table into cells of a histogram.
 #include "../sparse_binning.h"
 #include "block.cuh"
 

@@ -1,4 +1,4 @@
-// Histograms of sparse tables.
+// Sums the histograms of sparse tables.
 //
 // A histogram is far too large for shared memory, so most entries add straight to the pool. Those of a common word
 // would queue there for one address. A block therefore keeps some cells in shared memory, which it picks by looking
@@ -14,7 +14,7 @@ constexpr int kSmallestShare = kThreads / kRowLanes;
 
 INLINE void add_to_pool(Sums& cell, Sums sums) { atomic_add(cell.grad, sums.grad), atomic_add(cell.hess, sums.hess); }
 
-// 64-bit sums in halves, because shared memory has native atomics only for 32 bits.
+// Counters that hold 64-bit sums in halves, because shared memory has native atomics only for 32 bits.
 struct Counters {
   u32 low[kPlaces], high[kPlaces];
 

@@ -1,4 +1,4 @@
-// A block for each tree, or for each new node of each tree.
+// Keeps the table of splits. A block takes one tree, or one new node of one tree.
 #include "../split_table.h"
 #include "block.cuh"
 

@@ -1,4 +1,4 @@
-// A warp scans one feature of one node at a time, eight neighbouring bins to a lane.
+// Finds the best splits of plain trees. A warp scans one feature of one node at a time, eight neighbouring bins to a lane.
 #include "categories.cuh"
 
 constexpr int kWarps = 4, kEach = 8, kWindow = 32 * kEach;
@@ -17,7 +17,8 @@ struct Leader {
 // Ties go to the lowest cut with missing on the right, and then to the highest with missing on the left.
 constexpr u32 kLastPlace = 1 << 20;
 
-// Within a few units of the last place, and without the branches of an exact division.
+// Estimates `Scorer::split` to within a few units of the last place, without the branches of an exact division. It only
+// rules candidates out, and never decides among the rest.
 template <bool kBounded>
 INLINE float rough_score(const Scorer& scorer, Sums left, Sums right) {
   if (kBounded) return scorer.split<true>(left, right);
@@ -61,8 +62,8 @@ INLINE Candidate warp_best(Candidate own) {
           {from_winner(own.left.grad), from_winner(own.left.hess)}};
 }
 
-// Grid: (chunks * batch) x trees. Siblings run side by side, so the histogram that both read is in cache, and the blocks
-// that have no node come last.
+// Finishes the histograms and scans the numeric features. Siblings run side by side, so the histogram that both read is
+// in cache, and the blocks that have no node come last. Grid: (chunks * batch) x trees.
 KERNEL(32 * kWarps) scan_features(const BestSplits call) {
   __shared__ Sums staged[kWarps][32 * (kEach + 1)];  // an empty cell before each lane's also avoids bank conflicts
   __shared__ Candidate best[kWarps];
@@ -138,13 +139,14 @@ KERNEL(32 * kWarps) scan_features(const BestSplits call) {
   }
 }
 
-// It follows `scan_features`, which finishes the histograms. Grid: (category chunks * batch) x trees.
+// Scans the categorical features, once `scan_features` has finished the histograms.
+// Grid: (category chunks * batch) x trees.
 KERNEL(kCategoryThreads, BLOCKS(kAny, 2)) scan_categories(const BestSplits call) {
   const i64 job = blockIdx.y * call.batch + blockIdx.x % u32(call.batch), chunk = blockIdx.x / u32(call.batch);
   if (call.nodes.slot[job] >= 0) search_categories(call, job, chunk, call.category_chunks, call.partial_of(job)[call.chunks + chunk]);
 }
 
-// A warp for each job.
+// A warp picks the best of one node's chunks.
 KERNEL(32 * kWarps) pick_best(const BestSplits call) {
   const i64 job = i64(blockIdx.x) * kWarps + warp_id();
   if (job >= call.trees * call.batch || call.nodes.slot[job] < 0) return;

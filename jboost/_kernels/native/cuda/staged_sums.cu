@@ -20,7 +20,7 @@ struct alignas(8) Outline {
 
 INLINE Step* steps_of(const SumLeaves& call, i64 tree) { return reinterpret_cast<Step*>(call.steps) + call.forest.start(tree) + tree; }
 
-// A block for each tree.
+// A block writes one tree's steps.
 KERNEL(128) write_steps(const SumLeaves call) {
   const int nodes = call.forest.from(blockIdx.x).nodes;
   const Route* routes = call.forest.from(blockIdx.x).routes;
@@ -38,7 +38,7 @@ KERNEL(128) write_steps(const SumLeaves call) {
     steps[node] = route.left > 0 ? split : Step{bits_as<u32>(values[node]), u32(node) << 1}, depths[node] = !node;
     if (route.left > 0) atomicMax(&outline.nodes, u32(route.left + 2));
   }
-  // Counted from 1 here, a depth at each turn.
+  // Depths are counted from 1 here, and each turn finds one.
   for (u32 depth = 1, goes_on = true; __syncthreads_count(goes_on); depth++) {
     goes_on = false;
     for (u32 node = threadIdx.x; node < outline.nodes; node += blockDim.x)
@@ -51,7 +51,7 @@ KERNEL(128) write_steps(const SumLeaves call) {
 // Rows are read as they lie. Each feature's keys are written shuffled within a warp, which spreads the writes over the
 // banks, and then put in order.
 INLINE void stage_rows(const float* table, u32 rows, u32 features, u32* keys) {
-  constexpr int kLoads = 8;  // that a thread has under way
+  constexpr int kLoads = 8;  // how many loads a thread has under way
   const auto shuffled = [](u32 row, u32 feature) { return feature * blockDim.x + (row ^ feature % 32); };
   for (u32 first = threadIdx.x; first < rows * features; first += kLoads * blockDim.x) {
     float x[kLoads];

@@ -1,4 +1,4 @@
-// Grid: row blocks x trees.
+// Rounds the gradients and puts the rows in the root. Grid: row blocks x trees.
 #include "../start_tree.h"
 #include "chunks.cuh"
 #include "row_list.cuh"
@@ -28,7 +28,7 @@ KERNEL(kThreads) round_pairs(const RoundPairs call) {
 KERNEL(kThreads) fill_root(const FillRoot call) {
   const i64 tree = blockIdx.y, rows = call.size[0], owner = blockIdx.y / u32(call.channels);
   const bool takes_all = call.takes_all(owner);
-  if (call.zero_pool) {  // but for the slots and cells that the tree cannot reach
+  if (call.zero_pool) {  // except for the slots and cells that the tree cannot reach
     const u32 cells = call.offsets[call.size[1]], slots = lesser<i64>(call.pool.slots, 1 << lesser(call.limits[owner].max_depth - 1, 30));
     for (u32 i = blockIdx.x * kThreads + threadIdx.x; i < slots * cells; i += gridDim.x * kThreads)
       call.pool.slot(tree, i / cells)[i % cells] = {0, 0};

@@ -22,7 +22,7 @@ KERNEL(256) find_leaves(const FindLeaves call) {
   });
 }
 
-// For a single tile of bytes. A row is read at once, and lies in shared memory as [word][thread].
+// Finds leaves for a single tile of bytes. A row is read at once, and lies in shared memory as [word][thread].
 KERNEL(256) find_leaves_staged(const FindLeaves call) {
   __shared__ u32 staged[kTile / 4][256];
   const i64 row = i64(blockIdx.x) * blockDim.x + threadIdx.x;
@@ -55,7 +55,7 @@ KERNEL(1024) sum_leaves(const SumLeaves call) {
   }
 }
 
-// For rows of floats that fit in shared memory, where they lie as [feature][thread] and never share a bank.
+// Adds up leaves for rows of floats that fit in shared memory, where they lie as [feature][thread] and never share a bank.
 KERNEL(256) sum_leaves_staged(const SumLeaves call) {
   DYNAMIC_SHARED(float, staged);
   const i64 row = i64(blockIdx.x) * blockDim.x + threadIdx.x;
@@ -72,7 +72,8 @@ KERNEL(256) sum_leaves_staged(const SumLeaves call) {
   }
 }
 
-// For vector and linear leaves, and for bins. A thread takes a row and a few outputs of one group.
+// Adds up vector leaves, linear leaves, or leaves that are reached on bins.
+// A thread takes a row and a few outputs of one group.
 KERNEL(256, BLOCKS(kAny, 2)) sum_any_leaves(const SumLeaves call) {
   constexpr int kOutputs = 8;
   const i64 row = i64(blockIdx.x) * blockDim.x + threadIdx.x, width = call.outputs / call.groups, parts = ceil_div(width, kOutputs);
