@@ -20,11 +20,12 @@ jax.config.update("jax_numpy_rank_promotion", "raise")
 
 
 def pytest_configure(config):
-    """The run has a cache folder of its own, which its workers and their children share."""
+    """The run has folders for its cache and for the emulator's builds, which its workers and their children share."""
     if not hasattr(config, "workerinput"):
-        folder = tempfile.TemporaryDirectory(prefix="jboost-tests-")
-        config.add_cleanup(folder.cleanup)
-        os.environ["JBOOST_CACHE_DIR"] = folder.name
+        for variable in ("JBOOST_CACHE_DIR", "JBOOST_TEST_BUILDS"):
+            folder = tempfile.TemporaryDirectory(prefix="jboost-tests-")
+            config.add_cleanup(folder.cleanup)
+            os.environ[variable] = folder.name
         os.environ.pop("JBOOST_CACHE_MB", None)
 
 

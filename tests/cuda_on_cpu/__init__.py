@@ -1,11 +1,11 @@
 """A device that runs the CUDA sources on the CPU, through the same launcher and launch plans as a GPU."""
 
 import ctypes
+import fcntl
 import functools
+import os
 import re
 import subprocess
-import tempfile
-import threading
 from pathlib import Path
 
 import jax
@@ -14,26 +14,24 @@ from jboost._kernels.runtime.cuda import Cuda
 from jboost._kernels.runtime.declarations import SOURCES
 from jboost._kernels.runtime.device import Gpu, load_library
 
-BUILDING = threading.Lock()
+FLAGS = "-std=c++17 -O1 -shared -fPIC -fwrapv -ffp-contract=off -fno-strict-aliasing -fno-gnu-unique -U_FORTIFY_SOURCE"
 
 
 @functools.cache
 def build(file):
-    source = SOURCES / "cuda" / f"{file}.cu"
+    """Load the emulated kernels of one file. The first worker or thread of a run that needs them compiles them."""
+    source, library = SOURCES / "cuda" / f"{file}.cu", Path(os.environ["JBOOST_TEST_BUILDS"], f"{file}.so")
     entries = "".join(
         f'extern "C" void run_{name}(void* words) {{ emulator::unpack({name}, words); }}\n'
         f'extern "C" size_t size_{name}() {{ return emulator::argument_size({name}); }}\n'
         for name in re.findall(r"^KERNEL\(.*?\) (\w+)\(", source.read_text(), re.MULTILINE)
     )
     program = f'#include "{Path(__file__).with_name("emulator.h")}"\n#include "{source}"\n{entries}'
-    flags = (
-        "-std=c++17 -O1 -shared -fPIC -fwrapv -ffp-contract=off -fno-strict-aliasing -fno-gnu-unique -U_FORTIFY_SOURCE"
-    )
-    with tempfile.TemporaryDirectory() as folder:
-        subprocess.run(
-            ["g++", *flags.split(), "-xc++", "-", "-o", f"{folder}/{file}.so"], input=program.encode(), check=True
-        )
-        return ctypes.CDLL(f"{folder}/{file}.so")
+    with library.with_suffix(".lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not library.exists():
+            subprocess.run(["g++", *FLAGS.split(), "-xc++", "-", "-o", library], input=program.encode(), check=True)
+    return ctypes.CDLL(str(library))
 
 
 class EmulatedCuda(Cuda):
@@ -45,6 +43,5 @@ class EmulatedCuda(Cuda):
         jax.ffi.register_ffi_target(self.target, jax.ffi.pycapsule(self.library.jboost_cuda_on_host), platform="cpu")
 
     def _find(self, file, function, shared_bytes, card):
-        with BUILDING:
-            library = build(file)
+        library = build(file)
         return library.launch, library[f"run_{function}"], ctypes.c_size_t(library[f"size_{function}"]())

@@ -1,9 +1,11 @@
 """The CUDA sources on cards other than the one at hand."""
 
 import ctypes
+import re
 import runpy
 import shutil
 import subprocess
+import sys
 
 import pytest
 from helpers import ROOT, STUMP, assert_predicts
@@ -12,7 +14,17 @@ import jboost
 from jboost._kernels import backend
 from jboost._kernels.runtime.declarations import SOURCES
 from jboost._kernels.runtime.device import KernelsMissing
-from jboost._kernels.runtime.nvrtc import target_for
+from jboost._kernels.runtime.nvrtc import Compiler, target_for
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="NVRTC is installed only on Linux")
+def test_nvrtc_compiles_every_cuda_file():
+    compiler, sources = Compiler(driver_version=0, extra="dev"), sorted(SOURCES.glob("cuda/*.cu"))
+    binaries = {source: compiler.binary(source.stem, architecture=90) for source in sources}  # they compile at once
+    assert len(binaries) > 20
+    for source, binary in binaries.items():
+        kernels = re.findall(r"^KERNEL\(.*?\) (\w+)\(", source.read_text(), re.MULTILINE)
+        assert kernels and all(f".text.{name}\0".encode() in binary.result() for name in kernels), source.name
 
 
 def test_each_card_gets_code_that_its_driver_takes():
