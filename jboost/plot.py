@@ -7,17 +7,18 @@ from typing import Any, Literal
 
 import numpy as np
 
-from jboost._base.columns import column_name, position_of
+from jboost._base.columns import position_of
 from jboost._base.settings import Count
+from jboost._columns.schema import Schema
+from jboost._columns.time_parts import TimeParts
 from jboost._common.errors import check_choice
-from jboost._data.schema import Schema
 from jboost._data.tables import Encoded, read_like
-from jboost._data.times import as_dates, time_parts
 from jboost._model.model import Model, as_model, read_model
 from jboost._predict.blocks import host_rows
 from jboost._predict.dump import Node, Outline, as_text, feature_names
 from jboost._predict.importance import ImportanceType, feature_importance
 from jboost._predict.predict import predict
+from jboost._tables.names import column_name
 
 try:
     from matplotlib import colormaps, pyplot, ticker
@@ -147,7 +148,7 @@ def partial_dependence(
     size = min(table.shape[0], Count(1).clean("max_rows", max_rows))
     rows = np.array(host_rows(table, np.sort(np.random.default_rng(0).choice(table.shape[0], size, replace=False))))
     name = feature_names(schema)[column]
-    categories = dict(schema.categorical).get(column)
+    categories = schema.categorical.get(column)
     seen = rows[:, column]
     seen = seen[np.isfinite(seen) if categories is None else seen >= 0]
     if not len(seen):
@@ -162,8 +163,8 @@ def partial_dependence(
     if categories is None:
         edges = _steps(model, column, seen)
         means, deciles = means_at(edges), np.quantile(seen, np.arange(1, 10) / 10)
-        if knots := dict(schema.knots).get(column):
-            edges, deciles = (as_dates(knots.values_at(x), schema, column) for x in (edges, deciles))
+        if column in schema.knots:
+            edges, deciles = (schema.shown(column, x) for x in (edges, deciles))
         ax = _staircase(ax, edges, means, deciles)
         ax.set_xlabel(name, **VERBATIM)
         ax.set_ylabel(quantity)
@@ -246,13 +247,11 @@ def _branch(ax: Axes, node: Node, child: Node, answer: str, heights: dict[int, f
 
 def _with_value(rows: np.ndarray, schema: Schema, column: int, value: float) -> Encoded:
     """The parts of a date follow it."""
-    rows, knots = rows.copy(), dict(schema.knots)
+    rows = rows.copy()
     rows[:, column] = value
     if any(column in part.sources for part in schema.time_parts):
-        seconds = {i: rows[:, i].astype(np.float64) for i, _, _ in schema.times}
-        for i in seconds.keys() & knots:
-            seconds[i] = np.where(np.isnan(seconds[i]), np.nan, knots[i].values_at(np.nan_to_num(seconds[i])))
-        rows[:, schema.n_features :] = time_parts(seconds, schema)
+        parts = schema.step(TimeParts).compute(lambda i: schema.own_values(i, rows[:, i]), schema.times)
+        rows[:, schema.n_features :] = parts
     return Encoded(rows, schema)
 
 

@@ -6,7 +6,9 @@ import jax.numpy as jnp
 import numpy as np
 
 from jboost import Model, objectives
-from jboost._data.schema import Schema
+from jboost._columns.categories import Categories
+from jboost._columns.library_rules import LibraryRules
+from jboost._columns.schema import Schema
 from jboost._forest.forest import Forest
 from jboost._forest.nodes import Routes
 
@@ -32,7 +34,7 @@ def empty_routes(shape, words):
     return Routes(np.full(shape, -1, np.int32), *zeros, np.zeros((*shape, words), np.uint32))
 
 
-def random_model(seed, trees=(3, 1, 1), splits=12, features=5, chain=False, **schema):
+def random_model(seed, trees=(3, 1, 1), splits=12, features=5, chain=False, names=None, categorical=(), **rules):
     """Trees of up to so many splits, on the values of `random_rows`. A chain splits once at each depth."""
     rng, shape = np.random.default_rng(seed), (*trees, 2 * splits + 1)
     routes, cover = empty_routes(shape, 2), np.zeros(shape, np.float32)
@@ -49,7 +51,8 @@ def random_model(seed, trees=(3, 1, 1), splits=12, features=5, chain=False, **sc
     routes.categorical[:] = (routes.feature == features - 1) & (routes.left >= 0)
     routes.categories[:] = rng.integers(0, [2**32, 2 ** (CATEGORIES - 32)], routes.categories.shape)
     values, gain = rng.normal(size=shape).astype(np.float32), rng.random(shape, np.float32) * (routes.left >= 0)
-    return as_model(routes, values, gain, cover, rng.normal(size=trees[1]), Schema(features, **schema))
+    schema = Schema(features, names).with_steps(Categories(dict(categorical)), LibraryRules(**rules))
+    return as_model(routes, values, gain, cover, rng.normal(size=trees[1]), schema)
 
 
 def random_rows(seed, rows=37, features=5):

@@ -8,12 +8,12 @@ import numpy as np
 
 from jboost._auto.growing import FoldFit, gain_shares
 from jboost._auto.task import AutoTask
+from jboost._columns.encoder import Column
 from jboost._config.params import Params
 from jboost._data.arrays import by_row
 from jboost._distributed.entry import entry_point
 from jboost._jax.host import fetch
 from jboost._kernels.sparse import SparseRows
-from jboost._model.encoder import Column
 from jboost._model.margins import add_intercept
 from jboost._programs.capacity import round_up
 from jboost._train.problem import read_problem

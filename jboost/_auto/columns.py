@@ -8,8 +8,10 @@ import numpy as np
 
 from jboost._auto.portfolio import Setting
 from jboost._auto.task import AutoTask
+from jboost._columns.arithmetic import Arithmetic
+from jboost._columns.encoder import Column, sources_of
+from jboost._columns.statistic import Statistic
 from jboost._kernels.sparse import SparseRows
-from jboost._model.encoder import Arithmetic, Column, Statistic, sources_of
 from jboost._train.statistics.means import pair_statistics, statistics_of
 
 Gains = Mapping[Column, float]
@@ -39,7 +41,7 @@ def own_columns(task: AutoTask, *, as_sets: bool = False) -> tuple[Column, ...]:
     """List the numeric columns and the statistics of the others. With `as_sets`, few categories stay as they are."""
     if isinstance(task.table, SparseRows):
         return tuple(range(task.schema.n_features))
-    categorical, columns = dict(task.schema.categorical), list[Column]()
+    categorical, columns = task.schema.categorical, list[Column]()
     for column in range(task.table.shape[1]):
         is_whole = column not in categorical or len(categorical[column]) <= (MAX_SET_CATEGORIES if as_sets else 2)
         columns += [column] if is_whole else statistics_of((column,), task.targets.shape[1])
@@ -50,12 +52,12 @@ def candidates(task: AutoTask, gains: Gains) -> tuple[Column, ...]:
     """Propose columns to generate from those that gained most: arithmetic, and statistics of levels and of pairs."""
     if isinstance(task.table, SparseRows):
         return ()
-    totals, categorical = np.zeros(task.table.shape[1]), dict(task.schema.categorical)
+    totals, categorical = np.zeros(task.table.shape[1]), task.schema.categorical
     for column, gain in gains.items():
         totals[sources_of(column)[0]] += gain
     ranked = [column for column in np.argsort(-totals, kind="stable").tolist() if totals[column] > 0]
     # A column with knots holds places, on which arithmetic means nothing.
-    numeric = [column for column in ranked if column not in categorical and column not in dict(task.schema.knots)]
+    numeric = [column for column in ranked if column not in categorical and column not in task.schema.knots]
     recurring = [column for column in ranked if len(task.levels.get(column, ())) > MIN_LEVELS][:TOP_RECURRING]
     paired = [
         column

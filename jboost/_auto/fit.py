@@ -16,10 +16,10 @@ from jboost._auto.task import AutoOptions, AutoTask, read_task
 from jboost._auto.weighing import EnsembleSelection
 from jboost._auto.workers import Workers
 from jboost._base.settings import Count, Number, as_float32
+from jboost._columns.unused import Unused
 from jboost._common.arrays import pad_axis
 from jboost._common.errors import check_choice, explaining_memory, warn
 from jboost._config.plan import key_data
-from jboost._data.frames import check_indexes
 from jboost._data.tables import arrays_among
 from jboost._distributed.entry import entry_point
 from jboost._jax.host import device_of, on_device_of
@@ -28,6 +28,7 @@ from jboost._model.auto_report import AutoMember, AutoReport, OutOfFold
 from jboost._model.model import Model
 from jboost._predict.predict import inverse_link
 from jboost._programs.placement import Placement
+from jboost._tables.frames import check_indexes
 from jboost._train.progress import ProgressBar
 from jboost.objectives import Objective
 
@@ -117,7 +118,7 @@ def search(task: AutoTask, folds: Any, effort: Effort, key: Any, workers: Worker
         model = merged(task, *fits.final_parts(members, weights))
     report = AutoReport(
         task.objective.name, False, task.classes, task.metric.label, selection.score(together), len(fits.splits), tried,
-        fits.is_out_of_time, 0.0, tuple(task.schema.names[i] for i in task.schema.unused),  # type: ignore[index]
+        fits.is_out_of_time, 0.0, tuple(task.schema.names[i] for i in task.schema.step(Unused).columns),  # type: ignore[index]
     )  # fmt: skip
     history = {
         member.setting.name: {task.metric.label: _mean_curve(member, model._sizes.rounds)}

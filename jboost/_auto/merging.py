@@ -6,8 +6,9 @@ import numpy as np
 
 from jboost._auto.growing import Trees
 from jboost._auto.task import AutoTask
+from jboost._columns.arithmetic import with_safe_thresholds
+from jboost._columns.encoder import Column, encoded_schema
 from jboost._forest.forest import Forest
-from jboost._model.encoder import Column, encoded_schema, with_safe_thresholds
 from jboost._model.model import Model
 from jboost._train.statistics.fold_tables import FoldTables
 

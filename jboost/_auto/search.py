@@ -15,7 +15,7 @@ from jboost._auto.growing import FoldFit, Trees, grow
 from jboost._auto.portfolio import Effort, Setting
 from jboost._auto.task import AutoTask
 from jboost._auto.workers import Workers
-from jboost._model.encoder import Column
+from jboost._columns.encoder import Column
 from jboost._train.progress import ProgressBar
 from jboost._train.statistics.fold_tables import FoldTables
 

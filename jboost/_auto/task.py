@@ -1,6 +1,5 @@
 """The arguments of `auto_fit`, read and checked."""
 
-import dataclasses
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -8,24 +7,26 @@ import narwhals as nw
 import numpy as np
 
 from jboost._base.settings import as_float32
+from jboost._columns.arithmetic import flushed
+from jboost._columns.reading import Reading
+from jboost._columns.schema import Schema
+from jboost._columns.statistic import Levels
+from jboost._columns.time_parts import TimeParts
 from jboost._config.params import Params
 from jboost._config.plan import metrics_of
 from jboost._data.arrays import as_array, check_weights, without_absent
 from jboost._data.binning.chunks import is_chunked
-from jboost._data.frames import Factor, as_frame, check_indexes, read_column
 from jboost._data.labels.named_labels import packed, unpacked
 from jboost._data.labels.queries import read_queries
 from jboost._data.options import TableOptions
-from jboost._data.schema import Category, Schema
-from jboost._data.sparse_input import is_sparse
-from jboost._data.spelling import as_category
-from jboost._data.tables import Encoded, open_table, read_table, with_time_parts
-from jboost._data.times import parts_for
+from jboost._data.tables import Encoded, open_table, read_table
 from jboost._jax.bounded import bounded_jit
 from jboost._jax.checks import Report, enforce
 from jboost._jax.host import fetch
 from jboost._kernels.sparse import SparseRows
-from jboost._model.encoder import Levels, flushed
+from jboost._tables.frames import Factor, as_frame, check_indexes, read_column
+from jboost._tables.sparse import is_sparse
+from jboost._tables.spelling import Category, as_category
 from jboost._train.evaluation import EvalSet
 from jboost._train.statistics.fold_tables import LabelledTable
 from jboost._train.statistics.means import statistic_targets
@@ -109,17 +110,17 @@ def _read_table(X: Any, options: TableOptions, sample_weight: Any) -> tuple[Any,
     options = options if is_sparse(X) else options.replace(categorical_encoding="target")
     table, schema = read_table(given, options, sample_weight)
     table = fetch(table)
-    if isinstance(given, Encoded) or not (parts := parts_for(schema.times)):
+    if isinstance(given, Encoded) or not (step := TimeParts.of(schema.times)).parts:
         return table, schema
-    schema = dataclasses.replace(schema, time_parts=parts)
-    return with_time_parts(table, given, schema), schema
+    schema = schema.with_steps(step)
+    return Reading.of(given, schema, values=table).run([step]), schema
 
 
 def _find_levels(table: Any, schema: Schema) -> Levels:
     """A number that recurs may stand for something, as a price or an hour does. They are found in a sample."""
     if isinstance(table, SparseRows):
         return {}
-    sample, categorical = table[:: -(-table.size // LEVEL_CELLS)], dict(schema.categorical)
+    sample, categorical = table[:: -(-table.size // LEVEL_CELLS)], schema.categorical
     numeric = ((i, flushed(sample[:, i])) for i in range(table.shape[1]) if i not in categorical)
     levels = ((column, np.unique(values[np.isfinite(values)])) for column, values in numeric)
     return {column: own for column, own in levels if 2 <= len(own) <= min(MAX_LEVELS, len(sample) / ROWS_A_LEVEL)}

@@ -14,6 +14,7 @@ from jboost._common.errors import unknown_name
 from jboost._jax.checks import Report
 from jboost._jax.host import as_numpy_if_known
 from jboost._jax.transforms import pytree
+from jboost._tables.names import column_name, xgboost_name
 
 Column = int | str
 
@@ -121,26 +122,6 @@ def parse_interactions(name: str, value: Any) -> tuple[tuple[Column, ...], ...] 
     """Read interaction constraints, which are groups of columns."""
     groups = (tuple(_column(name, column) for column in _items(name, group)) for group in _items(name, value))
     return tuple(groups) or None
-
-
-def column_name(label: Any) -> str:
-    """Convert the label of a frame's column to the text that a model keeps."""
-    plain = tuple(x.item() if isinstance(x, np.generic) else x for x in label) if isinstance(label, tuple) else label
-    return str(plain)
-
-
-def xgboost_name(name: str) -> str:
-    """Spell a column's name as XGBoost does, which joins the parts of a tuple with spaces."""
-    try:
-        parts = ast.literal_eval(name) if name.startswith("(") else None
-    except (ValueError, SyntaxError):
-        return name
-    return " ".join(map(str, parts)) if isinstance(parts, tuple) else name
-
-
-def lightgbm_name(name: str) -> str:
-    """Spell a column's name as LightGBM does."""
-    return name.replace(" ", "_")
 
 
 def position_of(parameter: str, column: Column, n_features: int, names: Sequence[str] | None) -> int:

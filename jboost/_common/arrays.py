@@ -9,6 +9,8 @@ import numpy as np
 
 AnyArray: TypeAlias = Any  # NumPy's or JAX's: an eager call keeps on the host what it can
 
+FLOAT32 = np.finfo(np.float32)
+
 
 def static(**options: Any) -> Any:
     """Declare a field of a dataclass that is part of its pytree structure, and not a leaf."""
@@ -19,6 +21,12 @@ def array_module(*trees: Any) -> Any:
     """Return `jax.numpy` if any array in these pytrees is JAX's, or else NumPy, which compiles nothing."""
     jax = sys.modules.get("jax")  # until it is imported, no array can be one of its own
     return jax.numpy if jax and any(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(trees)) else np
+
+
+def as_single(array: AnyArray) -> AnyArray:
+    """Round an array to float32, without a copy if it is that already. What is too large becomes infinite."""
+    with np.errstate(over="ignore"):
+        return array.astype(np.float32, copy=False)
 
 
 def with_items(array: AnyArray, index: Any, values: Any) -> AnyArray:

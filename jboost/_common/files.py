@@ -1,4 +1,4 @@
-"""Writes a file in one step."""
+"""Replaces files in one step, so that no reader finds half of one."""
 
 import contextlib
 import functools

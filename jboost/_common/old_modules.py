@@ -6,7 +6,16 @@ import sys
 import types
 from typing import Any
 
-GONE = ("_data.bins", "_extensible", "_kernels.interface", "_params", "_settings", "_sharding", "_train.checkpoint")
+GONE = (
+    "_data.bins",
+    "_data.schema",
+    "_extensible",
+    "_kernels.interface",
+    "_params",
+    "_settings",
+    "_sharding",
+    "_train.checkpoint",
+)
 
 
 def old_class(module: str, name: str) -> Any:

@@ -31,11 +31,11 @@ from jboost._base.settings import (
     setting,
     show_fields,
 )
+from jboost._columns.schema import Schema
 from jboost._common.arrays import array_module
 from jboost._common.errors import warn
 from jboost._config.device import parse_device
 from jboost._data.options import TableOptions
-from jboost._data.schema import Schema
 from jboost._jax.transforms import is_traced
 from jboost.objectives import Objective
 from jboost.objectives._custom import Custom

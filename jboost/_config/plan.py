@@ -10,9 +10,9 @@ from jax import Array
 
 from jboost import metrics
 from jboost._base.settings import PerOutput, PerRound, UpTo, as_float32, capacity_of, value_of
+from jboost._columns.schema import Schema
 from jboost._common.arrays import AnyArray, array_module, pad_axis
 from jboost._config.params import PENALTIES, Params
-from jboost._data.schema import Schema
 from jboost._jax.host import on_host_if_cheap
 from jboost._kernels.grower.growing import Limits, Penalties
 from jboost._kernels.runtime.device import Device

@@ -1,4 +1,4 @@
-"""Labels, weights and margins as float32 arrays of the right shape."""
+"""Reads labels, weights and margins as float32 arrays of the right shape."""
 
 import contextlib
 from typing import Any
@@ -9,67 +9,54 @@ import narwhals as nw
 import numpy as np
 from jax import Array
 
-from jboost._common.arrays import AnyArray, array_module
-from jboost._data.frames import as_frame, as_numbers, read_column
-from jboost._data.precision import check_label_precision
+from jboost._common.arrays import AnyArray, array_module, as_single
+from jboost._data.precision import check_label_precision, may_round
 from jboost._distributed.meshes import on_auto_axes
 from jboost._jax.checks import Report, enforce, require
-from jboost._jax.host import on_host_if_cheap
-from jboost._jax.transforms import is_compiling, is_traced, is_transforming
+from jboost._jax.host import is_on_devices, on_host_if_cheap
+from jboost._jax.transforms import is_compiling, is_transforming
 from jboost._numerics.exact import per_row
+from jboost._tables import opening
+from jboost._tables.frames import as_frame, as_numbers, read_column
+from jboost._tables.opening import holds_objects
 
 DLPACK_CPU = 1
 
 
 def as_array(values: Any, name: str) -> Any:
-    """A NumPy or JAX array in the precision that it came in. What is on a device stays there."""
-    if isinstance(values, np.ma.MaskedArray):
-        values = np.where(np.ma.getmaskarray(values), np.nan, values.data)
-    if isinstance(values, np.ndarray):
-        array: Any = np.asarray(values)
-    elif isinstance(values, jax.Array):
-        array = on_auto_axes(values)
-    elif isinstance(values, list | tuple):
-        array = _from_list(values, name)
-    elif hasattr(values, "__dlpack__") and not (
+    """Convert values to a NumPy or JAX array in the precision that they came in. What is on a device stays there."""
+    return opening.as_array(values, name, numpy_or_jax_array)
+
+
+def numpy_or_jax_array(values: Any) -> Any:
+    if isinstance(values, jax.Array):
+        return on_auto_axes(values)
+    if hasattr(values, "__dlpack__") and not (
         hasattr(values, "__array__") and values.__dlpack_device__()[0] == DLPACK_CPU
     ):
         with jax.enable_x64(True):  # or int64 would wrap
-            array = jnp.from_dlpack(values)
-    else:
-        array = np.asarray(values)
-    if array.dtype.kind in "mM":
-        raise TypeError(f"{name} holds dates or times. Turn them into numbers, such as the days since a start date.")
-    if array.dtype.kind == "c" or array.dtype.names:
-        raise TypeError(f"{name} must hold real numbers, but has type {array.dtype}")
-    return array
-
-
-def _from_list(values: Any, name: str) -> Any:
+            return jnp.from_dlpack(values)
     first = values
     while isinstance(first, list | tuple) and first:
         first = first[0]
     try:
-        array = jnp.asarray(values) if isinstance(first, jax.Array) else np.asarray(values)
+        return jnp.asarray(values) if isinstance(first, jax.Array) else np.asarray(values)
     except jax.errors.TracerArrayConversionError:
         return jnp.asarray(values)
-    except ValueError as error:
-        raise ValueError(f"{name} must have rows of equal length: {error}") from None
-    return np.array(values, object) if array.dtype.kind in "SU" else array  # or numbers would become strings too
 
 
 def in_own_precision(array: Any) -> contextlib.AbstractContextManager[Any]:
-    """Lets JAX work on a 64-bit array that came through DLPack while 64-bit types are off."""
-    wide = isinstance(array, jax.Array) and array.dtype.itemsize == 8 and not is_traced(array)
+    """Let JAX work on a 64-bit array that came through DLPack while 64-bit types are off."""
+    wide = is_on_devices(array) and array.dtype.itemsize == 8
     return jax.enable_x64(True) if wide else contextlib.nullcontext()
 
 
 def to_float32(array: Any) -> Any:
-    """What is on the host stays there, and so does what is cheap to convert there."""
+    """Round an array to float32, on the host if it is there or is cheap to bring there."""
     if array.dtype == np.float32:
         return owned(array)
-    with in_own_precision(array), np.errstate(over="ignore"):  # what is too large becomes infinite
-        return on_host_if_cheap(array).astype(np.float32)
+    with in_own_precision(array):
+        return as_single(on_host_if_cheap(array))
 
 
 def owned(array: Any) -> Any:
@@ -92,7 +79,7 @@ def read_numbers(values: Any, name: str, cure: str = "Convert it first.") -> Any
     if frame is not None:
         return numbers_in(frame)
     array = as_array(values, name)
-    return numbers_in(array.ravel()).reshape(array.shape) if array.dtype.kind in "OSUT" else array
+    return numbers_in(array.ravel()).reshape(array.shape) if holds_objects(array) else array
 
 
 def read_labels(y: Any, rows: int, name: str = "y") -> Array:
@@ -102,7 +89,7 @@ def read_labels(y: Any, rows: int, name: str = "y") -> Array:
     if given.shape[:1] != (rows,):
         raise ValueError(f"{name} has shape {given.shape}, but there are {rows} rows")
     with in_own_precision(given):
-        if not is_traced(given):  # a fit checks those with its other arrays
+        if may_round(given):  # a fit checks traced labels with its other arrays
             enforce(check_label_precision(given, name), ())
     labels = to_float32(given)
     return on_host_if_cheap(labels)[:, 0] if labels.shape[1:] == (1,) else labels
@@ -118,7 +105,7 @@ def read_weights(sample_weight: Any, rows: int, name: str = "sample_weight") -> 
 
 
 def read_margins(base_margin: Any, rows: int, outputs: int, name: str = "base_margin") -> Array | None:
-    """As [outputs, rows], the way that margins are kept."""
+    """Read a `base_margin` argument as [outputs, rows], which is how margins are kept."""
     if base_margin is None:
         return None
     margins = as_floats(base_margin, name)
@@ -131,7 +118,7 @@ def read_margins(base_margin: Any, rows: int, outputs: int, name: str = "base_ma
 
 
 def by_row(margins: Array) -> Array:
-    """From [outputs, rows] to what users and objectives see: [rows], or [rows, outputs]."""
+    """Turn margins of [outputs, rows] into what users and objectives see: [rows], or [rows, outputs]."""
     return margins[0] if len(margins) == 1 else margins.T
 
 
@@ -155,7 +142,7 @@ def check_margins(margins: Array | None, name: str = "base_margin") -> Report:
 
 
 def without_absent(labels: Array, weights: AnyArray | None) -> Array:
-    """A NaN label at weight 0 becomes the largest label, which is as valid as the others and counts for nothing."""
+    """Replace NaN labels of weight 0 by the largest label, which is valid and counts for nothing at that weight."""
     if weights is None:
         return labels
     is_nan = jnp.isnan(labels)

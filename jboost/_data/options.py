@@ -6,12 +6,12 @@ from typing import Any, ClassVar
 
 from jboost._base.columns import ColumnList
 from jboost._base.settings import Choice, Count, Settings, Static, setting
-from jboost._data.categories import MAX_CATEGORIES, MAX_ENCODED_CATEGORIES
-from jboost._data.schema import Schema
+from jboost._columns.schema import Schema
+from jboost._tables.categories import MAX_CATEGORIES, MAX_ENCODED_CATEGORIES
 
 
 def parse_missing(name: str, value: Any) -> float | None:
-    """The value that marks a missing entry besides NaN, or None."""
+    """Read the value that marks a missing entry besides NaN. Return None if there is none."""
     if not isinstance(value, numbers.Real):
         raise TypeError(f"{name} must be a number, but is {value!r}")
     return None if math.isnan(value) else float(value)
@@ -29,7 +29,7 @@ class TableOptions(Settings):
     _leaves_out_identifiers: ClassVar[bool] = False  # or else they are an error
 
     def _monotone_columns(self, schema: Schema) -> dict[int, int]:
-        """The direction of each column that has a monotone constraint."""
+        """Find the direction of each column that has a monotone constraint."""
         return {}
 
     @property

@@ -7,14 +7,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jboost._common.arrays import array_module
+from jboost._common.arrays import FLOAT32, array_module
 from jboost._data.options import TableOptions
-from jboost._data.places import FLOAT32, thinned
 from jboost._distributed.meshes import on_auto_axes
 from jboost._jax.checks import Report, require
 from jboost._jax.host import on_host_if_cheap
 from jboost._jax.transforms import is_traced
 from jboost._kernels.sparse import SparseRows
+from jboost._tables.knots import thinned
 
 SAMPLE_ROWS = 1024
 SAMPLE_ENTRIES = 2**15
@@ -28,11 +28,12 @@ Samples = dict[int, np.ndarray]  # by column, distinct and ascending
 
 
 def may_round(values: Any) -> bool:
-    """Whether an array's type has more digits than float32, and its values can be looked at."""
-    return _is_wide(values.dtype) and _is_readable(values)
+    """Tell whether an array's type has more digits than float32, and its values can be looked at."""
+    return _is_wide(values.dtype) and is_readable(values)
 
 
-def _is_readable(values: Any) -> bool:
+def is_readable(values: Any) -> bool:
+    """Tell whether this process can look at all of an array's values now."""
     return not is_traced(values) and getattr(values, "is_fully_addressable", True)
 
 
@@ -71,7 +72,7 @@ def sample_column(column: int, numbers: np.ndarray, options: TableOptions) -> Sa
 def sample_array(table: Any, options: TableOptions, present: np.ndarray | None = None) -> Samples:
     """Sample the columns of a dense array that float32 may round, or that hold subnormal numbers."""
     is_current = options._release >= 3
-    if not (may_round(table) or (is_current and table.dtype == np.float32 and _is_readable(table))):
+    if not (_is_wide(table.dtype) or (is_current and table.dtype == np.float32)):
         return {}
     sample = sample_of(table, sample_rows(options.max_bin), present)
     if table.dtype == np.float32:
@@ -136,13 +137,13 @@ def _is_subnormal(values: Any) -> Any:
 
 
 def merges(ascending: Any, max_bin: int) -> Any:
-    """For each column of a sample, whether float32 makes enough distinct values equal to change its bins."""
+    """Tell, for each column of a sample, whether float32 makes enough distinct values equal to change its bins."""
     differ, lost = (steps.sum(axis=0, dtype=np.int32) for steps in _steps(ascending))
     return _matters(differ, lost, max_bin)
 
 
 def _steps(ascending: Any) -> tuple[np.ndarray, np.ndarray]:
-    """Which neighbours differ, and which of those no longer do in float32."""
+    """Find which neighbours among ascending values differ, and which of those are equal in float32."""
     with np.errstate(all="ignore"):
         rounded = ascending.astype(np.float32)
         rounded = array_module(rounded).where(abs(rounded) < FLOAT32.tiny, 0, rounded)
@@ -152,7 +153,7 @@ def _steps(ascending: Any) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _noise(values: Any) -> Any:
-    """Whole numbers up to 2^53 are exact, so there a step of 1 is meant, as between ids that a NaN made floats."""
+    """Bound the differences that come from float64 arithmetic. A step of 1 below 2^53, as between ids, is real."""
     xp, relative = array_module(values), NOISE * abs(values)
     return xp.where(abs(values) < 2.0**53, xp.minimum(relative, 0.5), relative)
 
@@ -240,5 +241,5 @@ def check_integer_range(table: Any, thresholds: Any, name: str) -> Report:
 
 
 def may_be_wrapped(table: Any) -> bool:
-    """Whether a user's table is one that JAX may have made of 64-bit integers."""
+    """Tell whether a user's table is one that JAX may have made of 64-bit integers."""
     return isinstance(table, jax.Array) and is_traced(table) and table.dtype in (np.int32, np.uint32)

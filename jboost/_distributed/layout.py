@@ -15,13 +15,13 @@ import numpy as np
 from jax import Array, lax
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
+from jboost._common.limits import MAX_ROWS
 from jboost._distributed.meshes import automatic, default_row_axes, is_global, row_sharding
 from jboost._distributed.processes import Processes
 from jboost._jax.transforms import is_compiling
 
 T = TypeVar("T")
 WHOLE = PartitionSpec()
-MAX_ROWS = 2**31 - 2**16  # row numbers are int32, with room for a kernel's last block
 
 
 @dataclasses.dataclass(frozen=True)

@@ -7,6 +7,7 @@ import numpy as np
 
 from jboost._base.extensible import Closure
 from jboost._base.settings import PerRound, Settings, UpTo
+from jboost._columns.schema import Schema
 from jboost._config.params import Params
 from jboost._data.binning.bins import Bins
 from jboost._data.tables import Encoded
@@ -26,6 +27,7 @@ class Attributes:
 # The classes that no longer live where those pickles look for them.
 MOVED: dict[str, dict[str, type]] = {
     "jboost._data.bins": {"Bins": Bins},
+    "jboost._data.schema": {"Schema": Attributes},
     "jboost._train.checkpoint": {"Checkpoint": Checkpoint},
     "jboost._extensible": {"Closure": Closure},
     "jboost._kernels.interface": {"DenseBins": Attributes, "Routes": Routes},
@@ -76,7 +78,7 @@ def _encoded(_: Encoded, old: dict[str, Any]) -> dict[str, Any]:
 def _bins(_: Bins, old: dict[str, Any]) -> dict[str, Any]:
     matrix = dict(vars(old["_matrix"]))
     edges = np.asarray(old["_edges"])
-    schema = old["_schema"]
+    schema = Schema.restored(vars(old["_schema"]))
     rows = sum(old["_layout"].counts)
     del matrix["categorical"]
     if "tiles" in matrix:
@@ -91,7 +93,7 @@ def _bins(_: Bins, old: dict[str, Any]) -> dict[str, Any]:
     matrix |= {name: np.broadcast_to(x, stack + x.shape) for name, x in added.items()}
     return {
         "matrix": matrix | {"edges": edges, "bitset_words": schema.bitset_words},
-        "features": vars(schema),
+        "features": schema.write(),
         "max_bin": old["_max_bin"],
         "rows": rows,
     }

@@ -9,7 +9,7 @@ import numpy as np
 from jax import Array
 
 from jboost._base.settings import Kind, setting
-from jboost._io.document import Entry
+from jboost._common.document import Entry
 from jboost._links import IMPORTED_LINKS, saved_inverse_link
 from jboost.objectives import Objective
 from jboost.objectives._base import TaskName, task_in_name
@@ -58,7 +58,7 @@ def only_predicting(name: str) -> Absent:
 
 
 def is_registered(objective: Objective) -> bool:
-    """False too for a subclass that only borrows a registered name."""
+    """Tell whether an objective's class is the one registered under its name, and not a subclass of it."""
     return _class_named(objective.name) is type(objective)
 
 
@@ -86,7 +86,7 @@ def write_objective(objective: Objective, outputs: int) -> dict[str, Any]:
 
 
 def _probe_link(objective: Objective, outputs: int) -> np.ndarray:
-    """Its predictions for some fixed margins. A name alone may come to stand for other code."""
+    """Compute an objective's predictions for some fixed margins, since its name may come to stand for other code."""
     margins = np.outer([-30, -6, -1.5, -0.2, 0, 0.4, 2, 9, 40], np.cos(np.arange(outputs))).astype(np.float32)
     return np.asarray(objective.inverse_link(jnp.asarray(margins if outputs > 1 else margins[:, 0])), "f").ravel()
 
@@ -130,7 +130,7 @@ def _hashable(value: Any) -> Any:
 
 
 def make_objective(kind: type[Objective], settings: dict[str, Any]) -> Objective:
-    """An objective as a fitted model holds it, from settings that came out of a file."""
+    """Make an objective, as a fitted model holds it, from settings that came out of a file."""
     try:
         return jax.tree.map(lambda x: jax.device_put(np.float32(x)), kind(**settings))
     except (TypeError, ValueError, OverflowError) as error:

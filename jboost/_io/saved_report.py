@@ -7,10 +7,9 @@ from typing import Any
 import jax
 import numpy as np
 
+from jboost._common.document import Entry
 from jboost._distributed.layout import MAX_ROWS
 from jboost._forest.sizes import MAX_BYTES
-from jboost._io.document import Entry
-from jboost._io.saved_schema import read_categories
 from jboost._model.auto_report import AutoMember, AutoReport, OutOfFold
 from jboost._model.model import Model
 
@@ -29,7 +28,7 @@ def read_report(entry: Entry) -> dict[str, Any]:
     report = AutoReport(
         objective=entry["objective"].of_type(str),
         inferred=entry["inferred"].of_type(bool),
-        classes=None if entry["classes"].value is None else read_categories(entry["classes"]),
+        classes=None if entry["classes"].value is None else entry["classes"].categories(),
         metric=entry["metric"].of_type(str),
         score=entry["score"].number(),
         folds=entry["folds"].integer(1, MAX_ROWS),

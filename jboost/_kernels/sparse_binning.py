@@ -13,9 +13,10 @@ from jax import Array, lax
 from jboost._kernels.runtime.arguments import Out
 from jboost._kernels.runtime.device import Device, Launch, ceil_div
 from jboost._kernels.sort import from_ordered_bits, ordered_bits, sort_lists
-from jboost._kernels.sparse import SparseRows, owners, search_runs
+from jboost._kernels.sparse import SparseRows
 from jboost._kernels.tables import NO_VALUE, canonical, matrix_argument, true_size
 from jboost._numerics.draws import mix
+from jboost._tables.sparse import owners, search_runs
 
 
 class Cuts(NamedTuple):

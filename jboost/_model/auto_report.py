@@ -7,9 +7,9 @@ import numpy as np
 
 from jboost._base.pickling import public_in
 from jboost._common.arrays import AnyArray, static, with_items
-from jboost._data.schema import Category
 from jboost._jax.host import on_device_of, on_host_if_cheap
 from jboost._jax.transforms import pytree
+from jboost._tables.spelling import Category
 
 
 @public_in("jboost")

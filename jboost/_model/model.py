@@ -14,23 +14,26 @@ from jax.typing import ArrayLike
 from jboost import objectives
 from jboost._base.pickling import Versioned, expanded_array, public_in, restored_arrays, shrunk_array
 from jboost._base.settings import as_float32
+from jboost._columns.encoder import Encoder, encoded_schema
+from jboost._columns.schema import Schema
+from jboost._columns.step import Step
 from jboost._common.arrays import static
 from jboost._common.errors import explained
 from jboost._data.binning.bins import Bins, check_bins
-from jboost._data.schema import Category, Schema
 from jboost._forest.forest import Forest
 from jboost._forest.sizes import Sizes
 from jboost._jax.host import as_numpy_if_known, is_on_devices, on_device_of, on_host_if_cheap
 from jboost._jax.transforms import pytree
 from jboost._model.auto_report import AutoReport, OutOfFold
-from jboost._model.encoder import Encoder
 from jboost._model.tree import Tree, stacked
+from jboost._tables.spelling import Category
 from jboost.objectives import Objective
 from jboost.objectives._registry import current_name, task_of
 
 PLAIN_ARRAYS = ("intercept", "n_rounds", "best_round", "history")
 
 jax.tree_util.register_dataclass(Forest)
+jax.tree_util.register_dataclass(Encoder)
 
 
 @public_in("jboost")
@@ -161,8 +164,13 @@ class Model(Versioned):
         """The model of the table that the encoder gives. It is made once, so that its padded trees are kept."""
         if self._encoder is None:
             raise TypeError("The model has no encoder")
-        schema = self._encoder.schema(self._schema)
+        schema = encoded_schema(self._encoder.columns, self._schema)
         return dataclasses.replace(self, _schema=schema, _encoder=None, history={}, _out_of_fold=None, report=None)
+
+    @property
+    def _steps(self) -> tuple[Step, ...]:
+        """All the steps from a user's table to the columns that the trees split, in order."""
+        return self._schema.steps if self._encoder is None else (*self._schema.steps, self._encoder)
 
     @property
     def _sizes(self) -> Sizes:
@@ -212,11 +220,11 @@ class Model(Versioned):
             "forest": {name: shrunk_array(x) for name, x in as_numpy_if_known(self._forest.arrays()).items()},
             "out_of_fold": self._out_of_fold and as_numpy_if_known(dict(vars(self._out_of_fold))),
             "objective": self.objective,
-            "features": self._schema.state(),
+            "features": self._schema.write(),
             "needs_base_margin": self._needs_base_margin,
             "is_reserved": self._is_reserved,
             "classes": self._classes,
-            "encoder": self._encoder and self._encoder.state(),
+            "encoder": self._encoder and as_numpy_if_known(self._encoder).state(),
             "report": self.report and dataclasses.asdict(self.report),
         }
 
@@ -240,7 +248,7 @@ class Model(Versioned):
             _schema=Schema.restored(state["features"]),
             _needs_base_margin=state.get("needs_base_margin", False),
             _is_reserved=state.get("is_reserved", False),
-            _encoder=encoder and Encoder.restored(encoder),
+            _encoder=encoder and restored_arrays(Encoder.restored(encoder)),
             _out_of_fold=out_of_fold and restored_arrays(OutOfFold(**out_of_fold)),
             report=report and AutoReport._of(report),
         )

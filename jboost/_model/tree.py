@@ -9,9 +9,9 @@ import numpy as np
 from jax import Array
 
 from jboost._base.pickling import public_in
+from jboost._columns.schema import Schema
 from jboost._common.arrays import array_module, pad_axis, static
 from jboost._common.errors import check_choice
-from jboost._data.schema import Schema
 from jboost._forest.nodes import Routes
 from jboost._jax.host import on_host_if_cheap
 from jboost._jax.transforms import pytree

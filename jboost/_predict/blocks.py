@@ -12,13 +12,13 @@ from jax import Array, lax
 
 from jboost._common.arrays import AnyArray, pad_axis
 from jboost._data.binning.placement import pad_table
-from jboost._data.sparse_input import as_float32_rows, take_rows
 from jboost._jax.host import ALIGNMENT, SMALL_ARRAY, fetch, is_on_cpu
 from jboost._jax.transforms import in_batches
 from jboost._kernels.backend import Backend
 from jboost._kernels.sparse import SparseRows
 from jboost._kernels.tables import PaddedRows, Table
 from jboost._programs.capacity import block_capacity
+from jboost._tables.sparse import as_float32_rows, take_rows
 
 
 def by_blocks(function: Callable[[Array], Array], table: Table, max_rows: int) -> Array:

@@ -6,8 +6,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from jboost._data.schema import Category, Schema
-from jboost._data.times import as_dates
+from jboost._columns.schema import Schema
 from jboost._distributed.entry import unguarded
 from jboost._forest.forest import Forest
 from jboost._forest.nodes import LinearLeaves, Routes
@@ -17,6 +16,7 @@ from jboost._model.model import Model, read_model, trees_alone
 from jboost._model.prepared import TreeBlock
 from jboost._predict.paths import Paths, trees_in_use
 from jboost._predict.query import rounds_to_use
+from jboost._tables.spelling import Category
 
 
 class Node(NamedTuple):
@@ -90,8 +90,8 @@ class Outline:
             )
             self.rounds |= {number: (paths, forest, place) for place, number in enumerate(numbers.tolist())}
         self.shape = (used, *model._sizes.tree_shape[1:3])
-        self.names, self.categories = feature_names(model._schema), dict(model._schema.categorical)
-        self.schema, self.knots = model._schema, dict(model._schema.knots)
+        self.names, self.categories = feature_names(model._schema), model._schema.categorical
+        self.schema, self.knots = model._schema, model._schema.knots
 
     def __len__(self) -> int:
         return int(np.prod(self.shape))
@@ -151,10 +151,10 @@ class Outline:
             return f"{name} in {{{', '.join(shown)}}}", True
         if np.isinf(threshold):
             return f"{name} is present", threshold < 0
-        if (order := dict(self.schema.ordinal).get(feature)) and 0 <= threshold <= len(order) - 1:
+        if (order := self.schema.ordinal.get(feature)) and 0 <= threshold <= len(order) - 1:
             return f"{name} < {order[int(np.ceil(threshold))]!r}", False
         if feature in self.knots:
-            value = as_dates(self.knots[feature].values_at(threshold), self.schema, feature)
+            value = self.schema.shown(feature, threshold)[()]
             return f"{name} < {str(value).removesuffix('.0').removesuffix('.000000')}", False
         return f"{name} < {_exactly(threshold)}", False
 

@@ -1,19 +1,20 @@
 """Takes a table through a model's encoder, and what is found by encoded column back to the user's columns."""
 
+import collections
 from collections.abc import Callable
 from typing import Any
 
-import jax.numpy as jnp
+import jax
 import numpy as np
 from jax import Array
 
-from jboost._common.arrays import AnyArray
+from jboost._columns.encoder import Encoder
+from jboost._columns.schema import Schema
+from jboost._common.arrays import AnyArray, array_module, with_items
 from jboost._data.arrays import by_row
-from jboost._data.schema import Schema
 from jboost._data.tables import Encoded
 from jboost._jax.bounded import bounded_jit
 from jboost._jax.host import fetch
-from jboost._model.encoder import Encoder
 from jboost._model.model import Model
 from jboost._predict.blocks import goes_by_host, host_rows
 from jboost._predict.query import Query
@@ -56,18 +57,28 @@ def encoded(query: Query, table: Any) -> Encoded:
 
 @bounded_jit(static_argnames="schema")
 def _encode(encoder: Encoder, table: Any, schema: Schema) -> Array:
-    return encoder(table, schema)
+    return encoder(jax.lax.stop_gradient(table), schema)
 
 
 def by_feature(model: Model, values: AnyArray, axes: int = 1) -> AnyArray:
-    """Divides what the last axes hold by encoded column among the sources. An entry after those, the bias, stays."""
+    """Divide what the last axes hold for each encoded column equally among its sources. A last bias entry stays."""
     assert model._encoder is not None
-    shares = model._encoder.shares(model._schema)
-    if values.shape[-1] > len(shares):
-        shares = np.pad(shares, (0, 1))
-        shares[-1, -1] = 1
+    origins, xp = model._encoder.origins(model._schema), array_module(values)
+    has_bias = values.shape[-1] > len(origins)
+    origins += [{model.n_features}] * has_bias
+    columns_of: list[list[int]] = [[] for _ in range(model.n_features + has_bias)]
+    for column, features in enumerate(origins):
+        for feature in features:
+            columns_of[feature].append(column)
+    # Features with equally many columns are summed together. A scatter's order of additions would vary on a GPU.
+    features_by_count = collections.defaultdict(list)
+    for feature, columns in enumerate(columns_of):
+        features_by_count[len(columns)].append(feature)
+    shares = np.array([1 / len(features) for features in origins], np.float32, ndmin=values.ndim)
     for _ in range(axes):
-        is_on_host = isinstance(values, np.ndarray)
-        values = values @ shares if is_on_host else jnp.tensordot(values, shares, 1, precision="highest")
+        parts, values = values * shares, xp.zeros((*values.shape[:-1], len(columns_of)), np.float32)
+        for same in features_by_count.values():
+            sums = parts[..., np.array([columns_of[feature] for feature in same], np.int32)].sum(axis=-1)
+            values = with_items(values, np.s_[..., np.array(same, np.int32)], sums)
         values = values.swapaxes(-1, -axes)
     return values

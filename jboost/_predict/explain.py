@@ -5,10 +5,8 @@ from typing import TYPE_CHECKING, Any
 import narwhals as nw
 import numpy as np
 
+from jboost._columns.reading import Reading
 from jboost._data.binning.bins import Bins
-from jboost._data.by_column import read_numbers
-from jboost._data.knots import columns_of
-from jboost._data.records import as_rows, is_records
 from jboost._data.tables import Encoded, open_table
 from jboost._distributed.entry import unguarded
 from jboost._jax.checks import require_concrete
@@ -69,8 +67,8 @@ def explain(
     data = _in_own_units(
         model, X, np.array(dense_rows(table, np.arange(table.shape[0])), np.float64)[:, : model.n_features]
     )
-    shown = data.astype(object) if (coded := model._schema.categorical + model._schema.ordinal) else None
-    for column, categories in coded:
+    shown = data.astype(object) if (coded := model._schema.coded) else None
+    for column, categories in coded.items():
         codes = np.nan_to_num(data[:, column], nan=-1).astype(int)
         shown[:, column] = np.array([*categories, np.nan], object)[codes]  # type: ignore[index]
     classes = model._classes or classes
@@ -88,12 +86,10 @@ def explain(
 def _in_own_units(model: Model, X: Any, data: np.ndarray) -> np.ndarray:
     """Give the numeric columns of a table that has been read the digits that they came with."""
     schema = model._schema
-    for column, knots in schema.knots:
-        data[:, column] = np.where(np.isnan(data[:, column]), np.nan, knots.values_at(np.nan_to_num(data[:, column])))
-    given = None if isinstance(X, Bins) else as_rows(X, schema, "X") if is_records(X) else open_table(X, "X")
-    if isinstance(given, nw.DataFrame | np.ndarray):
-        sources = columns_of(given, schema, "X")
+    for column in schema.knots:
+        data[:, column] = schema.own_values(column, data[:, column])
+    if not isinstance(X, Bins) and isinstance(given := schema.open(X, "X", open_table), nw.DataFrame | np.ndarray):
+        reading = Reading.of(given, schema)
         for column in set(range(schema.n_features)) - schema.not_numeric:
-            numbers = read_numbers(sources[column], schema, column)
-            data[:, column] = np.where(np.isnan(data[:, column]), np.nan, numbers)
+            data[:, column] = np.where(np.isnan(data[:, column]), np.nan, reading.numbers(column))
     return data

@@ -12,7 +12,6 @@ from jboost._common.arrays import AnyArray, array_module
 from jboost._data.arrays import read_margins
 from jboost._data.binning.bins import Bins
 from jboost._data.binning.unbinning import cuts_for, unbinned
-from jboost._data.frames import check_indexes
 from jboost._data.precision import check_integer_range, may_be_wrapped
 from jboost._data.tables import UnknownCategories, arrays_among, read_like
 from jboost._jax.checks import Report, enforce
@@ -28,6 +27,7 @@ from jboost._model.model import (
     trees_alone,
 )
 from jboost._programs.placement import Placement
+from jboost._tables.frames import check_indexes
 from jboost.objectives._base import Objective
 
 
@@ -99,6 +99,6 @@ def check_wrapping(model: Model, X: Any, name: str) -> Report:
     routes = jax.tree.map(on_host_if_cheap, trees._forest.routes)
     columns = range(model.n_features) if model._encoder is None else model._encoder.columns
     holds_values = np.array([isinstance(column, int) for column in columns])
-    holds_values[[column for column, _ in trees._schema.knots]] = False
+    holds_values[list(trees._schema.knots)] = False
     xp = array_module(routes)
     return check_integer_range(X, xp.where(xp.asarray(holds_values)[routes.feature], routes.threshold, 0), name)

@@ -80,7 +80,7 @@ def soft_predict(
     model = read_model(model)
     check_constant_leaves(model, "soft_predict")
     check_no_encoder(model, "soft_predict")
-    for column, _ in model._schema.knots:
+    for column in model._schema.knots:
         raise ValueError(
             f"{model._schema.label(column)} is finer than float32, in which soft_predict measures distances. Subtract "
             "an offset from it, or rescale it, before the fit."

@@ -6,10 +6,10 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from jboost._base.settings import PerOutput, PerRound, value_of
+from jboost._columns.schema import Schema
 from jboost._common.arrays import AnyArray, static
 from jboost._config.params import PENALTIES, Params
 from jboost._config.plan import Plan, Rules, TreeCapacity, column_shares, key_data, learning_rates, metrics_of, on_host
-from jboost._data.schema import Schema
 from jboost._jax.checks import Report
 from jboost._jax.transforms import pytree
 from jboost._train.boosters import booster_for

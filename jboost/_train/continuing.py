@@ -9,11 +9,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from jboost._columns.categories import Categories
+from jboost._columns.schema import Schema
 from jboost._common.arrays import array_module, pad_axis
 from jboost._config.plan import Plan
 from jboost._data.binning.shards import over_shards
 from jboost._data.binning.unbinning import cuts_for
-from jboost._data.schema import Schema
 from jboost._distributed.layout import Layout
 from jboost._forest.ensemble import Ensemble
 from jboost._forest.nodes import PackedRoutes
@@ -89,8 +90,8 @@ def with_schema(model: Model, schema: Schema) -> Model:
         return model
     routes = model._forest.routes
     bitsets = pad_axis(routes.categories, max(schema.bitset_words, model._sizes.bitset_words), axis=-1)
-    if not schema.unseen_goes_left:
-        old[[column for column, categories in model._schema.categorical if not categories]] = 0
+    if not schema.rules.unseen_goes_left:
+        old[[column for column, categories in model._schema.categorical.items() if not categories]] = 0
         columns, codes = np.flatnonzero(new), np.arange(32 * bitsets.shape[-1])[None]
         is_added = (codes >= old[columns, None]) & (codes < new[columns, None])
         added = np.packbits(is_added, axis=1, bitorder="little").view("<u4")
@@ -98,9 +99,7 @@ def with_schema(model: Model, schema: Schema) -> Model:
         by_node = xp.asarray(added)[xp.asarray(np.maximum(np.cumsum(new > 0, dtype=np.int32) - 1, 0))[routes.feature]]
         bitsets |= xp.where((routes.categorical & ~routes.missing_left)[..., None], by_node, np.uint32(0))
     forest = model._forest.replace(categories=bitsets)
-    return dataclasses.replace(
-        model, _forest=forest, _schema=dataclasses.replace(model._schema, categorical=schema.categorical)
-    )
+    return dataclasses.replace(model, _forest=forest, _schema=model._schema.with_steps(schema.step(Categories)))
 
 
 def with_earlier_trees(

@@ -18,7 +18,6 @@ from jboost._common.errors import check_choice, explaining_memory
 from jboost._config.params import Params, as_params
 from jboost._config.plan import key_data, on_host
 from jboost._data.arrays import by_row
-from jboost._data.frames import check_indexes
 from jboost._data.labels.queries import read_queries
 from jboost._distributed.entry import entry_point
 from jboost._jax.checks import OnError, Report, enforce
@@ -27,6 +26,7 @@ from jboost._kernels.backend import Backend, BackendName
 from jboost._model.margins import add_intercept
 from jboost._numerics.exact import per_row
 from jboost._programs.program import Program
+from jboost._tables.frames import check_indexes
 from jboost._train.evaluation import EvalSet, Scores
 from jboost._train.folds import check_groups_stay_whole, read_folds
 from jboost._train.problem import Problem, read_problem

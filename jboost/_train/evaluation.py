@@ -10,12 +10,11 @@ import numpy as np
 from jax import Array
 
 from jboost._base.pickling import public_in
+from jboost._columns.schema import Schema
 from jboost._common.arrays import array_module, static
 from jboost._data.binning.bins import Bins
 from jboost._data.binning.shards import shard_table
 from jboost._data.binning.unbinning import cuts_for, unbinned
-from jboost._data.frames import check_indexes
-from jboost._data.schema import Schema
 from jboost._data.tables import read_like
 from jboost._distributed.processes import Processes
 from jboost._forest.nodes import Routes
@@ -23,6 +22,7 @@ from jboost._jax.checks import Report, require
 from jboost._jax.host import on_host_if_cheap
 from jboost._jax.transforms import pytree
 from jboost._kernels.tables import BinMatrix
+from jboost._tables.frames import check_indexes
 from jboost._train.targets import Targets, read_targets
 from jboost.metrics import Metric
 from jboost.objectives import Objective

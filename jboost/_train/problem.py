@@ -15,7 +15,6 @@ from jboost._common.arrays import AnyArray
 from jboost._config.device import find_device, moved
 from jboost._config.params import Params, as_params
 from jboost._data.binning.sources import Source, devices_for, open_source
-from jboost._data.frames import check_indexes
 from jboost._data.precision import check_traced_labels, check_traced_table
 from jboost._data.tables import arrays_among
 from jboost._distributed.meshes import uncommitted
@@ -25,6 +24,7 @@ from jboost._jax.host import on_host_if_cheap
 from jboost._kernels.backend import BackendName
 from jboost._model.model import Model, check_base_margin, check_no_encoder, read_model, with_padded_trees
 from jboost._programs.placement import Placement
+from jboost._tables.frames import check_indexes
 from jboost._train.checkpoints.fingerprint import fingerprint
 from jboost._train.config import Hyperparameters
 from jboost._train.continuing import with_schema

@@ -10,12 +10,12 @@ import numpy as np
 from jax import Array, lax
 
 from jboost._base.combinations import refuse_conflicts
+from jboost._columns.exact_thresholds import ExactThresholds
 from jboost._common.errors import check_choice
 from jboost._config.device import find_device, moved
 from jboost._config.params import Params, as_params
 from jboost._config.plan import Plan, TreeCapacity
 from jboost._data.arrays import by_output, by_row
-from jboost._data.frames import check_indexes
 from jboost._data.tables import arrays_among
 from jboost._distributed.entry import entry_point
 from jboost._distributed.layout import Layout
@@ -33,6 +33,7 @@ from jboost._numerics.exact import exact_segment_sum, sum_in_order
 from jboost._numerics.topology import at, subtree_sums
 from jboost._predict.query import table_for
 from jboost._predict.walk import leaves_of
+from jboost._tables.frames import check_indexes
 from jboost._train.config import Config, Hyperparameters
 from jboost._train.runner.penalties import penalties_by_tree
 from jboost._train.targets import Targets, read_targets
@@ -115,7 +116,9 @@ def _refit(
 ) -> tuple[Model, Report]:
     (rounds, outputs, parallel, nodes), objective = model._sizes.shape, config.objective
     gradients, quantiles = targets.bind_gradients(objective, backend), targets.bind_refit(objective, backend)
-    if targets.base_margin is None and (model._schema.source == "lightgbm" or model._schema.exact_thresholds):
+    if targets.base_margin is None and (
+        model._schema.rules.source == "lightgbm" or model._schema.step(ExactThresholds).columns
+    ):
         # LightGBM may have left its start in the leaves that are about to be replaced.
         model = dataclasses.replace(model, intercept=jnp.broadcast_to(targets.intercept(objective), (outputs,)))
     stacked = penalties_by_tree(config, targets, model.intercept, gradients)

@@ -7,8 +7,8 @@ import numpy as np
 from jax import Array, lax
 
 from jboost._base.columns import position_of
+from jboost._columns.schema import Schema
 from jboost._config.params import Params
-from jboost._data.schema import Schema
 from jboost._kernels.grower.finish_tree import GrownTree
 from jboost._kernels.grower.gain import child_bounds
 from jboost._kernels.grower.growing import SplitTable
@@ -25,7 +25,7 @@ class Constraints(NamedTuple):
     def of(cls, params: Params, schema: Schema, feature_capacity: int) -> Self:
         n_features, names = schema.n_features, schema.names
         monotone, groups = params._monotone_columns(schema), params.interaction_constraints or ()
-        if unordered := monotone.keys() & dict(schema.categorical).keys():
+        if unordered := monotone.keys() & schema.categorical.keys():
             raise ValueError(
                 f"{schema.label(min(unordered))} has a monotone constraint, but was read as unordered categories. Give "
                 "fit the data frame itself, with an ordered categorical in that column, or give it numbers there."

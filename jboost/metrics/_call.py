@@ -14,7 +14,6 @@ from jboost._base.settings import as_float32
 from jboost._common.arrays import array_module
 from jboost._data.arrays import as_floats, check_weights, read_labels, without_absent
 from jboost._data.binning.placement import pad_rows
-from jboost._data.frames import check_indexes
 from jboost._data.labels.queries import read_queries
 from jboost._distributed.entry import unguarded
 from jboost._jax.bounded import bounded_jit
@@ -24,6 +23,7 @@ from jboost._jax.transforms import is_traced
 from jboost._kernels.backend import Backend, choose_backend
 from jboost._programs.capacity import round_up
 from jboost._programs.program import Program
+from jboost._tables.frames import check_indexes
 
 if TYPE_CHECKING:
     from jboost.metrics._base import Metric

@@ -13,12 +13,12 @@ from sklearn.utils.validation import validate_data
 from jboost import objectives
 from jboost._auto.fit import EffortName, auto_fit
 from jboost._base.pickling import public_in
-from jboost._data.frames import as_frame, check_indexes
-from jboost._data.records import is_records
 from jboost._kernels.backend import limited_threads
 from jboost._model.auto_report import AutoReport
 from jboost._predict.importance import feature_importance
 from jboost._predict.predict import predict
+from jboost._tables.frames import as_frame, check_indexes
+from jboost._tables.names import is_records
 from jboost.sklearn._classifier import CLASS_KINDS, class_record, read_class_labels
 from jboost.sklearn._estimator import ChecksIndexes, Estimator, all_or_nothing
 from jboost.sklearn._inputs import as_table

@@ -10,18 +10,17 @@ import numpy as np
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from jboost._base.settings import Count
+from jboost._common.document import Entry
 from jboost._common.errors import explained
 from jboost._common.files import FilePath
+from jboost._common.limits import read_file
 from jboost._config.params import PENALTIES, Params
 from jboost._config.plan import metrics_of
-from jboost._data.frames import as_frame, check_indexes
 from jboost._data.options import parse_missing
-from jboost._data.records import is_records
-from jboost._io.document import Entry
-from jboost._io.formats import owner_of
-from jboost._io.limits import read_file
+from jboost._files.formats import owner_of
+from jboost._files.model_file import open_document
 from jboost._io.saved_objective import is_registered
-from jboost._io.saving import model_in, open_document, save
+from jboost._io.saving import model_in, save
 from jboost._io.xgboost.objective import base_scores
 from jboost._io.xgboost.reading import read_xgboost
 from jboost._io.xgboost.writing import xgboost_bytes
@@ -30,6 +29,8 @@ from jboost._kernels.backend import limited_threads
 from jboost._model.model import Model
 from jboost._predict.importance import feature_importance
 from jboost._predict.predict import predict
+from jboost._tables.frames import as_frame, check_indexes
+from jboost._tables.names import is_records
 from jboost._train.evaluation import EvalSet
 from jboost._train.fit import fit
 from jboost.sklearn._estimator import Estimator

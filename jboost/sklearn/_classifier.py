@@ -12,10 +12,10 @@ from sklearn.utils.class_weight import compute_sample_weight
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.multiclass import check_classification_targets
 
+from jboost._common.document import Entry
 from jboost._data.arrays import read_weights
-from jboost._data.frames import check_indexes
-from jboost._io.document import Entry
 from jboost._model.model import Model, as_model
+from jboost._tables.frames import check_indexes
 from jboost._train.evaluation import EvalSet
 from jboost.objectives import Objective
 from jboost.objectives._registry import current_name

@@ -9,8 +9,8 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from jboost._base.pickling import Versioned
-from jboost._data.frames import check_indexes
 from jboost._model.model import Model
+from jboost._tables.frames import check_indexes
 
 F = TypeVar("F", bound=Callable[..., Any])
 

@@ -9,8 +9,8 @@ from scipy import sparse
 from sklearn.utils import check_array
 
 from jboost._data.arrays import as_array
-from jboost._data.frames import as_frame, check_indexes
 from jboost._data.tables import Encoded
+from jboost._tables.frames import as_frame, check_indexes
 from jboost._train.evaluation import EvalSet
 
 

@@ -5,9 +5,9 @@ from typing import Any, Self
 import narwhals as nw
 import numpy as np
 
-from jboost._data.frames import as_frame, check_indexes
-from jboost._io.document import Entry
+from jboost._common.document import Entry
 from jboost._model.model import Model
+from jboost._tables.frames import as_frame, check_indexes
 from jboost._train.evaluation import EvalSet
 from jboost.sklearn._base import Booster, Rounds
 from jboost.sklearn._estimator import all_or_nothing

@@ -10,6 +10,7 @@ import numpy as np
 from jax import Array, lax
 
 from jboost._base.combinations import refuse_conflicts
+from jboost._columns.schema import Schema
 from jboost._common.errors import check_choice
 from jboost._config.params import Params, as_params
 from jboost._config.plan import Plan, Rules, TreeCapacity, key_data, on_host
@@ -17,7 +18,6 @@ from jboost._data.arrays import as_floats
 from jboost._data.binning.bins import Bins, check_bins
 from jboost._data.binning.sources import devices_for
 from jboost._data.binning.unbinning import cuts_for, unbinned
-from jboost._data.schema import Schema
 from jboost._data.tables import read_like
 from jboost._distributed.entry import entry_point
 from jboost._distributed.layout import Layout

@@ -11,8 +11,8 @@ from jboost._auto.folds import make_folds
 from jboost._auto.growing import grow
 from jboost._auto.task import read_task
 from jboost._auto.workers import Workers
+from jboost._columns.arithmetic import Arithmetic
 from jboost._data.options import TableOptions
-from jboost._model.encoder import Arithmetic
 from jboost._train.runner.log import MAX_ROUNDS
 
 ROWS = 600

@@ -15,8 +15,9 @@ from jboost._auto.folds import make_folds
 from jboost._auto.growing import Trees, _trimmed
 from jboost._auto.merging import merged
 from jboost._auto.task import read_task
+from jboost._columns.arithmetic import Arithmetic
+from jboost._columns.statistic import Statistic
 from jboost._data.options import TableOptions
-from jboost._model.encoder import Arithmetic, Statistic
 from jboost._predict import encoded
 
 

@@ -8,7 +8,7 @@ def test_the_bottom_layers_import_without_jax_and_the_rest_follows_on_first_use(
     code = """
 import pkgutil, sys, importlib, numpy
 import jboost
-for layer in ("jboost._common", "jboost._forest"):
+for layer in ("jboost._common", "jboost._forest", "jboost._tables", "jboost._columns", "jboost._files"):
     for module in pkgutil.walk_packages(importlib.import_module(layer).__path__, layer + "."):
         importlib.import_module(module.name)
 from jboost._links import saved_inverse_link

@@ -11,7 +11,7 @@ import pytest
 from helpers import EXACT, assert_predicts, assert_same_bits, import_xgboost
 
 import jboost
-from jboost._data.places import Knots
+from jboost._tables.knots import Knots
 
 pd = pytest.importorskip("pandas")
 sparse = pytest.importorskip("scipy.sparse")

@@ -14,7 +14,10 @@ from kernel_cases import two_depths
 from numpy.testing import assert_array_equal
 
 import jboost
-from jboost._data.schema import Schema
+from jboost._columns.categories import Categories
+from jboost._columns.library_rules import LibraryRules
+from jboost._columns.numbers import Numbers
+from jboost._columns.schema import Schema
 from jboost._data.tables import Encoded, encode, read_like
 from jboost._forest.ensemble import Ensemble
 from jboost._forest.nodes import Routes
@@ -135,7 +138,8 @@ def test_codes_outside_the_declared_ones():
 def test_xgboost_rules():
     X = sparse.csr_array((np.float32([0, 7, 0]), [0, 0, 1], [0, 1, 3, 3]), shape=(3, 2))
     categories = ((0, ("a", "b")),)
-    schema = Schema(2, categorical=categories, arrays_hold_codes=True, unseen_goes_left=True, sparse_absent="missing")
+    rules = LibraryRules(arrays_hold_codes=True, unseen_goes_left=True)
+    schema = Schema(2).with_steps(rules, Numbers(sparse_absent="missing"), Categories(dict(categories)))
     assert_array_equal(as_dense(Encoded(read_like(X, schema), schema)), [[0, nan], [-1, 0], [nan, nan]])
 
 

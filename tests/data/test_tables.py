@@ -11,8 +11,11 @@ from helpers import STUMP, assert_predicts
 from numpy.testing import assert_array_equal
 
 import jboost
+from jboost._columns.categories import Categories
+from jboost._columns.library_rules import LibraryRules
+from jboost._columns.numbers import Numbers
+from jboost._columns.schema import Schema
 from jboost._data.arrays import read_labels, read_weights
-from jboost._data.schema import Schema
 from jboost._data.tables import encode, read_like, read_table
 
 pd = pytest.importorskip("pandas")
@@ -60,7 +63,7 @@ def test_nulls_are_missing_and_strings_are_categories(frame):
     expected = [[1.5, 1, 1, 1, 1, 2.5, nan], [nan, nan, nan, nan, 0, nan, nan], [nan, 3, 0, 0, nan, 1, nan]]
     assert_array_equal(values, np.array(expected, np.float32), strict=True)
     assert schema.names == tuple(columns)
-    assert schema.categorical[:2] == ((3, ("a", "é")), (4, ("y", "z")))
+    assert list(schema.categorical.items())[:2] == [(3, ("a", "é")), (4, ("y", "z"))]
     assert_array_equal(read_like(frame(columns), schema), values)
 
 
@@ -80,7 +83,7 @@ def test_pandas_own_types():
     )
     values, schema = read(X)
     assert_array_equal(values, [[1, nan, 0.5, 2, 1, 2, 0, 0, 1], [nan, 1, nan, nan, 0, nan, 1, 4, 2]])
-    assert schema.categorical == ((4, (1, "a")), (5, (10, 20, 30)), (6, ("(0, 2]", "(2, 4]")))
+    assert schema.categorical == {4: (1, "a"), 5: (10, 20, 30), 6: ("(0, 2]", "(2, 4]")}
     assert_array_equal(read_like(X[X.columns[::-1]], schema), values)
 
 
@@ -89,7 +92,7 @@ def test_polars_enum_keeps_its_categories_and_lazy_frames_are_refused():
     X = pl.DataFrame({"x": pl.Series(["c", None], dtype=pl.Enum(["c", "b"]))})
     values, schema = read(X)
     assert_array_equal(values, [[1], [nan]])
-    assert schema.categorical == ((0, ("b", "c")),)
+    assert schema.categorical == {0: ("b", "c")}
     with pytest.raises(TypeError, match="Collect it"):
         read(X.lazy())
 
@@ -167,7 +170,7 @@ def test_bad_tables(X, error, message):
 def test_every_kind_of_array(make):
     values, schema = read(make(np.array([[1, nan], [-1, 4]])), missing=-1)
     assert_array_equal(values, np.array([[1, nan], [nan, 4]], np.float32), strict=True)
-    assert schema == Schema(2, missing=-1)
+    assert schema == Schema(2).with_steps(Numbers(missing=-1))
 
 
 def test_dlpack_keeps_64_bit_integers():
@@ -175,7 +178,7 @@ def test_dlpack_keeps_64_bit_integers():
     values, schema = read(X, categorical_features=[1])
     assert_array_equal(values, np.array([[2**40, 1], [2**41, 0]], np.float32), strict=True)
     assert_array_equal(read_like(X, Schema(2))[:, 0], values[:, 0])
-    assert schema.categorical == ((1, (2**40, 2**40 + 1)),)
+    assert schema.categorical == {1: (2**40, 2**40 + 1)}
 
 
 @pytest.mark.parametrize("make", [np.array, jnp.array, pd.DataFrame])
@@ -209,7 +212,7 @@ def test_traced_arrays_need_the_number_of_categories():
 
 
 def test_a_model_that_knows_only_codes():
-    schema = Schema(1, categorical=((0, (0, 1)),), unseen_goes_left=True, frames_hold_codes=True)
+    schema = Schema(1).with_steps(Categories({0: (0, 1)}), LibraryRules(unseen_goes_left=True, frames_hold_codes=True))
     X = pd.DataFrame({"x": pd.Categorical([10, 30, 20, None], categories=[30, 10, 20])})
     for table in (X, pa.table(X), pd.DataFrame({"x": [1, 0, 2, nan]})):
         assert_array_equal(read_like(table, schema).ravel(), [1, 0, -1, nan])
@@ -218,7 +221,9 @@ def test_a_model_that_knows_only_codes():
 
 
 def test_xgboost_rules():
-    schema = Schema(1, categorical=((0, ("b", "a")),), arrays_hold_codes=True, unseen_goes_left=True)
+    schema = Schema(1).with_steps(
+        Categories({0: ("b", "a")}), LibraryRules(arrays_hold_codes=True, unseen_goes_left=True)
+    )
     assert_array_equal(read_like([[1.6], [0], [2], [-3], [nan]], schema).ravel(), [1, 0, -1, -1, nan])
     assert_array_equal(read_like(pd.DataFrame({"x": ["a", "new", None]}), schema).ravel(), [1, -1, nan])
 

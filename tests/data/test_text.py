@@ -60,7 +60,7 @@ def test_a_value_that_is_no_date_is_named():
 
 @pytest.mark.parametrize("values", [["1.2.3", "1.10.0"], ["2019-20", "2020-21"], ["10-20", "20-30"], ["May", "June"]])
 def test_text_that_only_resembles_dates_stays_categories(values):
-    assert jboost.encode(pd.DataFrame({"x": values}))._schema.categorical == ((0, tuple(sorted(values))),)
+    assert jboost.encode(pd.DataFrame({"x": values}))._schema.categorical == {0: tuple(sorted(values))}
 
 
 @pytest.mark.parametrize(("distinct", "rows", "is_refused"), [(101, 201, True), (101, 202, False), (100, 100, False)])

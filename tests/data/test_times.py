@@ -1,6 +1,5 @@
 """Dates, times and durations are ordered numbers, and `auto_fit` has their parts."""
 
-import dataclasses
 import datetime
 import pickle
 
@@ -14,9 +13,9 @@ import pytest
 from helpers import EXACT, assert_predicts, assert_same_bits
 
 import jboost
-from jboost._data.schema import Schema, TimeColumn
+from jboost._columns.time_parts import TimeParts
 from jboost._data.tables import read_like
-from jboost._data.times import parts_for, read_seconds, time_parts
+from jboost._tables.times import TimeColumn, read_seconds
 
 MOMENTS = pd.Series(pd.Timestamp("2024-03-31 00:59:58") + pd.to_timedelta(np.arange(8), "ms"))
 STEPS = np.arange(8.0)
@@ -85,9 +84,9 @@ def test_parts_are_those_of_the_local_calendar(zone):
     instants = pd.Series(
         pd.to_datetime(np.random.default_rng(0).integers(-(10**8), 2 * 10**9, 500), unit="s", utc=True)
     )
-    local, times = instants.dt.tz_convert(zone).dt, (TimeColumn(0, "instant", zone),)
+    local, times = instants.dt.tz_convert(zone).dt, {0: TimeColumn("instant", zone)}
     seconds = read_seconds(instants.to_numpy(object), "instant", "")
-    parts = time_parts({0: seconds}, Schema(1, times=times, time_parts=parts_for(times)))
+    parts = TimeParts.of(times).compute(lambda _: seconds, times)
     hours = local.hour + local.minute / 60 + local.second / 3600
     np.testing.assert_allclose(parts, np.c_[hours, local.day_of_week, local.day, local.day_of_year], rtol=1e-6)
 
@@ -107,7 +106,7 @@ def test_parts_are_those_of_the_local_calendar(zone):
 def test_every_kind_of_zone_gives_its_own_hour(zone, dtype):
     dates = pd.Series(pd.date_range("2023-01-01", periods=300, freq="37h", tz="UTC")).dt.tz_convert(zone)
     schema = jboost.encode(X := pd.DataFrame({"when": dates.astype(dtype or dates.dtype)}))._schema
-    schema = dataclasses.replace(schema, time_parts=parts_for(schema.times))
+    schema = schema.with_steps(TimeParts.of(schema.times))
     np.testing.assert_array_equal(read_like(X, schema)[:, 1], dates.dt.hour + dates.dt.minute / 60)
 
 

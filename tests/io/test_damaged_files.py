@@ -16,7 +16,8 @@ from hypothesis import strategies as st
 from model_files import FIXTURES, edited, from_document, read_json, staircase, write_json, xgboost_document
 
 import jboost
-from jboost._io import limits, ubjson
+from jboost._common import limits
+from jboost._files import ubjson
 from jboost._model.model import read_model, with_padded_trees
 
 OURS = FIXTURES / "format-1.json"

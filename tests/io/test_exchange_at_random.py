@@ -12,6 +12,7 @@ from helpers import import_xgboost
 from model_files import reloaded
 
 import jboost
+from jboost._columns.special_values import MissingZeros
 
 lgb, xgb, pd, pa, sparse = map(pytest.importorskip, ("lightgbm", "xgboost", "pandas", "pyarrow", "scipy.sparse"))
 
@@ -203,7 +204,7 @@ def test_lightgbm(seed, tmp_path):
         expected = answers(booster.predict, inputs)
         check_import(model, expected, form(more), draw_labels(rng, more, params["objective"]), tmp_path)
         check_export(model, inputs, tmp_path)
-        if not model._schema.zero_is_missing:
+        if not model._schema.step(MissingZeros).columns:
             whole = as_codes(inputs["frame"]).to_numpy(np.float32)
             check_export(model, {"float32": whole}, tmp_path, prepared_input=True)
         for name in "frame", "float64":

@@ -16,7 +16,9 @@ from helpers import assert_same_bits, column, make_table, member
 from model_files import FIXTURES, assert_agree, from_document, read_json, reloaded, staircase
 
 import jboost
-from jboost._io import json_text
+from jboost._columns.categories import Categories
+from jboost._columns.numbers import Numbers
+from jboost._files import json_text
 from jboost.objectives import _registry
 
 SAMPLE = FIXTURES / "format-1.json"
@@ -108,16 +110,15 @@ def test_a_file_reads_the_same_after_an_editor(sample, read, tmp_path):
 def test_names_and_categories_keep_their_types(missing, tmp_path):
     categories = (-(2**70), 0.5, True, 2, "", "2", "inf", '"' + "[" * 99, "\\", "日本\u2028\0", "\udc80")
     model = from_document(staircase(1))
-    schema = dataclasses.replace(
-        model._schema, names=("$a[0]$ \\n\n😀",), categorical=((0, categories),), missing=missing
-    )
+    schema = dataclasses.replace(model._schema, names=("$a[0]$ \\n\n😀",))
+    schema = schema.with_steps(Categories({0: categories}), Numbers(missing))
     assert repr(reloaded(dataclasses.replace(model, _schema=schema), tmp_path)._schema) == repr(schema)
 
 
 def test_the_file_holds_every_field():
     """A new field needs a place in the format, and a default for the files that lack it."""
     model = from_document(staircase(1))
-    assert [len(dataclasses.fields(part)) for part in (model, model._forest, model._schema)] == [13, 7, 18]
+    assert [len(dataclasses.fields(part)) for part in (model, model._forest, model._schema)] == [13, 7, 4]
 
 
 def test_room_that_is_costly_is_not_restored(tmp_path):

@@ -11,6 +11,8 @@ from helpers import assert_same_bits, column, import_xgboost, member
 from model_files import assert_agree, edited, from_document, read_json, reloaded, staircase, xgboost_document
 
 import jboost
+from jboost._columns.categories import Categories
+from jboost._columns.library_rules import LibraryRules
 from jboost._model.model import with_padded_trees
 from jboost.objectives._registry import _BY_NAME
 
@@ -174,7 +176,7 @@ def test_files_bytes_and_boosters_give_one_model(tmp_path):
     X = table()[0].assign(size=pd.Categorical.from_codes(np.arange(ROWS) % 3, np.uint16([7, 65535, 300])))
     booster = trained({}, X=X)
     model = jboost.from_xgboost(booster)
-    assert model._schema.categorical == ((1, tuple(CITIES)), (3, (7, 65535, 300)))
+    assert model._schema.categorical == {1: tuple(CITIES), 3: (7, 65535, 300)}
     for form in "json", "ubj":
         booster.save_model(tmp_path / f"m.{form}")
         assert_same_bits(jboost.from_xgboost(str(tmp_path / f"m.{form}")), model)
@@ -270,7 +272,7 @@ def test_a_split_of_present_from_missing_categories_is_exported(tmp_path):
     model = with_padded_trees(from_document(staircase(1)))
     words = jnp.zeros((1, 1, 1, 3, 1), jnp.uint32)
     routes = model._forest.routes._replace(categorical=model._forest.routes.left > 0, categories=words)
-    schema = dataclasses.replace(model._schema, categorical=((0, (0, 1)),))
+    schema = model._schema.with_steps(Categories({0: (0, 1)}))
     model = dataclasses.replace(model, _forest=model._forest.replace(**routes._asdict()), _schema=schema)
     assert_agree(exported(model, tmp_path).inplace_predict(column(0, 1, 2, np.nan)), [0, 0, 0, 1])
 
@@ -287,24 +289,20 @@ def test_a_custom_objective_exports_its_margins(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("schema", "message"),
+    ("steps", "names", "message"),
     [
-        (dict(categorical=((0, (0.5, 1)),)), "category 0.5, but XGBoost's are all strings or all whole numbers"),
-        (dict(categorical=((0, (False, True)),), names=("flag",)), "feature 'flag' has the category False"),
-        (dict(categorical=((0, (1, "a")),)), "category 'a'"),
-        (
-            dict(categorical=((0, (-1, 1)),), arrays_hold_codes=False),
-            "category -1, but XGBoost reads those of an array",
-        ),
-        (dict(names=("a\b",)), "Export to a .ubj file"),
+        ([Categories({0: (0.5, 1)})], None, "category 0.5, but XGBoost's are all strings or all whole numbers"),
+        ([Categories({0: (False, True)})], ("flag",), "feature 'flag' has the category False"),
+        ([Categories({0: (1, "a")})], None, "category 'a'"),
+        ([Categories({0: (-1, 1)}), LibraryRules()], None, "category -1, but XGBoost reads those of an array"),
+        ([], ("a\b",), "Export to a .ubj file"),
     ],
 )
-def test_what_xgboost_cannot_hold_is_an_error(schema, message, tmp_path):
+def test_what_xgboost_cannot_hold_is_an_error(steps, names, message, tmp_path):
     model = from_document(staircase(1))
+    schema = dataclasses.replace(model._schema, names=names).with_steps(*steps)
     with pytest.raises(ValueError, match=message):
-        jboost.to_xgboost(
-            dataclasses.replace(model, _schema=dataclasses.replace(model._schema, **schema)), tmp_path / "m.json"
-        )
+        jboost.to_xgboost(dataclasses.replace(model, _schema=schema), tmp_path / "m.json")
     assert not list(tmp_path.iterdir())
 
 

@@ -9,7 +9,7 @@ from helpers import assert_same_bits, column
 from model_files import FIXTURES, assert_agree, edited, from_document, read_json, reloaded, staircase, xgboost_document
 
 import jboost
-from jboost._io import limits
+from jboost._common import limits
 
 VERSIONS = ["1.7.6", "2.1.4", "3.0.5", "3.2.0", "3.5.0"]
 SAMPLES = sorted(path for path in FIXTURES.glob("xgboost/*/*") if path.name != "predictions.json")

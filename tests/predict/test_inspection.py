@@ -8,7 +8,8 @@ from forests import as_model, copy_of_booster, empty_routes, random_model, rando
 from helpers import assert_same_bits, import_xgboost, make_table
 
 from jboost import predict
-from jboost._data.schema import Schema
+from jboost._columns.categories import Categories
+from jboost._columns.schema import Schema
 from jboost._predict.dump import dump
 from jboost._predict.importance import feature_importance
 
@@ -54,7 +55,7 @@ def test_dump_names_columns_and_categories():
     routes.left[..., :3], routes.feature[..., :3], routes.threshold[..., :3] = [1, 3, 5], [0, 1, 2], [0.1, 0, np.inf]
     routes.missing_left[..., 0], routes.categorical[..., 1], routes.categories[..., 1, 0] = True, True, 0b1101
     numbers = np.arange(7, dtype=np.float32).reshape(routes.left.shape)
-    schema = Schema(3, names=("$ cost $", "城市", "a\nb"), categorical=((1, ("it's", "x", "y, z")),))
+    schema = Schema(3, names=("$ cost $", "城市", "a\nb")).with_steps(Categories({1: ("it's", "x", "y, z")}))
     model = as_model(routes, numbers / 4, numbers + 10, numbers + 20, [0.5], schema)
     assert dump(model).splitlines() == [
         "intercept=0.5",

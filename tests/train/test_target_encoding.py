@@ -9,8 +9,9 @@ import pytest
 from helpers import assert_same_bits
 
 import jboost
-from jboost._data.schema import Schema
-from jboost._model.encoder import keys_of
+from jboost._columns.categories import Categories
+from jboost._columns.schema import Schema
+from jboost._columns.statistic import keys_of
 from jboost._train.statistics.means import PRIOR_ROWS, Statistics
 
 pd = pytest.importorskip("pandas")
@@ -35,7 +36,7 @@ def model(table):
 
 
 def statistics(codes, y, weights=None, groups=None):
-    schema = Schema(1, categorical=((0, tuple(range(int(np.nanmax(codes)) + 1))),))
+    schema = Schema(1).with_steps(Categories({0: tuple(range(int(np.nanmax(codes)) + 1))}))
     return Statistics(y[:, None], weights, groups, KEY)(keys_of(np.float32(codes)[:, None], schema, {}, (0,)))
 
 

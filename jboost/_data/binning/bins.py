@@ -9,11 +9,11 @@ import numpy as np
 from jax import Array
 
 from jboost._base.pickling import Versioned, public_in, restored_arrays
+from jboost._columns.schema import Schema
 from jboost._common.arrays import static
-from jboost._data.schema import Schema
 from jboost._distributed.layout import Layout
-from jboost._jax.host import as_numpy_if_known, fetch
-from jboost._jax.transforms import is_traced, pytree
+from jboost._jax.host import as_numpy_if_known
+from jboost._jax.transforms import pytree
 from jboost._kernels.grower.finish_tree import thresholds
 from jboost._kernels.sparse import SparseBins
 from jboost._kernels.tables import BinMatrix, DenseBins
@@ -37,7 +37,7 @@ class Bins(Versioned):
 
     @property
     def shape(self) -> tuple[int, int]:
-        """Rows and features."""
+        """The number of rows and of features."""
         return self._layout.rows, self._schema.n_features
 
     @property
@@ -46,7 +46,7 @@ class Bins(Versioned):
 
     @property
     def cuts(self) -> Array:
-        """float32[features, max_bin - 1], ascending and filled up with infinity. A bin begins at each cut."""
+        """The values at which bins begin, as float32[features, max_bin - 1], ascending and padded with infinity."""
         by_row: Any = dict.fromkeys(
             ("tiles", "columns") if isinstance(self._matrix, DenseBins) else ("starts", "cells")
         )
@@ -58,14 +58,14 @@ class Bins(Versioned):
         )
         for _ in matrix.n_bins.shape[:-1]:  # of a stack
             find = jax.vmap(find)
-        return find(matrix) if is_traced(matrix) else jax.device_put(find(fetch(matrix)))
+        return jax.device_put(find(as_numpy_if_known(matrix)))
 
     def _state(self) -> dict[str, Any]:
         if self._layout.mesh is not None:
             raise TypeError("Bins on a mesh cannot be pickled. Bin the table without one.")
         return {
             "matrix": as_numpy_if_known(vars(self._matrix)),
-            "features": self._schema.state(),
+            "features": self._schema.write(),
             "max_bin": self._max_bin,
             "rows": self._layout.rows,
         }

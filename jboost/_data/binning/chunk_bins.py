@@ -12,7 +12,7 @@ from jax import Array, lax
 from jboost._common.arrays import AnyArray, pad_axis
 from jboost._data.binning import sparse_summary
 from jboost._data.binning.chunks import Chunks, Piece
-from jboost._data.binning.dense_bins import BinCapacity, Summary, bin_rows, find_cuts
+from jboost._data.binning.dense_bins import BinCapacity, DenseSummary, bin_rows, find_cuts
 from jboost._data.binning.placement import needs_no_copy, pad_table
 from jboost._data.binning.sample import Sample, sample_size
 from jboost._data.binning.shards import shard_entries
@@ -32,7 +32,7 @@ from jboost._programs.program import Program
 
 
 class Seen(NamedTuple):
-    """What cuts need to know of the dense pieces so far."""
+    """What the first pass over a dense table's pieces has gathered so far for placing the cuts."""
 
     sample: AnyArray  # float32[sampled rows, features]
     has_missing: AnyArray  # bool[features]
@@ -40,7 +40,7 @@ class Seen(NamedTuple):
 
 
 def bin_chunks(chunks: Chunks, weights: Array | None, max_bin: int, backend: Backend) -> BinMatrix:
-    """`weights` are laid out as the rows are to be."""
+    """Bin a table that comes in chunks. `weights` must be laid out on the devices as its rows will be."""
     layout, processes = chunks.layout, Processes(chunks.layout.mesh)
     with processes.failing_together():
         own_weights = np.ones(layout.own_rows, bool) if weights is None else layout.fetch(weights)
@@ -63,7 +63,7 @@ def _whole_weights(sample: Sample, sampled: Array, *, backend: Backend) -> Array
 
 
 def _merged(processes: Processes, held: np.ndarray, values: np.ndarray) -> np.ndarray:
-    """The sample, from the part that each process holds."""
+    """Assemble the sampled rows from the part that each process holds."""
     sample = np.empty((len(held), *values.shape[1:]), values.dtype)
     for its_places, its_values in processes.exchange((held, values)):
         sample[its_places] = its_values
@@ -91,9 +91,9 @@ def _bin_dense(
         )
 
     processes, seen = Processes(layout.mesh), fetch(seen)
-    has_missing, hashes = zip(*processes.exchange(seen[1:]))
+    has_missing, hashes = zip(*processes.exchange((seen.has_missing, seen.hashes)))
     columns = Columns(n_categories, np.any(has_missing, 0), np.int32(max_bin))  # type: ignore[arg-type]
-    summary = Summary(
+    summary = DenseSummary(
         _merged(processes, own >= 0, seen.sample[own >= 0]), np.arange(len(own), dtype=np.int32), whole, columns
     )
     size = np.array([layout.size, schema.n_features], np.int32)
@@ -116,7 +116,7 @@ def _bin_dense(
 
 
 def _placed(piece: Piece, features: int, backend: Backend) -> Any:
-    """Few sizes occur, so chunks of many lengths share their programs."""
+    """Pad a piece to one of a few sizes, so that chunks of many lengths share their programs."""
     if needs_no_copy(piece.table, backend):
         return piece.table
     return pad_table(np.asarray(piece.table), (round_up(piece.table.shape[0], 8, MIN_ROWS), features))
@@ -137,7 +137,9 @@ def _with_piece(
 
 
 @Program
-def _find_cuts(summary: Summary, hashes: Array, size: Array, *, capacity: BinCapacity, backend: Backend) -> DenseBins:
+def _find_cuts(
+    summary: DenseSummary, hashes: Array, size: Array, *, capacity: BinCapacity, backend: Backend
+) -> DenseBins:
     return find_cuts(summary, lambda _: hashes, size, capacity, backend)
 
 
@@ -157,7 +159,7 @@ def _bin_sparse(
     weights = np.zeros(len(counted), np.int32)
     weights[own[own >= 0]] = np.asarray(whole)[own >= 0]
     weights[~counted] = -1
-    summaries: list[sparse_summary.Summary] = []
+    summaries: list[sparse_summary.SparseSummary] = []
     for piece in chunks.pieces():
         summary = sparse_summary.summarize(piece.table, weights[piece.own], n_categories, max_bin)  # type: ignore[arg-type]
         summaries = [sparse_summary.merge([*summaries, summary], max_bin)]

@@ -1,6 +1,5 @@
 """A table that is read a piece at a time, and of which each process may have only a part."""
 
-import dataclasses
 import itertools
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
@@ -9,28 +8,31 @@ import jax
 import narwhals as nw
 import numpy as np
 
+from jboost._columns.categories import Categories
+from jboost._columns.schema import Schema
+from jboost._columns.times import Times
 from jboost._common.arrays import array_module
 from jboost._data.arrays import in_own_precision
-from jboost._data.categories import find_categories
 from jboost._data.extending import extended_schema, with_categories
 from jboost._data.knots import joined_samples, sample_columns, with_knots
+from jboost._data.learning import declared_categories
 from jboost._data.options import TableOptions
 from jboost._data.precision import Samples
-from jboost._data.schema import Schema
-from jboost._data.sparse_input import take_rows
-from jboost._data.tables import Encoded, declared_categories, learn_table, open_table, present_rows, read_like
-from jboost._data.text import free_text_error, is_mostly_distinct
+from jboost._data.tables import Encoded, learn_table, open_table, present_rows, read_like
 from jboost._distributed.layout import Layout
 from jboost._distributed.processes import Processes
 from jboost._kernels.sparse import SparseRows
 from jboost._kernels.tables import Table
+from jboost._tables.categories import find_categories
+from jboost._tables.sparse import take_rows
+from jboost._tables.text import free_text_error, is_mostly_distinct
 
 CELLS_AT_ONCE = 2**26
 PROBES = 16  # the rows of a chunk that later passes compare
 
 
 class Piece(NamedTuple):
-    """Some rows of one shard."""
+    """A run of rows from one chunk that all belong to one shard."""
 
     table: Table
     shard: int
@@ -39,7 +41,7 @@ class Piece(NamedTuple):
 
 
 class Survey(NamedTuple):
-    """What some chunks have in common."""
+    """What a first pass has learned about the columns of some chunks. Surveys add up."""
 
     schema: Schema
     is_sparse: bool
@@ -52,10 +54,10 @@ class Survey(NamedTuple):
         if ours.n_features != theirs.n_features or ours.names != theirs.names or self.is_sparse != other.is_sparse:
             raise ValueError(f"All parts of X need the same columns, but one has {self} and another {other}")
         categories, numeric = dict(ours.categorical), self.numeric | other.numeric
-        for column, more in theirs.categorical:
+        for column, more in theirs.categorical.items():
             if categories.get(column) != more:
                 categories[column] = find_categories(categories.get(column, ()) + more, None, ours.label(column))
-        times = {time.column: time for time in theirs.times + ours.times}  # a part may have only nulls
+        times = {**theirs.times, **ours.times}  # a part may have only nulls
         categories = {column: own for column, own in categories.items() if own or column not in times}
         if mixed := numeric & categories.keys():
             raise ValueError(f"{ours.label(min(mixed))} is categorical in one part, but holds numbers in another")
@@ -63,9 +65,7 @@ class Survey(NamedTuple):
             raise ValueError("An ordered categorical must have the same categories in all parts of X")
         if ours.knots != theirs.knots:
             raise ValueError("All parts of X must be encoded alike. Use encode(part, like=...).")
-        schema = dataclasses.replace(
-            ours, categorical=tuple(sorted(categories.items())), times=tuple(sorted(times.values()))
-        )
+        schema = ours.with_steps(Categories(categories), Times(times))
         return Survey(
             schema, self.is_sparse, numeric, joined_samples(self.samples, other.samples), self.texts | other.texts
         )
@@ -75,7 +75,7 @@ class Survey(NamedTuple):
 
 
 def is_chunked(X: Any) -> bool:
-    """Whether `X` yields tables, and is not one."""
+    """Tell whether `X` yields tables, and is not one."""
     if isinstance(X, list | tuple):
         return len(X) > 0 and len(getattr(X[0], "shape", ())) == 2
     is_table = any(hasattr(X, name) for name in ("shape", "__array__", "__dlpack__", "columns", "_schema"))
@@ -83,7 +83,7 @@ def is_chunked(X: Any) -> bool:
 
 
 class Chunks:
-    """Making it takes one pass, which counts the rows and finds the categories."""
+    """A table that comes in chunks. The constructor makes one pass, to count the rows and learn the schema."""
 
     def __init__(self, X: Any, options: TableOptions, like: Schema | None, devices: Layout, weights: Any) -> None:
         if isinstance(X, Iterator):
@@ -113,15 +113,15 @@ class Chunks:
         survey = sum(surveys[1:], surveys[0])
         self.schema = with_knots(survey.schema, survey.samples, options)
         if like is not None:
-            self.schema = with_categories(like, dict(survey.schema.categorical))
+            self.schema = with_categories(like, survey.schema.categorical)
         self.is_sparse: bool = survey.is_sparse
         self.layout = devices.with_rows(rows, own=True)
-        for column, categories in self.schema.categorical if options._release >= 3 else ():
+        for column, categories in self.schema.categorical.items() if options._release >= 3 else ():
             if column in survey.texts and is_mostly_distinct(len(categories), self.layout.rows):
                 raise free_text_error(self.schema.label(column), len(categories), self.layout.rows, categories[0])
 
     def pieces(self) -> Iterator[Piece]:
-        """Another pass."""
+        """Make another pass over the chunks, and yield their rows by shard, read by the schema."""
         runs, done = list(zip(self.layout.own_shards, self.layout.own_runs())), 0
         probed = np.fromiter(self.probes or (), int)
         for block in self._blocks():
@@ -143,7 +143,7 @@ class Chunks:
             )
 
     def no_rows(self) -> SparseRows:
-        """A sparse table with these columns, which tells what their absent entries stand for."""
+        """Make an empty sparse table with these columns, which tells what their absent entries stand for."""
         empty: Any = np.zeros(1, np.int32), np.zeros(0, np.int32), np.zeros(0), np.zeros(self.schema.n_features, "f")
         return read_like(SparseRows(*empty), self.schema)
 
@@ -186,7 +186,7 @@ def _survey(block: Any, options: TableOptions, like: Schema | None, present: np.
     values, schema, samples = learn_table(block, options, is_whole=False)
     samples = sample_columns(block, schema, options, present) if samples and present is not None else samples
     is_null = np.ones(1, bool) if _is_sparse(values) else array_module(values).isnan(values).all(axis=0)
-    numeric = set(np.flatnonzero(~is_null).tolist()) - dict(schema.categorical).keys()
+    numeric = set(np.flatnonzero(~is_null).tolist()) - schema.categorical.keys()
     types = block.schema.dtypes() if isinstance(block, nw.DataFrame) else []
     texts = {i for i, dtype in enumerate(types) if dtype not in (nw.Categorical, nw.Enum)}
     texts -= declared_categories(options, schema).keys()

@@ -10,10 +10,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from jboost._columns.schema import Schema
 from jboost._common.arrays import AnyArray
 from jboost._data.binning.placement import pad_rows
 from jboost._data.binning.sample import Sample, sample_size
-from jboost._data.schema import Schema
 from jboost._distributed.layout import WHOLE, Layout
 from jboost._kernels.backend import Backend
 from jboost._kernels.binning import assign_bins
@@ -26,7 +26,7 @@ from jboost._programs.program import Job, Program
 
 
 class BinCapacity(NamedTuple):
-    """The sizes of `DenseBins`."""
+    """The array sizes of a dense table's bins, padding included."""
 
     rows: int  # of a shard
     features: int
@@ -37,7 +37,7 @@ class BinCapacity(NamedTuple):
 
     @classmethod
     def of(cls, schema: Schema, layout: Layout, max_bin: int, device: Device | None) -> Self:
-        """That of the table's size class on a device, or without one just enough."""
+        """Choose the sizes of a table's size class on a device. Without a device, choose the smallest that fit."""
         (rows, features) = (layout.size, schema.n_features)
         bitset_words = schema.bitset_words
         counts = schema.count_categories(schema.n_features)
@@ -59,8 +59,8 @@ class BinCapacity(NamedTuple):
         return cls(rows, features, edges, cells, bitset_capacity(bitset_words, device), dtype)
 
 
-class Summary(NamedTuple):
-    """What cuts need to know of a table."""
+class DenseSummary(NamedTuple):
+    """The sampled rows and column facts from which a dense table's cuts are placed."""
 
     table: Any  # all of it, or its sample
     rows: AnyArray  # the sample's places in that
@@ -112,13 +112,13 @@ def _bin_dense(
         columns = Columns(n_categories, layout.map(count_missing, (by_row, WHOLE), WHOLE)(table, n_categories), max_bin)
         if layout.mesh is None:
             size = true_size(table)
-            summary = Summary(
+            summary = DenseSummary(
                 table, sample.rows, sample.whole_weights(None if weights is None else weights[sample.rows]), columns
             )
         else:
             size = np.array([capacity.rows, capacity.features], np.int32)
             whole = sample.whole_weights(None if weights is None else _take(weights, sample.rows, layout))
-            summary = Summary(_take(table, sample.rows, layout), positions(sample.rows), whole, columns)  # type: ignore[arg-type]
+            summary = DenseSummary(_take(table, sample.rows, layout), positions(sample.rows), whole, columns)  # type: ignore[arg-type]
         bins = layout.replicate(find_cuts(summary, hashes_of, size, capacity, backend))
     assign = functools.partial(bin_rows, rows=capacity.rows, dtype=capacity.dtype, backend=backend)
     tiles, by_column = layout.map(assign, (by_row, WHOLE), layout.spec(1))(table, bins)
@@ -126,9 +126,9 @@ def _bin_dense(
 
 
 def find_cuts(
-    summary: Summary, hashes_of: Callable[[Array], Array], size: Array, capacity: BinCapacity, backend: Backend
+    summary: DenseSummary, hashes_of: Callable[[Array], Array], size: Array, capacity: BinCapacity, backend: Backend
 ) -> DenseBins:
-    """Bins that lack only their rows. `hashes_of` gives the `distinct_values` of the columns that it is asked for."""
+    """Place the cuts, and return bins that lack only their rows. `hashes_of` gives columns' `distinct_values`."""
     quantiles, wanted = backend.run(functools.partial(sample_quantiles, n_edges=capacity.edges), *summary)
     edges, n_bins, offsets = backend.run(merge_cuts, size, quantiles, hashes_of(wanted), wanted, summary.columns)
     no_rows: Any = None
@@ -149,14 +149,14 @@ def find_cuts(
 def bin_rows(
     table: DenseTable, bins: DenseBins, *, rows: int, dtype: np.dtype, backend: Backend
 ) -> tuple[Array, Array | None]:
-    """The tiles and columns of some rows."""
+    """Bin some rows, and return them in both layouts: in tiles and by column."""
     return backend.run(
         functools.partial(assign_bins, rows=rows, dtype=dtype), table, bins.edges, bins.n_bins, bins.n_categories
     )
 
 
 def _take(x: Array, rows: Array, layout: Layout) -> Array:
-    """The rows of these numbers, on every device."""
+    """Gather some rows of a sharded array onto every device."""
 
     def from_shard(x: Array, rows: Array, first: Array, count: Array) -> Array:
         own = (rows >= first) & (rows < first + count)

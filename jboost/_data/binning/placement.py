@@ -36,7 +36,7 @@ def place_table(table: Table, layout: Layout, backend: Backend, *, padded: bool,
 
 
 def needs_no_copy(table: Any, backend: Backend) -> bool:
-    """Whether a dense table is too large to copy just to pad it. It then compiles a small program for its own shape."""
+    """Tell whether a dense table is too large to copy for padding. It then gets a program for its own shape."""
     if isinstance(table, Array):
         return table.size > (SMALL_TABLE if is_on_one_device(table) and is_on_cpu(table) else SMALL_ARRAY)
     return backend.device.is_gpu and table.size > SMALL_TABLE and table.flags.c_contiguous
@@ -49,7 +49,7 @@ def pad_table(table: np.ndarray, capacity: tuple[int, int]) -> PaddedRows:
 
 
 def pad_rows(x: Any, rows: int, backend: Backend, *, axis: int = 0, repeat: bool = False) -> Any:
-    """Lengthens labels, weights or margins with zeros, or with copies of their last row."""
+    """Lengthen labels, weights or margins with zeros, or with copies of their last row."""
     if x is None:
         return None
     if isinstance(x := on_host_if_cheap(x, SMALL_VECTOR), np.ndarray):

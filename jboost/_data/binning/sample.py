@@ -18,7 +18,7 @@ class Sample(NamedTuple):
     @classmethod
     @functools.lru_cache(4)
     def of(cls, n_rows: int, max_bin: int, capacity: int) -> Self:
-        """One row from each of some equal runs, at a scattered place so that periodic data cannot hide a pattern."""
+        """Choose one row from each of some equal runs, at scattered places so that periodic data is sampled fairly."""
         size = min(n_rows, sample_size(max_bin))
         starts = np.arange(size + 1) * n_rows // size
         rows = starts[:-1] + draw(np.uint32(0), np.arange(size)) % np.diff(starts)  # type: ignore[arg-type]
@@ -26,7 +26,7 @@ class Sample(NamedTuple):
         return cls(*(pad_axis(x.astype(np.int32), capacity) for x in (rows, weights)))
 
     def whole_weights(self, sampled: Array | None) -> Array:
-        """The sampled rows' weights as int32, which add up the same in any order."""
+        """Convert the sampled rows' weights to int32, which add up the same in any order."""
         if sampled is None:
             return self.full_weight
         sampled = jnp.where(self.full_weight > 0, sampled, 0)

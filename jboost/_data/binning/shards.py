@@ -15,7 +15,7 @@ from jboost._programs.capacity import entry_capacity
 
 
 def over_shards(layout: Layout, function: Callable[..., Array], table: Any, *whole: Any, axis: int) -> Array:
-    """`function(table, *whole)` for each shard, with the results side by side on that axis."""
+    """Call `function(table, *whole)` on each shard, and put the results side by side on an axis."""
     return layout.map(function, (table_specs(table, layout), *[WHOLE] * len(whole)), layout.spec(axis))(table, *whole)
 
 
@@ -31,7 +31,7 @@ def shard_table(table: Table, layout: Layout, name: str = "X") -> Table:
 
 
 def shard_entries(layout: Layout, starts: np.ndarray, *by_entry: Any) -> list[Array]:
-    """The starts of this process's rows and arrays of their entries, padded to one length in all shards."""
+    """Shard the row starts and the entries of this process's sparse rows, padded to one length in all shards."""
     runs = [starts[run.start : run.stop + 1] for run in layout.own_runs()]
     capacity = entry_capacity(max(Processes(layout.mesh).exchange(max(int(run[-1] - run[0]) for run in runs))))
     shards = [[np.pad(run - run[0], (0, layout.size + 1 - len(run)), "edge").astype(np.int32) for run in runs]]

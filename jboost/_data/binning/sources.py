@@ -9,6 +9,7 @@ import numpy as np
 from jax import Array
 from jax.sharding import AbstractMesh, Mesh
 
+from jboost._columns.schema import Schema
 from jboost._common.errors import check_choice, explaining_memory
 from jboost._data.arrays import check_weights, read_weights
 from jboost._data.binning.bins import Bins, check_bins
@@ -20,7 +21,6 @@ from jboost._data.binning.sparse_bins import start_binning_sparse
 from jboost._data.extending import extended_schema, with_categories
 from jboost._data.options import TableOptions
 from jboost._data.precision import check_traced_table
-from jboost._data.schema import Schema
 from jboost._data.tables import Encoded, arrays_among, check_agreement, open_table, read_like, read_table
 from jboost._distributed.entry import entry_point
 from jboost._distributed.layout import Layout
@@ -28,8 +28,8 @@ from jboost._distributed.meshes import automatic, is_global
 from jboost._distributed.processes import Processes
 from jboost._jax.bounded import bounded_jit
 from jboost._jax.checks import OnError, Report, enforce
-from jboost._jax.host import on_device_of, on_host_if_cheap
-from jboost._jax.transforms import is_eager, is_traced
+from jboost._jax.host import is_on_devices, on_device_of, on_host_if_cheap
+from jboost._jax.transforms import is_eager
 from jboost._kernels.backend import Backend, BackendName, choose_backend
 from jboost._kernels.sparse import SparseRows
 from jboost._kernels.tables import Table
@@ -48,11 +48,11 @@ class Source(NamedTuple):
 
     @property
     def arrays(self) -> Any:
-        """What of it may be on a device already."""
+        """The arrays of the table, or of its bins, that may be on a device already."""
         return self.pieces if isinstance(self.pieces, Bins) else self.table
 
     def with_values(self, X: Any, user: str) -> "Source":
-        """Keeps the whole table, even where it is binned in pieces."""
+        """Return a source that holds the whole table, even if it is binned in pieces."""
         if self.table is None and (isinstance(X, Bins) or is_chunked(X)):
             raise TypeError(
                 f"{user} needs the features' values, which bins and chunks do not keep. Give fit the table."
@@ -65,7 +65,7 @@ class Source(NamedTuple):
         return self._replace(table=place_table(self.table, self.layout, backend, padded=padded))
 
     def start_binning(self, weights: Array | None, max_bin: int, backend: Backend, padded: bool) -> Job:
-        """Gives a `BinMatrix`. The table must have been placed."""
+        """Start the job that bins the table, which must have been placed. Its result is a `BinMatrix`."""
         if isinstance(self.pieces, Bins):
             return Job.done(self.pieces._matrix)
         if self.pieces is not None:
@@ -89,7 +89,7 @@ def bin_features(
     backend: BackendName = "auto",
     on_error: OnError = "raise",
 ) -> Bins:
-    """Bins a table once, for many fits.
+    """Bin a table once, for many fits.
 
     A column with few distinct values gives each its own bin. Any other is cut at weighted quantiles.
 
@@ -149,7 +149,7 @@ def devices_for(X: Any, mesh: Mesh | None) -> Layout:
     if not isinstance(X, Bins):
         return Layout.on(mesh, X._values if isinstance(X, Encoded) else X)
     layout, rows = X._layout, jax.tree.leaves(X._matrix)[0]
-    if isinstance(layout.mesh, AbstractMesh) and not is_traced(rows):  # binned under jit
+    if isinstance(layout.mesh, AbstractMesh) and is_on_devices(rows):  # binned under jit
         layout = dataclasses.replace(layout, mesh=automatic(rows.sharding.mesh))
     if mesh is not None and layout.mesh not in (automatic(mesh), automatic(mesh).abstract_mesh):
         raise ValueError("X was binned for other devices than this mesh. Pass the mesh to bin_features.")
@@ -159,7 +159,10 @@ def devices_for(X: Any, mesh: Mesh | None) -> Layout:
 def open_source(
     X: Any, options: TableOptions, devices: Layout, like: Schema | None = None, others: Any = None
 ) -> Source:
-    """`like` is the schema of a model that training goes on from, and `others` are what the cuts will depend on."""
+    """Read a training table, its chunks or its bins.
+
+    `like` is the schema of a model that training goes on from, and `others` are the arrays that the cuts depend on.
+    """
     if isinstance(X, Bins):
         _check_binned_as(X, options, like)
         return Source(devices, X._schema, None, X)
@@ -184,10 +187,10 @@ def open_source(
 
 
 def _extended(X: Any, like: Schema, options: TableOptions, devices: Layout) -> Schema:
-    """Alike in all processes."""
+    """Extend a model's schema by the new categories that any process finds in its part of a table."""
     own = extended_schema(open_table(X, "X"), like, options)
     for schema in Processes(devices.mesh).exchange(own):
-        like = like if schema == like else with_categories(like, dict(schema.categorical))
+        like = like if schema == like else with_categories(like, schema.categorical)
     return like
 
 

@@ -9,13 +9,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from jboost._columns.schema import Schema
 from jboost._common.arrays import array_module
 from jboost._data.binning.placement import pad_rows
 from jboost._data.binning.sample import Sample, sample_size
-from jboost._data.schema import Schema
 from jboost._distributed.layout import Layout
-from jboost._jax.host import fetch
-from jboost._jax.transforms import is_traced
+from jboost._jax.host import fetch, is_on_devices
 from jboost._kernels.backend import Backend
 from jboost._kernels.binning import is_missing
 from jboost._kernels.sparse import SparseBins, SparseRows
@@ -52,7 +51,7 @@ def start_binning_sparse(
         bitset_words=bitset_words,
         backend=backend,
     )
-    if not is_traced(bins.offsets):
+    if is_on_devices(bins.offsets):
         # Most columns have a few bins, so histograms need far fewer cells than the shapes alone could promise.
         needed = int(fetch(bins.offsets)[-1])
         if (
@@ -106,7 +105,7 @@ def max_cells(entries: int, n_categories: np.ndarray, max_bin: int) -> int:
 
 @jax.named_scope("bin")
 def cells_of(table: SparseRows, cuts: Cuts, *, backend: Backend) -> tuple[Array, Array]:
-    """Each entry's cell, and each column's bin for the rows that store nothing."""
+    """Find each entry's histogram cell, and each column's bin for the rows that store nothing."""
     cells = backend.run(assign_cells, table.columns, table.values, cuts)
     absent = backend.run(assign_cells, lax.iota(jnp.int32, table.shape[1]), table.absent, cuts)
     # A column that stores every row has no bin for absent values that are missing, and needs none.
@@ -114,7 +113,7 @@ def cells_of(table: SparseRows, cuts: Cuts, *, backend: Backend) -> tuple[Array,
 
 
 def known_entries(table: SparseRows, n_categories: Any) -> SparseRows:
-    """Makes a code that is no category missing, among the entries and what absent ones stand for."""
+    """Replace codes that are no category by NaN, in the stored entries and in the values of absent ones."""
     xp = array_module(table, n_categories)
 
     def known(values: Array, counts: Array) -> Array:

@@ -1,4 +1,4 @@
-"""What the cuts of a sparse table need to know of some of its rows. Summaries lie on the host, and merge exactly."""
+"""Summarizes chunks of a sparse table on the host. The summaries merge exactly, and give the whole table's cuts."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -17,16 +17,16 @@ from jboost._numerics.draws import mix, unmix
 from jboost._programs.capacity import entry_capacity, round_up
 
 
-class Summary(NamedTuple):
-    """Each column's sampled values, and those with the lowest hashes."""
+class SparseSummary(NamedTuple):
+    """Each sparse column's sampled values, and its distinct values with the lowest hashes."""
 
     items: np.ndarray  # uint64, ascending: a column in the upper half, and the hash of a value in the lower
     weights: np.ndarray  # of each item in the sample
     has_missing: np.ndarray  # bool[features]
 
 
-def summarize(table: SparseRows, weights: np.ndarray, n_categories: np.ndarray, max_bin: int) -> Summary:
-    """`weights` are as for `sparse_cuts`."""
+def summarize(table: SparseRows, weights: np.ndarray, n_categories: np.ndarray, max_bin: int) -> SparseSummary:
+    """Summarize some rows of a sparse table. `weights` are as for `sparse_cuts`."""
     host: Any = known_entries(fetch(table), n_categories)
     (rows, features), end = host.shape, host.starts[-1]
     column, values, weight = host.columns[:end], host.values[:end], np.repeat(weights, np.diff(host.starts))
@@ -45,20 +45,20 @@ def summarize(table: SparseRows, weights: np.ndarray, n_categories: np.ndarray, 
     values = np.where(np.abs(values) < FLOAT32.tiny, 0, np.minimum(values, FLOAT32.max))[counted]
     bits: Any = values.view(np.uint32)
     items = column[counted].astype(np.uint64) << np.uint64(32) | ~mix(~bits)
-    return merge([Summary(items, weight[counted], has_missing)], max_bin)
+    return merge([SparseSummary(items, weight[counted], has_missing)], max_bin)
 
 
-def merge(summaries: Sequence[Summary], max_bin: int) -> Summary:
+def merge(summaries: Sequence[SparseSummary], max_bin: int) -> SparseSummary:
     items, weights, has_missing = zip(*summaries)
     given, weight = np.concatenate(items), np.concatenate(weights)
     distinct = np.unique(given)
     totals = np.bincount(np.searchsorted(distinct, given[weight > 0]), weight[weight > 0], len(distinct))
     column = distinct >> np.uint64(32)
     kept = (totals > 0) | (np.arange(len(distinct)) - np.searchsorted(column, column) < max_bin)
-    return Summary(distinct[kept], totals[kept].astype(np.int32), np.any(has_missing, axis=0))
+    return SparseSummary(distinct[kept], totals[kept].astype(np.int32), np.any(has_missing, axis=0))
 
 
-def cuts_of(summary: Summary, n_categories: np.ndarray, max_bin: int, backend: Backend) -> Cuts:
+def cuts_of(summary: SparseSummary, n_categories: np.ndarray, max_bin: int, backend: Backend) -> Cuts:
     features, count = len(n_categories), len(summary.items)
     hashes: Any = summary.items.astype(np.uint32)
     column = (summary.items >> np.uint64(32)).astype(np.int32)

@@ -1,11 +1,11 @@
-"""From bins back to values. A tree whose thresholds are all cuts cannot tell those from the table that was binned."""
+"""Turns bins back into values. A tree whose thresholds are all cuts cannot tell these from the original table."""
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from jboost._columns.schema import Schema
 from jboost._data.binning.bins import Bins, check_bins
-from jboost._data.schema import Schema
 from jboost._distributed.layout import Layout
 from jboost._forest.nodes import Routes
 from jboost._jax.bounded import bounded_jit
@@ -16,7 +16,7 @@ from jboost._kernels.tables import BinMatrix, DenseBins, Table
 
 
 def unbinned(bins: Bins, schema: Schema, name: str = "X") -> Table:
-    """Each cell as the lowest value of its bin."""
+    """Make a table in which each cell holds the lowest value of its bin."""
     check_bins(bins)
     if not bins._schema.reads_as(schema):
         raise ValueError(f"{name} was binned with other columns or categories. Bin encode(X, like=model).")
@@ -36,7 +36,7 @@ def _unbinned(bins: BinMatrix, layout: Layout, features: int) -> Table:
 
 
 def bin_numbers(bins: BinMatrix, rows: int, features: int) -> Array:
-    """int32[rows, features]."""
+    """Expand bins to a plain matrix of int32[rows, features]."""
     if isinstance(bins, DenseBins):
         return bins.tiles[:, :rows].swapaxes(0, 1).reshape(rows, -1)[:, :features].astype(jnp.int32)
     return bins.read(*jnp.indices((rows, features), jnp.int32))
@@ -50,7 +50,7 @@ def _values(bins: BinMatrix, feature: Array, bin: Array) -> Array:
 
 @bounded_jit(static_argnums=3)
 def cuts_for(bins: BinMatrix, routes: Routes, used: Array | np.bool_, owner: str) -> tuple[Array, Report]:
-    """The cut of each split, and whether those that are `used` have one."""
+    """Find the cut of each split, and check that the splits that are `used` lie exactly on one."""
     cut = _first_cut_from(bins, routes)
     exact = (
         (thresholds(bins, routes.feature, cut) == routes.threshold) | (routes.left <= 0) | routes.categorical | ~used
@@ -60,7 +60,7 @@ def cuts_for(bins: BinMatrix, routes: Routes, used: Array | np.bool_, owner: str
 
 
 def _first_cut_from(bins: BinMatrix, routes: Routes) -> Array:
-    """By bisection, the first cut of each node's feature that is not below its threshold."""
+    """Find by bisection the first cut of each node's feature that is not below its threshold."""
 
     def halve(_: Array, bounds: tuple[Array, Array]) -> tuple[Array, Array]:
         low, high = bounds

@@ -9,7 +9,7 @@ from jax import Array
 
 from jboost._common.arrays import array_module
 from jboost._data.arrays import read_labels, read_numbers
-from jboost._jax.transforms import is_traced
+from jboost._data.precision import is_readable
 
 Fields = tuple[tuple[str, tuple[int, ...], str], ...]  # each one's name, its shape in a row, and its type
 
@@ -23,13 +23,14 @@ def fields_of(y: Mapping[str, Any]) -> Fields:
 
 
 def packed(y: Any, fields: Fields | None, rows: int, name: str = "y") -> Array:
-    """As `read_labels`, for labels with these fields or none."""
+    """Read labels as one float32 array. A dict of labels must have these fields, which become its columns."""
     if fields is None:
         if isinstance(y, Mapping):
             raise TypeError(f"{name} is a dict, which needs from_loss or from_gradients, and a dict in training too")
         return read_labels(y, rows, name)
-    if not isinstance(y, Mapping) or set(y) != {field[0] for field in fields}:
-        raise ValueError(f"{name} must be a dict with the keys {[field[0] for field in fields]}")
+    keys = [key for key, _, _ in fields]
+    if not isinstance(y, Mapping) or set(y) != set(keys):
+        raise ValueError(f"{name} must be a dict with the keys {keys}")
     columns = []
     for key, shape, dtype in fields:
         given = read_numbers(y[key], label := f"{name}[{key!r}]")
@@ -37,7 +38,7 @@ def packed(y: Any, fields: Fields | None, rows: int, name: str = "y") -> Array:
             raise ValueError(f"{label} has shape {given.shape}, but must have shape {(rows, *shape)}")
         if dtype != "float32" and given.dtype.kind not in "biu":
             raise TypeError(f"{label} has type {given.dtype}, but had whole numbers in training")
-        if dtype == "int32" and not is_traced(given) and np.abs(np.asarray(given)).max(initial=0) > 2**24:
+        if dtype == "int32" and is_readable(given) and np.abs(np.asarray(given)).max(initial=0) > 2**24:
             raise ValueError(f"{label} has whole numbers above 2^24, which float32 cannot hold")
         columns.append(read_labels(given.reshape(rows, -1), rows, label).reshape(rows, -1))
     labels = array_module(columns).concatenate(columns, axis=1)
@@ -45,7 +46,7 @@ def packed(y: Any, fields: Fields | None, rows: int, name: str = "y") -> Array:
 
 
 def unpacked(labels: Array, fields: Fields | None, axes: int = 1) -> Any:
-    """From the labels of all rows, or with `axes=0` from those of one."""
+    """Turn packed labels back into the user's dict. They are those of all rows, or with `axes=0` of one row."""
     if fields is None:
         return labels
     leading, found, first = labels.shape[:axes], {}, 0

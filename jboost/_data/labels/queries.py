@@ -17,7 +17,7 @@ from jboost._jax.transforms import is_traced
 
 
 def read_queries(qid: Any, sample_weight: Any, rows: int, prefix: str = "") -> tuple[AnyArray | None, AnyArray | None]:
-    """Each row's query as int32, in any order, and each row's weight.
+    """Read each row's query as int32, and each row's weight. The queries may come in any order.
 
     `sample_weight` has a weight for each row or for each query. Those for queries are a Series by query, or else in
     ascending order of `qid`, which must then be the order in which the queries first appear.
@@ -73,7 +73,7 @@ def _places_by_name(weights: Any, ids: Any, name: str) -> np.ndarray | None:
 
 
 def agreed_queries(qid: Any, processes: Processes) -> np.ndarray:
-    """This process's queries as int32, such that a number means one query in all processes."""
+    """Number this process's queries as int32, such that a number means one query in all processes."""
     ids = np.asarray(qid)
     if all(processes.exchange(ids.size == 0 or _fits_int32(ids))):
         return ids.astype(np.int32)
@@ -90,7 +90,7 @@ def _fits_int32(ids: Array | np.ndarray) -> bool:
 
 
 def _numbered(ids: Array | np.ndarray, prefix: str) -> Array:
-    """Numbers the queries from 0, in ascending order. On the host if possible, where 64-bit ids are distinct."""
+    """Number the queries from 0 in ascending order, on the host if possible, where 64-bit ids stay distinct."""
     if is_traced(ids):
         if not jnp.issubdtype(ids.dtype, jnp.integer):
             raise TypeError(f"{prefix}qid must hold integers when it is traced, but has type {ids.dtype}")

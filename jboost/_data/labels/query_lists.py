@@ -17,7 +17,7 @@ LARGEST_GRADE = 31
 
 @pytree
 class QueryLists:
-    """Each row has a place. A query is a segment of places, in the order of its rows.
+    """The rows sorted by query. A row's position in that order is its place, and a query is a segment of places.
 
     Rows of weight 0 come last, each in a segment of its own, so they are in no pair and take up no rank.
     """
@@ -30,7 +30,7 @@ class QueryLists:
 
     @classmethod
     def of(cls, n_rows: int, qid: Array | None, weights: Array | None, backend: Backend) -> Self:
-        """Without `qid`, all rows are one query."""
+        """Sort the rows by query. Without `qid`, all rows are one query."""
         if qid is None:
             qid, rows = jnp.zeros(n_rows, jnp.int32), lax.iota(jnp.int32, n_rows)
         else:
@@ -43,25 +43,25 @@ class QueryLists:
         return cls(rows, Segments.beginning_at(changes(qid[rows]) | ~counted), counted, weights, backend)
 
     def by_place(self, values: Array) -> Array:
-        """Moves each row's value to its place. Rows of weight 0 get 0, whatever they held."""
+        """Move each row's value to its place. Rows of weight 0 get 0, whatever they held."""
         return jnp.where(self.counted, values[self.rows], 0)
 
     def best_first(self, values: Array) -> Array:
-        """The places of each query by descending value, and ties in the order of the rows."""
+        """Sort the places of each query by descending value, with ties in the order of the rows."""
         return sort_segments(self.backend, descending_bits(values), self.queries.start)
 
     def count(self, mask: Array) -> Array:
-        """How many places of each place's query are set."""
+        """Count, for each place, the places of its query at which a mask is set."""
         return self.queries.running_total(mask.astype(jnp.int32))[self.queries.stop - 1]
 
     def discounts(self, top: int | None = None) -> Array:
-        """What DCG multiplies the gain at each rank by: 0 past the `top`."""
+        """Compute DCG's discount for each rank, which is 0 past the `top`."""
         rank = lax.optimization_barrier(self.queries.rank)  # a constant would be folded, and round differently
         discounts = 1 / jnp.log2((rank + 2).astype(jnp.float32))
         return discounts if top is None else jnp.where(rank < top, discounts, 0)
 
     def ndcg_gains(self, labels: Array, exponential: bool, top: int | None) -> Array:
-        """Each place's gain over its query's ideal DCG, or 0 in a query with no gain."""
+        """Divide each place's gain by its query's ideal DCG. A query with no gain gets 0."""
         gains = power_of_two(labels.astype(jnp.int32)) - 1 if exponential else labels
         ideal = self.best_first(gains)
         gains = ratio(gains, gains[ideal[self.queries.start]])
@@ -69,13 +69,13 @@ class QueryLists:
 
 
 def ratio(numerator: Array, denominator: Array) -> Array:
-    """As float32, and 0 where the denominator is."""
+    """Divide in float32, giving 0 where the denominator is 0."""
     ok = denominator != 0
     return jnp.where(ok, numerator.astype(jnp.float32) / jnp.where(ok, denominator, 1).astype(jnp.float32), 0)
 
 
 def grade_domain(labels: Array, exponential: bool) -> tuple[Array, str]:
-    """Which labels NDCG can take, and the rule in words."""
+    """Mark the labels that NDCG can take, and state the rule in words."""
     if not exponential:
         return jnp.isfinite(labels) & (labels >= 0), "finite and not negative"
     valid = (labels >= 0) & (labels <= LARGEST_GRADE) & (labels == jnp.floor(labels))

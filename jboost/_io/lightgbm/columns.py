@@ -3,19 +3,21 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from jboost._base.columns import lightgbm_name, position_of
-from jboost._data.schema import Schema
-from jboost._io import limits
-from jboost._io.document import Entry
+from jboost._base.columns import position_of
+from jboost._columns.categories import Categories, OrderedCategories
+from jboost._columns.library_rules import LibraryRules
+from jboost._columns.schema import Schema
+from jboost._common import limits
+from jboost._common.document import Entry
 from jboost._io.lightgbm.splits import Splits
 from jboost._io.lightgbm.text import ModelText
-from jboost._io.saved_schema import read_categories
+from jboost._tables.names import lightgbm_name
 
 MAX_DENSE_CODE = 2**12  # above it, a column lists only the codes that it had, which keeps bitsets small
 
 
 class Column(NamedTuple):
-    """Both are empty for one that LightGBM could not use."""
+    """The range or the codes that a column had in training. Both are empty if LightGBM could not use it."""
 
     bounds: tuple[float, ...] = ()  # of a numeric column: its least and greatest value
     codes: tuple[int, ...] = ()  # of a categorical one
@@ -34,7 +36,7 @@ class Column(NamedTuple):
         return all(0 <= x < len(categories) and x == int(x) for x in self.bounds + self.codes)
 
     def clip(self, value: float) -> float:
-        """The nearest value in its range."""
+        """Return the nearest value in the column's range."""
         return min(max(value, self.bounds[0]), self.bounds[1]) if self.bounds else 0.0
 
 
@@ -63,7 +65,7 @@ def read_columns(
             raise ValueError(
                 f"category_columns has {len(coded)} columns, but the file has {len(file.pandas_categories)}"
             )
-    categories = {i: read_categories(Entry(own, "pandas_categorical")) for i, own in zip(coded, file.pandas_categories)}
+    categories = {i: Entry(own, "pandas_categorical").categories() for i, own in zip(coded, file.pandas_categories)}
     ordinal = {position: categories.pop(position) for position in coded if position in numeric - codes.keys()}
     plain = {
         position: column.codes for position, column in enumerate(columns) if column.codes and position not in coded
@@ -72,24 +74,16 @@ def read_columns(
     if holds_codes and sum(codes[-1] for codes in plain.values()) > limits.CATEGORIES:
         raise ValueError(f"its columns of codes span more than {limits.CATEGORIES:,} categories, which is the most")
     categories |= {position: tuple(range(codes[-1] + 1)) if holds_codes else codes for position, codes in plain.items()}
-    schema = Schema(
-        n_features,
-        names=names,
-        categorical=tuple(sorted(categories.items())),
-        arrays_hold_codes=holds_codes,
-        frames_hold_codes=not file.was_pandas,
-        ordinal=tuple(ordinal.items()),
-        source="lightgbm",
-    )
-    return schema, columns
+    rules = LibraryRules("lightgbm", arrays_hold_codes=holds_codes, frames_hold_codes=not file.was_pandas)
+    return Schema(n_features, names).with_steps(rules, Categories(categories), OrderedCategories(ordinal)), columns
 
 
 def _find_category_columns(columns: list[Column], file: ModelText) -> list[int]:
-    """The file lists their categories in order, but not which columns they are. An ordered one counts as numeric."""
+    """Find the columns that had the type category. The file lists their categories in order, but not their places."""
     lists, categorical = file.pandas_categories, [position for position, column in enumerate(columns) if column.codes]
 
     def is_likeliest(column: Column, own: list[Any]) -> bool:
-        """Whether these categories fit the column, and no numeric column spans them better."""
+        """Tell whether these categories fit the column, and no numeric column spans them better."""
         has_rival = column.codes[-1] < len(own) - 1 and Column(bounds=(0, len(own) - 1)) in columns
         return column.may_be_coded_from(own) and not has_rival
 

@@ -1,23 +1,20 @@
-"""`from_lightgbm`."""
+"""Imports a model of LightGBM's."""
 
-import os
 from collections.abc import Sequence
 from typing import Any
 
-import jax
 import numpy as np
 
 from jboost._base import lightgbm_names
-from jboost._common.errors import explained
+from jboost._common import limits
 from jboost._distributed.entry import unguarded
-from jboost._io import limits
+from jboost._files.trees import lay_out
+from jboost._io.exchange import import_from, model_of
 from jboost._io.lightgbm.columns import read_columns
 from jboost._io.lightgbm.splits import Splits
 from jboost._io.lightgbm.text import Block, ModelText, parse
 from jboost._io.lightgbm.trees import read_trees
-from jboost._io.limits import check_size, read_file
 from jboost._io.saved_objective import make_objective, only_predicting
-from jboost._io.trees import lay_out
 from jboost._model.model import Model
 from jboost.objectives import Objective
 from jboost.objectives._registry import class_named
@@ -32,7 +29,7 @@ _ONLY_THERE = ("huber", "fair", "mape", "cross_entropy_lambda", "custom")
 
 @unguarded
 def from_lightgbm(source: Any, *, category_columns: Sequence[int | str] | None = None) -> Model:
-    """Reads a model of LightGBM's. LightGBM itself is not needed for a file.
+    """Read a model of LightGBM's. LightGBM itself is not needed for a file.
 
     Args:
         source: The path of a file from `save_model`, its text or bytes, a `Booster`, or a fitted estimator such as
@@ -55,14 +52,9 @@ def from_lightgbm(source: Any, *, category_columns: Sequence[int | str] | None =
     source = booster.model_to_string() if hasattr(booster, "model_to_string") else source
     if isinstance(source, str) and "\n" in source:
         source = source.encode()
-    if isinstance(source, str | os.PathLike):
-        with explained(f"import {source}"):
-            return _read_model(parse(read_file(source)), category_columns)
-    if not isinstance(source, bytes | bytearray | memoryview):
-        raise TypeError(f"Expected a path, text, bytes, or a LightGBM model, but got a {type(source).__name__}")
-    with explained("import this LightGBM model"):
-        check_size(len(source))
-        return _read_model(parse(bytes(source)), category_columns)._with_classes(classes)
+    return import_from(source, "LightGBM", lambda data: _read_model(parse(data), category_columns))._with_classes(
+        classes
+    )
 
 
 def _read_model(file: ModelText, category_columns: Sequence[int | str] | None) -> Model:
@@ -80,15 +72,8 @@ def _read_model(file: ModelText, category_columns: Sequence[int | str] | None) -
         schema, columns = read_columns(file, n_features, splits, category_columns)
         trees, schema = read_trees(splits, schema, columns, slope / parallel, intercept)
     placed = [((i // outputs // parallel, i % outputs, i // outputs % parallel), tree) for i, tree in enumerate(trees)]
-    return Model(
-        intercept=jax.device_put(intercept),
-        n_rounds=jax.device_put(np.int32(rounds)),
-        best_round=jax.device_put(np.int32(rounds - 1)),
-        history={},
-        objective=objective,
-        _forest=jax.device_put(lay_out(placed, (rounds, outputs, parallel), schema)),
-        _schema=schema,
-    )
+    forest = lay_out(placed, (rounds, outputs, parallel), schema)
+    return model_of(forest, schema, intercept, rounds, rounds - 1, objective)
 
 
 def _read_start(trees: list[Block], outputs: int) -> np.ndarray:
@@ -106,7 +91,7 @@ def _read_start(trees: list[Block], outputs: int) -> np.ndarray:
 
 
 def _read_objective(file: ModelText, outputs: int) -> tuple[Objective, float]:
-    """Also the factor that makes LightGBM's scores margins of that objective."""
+    """Read the objective, and the factor that turns LightGBM's scores into its margins."""
     name, *words = (file.header.words("objective") if "objective" in file.header else None) or ["custom"]
     options = dict(word.partition(":")[::2] for word in words)
     if name not in (*_OBJECTIVES, *_ONLY_THERE):

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from jboost._data.imported import ZERO
+from jboost._columns.special_values import ZERO
 from jboost._io.lightgbm.text import Block
 
 # The bits of a split's decision_type. Those above them hold its rule for missing values.
@@ -11,7 +11,7 @@ NAN_IS_ZERO, ZERO_IS_MISSING, NAN_IS_MISSING = range(3)
 
 
 class Splits:
-    """Vectors by split, the codes in each categorical split's set, and the features of the linear leaves' terms."""
+    """The splits of one LightGBM tree as arrays, with their category sets and the features of its linear leaves."""
 
     def __init__(self, block: Block, n_features: int) -> None:
         self.block, self.count = block, (count := block.integer("num_leaves", 1, 2**30) - 1)
@@ -34,7 +34,7 @@ class Splits:
 
 
 def _read_sets(block: Block, nodes: np.ndarray, numbers: np.ndarray) -> dict[int, np.ndarray]:
-    """A categorical split has the number of its set in the place of a threshold."""
+    """Read the codes of each categorical split, which stores the number of its set in the place of a threshold."""
     if not len(nodes):
         return {}
     words = block.integers("cat_threshold", None, 0, 2**32 - 1).astype("<u4")

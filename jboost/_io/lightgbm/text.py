@@ -5,12 +5,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jboost._io import json_text
-from jboost._io.document import Entry
-from jboost._io.formats import refuse_foreign
+from jboost._common.document import Entry
+from jboost._files import json_text
+from jboost._files.formats import refuse_foreign
 
 
 class Block:
+    """The header or one tree of a LightGBM file, as lines of key=value."""
+
     def __init__(self, name: str, text: str) -> None:
         self.entry = Entry(dict(line.partition("=")[::2] for line in text.split("\n")), name)
 

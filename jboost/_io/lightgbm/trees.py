@@ -1,16 +1,18 @@
-"""LightGBM's trees as jboost's."""
+"""Converts LightGBM's trees to jboost's."""
 
-import dataclasses
 import itertools
 
 import numpy as np
 
-from jboost._data.imported import ZERO, first_above, intervals, offsets_of
-from jboost._data.places import FLOAT32, Knots
-from jboost._data.schema import Schema
+from jboost._columns.exact_thresholds import ExactThresholds, first_above, intervals, offset_of
+from jboost._columns.large_numbers import LargeNumbers
+from jboost._columns.schema import Schema
+from jboost._columns.special_values import ZERO, FiniteColumns, MissingZeros
+from jboost._common.arrays import FLOAT32
+from jboost._files.trees import LinearLeaf, StoredTree, check_categories, checked
 from jboost._io.lightgbm.columns import Column
 from jboost._io.lightgbm.splits import NAN_IS_MISSING, NAN_IS_ZERO, ZERO_IS_MISSING, Splits
-from jboost._io.trees import LinearLeaf, StoredTree, check_categories, checked, count_categories
+from jboost._tables.knots import Knots
 
 FAR_FROM_ZERO = 4  # times the spread of a column's thresholds
 
@@ -23,9 +25,12 @@ def read_trees(
     The schema gains what it takes to send every value the same way.
     """
     schema = _with_rules(schema, splits)
-    offsets, places = offsets_of(schema).tolist(), dict[tuple[int, float], np.float32]()
-    for column, thresholds in schema.exact_thresholds:
-        places |= dict(zip(((column, x) for x in thresholds), intervals(thresholds, offsets[column])[1][1:]))
+    offsets, places = (
+        [offset_of(schema, column) for column in range(schema.n_features)],
+        dict[tuple[int, float], np.float32](),
+    )
+    for column, thresholds in schema.step(ExactThresholds).columns.items():
+        places |= dict(zip(((column, x) for x in thresholds), intervals(thresholds, offsets[column]).lowest[1:]))
     starts = itertools.chain(intercept.tolist(), itertools.repeat(0))
     return [_read_tree(own, schema, columns, places, offsets, scale, next(starts)) for own in splits], schema
 
@@ -43,22 +48,17 @@ def _with_rules(schema: Schema, splits: list[Splits]) -> Schema:
     for both, fault in (
         (rules[ZERO_IS_MISSING] & rules[NAN_IS_MISSING], "its trees disagree on whether 0 is missing in"),
         (rules[ZERO_IS_MISSING] & linear, "its splits take 0 as missing, but its linear leaves as a number, in"),
-        ((by_column.keys() | linear) & dict(schema.categorical).keys(), "its trees see both numbers and categories in"),
+        ((by_column.keys() | linear) & schema.categorical.keys(), "its trees see both numbers and categories in"),
     ):
         if both:
             raise ValueError(f"{fault} feature {min(both)}. Train it with one rule for that feature.")
-    exact, knots, ordinal = {}, {}, dict(schema.ordinal)
+    exact, knots = {}, {}
     for column in sorted(by_column):
         exact[column] = thresholds = tuple(sorted(x for x in by_column[column] if np.isfinite(x)))
-        if column not in ordinal and (offset := _offset(np.array(thresholds), column in linear)):
+        if column not in schema.ordinal and (offset := _offset(np.array(thresholds), column in linear)):
             knots[column] = Knots(*zip(*sorted([(0.0, -offset), (offset, 0.0)])))
-    return dataclasses.replace(
-        schema,
-        exact_thresholds=tuple(exact.items()),
-        knots=tuple(knots.items()),
-        zero_is_missing=tuple(sorted(rules[ZERO_IS_MISSING])),
-        linear_columns=tuple(sorted(linear)),
-    )
+    zeros, finite = MissingZeros(dict.fromkeys(rules[ZERO_IS_MISSING])), FiniteColumns(dict.fromkeys(linear))
+    return schema.with_steps(ExactThresholds(exact), LargeNumbers(knots), zeros, finite)
 
 
 def _offset(thresholds: np.ndarray, is_linear: bool) -> float:
@@ -80,7 +80,7 @@ def _read_tree(
     scale: float,
     start: float,
 ) -> StoredTree:
-    """Splits keep their numbers, and the leaves follow them. `places` has the float32 for each finite threshold."""
+    """Convert one tree, with its leaves after its splits. `places` has the float32 for each finite threshold."""
     block, count = splits.block, splits.count
     left, right = (block.integers(f"{side}_child", count, -count - 1, count - 1) for side in ("left", "right"))
     left, right = (np.where(child < 0, count + ~child, child) for child in (left, right))
@@ -92,10 +92,10 @@ def _read_tree(
     constants = block.floats("leaf_const", count + 1) * scale - start if splits.is_linear else value
     # LightGBM's SHAP values weigh the branches by their rows.
     cover = np.r_[block.floats("internal_count", count), block.floats("leaf_count", count + 1)] if count else np.ones(1)
-    known, sets = dict(schema.categorical), {}
+    sets = {}
     for node, chosen in splits.sets.items():
-        categories = known[splits.feature[node]]
-        sets[node] = chosen if schema.arrays_hold_codes else np.flatnonzero(np.isin(categories, chosen))
+        categories = schema.categorical[splits.feature[node]]
+        sets[node] = chosen if schema.rules.arrays_hold_codes else np.flatnonzero(np.isin(categories, chosen))
 
     def by_node(by_split: np.ndarray, blank: int = 0) -> np.ndarray:
         return np.pad(by_split, (0, count + 1), constant_values=blank)
@@ -113,7 +113,7 @@ def _read_tree(
         categories=sets,
         linear=_linear_leaves(splits, parents, constants, columns, offsets, scale) if splits.terms.any() else {},
     )
-    check_categories(tree, count_categories(schema), block.entry.path)
+    check_categories(tree, schema, block.entry.path)
     return checked(tree, schema.n_features, block.entry.path)
 
 
@@ -125,7 +125,7 @@ def _linear_leaves(
     offsets: list[float],
     scale: float,
 ) -> dict[int, LinearLeaf]:
-    """Those with terms, by node. Each term starts from the leaf's last threshold, so that it stays small in float32."""
+    """Read the linear leaves, by node. A term starts from the leaf's last threshold, to stay small in float32."""
     slopes, leaves = splits.block.floats("leaf_coeff", splits.terms.sum()) * scale, {}
     ends = np.cumsum(splits.terms)
     for leaf in np.flatnonzero(splits.terms).tolist():

@@ -5,10 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from jboost._data.categories import MAX_CATEGORIES
-from jboost._data.schema import Category, Schema
-from jboost._io import limits
-from jboost._io.document import Entry
+from jboost._columns.schema import Schema
+from jboost._common import limits
+from jboost._common.document import Entry
+from jboost._tables.categories import MAX_CATEGORIES
+from jboost._tables.spelling import Category
 
 # XGBoost's numbers for types
 _INT64 = 15
@@ -16,7 +17,7 @@ _UNSIGNED = {10: np.uint8, 12: np.uint16, 14: np.uint32, 16: np.uint64}
 
 
 def read_categories(cats: Entry, n_features: int, version: tuple[int, ...]) -> dict[int, tuple[Category, ...]]:
-    """Each column's categories, in the order of their codes. Empty if the model stores none."""
+    """Read each column's categories, in the order of their codes, if the model stores any."""
     if not cats.get("enc", []).of_type(list):
         return {}
     categories: dict[int, tuple[Category, ...]] = {}
@@ -30,7 +31,7 @@ def read_categories(cats: Entry, n_features: int, version: tuple[int, ...]) -> d
 
 
 def _read_integers(entry: Entry) -> list[int]:
-    """UBJSON holds the bits of an unsigned number in a signed one."""
+    """Read whole categories. UBJSON holds the bits of an unsigned number in a signed one."""
     return entry["values"].integers().astype(_UNSIGNED.get(entry["type"].integer(9, 16), np.int64)).tolist()
 
 
@@ -52,13 +53,16 @@ def _read_strings(entry: Entry, version: tuple[int, ...]) -> list[str]:
 
 
 def write_categories(schema: Schema, prepared_input: bool) -> tuple[dict[str, Any], dict[int, np.ndarray]]:
-    """XGBoost's record of the categories, and for each categorical column the code that it knows each by."""
-    categories = {column: _as_xgboost_categories(values, schema, column) for column, values in schema.categorical}
+    """Make XGBoost's record of the categories, and for each categorical column the code that it knows each by."""
+    categories = {
+        column: _as_xgboost_categories(values, schema, column) for column, values in schema.categorical.items()
+    }
+    rules = schema.rules
     has_text = any(isinstance(value, str) for values in categories.values() for value in values[:1])
-    if categories and not schema.frames_hold_codes and (schema.names or schema.arrays_hold_codes or has_text):
+    if categories and not rules.frames_hold_codes and (schema.names or rules.arrays_hold_codes or has_text):
         codes = {column: np.arange(len(values)) for column, values in categories.items()}
         # In a table of plain numbers XGBoost sees codes, where the model sees values. So each value is its own code.
-        for column, values in () if schema.arrays_hold_codes or has_text else categories.items():
+        for column, values in () if rules.arrays_hold_codes or has_text else categories.items():
             if all(0 <= value < MAX_CATEGORIES for value in values):
                 codes[column], categories[column] = np.array(values, int), list(range(max(values, default=-1) + 1))
             elif not prepared_input:
@@ -109,7 +113,7 @@ def _write_column(categories: list[Any], is_ascii: bool) -> dict[str, Any]:
 
 
 def _sorted_codes(categories: list[Any]) -> list[int]:
-    """XGBoost compares strings by signed bytes."""
+    """Sort the codes by their categories as XGBoost does, which compares strings by signed bytes."""
     keys = [
         category if isinstance(category, int) else bytes(byte ^ 128 for byte in category.encode())
         for category in categories

@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jboost._io.document import Entry
+from jboost._common.document import Entry
 from jboost._io.saved_objective import is_registered, make_objective, only_predicting
 from jboost._model.model import Model
 from jboost.objectives import Objective
@@ -110,7 +110,7 @@ def read_intercept(entry: Entry, name: str, outputs: int, version: tuple[int, ..
 
 
 def write_intercept(intercept: np.ndarray, name: str) -> tuple[str, np.ndarray]:
-    """A `base_score`, and what it leaves of the intercept for the first trees to add.
+    """Choose a `base_score`, and return it with what it leaves of the intercept for the first trees to add.
 
     XGBoost before 3.1 silently takes a list for 0.5, and a float32 probability cannot hold a large margin.
     """
@@ -131,7 +131,7 @@ def write_intercept(intercept: np.ndarray, name: str) -> tuple[str, np.ndarray]:
 
 
 def base_scores(model: Model) -> np.ndarray:
-    """The intercept as XGBoost reports it, for each output."""
+    """Return the intercept of each output as XGBoost reports it, which is as a prediction."""
     form = _FORMS.get(model.objective.name) if is_registered(model.objective) else None
     if form is None or form.link == "identity":
         return np.array(model.intercept)
@@ -139,7 +139,7 @@ def base_scores(model: Model) -> np.ndarray:
 
 
 def _margins(scores: np.ndarray, link: str) -> np.ndarray:
-    """In float32 and with XGBoost's formulas, whose rounding shows when a probability is near 1."""
+    """Turn base scores into margins by XGBoost's float32 formulas, whose rounding shows near a probability of 1."""
     with np.errstate(all="ignore"):
         if link == "gaps":
             gaps = np.maximum(np.diff(scores) - EPSILON, EPSILON)
@@ -148,7 +148,7 @@ def _margins(scores: np.ndarray, link: str) -> np.ndarray:
 
 
 def _read_numbers(entry: Entry) -> np.ndarray:
-    """From a string such as "5E-1" or "[5E-1,7E0]"."""
+    """Parse numbers from a string such as "5E-1" or "[5E-1,7E0]"."""
     parts = entry.of_type(str).strip("[]() ").split(",")
     try:
         with np.errstate(over="raise"):

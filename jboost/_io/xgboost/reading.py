@@ -1,36 +1,36 @@
-"""`from_xgboost`."""
+"""Imports a model of XGBoost's."""
 
 import collections
-import dataclasses
 import json
-import os
 from collections.abc import Iterator
 from typing import Any
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 
-from jboost._common.errors import explained
+from jboost._columns.categories import Categories, OrderedCategories
+from jboost._columns.large_numbers import LargeNumbers
+from jboost._columns.library_rules import LibraryRules
+from jboost._columns.numbers import Numbers
+from jboost._columns.schema import Schema
+from jboost._common import limits
+from jboost._common.document import Entry
 from jboost._data.options import parse_missing
-from jboost._data.places import Knots
-from jboost._data.schema import Category, Schema
 from jboost._distributed.entry import unguarded
-from jboost._io import json_text, limits, ubjson
-from jboost._io.document import Entry
-from jboost._io.formats import foreign, refuse_foreign
-from jboost._io.limits import check_size, read_file
-from jboost._io.saved_schema import read_categories as read_labels
-from jboost._io.trees import Place, StoredTree, check_categories, checked, count_categories, lay_out
+from jboost._files import json_text, ubjson
+from jboost._files.formats import foreign, refuse_foreign
+from jboost._files.trees import Place, StoredTree, check_categories, checked, lay_out
+from jboost._io.exchange import import_from, model_of
 from jboost._io.xgboost.categories import read_categories
 from jboost._io.xgboost.objective import read_intercept, read_objective
 from jboost._kernels.tables import FLOAT32
 from jboost._model.model import Model
+from jboost._tables.knots import Knots
+from jboost._tables.spelling import Category
 
 
 @unguarded
 def from_xgboost(source: Any) -> Model:
-    """Reads a tree model of XGBoost 1.7 or later. XGBoost itself is not needed for a file.
+    """Read a tree model of XGBoost 1.7 or later. XGBoost itself is not needed for a file.
 
     Args:
         source: The path of a JSON or UBJSON file, the bytes of one, a `Booster`, or a fitted estimator such as
@@ -62,14 +62,7 @@ def read_xgboost(source: Any, missing: float | None = None, stops_at_best: bool 
         source, stops_at_best, classes = source.get_booster(), True, getattr(source, "classes_", None)
     if hasattr(source, "save_raw"):
         source = source.save_raw("ubj")
-    if isinstance(source, str | os.PathLike):
-        with explained(f"import {source}"):
-            return _read_model(_open(read_file(source)), missing, stops_at_best, classes)
-    if not isinstance(source, bytes | bytearray | memoryview):
-        raise TypeError(f"Expected a path, bytes, or an XGBoost model, but got a {type(source).__name__}")
-    with explained("import this XGBoost model"):
-        check_size(len(source))
-        return _read_model(_open(bytes(source)), missing, stops_at_best, classes)
+    return import_from(source, "XGBoost", lambda data: _read_model(_open(data), missing, stops_at_best, classes))
 
 
 def _open(data: bytes) -> Entry:
@@ -89,7 +82,7 @@ def _open(data: bytes) -> Entry:
 
 
 def _read_model(file: Entry, missing: float | None, stops_at_best: bool | None, classes: Any) -> Model:
-    """`stops_at_best` is None for a file, which tells who wrote it."""
+    """Convert an open file. If `stops_at_best` is None, the file tells whether an estimator wrote it."""
     learner, version = file["learner"], tuple(file.get("version", [3, 4, 1]).integers(3).tolist())
     if version >= (4,):
         raise ValueError(f"XGBoost {version[0]} wrote it, whose format this jboost does not know. Upgrade jboost.")
@@ -104,9 +97,8 @@ def _read_model(file: Entry, missing: float | None, stops_at_best: bool | None, 
     entries = ensemble["trees"].items(len(weights))
     trees = [_read_tree(entry, weight, n_features, outputs) for entry, weight in zip(entries, weights)]
     schema = _read_schema(learner, read_categories(ensemble.get("cats", {}), n_features, version), trees, n_features)
-    n_categories = count_categories(schema)
     for entry, tree in zip(entries, trees):
-        check_categories(tree, n_categories, entry.path)
+        check_categories(tree, schema, entry.path)
 
     rounds, parallel, places = _read_places(ensemble, trees, outputs)
     attributes, best_round = learner.get("attributes", {}), rounds - 1
@@ -116,15 +108,8 @@ def _read_model(file: Entry, missing: float | None, stops_at_best: bool | None, 
         missing, classes = stated if missing is None else missing, labels if classes is None else classes
     trees, schema = _with_knots_for_subnormals(trees, schema)
     forest = lay_out(_scalar_trees(places, trees), (rounds, outputs, parallel), schema)
-    return Model(
-        intercept=jnp.asarray(intercept),
-        n_rounds=jnp.asarray(np.int32(rounds)),
-        best_round=jnp.asarray(np.int32(best_round)),
-        history={},
-        objective=objective,
-        _forest=jax.device_put(forest),
-        _schema=dataclasses.replace(schema, missing=missing),
-    )._with_classes(classes)
+    schema = schema.with_steps(Numbers(missing, sparse_absent="missing"))
+    return model_of(forest, schema, intercept, rounds, best_round, objective)._with_classes(classes)
 
 
 def _read_estimator(entry: Entry) -> tuple[float | None, tuple[Category, ...] | None]:
@@ -136,12 +121,12 @@ def _read_estimator(entry: Entry) -> tuple[float | None, tuple[Category, ...] | 
     missing, classes = estimator.get("missing", None), estimator.get("classes_", None)
     return (
         None if missing.value is None else parse_missing("missing", missing.number()),
-        None if classes.value is None else read_labels(classes),
+        None if classes.value is None else classes.categories(),
     )
 
 
 def _read_booster(booster: Entry) -> tuple[Entry, np.ndarray]:
-    """The object that holds the trees, and their DART weights, which lie in one of two places."""
+    """Find the object that holds the trees, and their DART weights, which lie in one of two places."""
     name = booster["name"].of_type(str)
     if name not in ("gbtree", "dart"):
         raise ValueError(f"its booster is {name!r}, but jboost holds only trees: gbtree and dart")
@@ -221,22 +206,14 @@ def _read_schema(learner: Entry, categories: dict[int, Any], trees: list[StoredT
         raise ValueError(f"it has {counts.total():,} categories in all, but the most is {limits.ALL_CATEGORIES:,}")
     categories = {column: tuple(range(count)) for column, count in counts.items()} | categories
     # `feature_types` may have had the trees split a categorical column's codes as numbers.
-    ordinal = tuple((column, categories.pop(column)) for column in sorted(categories.keys() - counts.keys()))
-    return Schema(
-        n_features,
-        names=learner.get("feature_names", []).distinct(by_feature("feature_names")) or None,
-        categorical=tuple(sorted(categories.items())),
-        arrays_hold_codes=True,
-        frames_hold_codes=codes_only,
-        ordinal=ordinal,
-        unseen_goes_left=True,
-        sparse_absent="missing",
-        source="xgboost",
-    )
+    ordinal = {column: categories.pop(column) for column in categories.keys() - counts.keys()}
+    names = learner.get("feature_names", []).distinct(by_feature("feature_names")) or None
+    rules = LibraryRules("xgboost", arrays_hold_codes=True, frames_hold_codes=codes_only, unseen_goes_left=True)
+    return Schema(n_features, names).with_steps(rules, Categories(categories), OrderedCategories(ordinal))
 
 
 def _read_places(ensemble: Entry, trees: list[StoredTree], outputs: int) -> tuple[int, int, list[Place]]:
-    """The number of rounds, the most parallel trees in one, and each tree's place. A vector tree takes output 0's."""
+    """Count the rounds and parallel trees, and find each tree's place. A tree with vector leaves takes output 0."""
     groups = ensemble["tree_info"].integers(len(trees), 0, outputs - 1).tolist()
     vector = [tree.value.ndim == 2 for tree in trees]
     if "iteration_indptr" in ensemble:
@@ -259,7 +236,7 @@ def _read_places(ensemble: Entry, trees: list[StoredTree], outputs: int) -> tupl
 
 
 def _scalar_trees(places: list[Place], trees: list[StoredTree]) -> Iterator[tuple[Place, StoredTree]]:
-    """A tree with vector leaves becomes one tree for each output. They share its gains and covers equally."""
+    """Turn each tree with vector leaves into one tree for each output. These share its gains and covers equally."""
     for (round, output, nth), tree in zip(places, trees):
         if tree.value.ndim == 1:
             yield (round, output, nth), tree
@@ -272,12 +249,11 @@ def _scalar_trees(places: list[Place], trees: list[StoredTree]) -> Iterator[tupl
 
 
 def _with_knots_for_subnormals(trees: list[StoredTree], schema: Schema) -> tuple[list[StoredTree], Schema]:
-    """Kernels read a subnormal feature as 0. A column that is split among those gets its thresholds as knots."""
+    """Give knots to the columns that are split among subnormal numbers, which kernels would read as 0."""
     features = np.concatenate([np.zeros(0, int), *(tree.feature for tree in trees)])
     thresholds = np.concatenate([np.zeros(0, np.float32), *(tree.threshold for tree in trees)])
     columns = (
-        set(features[(thresholds != 0) & (np.abs(thresholds) < FLOAT32.tiny)].tolist())
-        - dict(schema.categorical).keys()
+        set(features[(thresholds != 0) & (np.abs(thresholds) < FLOAT32.tiny)].tolist()) - schema.categorical.keys()
     )
     knots = {
         column: Knots.numbered(thresholds[(features == column) & np.isfinite(thresholds)].tolist())
@@ -291,4 +267,4 @@ def _with_knots_for_subnormals(trees: list[StoredTree], schema: Schema) -> tuple
             places[own] = knots[column].places_of(tree.threshold[own])
         return tree._replace(threshold=places)
 
-    return list(map(with_places, trees)) if knots else trees, dataclasses.replace(schema, knots=tuple(knots.items()))
+    return list(map(with_places, trees)) if knots else trees, schema.with_steps(LargeNumbers(knots))

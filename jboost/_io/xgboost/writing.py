@@ -1,27 +1,32 @@
-"""`to_xgboost`."""
+"""Exports a model as a file that XGBoost reads."""
 
 import os
 from typing import Any
 
 import numpy as np
 
-from jboost._base.columns import xgboost_name
+from jboost._columns.exact_thresholds import ExactThresholds
+from jboost._columns.schema import Schema
+from jboost._columns.special_values import MissingZeros
+from jboost._columns.unused import Unused
 from jboost._common.errors import explained
 from jboost._common.files import FilePath, write_file
-from jboost._data.schema import Schema
 from jboost._distributed.entry import unguarded
-from jboost._io import json_text, ubjson
-from jboost._io.trees import StoredTree, lone_leaf, take_trees, writable
+from jboost._files import json_text, ubjson
+from jboost._files.trees import StoredTree, lone_leaf, take_trees
+from jboost._io.exchange import writable
 from jboost._io.xgboost.categories import write_categories
 from jboost._io.xgboost.objective import write_intercept, write_objective
+from jboost._jax.host import fetch
 from jboost._kernels.tables import FLOAT32
 from jboost._model.model import Model, check_constant_leaves, check_no_encoder
+from jboost._tables.names import xgboost_name
 from jboost.objectives._registry import task_of
 
 
 @unguarded
 def to_xgboost(model: Model, path: FilePath, *, prepared_input: bool = False) -> None:
-    """Writes a file from which XGBoost 1.7 or later predicts as `predict` does, with the rounds up to `best_round`.
+    """Write a file from which XGBoost 1.7 or later predicts as `predict` does, with the rounds up to `best_round`.
 
     Vector leaves need XGBoost 3.4.
 
@@ -53,7 +58,8 @@ def xgboost_bytes(given: Any, *, as_json: bool, prepared_input: bool) -> bytes:
     check_no_encoder(model, "XGBoost")
     if as_json:
         _check_names_for_json(model._schema)
-    trees = [_with_values(tree, model._schema) for _, tree in take_trees(model, int(model.best_round) + 1)]
+    stored = take_trees(fetch(model._forest), model._schema, int(model.best_round) + 1)
+    trees = [_with_values(tree, model._schema) for tree in stored]
     if not prepared_input:
         _check_plain_input(trees, model._schema)
     document = {"learner": _write_learner(model, trees, prepared_input), "version": [3, 4, 1]}
@@ -61,7 +67,7 @@ def xgboost_bytes(given: Any, *, as_json: bool, prepared_input: bool) -> bytes:
 
 
 def _finite_list(vector: np.ndarray) -> list[Any]:
-    """JSON has no NaN, which an imported tree may have for a cover, and no infinity, which a gain may reach."""
+    """List an array for JSON, which lacks NaN, as in the cover of an imported tree, and infinity, as in a gain."""
     return json_text.as_list(np.nan_to_num(vector))
 
 
@@ -70,7 +76,7 @@ def _refused_names(schema: Schema) -> list[str]:
 
 
 def _check_plain_input(trees: list[StoredTree], schema: Schema) -> None:
-    """Raises if XGBoost would predict otherwise from the very tables that this model takes."""
+    """Raise if XGBoost would predict otherwise from the very tables that this model takes."""
     if names := _refused_names(schema):
         raise ValueError(
             f"XGBoost refuses a frame with [, ] or < in a column's name, as in {names[0]!r}. Rename the column before "
@@ -81,27 +87,27 @@ def _check_plain_input(trees: list[StoredTree], schema: Schema) -> None:
             f"the model takes {schema.missing:g} as missing, which XGBoost's file cannot hold. Fit on NaN instead, "
             f"or pass prepared_input=True and give XGBoost missing={schema.missing:g} with the data."
         )
-    for column, _ in schema.exact_thresholds:
+    for column in schema.step(ExactThresholds).columns:
         raise ValueError(
             f"{schema.label(column)} has LightGBM's float64 thresholds, across which XGBoost would round some values. "
             "Pass prepared_input=True if your values are float32, for which the two agree."
         )
-    for column in (*dict(schema.ordinal), *schema.unused):
+    for column in (*schema.ordinal, *schema.step(Unused).columns):
         raise ValueError(
             f"{schema.label(column)} is no number and no unordered category, so XGBoost would read it otherwise. Pass "
             "prepared_input=True, and give XGBoost the positions of ordered categories, or NaN for an identifier."
         )
     if schema.times:
         raise ValueError(
-            f"{schema.label(schema.times[0].column)} holds dates or times, which XGBoost refuses. Pass "
+            f"{schema.label(min(schema.times))} holds dates or times, which XGBoost refuses. Pass "
             "prepared_input=True, and give XGBoost seconds: for dates, those since 1970."
         )
-    if schema.zero_is_missing:
+    if zero_is_missing := list(schema.step(MissingZeros).columns):
         raise ValueError(
-            f"the model takes 0 as missing in the columns {list(schema.zero_is_missing)}, which XGBoost's file cannot "
+            f"the model takes 0 as missing in the columns {zero_is_missing}, which XGBoost's file cannot "
             "hold. Pass prepared_input=True, and give XGBoost NaN for those zeros."
         )
-    has_zeros = schema.was_sparse and schema.sparse_absent == "zero" and schema.missing != 0
+    has_zeros = schema.was_sparse and schema.numbers.sparse_absent == "zero" and schema.missing != 0
     if has_zeros and not all(_goes_as_missing(0, tree) for tree in trees):
         raise ValueError(
             "the model takes what a sparse matrix does not store as zero, but XGBoost takes it as missing. Fit with "
@@ -115,11 +121,11 @@ def _goes_as_missing(value: float, tree: StoredTree) -> bool:
 
 
 def _with_values(tree: StoredTree, schema: Schema) -> StoredTree:
-    """Turns the thresholds of columns with knots back into values."""
+    """Turn the thresholds of columns with knots back into values."""
     thresholds = tree.threshold.copy()
-    for column, knots in schema.knots:
+    for column, knots in schema.knots.items():
         if (own := (tree.feature == column) & (tree.left >= 0)).any():
-            if not (knots.takes_float32 or (schema.time_kind(column) and _separates(knots.values_at(thresholds[own])))):
+            if not (knots.takes_float32 or (column in schema.times and _separates(knots.values_at(thresholds[own])))):
                 raise ValueError(
                     f"{schema.label(column)} has values that XGBoost, in float32, cannot tell apart. Subtract an "
                     "offset from it, or rescale it, before the fit."
@@ -129,12 +135,12 @@ def _with_values(tree: StoredTree, schema: Schema) -> StoredTree:
 
 
 def _separates(seconds: np.ndarray) -> bool:
-    """Whether float32 holds these thresholds of times to a millisecond."""
+    """Tell whether float32 holds these thresholds of times to a millisecond."""
     return bool((abs(seconds.astype(np.float32) - seconds) < 1e-3).all())
 
 
 def _with_finite_thresholds(tree: StoredTree) -> StoredTree:
-    """JSON has no infinity. With its children swapped, a split at the lowest number sends all values the same way."""
+    """Replace infinite thresholds, which JSON lacks, by the lowest float32, with the children swapped for +inf."""
     swapped = np.flatnonzero(tree.threshold == np.inf).tolist()
     return _mirrored(tree._replace(threshold=np.where(np.isinf(tree.threshold), FLOAT32.min, tree.threshold)), swapped)
 
@@ -155,7 +161,7 @@ def _write_learner(model: Model, trees: list[StoredTree], prepared_input: bool) 
     for group, own in enumerate(rest.reshape(groups, -1)):
         if own.any():
             trees[group * parallel] = trees[group * parallel]._replace(value=trees[group * parallel].value + own)
-    if not schema.unseen_goes_left:
+    if not schema.rules.unseen_goes_left:
         trees = [_with_missing_left(tree, schema) for tree in trees]
     trees = list(map(_with_finite_thresholds, trees))
     has_classes = task_of(objective["name"]) == "multiclass"
@@ -185,18 +191,18 @@ def _write_learner(model: Model, trees: list[StoredTree], prepared_input: bool) 
 
 
 def _with_missing_left(tree: StoredTree, schema: Schema) -> StoredTree:
-    """Mirrors categorical splits so that missing values go left, which is where XGBoost sends an unknown category."""
+    """Mirror categorical splits so that missing values go left, which is where XGBoost sends an unknown category."""
     mirrored = [node for node in tree.categories if not tree.missing_left[node]]
     if not mirrored:
         return tree
-    known, categories = dict(schema.categorical), dict(tree.categories)
+    categories = dict(tree.categories)
     for node in mirrored:
-        categories[node] = np.setdiff1d(np.arange(len(known[tree.feature[node]])), categories[node])
+        categories[node] = np.setdiff1d(np.arange(len(schema.categorical[tree.feature[node]])), categories[node])
     return _mirrored(tree._replace(categories=categories), mirrored)
 
 
 def _mirrored(tree: StoredTree, mirrored: list[int]) -> StoredTree:
-    """Swaps the children of these nodes. Missing values still reach the same leaves."""
+    """Swap the children of these nodes. Missing values still reach the same leaves."""
     left, right, missing_left = tree.left.copy(), tree.right.copy(), tree.missing_left.copy()
     left[mirrored], right[mirrored] = tree.right[mirrored], tree.left[mirrored]
     missing_left[mirrored] = ~missing_left[mirrored]
@@ -248,6 +254,6 @@ def _write_tree(number: int, tree: StoredTree, codes: dict[int, np.ndarray], n_f
 
 
 def _without_blanks(tree: StoredTree) -> StoredTree:
-    """An imported tree that was pruned has nodes out of reach."""
+    """Drop the nodes that the root does not reach, which an imported tree has if it was pruned."""
     children = tree.left[tree.left >= 0]
     return tree.reordered(np.sort(np.concatenate([[0], children, children + 1])))

@@ -11,8 +11,9 @@ from jboost._common.arrays import pad_axis
 from jboost._kernels.grower.growing import LabelledRows, Rows, over_rows, pool_argument
 from jboost._kernels.runtime.arguments import InPlace, Out
 from jboost._kernels.runtime.device import Device, Gpu, Launch, ceil_div
-from jboost._kernels.sparse import SparseBins, owners
+from jboost._kernels.sparse import SparseBins
 from jboost._kernels.tables import TILE, WIDEST_WITH_COLUMNS, BinMatrix, DenseBins, has_byte_tiles, matrix_argument
+from jboost._tables.sparse import owners
 
 CELLS_AT_ONCE = 2**22  # bounds the temporary arrays of the reference
 FEW_JOBS = 256  # as in cuda/shares.cuh

@@ -8,10 +8,11 @@ from jax import Array, lax
 
 from jboost._distributed.layout import WHOLE
 from jboost._jax.bounded import bounded_jit
-from jboost._kernels.sparse import SparseBins, SparseRows, owners
+from jboost._kernels.sparse import SparseBins, SparseRows
 from jboost._kernels.tables import TILE, DenseBins, as_matrix, table_specs, true_size
 from jboost._numerics.draws import draw, mix
 from jboost._numerics.segments import positions
+from jboost._tables.sparse import owners
 from jboost._train.runner.state import Carry, Training
 from jboost._train.targets import Targets
 

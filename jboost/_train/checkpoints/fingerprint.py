@@ -11,7 +11,9 @@ from jax import Array
 from jboost._base.columns import ByName
 from jboost._base.extensible import Closure
 from jboost._base.settings import PerOutput, PerRound, Settings, UpTo
-from jboost._data.schema import Schema
+from jboost._columns.exact_thresholds import ExactThresholds
+from jboost._columns.schema import Schema
+from jboost._columns.special_values import MissingZeros
 from jboost._jax.host import is_on_devices
 from jboost._model.model import Model
 
@@ -48,9 +50,11 @@ def _canonical(value: Any) -> Any:
         arrays = value._forest.routes, value._forest.values, value.intercept, value.n_rounds, value.best_round
         return _canonical((*arrays, *jax.tree.leaves(value._forest.linear)))
     if isinstance(value, Schema):
-        knots = ((column, x.values) if x.is_numbered else (column, *x) for column, x in value.knots)
-        later = *knots, *value.exact_thresholds, *value.zero_is_missing, *map(tuple, value.times), *value.ordinal
-        return value.n_features, value.names, value.categorical, value.missing, value.sparse_absent, *later
+        knots = ((column, x.values) if x.is_numbered else (column, *x) for column, x in value.knots.items())
+        times = ((column, *time) for column, time in value.times.items())
+        exact, zeros = value.step(ExactThresholds).columns.items(), value.step(MissingZeros).columns
+        first = value.n_features, value.names, tuple(value.categorical.items()), value.missing
+        return *first, value.numbers.sparse_absent, *knots, *exact, *zeros, *times, *value.ordinal.items()
     if isinstance(value, Closure):
         return _canonical((value.numbers, value.others))
     if isinstance(value, ByName):

@@ -9,8 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jboost._columns.schema import Schema
 from jboost._common.arrays import array_module, pad_axis, with_items
-from jboost._data.schema import Schema
 from jboost._forest.forest import Forest
 from jboost._forest.sizes import Sizes
 from jboost._model.model import Model

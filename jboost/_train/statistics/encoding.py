@@ -8,24 +8,24 @@ import jax
 import numpy as np
 
 from jboost._base.combinations import STATISTICS, refuse_conflicts
+from jboost._columns.encoder import Column, encoded_schema, sources_of
+from jboost._columns.schema import Schema
 from jboost._common.arrays import array_module
 from jboost._config.params import Params, as_params
 from jboost._data.arrays import check_weights
 from jboost._data.binning.bins import Bins
 from jboost._data.binning.chunks import is_chunked
 from jboost._data.binning.sources import devices_for
-from jboost._data.frames import check_indexes
 from jboost._data.labels.named_labels import packed
 from jboost._data.labels.queries import read_queries
-from jboost._data.schema import Schema
 from jboost._data.tables import Encoded, read_like, read_table
 from jboost._distributed.layout import Layout
 from jboost._distributed.processes import Processes
 from jboost._jax.checks import enforce, require_concrete
 from jboost._jax.host import fetch
 from jboost._kernels.sparse import SparseRows
-from jboost._model.encoder import Column, sources_of
 from jboost._model.model import Model
+from jboost._tables.frames import check_indexes
 from jboost._train.evaluation import check_watched, read_eval_sets, with_tables
 from jboost._train.runner.members import Fold
 from jboost._train.statistics.fold_tables import FoldTables, JointTable, LabelledTable
@@ -91,7 +91,7 @@ def encode_for_fit(
     encoder = whole.encoder(columns := _choose_columns(params, whole))
     sets, inner = (
         with_tables(eval_set, lambda X, name: Encoded(read_like(X, schema, name), schema)),
-        encoder.schema(schema),
+        encoded_schema(columns, schema),
     )
     if params.early_stopping_rounds and sets:  # once encoded, the training rows could not be recognized in a set
         objective = params._objective()
@@ -124,7 +124,7 @@ def _all_rows(data: LabelledTable) -> FoldTables:
 
 
 def _encoded_columns(schema: Schema) -> list[int]:
-    return [column for column, categories in schema.categorical if len(categories) > 2]
+    return [column for column, categories in schema.categorical.items() if len(categories) > 2]
 
 
 def _choose_columns(params: Params, fold: FoldTables) -> tuple[Column, ...]:

@@ -9,20 +9,11 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from jboost._data.schema import Schema
+from jboost._columns.encoder import Column, Encoder, encoded_schema, stacked_columns
+from jboost._columns.schema import Schema
+from jboost._columns.statistic import Levels, Lookup, Statistic, crosses_in, keys_of
 from jboost._data.tables import Encoded
 from jboost._kernels.sparse import SparseRows
-from jboost._model.encoder import (
-    Column,
-    Encoder,
-    Levels,
-    Lookup,
-    Statistic,
-    crosses_in,
-    encoded_schema,
-    keys_of,
-    stacked_columns,
-)
 from jboost._train.statistics.means import MIN_ROWS, Statistics
 
 

@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from jboost._data.schema import Schema
-from jboost._model.encoder import COUNT, MAX_KEYS, Levels, Lookup, Statistic, count_keys
+from jboost._columns.schema import Schema
+from jboost._columns.statistic import COUNT, MAX_KEYS, Levels, Lookup, Statistic, count_keys
 from jboost._train.folds import deal
 from jboost.objectives import Objective
 

@@ -11,9 +11,9 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from jboost._data.wide_numbers import as_pairs, difference
+from jboost._common.arrays import FLOAT32
+from jboost._tables.wide_numbers import as_pairs, difference
 
-FLOAT32 = np.finfo(np.float32)
 MAX_KNOTS = 1024
 MIN_RELATIVE_GAP = 2.0**-18  # which leaves at least 32 float32 numbers between two sampled values
 MAX_PLAIN_GAP, MAX_GAP = 2.0**20, 2.0**36  # with their inverses, the range of a typical gap and that of any gap

@@ -2,7 +2,7 @@
 
 import re
 
-from jboost._io import ubjson
+from jboost._files import ubjson
 
 _SIGNS = {
     "LightGBM": rb"tree\r?\n",
@@ -23,7 +23,7 @@ _ADVICE = {
 
 
 def owner_of(data: bytes) -> str | None:
-    """By how it begins."""
+    """Tell from a file's first bytes which library wrote it. Return None if they do not say."""
     start = data[:4096].removeprefix(b"\xef\xbb\xbf").lstrip()
     owners = (owner for owner, sign in _SIGNS.items() if re.match(sign, start))
     return next(owners, "XGBoost" if ubjson.is_ubjson(data) else None)

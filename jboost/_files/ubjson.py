@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from jboost._io import limits
+from jboost._common import limits
 
 _NUMBERS = {b"i": ">b", b"U": ">B", b"I": ">h", b"l": ">i", b"L": ">q", b"d": ">f", b"D": ">d"}
 _MARKERS = {np.dtype(layout): marker for marker, layout in _NUMBERS.items()}
@@ -14,7 +14,7 @@ _CONSTANTS = {b"Z": None, b"T": True, b"F": False}
 
 
 def is_ubjson(data: bytes) -> bool:
-    """Whether an object begins here that JSON would have begun with a quote or a space."""
+    """Tell UBJSON from JSON by its second byte, which in JSON is a quote or a space."""
     return data[:1] == b"{" and data[1:2] in (*_LENGTHS, b"#", b"$")
 
 
@@ -27,7 +27,7 @@ def parse(data: bytes) -> Any:
 
 
 class _Reader:
-    """Every item takes at least a byte, so time and memory follow the length of the data, whatever it claims."""
+    """A UBJSON parser. Every item takes a byte, so time and memory follow the data's length, whatever it claims."""
 
     def __init__(self, data: bytes) -> None:
         self.data, self.position = data, 0
@@ -92,7 +92,7 @@ class _Reader:
 
 
 def encode(document: Any) -> bytes:
-    """In the one form that every XGBoost reads: 64-bit lengths, counted lists and float32."""
+    """Write a document in the form of UBJSON that every XGBoost reads: 64-bit lengths, counted lists and float32."""
     match document:
         case dict():
             return b"".join([b"{", *(_text(key) + encode(item) for key, item in document.items()), b"}"])

@@ -1,4 +1,4 @@
-"""Text that is no category: dates, numbers, identifiers and sentences, in a column that the user has not declared."""
+"""Recognises text that is no category, in a column that the user has not declared: dates, numbers and free text."""
 
 import datetime
 import re
@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from jboost._data.frames import Factor, reads_as_number
+from jboost._tables.frames import Factor, reads_as_number
 
 NEARLY_ALL = 0.9
 MIN_DISTINCT_NUMBERS = 10  # fewer are as likely to be labels
@@ -86,7 +86,7 @@ def refuse_numbers(column: Factor, label: str) -> None:
 
 
 def is_mostly_distinct(values: int, rows: int) -> bool:
-    """Whether a column has so many distinct values that trees could only learn its rows by heart."""
+    """Tell whether a column has so many distinct values that trees could only learn its rows by heart."""
     return values > MAX_CATEGORIES_OF_SINGLE_ROWS and 2 * values > rows
 
 

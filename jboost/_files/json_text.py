@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from jboost._io import limits
+from jboost._common import limits
 
 _NOT_STRUCTURE = bytes(set(range(256)) - set(b'"[]{}'))
 
@@ -29,7 +29,7 @@ def parse(data: bytes) -> Any:
 
 
 def _depths(text: str) -> np.ndarray:
-    """How many brackets are open after each bracket or quote. Python's parser recurses, so this comes first."""
+    """Count the open brackets after each bracket or quote, before Python's parser can recurse too deeply."""
     unescaped = text.encode().replace(b"\\\\", b"").replace(b'\\"', b"")
     marks = np.frombuffer(unescaped.translate(None, _NOT_STRUCTURE), "S1")
     quoted = np.logical_xor.accumulate(marks == b'"')
@@ -38,7 +38,7 @@ def _depths(text: str) -> np.ndarray:
 
 
 def as_list(array: np.ndarray) -> list[Any]:
-    """Python's numbers for a vector. A float32 gets the fewest digits that read back as itself."""
+    """Convert a vector to a list of Python's numbers. A float32 gets the fewest digits that read back as itself."""
     if array.dtype != np.float32:
         return array.tolist()
     short = array.astype(str).astype(np.float64)

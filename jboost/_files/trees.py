@@ -6,15 +6,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from jboost._columns.schema import Schema
+from jboost._common import limits
 from jboost._common.arrays import map_arrays
-from jboost._data.schema import Schema
 from jboost._forest.forest import Forest, NodeArrays
 from jboost._forest.nodes import LinearLeaves, Routes
 from jboost._forest.sizes import MAX_BYTES, Sizes
-from jboost._io import limits
-from jboost._jax.checks import require_concrete
-from jboost._jax.host import fetch
-from jboost._model.model import Model, as_model, read_model
 
 Place = tuple[int, int, int]  # a tree's round, output and number among parallel trees
 
@@ -29,7 +26,7 @@ class LinearLeaf(NamedTuple):
 
 
 class StoredTree(NamedTuple):
-    """Vectors by node, with the root at 0. Once `checked`, a right child follows its sibling, and both their parent."""
+    """One tree as arrays by node. Once `checked`, a right child follows its sibling, and both follow their parent."""
 
     left: np.ndarray  # -1 at a leaf
     right: np.ndarray
@@ -43,27 +40,31 @@ class StoredTree(NamedTuple):
     linear: Mapping[int, LinearLeaf] = {}
 
     def reordered(self, order: np.ndarray) -> "StoredTree":
-        """The tree in which node `i` is this one's node `order[i]`."""
+        """Return the tree in which node `i` is this one's node `order[i]`."""
         number = np.full(len(self.left) + 1, -1)  # the last entry keeps -1 as it is
         number[order] = np.arange(len(order))
-        left, right, *others = (vector[order] for vector in self[:-2])
-        by_node = ({int(number[node]): x for node, x in own.items()} for own in (self.categories, self.linear))
-        return StoredTree._make([number[left], number[right], *others, *(dict(sorted(x.items())) for x in by_node)])
+
+        def moved(field: Any) -> Any:
+            if isinstance(field, np.ndarray):
+                return field[order]
+            return dict(sorted((int(number[node]), x) for node, x in field.items()))
+
+        return StoredTree._make(map(moved, self._replace(left=number[self.left], right=number[self.right])))
 
 
 def lone_leaf() -> StoredTree:
-    """A tree that adds nothing."""
+    """Make a tree of one leaf that adds nothing."""
     none, zero = np.full(1, -1), np.zeros(1, np.float32)
     return StoredTree(none, none, np.zeros(1, int), zero, np.zeros(1, bool), zero, zero + 1, zero, {})
 
 
 def places(count: int, outputs: int, parallel: int) -> Iterator[Place]:
-    """Where the first trees belong."""
+    """List the round, output and parallel number of each of a forest's first trees."""
     return ((i // (outputs * parallel), i // parallel % outputs, i % parallel) for i in range(count))
 
 
 def checked(tree: StoredTree, n_features: int, name: str) -> StoredTree:
-    """Raises unless this is a tree. Nodes keep their numbers if they can, and those out of reach become blank."""
+    """Check that stored nodes form a tree, and put them in order. Nodes that the root does not reach become blank."""
     order = _walk(tree.left.tolist(), tree.right.tolist(), name)
     reached = np.zeros(len(tree.left), bool)
     reached[order] = True
@@ -100,7 +101,7 @@ def checked(tree: StoredTree, n_features: int, name: str) -> StoredTree:
 
 
 def _walk(left: list[int], right: list[int], name: str) -> list[int]:
-    """The nodes under the root, depth by depth."""
+    """List the nodes under the root, depth by depth. Raise for a cycle or a child that is out of range."""
     order, seen = [], [True] + [False] * (len(left) - 1)
     frontier = [0]
     for _ in range(limits.DEPTH + 1):
@@ -121,51 +122,27 @@ def _walk(left: list[int], right: list[int], name: str) -> list[int]:
     raise ValueError(f"{name} has a depth of more than {limits.DEPTH:,}, which is the most")
 
 
-def check_categories(tree: StoredTree, n_categories: Mapping[int, int], name: str) -> None:
+def check_categories(tree: StoredTree, schema: Schema, name: str) -> None:
+    """Raise if a tree's splits name categories that the schema lacks."""
     for node, codes in tree.categories.items():
-        if (feature := int(tree.feature[node])) not in n_categories:
+        if (feature := int(tree.feature[node])) not in schema.categorical:
             raise ValueError(f"node {node} of {name} splits on categories, but feature {feature} has none")
-        if len(codes) and codes.max() >= n_categories[feature]:
+        if len(codes) and codes.max() >= (count := len(schema.categorical[feature])):
             raise ValueError(
                 f"node {node} of {name} names category {codes.max()}, which is out of range: feature {feature} has "
-                f"{n_categories[feature]}"
+                f"{count}"
             )
 
 
-def count_categories(schema: Schema) -> dict[int, int]:
-    return {column: len(categories) for column, categories in schema.categorical}
-
-
-def writable(given: Any) -> Model:
-    """Reads a `model` argument, which must be one whole model with values that can be read now."""
-    require_concrete(
-        (model := as_model(given)),
-        "A model cannot be written from inside jit, vmap or grad. Return it, and write it outside.",
-    )
-    read_model(model)
-    if not -1 <= int(model.best_round) < int(model.n_rounds) <= model._sizes.rounds:
-        raise ValueError(
-            f"the model has best_round {model.best_round} and n_rounds {model.n_rounds}, which do not fit its capacity "
-            f"for {model._sizes.rounds} rounds"
-        )
-    if np.isnan(np.asarray(model.intercept)).any():
-        raise ValueError("the model's intercept is NaN, as after a fit that failed")
-    return model
-
-
-def take_trees(model: Model, rounds: int) -> Iterator[tuple[Place, StoredTree]]:
-    """The checked trees of the first rounds, in order."""
-    forest, n_categories = fetch(model._forest).compact(rounds), count_categories(model._schema)
+def take_trees(forest: Forest, schema: Schema, rounds: int) -> Iterator[StoredTree]:
+    """Yield the checked trees of the first rounds of a forest on the host, in order."""
+    forest = forest.compact(rounds)
     assert forest.extents is not None
     routes, (_, groups, parallel), starts = forest.routes, forest.extents.nodes.shape, forest.extents.starts.tolist()
     outputs = slice(None) if forest.sizes.is_vector else 0
     for place, own in zip(places(rounds * groups * parallel, groups, parallel), map(slice, starts, starts[1:])):
-        name, left, feature, spans = (
-            f"a tree of round {place[0]}",
-            routes.left[own],
-            routes.feature[own],
-            routes.categories[own],
-        )
+        left, feature, spans = routes.left[own], routes.feature[own], routes.categories[own]
+        linear = map_arrays(lambda x, own=own: x[outputs, own], forest.linear)
         tree = StoredTree(
             left=left,
             right=left + 1,
@@ -177,17 +154,16 @@ def take_trees(model: Model, rounds: int) -> Iterator[tuple[Place, StoredTree]]:
             value=forest.values[outputs, own].T,
             categories={
                 node: _set_bits(
-                    forest.pool[slice(*spans[node].tolist() or [0])], n_categories.get(int(feature[node]), 0)
+                    forest.pool[slice(*spans[node].tolist() or [0])],
+                    len(schema.categorical.get(int(feature[node]), ())),
                 )
                 for node in np.flatnonzero(routes.categorical[own]).tolist()
             },
-            linear=_linear_leaves(map_arrays(lambda x, own=own: x[outputs, own], forest.linear))
-            if forest.linear
-            else {},
+            linear=_linear_leaves(linear) if linear else {},
         )
-        tree = checked(tree, model.n_features, name)
-        check_categories(tree, n_categories, name)
-        yield place, tree
+        tree = checked(tree, schema.n_features, name := f"a tree of round {place[0]}")
+        check_categories(tree, schema, name)
+        yield tree
 
 
 def _linear_leaves(linear: LinearLeaves) -> dict[int, LinearLeaf]:
@@ -233,12 +209,8 @@ def lay_out(
         tree, first = trees[place], firsts[place]
         own = slice(first, first + len(tree.left))
         left[own], feature[own], threshold[own] = tree.left, tree.feature, tree.threshold
-        missing_left[own], gain[own], cover[own], values[:, own] = (
-            tree.missing_left,
-            tree.gain,
-            tree.cover,
-            tree.value.T,
-        )
+        missing_left[own], gain[own], cover[own] = tree.missing_left, tree.gain, tree.cover
+        values[:, own] = tree.value.T
         for node, codes in tree.categories.items():
             categorical[first + node] = True
             bitsets.append(np.zeros(codes.max(initial=-1) // 32 + 1, np.uint32))
@@ -247,12 +219,7 @@ def lay_out(
             used = slice(None), first + node, slice(len(leaf.feature))
             linear.constant[:, first + node], linear.feature[used] = leaf.constant, leaf.feature
             linear.slope[used], linear.origin[used] = leaf.slope.T, leaf.origin.T
-    arrays = NodeArrays(
-        Routes(left, feature, threshold, missing_left, categorical, None),
-        gain,
-        cover,
-        values,
-        linear if terms else None,
-    )
+    routes = Routes(left, feature, threshold, missing_left, categorical, None)
+    arrays = NodeArrays(routes, gain, cover, values, linear if terms else None)
     lengths = np.array(list(map(len, bitsets[1:])), int)
     return Forest.of_flat(arrays, counts, np.concatenate(bitsets), lengths, schema.bitset_words)

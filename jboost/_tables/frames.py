@@ -1,4 +1,4 @@
-"""Columns of pandas, Polars and Arrow, as NumPy arrays."""
+"""Reads the columns of pandas, Polars and Arrow as NumPy arrays."""
 
 import decimal
 import itertools
@@ -8,11 +8,11 @@ from typing import Any, NamedTuple
 import narwhals as nw
 import numpy as np
 
-from jboost._data.wide_numbers import from_objects, with_nulls
+from jboost._tables.wide_numbers import from_objects, with_nulls
 
 
 class Factor(NamedTuple):
-    """A column as positions in a list of its values."""
+    """A column of repeating values, stored as a list of those values and each row's position in it."""
 
     positions: np.ndarray  # -1 for a null
     values: list[Any]
@@ -20,7 +20,7 @@ class Factor(NamedTuple):
 
 
 def as_frame(X: Any, name: str) -> nw.DataFrame[Any] | nw.Series[Any] | None:
-    """The narwhals view of a data frame or a series, or None for anything else."""
+    """Wrap a data frame or a series in narwhals. Return None for anything else."""
     arrow = nw.dependencies.get_pyarrow()
     if arrow and isinstance(X, arrow.Array | arrow.RecordBatch):
         X = arrow.chunked_array([X]) if isinstance(X, arrow.Array) else arrow.Table.from_batches([X])
@@ -31,7 +31,7 @@ def as_frame(X: Any, name: str) -> nw.DataFrame[Any] | nw.Series[Any] | None:
 
 
 def read_column(column: nw.Series[Any] | np.ndarray, label: str, categorical: bool = False) -> np.ndarray | Factor:
-    """Numbers in their own precision with NaN for nulls, or a `Factor` of strings, categories and where asked for."""
+    """Read a column as numbers in their own precision, or as a `Factor` if it holds text or is `categorical`."""
     if isinstance(column, np.ndarray):
         return _read_array(column, label, categorical)
     dtype = column.dtype
@@ -65,7 +65,7 @@ def as_numbers(column: np.ndarray | Factor, label: str, cure: str) -> np.ndarray
 
 
 def own_codes(source: nw.Series[Any] | np.ndarray, column: Factor, label: str) -> Factor:
-    """A categorical column with its own codes as its values. Numbers are codes already."""
+    """Replace the values of a categorical column by the frame's own codes. Numbers are codes already."""
     # A Polars Categorical is coded by whatever strings the process met first.
     if isinstance(source, nw.Series) and (
         source.dtype == nw.Enum or (source.dtype == nw.Categorical and not source.implementation.is_polars())
@@ -89,12 +89,21 @@ def ordered_categories(source: nw.Series[Any] | np.ndarray) -> list[Any] | None:
     return list(source.dtype.categories) if isinstance(source.dtype, nw.Enum) else None
 
 
+def has_category_type(source: nw.Series[Any] | np.ndarray) -> bool:
+    return isinstance(source, nw.Series) and source.dtype in (nw.Categorical, nw.Enum)
+
+
+def check_real(dtype: np.dtype, name: str) -> None:
+    if dtype.kind == "c" or dtype.names:
+        raise TypeError(f"{name} must hold real numbers, but has type {dtype}")
+
+
 def is_number(value: Any) -> bool:
     return isinstance(value, numbers.Real | np.bool_ | decimal.Decimal)
 
 
 def reads_as_number(value: Any) -> bool:
-    """Whether it is a number, or text that a person would take for one, such as " $1,200"."""
+    """Tell whether a value is a number, or text that a person would take for one, such as " $1,200"."""
     try:
         float(value.replace(",", "").strip().strip("$€£¥%") if isinstance(value, str) else value)
     except (TypeError, ValueError):
@@ -103,7 +112,7 @@ def reads_as_number(value: Any) -> bool:
 
 
 def check_indexes(prefix: str = "", **arguments: Any) -> None:
-    """Raises if two pandas objects label the same rows in different orders."""
+    """Raise if two pandas objects label the same rows in different orders."""
     if (pandas := nw.dependencies.get_pandas()) is None:
         return
     arguments |= {f"y[{key!r}]": x for key, x in arguments["y"].items()} if isinstance(arguments.get("y"), dict) else {}
@@ -134,8 +143,7 @@ def _nullable_numbers(column: nw.Series[Any]) -> np.ndarray:
 def _read_array(values: np.ndarray, label: str, categorical: bool) -> np.ndarray | Factor:
     if values.dtype.kind in "mM":
         raise _time_error(label, values.dtype)
-    if values.dtype.kind == "c":
-        raise TypeError(f"{label} must hold real numbers, but has type {values.dtype}")
+    check_real(values.dtype, label)
     if values.dtype.kind not in "OSUT":
         if not categorical:
             return values
@@ -164,7 +172,7 @@ def _read_array(values: np.ndarray, label: str, categorical: bool) -> np.ndarray
 
 
 def _factorize(column: nw.Series[Any]) -> Factor:
-    """Keeps the categories that a type declares and no row has, so that every part of a table is coded alike."""
+    """Make a `Factor` that keeps unused declared categories too, so that every part of a table is coded alike."""
     native = column.to_native()
     if column.implementation.is_pandas():
         if hasattr(native.array, "codes"):

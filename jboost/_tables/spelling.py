@@ -10,8 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from jboost._data.frames import is_number
-from jboost._data.schema import Category
+from jboost._tables.frames import is_number
+
+Category = str | int | float | bool
 
 _INTERVAL = re.compile(r"([(\[])([^,]+), ?([^,]+)([)\]])")
 _DATE = re.compile(r"\d{4}-\d\d-\d\d")
@@ -20,7 +21,7 @@ _TRUTH = {"True": 1, "False": 0}
 
 
 def as_category(value: Any, missing: float | None = None) -> Category | None:
-    """The form in which a value is stored: a number, or else text. None if it is missing."""
+    """Turn a value into the number or text that a model stores as its category, or into None if it is missing."""
     if value is None:
         return None
     if not is_number(value):
@@ -44,7 +45,7 @@ def rounded(number: Any, dtype: Any) -> float:
 
 
 def plain_number(category: Category) -> Category | None:
-    """The number that a category is, or that it is the plain text of. "1" and "1.0" are, and "01" is not."""
+    """Find the number that a category is or spells. The texts "1" and "1.0" spell a number, and "01" does not."""
     if not isinstance(category, str):
         return category
     for parse in int, float:
@@ -57,7 +58,7 @@ def plain_number(category: Category) -> Category | None:
 
 
 def canonical(category: Category) -> Hashable:
-    """What the spellings of one value have in common."""
+    """Reduce a category to a key that all spellings of its value share."""
     if (number := plain_number(category)) is not None:
         return ("fraction", rounded(number, np.float32)) if isinstance(number, float) else number
     text = unicodedata.normalize("NFC", str(category))
@@ -70,14 +71,14 @@ def canonical(category: Category) -> Hashable:
 
 
 def _folded(category: Category) -> Hashable:
-    """The same without letter case and outer spaces."""
+    """Reduce a category to its `canonical` key, ignoring letter case and outer spaces."""
     if not isinstance(category, str):
         return canonical(category)
     return canonical(unicodedata.normalize("NFD", category).strip().casefold().capitalize())
 
 
 class CategoryIndex:
-    """Finds codes. What only an inexact spelling needs is made when the first one comes."""
+    """Finds the code of a value among a column's categories. Its tables for inexact spellings are made on demand."""
 
     def __init__(self, categories: tuple[Category, ...]) -> None:
         self.categories = categories
@@ -109,7 +110,7 @@ class CategoryIndex:
 
     @functools.cached_property
     def numbers(self) -> dict[Any, int]:
-        """The code of each number that matches."""
+        """The code of each number that matches a category."""
         found = [*map(plain_number, self.categories), *(x for x, codes in self._padded.items() if len(codes) == 1)]
         return {number: code for number in found if number is not None and (code := self.find(number)) is not None}
 
@@ -119,7 +120,7 @@ class CategoryIndex:
 
     @functools.cached_property
     def blurred(self) -> dict[Any, dict[float, Category]]:
-        """By type of float: the values in it that may have been rounded from a category, and that category."""
+        """For each type of float, the values that may have been rounded from a category, and that category."""
         found: dict[Any, dict[float, Category]] = {np.float32: {}, np.float64: {}}
         for dtype, by_value in found.items():
             for number in self.numbers:
@@ -130,7 +131,7 @@ class CategoryIndex:
 
     @functools.cached_property
     def _canonical(self) -> dict[Hashable, int | None]:
-        """None where different numbers are alike in float32."""
+        """The code of each `canonical` key. It is None where different numbers are equal in float32."""
         codes: dict[Hashable, int | None] = {}
         for code, category in enumerate(self.categories):
             first = codes.setdefault(key := canonical(category), code)
@@ -140,7 +141,7 @@ class CategoryIndex:
 
     @functools.cached_property
     def _folded(self) -> dict[Hashable, int]:
-        """Empty if case or spaces alone tell some categories apart."""
+        """The code of each folded key. There are none if case or spaces alone tell some categories apart."""
         codes = {_folded(self.categories[code]): code for code in self._canonical.values() if code is not None}
         return codes if len(codes) == sum(code is not None for code in self._canonical.values()) else {}
 

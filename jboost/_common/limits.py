@@ -1,10 +1,11 @@
-"""The most that a model file may ask for. `docs/files.md` lists these."""
+"""The largest tables and model files that jboost takes. `docs/files.md` lists the limits of files."""
 
 import os
 from pathlib import Path
 
 from jboost._common.files import FilePath
 
+MAX_ROWS = 2**31 - 2**16  # row numbers are int32, with room for a kernel's last block
 FILE_BYTES = 2**32
 NESTING = 32  # of lists and objects
 DEPTH = 100_000  # of a tree

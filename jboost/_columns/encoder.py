@@ -1,0 +1,127 @@
+"""The last column step, which picks the trees' columns and generates new ones, such as target statistics.
+
+NumPy and JAX run the same code here. Their results must fall on the same side of every threshold.
+"""
+
+import dataclasses
+from typing import Any, Self, TypeAlias
+
+import numpy as np
+
+from jboost._columns.arithmetic import Arithmetic
+from jboost._columns.reading import Reading
+from jboost._columns.schema import Schema
+from jboost._columns.statistic import Levels, Lookup, Statistic, count_keys, crosses_in, keys_of
+from jboost._columns.step import Step
+from jboost._common.arrays import AnyArray, array_module, static
+from jboost._common.document import Entry
+from jboost._tables.sparse import SparseRows
+
+CACHED_ROWS = 2**12  # that NumPy turns from rows to columns and back at a time
+
+# A number is a column of the table as the schema read it. The others have `sources`, `compute`, `formula` and `read`.
+Column: TypeAlias = int | Arithmetic | Statistic
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Encoder(Step):
+    """Computes the trees' columns. It holds arrays, so a model keeps it among its leaves, beside the static schema."""
+
+    lookups: tuple[Lookup, ...]  # one for each of `crosses_in(columns)`
+    levels: Levels
+    columns: tuple[Column, ...] = static()
+    version = 2
+
+    def apply(self, reading: Reading) -> None:
+        reading.values = self(reading.values, reading.schema)
+
+    def __call__(self, table: AnyArray, schema: Schema) -> AnyArray:
+        """Compute float32[rows, columns] from a table that the schema has read."""
+        table = table.dense(0, table.shape[0]) if isinstance(table, SparseRows) else table
+        table = array_module(self, table).asarray(table)
+        pairs = zip(crosses_in(self.columns), self.lookups)
+        found = {sources: lookup.at(keys_of(table, schema, self.levels, sources)) for sources, lookup in pairs}
+        return stacked_columns(table, self.columns, found)
+
+    def origins(self, schema: Schema) -> list[set[int]]:
+        """List, for each of the trees' columns, the user's columns that it comes from."""
+        read: list[tuple[int, ...]] = [(column,) for column in range(schema.n_features)]
+        read += [part.sources for part in schema.time_parts]
+        return [{own for source in sources_of(column) for own in read[source]} for column in self.columns]
+
+    def state(self) -> dict[str, Any]:
+        """Return plain values for a pickle, which unlike a file may hold a stack of models."""
+        columns = [column if isinstance(column, int) else column._asdict() for column in self.columns]
+        return {"lookups": list(map(tuple, self.lookups)), "levels": self.levels, "columns": columns}
+
+    @classmethod
+    def restored(cls, state: dict[str, Any]) -> Self:
+        columns = (x if isinstance(x, int) else _kind_of(x)(**x) for x in state["columns"])
+        return cls(tuple(map(Lookup._make, state["lookups"])), state["levels"], tuple(columns))
+
+    def write(self) -> dict[str, Any]:
+        levels = [{"column": column, "values": values} for column, values in self.levels.items()]
+        lookups = [{"keys": keys, "values": values.ravel()} for keys, values in self.lookups]
+        return {"encoder": {"columns": self.state()["columns"], "levels": levels, "lookups": lookups}}
+
+    @classmethod
+    def read(cls, entry: Entry, earlier: Schema) -> Self:
+        entry, levels = entry["encoder"], {}
+        last = earlier.n_features + len(earlier.time_parts) - 1
+        for item in entry["levels"].items():
+            if (source := item["column"].integer(0, last)) in earlier.categorical:
+                raise item["column"].wrong("a numeric column")
+            levels[source] = item["values"].ascending("one or more ascending numbers", 1, np.float32)
+
+        def read_column(item: Entry) -> Column:
+            if not isinstance(item.value, dict):
+                return item.integer(0, last)
+            sources = tuple(item["sources"].integers(low=0, high=last).tolist())
+            return _kind_of(item).read(item, sources, earlier, levels)
+
+        if not (columns := entry["columns"].distinct(map(read_column, entry["columns"].items()))):
+            raise entry["columns"].wrong("a list of at least one column")
+        crosses = crosses_in(columns)
+        pairs = zip(crosses, entry["lookups"].items(len(crosses)))
+        lookups = {sources: Lookup.read(item, count_keys(earlier, levels, sources)) for sources, item in pairs}
+        for place, x in enumerate(columns):
+            if isinstance(x, Statistic) and x.target >= lookups[x.sources].values.shape[1] - 1:
+                raise ValueError(f"{entry.path}.columns[{place}] names the target {x.target}, which its lookup lacks")
+        return cls(tuple(lookups.values()), levels, columns)
+
+
+def _kind_of(record: Any) -> Any:
+    """Tell a generated column's class from the keys of its stored record."""
+    return Arithmetic if "operator" in record else Statistic
+
+
+def sources_of(column: Column) -> tuple[int, ...]:
+    return (column,) if isinstance(column, int) else column.sources
+
+
+def stacked_columns(table: AnyArray, columns: tuple[Column, ...], statistics: Any) -> AnyArray:
+    """Compute some columns from a table. `statistics[sources]` has a row of that `Lookup` for each of its rows."""
+
+    def computed(rows: slice) -> list[AnyArray]:
+        block, found = table[rows], {sources: values[rows] for sources, values in statistics.items()}
+        return [block[:, x] if isinstance(x, int) else x.compute(block, found) for x in columns]
+
+    if (xp := array_module(table)) is not np:
+        return xp.stack(computed(slice(None)), axis=1)
+    stack = np.empty((len(table), len(columns)), np.float32)
+    for rows in (slice(first, first + CACHED_ROWS) for first in range(0, len(table), CACHED_ROWS)):
+        stack[rows] = np.array(computed(rows)).T
+    return stack
+
+
+def encoded_schema(columns: tuple[Column, ...], schema: Schema) -> Schema:
+    """Describe a table of these columns. One that is passed on unchanged keeps what the steps know of it."""
+    names = list(schema.names or (f"f{i}" for i in range(schema.n_features)))
+    names += [f"{name}({' - '.join(names[i] for i in sources)})" for name, sources in schema.time_parts]
+    several = any(isinstance(column, Statistic) and column.target > 0 for column in columns)
+    own = (names[x] if isinstance(x, int) else x.formula([names[i] for i in x.sources], several) for x in columns)
+    steps = (
+        type(step)({place: step.columns[x] for place, x in enumerate(columns) if x in step.columns})  # type: ignore[index]
+        for step in schema.column_steps
+    )
+    return Schema(len(columns), tuple(own)).with_steps(*steps)
