@@ -1,4 +1,4 @@
-"""Pictures of a model, with matplotlib. Each function draws on `ax`, or on a new figure, and returns the axes."""
+"""Plots a model with matplotlib. Each function draws on `ax`, or on a new figure, and returns the axes."""
 
 import math
 import textwrap
@@ -32,16 +32,16 @@ __all__ = ["importance", "learning_curves", "partial_dependence", "tree"]
 
 VERBATIM: dict[str, Any] = {"parse_math": False, "usetex": False}  # for users' names, in which a $ is not math
 INK, FAINT = "#444b55", "#c3c9d1"
-MAX_STEPS, MAX_CATEGORIES = 128, 20  # of a partial dependence
+MAX_STEPS, MAX_CATEGORIES = 128, 20  # the most that a partial dependence plot shows
 
 
 def learning_curves(model: Model, metric: str | None = None, *, ax: Axes | None = None) -> Axes:
-    """A metric by round, for each evaluation set.
+    """Plot a metric by round, for each evaluation set.
 
     Args:
-        model: Fitted with `eval_set`. A stack of models gives a line for each.
+        model: A model that was fitted with `eval_set`. A stack of models gives a line for each.
         metric: A key of `model.history[set]`. By default, the last.
-        ax: Where to draw.
+        ax: The axes to draw on. By default, those of a new figure.
 
     Returns:
         The axes that were drawn on.
@@ -78,13 +78,13 @@ def learning_curves(model: Model, metric: str | None = None, *, ax: Axes | None 
 def importance(
     model: Model, importance_type: ImportanceType = "gain", *, max_features: int = 15, ax: Axes | None = None
 ) -> Axes:
-    """The features that matter most, as bars.
+    """Plot the most important features as bars.
 
     Args:
-        model: From `fit`.
+        model: A fitted model.
         importance_type: As for `feature_importance`.
         max_features: How many bars to draw at most.
-        ax: Where to draw.
+        ax: The axes to draw on. By default, those of a new figure.
 
     Returns:
         The axes that were drawn on.
@@ -114,19 +114,19 @@ def partial_dependence(
     max_rows: int = 1000,
     ax: Axes | None = None,
 ) -> Axes:
-    """The mean prediction when every row is given the same value of one feature.
+    """Plot the mean prediction when every row is given the same value of one feature.
 
     A numeric feature gives steps at the model's thresholds, above marks at the deciles of `X`. A categorical one gives
     a bar for each of its 20 commonest categories.
 
     Args:
-        model: From `fit`.
+        model: A fitted model.
         X: The rows to average over.
         feature: A column's name or position.
         output: "value" or "margin", as for `predict`.
         base_margin: One number in the place of the intercept. It is needed if training had a base margin.
         max_rows: A larger table is sampled down to this many rows.
-        ax: Where to draw.
+        ax: The axes to draw on. By default, those of a new figure.
 
     Returns:
         The axes that were drawn on.
@@ -138,11 +138,8 @@ def partial_dependence(
         >>> jboost.plot.partial_dependence(model, X, 0).figure.savefig("dependence.png")
     """
     check_choice("output", output, ("value", "margin"))
-    model = read_model(model)
-    schema, feature = (
-        model._schema,
-        column_name(feature) if isinstance(feature, str | tuple) else Count().clean("feature", feature),
-    )
+    schema = (model := read_model(model))._schema
+    feature = column_name(feature) if isinstance(feature, str | tuple) else Count().clean("feature", feature)
     column = position_of("feature", feature, schema.n_features, schema.names)
     table = read_like(X, schema)
     size = min(table.shape[0], Count(1).clean("max_rows", max_rows))
@@ -180,13 +177,13 @@ def partial_dependence(
 
 
 def tree(model: Model, index: int = 0, *, max_depth: int = 4, ax: Axes | None = None) -> Axes:
-    """One tree, from left to right. Branches are as wide as their cover, and leaves are tinted by their value.
+    """Draw one tree from left to right. Branches are as wide as their cover, and leaves are tinted by their value.
 
     Args:
-        model: From `fit`.
+        model: A fitted model.
         index: The tree's number, as in `dump`.
         max_depth: Subtrees from this depth on are folded into one box.
-        ax: Where to draw.
+        ax: The axes to draw on. By default, those of a new figure.
 
     Returns:
         The axes that were drawn on.
@@ -201,9 +198,8 @@ def tree(model: Model, index: int = 0, *, max_depth: int = 4, ax: Axes | None = 
     if not len(trees):
         raise ValueError("The model has no trees")
     trees.names = [_shortened(name, 32) for name in trees.names]
-    nodes = {
-        node.number: node for node in trees.nodes(Count(0, len(trees) - 1).clean("index", index), max_categories=3)
-    }
+    index = Count(0, len(trees) - 1).clean("index", index)
+    nodes = {node.number: node for node in trees.nodes(index, max_categories=3)}
     shown = [node for node in nodes.values() if node.depth <= max_depth]
     ends = [node.number for node in shown if node.question is None or node.depth == max_depth]
     heights = {number: float(row) for row, number in enumerate(ends)}
@@ -236,6 +232,7 @@ def tree(model: Model, index: int = 0, *, max_depth: int = 4, ax: Axes | None = 
 
 
 def _branch(ax: Axes, node: Node, child: Node, answer: str, heights: dict[int, float], share: float) -> None:
+    """Draw the labelled curve from a node to a child that holds this share of the root's cover."""
     x, start, end = node.depth, heights[node.number], heights[child.number]
     curve = Path([(x, start), (x + 0.6, start), (x + 0.3, end), (x + 1, end)], [Path.MOVETO, *[Path.CURVE4] * 3])
     ax.add_patch(PathPatch(curve, fill=False, color=FAINT, linewidth=0.7 + 7 * min(share, 1)))
@@ -246,7 +243,7 @@ def _branch(ax: Axes, node: Node, child: Node, answer: str, heights: dict[int, f
 
 
 def _with_value(rows: np.ndarray, schema: Schema, column: int, value: float) -> Encoded:
-    """The parts of a date follow it."""
+    """Set one column to the same value in every row. For a date, update its parts, such as the weekday, too."""
     rows = rows.copy()
     rows[:, column] = value
     if any(column in part.sources for part in schema.time_parts):
@@ -256,7 +253,7 @@ def _with_value(rows: np.ndarray, schema: Schema, column: int, value: float) -> 
 
 
 def _steps(model: Model, column: int, seen: np.ndarray) -> np.ndarray:
-    """The ends of the values seen, and between them the thresholds, thinned if there are many."""
+    """Choose the values to predict at: the ends of those seen, and the thresholds between, thinned if many."""
     if model._encoder is not None or model._forest.linear is not None:  # the prediction may change anywhere
         return np.unique(np.quantile(seen, np.linspace(0, 1, MAX_STEPS // 2), method="nearest"))
     thresholds = Outline(model).thresholds(column)
@@ -274,7 +271,7 @@ def _staircase(ax: Axes | None, edges: np.ndarray, means: np.ndarray, deciles: n
 
 
 def _bars(ax: Axes | None, names: Sequence[str], lengths: np.ndarray) -> Axes:
-    """A group of bars for each name, from the top down."""
+    """Draw a group of horizontal bars for each name, from the top down."""
     rows, outputs = lengths.shape
     ax, height = _chart(ax, 1 + 0.26 * rows * math.sqrt(outputs), grid="x"), 0.72 / outputs
     places = np.arange(rows) - height * (outputs - 1) / 2
@@ -286,7 +283,7 @@ def _bars(ax: Axes | None, names: Sequence[str], lengths: np.ndarray) -> Axes:
 
 
 def _shortened(name: str, length: int) -> str:
-    """Keeps both ends, as generated names often differ only in the last."""
+    """Shorten a name by dropping its middle, since generated names often differ only at the end."""
     return name if len(name) <= length else f"{name[: length // 2]}…{name[1 - length // 2 :]}"
 
 
@@ -305,7 +302,6 @@ def _name_outputs(ax: Axes, handles: Sequence[Any]) -> None:
 
 def _legend(ax: Axes, handles: Sequence[Any], labels: Sequence[str]) -> None:
     # Matplotlib would drop a label that begins with an underscore.
-    for text, label in zip(
-        ax.legend(handles, [" "] * len(labels), edgecolor="none", framealpha=0.9).get_texts(), labels
-    ):
+    legend = ax.legend(handles, [" "] * len(labels), edgecolor="none", framealpha=0.9)
+    for text, label in zip(legend.get_texts(), labels):
         text.set(text=label, **VERBATIM)

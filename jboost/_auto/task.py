@@ -32,7 +32,7 @@ from jboost._train.statistics.fold_tables import LabelledTable
 from jboost._train.statistics.means import statistic_targets
 from jboost.metrics import Metric
 from jboost.objectives import Objective
-from jboost.objectives._registry import current_name
+from jboost.objectives._registry import current_name, objective_for_classes, task_of
 
 MAX_INFERRED_CLASSES = 20  # of whole numbers. More are taken for amounts.
 MAX_CLASSES = 1000
@@ -65,7 +65,7 @@ class AutoTask(NamedTuple):
 
     @property
     def queries(self) -> np.ndarray | None:
-        return self.groups if self.objective.name.startswith("rank:") else None
+        return self.groups if self.objective._task == "ranking" else None
 
     @property
     def n_outputs(self) -> int:
@@ -87,7 +87,8 @@ def read_task(X: Any, y: Any, objective: Any, sample_weight: Any, groups: Any, o
     if weights is not None:
         weights = (weights / weights[weights > 0].mean(dtype=np.float64)).astype(np.float32)
     y, objective, classes = _read_labels(y, objective, np.ones(rows, bool) if weights is None else weights > 0)
-    params = Params(objective=objective, num_class=_num_class(objective, classes))._for_labels(y)
+    num_class = len(classes) if classes and task_of(objective) == "multiclass" else None
+    params = Params(objective=objective, num_class=num_class)._for_labels(y)
     objective = params._objective()
     labels = np.asarray(packed(y, objective._label_fields, rows))
     enforce(_check_labels(as_float32(objective)._as_now(labels, weights, None), labels, weights), ())
@@ -126,17 +127,12 @@ def _find_levels(table: Any, schema: Schema) -> Levels:
     return {column: own for column, own in levels if 2 <= len(own) <= min(MAX_LEVELS, len(sample) / ROWS_A_LEVEL)}
 
 
-def _num_class(objective: Any, classes: tuple[Category, ...] | None) -> int | None:
-    is_multiclass = str(getattr(objective, "name", objective)).startswith("multi:")
-    return len(classes) if classes and is_multiclass else None
-
-
 def _read_labels(y: Any, objective: Any, is_present: np.ndarray) -> tuple[Any, Any, tuple[Category, ...] | None]:
     """Numbers the classes, if the task has any, and infers an objective that is None."""
     objective = current_name(objective) if isinstance(objective, str) else objective
     name = str(getattr(objective, "name", objective))
     column = _one_column(y)
-    if column is None or not (objective is None or name.startswith(("binary:", "multi:"))):
+    if column is None or not (objective is None or task_of(objective) in ("binary", "multiclass")):
         return y, objective or "reg:squarederror", None
     if isinstance(column, np.ndarray):
         if (numbered := _as_numbered(column, objective, name, is_present)) is not None:
@@ -170,7 +166,7 @@ def _as_numbered(labels: np.ndarray, objective: Any, name: str, is_present: np.n
         are_few = 2 <= len(distinct) <= MAX_INFERRED_CLASSES
         are_classes = (is_whole and are_few) or distinct.tolist() == [0, 1]
         return None if are_classes else ("reg:squarederror", None)
-    if name.startswith("binary:"):
+    if task_of(objective) == "binary":
         is_other_pair = len(distinct) == 2 and not np.isnan(distinct).any() and (distinct[0] < 0 or distinct[1] > 1)
         return None if is_other_pair else (objective, (False, True) if is_boolean else (0, 1))
     if count := getattr(objective, "num_class", None):
@@ -191,14 +187,13 @@ def _number_classes(column: Factor, objective: Any, name: str, is_present: np.nd
     if len({isinstance(value, str) for value in used}) > 1:
         raise ValueError("y must hold strings or numbers, but mixes them")
     classes: tuple[Any, ...] = tuple(sorted(used))
-    if len(classes) < 2:
-        raise ValueError(f"y must have at least two classes, but has one class, {classes[0]!r}")
+    default = objective_for_classes(classes)
     if len(classes) > MAX_CLASSES:
         raise ValueError(
             f"y has {len(classes)} classes, but the most is {MAX_CLASSES}. For regression, pass "
             'objective="reg:squarederror".'
         )
-    if name.startswith("binary:") and len(classes) > 2:
+    if task_of(objective) == "binary" and len(classes) > 2:
         raise ValueError(f"{name} needs two classes, but y has {len(classes)}. Use multi:softprob.")
     if name in ("multi:softmax", "binary:hinge") and classes != tuple(range(len(classes))):
         raise ValueError(
@@ -207,4 +202,4 @@ def _number_classes(column: Factor, objective: Any, name: str, is_present: np.nd
         )
     numbers = {label: number for number, label in enumerate(classes)}
     labels = np.array([numbers.get(value, np.nan) for value in values], np.float32)[column.positions]
-    return labels, objective or ("binary:logistic" if len(classes) == 2 else "multi:softprob"), classes
+    return labels, objective or default, classes

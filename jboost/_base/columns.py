@@ -12,7 +12,6 @@ from jboost._base.settings import Kind, Number
 from jboost._common.arrays import static
 from jboost._common.errors import unknown_name
 from jboost._jax.checks import Report
-from jboost._jax.host import as_numpy_if_known
 from jboost._jax.transforms import pytree
 from jboost._tables.names import column_name, xgboost_name
 
@@ -81,6 +80,8 @@ def in_column_order(name: str, numbers: Any, n_features: int, names: Sequence[st
 class NumberByColumn(Number):
     """A number for each column: a list in their order, or a dict or a Series by name."""
 
+    record_type = ByName
+
     def clean(self, name: str, value: Any) -> Any:
         if isinstance(value := with_names(name, value), ByName):
             return ByName(super().clean(name, value.values), value.columns)
@@ -88,12 +89,6 @@ class NumberByColumn(Number):
 
     def check(self, name: str, value: Any) -> Report:
         return super().check(name, value.values if isinstance(value, ByName) else value)
-
-    def stored(self, value: Any) -> Any:
-        return as_numpy_if_known(vars(value)) if isinstance(value, ByName) else super().stored(value)
-
-    def restored(self, stored: Any) -> Any:
-        return ByName(**stored) if isinstance(stored, dict) else stored
 
 
 def _is_counted(item: Any) -> bool:

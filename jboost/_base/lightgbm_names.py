@@ -7,6 +7,7 @@ from collections.abc import Mapping
 
 
 def _by_name(groups: Mapping[str, str]) -> dict[str, str]:
+    """Expand a table whose keys each list several names, with spaces between them."""
     return {name: meaning for names, meaning in groups.items() for name in names.split()}
 
 
@@ -85,9 +86,9 @@ _TRANSLATIONS = {
             "label_gain": "Pass the gains as labels, with ndcg_exp_gain=False",
             "eval_at ndcg_eval_at ndcg_at": 'Put it in the name of the metric, as in "ndcg@10"',
             "first_metric_only": "Early stopping watches the last metric, so put that one last",
-            "boost_from_average": "The start is fitted unless you set base_score",
+            "boost_from_average": "The intercept is fitted unless you set base_score",
             "bagging_seed feature_fraction_seed data_random_seed extra_seed drop_seed": (
-                "Write seed, which all draws follow"
+                "Write seed, which sets all random draws"
             ),
             "subsample_for_bin bin_construct_sample_cnt min_data_in_bin min_data_per_group cat_smooth cat_l2 "
             "max_drop sigmoid reg_sqrt feature_pre_filter": "jboost has nothing like it, so leave it out",
@@ -115,9 +116,14 @@ _TRANSLATIONS = {
         }
     ),
 }
+_ALIASES = {"parameter": PARAMETERS, "objective": OBJECTIVES, "metric": METRICS}
 
 
-def refuse_with_translation(kind: str, name: object) -> None:
-    """Raise if this is one of LightGBM's names for a parameter, an objective or a metric that has no alias."""
-    if isinstance(name, str) and (advice := _TRANSLATIONS[kind].get(name)):
+def translate(kind: str, name: str) -> str:
+    """Translate LightGBM's name of a "parameter", an "objective" or a "metric", or raise if it has no equivalent.
+
+    A name that is not LightGBM's comes back as it is.
+    """
+    if advice := _TRANSLATIONS[kind].get(name):
         raise ValueError(f"The {kind} {name!r} is LightGBM's. {advice}.")
+    return _ALIASES[kind].get(name, name)

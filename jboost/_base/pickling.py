@@ -34,10 +34,11 @@ class Versioned:
     """
 
     def _state(self) -> dict[str, Any]:
-        raise NotImplementedError
+        return dict(vars(self))
 
     def _restore(self, state: dict[str, Any]) -> None:
-        raise NotImplementedError
+        """Set the attributes from a pickle. One that is newer than the pickle keeps the default of its class."""
+        vars(self).update(state)
 
     def _migrated(self, version: int, state: dict[str, Any]) -> dict[str, Any]:
         """Bring the state of a pickle of this version up to date."""

@@ -85,6 +85,7 @@ class Kind:
     """The values that a setting may take. This base takes anything hashable, and keeps it static."""
 
     leaf_type: ClassVar[type | tuple[type, ...]] = ()
+    record_type: ClassVar[type | None] = None  # a private class of values, which a pickle holds as a dict of fields
 
     def clean(self, name: str, value: Any) -> Any:
         """Return a value in its one canonical form, or raise if it breaks a rule that can be checked now."""
@@ -100,11 +101,13 @@ class Kind:
 
     def stored(self, value: Any) -> Any:
         """Convert a value to the form in which a pickle holds it."""
+        if type(value) is self.record_type:
+            return as_numpy_if_known(vars(value))
         return as_numpy_if_known(value) if isinstance(value, Array | PerRound | PerOutput) else value
 
     def restored(self, stored: Any) -> Any:
         """Convert what a pickle holds back to a value."""
-        return stored
+        return self.record_type(**stored) if self.record_type and isinstance(stored, dict) else stored
 
 
 @dataclasses.dataclass(frozen=True)
@@ -188,11 +191,7 @@ class Count(Kind):
     low: int = 0
     high: int = 2**31 - 1
     sweepable: bool = False
-    leaf_type = UpTo
-
-    @property
-    def rule(self) -> str:
-        return f"a whole number from {self.low} to {self.high}"
+    leaf_type = record_type = UpTo
 
     def clean(self, name: str, value: Any) -> Any:
         if isinstance(value, UpTo) and self.sweepable:
@@ -208,17 +207,12 @@ class Count(Kind):
             if self.sweepable and values.ndim == 1 and values.size:
                 counts = [self.clean(name, count) for count in values.tolist()]
                 return UpTo(np.array(counts, np.int32), max(counts), 0 in counts)
+        rule = f"a whole number from {self.low} to {self.high}"
         if not isinstance(value, int | float | np.number) or isinstance(value, bool):
-            raise TypeError(f"{name} must be {self.rule}, but is {value!r}")
+            raise TypeError(f"{name} must be {rule}, but is {value!r}")
         if not self.low <= value <= self.high or value != int(value):
-            raise ValueError(f"{name} must be {self.rule}, but is {value}")
+            raise ValueError(f"{name} must be {rule}, but is {value}")
         return int(value)
-
-    def stored(self, value: Any) -> Any:
-        return as_numpy_if_known(vars(value)) if isinstance(value, UpTo) else value
-
-    def restored(self, stored: Any) -> Any:
-        return UpTo(**stored) if isinstance(stored, dict) else stored
 
     def check(self, name: str, value: UpTo) -> Report:
         ok = (value.value >= self.low) & (value.value <= value.capacity)

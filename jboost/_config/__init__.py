@@ -1,1 +1,1 @@
-"""`Params`, which users edit, and the plan that is derived from it and compiled."""
+"""`Params`, which users edit, and the static plan and the arrays that compiled code takes in its place."""

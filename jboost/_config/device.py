@@ -1,4 +1,4 @@
-"""The parameter `device`."""
+"""Reads the parameter `device`, and moves a user's arrays to that device."""
 
 import re
 from typing import Any, TypeVar
@@ -21,7 +21,7 @@ def parse_device(name: str, value: Any) -> str:
 
 
 def find_device(name: str | None, mesh: Mesh | None) -> Any:
-    """Raises unless there is such a device. None where it is for a mesh or a transformation to place the work."""
+    """Find the device of this name, or raise. Return None if a mesh or a transformation decides where work runs."""
     if name is None:
         return None
     platform, _, number = name.partition(":")
@@ -38,5 +38,5 @@ def find_device(name: str | None, mesh: Mesh | None) -> Any:
 
 
 def moved(value: T, device: Any) -> T:
-    """A user's array or table on that device, if it was JAX's. What is on the host goes there later."""
+    """Move a user's array or table to a device, if it is JAX's. What is on the host goes there later."""
     return jax.device_put(value, device) if device is not None and isinstance(value, Array | Encoded | Bins) else value

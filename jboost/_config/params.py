@@ -1,4 +1,4 @@
-"""The parameters of a fit, under XGBoost's names."""
+"""`Params`, which holds the hyperparameters of a fit under XGBoost's names."""
 
 import dataclasses
 import functools
@@ -32,7 +32,6 @@ from jboost._base.settings import (
     show_fields,
 )
 from jboost._columns.schema import Schema
-from jboost._common.arrays import array_module
 from jboost._common.errors import warn
 from jboost._config.device import parse_device
 from jboost._data.options import TableOptions
@@ -44,16 +43,16 @@ from jboost.objectives._registry import class_named, current_name
 
 Scalar = float | Array
 
-PENALTIES = ("reg_lambda", "min_child_weight")  # each is 1 unless given, in the unit of the objective
+PENALTIES = ("reg_lambda", "min_child_weight")  # each is 1 unless given, or less for a custom loss of small scale
 FRACTION = Number(0, 1, "(]")
 
-# Settings that only steer the insides of XGBoost or LightGBM.
+# These parameters only steer the internals of XGBoost or LightGBM.
 IGNORED = {
     *("gpu_id", "n_gpus", "predictor", "verbosity", "silent", "enable_categorical", "validate_parameters"),
     *("use_label_encoder", "max_cached_hist_node", "verbose", "force_col_wise", "force_row_wise", "deterministic"),
     "disable_default_eval_metric",
 }
-# Settings of which jboost has one choice only, and the ways to spell that choice.
+# For these parameters jboost has only one choice, which may be spelt in these ways.
 FIXED = {
     "tree_method": ("hist", "gpu_hist", "auto"),
     "boosting": ("gbdt", "gbrt"),
@@ -63,7 +62,7 @@ FIXED = {
 
 
 class _ObjectiveKind(Kind):
-    """An objective: a static name, an `Objective`, or a function that returns gradients and Hessians."""
+    """The kind of `objective`: a static name, an `Objective`, or a function that returns gradients and Hessians."""
 
     leaf_type = Objective
 
@@ -76,7 +75,7 @@ class _ObjectiveKind(Kind):
 
 
 class _Metrics(Kind):
-    """One or several names, `Metric`s or functions, as a tuple of `Metric`s."""
+    """The kind of `eval_metric`: one or several names, `Metric`s or functions, kept as a tuple of `Metric`s."""
 
     leaf_type = tuple
 
@@ -90,7 +89,7 @@ class _Metrics(Kind):
 
 
 class _Seed(Count):
-    """A seed sizes nothing, so it may be traced as it is."""
+    """The kind of `seed`. Unlike other whole numbers it sizes no array, so it may be traced."""
 
     def clean(self, name: str, value: Any) -> Any:
         if is_traced(value) and not isinstance(value, UpTo):
@@ -104,12 +103,15 @@ class _Seed(Count):
 
 
 class _Depth(Count):
+    """The kind of `max_depth`, which also takes LightGBM's -1 for no limit."""
+
     def clean(self, name: str, value: Any) -> Any:
-        """LightGBM writes -1 for no limit."""
         return super().clean(name, 0 if isinstance(value, int | np.integer) and value == -1 else value)
 
 
 class _Booster(Choice):
+    """The kind of `booster`, which explains why XGBoost's third choice is missing."""
+
     def clean(self, name: str, value: Any) -> Any:
         if value == "gblinear":
             raise ValueError("booster='gblinear' is not supported: jboost has only trees. Their leaves may be linear.")
@@ -117,7 +119,7 @@ class _Booster(Choice):
 
 
 def _of_objective(kind: Kind, unused: tuple[float, ...] = ()) -> Any:
-    """A setting that goes to the objective, which holds its default. Its `unused` values suit any objective."""
+    """Declare a parameter that is passed on to the objective. Its `unused` values give no warning with any other."""
     return dataclasses.field(default=None, metadata={"kind": kind, "aliases": (), "unused": unused})
 
 
@@ -203,10 +205,10 @@ class Params(TableOptions):
     lambdarank_bias_norm: Scalar | None = _of_objective(Number(0))
     ndcg_exp_gain: bool | None = _of_objective(Flag())
 
-    # Whether reg_lambda and min_child_weight follow the unit of a custom objective, even though they are given.
+    # Whether reg_lambda and min_child_weight follow the scale of a custom loss, even though they are given.
     _has_relative_penalties: bool = setting(Flag(), default=False)
 
-    if not TYPE_CHECKING:  # checkers see the fields as the arguments
+    if not TYPE_CHECKING:  # type checkers take the fields as the arguments
 
         def __init__(self, /, **values: Any) -> None:
             super().__init__(**values)
@@ -214,7 +216,7 @@ class Params(TableOptions):
                 vars(self).update(vars(self._batched(_batch_shape_of(next(iter(swept.values()))), swept)))
 
     def replace(self, /, **changes: Any) -> Self:
-        """A copy with some parameters changed.
+        """Return a copy with some parameters changed.
 
         Args:
             **changes: New values, under any of their names. `None` restores a default.
@@ -232,10 +234,10 @@ class Params(TableOptions):
 
     @classmethod
     def from_dict(cls, values: Mapping[str, Any]) -> Self:
-        """Reads a dict of XGBoost's or LightGBM's parameters. Those that only steer their insides are ignored.
+        """Read a dict of XGBoost's or LightGBM's parameters. Those that only steer their internals are ignored.
 
         Args:
-            values: By name or alias. Numbers may be text, as in XGBoost's configurations.
+            values: The parameters by name or alias. Numbers may be text, as in XGBoost's configurations.
 
         Returns:
             The parameters.
@@ -250,7 +252,7 @@ class Params(TableOptions):
     @classmethod
     def _by_own_name(cls, values: dict[str, Any]) -> dict[str, Any]:
         for name in values:
-            lightgbm_names.refuse_with_translation("parameter", name)
+            lightgbm_names.translate("parameter", name)  # this raises for a name without an alias
         if values.get("drop_rate") is not None and values.get("booster") != "dart":
             raise ValueError(
                 "drop_rate is LightGBM's, where it does nothing unless DART is asked for. For DART, add "
@@ -289,19 +291,15 @@ class Params(TableOptions):
         return jnp.shape(self.gamma)
 
     def _swept(self) -> dict[str, Any]:
-        """The parameters that hold several values where a fit takes one."""
+        """Return the parameters that hold several values where a single fit takes one."""
         batched = {name: value for name, value in self._values().items() if _batch_shape_of(value)}
         return {name: value for name, value in batched.items() if getattr(self._kind(name), "max_dims", 0) == 0}
 
     def _batched(self, batch_shape: tuple[int, ...], swept: dict[str, Any]) -> Self:
-        """These parameters repeated for each member, but for those in `swept`, which are batched already."""
+        """Repeat the parameters for each member of a sweep, except those in `swept`, which are batched already."""
 
         def repeated(x: Any) -> Any:
-            return (
-                jnp.broadcast_to(x, batch_shape + x.shape)
-                if is_traced(x)
-                else np.broadcast_to(x, batch_shape + np.shape(x))
-            )
+            return (jnp if is_traced(x) else np).broadcast_to(x, batch_shape + np.shape(x))
 
         values = self._values()
         for name, value in values.items():
@@ -309,15 +307,13 @@ class Params(TableOptions):
                 values[name] = jax.tree.map(repeated, as_float32(value))
         result = self._unchecked(values | swept)
         for name, value in result._swept().items():
-            if _batch_shape_of(value) != batch_shape:
-                raise ValueError(
-                    f"{name} has the batch shape {_batch_shape_of(value)}, but others have {batch_shape}. "
-                    "Use jboost.grid."
-                )
+            if (own := _batch_shape_of(value)) != batch_shape:
+                raise ValueError(f"{name} has the batch shape {own}, but others have {batch_shape}. Use jboost.grid.")
         result._check_together()
         return result
 
     def _check_single(self) -> None:
+        """Raise if the parameters are a sweep, which a single fit cannot take."""
         if swept := self._swept():
             varied = [k for k, v in swept.items() if not is_traced(v) and np.ptp(np.asarray(jax.tree.leaves(v)[0]))]
             raise ValueError(
@@ -332,13 +328,10 @@ class Params(TableOptions):
         lacks += ["quantile leaves"] * isinstance(objective, RefitsLeaves)
         refuse_conflicts(*self._features, *lacks, objective=objective.name)
         for name, neutral in OBJECTIVE_SETTINGS.items():
-            value = getattr(self, name)
-            if (
-                name not in objective._fields()
-                and not (name == "num_class" and isinstance(objective, Custom) and objective.outputs == value)
-                and value is not None
-                and not (is_traced(value) or np.isin(value, neutral).all())
-            ):
+            if (value := getattr(self, name)) is None or name in objective._fields() or is_traced(value):
+                continue
+            sets_outputs = name == "num_class" and isinstance(objective, Custom) and objective.outputs == value
+            if not (sets_outputs or np.isin(value, neutral).all()):
                 warn(f"{name} has no effect on the objective {objective.name}")
 
     @property
@@ -357,7 +350,7 @@ class Params(TableOptions):
         return [feature for feature, flag in is_used.items() if flag]
 
     def _objective(self) -> Objective:
-        """The objective, with the settings given here."""
+        """Make the objective, and pass on to it those of its parameters that are given here."""
         given = self.objective
         kind = class_named(given) if isinstance(given, str) else type(given)
         passed_on = kind._fields().keys() & {*OBJECTIVE_SETTINGS, "max_delta_step"}
@@ -379,23 +372,19 @@ class Params(TableOptions):
         return directions
 
     def _feature_weights(self, schema: Schema) -> Any:
-        """A weight for each of the table's columns in their order, or None."""
+        """Return `feature_weights` in the order of the table's columns, or None."""
         weights = self.feature_weights
         return None if weights is None else in_column_order("feature_weights", weights, schema.n_features, schema.names)
 
     def _of_model(self) -> Self:
-        """Without the seed, which may come as a key, and without what only says where the work is done."""
+        """Reset the seed, which may come as a key instead, and the parameters that do not affect the model."""
         return self.replace(seed=0, device=None, nthread=None, _release=None)
 
     def _for_labels(self, y: Any) -> Self:
+        """Tell a custom objective the form of the labels, which may be a dict of arrays."""
         if isinstance(self.objective, str) or (objective := self.objective._for_labels(y)) is self.objective:
             return self
         return self._unchecked(self._values() | {"objective": objective})
-
-    def _max_delta_step(self, objective: Objective) -> Any:
-        """The limit on leaves, or infinity. An objective that reads it too, as Poisson's does, has the default."""
-        limit = getattr(objective, "max_delta_step", self.max_delta_step)
-        return np.inf if limit is None else array_module(limit).where(limit > 0, limit, np.float32(np.inf))
 
 
 OBJECTIVE_SETTINGS = {name: f.metadata["unused"] for name, f in Params._fields().items() if "unused" in f.metadata}

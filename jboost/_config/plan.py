@@ -1,4 +1,4 @@
-"""What is compiled: a small frozen plan. Everything else in `Params` becomes arrays, so that it can change freely."""
+"""Splits `Params` into a small static `Plan`, which programs are compiled for, and arrays, which can change freely."""
 
 import dataclasses
 from typing import Any, NamedTuple, Self, TypeVar
@@ -24,12 +24,12 @@ T = TypeVar("T")
 
 COLUMN_LIMITS = ("tree_columns", "depth_columns", "node_columns")
 UNLIMITED = 2**30
-CELL_BYTES = 16  # of a histogram
-MIN_LEAVES = 64  # of the capacity of a tree that grows best first
+CELL_BYTES = 16  # the size of one bin's sums in a histogram
+MIN_LEAVES = 64  # the smallest size class of a tree that grows best first
 MAX_SYMMETRIC_DEPTH = 10  # a step expands a whole depth, and at most 256 splits
-MAX_TERMS = 16  # of a linear leaf
-MAX_VECTOR = 2**15 - 1  # outputs of a leaf. A CUDA grid has an axis of channels.
-MAX_FULL_HESSIAN = 256  # outputs
+MAX_TERMS = 16  # the most features in a linear leaf
+MAX_VECTOR = 2**15 - 1  # the most outputs of a vector leaf, which must fit on one axis of a CUDA grid
+MAX_FULL_HESSIAN = 256  # the most outputs for leaf_hessian="full"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -43,7 +43,7 @@ class TreeCapacity:
 
     @classmethod
     def of(cls, params: Params, n_rows: int) -> Self:
-        """The least that serves every member of a sweep. It sets the shape of the model."""
+        """Find the least capacity that serves every member of a sweep. It sets the shape of the model."""
         if params.grow_policy == "symmetric":
             depth = max(min(_limit(params.max_depth), _limit(params.max_leaves).bit_length() - 1), 1)
             if depth > MAX_SYMMETRIC_DEPTH:
@@ -57,7 +57,7 @@ class TreeCapacity:
         return cls._within(_limit(params.max_depth), min(_limit(params.max_leaves), n_rows), lossguide)
 
     def rounded_up(self, histogram_bytes: int, device: Device) -> Self:
-        """The capacity of its size class. `histogram_bytes` is what one node of every tree of a round takes."""
+        """Round the capacity up to its size class. `histogram_bytes` covers one node of every tree of a round."""
         depth = depth_capacity(self.depth, histogram_bytes, device)
         if self.symmetric:
             return dataclasses.replace(self, depth=depth, splits=2**depth - 1)
@@ -83,16 +83,18 @@ def _limit(count: int | UpTo) -> int:
 
 @dataclasses.dataclass(frozen=True)
 class Plan:
+    """The static choices of a fit. Two fits with equal plans and shapes share their compiled programs."""
+
     tree: TreeCapacity
     outputs: int
-    parallel: int  # trees of one round and output
+    parallel: int  # the number of trees that a round grows for each output
     sampling_method: str
-    is_random: bool = False  # whether cuts are
+    is_random: bool = False  # whether a node tries one random threshold of each feature, as in extra trees
     is_vector: bool = False  # whether each tree serves all outputs
-    sketch: int = 0  # the directions that its splits are searched in, if not all outputs
+    sketch: int = 0  # the number of random projections of the outputs that splits are searched in, or 0 for none
     full_hessian: bool = False
-    terms: int = 0  # of a linear leaf
-    finds_loss_scale: bool = True  # False for a checkpoint of 0.2, which took no loss to be scaled down
+    terms: int = 0  # the number of features in a linear leaf, or 0 for constant leaves
+    finds_loss_scale: bool = True  # False for a checkpoint of 0.2, which did not detect a scaled-down loss
 
     @classmethod
     def of(cls, params: Params, tree: TreeCapacity, outputs: int, features: int) -> Self:
@@ -102,48 +104,48 @@ class Plan:
             kind = 'leaf_hessian="full"' if full_hessian else "A vector leaf"
             raise ValueError(f"{kind} takes at most {most:,} outputs, but there are {outputs:,}")
         return cls(
-            tree,
-            outputs,
-            params.num_parallel_tree,
-            params.sampling_method,
-            params.extra_trees,
-            is_vector,
-            params.sketch_outputs if params.sketch_outputs and params.sketch_outputs < outputs else 0,
-            full_hessian,
-            min(tree.depth, features, MAX_TERMS) if params.linear_tree else 0,
-            params._release >= 3,
+            tree=tree,
+            outputs=outputs,
+            parallel=params.num_parallel_tree,
+            sampling_method=params.sampling_method,
+            is_random=params.extra_trees,
+            is_vector=is_vector,
+            sketch=params.sketch_outputs if params.sketch_outputs and params.sketch_outputs < outputs else 0,
+            full_hessian=full_hessian,
+            terms=min(tree.depth, features, MAX_TERMS) if params.linear_tree else 0,
+            finds_loss_scale=params._release >= 3,
         )
 
     def rounded_up(self, cells: int, device: Device) -> Self:
-        """With the capacity of its size class, where a histogram has so many `cells`."""
+        """Round the trees' capacity up to its size class, for histograms that have so many `cells`."""
         channels = (self.sketch or self.outputs) * self.parallel
         return dataclasses.replace(self, tree=self.tree.rounded_up(channels * cells * CELL_BYTES, device))
 
     @property
     def groups(self) -> int:
-        """Of outputs that share their trees."""
+        """The number of groups of outputs that share their trees: 1 with vector leaves, or else one per output."""
         return 1 if self.is_vector else self.outputs
 
     @property
     def trees(self) -> int:
-        """Of a round."""
+        """The number of trees that one round grows."""
         return self.groups * self.parallel
 
     @property
     def margins(self) -> int:
-        """How many a round adds to each row."""
+        """The number of leaf values that one round adds to each row's margins."""
         return self.outputs * self.parallel
 
 
 class Rules(NamedTuple):
-    """What a tree may do."""
+    """The penalties and the limits under which a tree grows, as arrays."""
 
     penalties: Array  # stacked `Penalties`
     limits: Array  # stacked `Limits`
     feature_weights: Array | None  # float32[features]
-    min_rows: Array | None  # float32: of a child
-    smoothing: Array | None  # float32: so many rows weigh as much as a node's parent
-    feature_mask: Array | None = None  # bool[features]: those that a tree draws from, if not all
+    min_rows: Array | None  # float32: the fewest rows that a child may have
+    smoothing: Array | None  # float32: path_smooth, the number of rows that a parent's value counts as
+    feature_mask: Array | None = None  # bool[features]: the features that a tree may sample from, if not all
 
     @property
     def counts_rows(self) -> bool:
@@ -160,9 +162,11 @@ class Rules(NamedTuple):
         cls, params: Params, objective: Objective, tree: TreeCapacity, schema: Schema, feature_capacity: int
     ) -> Self:
         weights, n_features = params._feature_weights(schema), schema.n_features
-        max_weight = params._max_delta_step(objective)
+        # An objective that reads max_delta_step too, as Poisson's does, holds its default.
+        limit = getattr(objective, "max_delta_step", params.max_delta_step)
+        max_weight = np.inf if limit is None else array_module(limit).where(limit > 0, limit, np.float32(np.inf))
         reg_lambda, min_hess = (1 if (x := getattr(params, name)) is None else x for name in PENALTIES)
-        reg_lambda = 0 if isinstance(reg_lambda, PerOutput) else reg_lambda  # `Config` has those
+        reg_lambda = 0 if isinstance(reg_lambda, PerOutput) else reg_lambda  # `Config` holds those by output
         penalties = Penalties(reg_lambda, params.reg_alpha, min_hess, params.gamma, max_weight)
 
         shares = column_shares(params)
@@ -201,6 +205,7 @@ def _column_counts(count: AnyArray, shares: AnyArray) -> list[AnyArray]:
 
 
 def metrics_of(params: Params, objective: Objective) -> tuple[Metric, ...]:
+    """Make the metrics of `eval_metric`, or else the objective's default one."""
     chosen = params.eval_metric or [objective.default_metric]
     found = tuple((metrics.get(metric) if isinstance(metric, str) else metric)._for(objective) for metric in chosen)
     labels = [metric.label for metric in found]
@@ -210,33 +215,27 @@ def metrics_of(params: Params, objective: Objective) -> tuple[Metric, ...]:
 
 
 def learning_rates(params: Params, first_round: Any) -> Array:
-    """float32[rounds]. A constant rate on the host takes no memory, however many the rounds."""
-    rate: Any = params.learning_rate
+    """List each round's learning rate. A constant rate on the host takes no memory, however many the rounds."""
+    rate: Any = np.float32(1) if isinstance(params.learning_rate, PerOutput) else params.learning_rate
     rounds = capacity_of(params.n_rounds)
-    if isinstance(rate, PerOutput):
-        rate = np.float32(1)
     if callable(rate):
-        rates = jax.vmap(lambda round: jnp.asarray(rate(round), jnp.float32))(
-            first_round + jnp.arange(rounds, dtype=jnp.int32)
-        )
+        rates = jnp.asarray(jax.vmap(rate)(first_round + jnp.arange(rounds, dtype=jnp.int32)), jnp.float32)
     elif isinstance(rate, PerRound):
         rates = rate.values
     else:
         return array_module(rate).broadcast_to(rate, (rounds,))
-    if np.shape(rates) != (rounds,):
-        raise ValueError(
-            f"learning_rate must give one number for each of {rounds} rounds, but has shape {np.shape(rates)}"
-        )
+    if (shape := np.shape(rates)) != (rounds,):
+        raise ValueError(f"learning_rate must give one number for each of {rounds} rounds, but has shape {shape}")
     return on_host_if_cheap(rates)
 
 
 def on_host(settings: T) -> T:
-    """With float32 for Python's floats, and NumPy's arrays for those whose values are known."""
+    """Turn a pytree's Python floats into float32, and bring its small concrete arrays to the host."""
     return jax.tree.map(on_host_if_cheap, as_float32(settings))
 
 
 def key_data(seed: Any, key: Any) -> Any:
-    """uint32[2], from the key if there is one."""
+    """Return the two uint32 words that all random draws follow, from the key, or else from the seed."""
     if key is None:
         if isinstance(seed, int):
             return np.array([0, seed % 2**32], np.uint32)  # as jax.random.key(seed)

@@ -1,29 +1,48 @@
-"""What a public function does first."""
+"""Decorators that shield jboost's public functions from the settings of JAX that their caller has made."""
 
+import contextlib
 import functools
 from collections.abc import Callable
 from typing import Any, ParamSpec, TypeVar
 
 import jax
+from jax.sharding import AxisType
 
-from jboost._distributed.meshes import ignoring_current_mesh
+from jboost._distributed.meshes import automatic, sharding_of
 from jboost._jax.callbacks import original_of
 from jboost._jax.forks import refuse_if_forked
 from jboost._jax.host import is_on_devices
 
 T = TypeVar("T")
 P = ParamSpec("P")
-MAX_SEARCHED = 64  # items of a list
+MAX_SEARCHED = 64  # a longer list is not searched for arrays, but assumed to hold some
 
 
 def entry_point(function: Callable[P, T]) -> Callable[P, T]:
-    return unguarded(ignoring_current_mesh(function))
+    """Apply `unguarded`, and keep `jax.set_mesh` from placing and typing the arrays that a function makes."""
+
+    @functools.wraps(function)
+    def wrapped(*args: P.args, **kwargs: P.kwargs) -> Any:
+        current = jax.sharding.get_abstract_mesh()
+        if current.empty or AxisType.Manual in current.axis_types:
+            return function(*args, **kwargs)
+        with contextlib.ExitStack() as stack:
+            try:
+                stack.enter_context(jax.set_mesh(None))
+            except ValueError:  # `set_mesh` refuses to run under a transformation
+                stack.enter_context(jax.sharding.use_abstract_mesh(automatic(current)))
+            result = function(*args, **kwargs)
+        sharding = sharding_of(result)
+        is_foreign = sharding is not None and sharding.mesh.axis_types != current.axis_types
+        return jax.reshard(result, jax.P()) if is_foreign and not is_on_devices(result) else result
+
+    return unguarded(wrapped)
 
 
 def unguarded(function: Callable[P, T]) -> Callable[P, T]:
-    """Lifts JAX's guards against accidents while it runs.
+    """Turn off JAX's checks for NaN, infinity and transfers while a function runs.
 
-    jboost moves arrays on purpose, fills up its own with NaN and infinity, and checks its results itself.
+    jboost moves arrays on purpose, pads its own with NaN and infinity, and checks its results itself.
     """
 
     @functools.wraps(function)
@@ -46,7 +65,7 @@ def unguarded(function: Callable[P, T]) -> Callable[P, T]:
 
 
 def _may_change(value: Any) -> bool:
-    """Whether an argument may hold an array that is not JAX's."""
+    """Return whether an argument may hold a mutable array, which is any that is not JAX's."""
     if isinstance(value, tuple | list):
         return len(value) > MAX_SEARCHED or any(map(_may_change, value))
     return not (value is None or isinstance(value, jax.Array | str | int | float) or hasattr(value, "_schema"))

@@ -1,6 +1,6 @@
-"""Which device holds which rows.
+"""`Layout`, which says how a table's rows are divided among the devices of a mesh.
 
-Rows lie in shards of one size, each filled up at its end with rows of weight 0. XLA partitions the work on single
+Rows lie in shards of one size, each padded at its end with rows of weight 0. XLA partitions the work on single
 rows and the integer sums over them. Native kernels are opaque to it, so they run under `shard_map`.
 """
 
@@ -26,15 +26,15 @@ WHOLE = PartitionSpec()
 
 @dataclasses.dataclass(frozen=True)
 class Layout:
-    """Without a mesh there is one shard, and every method leaves its argument as it is."""
+    """The division of rows into shards. Without a mesh there is one, and the methods change no array."""
 
-    counts: tuple[int, ...]  # the real rows of each shard
-    mesh: Any = None  # with Auto axes
+    counts: tuple[int, ...]  # the number of rows in each shard, without padding
+    mesh: Any = None  # a mesh with Auto axes
     row_axes: tuple[str, ...] = ()
 
     @classmethod
     def on(cls, mesh: Mesh | None, X: Any) -> Self:
-        """A layout without rows yet: on the given mesh, or else on the one that `X` is spread over."""
+        """Make a layout without rows yet: on the given mesh, or else on the one that `X` is spread over."""
         own = row_sharding(X)
         if mesh is None and own is None:
             return cls((0,))
@@ -45,7 +45,7 @@ class Layout:
         return cls((0,) * math.prod(chosen.shape[axis] for axis in axes), automatic(chosen), axes)
 
     def with_rows(self, rows: int, own: bool) -> Self:
-        """Deals out rows in their order. If they are each process's `own`, they stay on its devices."""
+        """Divide so many rows among the shards, in order. If they are each process's `own`, they stay with it."""
         holders = [(range(len(self.counts)), rows)]
         if own and (processes := Processes(self.mesh)).several:
             holders = processes.exchange((self.own_shards, rows))  # type: ignore[arg-type]
@@ -67,7 +67,7 @@ class Layout:
 
     @property
     def size(self) -> int:
-        """Of a shard, padding included."""
+        """The number of rows in one shard, padding included."""
         return max(self.counts)
 
     @property
@@ -83,54 +83,55 @@ class Layout:
     def batch_axes(self) -> tuple[str, ...]:
         return () if self.mesh is None else tuple(axis for axis in self.mesh.axis_names if axis not in self.row_axes)
 
-    # In compiled code.
+    # These methods are for compiled code.
 
     def numbers(self) -> Array:
-        """The row number at each place. Padding counts on from its shard's last row."""
+        """Return the row number at each padded position. Padding counts on from its shard's last row."""
         if self.capacity == self.rows:
             return self.keep_sharded(lax.iota(jnp.int32, self.rows))
         return self.keep_sharded((lax.iota(jnp.int32, self.size)[None] + self.firsts[:, None]).ravel())
 
     def number_at(self, place: Array) -> Array:
-        """Of the row at a place, or of the next row if that is padding."""
+        """Return the number of the row at a padded position, or of the next row if that is padding."""
         if self.capacity == self.rows:
             return place
         shard, within = jnp.divmod(place, self.size)
         return jnp.asarray(self.firsts)[shard] + jnp.minimum(within, jnp.asarray(self.counts, jnp.int32)[shard])
 
     def weights(self, given: Array | None) -> Array | None:
-        """Weights that leave out the padding."""
+        """Return the given weights, or else weights of 1 for rows and 0 for padding, or None if there is none."""
         if given is not None or self.capacity == self.rows:
             return given
         real = lax.iota(jnp.int32, self.size)[None] < jnp.asarray(self.counts, jnp.int32)[:, None]
         return self.keep_sharded(real.ravel().astype(jnp.float32))
 
     def spec(self, axis: int = 0) -> PartitionSpec:
-        """Of an array with its rows on that axis."""
+        """Return the partition spec of an array that has its rows on this axis."""
         return PartitionSpec(*[None] * axis, self.row_axes or None)
 
     def map(self, function: Callable[..., T], in_specs: Any, out_specs: Any) -> Callable[..., T]:
+        """Make a function run once on each shard."""
         if self.mesh is None:
             return function
         return jax.shard_map(function, mesh=self.mesh, in_specs=in_specs, out_specs=out_specs, check_vma=False)
 
     def sum(self, x: Array) -> Array:
-        """Over the shards, inside `map`."""
+        """Sum an array over the shards, inside a function that `map` runs."""
         return lax.psum(x, self.row_axes) if self.row_axes else x
 
     def max(self, x: Array) -> Array:
         return lax.pmax(x, self.row_axes) if self.row_axes else x
 
     def keep_sharded(self, arrays: T, axis: int = 0) -> T:
-        """Keeps arrays in their shards."""
+        """Tell XLA to keep the rows of these arrays in their shards."""
         return self._constrained(arrays, self.spec(axis))
 
     def replicate(self, arrays: T) -> T:
-        """Gives every device all of these arrays."""
+        """Give every device a whole copy of these arrays."""
         return self._constrained(arrays, WHOLE)
 
     def gather(self, arrays: T, axis: int = 0) -> T:
-        """Gives every device all rows, without the padding."""
+        """Give every device all rows of these arrays, without the padding."""
 
         def real_rows(x: Array) -> Array:
             runs = (lax.slice_in_dim(x, i * self.size, i * self.size + n, axis=axis) for i, n in enumerate(self.counts))
@@ -140,7 +141,7 @@ class Layout:
         return whole if self.capacity == self.rows else self.replicate(jax.tree.map(real_rows, whole))
 
     def spread(self, arrays: T, axis: int = 0, mode: str = "constant") -> T:
-        """Divides all rows among the shards. The padding is zeros, or with `mode="edge"` the last row again."""
+        """Divide all rows among the shards. The padding is zeros, or with `mode="edge"` the last row again."""
 
         def padded(x: Array) -> Array:
             x = jnp.pad(x, [(0, self.capacity - self.rows if i == axis else 0) for i in range(x.ndim)], mode)
@@ -156,10 +157,10 @@ class Layout:
     def _constrained(self, arrays: T, spec: PartitionSpec) -> T:
         return arrays if self.mesh is None else lax.with_sharding_constraint(arrays, NamedSharding(self.mesh, spec))
 
-    # On the host, for the shards that this process holds.
+    # These methods run on the host, for the shards that this process holds.
 
     def is_own(self, arrays: Any) -> bool:
-        """Whether these hold this process's rows, to be dealt out on the host."""
+        """Return whether these arrays hold only this process's rows, which the host must divide among its shards."""
         return self.mesh is not None and not (is_global(arrays) or is_compiling())
 
     @property
@@ -171,7 +172,7 @@ class Layout:
         return sum(self.counts[shard] for shard in self.own_shards)
 
     def own_runs(self) -> list[slice]:
-        """Where each of its shards lies among this process's rows."""
+        """Return the slice of this process's rows that each of its shards holds."""
         ends = np.cumsum([0, *(self.counts[shard] for shard in self.own_shards)]).tolist()
         return list(map(slice, ends, ends[1:]))
 
@@ -179,7 +180,7 @@ class Layout:
         return next(device for device, held in self._shard_by_device().items() if held == shard)
 
     def assemble(self, shards: Sequence[Any], axis: int = 0) -> Array:
-        """One global array from an array for each of `own_shards`."""
+        """Make one global array from an array for each of `own_shards`."""
         if self.mesh is None:
             return jnp.asarray(shards[0])
         by_shard = dict(zip(self.own_shards, shards))
@@ -188,7 +189,7 @@ class Layout:
         return jax.make_array_from_single_device_arrays(tuple(shape), NamedSharding(self.mesh, self.spec(axis)), parts)
 
     def place(self, own: Any, axis: int = 0, fill: Any = 0) -> Array:
-        """One global array from this process's rows."""
+        """Make one global array from this process's rows."""
         rows = np.moveaxis(np.asarray(own), axis, 0)
         shards = [np.full((self.size, *rows.shape[1:]), fill, rows.dtype) for _ in self.own_shards]
         for shard, run in zip(shards, self.own_runs()):
@@ -196,7 +197,7 @@ class Layout:
         return self.assemble([np.moveaxis(shard, 0, axis) for shard in shards], axis)
 
     def fetch(self, x: Array) -> np.ndarray:
-        """This process's rows of an array that is laid out like this."""
+        """Bring this process's rows of a sharded array to the host, without the padding."""
         if self.mesh is None:
             return np.asarray(x)
         by_device = {part.device: part.data for part in x.addressable_shards}

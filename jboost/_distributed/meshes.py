@@ -1,9 +1,6 @@
-"""The meshes that users bring. Inside jboost every axis is an Auto axis, along which XLA partitions by itself."""
+"""Reads the meshes of users' arrays. Inside jboost every axis is an Auto axis, which XLA partitions by itself."""
 
-import contextlib
-import functools
-from collections.abc import Callable
-from typing import Any, ParamSpec, TypeVar
+from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -14,10 +11,10 @@ from jax.sharding import AbstractMesh, AxisType, Mesh, NamedSharding, PartitionS
 from jboost._jax.transforms import is_compiling, is_traced
 
 T = TypeVar("T")
-P = ParamSpec("P")
 
 
 def automatic(mesh: Any) -> Any:
+    """Return the same mesh with Auto axes only."""
     types = (AxisType.Auto,) * len(mesh.axis_names)
     if isinstance(mesh, Mesh):
         return Mesh(mesh.devices, mesh.axis_names, axis_types=types)
@@ -25,7 +22,7 @@ def automatic(mesh: Any) -> Any:
 
 
 def sharding_of(x: Any) -> NamedSharding | None:
-    """That of an array on a mesh. A tracer's mesh has no devices, and its Auto axes do not say what they divide."""
+    """Return the sharding of an array on a mesh, or None. A tracer's names no devices, and nothing for Auto axes."""
     if not isinstance(x, jax.Array):
         return None
     sharding = jax.typeof(x).sharding if isinstance(x, jax.core.Tracer) else x.sharding
@@ -35,7 +32,7 @@ def sharding_of(x: Any) -> NamedSharding | None:
 
 
 def row_sharding(x: Any) -> tuple[Mesh | AbstractMesh, tuple[str, ...]] | None:
-    """The mesh of an array that lies on several devices, and the axes for its rows."""
+    """Return the mesh of an array that lies on several devices, and the axes that divide its rows, or else None."""
     if (sharding := sharding_of(x)) is None or sharding.mesh.size == 1 or (is_traced(x) and not is_compiling()):
         return None
     first = sharding.spec[0] if len(sharding.spec) else None
@@ -47,7 +44,7 @@ def default_row_axes(mesh: Mesh | AbstractMesh) -> tuple[str, ...]:
 
 
 def on_auto_axes(x: Any) -> Any:
-    """The same array, with its shards where they are."""
+    """Retype an array on a mesh with Explicit axes to one with Auto axes."""
     if (sharding := sharding_of(x)) is None or not sharding.mesh.explicit_axes:
         return x
     return resharded(x, automatic(sharding.mesh), PartitionSpec() if is_traced(x) else sharding.spec)
@@ -61,13 +58,13 @@ def resharded(x: Array, mesh: Any, spec: PartitionSpec) -> Array:
 
 
 def is_global(arrays: Any) -> bool:
-    """Whether they stand for the rows of all processes, not for this one's."""
+    """Return whether these arrays stand for the rows of all processes, and not only for this one's."""
     leaves = jax.tree.leaves(arrays)
     return is_traced(leaves) or any(isinstance(x, jax.Array) and len(x.sharding.device_set) > 1 for x in leaves)
 
 
 def uncommitted(arrays: T) -> T:
-    """Ordinary arrays from small ones that every device holds, so that they go with data on any device."""
+    """Untie small replicated arrays from their devices, so that they can be used with data on any device."""
 
     def fetched(x: Any) -> Any:
         if is_traced(x):
@@ -79,24 +76,3 @@ def uncommitted(arrays: T) -> T:
         return jnp.asarray(np.asarray(x))
 
     return jax.tree.map(fetched, arrays)
-
-
-def ignoring_current_mesh(function: Callable[P, T]) -> Callable[P, T]:
-    """Keeps `jax.set_mesh` from placing and typing the arrays that a function makes for itself."""
-
-    @functools.wraps(function)
-    def wrapped(*args: P.args, **kwargs: P.kwargs) -> Any:
-        current = jax.sharding.get_abstract_mesh()
-        if current.empty or AxisType.Manual in current.axis_types:
-            return function(*args, **kwargs)
-        with contextlib.ExitStack() as stack:
-            try:
-                stack.enter_context(jax.set_mesh(None))
-            except ValueError:  # under a transformation
-                stack.enter_context(jax.sharding.use_abstract_mesh(automatic(current)))
-            result = function(*args, **kwargs)
-        sharding = sharding_of(result)
-        is_foreign = is_traced(result) and sharding is not None and sharding.mesh.axis_types != current.axis_types
-        return jax.reshard(result, PartitionSpec()) if is_foreign else result
-
-    return wrapped

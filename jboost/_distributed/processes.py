@@ -1,4 +1,4 @@
-"""What the processes of one fit tell each other on the host, before compiled code takes over."""
+"""Lets the processes of one fit exchange values and errors on the host, outside compiled code."""
 
 import contextlib
 import pickle
@@ -20,7 +20,7 @@ class ProcessFailed(ValueError):
 
 
 class Processes:
-    """Those that a mesh spans. Under `jit` there is nothing to tell, since all arrays are global."""
+    """The processes that a mesh spans. Under `jit` they exchange nothing, since all arrays are global."""
 
     def __init__(self, mesh: Mesh | None) -> None:
         owners = {device.process_index for device in mesh.devices.flat} if isinstance(mesh, Mesh) else set()
@@ -30,7 +30,7 @@ class Processes:
         self.index = jax.process_index() if self.several else 0
 
     def exchange(self, value: T) -> list[T]:
-        """Every process's value, in their order."""
+        """Send a value to all processes, and return every process's value in the order of their indices."""
         if not self.several:
             return [value]
         messages = _all_gather((None, value))
@@ -47,7 +47,7 @@ class Processes:
 
     @contextlib.contextmanager
     def failing_together(self) -> Iterator[None]:
-        """Raises in every process if one does: its error takes the place of the exchange that the others wait for."""
+        """Raise in every process if one does. Its error takes the place of the exchange that the others wait for."""
         try:
             yield
         except ProcessFailed:
@@ -63,6 +63,5 @@ def _all_gather(message: Any) -> list[Any]:
     own = np.frombuffer(pickle.dumps(message), np.uint8)
     longest = int(multihost_utils.process_allgather(np.int32(len(own))).max())
     capacity = max(1 << longest.bit_length(), 4096)  # few sizes, so few compilations
-    return [
-        pickle.loads(row.tobytes()) for row in multihost_utils.process_allgather(np.pad(own, (0, capacity - len(own))))
-    ]
+    padded = multihost_utils.process_allgather(np.pad(own, (0, capacity - len(own))))
+    return [pickle.loads(row.tobytes()) for row in padded]

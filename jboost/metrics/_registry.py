@@ -1,14 +1,12 @@
 """Finds metrics by name, and registers those that users write."""
 
 import re
-from typing import Any, TypeVar
+from typing import Any
 
 from jboost._base import lightgbm_names
-from jboost._base.extensible import add_to
+from jboost._base.extensible import Class, add_to
 from jboost._common.errors import check_choice
 from jboost.metrics._base import Metric
-
-Class = TypeVar("Class", bound=type[Metric])
 
 _BY_NAME = Metric._registry
 
@@ -49,9 +47,8 @@ def get(name: str, /, **parameters: Any) -> Metric:
         >>> float(jboost.metrics.get("error@0.7")([0.6, 0.9], [1, 1]))
         0.5
     """
+    stem = name
     if isinstance(name, str) and name not in _BY_NAME:
-        lightgbm_names.refuse_with_translation("metric", name)
-        name = lightgbm_names.METRICS.get(name, name)
-    stem = re.sub(r"@.*|-$", "", name) if isinstance(name, str) and name not in _BY_NAME else name
+        stem = re.sub(r"@.*|-$", "", name := lightgbm_names.translate("metric", name))
     check_choice("metric", stem, _BY_NAME)
     return _BY_NAME[stem](**_BY_NAME[stem]._parse_suffix(name[len(stem) :]), **parameters)

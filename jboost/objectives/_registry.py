@@ -1,13 +1,12 @@
 """Finds objectives by name, and registers those that users write."""
 
-from typing import Any, TypeVar
+from collections.abc import Sequence
+from typing import Any
 
 from jboost._base import lightgbm_names
-from jboost._base.extensible import add_to
+from jboost._base.extensible import Class, add_to
 from jboost._common.errors import check_choice, warn
 from jboost.objectives._base import Objective, TaskName
-
-Class = TypeVar("Class", bound=type[Objective])
 
 _BY_NAME = Objective._registry
 _RENAMED = {"reg:linear": "reg:squarederror"}
@@ -54,9 +53,7 @@ def get(name: str, /, **parameters: Any) -> Objective:
 
 def current_name(name: str) -> str:
     """Translate LightGBM's name of an objective, or one that XGBoost has replaced. The second kind gives a warning."""
-    if name not in _BY_NAME:
-        lightgbm_names.refuse_with_translation("objective", name)
-        name = lightgbm_names.OBJECTIVES.get(name, name)
+    name = name if name in _BY_NAME else lightgbm_names.translate("objective", name)
     if name in _RENAMED:
         warn(f"The objective {name} is now called {_RENAMED[name]}", FutureWarning)
     return _RENAMED.get(name, name)
@@ -66,6 +63,13 @@ def class_named(name: str) -> type[Objective]:
     name = _RENAMED.get(name, name)
     check_choice("objective", name, _BY_NAME)
     return _BY_NAME[name]
+
+
+def objective_for_classes(classes: Sequence[Any]) -> str:
+    """Name the default objective for these class labels, or raise if there is only one."""
+    if len(classes) < 2:
+        raise ValueError(f"y must have at least two classes, but has one class, {classes[0]!r}")
+    return "binary:logistic" if len(classes) == 2 else "multi:softprob"
 
 
 def task_of(objective: Any) -> TaskName:

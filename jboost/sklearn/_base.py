@@ -1,91 +1,136 @@
-"""What the estimators share: the calls to `fit` and `predict`, and what can be asked of a fitted one."""
+"""`XGBoostLike`, the base class of the regressor, the classifier and the ranker that stand in for XGBoost's."""
 
 import copy
-import math
 import os
-from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import jax
 import numpy as np
-from sklearn.utils.validation import check_is_fitted, validate_data
 
-from jboost._base.settings import Count
 from jboost._common.document import Entry
 from jboost._common.errors import explained
-from jboost._common.files import FilePath
-from jboost._common.limits import read_file
-from jboost._config.params import PENALTIES, Params
+from jboost._config.params import Params
 from jboost._config.plan import metrics_of
-from jboost._data.options import parse_missing
-from jboost._files.formats import owner_of
-from jboost._files.model_file import open_document
 from jboost._io.saved_objective import is_registered
-from jboost._io.saving import model_in, save
 from jboost._io.xgboost.objective import base_scores
-from jboost._io.xgboost.reading import read_xgboost
 from jboost._io.xgboost.writing import xgboost_bytes
-from jboost._jax.host import fetch
-from jboost._kernels.backend import limited_threads
 from jboost._model.model import Model
-from jboost._predict.importance import feature_importance
-from jboost._predict.predict import predict
-from jboost._tables.frames import as_frame, check_indexes
-from jboost._tables.names import is_records
 from jboost._train.evaluation import EvalSet
 from jboost._train.fit import fit
-from jboost.sklearn._estimator import Estimator
-from jboost.sklearn._inputs import as_table
+from jboost.sklearn._estimator import Rounds, all_or_nothing
+from jboost.sklearn._inputs import as_eval_set, eval_entries
 from jboost.sklearn._parameters import Parameters
 
 if TYPE_CHECKING:
     import xgboost
 
-Rounds = tuple[int, int] | None
 
+class XGBoostLike(Parameters):
+    """An estimator that makes one call to `jboost.fit`, and has the methods and attributes of XGBoost's."""
 
-class Booster(Estimator, Parameters):
-    _kind: ClassVar[str]
     _watched: str | None = None  # the evaluation set of `best_score`
-    _watched_metric: str | None = None  # its metric, where that is not `_metric`
+    _watched_metric: str | None = None  # the metric of `best_score`, if a saved file names it
+
+    @all_or_nothing
+    def fit(
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        *,
+        base_margin: Any = None,
+        eval_set: Any = None,
+        sample_weight_eval_set: Any = None,
+        base_margin_eval_set: Any = None,
+        init_model: Any = None,
+        xgb_model: Any = None,
+        feature_weights: Any = None,
+        callbacks: Any = None,
+        verbose: bool | int | None = None,
+    ) -> Self:
+        """Fit the trees.
+
+        Args:
+            X: Any table that `jboost.fit` takes.
+            y: The labels, with shape `[rows]` or `[rows, targets]`.
+            sample_weight: A weight for each row, which must not be negative.
+            base_margin: Each row's starting margin, in place of the intercept.
+            eval_set: A list of `(X, y)` pairs, which are scored after each round. Early stopping watches the last.
+            sample_weight_eval_set: A list with the weights of each evaluation set.
+            base_margin_eval_set: A list with the base margins of each evaluation set.
+            init_model: A fitted estimator, a model or the path of one, of jboost's or XGBoost's, to continue from.
+            xgb_model: XGBoost's name for `init_model`.
+            feature_weights: Weights for column sampling, which override the parameter of this name.
+            callbacks: Callbacks as for `jboost.fit`, which override the parameter of this name.
+            verbose: Whether to show a progress bar. By default, long fits show one in a terminal or a notebook. A
+                number n prints the scores every n rounds instead.
+
+        Returns:
+            The estimator.
+        """
+        earlier = self._earlier(init_model, xgb_model)
+        table = self._start_fit(X, y, sample_weight=sample_weight, base_margin=base_margin)
+        lists = {"sample_weight_eval_set": sample_weight_eval_set, "base_margin_eval_set": base_margin_eval_set}
+        sets = [as_eval_set(i, *entry) for i, entry in enumerate(eval_entries(eval_set, **lists))]
+        train = EvalSet(table, y, sample_weight, base_margin)
+        return self._fit(train, sets, earlier, feature_weights, callbacks, verbose)
+
+    def predict(
+        self,
+        X: Any,
+        *,
+        output_margin: bool = False,
+        base_margin: Any = None,
+        n_rounds: int | None = None,
+        iteration_range: Rounds = None,
+        validate_features: bool = True,
+    ) -> np.ndarray:
+        """Predict each row's targets, its likeliest class, or its score for ranking, where the highest comes first.
+
+        Args:
+            X: A table with shape `[rows, features]`.
+            output_margin: Whether to return the margins instead. A ranker's scores are margins in any case.
+            base_margin: Each row's starting margin, in place of the intercept.
+            n_rounds: How many of the first rounds to use. By default, those up to `best_iteration`.
+            iteration_range: The first round to use and one past the last, in place of `n_rounds`.
+            validate_features: This has no effect, since columns are always matched by name.
+
+        Returns:
+            An array of shape `[rows]`, or `[rows, outputs]` for several outputs. A classifier returns labels from
+            `classes_`, or `[rows, labels]` of 0 and 1 if rows have several labels.
+        """
+        return self._predictions(X, output_margin, base_margin, n_rounds, iteration_range)
 
     def apply(self, X: Any, iteration_range: Rounds = None, *, n_rounds: int | None = None) -> np.ndarray:
-        """The leaf that each row reaches in each tree, as `[rows, trees]`."""
+        """Find the leaf that each row reaches in each tree, as an array of shape `[rows, trees]`."""
         return self._predict(X, "leaf", None, n_rounds, iteration_range)
-
-    @property
-    def feature_importances_(self) -> np.ndarray:
-        """Each feature's `importance_type`, scaled to add up to 1 unless no tree split."""
-        check_is_fitted(self)
-        scores = np.asarray(feature_importance(self.model_, self.importance_type or "gain"), np.float64)
-        return scores / (scores.sum() or 1)
 
     @property
     def best_iteration(self) -> int:
         """The last round that predictions use, counted from 0."""
-        check_is_fitted(self)
-        return int(self.model_.best_round)
+        return int(self._fitted_model().best_round)
 
     @property
     def best_score(self) -> float:
-        """The last metric on the last evaluation set, at `best_iteration`."""
-        check_is_fitted(self)
+        """The value of the last metric on the last evaluation set, at `best_iteration`."""
+        history = self._fitted_model().history
         if self._watched is None:
             raise AttributeError("There is no best_score without eval_set")
-        curve = self.model_.history[self._watched][self._watched_metric or self._metric.label]
+        curve = history[self._watched][self._watched_metric or self._metric.label]
         return float(np.asarray(curve)[self.best_iteration])
 
     def evals_result(self) -> dict[str, dict[str, list[float]]]:
-        """`[set][metric]` is a list by round."""
-        check_is_fitted(self)
+        """Return the scores of each round, by evaluation set and then by metric."""
+        self._fitted_model()
         return self.evals_result_
 
     @property
     def intercept_(self) -> np.ndarray:
-        """Where boosting started, for each output, in the form of XGBoost's `base_score`."""
+        """The prediction that boosting started from, for each output, in the form of XGBoost's `base_score`."""
         return base_scores(self._fitted_model())
 
     def get_booster(self, *, prepared_input: bool = False) -> "xgboost.Booster":
-        """A copy of the model as an `xgboost.Booster`, with the rounds up to `best_iteration`.
+        """Copy the model into an `xgboost.Booster`, with the rounds up to `best_iteration`.
 
         Args:
             prepared_input: As for `jboost.to_xgboost`.
@@ -103,151 +148,63 @@ class Booster(Estimator, Parameters):
             booster.set_attr(best_iteration=self.best_iteration, best_score=self.best_score)
         return booster
 
-    def save_model(self, fname: FilePath) -> None:
-        """Writes jboost's JSON, whatever the name ends in: the model and any class labels, but no parameters."""
-        save(self, fname)
+    def _predictions(self, X: Any, output_margin: bool, *options: Any) -> np.ndarray:
+        """Compute the result of `predict`. The options are those of `_predict`."""
+        return self._predict(X, "margin", *options)
 
-    def load_model(self, fname: FilePath | bytes | bytearray) -> None:
-        """Makes this a fitted estimator, from a file of jboost's or of XGBoost's, or from its bytes."""
-        self._adopt(*_read(fname, self._given_missing(), stops_at_best=True))
-
-    def _given_missing(self) -> float | None:
-        """XGBoost's files seldom hold `missing`, so its estimators read them with their own. These do too."""
-        return None if self.missing is None else parse_missing("missing", self.missing)
-
-    def _adopt(self, model: Model, record: Entry | None) -> Self:
-        with explained(f"load this model into a {type(self).__name__}"):
-            if record is not None and (kind := record["kind"].value) != self._kind:
-                raise ValueError(f"a {kind} saved it")
-            attributes = self._attributes_from(model, record)
-            if record is not None and "watched" in record:
-                watched, label = (item.of_type(str) for item in record["watched"].items(2))
-                if label not in model.history.get(watched, {}):
-                    raise record["watched"].wrong("a set and a metric of the history")
-                attributes |= {"_watched": watched, "_watched_metric": label}
-        self._forget()
-        self.__dict__.update(attributes, n_features_in_=model.n_features)
-        if model._schema.names is not None:
-            self.feature_names_in_ = np.array(model._schema.names, object)
-        if is_registered(model.objective):
-            kept = self.__dataclass_fields__.keys() - {"num_class"}  # which a fit infers
-            settings = {name: x for name, x in model.objective._values().items() if name in kept}
-            self.__dict__.update(
-                jax.tree.map(lambda x: np.asarray(x).tolist(), settings), objective=model.objective.name
-            )
-        return self._keep(model, Params(eval_metric=self.eval_metric))
-
-    def _record(self) -> dict[str, Any]:
-        """What a file holds beside the model."""
-        watched = {"watched": [self._watched, self._watched_metric or self._metric.label]} if self._watched else {}
-        return {"kind": self._kind} | watched
-
-    def _attributes_from(self, model: Model, record: Entry | None) -> dict[str, Any]:
-        """The way back, for a subclass's own. Raises if the model does not suit it."""
-        if model.objective.name.startswith("multi:"):
-            raise ValueError(f"its objective is {model.objective.name}. Use a JBoostClassifier.")
-        return {}
-
-    def _migrated(self, version: int, state: dict[str, Any]) -> dict[str, Any]:
-        """Before version 2, the float 1.0 stood for a penalty that was not given."""
-        unset = [name for name in PENALTIES if version < 2 and isinstance(x := state[name], float) and x == 1]
-        return state | dict.fromkeys(unset)
-
-    def _forget(self) -> None:
-        for name in "model_", "feature_names_in_", "_watched", "_watched_metric":
-            self.__dict__.pop(name, None)
-
-    def _start_fit(self, X: Any, y: Any, init_model: Any, xgb_model: Any) -> tuple[Any, Any]:
-        """Forgets the last fit. Returns the table, and a copy of the estimator to go on from, which may be this one."""
+    def _earlier(self, init_model: Any, xgb_model: Any) -> Any:
+        """Return the model or the estimator to continue from. An estimator is copied, since it may be this one."""
         if init_model is not None and xgb_model is not None:
             raise ValueError("init_model and xgb_model are two names of one argument; give one")
         earlier = xgb_model if init_model is None else init_model
-        if isinstance(earlier, str | os.PathLike | bytes | bytearray):
-            model, record = _read(earlier, self._given_missing())
-            earlier = model if record is None else type(self)()._adopt(model, record)
-        elif isinstance(earlier, Booster):
-            earlier._fitted_model()
-            earlier = copy.copy(earlier)
-        elif hasattr(earlier, "save_raw") or hasattr(earlier, "get_booster"):
-            earlier = read_xgboost(earlier, self._given_missing())
-        self._forget()
-        check_indexes(X=X, y=y)
-        table = as_table(X)
-        validate_data(self, table, y, skip_check_array=True)
-        return table, earlier
+        if isinstance(earlier, XGBoostLike):
+            return copy.copy(earlier)
+        is_xgboosts = hasattr(earlier, "save_raw") or hasattr(earlier, "get_booster")
+        if is_xgboosts or isinstance(earlier, str | os.PathLike | bytes | bytearray):
+            model, record = self._read(earlier)
+            return model if record is None else type(self)()._adopt(model, record)
+        return earlier
 
     def _fit(
-        self, train: EvalSet, eval_sets: list[EvalSet], earlier: Any, verbose: Any, callbacks: Any, feature_weights: Any
+        self, train: EvalSet, sets: list[EvalSet], earlier: Any, feature_weights: Any, callbacks: Any, verbose: Any
     ) -> Self:
-        params, callbacks = self._params(train.X.shape[1], feature_weights=feature_weights), callbacks or self.callbacks
-        model = fit(
-            params, **vars(train), eval_set=eval_sets or None, init_model=earlier, callbacks=callbacks, progress=verbose
+        params, callbacks = self._params(train.X.shape[1], feature_weights), callbacks or self.callbacks
+        self.model_ = fit(
+            params, **vars(train), eval_set=sets or None, init_model=earlier, callbacks=callbacks, progress=verbose
         )
-        self._watched = f"validation_{len(eval_sets) - 1}" if eval_sets else None
-        return self._keep(model, params)
+        self._watched, self._watched_metric = f"validation_{len(sets) - 1}" if sets else None, None
+        return self._keep_scores(params)
 
-    def _keep(self, model: Model, params: Params) -> Self:
-        self.model_, self._metric = model, metrics_of(params, model.objective)[-1]
+    def _keep_scores(self, params: Params) -> Self:
+        """Note the model's last metric, and list its history as `evals_result_`."""
+        self._metric, rounds = metrics_of(params, self.model_.objective)[-1], int(self.model_.n_rounds)
         self.evals_result_ = {
-            name: {metric: _scored(np.asarray(curve)[: int(model.n_rounds)]) for metric, curve in curves.items()}
-            for name, curves in model.history.items()
+            name: {metric: _scored(np.asarray(curve)[:rounds]) for metric, curve in curves.items()}
+            for name, curves in self.model_.history.items()
         }
         return self
 
-    def _predict(
-        self, X: Any, output: Literal["value", "margin", "leaf"], base_margin: Any, n_rounds: int | None, span: Rounds
-    ) -> np.ndarray:
-        model = self._fitted_model()
-        # scikit-learn's checks take as long as predicting one row does. Names are matched by `predict`.
-        is_plain = type(X) is np.ndarray and X.dtype.kind == "f" and X.shape[1:] == (model.n_features,) and len(X)
-        is_checked = is_records(X) or (is_plain and model._schema.names is None)
-        table = X if is_checked else as_table(X)
-        if not is_checked and (model._schema.names is None or as_frame(table, "X") is None):
-            validate_data(self, table, reset=False, skip_check_array=True)
-        first, n_rounds = (0, n_rounds) if span is None else _read_range(model, span, n_rounds)
-        with limited_threads(self.n_jobs):
-            result = predict(
-                _from_round(model, first) if first else model,
-                table,
-                output=output,
-                unknown_categories=self.unknown_categories or "missing",
-                base_margin=base_margin,
-                n_rounds=n_rounds,
-            )
-        return (
-            np.array(result)[:, first * math.prod(model._sizes.tree_shape[1:3]) :]
-            if output == "leaf"
-            else np.array(result)
-        )
+    def _record(self) -> dict[str, Any]:
+        watched = {"watched": [self._watched, self._watched_metric or self._metric.label]} if self._watched else {}
+        return super()._record() | watched
+
+    def _attributes_from(self, model: Model, record: Entry | None) -> dict[str, Any]:
+        attributes, watched, label = super()._attributes_from(model, record), None, None
+        if record is not None and "watched" in record:
+            watched, label = (item.of_type(str) for item in record["watched"].items(2))
+            if label not in model.history.get(watched, {}):
+                raise record["watched"].wrong("a set and a metric of the history")
+        if is_registered(model.objective):
+            kept = self.__dataclass_fields__.keys() - {"num_class"}  # a fit infers that one
+            settings = {name: x for name, x in model.objective._values().items() if name in kept}
+            attributes |= jax.tree.map(lambda x: np.asarray(x).tolist(), settings) | {"objective": model.objective.name}
+        return attributes | {"_watched": watched, "_watched_metric": label}
+
+    def _adopt(self, model: Model, record: Entry | None) -> Self:
+        return super()._adopt(model, record)._keep_scores(Params(eval_metric=self.eval_metric))
 
 
 def _scored(curve: np.ndarray) -> list[float]:
     """List a curve's scores without the rounds before and after it, which other fits grew without that set."""
     rounds = np.flatnonzero(~np.isnan(curve))
     return (curve[rounds[0] : rounds[-1] + 1] if len(rounds) else curve).tolist()
-
-
-def _read(
-    source: FilePath | bytes | bytearray, missing: float | None, stops_at_best: bool | None = None
-) -> tuple[Model, Entry | None]:
-    """Also the record of the estimator that saved it, if one of jboost's did."""
-    is_path = isinstance(source, str | os.PathLike)
-    with explained(f"load {source if is_path else 'these bytes'!s}"):
-        data = read_file(source) if isinstance(source, str | os.PathLike) else bytes(source)
-        if owner_of(data) != "XGBoost":
-            file = open_document(data)
-            return model_in(file), file.members().get("estimator")
-    return read_xgboost(data, missing, stops_at_best), None
-
-
-def _read_range(model: Model, span: tuple[int, int], n_rounds: int | None) -> tuple[int, int]:
-    """An end of 0 is the best round's, as in XGBoost."""
-    if n_rounds is not None or np.shape(span) != (2,):
-        raise ValueError("iteration_range must be a pair (first, end), and cannot be given with n_rounds")
-    end = Count(0, int(model.n_rounds)).clean("The end of iteration_range", span[1]) or int(model.best_round) + 1
-    return Count(0, end).clean("The start of iteration_range", span[0]), end
-
-
-def _from_round(model: Model, first: int) -> Model:
-    is_kept = np.arange(model._sizes.rounds) >= first
-    return model._with_forest(jax.device_put(fetch(model._forest).scaled(is_kept.astype(np.float32))))

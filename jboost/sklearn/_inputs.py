@@ -1,4 +1,4 @@
-"""The tables and evaluation sets that the estimators are given."""
+"""Reads the tables and the evaluation sets that the estimators are given."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -15,7 +15,7 @@ from jboost._train.evaluation import EvalSet
 
 
 def as_table(X: Any) -> Any:
-    """Arrays on the host get scikit-learn's checks and messages. A series is one column."""
+    """Check a table, with scikit-learn's messages if it is an array on the host. A series becomes one column."""
     if isinstance(frame := None if type(X) is np.ndarray else as_frame(X, "X"), nw.Series):
         table = frame.to_frame().to_native()
     elif isinstance(X, Encoded) or frame is not None:
@@ -32,20 +32,18 @@ def as_table(X: Any) -> Any:
 
 
 def eval_entries(eval_set: Any, **extras: Sequence[Any] | None) -> list[tuple[Any, ...]]:
-    """For each evaluation set: X, y, and its entry of each of the extras."""
+    """List each evaluation set as a tuple of its X, its y, and its entry in each of the extra lists."""
     pairs = [] if eval_set is None else eval_set
     if not isinstance(pairs, list | tuple) or not all(isinstance(p, list | tuple) and len(p) == 2 for p in pairs):
         raise TypeError("eval_set must be a list of pairs, as in eval_set=[(X_valid, y_valid)]")
     for name, values in extras.items():
         if values is not None and len(values) != len(pairs):
             raise ValueError(f"{name} has {len(values)} entries, but must have one for each of {len(pairs)} sets")
-    return [
-        (X, y, *(None if values is None else values[i] for values in extras.values())) for i, (X, y) in enumerate(pairs)
-    ]
+    columns = ([None] * len(pairs) if values is None else values for values in extras.values())
+    return [(*pair, *own) for pair, *own in zip(pairs, *columns)]
 
 
-def as_eval_sets(eval_set: Any, weights: Any, margins: Any, read_labels: Any = lambda y: y) -> list[EvalSet]:
-    entries = eval_entries(eval_set, sample_weight_eval_set=weights, base_margin_eval_set=margins)
-    for i, (X, y, weight, margin) in enumerate(entries):
-        check_indexes(f"validation_{i}'s ", X=X, y=y, sample_weight=weight, base_margin=margin)
-    return [EvalSet(as_table(X), read_labels(y), weight, margin) for X, y, weight, margin in entries]
+def as_eval_set(number: int, X: Any, y: Any, weights: Any, margins: Any) -> EvalSet:
+    """Check the evaluation set that has this place in `eval_set`."""
+    check_indexes(f"validation_{number}'s ", X=X, y=y, sample_weight=weights, base_margin=margins)
+    return EvalSet(as_table(X), y, weights, margins)

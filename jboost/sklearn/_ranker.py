@@ -1,4 +1,4 @@
-"""`JBoostRanker`."""
+"""`JBoostRanker`, which stands in for `XGBRanker`."""
 
 from typing import Any, Self
 
@@ -9,14 +9,14 @@ from jboost._common.document import Entry
 from jboost._model.model import Model
 from jboost._tables.frames import as_frame, check_indexes
 from jboost._train.evaluation import EvalSet
-from jboost.sklearn._base import Booster, Rounds
+from jboost.sklearn._base import XGBoostLike
 from jboost.sklearn._estimator import all_or_nothing
 from jboost.sklearn._inputs import as_table, eval_entries
 from jboost.sklearn._parameters import estimator
 
 
 @estimator
-class JBoostRanker(Booster):
+class JBoostRanker(XGBoostLike):
     """Gradient-boosted trees that order the rows within queries, in place of `XGBRanker`.
 
     The parameters are those of `jboost.Params`, under the names that XGBoost's estimators give them. A data frame's
@@ -35,7 +35,7 @@ class JBoostRanker(Booster):
     _kind = "ranker"
 
     @all_or_nothing
-    def fit(
+    def fit(  # type: ignore[override]
         self,
         X: Any,
         y: Any,
@@ -55,12 +55,12 @@ class JBoostRanker(Booster):
         callbacks: Any = None,
         verbose: bool | int | None = None,
     ) -> Self:
-        """Fits the trees. Arguments that are not described here are as for `JBoostRegressor.fit`.
+        """Fit the trees. Arguments that are not described here are as for `JBoostRegressor.fit`.
 
         Args:
             y: Each row's relevance.
             qid: Each row's query, in any order.
-            group: In place of `qid`, the lengths of consecutive queries.
+            group: The lengths of consecutive queries, in place of `qid`.
             sample_weight: A weight for each query, as for `jboost.fit`, or the same for each of its rows.
             eval_qid: A list with the `qid` of each evaluation set.
             eval_group: A list with the `group` of each evaluation set.
@@ -75,43 +75,27 @@ class JBoostRanker(Booster):
                 "'qid'. To rank all rows as one list, pass group=[len(X)]."
             )
         self._has_queries = True
-        table, earlier = self._start_fit(X, y, init_model, xgb_model)
-        train = EvalSet(table, y, sample_weight, base_margin, qid)
-        extras = {"sample_weight_eval_set": sample_weight_eval_set, "base_margin_eval_set": base_margin_eval_set}
-        eval_sets = []
-        for X, y, qid, group, weight, margin in eval_entries(
-            eval_set, eval_qid=eval_qid, eval_group=eval_group, **extras
-        ):
+        earlier, sets = self._earlier(init_model, xgb_model), []
+        train = EvalSet(self._start_fit(X, y), y, sample_weight, base_margin, qid)
+        lists = {"sample_weight_eval_set": sample_weight_eval_set, "base_margin_eval_set": base_margin_eval_set}
+        entries = eval_entries(eval_set, eval_qid=eval_qid, eval_group=eval_group, **lists)
+        for X, y, qid, group, weights, margins in entries:
             X, qid = _with_queries(X, qid, group)
             self._require_queries(qid, "Pass eval_qid or eval_group")
-            eval_sets.append(EvalSet(as_table(X), y, weight, margin, qid))
-        return self._fit(train, eval_sets, earlier, verbose, callbacks, feature_weights)
-
-    def predict(
-        self,
-        X: Any,
-        *,
-        output_margin: bool = False,
-        base_margin: Any = None,
-        n_rounds: int | None = None,
-        iteration_range: Rounds = None,
-        validate_features: bool = True,
-    ) -> np.ndarray:
-        """A score for each row: within a query, the highest comes first. It is a margin in any case."""
-        return self._predict(_with_queries(X)[0], "margin", base_margin, n_rounds, iteration_range)
-
-    def apply(self, X: Any, iteration_range: Rounds = None, *, n_rounds: int | None = None) -> np.ndarray:
-        """The leaf that each row reaches in each tree, as `[rows, trees]`."""
-        return super().apply(_with_queries(X)[0], iteration_range, n_rounds=n_rounds)
+            sets.append(EvalSet(as_table(X), y, weights, margins, qid))
+        return self._fit(train, sets, earlier, feature_weights, callbacks, verbose)
 
     def score(self, X: Any, y: Any, *, qid: Any = None, sample_weight: Any = None) -> float:
-        """The last `eval_metric`, or else the objective's own. It is negated if smaller is better."""
+        """Compute the last `eval_metric`, or else the objective's default one, negated if smaller is better."""
         X, qid = _with_queries(X, qid)
         check_indexes(X=X, y=y, qid=qid, sample_weight=sample_weight)
         scores = self.predict(X)
         self._require_queries(qid, "Pass qid")
         score = float(self._metric(scores, y, sample_weight, qid=qid))
         return score if self._metric.maximize else -score
+
+    def _predict(self, X: Any, *options: Any) -> np.ndarray:
+        return super()._predict(_with_queries(X)[0], *options)
 
     def _inferred(self) -> dict[str, Any]:
         return {"objective": self.objective or "rank:ndcg"}
@@ -128,18 +112,14 @@ class JBoostRanker(Booster):
             raise ValueError(f"The training data has queries, but these rows have none. {cure}, or a column 'qid'.")
 
 
-def _read_lengths(group: Any) -> np.ndarray:
-    lengths = np.asarray(group)
-    if lengths.ndim != 1 or lengths.dtype.kind not in "iuf" or not ((lengths >= 0) & (lengths % 1 == 0)).all():
-        raise ValueError(f"group must list the whole number of rows in each query, but is {group!r}")
-    return lengths.astype(np.int64)
-
-
 def _with_queries(X: Any, qid: Any = None, group: Any = None) -> tuple[Any, Any]:
-    """The features, and each row's query if there are any."""
+    """Return the table without any column "qid", and each row's query, or None if no queries are given."""
     frame, found = as_frame(X, "X"), [] if qid is None else [qid]
     if group is not None:
-        found.append(np.repeat(np.arange(len(group)), _read_lengths(group)))
+        lengths = np.asarray(group)
+        if lengths.ndim != 1 or lengths.dtype.kind not in "iuf" or not ((lengths >= 0) & (lengths % 1 == 0)).all():
+            raise ValueError(f"group must list the whole number of rows in each query, but is {group!r}")
+        found.append(np.repeat(np.arange(len(lengths)), lengths.astype(np.int64)))
     if isinstance(frame, nw.DataFrame) and "qid" in frame.columns:
         found.append(frame["qid"].to_numpy())
         X = frame.drop("qid").to_native()

@@ -1,4 +1,4 @@
-"""The parts that `fit` is built from, as pure functions over the tuned kernels."""
+"""The building blocks of `fit` as pure functions: grow one tree, apply it, and sum histograms."""
 
 from jboost._model.tree import Tree
 from jboost.trees._grow import apply, grow

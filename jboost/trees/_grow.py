@@ -1,4 +1,4 @@
-"""`grow` and `apply`."""
+"""`grow`, which grows one tree from gradients and Hessians, and `apply`, which finds each row's leaf in it."""
 
 import dataclasses
 from collections.abc import Callable, Mapping
@@ -10,6 +10,7 @@ import numpy as np
 from jax import Array, lax
 
 from jboost._base.combinations import refuse_conflicts
+from jboost._base.settings import PerOutput, PerRound
 from jboost._columns.schema import Schema
 from jboost._common.errors import check_choice
 from jboost._config.params import Params, as_params
@@ -20,7 +21,6 @@ from jboost._data.binning.sources import devices_for
 from jboost._data.binning.unbinning import cuts_for, unbinned
 from jboost._data.tables import read_like
 from jboost._distributed.entry import entry_point
-from jboost._distributed.layout import Layout
 from jboost._jax.bounded import bounded_jit
 from jboost._jax.checks import OnError, Report, enforce, require
 from jboost._kernels.backend import Backend, BackendName, choose_backend
@@ -51,25 +51,25 @@ def grow(
     backend: BackendName = "auto",
     on_error: OnError = "raise",
 ) -> tuple[Tree, Array]:
-    """Grows one tree, as a round of `fit` does. Under `vmap`, all trees share each launch of a kernel.
+    """Grow one tree, as a round of `fit` does. Under `vmap`, all trees share each launch of a kernel.
 
     Each leaf gets the regularised Newton step, times `learning_rate`. Derivatives flow through those values.
 
     Args:
-        params: Those about one tree count: its size, penalties, sampling and constraints, and one `learning_rate`.
-        bins: From `bin_features`.
-        grad: `[rows]`, with any weights multiplied in.
-        hess: `[rows]`, not negative, or one number for all rows. A row with neither does not count as one.
-        key: What rows and columns are sampled by. The default is `params.seed`, so pass a new one for each tree.
+        params: The parameters. Only a tree's size, penalties, sampling, constraints and `learning_rate` are used.
+        bins: The binned table, from `bin_features`.
+        grad: Each row's gradient, with any weights multiplied in.
+        hess: Each row's Hessian, not negative, or one number for all rows. A row where both are 0 is ignored.
+        key: The key for sampling rows and columns. The default is `params.seed`, so pass a new one for each tree.
         score: A criterion in the place of Newton's gain. `score(left, right)` gets each side's sums of `grad`, `hess`
             and the channels, as vectors, and returns the split's gain. A node takes its best split whose gain is
             positive and at least `gamma`. `min_child_weight` and constraints still hold.
-        channels: `[rows]` or `[rows, channels]`: further values for `score`. They are sampled with the gradients.
+        channels: Further values for `score`, `[rows]` or `[rows, channels]`. They are sampled with the gradients.
         backend: As for `fit`.
         on_error: As for `fit`.
 
     Returns:
-        The tree, and int32 `[rows]`: the leaf that each row reaches, whether it was sampled or not.
+        The tree, and the leaf that each row reaches as int32 `[rows]`, whether it was sampled or not.
 
     Examples:
         >>> bins = jboost.bin_features(np.arange(4.0).reshape(4, 1))
@@ -82,10 +82,7 @@ def grow(
     check_bins(bins)
     params, layout, schema = as_params(params), devices_for(bins, None), bins._schema
     params._check_single()
-    if not all(
-        isinstance(x, float | Array | np.ndarray | np.generic)
-        for x in (params.learning_rate, 1.0 if params.reg_lambda is None else params.reg_lambda)
-    ):
+    if any(callable(x) or isinstance(x, PerRound | PerOutput) for x in (params.learning_rate, params.reg_lambda)):
         raise TypeError("For one tree, learning_rate and reg_lambda must each be one number")
     refuse_conflicts(*params._features, "trees.grow")
     grad, hess = as_floats(grad, "grad"), as_floats(hess, "hess")
@@ -94,65 +91,48 @@ def grow(
             f"grad and hess must have a number for each of {layout.rows} rows, but have the shapes {grad.shape} and "
             f"{hess.shape}. For several trees, use jax.vmap."
         )
-    if channels is not None:
-        if score is None:
-            raise ValueError("channels are summed for a score of your own, but there is none")
-        channels = read_channels(channels, layout.rows, "channels")
+    if channels is not None and score is None:
+        raise ValueError("channels are only used by a custom score, but score is None")
+    channels = None if channels is None else read_channels(channels, layout.rows, "channels")
     criterion = None if score is None else Criterion.of(score, 0 if channels is None else channels.shape[1])
     chosen, params = choose_backend(backend, layout.mesh, bins, grad, hess, params, key), on_host(params)
-    capacity = TreeCapacity.of(params, layout.rows)
-    features = bins._matrix.shape[1]
-    tree, leaf, report = _grow(
-        bins._matrix,
-        Constraints.of(params, schema, features),
-        Rules.of(params, params._objective(), capacity, schema, features),
-        (grad, hess, channels),
-        (params.learning_rate, params.subsample, key_data(params.seed, key)),
-        criterion,
-        plan=Plan(capacity, 1, 1, params.sampling_method, params.extra_trees),
-        layout=layout,
-        backend=chosen,
-    )
+    plan = Plan(TreeCapacity.of(params, layout.rows), 1, 1, params.sampling_method, params.extra_trees)
+    constraints = Constraints.of(params, schema, features := bins._matrix.shape[1])
+    rules = Rules.of(params, params._objective(), plan.tree, schema, features)
+    numbers = rules, params.learning_rate, params.subsample, key_data(params.seed, key)
+    grower = Grower(plan.tree, chosen, layout, plan.is_random)
+    tree, leaf, report = _grow(plan, grower, bins._matrix, constraints, (grad, hess, channels), numbers, criterion)
     tree = dataclasses.replace(tree, categories=tree.categories[:, : schema.bitset_words], _schema=schema)
     return enforce(params._report() + report, tree, on_error), leaf
 
 
 def read_channels(values: Any, rows: int, name: str) -> Array:
+    """Read one or several values for each row, as float32 `[rows, channels]`."""
     values = as_floats(values, name)
     if values.ndim not in (1, 2) or len(values) != rows or not values.size:
         raise ValueError(f"{name} has shape {values.shape}, but must be [rows] or [rows, channels] for {rows} rows")
     return values.reshape(rows, -1)
 
 
-@bounded_jit(static_argnames=("plan", "layout", "backend"))
+@bounded_jit(static_argnums=(0, 1))
 def _grow(
-    bins: BinMatrix,
-    constraints: Constraints,
-    rules: Rules,
-    by_row: tuple[Array, Array, Array | None],
-    numbers: tuple[Any, ...],
-    criterion: Criterion | None,
-    *,
-    plan: Plan,
-    layout: Layout,
-    backend: Backend,
+    plan: Plan, grower: Grower, bins: BinMatrix, constraints: Constraints, by_row: Any, numbers: Any, criterion: Any
 ) -> tuple[Tree, Array, Report]:
-    # A constant would be folded, and round differently.
-    rules, (rate, subsample, key) = lax.optimization_barrier((rules, numbers))
+    """Sample the rows and grow one tree, as a batch of one tree with one output, which is what the grower takes."""
+    # Without the barrier, XLA would fold a constant, and round differently.
+    layout, (rules, rate, subsample, key) = grower.layout, lax.optimization_barrier(numbers)
     grad, hess, channels = by_row
     report = require(hess.min() >= 0, hess.min(), "hess must be finite and not negative, but holds {value}")
     grad, hess, channels = layout.spread((grad, jnp.broadcast_to(hess, grad.shape), channels))
     has_weight = (grad != 0) | (hess != 0)
-    seen = seen_categories(bins, has_weight.astype(jnp.float32), layout.capacity, backend, layout)
+    seen = seen_categories(bins, has_weight.astype(jnp.float32), layout.capacity, grower.backend, layout)
     seeds = tree_seeds(key, jnp.int32(0), plan)
     factors = sample_rows(grad[None, None], hess[None, None], layout.numbers(), seeds, subsample, plan.sampling_method)
-    rules, seen, criterion = jax.tree.map(
-        lambda x: x[None], (rules._replace(penalties=rules.penalties[None]), seen, criterion)
-    )
+    rules = rules._replace(penalties=rules.penalties[None])
+    rules, seen, criterion = jax.tree.map(lambda x: x[None], (rules, seen, criterion))
     counted = (factors > 0) & (has_weight if channels is None else has_weight | (channels != 0).any(axis=1))[None]
     grad, hess, channels = jax.tree.map(lambda x: x.T.reshape(1, -1, len(x)) * factors[None], (grad, hess, channels))
-    task = TreeInputs(grad, hess, counted, rules, seeds, seen, None, criterion, channels)
-    grown = Grower(plan.tree, backend, layout, plan.is_random)(bins, constraints, task)
+    grown = grower(bins, constraints, TreeInputs(grad, hess, counted, rules, seeds, seen, None, criterion, channels))
     shares = own_shares(grown, rules, plan.tree.symmetric)
     (tree, leaf, finite, _), shares = jax.tree.map(lambda x: x[0], (grown, shares))
     tree, penalties = tree._replace(sums=tree.sums[0], bounds=tree.bounds[0]), Penalties.unstack(rules.penalties[0, 0])
@@ -165,15 +145,15 @@ def _grow(
 
 @entry_point
 def apply(tree: Tree, X: Any, *, backend: BackendName = "auto") -> Array:
-    """Finds the leaf that each row reaches. `tree.value[leaf]` is then what the tree adds.
+    """Find the leaf that each row reaches. `tree.value[leaf]` is then what the tree adds to its margin.
 
     Args:
-        tree: One tree, or a stack.
-        X: `[rows, features]`, as for `predict`. Or its bins, if the tree's thresholds are among their cuts.
+        tree: One tree, or a stack of trees.
+        X: A table as for `predict`, or its bins, if the tree's thresholds are among their cuts.
         backend: As for `fit`.
 
     Returns:
-        int32 `[rows]`, after the axes of a stack.
+        The leaves as int32 `[rows]`, after any leading axes of a stack.
 
     Examples:
         >>> bins = jboost.bin_features(np.arange(4.0).reshape(4, 1))

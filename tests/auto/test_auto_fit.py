@@ -232,3 +232,10 @@ def test_the_estimators(model, tmp_path):
     jboost.save(classifier, tmp_path / "model.json")
     (loaded := jboost.sklearn.JBoostClassifier()).load_model(tmp_path / "model.json")
     np.testing.assert_array_equal(loaded.predict(X), classifier.predict(X))
+    for fitted in regressor, classifier:
+        fitted.save_model(tmp_path / "model.json")
+        (loaded := type(fitted)()).load_model(tmp_path / "model.json")
+        np.testing.assert_array_equal(loaded.predict(X), fitted.predict(X), strict=True)
+        assert loaded.report_ == fitted.report_ and loaded.n_features_in_ == X.shape[1]
+    with pytest.raises(ValueError, match="a classifier saved it"):
+        regressor.load_model(tmp_path / "model.json")

@@ -1,6 +1,8 @@
 import numpy as np
 import pytest
 
+from jboost._auto.portfolio import EFFORTS, SETTINGS, Effort
+
 checks = pytest.importorskip("sklearn.utils.estimator_checks")
 estimators = pytest.importorskip("jboost.sklearn")
 
@@ -28,6 +30,12 @@ def beyond_reach(estimator):
 def quick(name):
     kind = OneQueryRanker if name == "JBoostRanker" else getattr(estimators, name)
     return kind(**dict(effort="fast", folds=2) if "Auto" in name else dict(n_estimators=10))
+
+
+@pytest.fixture(autouse=True)
+def _one_setting(monkeypatch):
+    """The checks are about the estimators, and make hundreds of fits, so each search is as small as can be."""
+    monkeypatch.setitem(EFFORTS, "fast", Effort(SETTINGS[:1], rounds=30, min_rate=0.2, refits=1))
 
 
 @pytest.mark.slow
