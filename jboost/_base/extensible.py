@@ -80,11 +80,9 @@ class Extensible(Settings):
         """Return a copy that JAX's caches, and jboost's, tell apart from one with another digest."""
         return self._unchecked(vars(self) | {"_structure": self._structure._replace(digest=digest)})
 
-    def _check_one_label(self, label_shape: tuple[int, ...], condition: str = "") -> None:
-        if len(label_shape) == 0 or label_shape[1:] not in ((), (1,)):
-            raise ValueError(
-                f"{self.name}{condition} needs one label per row, but y has shape {shape_text(label_shape)}"
-            )
+    def _check_one_label(self, shape: tuple[int, ...], condition: str = "") -> None:
+        if len(shape) == 0 or shape[1:] not in ((), (1,)):
+            raise ValueError(f"{self.name}{condition} needs one label per row, but y has shape {shape_text(shape)}")
 
     @classmethod
     def _kind(cls, name: str) -> Kind:

@@ -159,6 +159,12 @@ class Number(Kind):
         return require(self.holds(array_module(value).asarray(value)), value, message)
 
 
+def within(low: float = -math.inf, high: float = math.inf, ends: str = "[]") -> Callable[..., tuple[Array, str]]:
+    """Make a `label_domain` method that accepts the finite labels in a range."""
+    allowed = Number(low, high, ends)
+    return lambda self, labels: (allowed.holds(labels), allowed.rule)
+
+
 class ByOutput(Number):
     """A number, or a `PerOutput` of numbers."""
 

@@ -16,6 +16,7 @@ from jax import Array, lax
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from jboost._common.limits import MAX_ROWS
+from jboost._common.arrays import pad_axis
 from jboost._distributed.meshes import automatic, default_row_axes, is_global, row_sharding
 from jboost._distributed.processes import Processes
 from jboost._jax.transforms import is_compiling
@@ -190,11 +191,8 @@ class Layout:
 
     def place(self, own: Any, axis: int = 0, fill: Any = 0) -> Array:
         """Make one global array from this process's rows."""
-        rows = np.moveaxis(np.asarray(own), axis, 0)
-        shards = [np.full((self.size, *rows.shape[1:]), fill, rows.dtype) for _ in self.own_shards]
-        for shard, run in zip(shards, self.own_runs()):
-            shard[: run.stop - run.start] = rows[run]
-        return self.assemble([np.moveaxis(shard, 0, axis) for shard in shards], axis)
+        shards = np.split(np.asarray(own), [run.stop for run in self.own_runs()], axis)[:-1]
+        return self.assemble([pad_axis(shard, self.size, axis, fill) for shard in shards], axis)
 
     def fetch(self, x: Array) -> np.ndarray:
         """Bring this process's rows of a sharded array to the host, without the padding."""

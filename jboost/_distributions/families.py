@@ -11,6 +11,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.scipy import special, stats
 
+from jboost._base.settings import within
 from jboost._distributions.special import bisect, digamma_rest, log_gamma_rest, log_half_step, trigamma_rest
 from jboost._numerics.exact import divided, weighted_mean
 
@@ -27,15 +28,15 @@ class Family:
     log_density: Callable[..., Array]  # (y, ...)
     quantile: Callable[..., Array]  # (level, ...)
     crps: Callable[..., Array]  # (y, ...) -> the continuous ranked probability score
-
-    def domain(self, y: Array) -> tuple[Array, str]:
-        return jnp.isfinite(y), "finite"
+    domain = within()  # (y) -> a mask of the valid labels, and the rule
 
     def mean(self, *parameters: Array) -> Array:
         return parameters[0]
 
 
 class NormalFamily(Family):
+    """The normal distribution, by its mean and its standard deviation."""
+
     def start(self, y: Array, weights: Array | None) -> Sequence[Array | float]:
         mean = weighted_mean(y, weights)
         unit = jnp.maximum(weighted_mean(jnp.abs(y - mean), weights), jnp.maximum(1e-7 * jnp.abs(mean), 1e-30))
@@ -58,8 +59,7 @@ class NormalFamily(Family):
 class LogNormalFamily(NormalFamily):
     """Labels whose logarithm is normal. The parameters are the mean and the deviation of that logarithm."""
 
-    def domain(self, y: Array) -> tuple[Array, str]:
-        return jnp.isfinite(y) & (y > 0), "finite and above 0"
+    domain = within(0, ends="(]")
 
     def start(self, y: Array, weights: Array | None) -> Sequence[Array | float]:
         return super().start(jnp.log(y), weights)
@@ -125,8 +125,9 @@ class StudentTFamily(Family):
 
 
 class GammaFamily(Family):
-    def domain(self, y: Array) -> tuple[Array, str]:
-        return jnp.isfinite(y) & (y > 0), "finite and above 0"
+    """The gamma distribution, by its mean and its shape."""
+
+    domain = within(0, ends="(]")
 
     def start(self, y: Array, weights: Array | None) -> Sequence[Array | float]:
         mean = weighted_mean(y, weights)

@@ -5,7 +5,7 @@ from fractions import Fraction
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jboost._base.settings import Number, setting
+from jboost._base.settings import Number, setting, within
 from jboost._jax.transforms import with_64_bits
 from jboost._kernels.backend import Backend
 from jboost._kernels.sort import descending_bits, sort_by_key
@@ -24,13 +24,11 @@ class ApproximateMedianSignificance(Metric):
     maximize = True
     _after_at = ("fraction",)
     fraction: float = setting(fixed(Number(0, 1)), default=0.0)  # the top share of the rows, or 0 for the best one
+    label_domain = within()
 
     @property
     def label(self) -> str:
         return f"{self.name}@{self.fraction:.15g}"
-
-    def label_domain(self, labels: Array) -> tuple[Array, str]:
-        return jnp.isfinite(labels), "finite"
 
     def _bind(self, labels: Array, weights: Array | None, qid: Array | None, backend: Backend) -> BoundMetric:
         self._check_one_label(labels.shape)

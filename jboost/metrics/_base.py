@@ -14,7 +14,7 @@ from jboost._common.errors import shape_text
 from jboost._jax.checks import Report
 from jboost._kernels.backend import Backend
 from jboost._numerics.exact import weighted_mean
-from jboost.metrics._call import MetricInputs, call
+from jboost.metrics._call import RowInputs, call
 
 BoundMetric = Callable[[Array], Array]
 
@@ -56,7 +56,7 @@ class Metric(Extensible):
         Returns:
             A float32 scalar.
         """
-        return call(self, MetricInputs(preds, labels, weights, qid))
+        return call(self, RowInputs(preds, labels, weights, qid))
 
     def row_scores(self, preds: Array, labels: Array) -> Array:
         """Compute the terms, `[rows]` or `[rows, outputs]`, whose weighted mean is the metric."""
@@ -101,12 +101,16 @@ class Metric(Extensible):
 
         def score(preds: Array) -> Array:
             self._check_shapes(preds.shape, labels.shape)
-            scores = jnp.asarray(self.row_scores(preds, labels), jnp.float32)
-            if scores.shape[:1] != labels.shape[:1] or scores.ndim > 2:
-                raise ValueError(f"row_scores of {self.label} must be [rows] or [rows, outputs], not {scores.shape}")
-            return mean_score(scores, weights)
+            return self._mean(preds, labels, weights)
 
         return score
+
+    def _mean(self, preds: Array, labels: Array, weights: Array | None) -> Array:
+        """Compute the score of a metric that has nothing to prepare, once the shapes are checked."""
+        scores = jnp.asarray(self.row_scores(preds, labels), jnp.float32)
+        if scores.shape[:1] != labels.shape[:1] or scores.ndim > 2:
+            raise ValueError(f"row_scores of {self.label} must be [rows] or [rows, outputs], not {scores.shape}")
+        return mean_score(scores, weights)
 
     def _bind_margins(
         self, objective: Any, labels: Array, weights: Array | None, qid: Array | None, backend: Backend

@@ -3,7 +3,7 @@
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jboost._base.settings import Number, setting
+from jboost._base.settings import Number, setting, within
 from jboost._jax.transforms import first_true
 from jboost._numerics.exact import unfused
 from jboost.metrics._base import Metric, fixed
@@ -16,8 +16,7 @@ def _surprise(probability: Array) -> Array:
 class Binary(Metric):
     """A metric of one probability for each label."""
 
-    def label_domain(self, labels: Array) -> tuple[Array, str]:
-        return (labels >= 0) & (labels <= 1), "in [0, 1]"
+    label_domain = within(0, 1)
 
 
 class LogLoss(Binary):

@@ -5,7 +5,7 @@ import math
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jboost._base.settings import Number, setting
+from jboost._base.settings import Number, setting, within
 from jboost._numerics.exact import unfused
 from jboost.metrics._base import Metric, fixed
 
@@ -15,8 +15,7 @@ POWER = Number(1, 2, "[)")
 class NonNegativeMetric(Metric):
     """A metric whose labels must be at least 0."""
 
-    def label_domain(self, labels: Array) -> tuple[Array, str]:
-        return labels >= 0, "at least 0"
+    label_domain = within(0)
 
 
 def _ratio_deviance(top: Array, bottom: Array) -> Array:

@@ -5,37 +5,29 @@ from typing import Any, ClassVar
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jboost._base.settings import Number, setting
-from jboost._kernels.backend import Backend
+from jboost._base.settings import Number, setting, within
 from jboost._numerics.exact import exponent, per_row, power_of_two, unfused
-from jboost.metrics._base import BoundMetric, Metric, mean_score
+from jboost.metrics._base import Metric, mean_score
 
 
 class RootMeanSquaredError(Metric):
     name = "rmse"
-    _by_row = True
 
     def _errors(self, preds: Array, labels: Array) -> Array:
         return labels - preds
 
-    def _bind(self, labels: Array, weights: Array | None, qid: Array | None, backend: Backend) -> BoundMetric:
-        def score(preds: Array) -> Array:
-            self._check_shapes(preds.shape, labels.shape)
-            errors = self._errors(preds, labels)
-            counted = errors if weights is None else jnp.where(per_row(weights, errors) > 0, errors, 0)
-            # In units of the largest error, squares neither overflow nor vanish.
-            power = jnp.clip(exponent(jnp.abs(lax.stop_gradient(counted)).max()), -126, 126)
-            mean = mean_score(jnp.square(errors * power_of_two(-power)), weights)
-            return jnp.where(mean == 0, 0, jnp.sqrt(jnp.where(mean == 0, 1, mean))) * power_of_two(power)
-
-        return score
+    def _mean(self, preds: Array, labels: Array, weights: Array | None) -> Array:
+        errors = self._errors(preds, labels)
+        counted = errors if weights is None else jnp.where(per_row(weights, errors) > 0, errors, 0)
+        # In units of the largest error, squares neither overflow nor vanish.
+        power = jnp.clip(exponent(jnp.abs(lax.stop_gradient(counted)).max()), -126, 126)
+        mean = mean_score(jnp.square(errors * power_of_two(-power)), weights)
+        return jnp.where(mean == 0, 0, jnp.sqrt(jnp.where(mean == 0, 1, mean))) * power_of_two(power)
 
 
 class RootMeanSquaredLogError(RootMeanSquaredError):
     name = "rmsle"
-
-    def label_domain(self, labels: Array) -> tuple[Array, str]:
-        return labels > -1, "greater than -1"
+    label_domain = within(-1, ends="(]")
 
     def _errors(self, preds: Array, labels: Array) -> Array:
         return unfused(jnp.log1p(labels)) - unfused(jnp.log1p(preds))

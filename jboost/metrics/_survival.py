@@ -6,7 +6,7 @@ from typing import Any
 import jax.numpy as jnp
 from jax import Array
 
-from jboost._base.settings import Choice, Number, setting
+from jboost._base.settings import Choice, Number, setting, within
 from jboost._kernels.backend import Backend
 from jboost._survival import aft
 from jboost._survival.cox import RiskSets
@@ -16,9 +16,7 @@ from jboost.metrics._base import BoundMetric, Metric
 
 class CoxLoss(Metric):
     name = "cox-nloglik"
-
-    def label_domain(self, labels: Array) -> tuple[Array, str]:
-        return jnp.isfinite(labels), "finite"
+    label_domain = within()
 
     def _bind(self, labels: Array, weights: Array | None, qid: Array | None, backend: Backend) -> BoundMetric:
         self._check_one_label(labels.shape)

@@ -11,8 +11,8 @@ from jax.typing import ArrayLike
 from jboost._base.extensible import Extensible, as_it_is_now, require_labels
 from jboost._base.pickling import public_in
 from jboost._base.settings import as_float32
-from jboost._data.arrays import as_floats, check_weights, without_absent
-from jboost._data.labels.named_labels import Fields, packed
+from jboost._data.arrays import check_weights, without_absent
+from jboost._data.labels.named_labels import packed
 from jboost._data.labels.queries import read_queries
 from jboost._distributed.entry import unguarded
 from jboost._jax.bounded import bounded_jit
@@ -20,6 +20,7 @@ from jboost._jax.checks import Report, enforce
 from jboost._kernels.backend import Backend, choose_backend
 from jboost._links import INVERSE_LINKS, find_inverse_link, identity
 from jboost._numerics.exact import per_row, weighted_mean
+from jboost.metrics._call import RowInputs, read_predictions
 
 Pair = tuple[Array, Array]
 TaskName = Literal["regression", "binary", "multiclass", "ranking", "survival", "distribution"]
@@ -59,11 +60,15 @@ class Objective(Extensible):
         [[1.0, 2.0], [1.0, 1.0]]
     """
 
+    default_metric: ClassVar[Any] = "rmse"
+    """The metric that scores evaluation sets unless `eval_metric` names others."""
     _built_in: ClassVar[dict[str, type]] = {}
     _registry: ClassVar[dict[str, type["Objective"]]] = {}
     _task: ClassVar[TaskName] = "regression"
     _by_row: ClassVar[bool] = True  # whether a row's gradients need no other row, and no key
     _has_constant_hessian: ClassVar[bool] = False
+    _has_full_hessian: ClassVar[Any] = False  # whether `_bind_hessian` is defined
+    _label_fields: ClassVar[Any] = None  # the names, shapes and types of the labels' arrays, if the labels are a dict
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
@@ -92,9 +97,7 @@ class Objective(Extensible):
         Returns:
             The gradients and the Hessians, each in the shape of `preds`.
         """
-        preds = as_floats(preds, "preds")
-        if preds.ndim == 0 or (rows := len(preds)) == 0:
-            raise ValueError(f"preds must be [rows] or [rows, outputs], and not empty, but has shape {preds.shape}")
+        rows = len(preds := read_predictions(preds))
         self = self._for_labels(labels)
         labels = packed(labels, self._label_fields, rows, "labels")
         outputs = self.n_outputs(labels.shape)
@@ -104,7 +107,7 @@ class Objective(Extensible):
         queries, row_weights = read_queries(qid, weights, rows)
         backend = choose_backend("auto", self, preds, labels, row_weights, queries)
         objective = as_float32(self)._as_now(labels, row_weights, queries)
-        pair, report = _gradients(objective, preds, labels, row_weights, queries, key, backend)
+        pair, report = _gradients(objective, RowInputs(preds, labels, row_weights, queries), key, backend)
         return enforce(report, pair)
 
     def row_gradients(self, margins: Array, labels: Array) -> Pair:
@@ -142,11 +145,6 @@ class Objective(Extensible):
         return -weighted_mean(grad, weights) / jnp.maximum(weighted_mean(hess, weights), 1e-16)
 
     @property
-    def default_metric(self) -> Any:
-        """The metric that scores evaluation sets unless `eval_metric` names others."""
-        return "rmse"
-
-    @property
     def _outputs(self) -> int | None:
         """The number of margins for a row, if the objective's parameters set it."""
         return getattr(self, "num_class", None)
@@ -161,11 +159,6 @@ class Objective(Extensible):
     def _intercept_by_sums(self) -> bool:
         """Whether `intercept` is known to need only exact weighted sums, which shards can find together."""
         return not self._is_users
-
-    @property
-    def _label_fields(self) -> Fields | None:
-        """The names, shapes and types of the labels' arrays, if the labels are a dict."""
-        return None
 
     def _for_labels(self, y: Any) -> Self:
         """Return this objective, made ready for labels like these, which may be a dict."""
@@ -190,12 +183,8 @@ class Objective(Extensible):
         bound = self._bind(labels, weights, qid, backend)
         return lambda margins, key, _: (*bound(margins, key), None)
 
-    @property
-    def _has_full_hessian(self) -> bool:
-        """Whether `_bind_hessian` gives the second derivatives between different outputs."""
-        return False
-
     def _bind_hessian(self, labels: Array, weights: Array | None) -> BoundHessian:
+        """Return a function that gives columns of the full Hessian, with the derivatives between different outputs."""
         raise NotImplementedError
 
     def _bind_refit(self, labels: Array, weights: Array | None, backend: Backend) -> BoundRefit | None:
@@ -272,17 +261,9 @@ def task_in_name(name: str) -> TaskName | None:
 
 
 @bounded_jit(static_argnames="backend")
-def _gradients(
-    objective: Objective,
-    preds: Array,
-    labels: Array,
-    weights: Array | None,
-    qid: Array | None,
-    key: Array | None,
-    backend: Backend,
-) -> tuple[Pair, Report]:
-    # A constant would be folded, and round differently.
-    objective, preds, labels, weights = jax.lax.optimization_barrier((objective, preds, labels, weights))
+def _gradients(objective: Objective, inputs: RowInputs, key: Array | None, backend: Backend) -> tuple[Pair, Report]:
+    # Without the barrier, XLA would fold a constant, and round differently.
+    objective, (preds, labels, weights, qid) = jax.lax.optimization_barrier((objective, inputs))
     labels = without_absent(labels, weights)
     report = objective._report() + objective._check_labels(labels, "labels") + check_weights(weights, "weights")
     grad, hess = objective._bind(labels, weights, qid, backend)(_squeezed(preds), key)

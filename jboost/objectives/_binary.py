@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from jboost._base.settings import within
 from jboost._links import above_zero
 from jboost.objectives._base import Objective, Pair, TaskName
 from jboost.objectives._regression import StartsAtMean
@@ -17,13 +18,11 @@ class Logistic(StartsAtMean):
     name = "binary:logistic"
     default_metric = "logloss"
     _task: ClassVar[TaskName] = "binary"
+    label_domain = within(0, 1)
 
     def row_gradients(self, margins: Array, labels: Array) -> Pair:
         probability = jax.nn.sigmoid(margins)
         return probability - labels, jnp.maximum(probability * (1 - probability), 1e-16)
-
-    def label_domain(self, labels: Array) -> tuple[Array, str]:
-        return (labels >= 0) & (labels <= 1), "in [0, 1]"
 
     def link(self, predictions: Array) -> Array:
         return jax.scipy.special.logit(predictions)

@@ -3,7 +3,7 @@
 import jax.numpy as jnp
 from jax import Array
 
-from jboost._base.settings import Number, setting
+from jboost._base.settings import Number, setting, within
 from jboost._numerics.exact import unfused, weighted_mean
 from jboost.objectives._base import Objective, Pair
 from jboost.objectives._regression import StartsAtMean
@@ -21,8 +21,7 @@ class LogLink(Objective):
 class NotNegative(LogLink):
     """An objective with a log link whose labels may be 0."""
 
-    def label_domain(self, labels: Array) -> tuple[Array, str]:
-        return jnp.isfinite(labels) & (labels >= 0), "finite and at least 0"
+    label_domain = within(0)
 
     def intercept(self, labels: Array, weights: Array | None = None) -> Array:
         mean = weighted_mean(labels, weights)
@@ -59,10 +58,8 @@ class Gamma(LogLink, StartsAtMean):
 
     name = "reg:gamma"
     default_metric = "gamma-deviance"
+    label_domain = within(0, ends="(]")
 
     def row_gradients(self, margins: Array, labels: Array) -> Pair:
         ratio = unfused(labels * jnp.exp(-margins))
         return 1 - ratio, ratio
-
-    def label_domain(self, labels: Array) -> tuple[Array, str]:
-        return jnp.isfinite(labels) & (labels > 0), "finite and greater than 0"

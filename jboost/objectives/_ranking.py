@@ -42,7 +42,7 @@ class LambdaRank(OneLabelPerRow):
     lambdarank_score_normalization: bool = setting(Flag(), default=True)
     lambdarank_unbiased: bool | None = setting(Flag())
     lambdarank_bias_norm: float | Array | None = setting(Number(0))  # 1 unless given
-    ndcg_exp_gain: bool = setting(Flag(), default=True)  # the metric ndcg takes it over
+    ndcg_exp_gain: bool = setting(Flag(), default=True)  # the metric ndcg adopts it
 
     def intercept(self, labels: Array, weights: Array | None = None) -> Array:
         return jnp.zeros((), jnp.float32)
@@ -56,9 +56,9 @@ class LambdaRank(OneLabelPerRow):
         """The number of top ranks of which every pair must hold one, or None if the pairs are drawn at random."""
         return (self.lambdarank_num_pair_per_sample or 32) if self.lambdarank_pair_method == "topk" else None
 
-    def _stakes(self, lists: QueryLists, labels: Array) -> tuple[Array, Worths]:
+    def _pair_weights(self, lists: QueryLists, labels: Array) -> tuple[Array, Worths]:
         """Return each place's gain, and a function that gives the factors by which ranks weight a pair."""
-        raise NotImplementedError
+        return labels, lambda _: None
 
     def _first_biases(self) -> np.ndarray | None:
         """Return two biases of 1 for each tracked position: one for the better row of a pair, and one for the worse."""
@@ -70,7 +70,7 @@ class LambdaRank(OneLabelPerRow):
 
     def _bind_with_biases(self, labels: Array, weights: Array | None, qid: Array | None, backend: Backend) -> Gradients:
         lists = QueryLists.of(len(labels), qid, weights, backend)
-        gains, worths = self._stakes(lists, lists.by_place(labels))
+        gains, worths = self._pair_weights(lists, lists.by_place(labels))
         # A query's rows share its weight, so the weights need not follow the rows from rank to rank.
         importance = lists.weights * (1 / weighted_mean(lists.weights, ratio(lists.counted, lists.queries.size)))
         sum_pairs = self._bind_drawn_pairs(lists, labels) if self._top is None else self._bind_top_pairs(backend)
@@ -147,9 +147,6 @@ class Pairwise(LambdaRank):
 
     name = "rank:pairwise"
 
-    def _stakes(self, lists: QueryLists, labels: Array) -> tuple[Array, Worths]:
-        return labels, lambda _: None
-
 
 class Ndcg(LambdaRank):
     """LambdaMART for NDCG: a pair counts by how much a swap would change its query's NDCG."""
@@ -159,7 +156,7 @@ class Ndcg(LambdaRank):
     def label_domain(self, labels: Array) -> tuple[Array, str]:
         return grade_domain(labels, self.ndcg_exp_gain)
 
-    def _stakes(self, lists: QueryLists, labels: Array) -> tuple[Array, Worths]:
+    def _pair_weights(self, lists: QueryLists, labels: Array) -> tuple[Array, Worths]:
         discounts = lists.discounts()
         return lists.ndcg_gains(labels, self.ndcg_exp_gain, self._top), lambda _: (discounts, discounts)
 
@@ -173,7 +170,7 @@ class MeanAveragePrecision(LambdaRank):
     def label_domain(self, labels: Array) -> tuple[Array, str]:
         return relevance_domain(labels)
 
-    def _stakes(self, lists: QueryLists, labels: Array) -> tuple[Array, Worths]:
+    def _pair_weights(self, lists: QueryLists, labels: Array) -> tuple[Array, Worths]:
         @with_64_bits
         def worths(gains: Array) -> tuple[Array, Array]:
             # A hit that moves changes its own precision, and by 1 / rank that of each hit it passes.

@@ -3,7 +3,7 @@
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jboost._base.settings import Number, setting
+from jboost._base.settings import Number, setting, within
 from jboost._numerics.exact import per_row, unfused, weighted_mean
 from jboost.objectives._base import Objective, Pair
 from jboost.objectives._order_statistics import quantiles
@@ -43,14 +43,12 @@ class SquaredLogError(Objective):
 
     name = "reg:squaredlogerror"
     default_metric = "rmsle"
+    label_domain = within(-1, ends="(]")
 
     def row_gradients(self, margins: Array, labels: Array) -> Pair:
         margins = jnp.maximum(margins, -1 + 1e-6)
         error, slope = unfused(jnp.log1p(margins)) - unfused(jnp.log1p(labels)), 1 / (margins + 1)
         return error * slope, jnp.maximum((1 - error) * slope * slope, 1e-6)
-
-    def label_domain(self, labels: Array) -> tuple[Array, str]:
-        return jnp.isfinite(labels) & (labels > -1), "finite and greater than -1"
 
 
 class PseudoHuberError(Objective):

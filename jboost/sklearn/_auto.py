@@ -16,6 +16,8 @@ from jboost.sklearn._classes import CLASS_KINDS, HasClasses, read_class_labels
 from jboost.sklearn._estimator import ChecksIndexes, Estimator, all_or_nothing
 from jboost.sklearn._parameters import as_seed
 
+SAME_NAME = ("effort", "time_limit", "folds", "categorical_features", "n_jobs")  # as keywords of `auto_fit`
+
 
 @dataclasses.dataclass(kw_only=True, eq=False, repr=False)
 class AutoEstimator(Estimator):
@@ -35,20 +37,9 @@ class AutoEstimator(Estimator):
         return self._fitted_model().report
 
     def _fit(self, table: Any, y: Any, objective: Any, sample_weight: Any, groups: Any) -> Self:
-        self.model_ = auto_fit(
-            table,
-            y,
-            objective=objective,
-            sample_weight=sample_weight,
-            groups=groups,
-            folds=self.folds,
-            effort=self.effort,
-            time_limit=self.time_limit,
-            key=None if self.random_state is None else jax.random.key(as_seed(self.random_state)),
-            progress=self.verbose,
-            categorical_features=self.categorical_features,
-            n_jobs=self.n_jobs,
-        )
+        key = None if self.random_state is None else jax.random.key(as_seed(self.random_state))
+        options = {name: getattr(self, name) for name in SAME_NAME} | {"key": key, "progress": self.verbose}
+        self.model_ = auto_fit(table, y, objective=objective, sample_weight=sample_weight, groups=groups, **options)
         return self
 
 
