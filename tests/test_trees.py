@@ -165,7 +165,7 @@ def test_histograms_under_transformations(kind):
         (lambda bins: trees.grow(PARAMS, bins, Y[1:], 1), "each of 301 rows"),
         (lambda bins: trees.grow(PARAMS, bins, Y, -1), "hess must be finite and not negative"),
         (lambda bins: trees.grow(PARAMS, bins, Y * np.nan, 1), "must be finite"),
-        (lambda bins: trees.grow(PARAMS, bins, Y, 1, channels=Y), "there is none"),
+        (lambda bins: trees.grow(PARAMS, bins, Y, 1, channels=Y), "but score is None"),
         (lambda bins: trees.grow(PARAMS, bins, Y, 1, score=jnp.add), "one number for a split"),
         (lambda bins: trees.histogram(bins, Y, Y, 3), "an integer for each"),
         (

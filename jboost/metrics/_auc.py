@@ -33,7 +33,7 @@ class AreaUnderCurve(Metric):
 
     maximize = True
     _precision_recall: ClassVar[bool]
-    _columns: int | None = setting(Count(1))  # how many the predictions have. With several, labels may be classes.
+    _columns: int | None = setting(Count(1))  # the predictions' columns; with several, labels may be classes
 
     def _for_shape(self, preds: tuple[int, ...]) -> Self:
         return self.replace(_columns=math.prod(preds[1:]))

@@ -13,7 +13,7 @@ from jboost._numerics.exact import weighted_mean
 from jboost.objectives._base import OneLabelPerRow, Pair
 
 MAX_STEP = 2  # the largest step of a parameter's logarithm, before the learning rate
-SCORING_STEPS = 40  # of Fisher scoring, which leads from the labels' moments to the intercept
+SCORING_STEPS = 40  # the steps of Fisher scoring that lead from the labels' moments to the intercept
 
 
 class Distribution(OneLabelPerRow):

@@ -57,7 +57,7 @@ class LambdaRank(OneLabelPerRow):
         return (self.lambdarank_num_pair_per_sample or 32) if self.lambdarank_pair_method == "topk" else None
 
     def _pair_weights(self, lists: QueryLists, labels: Array) -> tuple[Array, Worths]:
-        """Return each place's gain, and a function that gives the factors by which ranks weight a pair."""
+        """Return each place's gain, and a function that gives any factors by which ranks weight a pair."""
         return labels, lambda _: None
 
     def _first_biases(self) -> np.ndarray | None:

@@ -38,7 +38,7 @@ class AutoEstimator(Estimator):
 
     def _fit(self, table: Any, y: Any, objective: Any, sample_weight: Any, groups: Any) -> Self:
         key = None if self.random_state is None else jax.random.key(as_seed(self.random_state))
-        options = {name: getattr(self, name) for name in SAME_NAME} | {"key": key, "progress": self.verbose}
+        options: Any = {name: getattr(self, name) for name in SAME_NAME} | {"key": key, "progress": self.verbose}
         self.model_ = auto_fit(table, y, objective=objective, sample_weight=sample_weight, groups=groups, **options)
         return self
 
