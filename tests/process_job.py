@@ -29,7 +29,7 @@ def own(first, middle, end):
 
 
 def error_of(**changes):
-    """Of a fit in which only process 1 has these changes."""
+    """Return the error of a fit in which only process 1 has these changes."""
     params, arrays = make_case("regression")
     arguments = {"params": params} | {name: x[own(0, 77, ROWS)] for name, x in arrays.items()}
     try:
@@ -53,18 +53,19 @@ if task == "families":
     results["global"] = jboost.fit(params, X, y)
     shards = jboost.predict(results["global"], X).addressable_shards
     results["predictions"] = np.concatenate([shard.data for shard in shards])
-else:
-    update = CheckpointWriter.update
 
-    def update_and_die(self, *arguments):
-        update(self, *arguments)
-        results.setdefault("first seen", self.round)
-        if task == "killed" and rank == 1 and self.round > 5:
-            os.kill(os.getpid(), signal.SIGKILL)
+# The task "killed" dies in this fit. The task "families" finishes it, with the programs of its own multiclass fit.
+update = CheckpointWriter.update
 
-    CheckpointWriter.update = update_and_die
-    checkpoint = jboost.Checkpoint(folder / "progress", every=5)
-    held_out = own(ROWS, ROWS + 90, None)
-    results["model"] = fit_case("multiclass", own(0, 77, ROWS), held_out, LONG, mesh=mesh, checkpoint=checkpoint)
+def update_and_die(self, *arguments):
+    update(self, *arguments)
+    results.setdefault("first seen", self.round)
+    if task == "killed" and rank == 1 and self.round > 5:
+        os.kill(os.getpid(), signal.SIGKILL)
 
-(folder / f"{rank}.pickle").write_bytes(pickle.dumps(jax.device_get(results)))
+CheckpointWriter.update = update_and_die
+checkpoint = jboost.Checkpoint(folder / "progress", every=5)
+held_out = own(ROWS, ROWS + 90, None)
+results["model"] = fit_case("multiclass", own(0, 77, ROWS), held_out, LONG, mesh=mesh, checkpoint=checkpoint)
+
+(folder / f"{task}-{rank}.pickle").write_bytes(pickle.dumps(jax.device_get(results)))

@@ -6,6 +6,7 @@ import pickle
 import socket
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import jax
 import numpy as np
@@ -25,12 +26,6 @@ def _on_the_cpu():
 
 
 on_one_device = functools.cache(fit_case)
-
-
-@pytest.mark.parametrize("devices", [2, 3, 4])
-@pytest.mark.parametrize("family", FAMILIES[:-2])
-def test_every_objective_family(family, devices):
-    assert_same_bits(fit_case(family, mesh=mesh_of(devices)), on_one_device(family))
 
 
 def run_two(command_of, seconds=400):
@@ -54,15 +49,27 @@ def run_task(task, folder):
     return run_two(lambda rank, port: [ROOT / "tests/process_job.py", task, rank, port, folder])
 
 
-def results_of(task, folder):
-    codes, output = run_task(task, folder)
-    assert codes == [0, 0], output
-    return [pickle.loads((folder / f"{rank}.pickle").read_bytes()) for rank in range(2)]
+@pytest.fixture(scope="module", autouse=True)
+def killed_job(tmp_path_factory):
+    """A job in which one process is killed. The other then mostly waits for a heartbeat, so tests run meanwhile."""
+    with ThreadPoolExecutor(1) as pool:
+        yield (folder := tmp_path_factory.mktemp("job")), pool.submit(run_task, "killed", folder)
 
 
 @pytest.fixture(scope="module")
-def two_processes(tmp_path_factory):
-    return results_of("families", tmp_path_factory.mktemp("job"))
+def two_processes(killed_job):
+    """The results of one job on four devices, which fits every family, and finishes the fit of the killed job."""
+    folder, killed = killed_job
+    killed.result()
+    codes, output = run_task("families", folder)
+    assert codes == [0, 0], output
+    return [pickle.loads((folder / f"families-{rank}.pickle").read_bytes()) for rank in range(2)]
+
+
+@pytest.mark.parametrize("devices", [2, 3])  # the two processes have four
+@pytest.mark.parametrize("family", FAMILIES[:-2])
+def test_every_objective_family(family, devices):
+    assert_same_bits(fit_case(family, mesh=mesh_of(devices)), on_one_device(family))
 
 
 @pytest.mark.parametrize("family", FAMILIES)
@@ -88,10 +95,11 @@ def test_bad_input_in_one_process_raises_in_both(two_processes):
     assert two_processes[0]["length"].startswith("Process 1 failed")
 
 
-def test_a_killed_process_ends_the_other_and_a_restart_gives_the_same_bits(tmp_path):
-    codes, output = run_task("killed", tmp_path)
-    assert codes[0] != 0 and codes[1] == -9 and not (tmp_path / "0.pickle").exists(), output
-    for results in results_of("restarted", tmp_path):
+def test_a_killed_process_ends_the_other_and_a_restart_gives_the_same_bits(killed_job, two_processes):
+    folder, killed = killed_job
+    codes, output = killed.result()
+    assert codes[0] != 0 and codes[1] == -9 and not (folder / "killed-0.pickle").exists(), output
+    for results in two_processes:
         assert results["first seen"] in (6, 11)
         assert_same_bits(results["model"], on_one_device("multiclass", changes=frozenset(LONG.items())))
 
