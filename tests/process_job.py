@@ -57,11 +57,13 @@ if task == "families":
 # The task "killed" dies in this fit. The task "families" finishes it, with the programs of its own multiclass fit.
 update = CheckpointWriter.update
 
+
 def update_and_die(self, *arguments):
     update(self, *arguments)
     results.setdefault("first seen", self.round)
     if task == "killed" and rank == 1 and self.round > 5:
         os.kill(os.getpid(), signal.SIGKILL)
+
 
 CheckpointWriter.update = update_and_die
 checkpoint = jboost.Checkpoint(folder / "progress", every=5)

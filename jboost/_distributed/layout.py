@@ -15,8 +15,8 @@ import numpy as np
 from jax import Array, lax
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from jboost._common.limits import MAX_ROWS
 from jboost._common.arrays import pad_axis
+from jboost._common.limits import MAX_ROWS
 from jboost._distributed.meshes import automatic, default_row_axes, is_global, row_sharding
 from jboost._distributed.processes import Processes
 from jboost._jax.transforms import is_compiling
