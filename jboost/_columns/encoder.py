@@ -12,7 +12,7 @@ from jboost._columns.arithmetic import Arithmetic
 from jboost._columns.reading import Reading
 from jboost._columns.schema import Schema
 from jboost._columns.statistic import Levels, Lookup, Statistic, count_keys, crosses_in, keys_of
-from jboost._columns.step import Step
+from jboost._columns.step import ColumnStep, Step
 from jboost._common.arrays import AnyArray, array_module, static
 from jboost._common.document import Entry
 from jboost._tables.sparse import SparseRows
@@ -116,12 +116,18 @@ def stacked_columns(table: AnyArray, columns: tuple[Column, ...], statistics: An
 
 def encoded_schema(columns: tuple[Column, ...], schema: Schema) -> Schema:
     """Describe a table of these columns. One that is passed on unchanged keeps what the steps know of it."""
-    names = list(schema.names or (f"f{i}" for i in range(schema.n_features)))
-    names += [f"{name}({' - '.join(names[i] for i in sources)})" for name, sources in schema.time_parts]
-    several = any(isinstance(column, Statistic) and column.target > 0 for column in columns)
-    own = (names[x] if isinstance(x, int) else x.formula([names[i] for i in x.sources], several) for x in columns)
-    steps = (
-        type(step)({place: step.columns[x] for place, x in enumerate(columns) if x in step.columns})  # type: ignore[index]
-        for step in schema.column_steps
-    )
-    return Schema(len(columns), tuple(own)).with_steps(*steps)
+    has_several_targets = any(isinstance(column, Statistic) and column.target > 0 for column in columns)
+
+    def name_of(column: Column) -> str:
+        if not isinstance(column, int):
+            return column.formula(list(map(name_of, column.sources)), has_several_targets)
+        if column < schema.n_features:
+            return schema.names[column] if schema.names else f"f{column}"
+        part = schema.time_parts[column - schema.n_features]
+        return f"{part.name}({' - '.join(map(name_of, part.sources))})"
+
+    def kept(step: ColumnStep) -> ColumnStep:
+        own = ((place, column) for place, column in enumerate(columns) if isinstance(column, int))
+        return type(step)({place: step.columns[column] for place, column in own if column in step.columns})
+
+    return Schema(len(columns), tuple(map(name_of, columns))).with_steps(*map(kept, schema.column_steps))

@@ -7,13 +7,14 @@ from typing import Any
 import jax
 import numpy as np
 
+from jboost._columns.exact_thresholds import ExactThresholds
 from jboost._columns.reading import Cells, Reading
 from jboost._columns.schema import Schema
 from jboost._common.arrays import AnyArray, array_module
 from jboost._data.arrays import in_own_precision, owned
 from jboost._jax.bounded import bounded_jit
 from jboost._jax.checks import Report, enforce, require
-from jboost._jax.host import as_numpy_if_known, on_host_if_cheap
+from jboost._jax.host import as_numpy_if_known, fetch, on_host_if_cheap
 from jboost._jax.transforms import is_traced
 
 
@@ -59,6 +60,7 @@ def start_reading(table: Any, schema: Schema, **options: Any) -> JaxReading:
     reading = JaxReading.of(table, schema, **options)
     if is_traced(table):
         reading.may_be_narrowed = reading.can_raise = not jax.config.jax_enable_x64
-    elif isinstance(table, jax.Array) and table.dtype != np.float32:
-        reading.table = on_host_if_cheap(table)
+    elif getattr(table, "dtype", None) != np.float32:
+        # Only the host can compare integers with float64 thresholds.
+        reading.table = fetch(table) if schema.step(ExactThresholds).columns else on_host_if_cheap(table)
     return reading

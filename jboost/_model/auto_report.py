@@ -18,12 +18,12 @@ class AutoMember:
     """One set of hyperparameters that `auto_fit` tried.
 
     Attributes:
-        name: Its trees, and the columns that they could use.
-        learning_rate: Chosen so that early stopping comes after about as many rounds as the effort pays for.
-        rounds: The mean over the folds.
-        score: Out of fold.
-        weight: Its share of the model's margins. At 0 it was dropped.
-        seconds: That its folds took.
+        name: A short description of the member's trees and of the columns that they could use.
+        learning_rate: The rate at which early stopping comes after about as many rounds as the effort pays for.
+        rounds: The mean number of rounds over the folds.
+        score: The member's out-of-fold score.
+        weight: The member's share of the model's margins. A member of weight 0 was dropped.
+        seconds: The time that the member's folds took.
 
     Examples:
         >>> model = jboost.auto_fit(np.arange(60.0).reshape(60, 1), np.repeat([0.0, 4.0], 30), effort="fast")
@@ -45,16 +45,16 @@ class AutoReport:
     """A report on what `auto_fit` tried and kept. It prints as a table.
 
     Attributes:
-        objective: Its name.
+        objective: The name of the objective.
         inferred: Whether the objective was inferred from the labels.
         classes: The labels that the predicted probabilities belong to, in order. Of two, the second is the positive
             one. None unless the task is to classify.
         metric: The name of every score here.
-        score: That of `model.out_of_fold`.
-        folds: How many there were.
-        members: The settings that were tried, in order.
+        score: The score of `model.out_of_fold`.
+        folds: The number of folds.
+        members: The sets of hyperparameters that were tried, in order.
         out_of_time: Whether `time_limit` cut the work short.
-        seconds: That it all took.
+        seconds: The time that the whole call took.
         left_out: The names of the columns that were not used, because they hold identifiers.
 
     Examples:

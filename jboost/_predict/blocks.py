@@ -36,14 +36,12 @@ def by_blocks(function: Callable[[Array], Array], table: Table, max_rows: int) -
     return results.reshape(blocks * size, *results.shape[2:])[:rows]
 
 
-def dense_rows(table: Array | SparseRows, rows: np.ndarray) -> Array:
-    """Return some rows of a table as a JAX array of float32[rows, features]."""
-    return jnp.asarray(host_rows(table, rows))
-
-
 def host_rows(table: Any, rows: Any) -> AnyArray:
     """Return some rows of a table as a dense array, without sending them to a device."""
-    return _densify(as_float32_rows(take_rows(table, rows))) if isinstance(table, SparseRows) else table[rows]
+    if not isinstance(table, SparseRows):
+        return table[rows]
+    picked = as_float32_rows(take_rows(table, rows))
+    return picked.dense(0, picked.shape[0])
 
 
 def goes_by_host(table: Table) -> bool:
@@ -84,9 +82,3 @@ def _block(table: Any, rows: slice, capacity: tuple[int, int], backend: Backend)
         values = table[rows.start :].ravel()[: math.prod(capacity)]  # the next rows serve as padding
         return PaddedRows(values, np.array(table[rows].shape, np.int32), capacity)
     return pad_table(table[rows], capacity)
-
-
-def _densify(table: Any) -> np.ndarray:
-    dense, end = np.tile(table.absent, (table.shape[0], 1)), table.starts[-1]
-    dense[np.repeat(np.arange(len(dense)), np.diff(table.starts)), table.columns[:end]] = table.values[:end]
-    return dense

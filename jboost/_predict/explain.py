@@ -12,7 +12,7 @@ from jboost._distributed.entry import unguarded
 from jboost._jax.checks import require_concrete
 from jboost._kernels.backend import BackendName
 from jboost._model.model import Model, read_model
-from jboost._predict.blocks import dense_rows
+from jboost._predict.blocks import host_rows
 from jboost._predict.dump import feature_names
 from jboost._predict.query import table_for
 from jboost._predict.shap import shap_values
@@ -64,9 +64,7 @@ def explain(
     given = X if isinstance(X, Bins) else Encoded(table, model._schema)
     options = dict(background=background, base_margin=base_margin, n_rounds=n_rounds)
     values = np.asarray(shap_values(model, given, **options, backend=backend))
-    data = _in_own_units(
-        model, X, np.array(dense_rows(table, np.arange(table.shape[0])), np.float64)[:, : model.n_features]
-    )
+    data = _in_own_units(model, X, np.array(host_rows(table, slice(None)), np.float64)[:, : model.n_features])
     shown = data.astype(object) if (coded := model._schema.coded) else None
     for column, categories in coded.items():
         codes = np.nan_to_num(data[:, column], nan=-1).astype(int)

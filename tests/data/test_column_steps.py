@@ -9,9 +9,11 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 import pytest
+from jax.experimental.sparse import BCOO
 
 import jboost
 from jboost._columns.arithmetic import Arithmetic
@@ -27,6 +29,8 @@ from jboost._columns.time_parts import TimeParts
 from jboost._columns.times import Times
 from jboost._columns.unused import Unused
 from jboost._common.document import Entry
+from jboost._data import reading
+from jboost._data.tables import read_like
 from jboost._predict.encoded import by_feature
 from jboost._tables.knots import Knots
 from jboost._tables.times import TimeColumn
@@ -112,3 +116,21 @@ def test_going_back_to_the_users_columns_takes_memory_in_proportion_to_them():
         assert tracemalloc.get_traced_memory()[1] < 2000 * 5000  # a matrix of shares takes 20,000 bytes a column
     finally:
         tracemalloc.stop()
+
+
+@pytest.mark.parametrize("make", [jnp.asarray, BCOO.fromdense])
+def test_a_table_that_stays_on_its_device_is_read_as_on_the_host(make, monkeypatch):
+    monkeypatch.setattr(reading, "on_host_if_cheap", lambda array: array)  # as for a large table on a GPU
+    X = np.int32([[7, 2**25, -1], [3, 2**25 + 1, 0], [0, 2**25 + 2, 5]])
+    own = Schema(3).with_steps(
+        Numbers(-1), Categories({0: (3, 7)}), LargeNumbers({1: Knots.numbered(X[:, 1].tolist())})
+    )
+    exact = Schema(3).with_steps(ExactThresholds({1: (2**25 + 1.5,)}), MissingZeros({2: None}))
+
+    def read(schema):
+        table = read_like(make(X), schema)
+        return np.asarray(jax.device_get(table).dense(0, 3) if hasattr(table, "dense") else table)
+
+    np.testing.assert_array_equal(read(own), [[1, 1, np.nan], [0, 2, 0], [np.nan, 3, 5]])
+    np.testing.assert_array_equal(read(exact)[:, 1] > 2**25, [False, False, True])
+    np.testing.assert_array_equal(read(exact)[:, 2], [-1, np.nan, 5])

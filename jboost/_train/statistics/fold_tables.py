@@ -65,7 +65,7 @@ class FoldTables:
         if isinstance(table, SparseRows):
             return Encoded(table, schema)[rows]
         table = table if len(rows) == len(table) else table[rows]
-        if columns != tuple(range(table.shape[1])):
+        if len(columns) != table.shape[1] or columns != tuple(range(len(columns))):
             table = stacked_columns(table, columns, {sources: find(sources) for sources in crosses_in(columns)})
         return Encoded(table, encoded_schema(columns, schema))
 
