@@ -55,7 +55,7 @@ def device(tuned_platform):
 def tuned(tuned_platform, monkeypatch):
     """Makes `backend="tuned"` and `"auto"` mean each kind of tuned kernels."""
     if tuned_platform == "emulated":
-        monkeypatch.setattr(backend, "_possible_platforms", lambda inputs: ("emulated",))
+        monkeypatch.setattr(backend, "possible_platforms", lambda inputs: ("emulated",))
     return tuned_platform
 
 

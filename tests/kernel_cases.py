@@ -10,7 +10,7 @@ from helpers import assert_same_bits
 import jboost
 from jboost._forest.nodes import Routes
 from jboost._kernels.grower.fixed_point import Scales
-from jboost._kernels.grower.growing import Limits, Nodes, SplitTable
+from jboost._kernels.grower.growing import Growth, Limits, Nodes, Slots, SplitTable
 from jboost._kernels.grower.histogram import copy_columns, histogram
 from jboost._kernels.grower.partition import partition
 from jboost._kernels.grower.start_tree import start_tree
@@ -102,9 +102,21 @@ def nodes_of(slot, sibling, sums, bounds, allowed):
     return Nodes(slot, 0 * slot, slot.astype(np.uint32), slot, sibling, sums, bounds, allowed)
 
 
+def growth_of(bins, penalties, limits, in_tree, directions=None, seen=None):
+    """With what a search for splits reads."""
+    return Growth(bins, directions, Slots(0, 0), penalties, limits, None, None, in_tree, seen)
+
+
+def one_each(best, batch):
+    """Keep the first of the best candidates for each node, where a GPU gives several."""
+    parts = best.score.shape[1] // batch
+    chosen = best.score.reshape(-1, batch, parts).argmax(axis=2) + parts * jnp.arange(batch)[None]
+    return jax.vmap(lambda own, chosen: jax.tree.map(lambda x: x[chosen], own))(best, chosen)
+
+
 def assert_same_candidates(best, expected, slots, platform):
     with jax.enable_x64(True):
-        best = jax.device_get(best.one_each(slots.shape[1]))
+        best = jax.device_get(one_each(best, slots.shape[1]))
     # XLA's division on a GPU is within two units of the last place. On a CPU it is exact.
     np.testing.assert_allclose(
         best.score[slots >= 0], expected.score[slots >= 0], rtol=1e-6 if platform == "cuda" else 0

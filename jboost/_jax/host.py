@@ -29,6 +29,20 @@ def device_of(inputs: Any) -> Any:
     return default if isinstance(default, jax.Device) else jax.local_devices(backend=default)[0]
 
 
+def possible_platforms(inputs: Any) -> tuple[str, ...]:
+    """List the platforms that a computation may run on, the likeliest first. Traced inputs leave that open."""
+    others = [platform_of(jax.local_devices()[0]), "cpu"] if is_traced(inputs) else []
+    return tuple(dict.fromkeys([platform_of(device_of(inputs)), *others]))
+
+
+@functools.cache
+def platform_of(device: Any) -> str:
+    """Name a device's platform as XLA's lowering does, which tells "cuda" from "rocm"."""
+    if device.platform == "gpu":
+        return "cuda" if "cuda" in device.client.platform_version.lower() else "rocm"
+    return device.platform
+
+
 def committed_device(inputs: Any) -> Any:
     """The first device that any of these is tied to, or None."""
     for leaf in jax.tree.leaves(inputs):

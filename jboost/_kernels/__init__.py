@@ -1,5 +1,5 @@
-"""The seam: the hot array operations. Arrays in, arrays out, and no policy.
+"""The hot array operations, which take arrays, return arrays and hold no policy.
 
-Each operation is a function of a `Device` and arrays. Its file holds the reference in plain JAX, which is its
-specification, and the launch of the native kernels that stand in for it.
+An operation is a function of a `Device` and arrays. It holds a *reference* in plain JAX, which specifies it and runs
+wherever XLA does, and it launches the native kernels that stand in for the reference on a CPU or an NVIDIA GPU.
 """

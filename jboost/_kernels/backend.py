@@ -1,20 +1,21 @@
-"""Which device runs the operations of a computation."""
+"""Chooses the device that runs the operations of a computation."""
 
 import contextlib
 import contextvars
+import copy
 import dataclasses
 import functools
 import os
 from collections.abc import Callable, Iterator
 from typing import Any, Literal, TypeVar
 
-import jax
 from jax import lax
 
 from jboost._common.errors import check_choice, warn
+from jboost._distributed.layout import WHOLE, Layout
 from jboost._jax.forks import refuse_if_forked
-from jboost._jax.host import device_of
-from jboost._jax.transforms import is_traced
+from jboost._jax.host import platform_of, possible_platforms
+from jboost._jax.transforms import fold_batch, with_64_bits
 from jboost._kernels.runtime.cpu import Cpu
 from jboost._kernels.runtime.cuda import Cuda
 from jboost._kernels.runtime.device import REFERENCE, Device, KernelsMissing
@@ -33,30 +34,44 @@ class Backend:
 
     tuned: tuple[str, ...] = ()
     elsewhere: bool = True  # whether it may run on a platform besides these
-    max_threads: int = 0  # of a kernel on a CPU, or 0 for no limit
+    max_threads: int = 0  # the most that a kernel takes on a CPU, or 0 for no limit
 
     @property
     def device(self) -> Device:
-        """That of the likeliest platform."""
+        """The device of the likeliest platform."""
         return native_device(self.tuned[0], self.max_threads) if self.tuned else REFERENCE
 
-    def run(self, function: Callable[..., T], *arrays: Any) -> T:
-        """Calls `function(device, *arrays)`. Where the platform is not known yet, XLA's lowering picks one."""
-        branches = {name: functools.partial(function, native_device(name, self.max_threads)) for name in self.tuned}
-        if self.elsewhere:
-            branches["default"] = functools.partial(function, REFERENCE)
-        if len(branches) == 1:
-            return branches.popitem()[1](*arrays)
-        return lax.platform_dependent(*arrays, **branches)
+    def run(self, function: Callable[..., T], *arrays: Any, **static: Any) -> T:
+        """Call `function(device, *arrays, **static)`. Where the platform is not known yet, XLA's lowering picks one."""
+        devices = {name: native_device(name, self.max_threads) for name in self.tuned}
+        devices |= {"default": REFERENCE} if self.elsewhere else {}
+        branches = {name: functools.partial(function, device, **static) for name, device in devices.items()}
+        return branches.popitem()[1](*arrays) if len(branches) == 1 else lax.platform_dependent(*arrays, **branches)
+
+    def run_batched(self, function: Callable[..., T], *items: Any, **static: Any) -> T:
+        """Run a function whose arrays all have a leading axis of items. A `vmap` lengthens that axis."""
+        return fold_batch(lambda _, items: self.run(function, *items, **static))((), items)
+
+    def run_on_shards(
+        self, function: Callable[..., T], layout: Layout, specs: Any, shared: tuple, items: tuple, **static: Any
+    ) -> T:
+        """Run `function(device, layout, *shared, *items)` with 64-bit types, on each shard of the rows.
+
+        `specs` say how the arrays are divided, and the function must add up the shards' results itself. A `vmap`
+        lengthens the leading axis of the items.
+        """
+        run = functools.partial(self.run, lambda device, *arrays: function(device, layout, *arrays, **static))
+        in_shards = layout.map(with_64_bits(run), specs, WHOLE)
+        return fold_batch(lambda shared, items: in_shards(*shared, *items))(shared, items)
 
 
 def choose_backend(name: BackendName, *inputs: Any) -> Backend:
-    """Resolves a `backend=` argument for a computation on these inputs."""
+    """Resolve a `backend=` argument for a computation on these inputs."""
     refuse_if_forked()
     check_choice("backend", name, ("auto", "tuned", "reference"))
     if name == "reference":
         return Backend()
-    possible = _possible_platforms(inputs)
+    possible = possible_platforms(inputs)
     expected = possible[0]
     if isinstance(problem := _load(expected), str):
         if name == "tuned":
@@ -69,7 +84,10 @@ def choose_backend(name: BackendName, *inputs: Any) -> Backend:
 
 @contextlib.contextmanager
 def limited_threads(count: int | None) -> Iterator[None]:
-    """Holds for the back ends that are chosen meanwhile. A limit that cannot bind is none, and compiles nothing."""
+    """Limit the threads of the back ends that are chosen in this context.
+
+    A limit that cannot bind counts as none, so that it compiles no new program.
+    """
     before = _max_threads.set(count if count and 0 < count < (os.cpu_count() or count + 1) else 0)
     try:
         yield
@@ -78,28 +96,15 @@ def limited_threads(count: int | None) -> Iterator[None]:
 
 
 def describe_kernels(device: Any) -> str:
-    """Those that `backend="auto"` takes on one of JAX's devices, and why."""
-    if isinstance(found := _load(_platform(device)), str):
+    """Say which kernels `backend="auto"` takes on one of JAX's devices, and why."""
+    if isinstance(found := _load(platform_of(device)), str):
         return f"{REFERENCE.description}, without tuned kernels. {found}"
     return found.description
 
 
-def _possible_platforms(inputs: Any) -> tuple[str, ...]:
-    """The likeliest first. A tracer does not say where it will run."""
-    others = [_platform(jax.local_devices()[0]), "cpu"] if is_traced(inputs) else []
-    return tuple(dict.fromkeys([_platform(device_of(inputs)), *others]))
-
-
-@functools.cache
-def _platform(device: Any) -> str:
-    if device.platform == "gpu":
-        return "cuda" if "cuda" in device.client.platform_version.lower() else "rocm"
-    return device.platform
-
-
 @functools.cache
 def _load(platform: str) -> Device | str:
-    """A platform's kernels, or why there are none."""
+    """Load a platform's kernels, or return a sentence that says why there are none."""
     if platform not in DEVICES:
         return "They exist for CPUs and NVIDIA GPUs."
     try:
@@ -110,10 +115,13 @@ def _load(platform: str) -> Device | str:
 
 @functools.cache
 def native_device(platform: str, max_threads: int = 0) -> Device:
-    device = _load(platform)
-    if isinstance(device, str):  # a state that was pickled on another machine
+    """Return a platform's native device, with a limit on its threads."""
+    if isinstance(device := _load(platform), str):  # a state that was pickled on another machine
         raise RuntimeError(f"jboost has no tuned kernels for {platform} here. {device}")
-    return device.with_threads(max_threads)
+    if max_threads and not device.is_gpu:
+        device = copy.copy(device)
+        device.max_threads = max_threads
+    return device
 
 
 _warn_once = functools.cache(warn)

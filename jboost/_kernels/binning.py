@@ -8,7 +8,7 @@ from jax.typing import DTypeLike
 
 from jboost._common.arrays import pad_axis
 from jboost._kernels.runtime.arguments import Out
-from jboost._kernels.runtime.device import GRID_LIMIT, Device, Gpu, Launch, ceil_div
+from jboost._kernels.runtime.device import GRID_LIMIT, Device, Launch, ceil_div
 from jboost._kernels.tables import (
     TILE,
     WIDEST_WITH_COLUMNS,
@@ -23,59 +23,44 @@ from jboost._kernels.tables import (
 def assign_bins(
     device: Device, table: DenseTable, edges: Array, n_bins: Array, n_categories: Array, rows: int, dtype: DTypeLike
 ) -> tuple[Array, Array | None]:
-    """The tiles and columns of `DenseBins` with a capacity of so many rows, whose padding is zeros.
+    """Make the tiles and columns of `DenseBins` with a capacity of this many `rows`, padded with zeros.
 
     A number's bin is the last of its feature's `edges` that it reaches, and a category's is its code.
     """
-    features, n_edges = edges.shape
+    features = len(edges)
     tiles, has_columns = ceil_div(features, TILE), features <= WIDEST_WITH_COLUMNS
     if not device.is_native:
         values, size = real_values(table, (rows, features)), true_size(table)
         bins = jax.vmap(_bins_of_column, (1, 0, 0, 0))(values, edges, n_bins, n_categories)
         feature, row = jnp.indices(bins.shape, jnp.int32)
         columns = jnp.where((row < size[0]) & (feature < size[1]), bins, 0).astype(dtype)
-        return pad_axis(columns, tiles * TILE).reshape(tiles, TILE, rows).swapaxes(
-            1, 2
-        ), columns if has_columns else None
-
-    def launches(gpu: Gpu) -> list[Launch]:
-        copy = [Launch("binning.write_columns", (ceil_div(rows, 256), tiles), 256)] if has_columns else []
-        return [over_tiles(gpu, "binning.assign_bins", rows, features), *copy]
-
-    result = device.run(
-        "assign_bins",
-        launches,
-        table=matrix_argument(table),
-        edges=edges,
-        n_bins=n_bins,
-        n_categories=n_categories,
-        tiles=Out((tiles, rows, TILE), dtype, zeroed=True),
-        columns=Out((features, rows), dtype, zeroed=True) if has_columns else None,
-        item_size=np.dtype(dtype).itemsize,
-        rows=rows,
-        features=features,
-        n_edges=n_edges,
-    )
+        by_tile = pad_axis(columns, tiles * TILE).reshape(tiles, TILE, rows).swapaxes(1, 2)
+        return by_tile, columns if has_columns else None
+    launches = [over_tiles("binning.assign_bins", rows, features)]
+    launches += [Launch("binning.write_columns", (ceil_div(rows, 256), tiles), 256)] if has_columns else []
+    inputs = dict(table=matrix_argument(table), edges=edges, n_bins=n_bins, n_categories=n_categories, rows=rows)
+    results = dict(tiles=Out(dtype), columns=Out(dtype) if has_columns else None, item_size=np.dtype(dtype).itemsize)
+    result = device.run("assign_bins", launches, **inputs, **results, n_tiles=tiles)
     return result["tiles"], result.get("columns")
 
 
-def over_tiles(gpu: Gpu, kernel: str, rows: int, features: int) -> Launch:
-    tiles = min(ceil_div(features, TILE), GRID_LIMIT)
-    return Launch(kernel, (min(ceil_div(rows, 1024), ceil_div(12 * gpu.processors, tiles)), tiles), 512)
+def over_tiles(kernel: str, rows: int, features: int) -> Launch:
+    """Launch a kernel that passes over a dense table, a tile of features to each block."""
+    grid = ceil_div(rows, 1024), min(ceil_div(features, TILE), GRID_LIMIT)
+    return Launch(kernel, grid, 512, blocks_per_processor=12)
 
 
 def real_values(table: DenseTable, shape: tuple[int, int]) -> Array:
-    """The canonical values in that shape, with zeros as padding."""
+    """Return a table's canonical values in the given shape, with zeros as padding."""
     return canonical(pad_axis(pad_axis(as_matrix(table), shape[0]), shape[1], axis=1))
 
 
 def is_missing(values: Array, n_categories: Array) -> Array:
-    """NaN is, and so is a code that is no category."""
+    """Mark the missing values: NaN, and any code that is not a category."""
     return (values != values) | ((n_categories > 0) & ((values < 0) | (values >= n_categories.astype(jnp.float32))))
 
 
 def _bins_of_column(column: Array, edges: Array, n_bins: Array, n_categories: Array) -> Array:
-    bins = jnp.where(
-        n_categories > 0, column.astype(jnp.int32), jnp.searchsorted(edges, column, side="right").astype(jnp.int32) - 1
-    )
+    numeric = jnp.searchsorted(edges, column, side="right").astype(jnp.int32) - 1
+    bins = jnp.where(n_categories > 0, column.astype(jnp.int32), numeric)
     return jnp.where(is_missing(column, n_categories), n_bins, bins)

@@ -1,4 +1,4 @@
-"""The area under a ROC or precision-recall curve, from rows that are sorted by score."""
+"""Finds the area under a ROC or precision-recall curve, from rows that are sorted by score."""
 
 import functools
 from typing import NamedTuple
@@ -7,10 +7,9 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jboost._jax.transforms import fold_batch, with_64_bits
+from jboost._jax.transforms import with_64_bits
 from jboost._kernels.backend import Backend
-from jboost._kernels.runtime.arguments import Out
-from jboost._kernels.runtime.device import Device, Gpu, Launch, ceil_div
+from jboost._kernels.runtime.device import Device, Launch, ceil_div
 from jboost._numerics.exact import power_of_two
 from jboost._numerics.segments import Segments, positions
 
@@ -19,7 +18,7 @@ CHUNK = 2048  # places that a block of curves.cu takes
 
 
 class StepCurve(NamedTuple):
-    """Places with equal keys make one step. Weights count in whole units, of which a class has fewer than 2^62."""
+    """A curve in which places with equal keys make one step. Weights are whole units, below 2^62 for each class."""
 
     keys: Array  # uint32[places], ascending
     positives: Array  # float32[places]
@@ -28,28 +27,26 @@ class StepCurve(NamedTuple):
 
 
 class Ranked(NamedTuple):
-    """The makings of a curve."""
+    """The rows of a curve in order of score, with their weights as positives and as negatives."""
 
     keys: Array  # uint32[places], ascending
     positives: Array  # float32[places]
-    negatives: Array | None  # likewise, or None for 1 - positives
+    negatives: Array | None  # float32[places], or None for 1 - positives
     shifts: Array  # int32[2]: the powers of two that turn each into whole units
 
 
 def areas(backend: Backend, precision_recall: bool, curves: Ranked) -> Array:
-    """The area under each of a batch of curves, or NaN where a class has no weight."""
-    return fold_batch(lambda _, curves: backend.run(functools.partial(_on_device, precision_recall), curves))(
-        (), curves
-    )
+    """Find the area under each of a batch of curves, or NaN where a class has no weight."""
+    return backend.run_batched(_on_device, curves, precision_recall=precision_recall)
 
 
 @with_64_bits
 def step_areas(precision_recall: bool, curve: StepCurve, queries: Segments) -> Array:
-    """With a curve for each query, each step's share of the area, as float64 at its last place."""
+    """Find each step's share of the area under its query's curve, as float64 at the step's last place."""
     steps = queries.ties(curve.keys)
 
     def climb(weights: Array) -> tuple[Array, ...]:
-        """The weight before the step, in it, and in the whole query."""
+        """Sum the weights before each step, within it, and in its whole query."""
         units = weights.astype(jnp.int64)
         through = queries.running_total(units)
         before = (through - units)[steps.start]
@@ -80,32 +77,14 @@ def _reference(precision_recall: bool, ranked: Ranked) -> Array:
 
 
 @with_64_bits
-def _on_device(precision_recall: bool, device: Device, curves: Ranked) -> Array:
+def _on_device(device: Device, curves: Ranked, precision_recall: bool) -> Array:
     if device.is_native:
         batch, places = curves.keys.shape
         chunks, groups = ceil_div(places, CHUNK), ceil_div(places, 256 * CHUNK)
-
-        def launches(gpu: Gpu) -> list[Launch]:
-            return [
-                Launch("curves.sum_chunks", (batch * chunks,), 256),
-                Launch("curves.join_chunks", (batch * groups,), 256),
-                Launch("curves.join_groups", (batch,), 256),
-                Launch("curves.add_steps", (batch * chunks,), 256),
-            ]
-
-        sums = device.run(
-            "curve_areas",
-            launches,
-            **curves._asdict(),
-            areas=Out((batch, 3), jnp.int64),
-            by_chunk=Out((batch, chunks, 5), jnp.int64),
-            by_group=Out((batch, groups, 5), jnp.int64),
-            batch=batch,
-            places=places,
-            chunks=chunks,
-            groups=groups,
-            precision_recall=precision_recall,
-        )["areas"]
+        blocks = dict(sum_chunks=chunks, join_chunks=groups, join_groups=1, add_steps=chunks)
+        launches = [Launch(f"curves.{kernel}", (batch * count,), 256) for kernel, count in blocks.items()]
+        numbers = dict(chunks=chunks, groups=groups, precision_recall=precision_recall)
+        sums = device.run("curve_areas", launches, curves, **numbers)["areas"]
     else:
         sums = jax.vmap(functools.partial(_reference, precision_recall))(curves)
     return jnp.where((sums[:, 1:] > 0).all(axis=1), sums[:, 0].astype(jnp.float32) * (1 / WHOLE_AREA), jnp.nan)

@@ -1,4 +1,4 @@
-"""Where each column of a dense table is cut into bins.
+"""Chooses where each column of a dense table is cut into bins.
 
 Cuts come from three summaries: a sample chosen by row number, a few of each column's distinct values, and whether it
 has missing values. None depends on how the rows are divided among threads or devices. `sparse_binning.py` finds the
@@ -22,7 +22,7 @@ from jboost._kernels.tables import NO_VALUE, DenseTable, matrix_argument, true_s
 from jboost._numerics.draws import mix, unmix
 from jboost._numerics.segments import changes, positions
 
-CELLS_AT_ONCE = 2**24  # of the sample, to bound the memory of sorting a wide table
+CELLS_AT_ONCE = 2**24  # the reference sorts this much of the sample at a time, which bounds its memory
 
 
 class Columns(NamedTuple):
@@ -34,23 +34,18 @@ class Columns(NamedTuple):
 
 
 def find_missing(device: Device, table: DenseTable, n_categories: Array) -> Array:
-    """Whether each column has a missing value, as bool[features]."""
+    """Tell whether each column has a missing value, as bool[features]."""
     rows, features = table.shape[0], len(n_categories)
     if not device.is_native:
         return is_missing(real_values(table, (rows, features)), n_categories[None]).any(axis=0)
-    return device.run(
-        "find_missing",
-        lambda gpu: [over_tiles(gpu, "cuts.find_missing", rows, features)],
-        table=matrix_argument(table),
-        n_categories=n_categories,
-        has_missing=Out((features,), bool, zeroed=True),
-    )["has_missing"]
+    launch = over_tiles("cuts.find_missing", rows, features)
+    return device.run("find_missing", [launch], table=matrix_argument(table), n_categories=n_categories)["has_missing"]
 
 
 def sample_quantiles(
     device: Device, table: DenseTable, rows: Array, weights: Array, columns: Columns, n_edges: int
 ) -> tuple[Array, Array]:
-    """Looks at the int32[samples] `rows`, whose `weights` are whole numbers.
+    """Find each column's quantiles in the sample of int32[samples] `rows`, whose `weights` are whole numbers.
 
     Returns:
         uint32[features, n_edges]: the ordered bits of each numeric column's lowest value and weighted quantiles, and
@@ -59,33 +54,19 @@ def sample_quantiles(
     features, samples = len(columns.n_categories), len(rows)
     if not device.is_native:
         is_numeric = (columns.n_categories == 0) & (jnp.arange(features, dtype=jnp.int32) < true_size(table)[1])
-        by_column = (
-            real_values(table, (table.shape[0], features))[rows].T,
-            is_numeric,
-            columns.max_bin - columns.has_missing.astype(jnp.int32),
-        )
+        sample = real_values(table, (table.shape[0], features))[rows].T
+        by_column = sample, is_numeric, columns.max_bin - columns.has_missing.astype(jnp.int32)
         of_columns = jax.vmap(functools.partial(_quantiles_of_column, weights, n_edges))
         return in_batches(lambda batch: of_columns(*batch), by_column, max(CELLS_AT_ONCE // samples, 1))
     blocks = _count_blocks(device, features, samples)
-    result = device.run(
-        "sample_quantiles",
-        lambda _: [Launch("cuts.sample_quantiles", (blocks,), 1024)],
-        table=matrix_argument(table),
-        rows=rows,
-        weights=weights,
-        **columns._asdict(),
-        quantiles=Out((features, n_edges), jnp.uint32),
-        wanted=Out((features,), bool),
-        scratch=Out((blocks, samples, 2), jnp.uint32),
-        samples=samples,
-        features=features,
-        n_edges=n_edges,
-    )
+    launch = Launch("cuts.sample_quantiles", (blocks,), 1024)
+    inputs = dict(table=matrix_argument(table), rows=rows, weights=weights, n_edges=n_edges)
+    result = device.run("sample_quantiles", [launch], columns, **inputs, scratch=Out(jnp.uint32), blocks=blocks)
     return result["quantiles"], result["wanted"]
 
 
 def distinct_values(device: Device, table: DenseTable, weights: Array | None, wanted: Array, limit: int) -> Array:
-    """Hashes of each wanted column's values in the rows of positive weight, as uint32[features, 3 * limit].
+    """Hash each wanted column's values in the rows of positive weight, as uint32[features, 3 * limit].
 
     Among them are the `limit` lowest, and gaps hold `NO_VALUE`. That is all values of a column that has few, a uniform
     sample of them otherwise, and it merges exactly.
@@ -100,22 +81,16 @@ def distinct_values(device: Device, table: DenseTable, weights: Array | None, wa
             return jnp.unique(hashes, size=3 * limit, fill_value=NO_VALUE)
 
         return lax.map(lambda arguments: one_column(*arguments), (real_values(table, (rows, features)).T, wanted))
-    return device.run(
-        "distinct_values",
-        lambda gpu: [over_tiles(gpu, "cuts.distinct_values", rows, features)],
-        table=matrix_argument(table),
-        weights=weights,
-        wanted=wanted,
-        hashes=InPlace(jnp.full((features, 3 * limit), NO_VALUE)),
-        homes=2 * limit,
-        table_size=3 * limit,
-    )["hashes"]
+    launch = over_tiles("cuts.distinct_values", rows, features)
+    inputs = dict(table=matrix_argument(table), weights=weights, wanted=wanted, homes=2 * limit)
+    empty = jnp.full((features, 3 * limit), NO_VALUE)
+    return device.run("distinct_values", [launch], **inputs, hashes=InPlace(empty))["hashes"]
 
 
 def merge_cuts(
     device: Device, size: Array, quantiles: Array, hashes: Array, wanted: Array, columns: Columns
 ) -> tuple[Array, Array, Array]:
-    """Takes the quantiles, and then the `max_bin` lowest distinct `hashes` in their order, while bins are left.
+    """Cut at the quantiles, and then at the values with the `max_bin` lowest `hashes` in turn, while bins are left.
 
     Returns:
         The `edges`, `n_bins` and `offsets` of `DenseBins`.
@@ -124,37 +99,22 @@ def merge_cuts(
     if not device.is_native:
         hashes = jnp.where(wanted[:, None], hashes, NO_VALUE)
         cuts = jax.vmap(functools.partial(_cuts_of_column, columns.max_bin))(quantiles, hashes, columns.has_missing)
-        n_bins = jnp.where(
-            columns.n_categories > 0, columns.n_categories, 1 + (cuts < jnp.inf).sum(axis=1, dtype=jnp.int32)
-        )
+        n_cuts = (cuts < jnp.inf).sum(axis=1, dtype=jnp.int32)
+        n_bins = jnp.where(columns.n_categories > 0, columns.n_categories, 1 + n_cuts)
         n_bins = jnp.where(jnp.arange(features, dtype=jnp.int32) < size[1], n_bins, 0)
         codes = jnp.arange(1, n_edges, dtype=jnp.int32)[None]
         cuts = jnp.where(codes < columns.n_categories[:, None], codes.astype(jnp.float32), cuts)
         offsets = jnp.pad(jnp.cumsum(n_bins + columns.has_missing.astype(jnp.int32), dtype=jnp.int32), (1, 0))
         return jnp.pad(cuts, ((0, 0), (1, 0)), constant_values=-jnp.inf), n_bins, offsets
-    scratch = n_hashes + 2 * n_edges
-    blocks = _count_blocks(device, features, scratch)
-    result = device.run(
-        "merge_cuts",
-        lambda _: [Launch("cuts.merge_cuts", (blocks,), 256), Launch("cuts.add_up_offsets", (1,), 256)],
-        size=size,
-        quantiles=quantiles,
-        hashes=hashes,
-        wanted=wanted,
-        **columns._asdict(),
-        edges=Out(quantiles.shape, jnp.float32),
-        n_bins=Out((features,), jnp.int32),
-        offsets=Out((features + 1,), jnp.int32),
-        scratch=Out((blocks, scratch, 2), jnp.uint32),
-        features=features,
-        n_edges=n_edges,
-        n_hashes=n_hashes,
-    )
+    blocks = _count_blocks(device, features, n_hashes + 2 * n_edges)
+    launches = [Launch("cuts.merge_cuts", (blocks,), 256), Launch("cuts.add_up_offsets", (1,), 256)]
+    inputs = dict(size=size, quantiles=quantiles, hashes=hashes, wanted=wanted)
+    result = device.run("merge_cuts", launches, columns, **inputs, scratch=Out(jnp.uint32), blocks=blocks)
     return result["edges"], result["n_bins"], result["offsets"]
 
 
 def _count_blocks(device: Device, features: int, scratch: int) -> int:
-    """So that the scratch space of all stays in a GPU's cache. A CPU's threads bring their own."""
+    """Count the blocks whose scratch space together stays in a GPU's cache. A CPU's threads bring their own."""
     return min(features, max(2**22 // scratch, 16)) if device.is_gpu else 0
 
 
@@ -171,13 +131,12 @@ def _quantiles_of_column(
     begin, end = jnp.searchsorted(keys, hit, side="left"), jnp.searchsorted(keys, hit, side="right")
     nearer = jnp.where(target - before[begin] <= before[end] - target, begin, end)
     quantiles = jnp.where((step < budget) & (nearer < len(keys)), keys[nearer], NO_VALUE)
-    return jnp.concatenate([keys[:1], quantiles]), is_numeric & (
-        (present & changes(keys)).sum(dtype=jnp.int32) <= budget
-    )
+    has_spare_bins = (present & changes(keys)).sum(dtype=jnp.int32) <= budget
+    return jnp.concatenate([keys[:1], quantiles]), is_numeric & has_spare_bins
 
 
 def _cuts_of_column(max_bin: Array, quantiles: Array, hashes: Array, has_missing: Array) -> Array:
-    """float32[n_edges - 1], filled up with infinity."""
+    """Choose one column's cuts, as float32[n_edges - 1], filled up with infinity."""
     hashes = jnp.unique(hashes, size=len(quantiles), fill_value=NO_VALUE)
     hashes = jnp.where(positions(hashes) < max_bin, hashes, NO_VALUE)
     distinct = ordered_bits((~unmix(~hashes)).view(jnp.float32))

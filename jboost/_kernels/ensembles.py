@@ -1,4 +1,4 @@
-"""What the leaves that rows have reached add to their margins, in plain JAX."""
+"""Finds, in plain JAX, what the leaves that rows have reached add to their margins."""
 
 import jax
 import jax.numpy as jnp

@@ -1,10 +1,9 @@
-"""The sums that a linear leaf is fitted from. Each leaf has a fixed point of its own.
+"""Finds the sums that a linear leaf is fitted from. Each leaf has a fixed point of its own.
 
 A row counts if it has a gradient or a Hessian, and all of its leaf's features are finite.
 """
 
 import functools
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -12,9 +11,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jboost._distributed.layout import WHOLE, Layout
-from jboost._jax.transforms import fold_batch, with_64_bits
 from jboost._kernels.backend import Backend
-from jboost._kernels.runtime.arguments import Out
 from jboost._kernels.runtime.device import Device, Launch, ceil_div
 from jboost._kernels.tables import Table, matrix_argument, read_values, table_specs
 from jboost._numerics.exact import exponent, power_of_two, times_power_of_two
@@ -23,42 +20,32 @@ VECTOR = 8  # a row of moments is padded to a multiple of this, as in native/mom
 
 
 class Terms(NamedTuple):
-    """The features of each leaf's line, [trees, nodes, terms]."""
+    """The features that each linear leaf uses, as [trees, nodes, terms]."""
 
     feature: Array  # int32, followed by -1
     origin: Array  # float32: near the leaf's values
 
 
 class Moments(NamedTuple):
-    """Of z = (1, values - origins). Gradients, Hessians and each z are divided by a power of two that bounds them."""
+    """Each leaf's sums of products of z = (1, values - origins) with its gradients and Hessians.
+
+    Gradients, Hessians and each term are divided by a power of two that bounds them.
+    """
 
     sums: Array  # float32[trees, nodes, terms + 2, terms + 1]: the rows of hess * z z', and last grad * z
     powers: Array  # int32[trees, nodes, terms + 2]: of the gradients, the Hessians and each term
-    counts: Array  # int32[trees, nodes]: the rows
+    counts: Array  # int32[trees, nodes]: the number of rows
 
 
-def moments(
-    layout: Layout, device: Device, table: Table, terms: Terms, leaves: Array, grad: Array, hess: Array
+def _moments(
+    device: Device, layout: Layout, table: Table, terms: Terms, leaves: Array, grad: Array, hess: Array
 ) -> Moments:
-    """Over all shards, from int32 leaves and gradients [trees, rows]."""
+    """Sum one shard's moments, and add up the shards."""
     (trees, nodes, n_terms), rows = terms.feature.shape, leaves.shape[1]
-    width = ceil_div(n_terms + 1, VECTOR) * VECTOR
-    shared: dict[str, Any] = dict(
-        feature=terms.feature, leaves=leaves, trees=trees, rows=rows, nodes=nodes, terms=n_terms
-    )
+    inputs = dict(feature=terms.feature, leaves=leaves)
     if device.is_native:
-        found = device.run(
-            "gather_terms",
-            lambda _: [Launch("moments.gather_terms", (ceil_div(rows, 256), trees), 256)],
-            **shared,
-            matrix=matrix_argument(table),
-            origin=terms.origin,
-            grad=grad,
-            hess=hess,
-            columns=Out((trees, rows, n_terms + 2), jnp.float32),
-            largest=Out((trees, nodes, n_terms + 2), jnp.int32, zeroed=True),
-            counts=Out((trees, nodes), jnp.int32, zeroed=True),
-        )
+        launch = Launch("moments.gather_terms", (ceil_div(rows, 256), trees), 256)
+        found = device.run("gather_terms", [launch], terms, inputs, matrix=matrix_argument(table), grad=grad, hess=hess)
         columns, largest, counts = found["columns"], found["largest"], found["counts"]
     else:
         columns = jax.vmap(functools.partial(row_columns, table))(terms, leaves, grad, hess)
@@ -69,16 +56,10 @@ def moments(
     powers = jnp.clip(exponent(layout.max(largest).view(jnp.float32)) + 1, -126, 126)
     bits = 58 - (32 - lax.clz(counts))  # what a product may take, so that a leaf's sum cannot overflow
     if device.is_native:
-        whole = device.run(
-            "sum_products",
-            lambda gpu: [Launch("moments.sum_products", (min(ceil_div(rows, 8), 32 * gpu.processors), trees), 256)],
-            **shared,
-            columns=columns,
-            factors=power_of_two(-powers),
-            bits=bits,
-            sums=Out((trees, nodes, n_terms + 2, width), jnp.int64, zeroed=True),
-            width=width,
-        )["sums"][..., : n_terms + 1]
+        launch = Launch("moments.sum_products", (min(ceil_div(rows, 8), 32 * device.gpu.processors), trees), 256)
+        inputs |= dict(columns=columns, factors=power_of_two(-powers), bits=bits)
+        width = ceil_div(n_terms + 1, VECTOR) * VECTOR
+        whole = device.run("sum_products", [launch], **inputs, width=width)["sums"][..., : n_terms + 1]
     else:
         by_row = jax.vmap(lambda x, leaves: x[leaves])
         scaled = (columns * by_row(power_of_two(-powers), leaves)).astype(jnp.float64)
@@ -92,7 +73,7 @@ def moments(
 
 
 def row_columns(table: Table, terms: Terms, leaves: Array, grad: Array, hess: Array) -> Array:
-    """Of one tree, [rows, 2 + terms]: gradient, Hessian and terms, or zeros for a row that does not count."""
+    """Gather one tree's gradients, Hessians and terms as [rows, 2 + terms], with zeros for rows that do not count."""
     feature = terms.feature[leaves]
     values = jnp.where(feature >= 0, read_values(table, jnp.maximum(feature, 0)) - terms.origin[leaves], 0)
     counts = jnp.isfinite(values).all(axis=1) & ((grad != 0) | (hess != 0))
@@ -100,7 +81,7 @@ def row_columns(table: Table, terms: Terms, leaves: Array, grad: Array, hess: Ar
 
 
 def products(columns: Array) -> Array:
-    """Each row's part in the sums."""
+    """Multiply out each row's part in the moments."""
     grad, hess = columns[..., :1], columns[..., 1:2]
     z = jnp.concatenate([jnp.ones_like(grad), columns[..., 2:]], axis=-1)
     return jnp.concatenate([hess * z, grad], axis=-1)[..., None] * z[..., None, :]
@@ -114,8 +95,8 @@ def _by_leaf(values: Array, leaves: Array, nodes: int) -> Array:
 def moments_by_leaf(
     backend: Backend, layout: Layout, table: Table, terms: Terms, leaves: Array, grad: Array, hess: Array
 ) -> Moments:
-    in_shards = layout.map(_run(backend, moments, layout), _specs(table, layout), WHOLE)
-    return fold_batch(lambda table, by_tree: in_shards(table, *by_tree))(table, (terms, leaves, grad, hess))
+    """Sum the moments of each leaf over all shards, from int32 leaves and gradients of [trees, rows]."""
+    return backend.run_on_shards(_moments, layout, _specs(table, layout), (table,), (terms, leaves, grad, hess))
 
 
 @moments_by_leaf.defjvp
@@ -137,7 +118,3 @@ def _moments_tangent(backend: Backend, layout: Layout, primals: Any, tangents: A
 
 def _specs(table: Table, layout: Layout) -> tuple[Any, ...]:
     return table_specs(table, layout), WHOLE, *[layout.spec(1)] * 3
-
-
-def _run(backend: Backend, operation: Callable[..., Any], *static: Any) -> Callable[..., Any]:
-    return with_64_bits(functools.partial(backend.run, functools.partial(operation, *static)))

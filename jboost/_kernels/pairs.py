@@ -8,10 +8,10 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jboost._jax.transforms import any_in_batch, fold_batch
+from jboost._jax.transforms import any_in_batch
 from jboost._kernels.backend import Backend
 from jboost._kernels.runtime.arguments import Out
-from jboost._kernels.runtime.device import Device, Gpu, Launch, ceil_div
+from jboost._kernels.runtime.device import Device, Launch, ceil_div
 from jboost._numerics.exact import exponent, power_of_two, unfused
 from jboost._numerics.segments import Segments, positions, sum_into
 
@@ -36,16 +36,17 @@ class Ranking(NamedTuple):
 
 
 class PairSums(NamedTuple):
+    """The gradients and Hessians that each place gets from its pairs."""
+
     grad: Array  # float32[places]
     hess: Array
     pull: Array  # the sum of |gradient| over all pairs of the place's query
-    losses: (
-        Array | None
-    )  # float32[places, 2]: of its tracked pairs as the better and the worse row, times the other's trust
+    # float32[places, 2]: the losses of its tracked pairs as the better and as the worse row, times the other's trust
+    losses: Array | None
 
 
 def pair_sums(ranking: Ranking, partners: Callable[[Array], Array], turns: int, soften: bool) -> PairSums:
-    """In each turn, every place pairs with `partners(turn)`, a place of its query: itself to sit the turn out.
+    """Sum over pairs, where in each turn every place pairs with `partners(turn)`, or with itself to sit it out.
 
     With `soften`, a stake is divided by the gap between the scores, unless the query's scores are all equal.
     """
@@ -78,10 +79,8 @@ def pair_sums(ranking: Ranking, partners: Callable[[Array], Array], turns: int, 
                 jnp.where(role == i, unfused(loss * theirs), 0) + summed(jnp.where(role != i, loss * mine, 0), other)
                 for i in (0, 1)
             ]
-            stake, losses = (
-                jnp.where(is_tracked, stake * (mine * theirs), stake),
-                sums.losses + jnp.stack(by_role, axis=1),
-            )
+            stake = jnp.where(is_tracked, stake * (mine * theirs), stake)
+            losses = sums.losses + jnp.stack(by_role, axis=1)
         pull = unfused(jnp.where(in_order, odds, 1) * likelier * stake)
         grad = jnp.where(gains > gains[other], -pull, pull)
         hess = unfused(2 * jnp.maximum(odds * likelier * likelier, 1e-16) * stake)
@@ -105,9 +104,9 @@ def pair_sums(ranking: Ranking, partners: Callable[[Array], Array], turns: int, 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0, 1, 2))
 def top_pair_sums(backend: Backend, top: int, soften: bool, ranking: Ranking) -> PairSums:
-    """The sums over all pairs whose upper place is among the first `top` of its query."""
-    batched = fold_batch(lambda _, rankings: backend.run(functools.partial(_on_device, top, soften), rankings))
-    return jax.tree.map(lambda x: x[0], batched((), jax.tree.map(lambda x: x[None], ranking)))
+    """Sum over all pairs whose upper place is among the first `top` of its query."""
+    sums = backend.run_batched(_on_device, jax.tree.map(lambda x: x[None], ranking), top=top, soften=soften)
+    return jax.tree.map(lambda x: x[0], sums)
 
 
 @top_pair_sums.defjvp
@@ -123,32 +122,13 @@ def _reference(top: int, soften: bool, ranking: Ranking) -> PairSums:
     return pair_sums(ranking, lambda turn: start + jnp.minimum(turn, rank), min(top, len(rank)), soften)
 
 
-def _on_device(top: int, soften: bool, device: Device, rankings: Ranking) -> PairSums:
+def _on_device(device: Device, rankings: Ranking, top: int, soften: bool) -> PairSums:
     if not device.is_native:
         return jax.vmap(functools.partial(_reference, top, soften))(rankings)
-    shape, (falling, rising) = rankings.scores.shape, rankings.worths or (None, None)
-
-    def launches(gpu: Gpu) -> list[Launch]:
-        places, kind = rankings.scores.size, "pairs" if rankings.trust is None else "debiased_pairs"
-        return [
-            Launch(f"pairs.{kind}_below", (min(ceil_div(places, 8), 256 * gpu.processors),), 256),
-            Launch(f"pairs.{kind}_above", (ceil_div(places, 256),), 256),
-        ]
-
-    result = device.run(
-        "top_pair_sums",
-        launches,
-        scores=rankings.scores,
-        gains=rankings.gains,
-        falling=falling,
-        rising=rising,
-        **rankings.queries._asdict(),
-        trust=rankings.trust,
-        **dict.fromkeys(["grad", "hess", "pull", "pull_below"], Out(shape, jnp.float32)),
-        losses=None if rankings.trust is None else Out((*shape, 2), jnp.float32, zeroed=True),
-        batch=shape[0],
-        places=shape[1],
-        top=top,
-        soften=soften,
-    )
+    places, kind = rankings.scores.size, "pairs" if rankings.trust is None else "debiased_pairs"
+    below = Launch(f"pairs.{kind}_below", (ceil_div(places, 8),), 256, blocks_per_processor=256)
+    above = Launch(f"pairs.{kind}_above", (ceil_div(places, 256),), 256)
+    falling, rising = rankings.worths or (None, None)
+    given = dict(falling=falling, rising=rising, losses=None if rankings.trust is None else Out())
+    result = device.run("top_pair_sums", [below, above], rankings, rankings.queries, **given, top=top, soften=soften)
     return PairSums._make(map(result.get, PairSums._fields))

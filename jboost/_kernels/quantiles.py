@@ -1,13 +1,12 @@
-"""The two values on either side of a weighted quantile, for each group of rows, found without sorting."""
+"""Finds the two values on either side of a weighted quantile, for each group of rows, without sorting."""
 
 import functools
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
-from jax.typing import DTypeLike
 
-from jboost._jax.transforms import fold_batch, with_64_bits
+from jboost._jax.transforms import with_64_bits
 from jboost._kernels.backend import Backend
 from jboost._kernels.runtime.arguments import Out
 from jboost._kernels.runtime.device import Device, Launch, ceil_div
@@ -18,7 +17,7 @@ from jboost._kernels.tables import NO_VALUE
 def bracket_quantiles(
     backend: Backend, values: Array, weights: Array, groups: Array, fractions: Array, n_groups: int
 ) -> Array:
-    """The least values whose cumulative weight reaches, and exceeds, a fraction of their group's total weight.
+    """Find the least values whose cumulative weight reaches, and exceeds, a fraction of their group's total weight.
 
     Args:
         backend: Picks the kernels.
@@ -31,9 +30,8 @@ def bracket_quantiles(
     Returns:
         `float32[lists, n_groups, 2]`. The second repeats the first if nothing exceeds. An empty group has NaN.
     """
-    select = functools.partial(_select, n_groups=n_groups)
-    folded = fold_batch(lambda _, items: backend.run(select, *items))
-    return from_ordered_bits(folded((), (ordered_bits(lax.stop_gradient(values)), weights, groups, fractions)))
+    keys = ordered_bits(lax.stop_gradient(values))
+    return from_ordered_bits(backend.run_batched(_select, keys, weights, groups, fractions, n_groups=n_groups))
 
 
 @with_64_bits
@@ -44,35 +42,18 @@ def _select(device: Device, keys: Array, weights: Array, groups: Array, fraction
     lists, rows = keys.shape
     # A GPU settles a digit at a time. Wide ones take fewer passes, but many groups must not take more memory than rows.
     bits = next((bits for bits in (8, 4) if 2 * lists * n_groups << bits <= max(lists * rows, 2**20)), 2)
-
-    def on_gpu(dtype: DTypeLike, *more: int) -> Out | None:
-        return Out((lists, n_groups, *more), dtype, zeroed=True) if device.is_gpu else None
-
     turn = [
         Launch("quantiles.weigh_digits", (lists * ceil_div(rows, 4096),), 512),
         Launch("quantiles.settle_digits", (ceil_div(lists * n_groups, 4),), 128),
     ]
-    return device.run(
-        "bracket_quantiles",
-        lambda _: turn * (32 // bits),
-        keys=keys,
-        weights=weights,
-        groups=groups,
-        fractions=fractions,
-        group_bytes=groups.dtype.itemsize,
-        lists=lists,
-        rows=rows,
-        n_groups=n_groups,
-        ends=Out((lists, n_groups, 2), jnp.uint32, zeroed=True),
-        digit_bits=bits,
-        cells=on_gpu(jnp.int64, 2 << bits),
-        ranks=on_gpu(jnp.int64, 2),
-        settled=on_gpu(jnp.int32),
-    )["ends"]
+    inputs = dict(keys=keys, weights=weights, groups=groups, fractions=fractions)
+    sizes = dict(group_bytes=groups.dtype.itemsize, n_groups=n_groups, digit_bits=bits, digits=2**bits)
+    scratch = dict.fromkeys(["cells", "ranks", "settled"], Out() if device.is_gpu else None)
+    return device.run("bracket_quantiles", turn * (32 // bits), **inputs, **sizes, **scratch)["ends"]
 
 
 def _bisect(keys: Array, weights: Array, groups: Array, fraction: Array, n_groups: int) -> Array:
-    """The reference: one pass over the rows for each bit of the answer."""
+    """Bracket the quantiles of one list in plain JAX, with one pass over the rows for each bit of the answer."""
 
     def by_row(x: Array) -> Array:
         return x[groups] if n_groups > 1 else x

@@ -1,4 +1,4 @@
-"""How a row passes a split. This is the reference of `goes_right` in native/matrix.h."""
+"""Decides which way a row goes at a split. This is the reference of `goes_right` in native/matrix.h."""
 
 from typing import Any
 
@@ -14,9 +14,8 @@ from jboost._numerics.segments import positions
 def forest_argument(routes: PackedRoutes, flat: FlatIndex | None = None) -> dict[str, Any]:
     """Make the struct `Forest` of native/walking.h."""
     nodes = routes.shape[-1] if flat is None else flat.tree_shape[-1]
-    return dict(
-        routes=routes.nodes, sets=sets_argument(routes.categories, flat), nodes=nodes, starts=flat and flat.starts
-    )
+    sets = sets_argument(routes.categories, flat)
+    return dict(routes=routes.nodes, sets=sets, nodes=nodes, starts=flat and flat.starts)
 
 
 def sets_argument(categories: Array, flat: FlatIndex | None) -> dict[str, Any]:
@@ -37,9 +36,8 @@ def goes_right(values: Array, routes: Routes, at: Array | None = None, missing_b
         category = values.astype(jnp.int32)
         bit = routes.categories[at, category // 32] >> (category % 32).astype(jnp.uint32) & 1
         right = jnp.where(routes.categorical[at], (values >= 0) & (values < 32 * bitset_words) & (bit == 1), right)
-    return jnp.where(
-        jnp.isnan(values) if missing_bin is None else values == missing_bin, ~routes.missing_left[at], right
-    )
+    is_missing = jnp.isnan(values) if missing_bin is None else values == missing_bin
+    return jnp.where(is_missing, ~routes.missing_left[at], right)
 
 
 def next_nodes(table: BinMatrix | Table, routes: Routes, at: Array) -> Array:

@@ -1,15 +1,15 @@
 """Path-dependent Shapley values of trees, by quadrature.
 
-A feature's Shapley value is the integral over t in [0, 1] of how fast the tree's mean changes with the chance of
-knowing that feature, when each feature is known with chance t (Owen's multilinear extension). For one t the tree is a
-soft one. A split with a share w of its cover on the right, below splits on the same feature whose shares along the path
-multiply to z, sends a row right with the chance
+A feature's Shapley value is the integral over t in [0, 1] of how fast the tree's mean changes with the probability of
+knowing that feature, when each feature is known with probability t (Owen's multilinear extension). For one t the tree
+is a soft one. A split with a share w of its cover on the right, below splits on the same feature whose shares along the
+path multiply to z, sends a row right with the probability
 
     p = w + (goes_right - w) t / (z (1 - t) + t),
 
 or with p = w if the row itself leaves the path at one of those splits. So the split adds to its feature
 
-    the integral of: chance of getting to it * dp/dt * (right child's mean - left child's mean).
+    the integral of: probability of reaching it * dp/dt * (right child's mean - left child's mean).
 
 Summed over a feature's splits, the integrand is a polynomial whose degree is below the number of features on a path.
 Gauss-Legendre quadrature with half as many points is exact for it.
@@ -27,22 +27,22 @@ from jboost._forest.nodes import PackedRoutes, Routes
 from jboost._jax.transforms import in_batches, with_64_bits
 from jboost._kernels.routes import forest_argument, goes_right
 from jboost._kernels.runtime.arguments import Out
-from jboost._kernels.runtime.device import Device, Gpu, Launch, ceil_div
+from jboost._kernels.runtime.device import Device, Launch, ceil_div
 from jboost._kernels.tables import DenseTable, as_matrix, true_size
 
-POINTS = 4  # in one pass over a tree
+POINTS = 4  # the points of the quadrature that one pass over a tree takes
 # 64 points are exact for 128 features on a path, and near float32 for the longest path allowed.
 MAX_PASSES = 16
 MAX_DEPTH = 1024
 SUM_BITS = 56  # kernels count in whole numbers, so the trees' largest leaves should add up to about 2**this
 
-ABREAST, FRAME_WORDS = 32, 16  # as in native/shapley.h
+ABREAST = 32  # the rows that a kernel explains side by side, as in native/shapley.h
 SPARE_FRAMES = 2**21
 REFERENCE_CELLS = 2**21  # nodes x rows
 
 
 class Odds(NamedTuple):
-    """What no row changes, as [forests, trees, nodes]."""
+    """The facts about each node that no row changes, as [forests, trees, nodes]."""
 
     right_share: Array  # float32: w
     own_share: Array  # float32: z
@@ -72,7 +72,7 @@ class ShapleyTrees(NamedTuple):
 
 
 def shapley(device: Device, table: DenseTable, forest: ShapleyTrees) -> Array:
-    """float32[forests, features, rows], summed over each forest's trees."""
+    """Find the Shapley values, summed over each forest's trees, as float32[forests, features, rows]."""
     (rows, features), (forests, trees, nodes) = table.shape, forest.routes.shape
     if 0 in (rows, forests, trees):
         return jnp.zeros((forests, features, rows), jnp.float32)
@@ -84,23 +84,22 @@ def shapley(device: Device, table: DenseTable, forest: ShapleyTrees) -> Array:
         return lax.scan(lambda sums, tree: (sums + _one_tree(block.T, *tree), None), start, own)[0].T
 
     def of_block(block: Array) -> Array:
-        return lax.map(
-            functools.partial(of_forest, block), (forest.routes.unpacked(), forest.odds, forest.plans)
-        ).swapaxes(0, 1)
+        by_forest = forest.routes.unpacked(), forest.odds, forest.plans
+        return lax.map(functools.partial(of_forest, block), by_forest).swapaxes(0, 1)
 
     return in_batches(of_block, as_matrix(table), max(REFERENCE_CELLS // nodes, 1)).transpose(1, 2, 0)
 
 
 @functools.cache
 def quadrature() -> np.ndarray:
-    """float32[passes, 3, POINTS]: t, 1 - t and the weight, for the rules of 1, 2, 3... passes in turn."""
+    """Tabulate t, 1 - t and the weight as float32[passes, 3, POINTS], for the rules of 1, 2, 3... passes in turn."""
     rules = [np.polynomial.legendre.leggauss(passes * POINTS) for passes in range(1, MAX_PASSES + 1)]
     x, weight = np.concatenate(rules, axis=1).reshape(2, -1, POINTS)
     return (np.stack([1 + x, 1 - x, weight], axis=1) / 2).astype(np.float32)
 
 
 def _one_tree(columns: Array, routes: Routes, odds: Odds, plan: Array) -> Array:
-    """The reference: [features, rows] for columns of that shape."""
+    """Find one tree's Shapley values in plain JAX, as [features, rows] like the `columns`."""
     right = goes_right(columns[routes.feature], routes)
     (nodes, rows), is_split = right.shape, routes.left >= 0
     (splits,), n_splits = jnp.nonzero(is_split, size=nodes), is_split.sum(dtype=jnp.int32)
@@ -122,17 +121,15 @@ def _one_tree(columns: Array, routes: Routes, odds: Odds, plan: Array) -> Array:
     def one_pass(index: Array, parts: Array) -> Array:
         known, unknown, weight = jnp.asarray(quadrature())[index][:, None, :, None]
         inverse = 1 / (own_share * unknown + known)
-        chance = share + pull * known * inverse
-        reach = to_children(
-            jnp.ones_like(chance), lambda node, reach: jnp.stack([1 - chance[node], chance[node]]) * reach[node][None]
-        )
+        p = share + pull * known * inverse
+        reach = to_children(jnp.ones_like(p), lambda node, reach: jnp.stack([1 - p[node], p[node]]) * reach[node][None])
 
         def to_parent(i: Array, means: Array) -> Array:
             node = splits[n_splits - 1 - i]
             on_left, on_right = lax.dynamic_slice_in_dim(means, routes.left[node], 2)
-            return means.at[node].set(on_left + chance[node] * (on_right - on_left))
+            return means.at[node].set(on_left + p[node] * (on_right - on_left))
 
-        means = lax.fori_loop(0, n_splits, to_parent, jnp.broadcast_to(odds.value[:, None, None], chance.shape))
+        means = lax.fori_loop(0, n_splits, to_parent, jnp.broadcast_to(odds.value[:, None, None], p.shape))
         step = means[routes.left + 1] - means[routes.left]
         return parts + (reach * pull * (own_share * inverse**2 * weight) * step).sum(axis=1)
 
@@ -151,29 +148,9 @@ def _native(device: Device, table: DenseTable, forest: ShapleyTrees) -> Array:
     tiles = pad_axis(as_matrix(table), blocks * ABREAST).reshape(blocks, ABREAST, features).swapaxes(1, 2)
     jobs, max_depth = forests * trees * blocks, min(max(nodes // 2, 1), MAX_DEPTH)
     spare = min(jobs * ABREAST * max_depth, SPARE_FRAMES) if device.is_gpu else 0
-
-    def launches(gpu: Gpu) -> list[Launch]:
-        return [
-            Launch("shapley.shallow_trees", (min(ceil_div(jobs, 4), 256 * gpu.processors),), 128),
-            Launch("shapley.deep_trees", (min(ceil_div(jobs, 4), 6 * gpu.processors),), 128),
-        ]
-
-    sums = device.run(
-        "shapley",
-        launches,
-        size=true_size(table),
-        table=tiles,
-        forest=forest_argument(forest.routes),
-        odds=forest.packed_odds,
-        plans=plans,
-        passes=quadrature(),
-        deepest=jnp.clip(plans[..., 0].max(), 1, max_depth),
-        sums=Out((forests, *tiles.shape), jnp.int64, zeroed=True),
-        spare=Out((spare, FRAME_WORDS), jnp.int32),
-        spare_frames=spare,
-        forests=forests,
-        trees=trees,
-        blocks=blocks,
-        features=features,
-    )["sums"]
+    shallow = Launch("shapley.shallow_trees", (ceil_div(jobs, 4),), 128, blocks_per_processor=256)
+    deep = Launch("shapley.deep_trees", (ceil_div(jobs, 4),), 128, blocks_per_processor=6)
+    inputs = dict(size=true_size(table), table=tiles, forest=forest_argument(forest.routes), odds=forest.packed_odds)
+    inputs |= dict(plans=plans, passes=quadrature(), deepest=jnp.clip(plans[..., 0].max(), 1, max_depth))
+    sums = device.run("shapley", [shallow, deep], **inputs, spare=Out(jnp.int32), spare_frames=spare)["sums"]
     return sums.astype(jnp.float32).swapaxes(1, 2).reshape(forests, features, blocks * ABREAST)[..., :rows]

@@ -1,4 +1,4 @@
-"""Sorting along the last axis, on whichever kernels are fastest."""
+"""Sorts along the last axis, on whichever kernels are fastest."""
 
 import math
 
@@ -6,9 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jboost._jax.transforms import fold_batch
 from jboost._kernels.backend import Backend
-from jboost._kernels.runtime.arguments import Out
 from jboost._kernels.runtime.device import Device
 
 SIGN = np.uint32(2**31)
@@ -16,13 +14,13 @@ KEYS_WORTH_A_LAUNCH = 8192
 
 
 def ordered_bits(x: Array) -> Array:
-    """uint32 that sort as the float32 do. The two zeros are equal, and every NaN comes last."""
+    """Turn float32 into uint32 that sort in the same order. The two zeros are equal, and every NaN comes last."""
     bits = lax.bitcast_convert_type(jnp.where(x == 0, 0, x), jnp.uint32)
     return jnp.where(jnp.isnan(x), np.uint32(2**32 - 1), jnp.where(bits >= SIGN, ~bits, bits | SIGN))
 
 
 def descending_bits(x: Array) -> Array:
-    """uint32 that put the largest float32 first."""
+    """Turn float32 into uint32 that sort the largest first."""
     return ordered_bits(-lax.stop_gradient(x))
 
 
@@ -31,7 +29,7 @@ def from_ordered_bits(keys: Array) -> Array:
 
 
 def sort_by_key(backend: Backend, keys: Array, payload: Array | None = None) -> tuple[Array, Array]:
-    """Stably sorts uint32 or float32 keys, and moves a 32-bit payload with them, by default their positions."""
+    """Sort uint32 or float32 keys stably, and move a 32-bit payload with them, by default their positions."""
     if keys.dtype == jnp.float32:
         keys, payload = sort_by_key(backend, ordered_bits(lax.stop_gradient(keys)), payload)
         return from_ordered_bits(keys), payload
@@ -39,19 +37,17 @@ def sort_by_key(backend: Backend, keys: Array, payload: Array | None = None) -> 
     if payload is None:
         payload = lax.broadcasted_iota(jnp.int32, shape, len(shape) - 1)
     lists = (math.prod(shape[:-1]), shape[-1])
-    sort = fold_batch(lambda _, pair: backend.run(sort_lists, *pair))
-    keys, moved = sort((), (keys.reshape(lists), payload.view(jnp.int32).reshape(lists)))
+    keys, moved = backend.run_batched(sort_lists, keys.reshape(lists), payload.view(jnp.int32).reshape(lists))
     return keys.reshape(shape), moved.reshape(shape).view(payload.dtype)
 
 
 def sort_segments(backend: Backend, keys: Array, start: Array) -> Array:
-    """The positions that stably sort uint32[length] keys within segments. `start` is where each key's segment does."""
-    sort = fold_batch(lambda _, pair: backend.run(_sort_segments, *pair))
-    return sort((), (keys[None], start[None]))[0]
+    """Find the positions that stably sort uint32 keys within segments. `start` is where each key's segment begins."""
+    return backend.run_batched(_sort_segments, keys[None], start[None])[0]
 
 
 def sort_lists(device: Device, keys: Array, payload: Array) -> tuple[Array, Array]:
-    """Sorts uint32[lists, length] keys, stably, and moves the int32 payload with them."""
+    """Sort uint32[lists, length] keys stably, and move the int32 payload with them."""
     lists, length = keys.shape
     if device.is_gpu and 1 < lists < length // KEYS_WORTH_A_LAUNCH:
         # Sorted together, each list would get a single block of threads.
@@ -59,23 +55,12 @@ def sort_lists(device: Device, keys: Array, payload: Array) -> tuple[Array, Arra
         return keys[:, 0], payload[:, 0]
     if not device.is_native or device.is_gpu or keys.size == 0:  # on a GPU, XLA calls a radix sort itself
         return lax.sort_key_val(keys, payload, is_stable=True)
-    result = device.run(
-        "sort",
-        keys=keys,
-        payload=payload,
-        sorted_keys=Out(keys.shape, jnp.uint32),
-        sorted_payload=Out(keys.shape, jnp.int32),
-        batch=lists,
-        length=length,
-    )
+    result = device.run("sort", [], keys=keys, payload=payload)
     return result["sorted_keys"], result["sorted_payload"]
 
 
 def _sort_segments(device: Device, keys: Array, start: Array) -> Array:
     if device.is_native and not device.is_gpu and keys.size:
-        batch, length = keys.shape
-        return device.run(
-            "sort_segments", keys=keys, start=start, order=Out(keys.shape, jnp.int32), batch=batch, length=length
-        )["order"]
+        return device.run("sort_segments", [], keys=keys, start=start)["order"]
     _, order = sort_lists(device, keys, lax.broadcasted_iota(jnp.int32, keys.shape, 1))
     return sort_lists(device, jnp.take_along_axis(start, order, axis=1).astype(jnp.uint32), order)[1]

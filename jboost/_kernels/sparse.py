@@ -13,7 +13,7 @@ jax.tree_util.register_dataclass(SparseRows)
 
 @pytree
 class SparseBins:
-    """As `DenseBins`, for a sparse table. A stored entry is one number: its cell in a histogram."""
+    """A sparse table of bins, with the fields of `DenseBins`. A stored entry is its cell in a histogram."""
 
     starts: Array  # int32[rows + 1]: where each row's entries begin
     cells: Array  # int32[entries]: offsets[feature] + bin, so ascending within a row

@@ -1,4 +1,4 @@
-"""Cuts and bins of a sparse table, at a cost that follows its entries.
+"""Cuts and bins a sparse table, at a cost that follows its entries.
 
 The cuts are those that `cuts.py` gives the dense table. They lie as a histogram's cells do, so each feature
 has only the cells that it needs.
@@ -10,7 +10,6 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jboost._kernels.runtime.arguments import Out
 from jboost._kernels.runtime.device import Device, Launch, ceil_div
 from jboost._kernels.sort import from_ordered_bits, ordered_bits, sort_lists
 from jboost._kernels.sparse import SparseRows
@@ -20,6 +19,8 @@ from jboost._tables.sparse import owners, search_runs
 
 
 class Cuts(NamedTuple):
+    """Where each column of a sparse table is cut into bins."""
+
     edges: Array  # float32[cells]: where each bin begins; infinity for missing values and after the last cell
     n_bins: Array  # int32[features]
     offsets: Array  # int32[features + 1]
@@ -28,7 +29,7 @@ class Cuts(NamedTuple):
 def sparse_cuts(
     device: Device, table: SparseRows, weights: Array, n_categories: Array, max_bin: int, n_cells: int
 ) -> Cuts:
-    """Cuts every column.
+    """Cut every column of a sparse table.
 
     Args:
         table: Its categorical columns hold codes or NaN.
@@ -38,41 +39,17 @@ def sparse_cuts(
         n_cells: At least the number of cells.
     """
     if not device.is_native or device.is_gpu:  # there XLA's radix sorts and scans are fast
-        return cuts_of_distinct(
-            device, _distinct_values(device, table, weights, n_categories), n_categories, max_bin, n_cells
-        )
-    features = table.shape[1]
-    return Cuts(
-        **device.run(
-            "sparse_cuts",
-            table=matrix_argument(table),
-            weights=weights,
-            n_categories=n_categories,
-            edges=Out((n_cells,), jnp.float32),
-            n_bins=Out((features,), jnp.int32),
-            offsets=Out((features + 1,), jnp.int32),
-            features=features,
-            max_bin=max_bin,
-            cells=n_cells,
-        )
-    )
+        distinct = _distinct_values(device, table, weights, n_categories)
+        return cuts_of_distinct(device, distinct, n_categories, max_bin, n_cells)
+    inputs = dict(table=matrix_argument(table), weights=weights, n_categories=n_categories)
+    return Cuts(**device.run("sparse_cuts", [], **inputs, max_bin=max_bin, cells=n_cells))
 
 
 def assign_cells(device: Device, columns: Array, values: Array, cuts: Cuts) -> Array:
-    """The histogram cell of each value, as int32. Every column must be in range."""
+    """Find the histogram cell of each value, as int32. Every column must be in range."""
     if device.is_native:
-        entries = len(values)
-        return device.run(
-            "assign_cells",
-            lambda gpu: [
-                Launch("sparse_binning.assign_cells", (min(ceil_div(entries, 256), 32 * gpu.processors),), 256)
-            ],
-            columns=columns,
-            values=values,
-            **cuts._asdict(),
-            cells=Out(values.shape, jnp.int32),
-            entries=entries,
-        )["cells"]
+        launch = Launch("sparse_binning.assign_cells", (ceil_div(len(values), 256),), 256, blocks_per_processor=32)
+        return device.run("assign_cells", [launch], cuts, columns=columns, values=values)["cells"]
     first = cuts.offsets[columns]
     missing = first + cuts.n_bins[columns]
     after = search_runs(cuts.edges, first, missing, canonical(values), min(len(cuts.edges), 2**16), side="right")
@@ -86,7 +63,7 @@ class _Columns(NamedTuple):
     begin: Array  # int32[features + 1]
 
     def running(self, counts: Array) -> tuple[Array, Array]:
-        """The sum over each item's column up to and with the item, and over all of it. Earlier columns may overflow."""
+        """Sum each item's column up to and including the item, and also whole. Earlier columns may overflow."""
         sums = jnp.pad(jnp.cumsum(counts.astype(jnp.int32), dtype=jnp.int32), (1, 0))
         before = sums[self.begin]
         return sums[1:] - before[self.column], jnp.diff(before)
@@ -95,7 +72,7 @@ class _Columns(NamedTuple):
 def cuts_of_distinct(
     device: Device, distinct: tuple[Array, ...], n_categories: Array, max_bin: int, n_cells: int
 ) -> Cuts:
-    """The cuts, from what `_distinct_values` finds."""
+    """Choose the cuts from each column's distinct values, in the form that `_distinct_values` gives them."""
     features, (column, keys, weight, has_missing) = len(n_categories), distinct
     items = _Columns(column, jnp.searchsorted(column, lax.iota(jnp.int32, features + 1)).astype(jnp.int32))
     place, first = lax.iota(jnp.int32, len(keys)), items.begin[column]
@@ -132,7 +109,7 @@ def cuts_of_distinct(
 
 
 def _distinct_values(device: Device, table: SparseRows, weights: Array, n_categories: Array) -> tuple[Array, ...]:
-    """The column, ordered bits and sample weight of each distinct value, ascending, and which columns have NaN."""
+    """Find the column, ordered bits and sample weight of each distinct value, in order, and the columns with NaN."""
     rows, features = table.shape
     row = owners(table.starts, len(table.values))
     column, weight = jnp.where(row < rows, table.columns, features), weights[row]
@@ -166,7 +143,7 @@ def _distinct_values(device: Device, table: SparseRows, weights: Array, n_catego
 
 
 def _sort_within(device: Device, column: Array, keys: Array) -> tuple[Array, Array]:
-    """The columns and the places of the items, ordered by column and then by key."""
+    """Order items by column and then by key, and return their columns and their places."""
     _, order = sort_lists(device, keys[None], lax.iota(jnp.int32, len(keys))[None])
     sorted_columns, order = sort_lists(device, column[order].astype(jnp.uint32), order)
     return sorted_columns[0].astype(jnp.int32), order[0]

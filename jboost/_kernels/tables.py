@@ -25,12 +25,12 @@ FLOAT32 = np.finfo(np.float32)
 
 
 def canonical(x: Array) -> Array:
-    """Feature values as they are compared: never subnormal, and always below a threshold of infinity."""
+    """Bring feature values into the form that is compared: never subnormal, and always below infinity."""
     return jnp.where(jnp.abs(x) < FLOAT32.tiny, 0, jnp.minimum(x, FLOAT32.max))
 
 
 def index_dtype(count: int) -> np.dtype:
-    """The narrowest type that can number `count` things."""
+    """Choose the narrowest type that can number `count` things."""
     return np.dtype(np.uint8 if count <= 2**8 else np.uint16 if count <= 2**16 else np.int32)
 
 
@@ -68,13 +68,13 @@ Table = DenseTable | SparseRows
 
 
 def true_size(table: BinMatrix | Table) -> Any:
-    """int32[2]: the rows and features that are real."""
+    """Return how many of a table's rows and features are real, as int32[2]."""
     is_exact = isinstance(table, Array | np.ndarray) or table.size is None
     return np.array(table.shape, np.int32) if is_exact else table.size
 
 
 def gather_rows(table: DenseTable, rows: Array) -> Array:
-    """float32[len(rows), features], with zeros as padding."""
+    """Gather some rows of a dense table as float32[len(rows), features], with zeros as padding."""
     if not isinstance(table, PaddedRows):
         return jnp.asarray(table)[rows]
     row, feature = rows[:, None], jnp.arange(table.shape[1], dtype=jnp.int32)[None]
@@ -82,9 +82,9 @@ def gather_rows(table: DenseTable, rows: Array) -> Array:
 
 
 def as_matrix(table: DenseTable) -> Array:
-    return (
-        gather_rows(table, lax.iota(jnp.int32, table.shape[0])) if isinstance(table, PaddedRows) else jnp.asarray(table)
-    )
+    if isinstance(table, PaddedRows):
+        return gather_rows(table, lax.iota(jnp.int32, table.shape[0]))
+    return jnp.asarray(table)
 
 
 def has_byte_tiles(table: BinMatrix | Table) -> bool:
@@ -92,23 +92,17 @@ def has_byte_tiles(table: BinMatrix | Table) -> bool:
 
 
 def matrix_argument(table: BinMatrix | Table, by_column: bool = False) -> dict[str, Any]:
-    """The struct `Matrix`."""
+    """Make the struct `Matrix` of native/matrix.h."""
     own: dict[str, Any]
     if isinstance(table, SparseBins):
         own = dict(starts=table.starts, keys=table.cells, absent=table.absent, offsets=table.offsets)
     elif isinstance(table, SparseRows):
         own = dict(data=table.values, starts=table.starts, keys=table.columns, absent=table.absent)
     elif isinstance(table, DenseBins):
-        rows = table.shape[0]
-        own = dict(
-            data=table.tiles,
-            item_size=table.tiles.dtype.itemsize,
-            tile_stride=TILE * rows,
-            feature_stride=1,
-            row_stride=TILE,
-        )
+        strides = dict(tile_stride=TILE * table.shape[0], feature_stride=1, row_stride=TILE)
+        own = dict(strides, data=table.tiles, item_size=table.tiles.dtype.itemsize)
         if by_column and table.columns is not None:
-            own |= dict(data=table.columns, feature_stride=rows, row_stride=1)
+            own |= dict(data=table.columns, feature_stride=table.shape[0], row_stride=1)
     else:
         own = dict(data=table.values if isinstance(table, PaddedRows) else table)
     return dict.fromkeys(field.name for field in structs()["Matrix"]) | dict(size=true_size(table), item_size=4) | own
@@ -123,7 +117,7 @@ def read_values(table: BinMatrix | Table, features: Array) -> Array:
 
 
 def table_specs(table: BinMatrix | Table, layout: Layout) -> Any:
-    """How `Layout.map` is to divide each of a table's arrays."""
+    """Say how `Layout.map` is to divide each of a table's arrays."""
     rows: Any = layout.spec()
     if isinstance(table, DenseBins):
         divided: Any = dict(tiles=layout.spec(1), columns=None if table.columns is None else layout.spec(1))

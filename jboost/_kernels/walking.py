@@ -19,7 +19,6 @@ from jboost._kernels.sparse import SparseRows
 from jboost._kernels.tables import TILE, BinMatrix, Table, has_byte_tiles, index_dtype, matrix_argument, true_size
 
 FEW_ROWS = 8
-STAGED_THREADS = (512, 256, 128)
 
 
 def find_leaves(
@@ -37,27 +36,20 @@ def find_leaves(
         return lax.map(lambda tree: _leaves(table, tree, rows).astype(dtype), trees)
     if not device.is_native:
         forest = Ensemble(trees, jnp.zeros((1, len(trees.nodes)), jnp.float32), None, flat)
-        by_round = lax.map(
-            lambda round: _leaves_of_round(table, forest.padded(round[None]), rows), lax.iota(jnp.int32, shape[0])
-        )
+        rounds = lax.iota(jnp.int32, shape[0])
+        by_round = lax.map(lambda round: _leaves_of_round(table, forest.padded(round[None]), rows), rounds)
         return by_round.reshape(n_trees, rows).astype(dtype)
     one_tile = table.shape[1] <= TILE
     kernel = "walking.find_leaves_staged" if one_tile and has_byte_tiles(table) else "walking.find_leaves"
-    return device.run(
-        "find_leaves",
-        lambda _: [Launch(kernel, (ceil_div(rows, 256), min(n_trees, GRID_LIMIT)), 256)],
-        matrix=matrix_argument(table, by_column=device.is_gpu and not one_tile),
-        columns=table.columns if has_byte_tiles(table) and not device.is_gpu else None,  # type: ignore[union-attr]
-        forest=forest_argument(trees, flat),
-        leaves=Out((n_trees, rows), dtype),
-        item_size=dtype.itemsize,
-        trees=n_trees,
-        rows=rows,
-    )["leaves"]
+    launch = Launch(kernel, (ceil_div(rows, 256), min(n_trees, GRID_LIMIT)), 256)
+    matrix = matrix_argument(table, by_column=device.is_gpu and not one_tile)
+    columns = table.columns if has_byte_tiles(table) and not device.is_gpu else None  # type: ignore[union-attr]
+    inputs = dict(matrix=matrix, columns=columns, forest=forest_argument(trees, flat), trees=n_trees, rows=rows)
+    return device.run("find_leaves", [launch], **inputs, leaves=Out(dtype), item_size=dtype.itemsize)["leaves"]
 
 
 def sum_leaves(device: Device, table: BinMatrix | Table, trees: Ensemble, n_rounds: Array, rows: int) -> Array:
-    """Adds up the values that rows reach in each model's first rounds, in order, as [models, outputs, rows].
+    """Add up the values that rows reach in each model's first rounds, in order, as [models, outputs, rows].
 
     The trees have an axis of models in front. Routes that are not packed are checked here.
     """
@@ -67,87 +59,53 @@ def sum_leaves(device: Device, table: BinMatrix | Table, trees: Ensemble, n_roun
         return lax.map(lambda model: sum_leaves(device, table, *model, rows=rows)[0], one_by_one)  # type: ignore[misc]
     if _are_few_unchecked(device, table, trees, rows):
         return _sum_unchecked_leaves(device, table, trees, n_rounds)
-    trees, linear, features = trees.packed(table.shape[1]), trees.linear, table.shape[1]
+    trees = trees.packed(table.shape[1])
     if not device.is_native:
         return jax.vmap(functools.partial(_sum_of_model, table, rows))(trees, n_rounds)
     if rows == 0 or trees.values.size == 0:
         return jnp.zeros((models, outputs, rows), jnp.float32)
-    is_plain = groups == outputs and linear is None and not isinstance(table, BinMatrix)
-    is_many = not isinstance(table, SparseRows) and rows * models * outputs > 128 * device.gpu.processors
+    launches = _plan_sums(device.gpu, table, trees, rows) if device.is_gpu else []
+    block_rows = launches[-1].threads if len(launches) == 2 else 0  # only staged sums take two launches
+    inputs = dict(matrix=matrix_argument(table), forest=forest_argument(trees.routes, trees.flat), n_rounds=n_rounds)
+    sizes = dict(rounds=rounds, outputs=outputs, parallel=parallel, rows=rows, groups=groups)
+    sizes["output_stride"] = parallel * nodes if trees.flat is None else trees.values.shape[-1]
+    n_steps = math.prod(trees.routes.shape) + models * rounds * groups * parallel
+    staging = dict(steps=Out() if block_rows else None, n_steps=n_steps, block_rows=block_rows)
+    return device.run("sum_leaves", launches, trees, **inputs, **sizes, **staging)["sums"]
 
-    def stage(threads: int) -> int:
-        """The bytes of a block's rows, and of four trees."""
-        return threads * (1 + features) * 4 + 32 * nodes
 
-    fitting = (threads for threads in STAGED_THREADS if stage(threads) <= device.gpu.shared_bytes // 2)
-    block = next(fitting, 0) if is_plain and is_many and not trees.routes.categories.shape[-1] else 0
-    n_trees = models * rounds * groups * parallel
-
-    def launches(gpu: Gpu) -> list[Launch]:
-        if not is_plain:
-            sums = min(models * groups * ceil_div(outputs // groups, 8), GRID_LIMIT)
-            return [Launch("walking.sum_any_leaves", (ceil_div(rows, 256), sums), 256)]
-        sums = min(models * outputs, GRID_LIMIT)
-        if block:
-            write_steps = Launch("staged_sums.write_steps", (n_trees,), 128, 4 * nodes)
-            return [write_steps, Launch("staged_sums.staged_sums", (ceil_div(rows, block), sums), block, stage(block))]
-        for threads in (256, 128, 64) if is_many else ():
-            if (staged_bytes := threads * features * 4) <= 2**16:
-                return [Launch("walking.sum_leaves_staged", (ceil_div(rows, threads), sums), threads, staged_bytes)]
-        warps = ceil_div(rounds * parallel, ceil_div(rounds * parallel, 32))
-        return [Launch("walking.sum_leaves", (ceil_div(rows, 32), sums), 32 * warps)]
-
-    return device.run(
-        "sum_leaves",
-        launches,
-        matrix=matrix_argument(table),
-        forest=forest_argument(trees.routes, trees.flat),
-        values=trees.values,
-        linear=linear and linear._asdict() | dict(terms=linear.feature.shape[-1]),
-        n_rounds=n_rounds,
-        sums=Out((models, outputs, rows), jnp.float32),
-        models=models,
-        rounds=rounds,
-        outputs=outputs,
-        parallel=parallel,
-        rows=rows,
-        groups=groups,
-        output_stride=parallel * nodes if trees.flat is None else trees.values.shape[-1],
-        steps=Out((math.prod(trees.routes.shape) + n_trees,), jnp.int64) if block else None,
-        block_rows=block,
-    )["sums"]
+def _plan_sums(gpu: Gpu, table: BinMatrix | Table, trees: Ensemble, rows: int) -> list[Launch]:
+    """Choose the CUDA kernels that add up leaves. Many rows of a narrow table are staged in shared memory."""
+    (rounds, groups, parallel, nodes), models, outputs = trees.tree_shape, len(trees.values), trees.outputs
+    if groups != outputs or trees.linear is not None or isinstance(table, BinMatrix):
+        sums = min(models * groups * ceil_div(outputs // groups, 8), GRID_LIMIT)
+        return [Launch("walking.sum_any_leaves", (ceil_div(rows, 256), sums), 256)]
+    sums, features = min(models * outputs, GRID_LIMIT), table.shape[1]
+    is_many = not isinstance(table, SparseRows) and rows * models * outputs > 128 * gpu.processors
+    for threads in (512, 256, 128) if is_many and not trees.routes.categories.shape[-1] else ():
+        if (staged := threads * (1 + features) * 4 + 32 * nodes) <= gpu.shared_bytes // 2:  # its rows, and four trees
+            write_steps = Launch("staged_sums.write_steps", (models * rounds * groups * parallel,), 128, 4 * nodes)
+            return [write_steps, Launch("staged_sums.staged_sums", (ceil_div(rows, threads), sums), threads, staged)]
+    for threads in (256, 128, 64) if is_many else ():
+        if (staged := threads * features * 4) <= 2**16:
+            return [Launch("walking.sum_leaves_staged", (ceil_div(rows, threads), sums), threads, staged)]
+    warps = ceil_div(rounds * parallel, ceil_div(rounds * parallel, 32))
+    return [Launch("walking.sum_leaves", (ceil_div(rows, 32), sums), 32 * warps)]
 
 
 def _are_few_unchecked(device: Device, table: BinMatrix | Table, trees: Ensemble, rows: int) -> bool:
-    """For a few rows on a CPU, checking and packing every node would cost far more than the walk."""
-    is_few = (
-        isinstance(rows, int) and 0 < rows <= FEW_ROWS and isinstance(table, Array | np.ndarray) and rows == len(table)
-    )
+    """Tell whether a CPU has so few rows to walk that to check and pack every node would cost far more."""
+    is_few = isinstance(rows, int) and 0 < rows <= FEW_ROWS
+    is_exact = is_few and isinstance(table, Array | np.ndarray) and rows == len(table)
     is_plain = isinstance(trees.routes, Routes) and trees.tree_shape[1] == trees.outputs and not trees.linear
-    return is_few and is_plain and trees.values.size > 0 and device.is_native and not device.is_gpu
+    return is_exact and is_plain and trees.values.size > 0 and device.is_native and not device.is_gpu
 
 
 def _sum_unchecked_leaves(device: Device, table: Any, trees: Ensemble, n_rounds: Array) -> Array:
-    (rows, features), models, (rounds, outputs, parallel, nodes) = table.shape, len(trees.values), trees.tree_shape
-    arrays = trees.routes._asdict()
-    sets = sets_argument(arrays.pop("categories"), trees.flat)
-    return device.run(
-        "sum_unchecked_leaves",
-        table=table,
-        rows=rows,
-        features=features,
-        **arrays,
-        sets=sets,
-        starts=trees.flat and trees.flat.starts,
-        values=trees.values,
-        n_rounds=n_rounds,
-        sums=Out((models, outputs, rows), jnp.float32),
-        models=models,
-        rounds=rounds,
-        outputs=outputs,
-        parallel=parallel,
-        nodes=nodes,
-    )["sums"]
+    sizes = dict(zip(("rounds", "outputs", "parallel", "nodes"), trees.tree_shape))
+    inputs = dict(table=table, values=trees.values, n_rounds=n_rounds, starts=trees.flat and trees.flat.starts)
+    sets = sets_argument(trees.routes.categories, trees.flat)
+    return device.run("sum_unchecked_leaves", [], trees.routes, **inputs, **sizes, sets=sets)["sums"]
 
 
 def _sum_of_model(table: Any, rows: int, trees: Ensemble, n_rounds: Array) -> Array:
@@ -176,9 +134,8 @@ def _leaves(table: BinMatrix | Table, tree: PackedRoutes, rows: int) -> Array:
     def descend(node: Array) -> Array:
         return jnp.where(routes.left[node] >= 0, next_nodes(table, routes, node), node)
 
-    return _without_padding(
-        table, lax.while_loop(lambda node: (routes.left[node] >= 0).any(), descend, jnp.zeros(rows, jnp.int32))
-    )
+    leaves = lax.while_loop(lambda node: (routes.left[node] >= 0).any(), descend, jnp.zeros(rows, jnp.int32))
+    return _without_padding(table, leaves)
 
 
 def _without_padding(table: BinMatrix | Table, by_row: Array) -> Array:

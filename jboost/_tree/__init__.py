@@ -1,1 +1,1 @@
-"""Growing one tree for each of many models."""
+"""Grows one tree for each of many models, and weighs its leaves."""

@@ -16,7 +16,7 @@ from jboost._programs.capacity import round_up
 
 
 class Constraints(NamedTuple):
-    """With columns resolved to positions."""
+    """A model's monotone and interaction constraints, with their columns resolved to positions."""
 
     directions: Array | None  # int32[features]: -1, 0 or 1
     members: Array | None  # bool[groups, features]: the features that may share a path
@@ -39,23 +39,22 @@ class Constraints(NamedTuple):
 
 
 def follow_interactions(members: Array, open_groups: Array, table: SplitTable, entries: Array) -> tuple[Array, Array]:
-    """For one tree, the features that the children of some entries may split on, as bool[2 * batch, features].
+    """Find the features that the children of one tree's entries may split on, as bool[2 * batch, features].
 
-    Also brings bool[entries, groups] `open_groups` up to date: the groups that hold the whole path through each entry.
+    It also updates bool[entries, groups] `open_groups`: the groups that hold the whole path through each entry.
     """
     feature, is_root = table.feature[entries], (entries == 0)[:, None]
     own = is_root | (open_groups[table.node[entries] // 2] & members.T[feature])
     repeats = jnp.arange(members.shape[1], dtype=jnp.int32)[None] == feature[:, None]
     allowed = is_root | repeats | (own[:, :, None] & members[None]).any(axis=1)
-    return jnp.repeat(allowed, 2, axis=0), open_groups.at[jnp.where(entries >= 0, entries, len(open_groups))].set(
-        own, mode="drop"
-    )
+    places = jnp.where(entries >= 0, entries, len(open_groups))
+    return jnp.repeat(allowed, 2, axis=0), open_groups.at[places].set(own, mode="drop")
 
 
 def refit_bounds(tree: GrownTree, weights: Array, directions: Array, max_weight: Array, depth: int) -> Array:
-    """Monotone bounds, [nodes, 2], for leaf weights that were refit and so are on another scale than the grower's."""
-    (left, feature, *_), cover = tree.on_bins.unpacked(over_bins=True), tree.sums[:, 1]
-    is_split, nodes = left >= 0, len(left)
+    """Find monotone bounds [nodes, 2] for leaf weights that were refit, and so have another scale than the grower's."""
+    routes, cover = tree.on_bins.unpacked(over_bins=True), tree.sums[:, 1]
+    left, is_split, nodes = routes.left, routes.left >= 0, len(cover)
     children = jnp.stack([left, left + 1], axis=1)
 
     def average_children(_: Array, weights: Array) -> Array:
@@ -64,7 +63,7 @@ def refit_bounds(tree: GrownTree, weights: Array, directions: Array, max_weight:
 
     def bound_children(_: Array, bounds: Array) -> Array:
         clipped = jnp.clip(weights[children], bounds[:, :1], bounds[:, 1:])
-        below = child_bounds(bounds, clipped[:, 0], clipped[:, 1], directions[feature])
+        below = child_bounds(bounds, clipped[:, 0], clipped[:, 1], directions[routes.feature])
         return bounds.at[jnp.where(is_split[:, None], children, nodes)].set(below, mode="drop")
 
     weights = lax.fori_loop(0, depth, average_children, lax.stop_gradient(weights))

@@ -15,7 +15,7 @@ from jboost._numerics.exact import times_power_of_two
 
 @pytree
 class Criterion:
-    """A function of two vectors of sums, traced under the user's own settings. What it closed over are leaves."""
+    """A user's score for two vectors of sums, as a traced program. The arrays that it closed over are pytree leaves."""
 
     constants: list[Array]
     jaxpr: core.Jaxpr = static()
@@ -35,7 +35,10 @@ class Criterion:
 
 
 def score_by(criterion: Criterion, powers: Array, left: Array, right: Array) -> Array:
-    """For one tree's sums in fixed point, [ways, channels, 2]. A user's channel is in the place of a gradient."""
+    """Score one tree's candidates by a user's criterion, from sums in fixed point, [candidates, channels, 2].
+
+    A user's own channel has its sum in the place of a gradient.
+    """
 
     def as_vectors(sums: Array) -> Array:
         sums = times_power_of_two(sums, -powers[None])

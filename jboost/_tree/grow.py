@@ -14,13 +14,20 @@ from jboost._config.plan import CELL_BYTES, TreeCapacity
 from jboost._distributed.layout import WHOLE, Layout
 from jboost._jax.transforms import fold_batch, in_batches, with_64_bits
 from jboost._kernels.backend import Backend
-from jboost._kernels.grower.channel_splits import Method
 from jboost._kernels.grower.fixed_point import FixedPointBits, choose_scales, count_exponents
-from jboost._kernels.grower.growing import Limits, Rows, SplitTable
+from jboost._kernels.grower.growing import Growth, Limits, Rows, Slots, SplitTable
 from jboost._kernels.grower.histogram import copy_columns, histogram, wants_zeroed_pool
 from jboost._kernels.grower.partition import partition, partition_and_open
-from jboost._kernels.grower.split_table import Opened, Opening, Slots, append_splits, open_nodes, start_table
-from jboost._kernels.grower.splits import Search
+from jboost._kernels.grower.search import SearchMethod
+from jboost._kernels.grower.split_table import (
+    Opened,
+    Opening,
+    Roots,
+    append_splits,
+    node_columns,
+    open_nodes,
+    start_table,
+)
 from jboost._kernels.grower.start_tree import start_tree
 from jboost._kernels.runtime.device import Device, ceil_div
 from jboost._kernels.tables import BinMatrix, table_specs
@@ -28,30 +35,32 @@ from jboost._kernels.walking import find_leaves
 from jboost._tree.constraints import Constraints, follow_interactions
 from jboost._tree.policy import Agenda, Policy, choose_policy
 from jboost._tree.records import TreeInputs, TreesAndLeaves
-from jboost._tree.sampling import weighted_node_columns, weighted_tree_columns
+from jboost._tree.sampling import draw_weighted, weighted_tree_columns
 from jboost._tree.search import ChannelSearch, PlainSearch, as_channels, with_whole_counts
 
 ROW_BYTES = 16
 MAX_TREES = 2**15  # a CUDA grid has an axis of trees
-FEW_TREES = 16  # so many gain more by sharing each step's fixed cost than they lose to the cache
+FEW_TREES = 16  # this many trees gain more by sharing each step's fixed cost than they lose to the cache
 
 # About float32's precision, and few enough bits that a GPU's 32-bit counters rarely fill up.
 BITS = FixedPointBits(grad_bits=22, hess_bits=20, median_bits=16, total_bits=61)
 
 
 class _Progress(NamedTuple):
+    """What the grower's loop carries from step to step."""
+
     turn: Array
     agenda: Agenda
     table: SplitTable
     rows: Rows
     pool: Array
-    state: Any  # of the search
-    open_groups: Any  # of interaction constraints
+    state: Any  # what the search keeps from step to step
+    open_groups: Any  # from `follow_interactions`
 
 
 @dataclasses.dataclass(frozen=True)
 class Grower:
-    """Grows one tree for each task. Under `vmap`, the batch joins the trees. Nothing here has a derivative."""
+    """Grows a batch of trees. Under `vmap`, the mapped axis joins that batch. Nothing here has a derivative."""
 
     capacity: TreeCapacity
     backend: Backend
@@ -63,7 +72,7 @@ class Grower:
         return fold_batch(self._grow_in_shards)((bins, constraints), task)
 
     def _grow_in_shards(self, shared: tuple[BinMatrix, Constraints], task: TreeInputs) -> TreesAndLeaves:
-        """Devices along the mesh's row axes grow the same trees together. Its other axes divide the trees."""
+        """Grow the trees on a mesh. Devices along its row axes grow the same trees, and its other axes divide them."""
         bins, constraints = shared
         layout, grow = self.layout, with_64_bits(functools.partial(self.backend.run, self._grow_in_batches))
         if layout.mesh is None:
@@ -78,17 +87,11 @@ class Grower:
         grown = layout.map(grow, in_specs, TreesAndLeaves(by_tree, by_row, by_tree, by_tree))(bins, constraints, task)
         return jax.tree.map(lambda x: x[:trees], grown)
 
-    def _method(self, task: TreeInputs) -> Method | None:
-        """None for plain trees."""
-        method = Method(task.grad.shape[1], task.rules.counts_rows, self.capacity.symmetric, self.is_random)
-        return None if method == Method(1, False, False, False) and task.criterion is None else method
-
     def _grow_in_batches(
         self, device: Device, bins: BinMatrix, constraints: Constraints, task: TreeInputs
     ) -> TreesAndLeaves:
-        channels = (
-            task.grad.shape[1] + (0 if task.channels is None else task.channels.shape[1]) + task.rules.counts_rows
-        )
+        """Grow as many trees at a time as the device's budget allows."""
+        channels = sum(x.shape[1] for x in (task.grad, task.channels) if x is not None) + task.rules.counts_rows
         budget, slot_bytes = device.budget, bins.n_cells * CELL_BYTES * channels
         policy, slots = choose_policy(self.capacity, budget, slot_bytes)
         tree_bytes = sum(slots) * slot_bytes + task.grad.shape[2] * ROW_BYTES * channels
@@ -99,74 +102,64 @@ class Grower:
     def _grow(
         self, device: Device, policy: Policy, slots: Slots, bins: BinMatrix, constraints: Constraints, task: TreeInputs
     ) -> TreesAndLeaves:
-        (trees, _, n_rows), rules, method = task.grad.shape, task.rules, self._method(task)
-        limits, layout, is_plain = Limits.unstack(rules.limits), self.layout, method is None
+        (trees, outputs, n_rows), rules, layout = task.grad.shape, task.rules, self.layout
+        method = SearchMethod(outputs, rules.counts_rows, self.capacity.symmetric, self.is_random)
+        limits, is_plain = Limits.unstack(rules.limits), method == SearchMethod() and task.criterion is None
         with jax.named_scope("quantize"):
-            grad, hess, penalties = (
-                (task.grad[:, 0], task.hess[:, 0], rules.penalties[:, 0]) if is_plain else as_channels(task)
-            )
+            plain = task.grad[:, 0], task.hess[:, 0], rules.penalties[:, 0]
+            grad, hess, penalties = plain if is_plain else as_channels(task)
             channels = len(grad) // trees
             zeroed = not slots.scratch and wants_zeroed_pool(device, bins, len(grad), slots.kept, policy.batch)
             exponents = layout.sum(count_exponents(device, bins.size, grad, hess))
             extra_bits = None if task.extra_bits is None else jnp.repeat(task.extra_bits, channels)
             scales = with_whole_counts(task, choose_scales(device, exponents, extra_bits, penalties, BITS))
-            sizes = 2 * policy.entries, sum(slots), zeroed
-            rows, pool, totals = start_tree(
-                device, bins, grad, hess, scales, rules.limits, *sizes, None if is_plain else task.counted
-            )
+            sizes, counted = (2 * policy.entries, sum(slots), zeroed), None if is_plain else task.counted
+            rows, pool, totals = start_tree(device, bins, grad, hess, scales, rules.limits, *sizes, counted)
             totals = layout.sum(totals)
         with jax.named_scope("pick"):
-            of_first = totals[::channels], scales.penalties[::channels]  # the table keeps the sums of one channel
-            table, in_tree = start_table(
-                device, bins, *of_first, rules.limits, task.seed, policy.entries, rules.feature_mask
-            )
+            # The table keeps the sums of the first channel.
+            roots = Roots(totals[::channels], scales.penalties[::channels], rules.limits, task.seed, rules.feature_mask)
+            table, in_tree = start_table(device, bins, roots, policy.entries)
             if rules.feature_weights is not None:
-                in_tree = weighted_tree_columns(
-                    device, bins, rules.feature_mask, task.seed, limits, rules.feature_weights
-                )
+                in_tree = weighted_tree_columns(device, rules.feature_weights, bins, roots)
         if self.capacity.depth > 2:
             with jax.named_scope("histogram"):
                 rows = copy_columns(device, bins, rows, in_tree)
-        search = Search(of_first[1], rules.limits, in_tree, constraints.directions, task.seen)
-        find: Any = (
-            PlainSearch(device, bins, search, scales.powers)
-            if method is None
-            else ChannelSearch.of(device, bins, method, search, task, scales, totals)
-        )
-        max_entries = policy.max_entries(limits)
-        # Then the child to sum is chosen by its Hessians, which does not have to wait for the partition.
+        by_tree = roots.penalties, rules.limits, task.seed, policy.max_entries(limits), in_tree, task.seen
+        growth = Growth(bins, constraints.directions, slots, *by_tree)
+        search: Any = PlainSearch(device, growth, scales.powers)
+        if not is_plain:
+            search = ChannelSearch.of(device, method, growth, task, scales, totals)
+        # To choose the smaller child by its Hessians need not wait for the partition.
         by_hessians = self.has_even_hessians or len(grad) * n_rows * bins.shape[1] <= device.budget.few_cells
 
         def divide(rows: Rows, opening: Opening) -> tuple[Rows, Opened]:
             with jax.named_scope("partition"):
                 if by_hessians:
-                    return partition_and_open(device, bins, rows, opening)
+                    return partition_and_open(device, growth, rows, opening)
                 rows = partition(device, bins, rows, opening.table, opening.entries)
             with jax.named_scope("pick"):
-                return rows, open_nodes(device, opening, layout.sum(rows.counts))
+                return rows, open_nodes(device, growth, opening, layout.sum(rows.counts))
 
         def expand(progress: _Progress) -> _Progress:
             turn, agenda, table, rows, pool, state, open_groups = progress
-            rows, opened = divide(rows, Opening(table, *agenda[:2], rules.limits, task.seed, in_tree, slots))
+            rows, opened = divide(rows, Opening(table, agenda.entries, agenda.n_expanded))
             nodes, summed, their_slots, n_expanded = opened
             with jax.named_scope("pick"):
                 if rules.feature_weights is not None:
-                    allowed = weighted_node_columns(device, nodes, in_tree, task.seed, limits, rules.feature_weights)
-                    nodes = nodes._replace(allowed=allowed)
+                    by_weight = functools.partial(draw_weighted, device, rules.feature_weights)
+                    nodes = nodes._replace(allowed=node_columns(growth, nodes, by_weight))
                 if constraints.members is not None:
-                    allowed, open_groups = jax.vmap(follow_interactions, (None, 0, 0, 0))(
-                        constraints.members, open_groups, table, agenda.entries
-                    )
+                    follow = jax.vmap(functools.partial(follow_interactions, constraints.members))
+                    allowed, open_groups = follow(open_groups, table, agenda.entries)
                     nodes = nodes._replace(allowed=nodes.allowed & allowed)
             with jax.named_scope("histogram"):
                 pool = histogram(device, bins, rows, pool, summed, their_slots, in_tree, zeroed)
                 pool = self._over_shards(pool, jnp.repeat(their_slots, channels, axis=0))
             with jax.named_scope("split"):
-                pool, state, best = find(pool, table, nodes, state)
+                pool, best, state = search(pool, table, nodes, state)
             with jax.named_scope("pick"):
-                table, waiting = append_splits(
-                    device, bins, table, opened, best, search, max_entries, slots, not is_plain
-                )
+                table, waiting = append_splits(device, growth, table, opened, best, are_gains=not is_plain)
                 agenda = policy.next(device, table, waiting, agenda._replace(n_expanded=n_expanded), limits)
             return _Progress(turn, agenda, table, rows, pool, state, open_groups)
 
@@ -177,26 +170,24 @@ class Grower:
         def take_turn(progress: _Progress) -> _Progress:
             if steps is None:
                 return expand(progress)
-            return lax.fori_loop(0, steps, lambda _, x: expand(x), progress, unroll=True)._replace(
-                turn=progress.turn + 1
-            )
+            grown = lax.fori_loop(0, steps, lambda _, x: expand(x), progress, unroll=True)
+            return grown._replace(turn=progress.turn + 1)
 
         def unfinished(progress: _Progress) -> Array:
             return progress.turn < 1 if steps else (progress.agenda.entries[:, 0] >= 0).any()
 
         members = constraints.members
         open_groups = None if members is None else jnp.ones((trees, policy.entries, len(members)), bool)
-        state = find.first_state(totals, policy.entries)
-        last = lax.while_loop(
-            unfinished, take_turn, _Progress(jnp.int32(0), policy.first(trees), table, rows, pool, state, open_groups)
-        )
+        state = search.first_state(policy.entries)
+        first = _Progress(jnp.int32(0), policy.first(trees), table, rows, pool, state, open_groups)
+        last = lax.while_loop(unfinished, take_turn, first)
         with jax.named_scope("leaves"):
-            tree, counts = find.finish(last.table, policy.final_order(device, last.table, limits), last.state)
+            tree, counts = search.finish(last.table, policy.final_order(device, last.table, limits), last.state)
             finite = scales.finite.reshape(trees, -1).all(axis=1)
             return TreesAndLeaves(tree, find_leaves(device, bins, tree.on_bins, rows=n_rows), finite, counts)
 
     def _over_shards(self, pool: Array, slots: Array) -> Array:
-        """Adds up the shards' new histograms."""
+        """Add up the histograms that the shards have just summed."""
         if self.layout.mesh is None:
             return pool
         totals = self.layout.sum(jax.vmap(lambda pool, slots: pool[slots])(pool, slots))

@@ -14,11 +14,14 @@ from jboost._numerics.topology import doublings, node_numbers, parents_of, subtr
 from jboost._tree.constraints import refit_bounds
 from jboost._tree.records import TreesAndLeaves
 
-ROUNDING = 2.0**-20  # of a pivot, against its place on the diagonal
+ROUNDING = 2.0**-20  # a pivot below this share of its diagonal entry is only rounding
 
 
 def full_newton_step(grad_sums: Array, hessian: Array, penalties: Penalties) -> Array:
-    """Of one leaf's outputs. Where the loss curves down in some direction, each output steps by its own curvature."""
+    """Take Newton's step for all outputs of one leaf together, with their full Hessian matrix.
+
+    Where the loss curves down in some direction, each output steps by its own curvature.
+    """
     matrix = hessian + jnp.diag(penalties.reg_lambda)
     floors = ROUNDING * jnp.diagonal(matrix)
     step, pivots = solve(matrix, -shrunk(grad_sums, penalties), floors)
@@ -26,7 +29,7 @@ def full_newton_step(grad_sums: Array, hessian: Array, penalties: Penalties) -> 
 
 
 def own_shares(grown: TreesAndLeaves, rules: Rules, is_symmetric: bool) -> Array | None:
-    """float32[trees, nodes]: how much of each node's weight is its own, and not its parent's. None if it all is.
+    """Find how much of each node's weight is its own and not its parent's, as [trees, nodes], or None if all is.
 
     A symmetric tree splits even the nodes whose children are too light, and those children have no say.
     """
@@ -46,14 +49,14 @@ def own_shares(grown: TreesAndLeaves, rules: Rules, is_symmetric: bool) -> Array
 def node_sums(
     tree: GrownTree, leaves: Array, grad: Array, hess: Array, left: Array | None = None
 ) -> tuple[Array, Array]:
-    """The grower's sums, with derivatives at the leaves. Given each node's `left` child, at the splits too."""
+    """Return the grower's sums by node, with derivatives at the leaves, and at the splits too if `left` is given."""
     return _leaf_sums(tree.sums[:, 0], grad, leaves, left), _leaf_sums(tree.sums[:, 1], hess, leaves, left)
 
 
 def leaf_weights(
     tree: GrownTree, leaves: Array, grad: Array, hess: Array, penalties: Penalties, shares: Array | None
 ) -> Array:
-    """The regularised Newton step in each leaf, and 0 in the other nodes."""
+    """Take the regularised Newton step in each leaf, and give the other nodes 0."""
     left = tree.on_bins.nodes[:, 0]
     by_leaf = node_sums(tree, leaves, grad, hess, None if shares is None else left)
     if shares is None:
@@ -69,7 +72,7 @@ def leaf_weights(
 def bounded_weights(
     tree: GrownTree, weights: Array, shares: Array | None, max_weight: Array, directions: Array | None, depth: int
 ) -> Array:
-    """Leaf weights that were refit in the place of Newton's step, smoothed and within their bounds."""
+    """Smooth and bound the leaf weights that were refit in the place of Newton's step."""
     left, cover = tree.on_bins.nodes[:, 0], tree.sums[:, 1]
     is_used = (left < 0) & (cover > 0)
     weights = jnp.where(is_used, weights, 0)
@@ -84,7 +87,7 @@ def bounded_weights(
 
 
 def _smoothed(left: Array, own: Array, shares: Array) -> Array:
-    """Each node's share of its own weight, and the rest of its parent's. Each turn doubles the path that is known."""
+    """Blend each node's own weight with its parent's, by its share. Each turn doubles the path that is known."""
     weights, rest, above = unfused(shares * own), 1 - shares, parents_of(left)
     for _ in range(doublings(len(left) + 2)):
         weights, rest, above = weights + unfused(rest * weights[above]), rest * rest[above], above[above]
@@ -93,7 +96,7 @@ def _smoothed(left: Array, own: Array, shares: Array) -> Array:
 
 @jax.custom_jvp
 def _leaf_sums(exact: Array, by_row: Array, leaves: Array, left: Array | None) -> Array:
-    """The grower's exact sums as the value, and a float sum only as the tangent."""
+    """Return the grower's exact sums, whose tangent is a sum of floats over the rows."""
     return exact
 
 

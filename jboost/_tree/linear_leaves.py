@@ -3,6 +3,7 @@
 Shi, Li and Li, "Gradient Boosting with Piece-Wise Linear Regression Trees", 2019.
 """
 
+import functools
 from typing import Any
 
 import jax
@@ -20,12 +21,12 @@ from jboost._numerics.elimination import solve
 from jboost._numerics.exact import power_of_two, sum_in_order, unfused
 from jboost._numerics.topology import node_numbers, parents_of
 
-ROWS_A_COEFFICIENT = 3  # with fewer, a line fits noise and strays far from it
-ROUNDING = 2.0**-16  # of a variance, against the mean square that it is found from
+ROWS_A_COEFFICIENT = 3  # with fewer, a linear leaf fits noise
+ROUNDING = 2.0**-16  # a variance below this share of its mean square is only rounding
 
 
 def path_terms(bins: BinMatrix, on_values: PackedRoutes, count: int) -> Terms:
-    """Of one tree: the numeric features above each leaf, nearest first. The nearest threshold is their origin."""
+    """List the numeric features above each leaf of one tree, nearest first. The nearest threshold is their origin."""
     routes = on_values.unpacked()
     parent, slots = parents_of(routes.left), jnp.arange(count, dtype=jnp.int32)[None]
     middle = thresholds(bins, routes.feature, bins.n_bins[routes.feature] // 2)
@@ -34,13 +35,10 @@ def path_terms(bins: BinMatrix, on_values: PackedRoutes, count: int) -> Terms:
     def climb(state: tuple[Array, Terms]) -> tuple[Array, Terms]:
         above, terms = parent[state[0]], state[1]
         feature = routes.feature[above, None]
-        is_new = ((above != state[0]) & ~routes.categorical[above])[:, None] & (terms.feature != feature).all(
-            1, keepdims=True
-        )
+        is_numeric = (above != state[0]) & ~routes.categorical[above]
+        is_new = is_numeric[:, None] & (terms.feature != feature).all(1, keepdims=True)
         is_new &= slots == (terms.feature >= 0).sum(axis=1, dtype=jnp.int32, keepdims=True)
-        return above, Terms(
-            jnp.where(is_new, feature, terms.feature), jnp.where(is_new, origin[above, None], terms.origin)
-        )
+        return above, jax.tree.map(functools.partial(jnp.where, is_new), Terms(feature, origin[above, None]), terms)
 
     none = Terms(jnp.full((len(parent), count), -1, jnp.int32), jnp.zeros((len(parent), count), jnp.float32))
     start = jnp.where(routes.left < 0, node_numbers(parent), 0), none
@@ -50,13 +48,13 @@ def path_terms(bins: BinMatrix, on_values: PackedRoutes, count: int) -> Terms:
 def _fit_leaf(
     terms: Terms, moments: Moments, totals: Any, weight: Array, share: Any, penalties: Penalties, ridge: Array
 ) -> LinearLeaves:
-    """Of one leaf, which has this plain `weight`, a `share` of it its own, and these `totals` over all its rows.
+    """Fit one linear leaf, given its constant `weight`, the `share` that is its own, and the `totals` of its rows.
 
-    A line passes through the mean of its rows, where it has the regularised step of those rows.
+    At the mean of its rows, a linear leaf has the regularised step of those rows.
     """
     (sums, powers, rows), n_terms = moments, (terms.feature >= 0).sum(dtype=jnp.int32)
-    has_line = (n_terms > 0) & (rows >= ROWS_A_COEFFICIENT * (n_terms + 1)) & (sums[0, 0] > 0)
-    grad, hess, squares = sums[-1, 0], jnp.where(has_line, sums[0, 0], 1), sums[1:-1, 1:]
+    is_linear = (n_terms > 0) & (rows >= ROWS_A_COEFFICIENT * (n_terms + 1)) & (sums[0, 0] > 0)
+    grad, hess, squares = sums[-1, 0], jnp.where(is_linear, sums[0, 0], 1), sums[1:-1, 1:]
     means = unfused(sums[1:-1, 0] / hess)
     spread = squares - unfused(sums[1:-1, :1] * means[None])
     penalty = jnp.minimum(ridge * power_of_two(-powers[1] - 2 * powers[2:]), 2.0**100)
@@ -69,13 +67,13 @@ def _fit_leaf(
     is_steep = size > penalties.max_weight
     slopes *= jnp.where(is_steep, jnp.where(is_steep, penalties.max_weight, 1) / jnp.where(is_steep, size, 1), 1)
 
-    of_line = bounded_step(grad * power_of_two(powers[0]), hess * power_of_two(powers[1]), penalties)
-    constant = weight + unfused(share * (of_line - bounded_step(totals[0], totals[1], penalties)))
+    at_mean = bounded_step(grad * power_of_two(powers[0]), hess * power_of_two(powers[1]), penalties)
+    constant = weight + unfused(share * (at_mean - bounded_step(totals[0], totals[1], penalties)))
     return LinearLeaves(
-        jnp.where(has_line, constant, weight),
-        jnp.where(has_line, terms.feature, -1),
-        jnp.where(has_line, slopes * power_of_two(powers[0] - powers[1] - powers[2:]) * share, 0),
-        jnp.where(has_line, terms.origin + means * power_of_two(powers[2:]), 0),
+        jnp.where(is_linear, constant, weight),
+        jnp.where(is_linear, terms.feature, -1),
+        jnp.where(is_linear, slopes * power_of_two(powers[0] - powers[1] - powers[2:]) * share, 0),
+        jnp.where(is_linear, terms.origin + means * power_of_two(powers[2:]), 0),
     )
 
 

@@ -1,4 +1,4 @@
-"""Which splits to expand next. Nothing else differs between the grow policies.
+"""Chooses the splits to expand next. Nothing else differs between the grow policies.
 
 To expand a split is to divide its rows and search both children. Everything here has a leading axis of trees.
 """
@@ -14,16 +14,17 @@ from jboost._common.arrays import pad_axis
 from jboost._config.plan import TreeCapacity
 from jboost._jax.transforms import first_true, running_count
 from jboost._kernels.grower.best_first import best_first
-from jboost._kernels.grower.growing import Limits, SplitTable
+from jboost._kernels.grower.growing import Limits, Slots, SplitTable
 from jboost._kernels.grower.partition import MAX_BATCH
-from jboost._kernels.grower.split_table import Slots
 from jboost._kernels.runtime.device import Budget, Device
 
 
 class Agenda(NamedTuple):
+    """The splits that the next step expands, and a record of those that are expanded already."""
+
     entries: Array  # int32[trees, batch]: the splits to expand, followed by -1
-    n_expanded: Array  # int32[trees], before these
-    expanded: Array | None  # bool[trees, entries], these included, where a policy needs it
+    n_expanded: Array  # int32[trees]: how many were expanded before these
+    expanded: Array | None  # bool[trees, entries], these included, if the policy needs to know
 
 
 @dataclasses.dataclass(frozen=True)
@@ -53,18 +54,18 @@ class Depthwise:
         return Agenda(_above_root(trees, self.batch), jnp.zeros(trees, jnp.int32), None)
 
     def next(self, device: Device, table: SplitTable, waiting: Array, agenda: Agenda, limits: Limits) -> Agenda:
-        """`waiting` is from `append_splits`, and `agenda.n_expanded` counts its own entries by now."""
+        """Choose the next splits: those that `append_splits` has found `waiting`."""
         return agenda._replace(entries=waiting)
 
     def final_order(self, device: Device, table: SplitTable, limits: Limits) -> Array:
-        """The entries that make the tree, int32[trees, splits], followed by -1."""
+        """List the entries that make each tree, as int32[trees, splits], followed by -1."""
         entries = jnp.arange(1, self.entries, dtype=jnp.int32)[None]
         return jnp.where(entries < table.count[:, None], entries, -1)
 
 
 @dataclasses.dataclass(frozen=True)
 class Lossguide:
-    """Grows ahead, and prunes.
+    """Grows the best-first tree by expanding splits ahead of time, and prunes those that it does not need.
 
     Each step replays best-first growth over the gains known so far, and expands together what that picks. When it
     picks nothing new, it has picked the tree that splitting one node at a time would give.
@@ -115,13 +116,13 @@ Policy = Depthwise | Lossguide
 
 
 def choose_policy(capacity: TreeCapacity, budget: Budget, slot_bytes: int) -> tuple[Policy, Slots]:
-    """And the slots for its histograms, within the budget. Only a symmetric tree takes what it needs in any case."""
+    """Choose the grow policy and the slots for its histograms. Only a symmetric tree may exceed the budget."""
     max_slots = 2**capacity.depth if capacity.symmetric else max(budget.pool_bytes // slot_bytes, 4)
     widest_depth = max(min(_expandable(capacity) // 2, capacity.splits // 2 + 1), 1)
     batch = min(widest_depth, max_slots // 2, MAX_BATCH)
-    policy = (
-        Lossguide(capacity, min(batch, budget.lossguide_batch)) if capacity.lossguide else Depthwise(capacity, batch)
-    )
+    policy: Policy = Depthwise(capacity, batch)
+    if capacity.lossguide:
+        policy = Lossguide(capacity, min(batch, budget.lossguide_batch))
     is_full = not (capacity.lossguide or capacity.symmetric) and policy.expansions == 2 * widest_depth
     if is_full and policy.expansions * slot_bytes > 4 * budget.cache_bytes:
         # The last depth's histograms are half of all, and serve no children. A few at a time, they stay in the cache.
@@ -136,7 +137,7 @@ def choose_policy(capacity: TreeCapacity, budget: Budget, slot_bytes: int) -> tu
 
 
 def _expandable(capacity: TreeCapacity) -> int:
-    """The entries of a full tree whose children may split, entry 0 included."""
+    """Count the entries of a full tree whose children may split, entry 0 included."""
     return 2 ** (min(capacity.depth, 31) - 1)
 
 

@@ -10,6 +10,8 @@ from jboost._tree.criterion import Criterion
 
 
 class TreeInputs(NamedTuple):
+    """The gradients, rules and seeds from which the grower grows some trees."""
+
     grad: Array  # float32[trees, outputs, rows]: a tree has several outputs if its leaves are vectors
     hess: Array
     counted: Array  # bool[trees, rows]: the rows that are sampled and have any weight
@@ -18,11 +20,15 @@ class TreeInputs(NamedTuple):
     seen: Array | None  # bool[trees, cells], from `seen_categories`
     extra_bits: Array | None  # int32[trees], from `bits_for_light_rows`
     criterion: Criterion | None = None  # in the place of Newton's gain
-    channels: Array | None = None  # float32[trees, channels, rows]: what it sums besides gradients and Hessians
+    channels: Array | None = (
+        None  # float32[trees, channels, rows]: what the criterion sums besides gradients and Hessians
+    )
 
 
 class TreesAndLeaves(NamedTuple):
+    """Some grown trees, and the leaf that each training row reaches in them."""
+
     tree: GrownTree  # whose sums and bounds are [trees, outputs, nodes, 2]
     leaves: Array  # narrow integers [trees, rows]: where each row ends
-    finite: Array  # bool[trees]: whether all gradients and Hessians were
-    counts: Array | None  # float32[trees, nodes]: the rows, if a rule needs them
+    finite: Array  # bool[trees]: whether all gradients and Hessians were finite
+    counts: Array | None  # float32[trees, nodes]: the number of rows, if a rule needs it

@@ -1,39 +1,38 @@
-"""The rows that a tree sees, and the columns that a node may split on."""
+"""Draws the rows that a tree sees, and the columns that a node may split on."""
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
 from jboost._config.plan import Plan
-from jboost._kernels.grower.growing import Limits, Nodes
-from jboost._kernels.grower.split_table import depth_seeds
+from jboost._kernels.grower.growing import Limits
+from jboost._kernels.grower.split_table import Roots, eligible_columns
 from jboost._kernels.runtime.device import Device
 from jboost._kernels.sort import ordered_bits, sort_lists
 from jboost._kernels.tables import NO_VALUE, BinMatrix
 from jboost._numerics.draws import Purpose, draw, uniform
 from jboost._numerics.exact import exact_sum, normalized, sum_in_order, unfused
-from jboost._numerics.segments import positions
 
 
 def tree_seeds(key: Array, round: Array, plan: Plan) -> Array:
-    """uint32[trees]: what each tree of a round draws from."""
+    """Derive the seed that each tree of a round draws from, as uint32[trees]."""
     by_group = draw(draw(draw(key[0], key[1]), round), jnp.arange(plan.groups, dtype=jnp.int32))
     return draw(by_group[:, None], jnp.arange(plan.parallel, dtype=jnp.int32)[None]).ravel()
 
 
 def sample_rows(grad: Array, hess: Array, rows: Array, seeds: Array, subsample: Array, method: str) -> Array:
-    """A factor for the gradients [trees, outputs, rows], as [trees, rows]: 0 for the rows that each tree leaves out."""
+    """Sample rows, and return a factor [trees, rows] for the gradients, which is 0 where a tree leaves a row out."""
     # XLA would otherwise derive the seed anew for each row, and keep a hash of every row number between rounds.
     seeds, zero = lax.optimization_barrier((draw(seeds, Purpose.ROWS), jnp.int32(0)))
     draws = uniform(draw(seeds[:, None], rows[None] + zero))
     if method == "uniform":
         return (draws < subsample).astype(jnp.float32)
-    chances = jax.vmap(_chances_by_gradient, (0, 0, None))(*lax.stop_gradient((grad, hess, subsample)))
-    return jnp.where(draws < chances, 1 / chances, 0)
+    probabilities = jax.vmap(_probabilities_by_gradient, (0, 0, None))(*lax.stop_gradient((grad, hess, subsample)))
+    return jnp.where(draws < probabilities, 1 / probabilities, 0)
 
 
-def _chances_by_gradient(grad: Array, hess: Array, subsample: Array) -> Array:
-    """Chances in proportion to sqrt(g^2 + 0.1 h^2), at most 1, that keep the given share of the rows that count."""
+def _probabilities_by_gradient(grad: Array, hess: Array, subsample: Array) -> Array:
+    """Find probabilities in proportion to sqrt(g^2 + 0.1 h^2), at most 1, that keep the given share of the rows."""
     size = normalized(jnp.hypot(grad, 0.1**0.5 * hess))
     size = size[0] if len(size) == 1 else normalized(jnp.sqrt(sum_in_order(unfused(size * size))))
     counted = (size > 0).sum(dtype=jnp.int32)
@@ -50,40 +49,28 @@ def _chances_by_gradient(grad: Array, hess: Array, subsample: Array) -> Array:
     return jnp.where((subsample < 1) & (size < limit), size / limit, 1)
 
 
-def weighted_tree_columns(
-    device: Device, bins: BinMatrix, feature_mask: Array | None, seeds: Array, limits: Limits, weights: Array
-) -> Array:
-    """Draw the columns of each tree from its `feature_mask`, as bool[trees, features]."""
-    columns = jnp.broadcast_to(positions(bins.n_bins) < bins.size[1], (len(seeds), bins.shape[1]))
-    columns, seeds = columns if feature_mask is None else columns & feature_mask, draw(seeds, Purpose.TREE_COLUMNS)
-    return _draw_weighted(device, columns[:, None], seeds[:, None], limits.tree_columns, weights)[:, 0]
+def weighted_tree_columns(device: Device, weights: Array, bins: BinMatrix, roots: Roots) -> Array:
+    """Draw the columns of each tree by their weights, as bool[trees, features]."""
+    seeds, counts = draw(roots.seeds, Purpose.TREE_COLUMNS), Limits.unstack(roots.limits).tree_columns
+    return draw_weighted(device, weights, eligible_columns(bins, roots)[:, None], seeds[:, None], counts[:, None])[:, 0]
 
 
-def weighted_node_columns(
-    device: Device, nodes: Nodes, in_tree: Array, seeds: Array, limits: Limits, weights: Array
-) -> Array:
-    """bool[trees, nodes, features]."""
-    allowed = jnp.broadcast_to(in_tree[:, None], nodes.allowed.shape)
-    allowed = _draw_weighted(device, allowed, depth_seeds(seeds, nodes.depth), limits.depth_columns, weights)
-    return _draw_weighted(device, allowed, nodes.path, limits.node_columns, weights)
-
-
-def _draw_weighted(device: Device, drawn: Array, seeds: Array, counts: Array, weights: Array) -> Array:
-    """Keeps `counts` of the columns that are `drawn`, as bool[trees, nodes, features]. The rest is by tree or by node.
+def draw_weighted(device: Device, weights: Array, drawn: Array, seeds: Array, counts: Array) -> Array:
+    """Keep `counts[trees, 1]` of the columns that are `drawn`, as bool[trees, nodes, features], by their weights.
 
     Sampling without replacement is a race: each column takes an exponential time at the rate of its weight.
     """
     columns = lax.broadcasted_iota(jnp.int32, drawn.shape, 2)
     log_rates = jnp.where(weights > 0, jnp.log(weights), -200)  # a weight of 0 comes last
     log_times = jnp.log(-jnp.log1p(-uniform(draw(seeds[..., None], columns)))) - log_rates[:, None]
-    keys, early = jnp.where(drawn, ordered_bits(log_times), NO_VALUE), columns < counts[:, None, None]
+    keys, early = jnp.where(drawn, ordered_bits(log_times), NO_VALUE), columns < counts[..., None]
     keys, columns, early = (x.reshape(-1, drawn.shape[2]) for x in (keys, columns, early))
     _, order = sort_lists(device, keys, columns)
     return jax.vmap(lambda order, early: early.at[order].set(early))(order, early).reshape(drawn.shape) & drawn
 
 
 def sketched(grad: Array, hess: Array, seeds: Array, size: int) -> tuple[Array, Array]:
-    """Projects gradients [trees, outputs, rows] on a few random directions, which all get the mean Hessian.
+    """Project gradients [trees, outputs, rows] on a few random directions, which all get the mean Hessian.
 
     Sums of squares, and so gains, keep their expected values. Iosipoi and Vakhrushev, "SketchBoost", 2022.
     """

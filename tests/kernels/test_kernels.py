@@ -17,7 +17,9 @@ from kernel_cases import (
     bins_of,
     each,
     gradient_pairs,
+    growth_of,
     nodes_of,
+    one_each,
     random_routes,
     two_depths,
     varied_table,
@@ -32,10 +34,10 @@ from jboost._kernels.cuts import distinct_values
 from jboost._kernels.grower.best_first import best_first
 from jboost._kernels.grower.finish_tree import finish_tree
 from jboost._kernels.grower.fixed_point import FixedPointBits, Scales, choose_scales, count_exponents
-from jboost._kernels.grower.growing import Candidates, Limits
+from jboost._kernels.grower.growing import BestCandidates, Growth, Limits, Slots
 from jboost._kernels.grower.histogram import histogram
-from jboost._kernels.grower.split_table import Opening, Slots, append_splits, open_nodes, start_table
-from jboost._kernels.grower.splits import Search, best_splits
+from jboost._kernels.grower.split_table import Opening, Roots, append_splits, open_nodes, start_table
+from jboost._kernels.grower.splits import best_splits
 from jboost._kernels.grower.start_tree import start_tree
 from jboost._kernels.runtime.device import REFERENCE
 from jboost._kernels.sort import sort_lists
@@ -108,7 +110,7 @@ def test_histograms_partitions_and_splits(
                 bounds,
                 allowed,
             )
-            return best_splits(device, bins, pool, nodes, Search(penalties, LIMITS, in_tree, directions, seen))
+            return best_splits(device, growth_of(bins, penalties, LIMITS, in_tree, directions, seen), pool, nodes)
 
         return two_depths(device, bins, grad, hess, routes, in_tree, zeroed, search_children)
 
@@ -177,10 +179,8 @@ def test_splits_of_small_and_huge_sums(device, tuned_platform, bits):
     np.add.at(pool, (slice(None), cells), pairs[:, :, None])
     slots, bounds = np.arange(n_nodes, dtype=np.int32), np.tile(np.float32([-np.inf, np.inf]), (n_nodes, 1))
     nodes = nodes_of(slots, -np.ones_like(slots), pairs.sum(1), bounds, np.ones((n_nodes, features), bool))
-    search = Search(np.float32([1, 0, 2**bits, 0, np.inf]), LIMITS[0], np.ones(features, bool), None, None)
-    (_, best), (_, expected) = on_both(
-        device, best_splits, bins, *jax.tree.map(lambda x: x[None], (pool, nodes, search))
-    )
+    growth = growth_of(bins, np.float32([[1, 0, 2**bits, 0, np.inf]]), LIMITS[:1], np.ones((1, features), bool))
+    (_, best), (_, expected) = on_both(device, best_splits, growth, *jax.tree.map(lambda x: x[None], (pool, nodes)))
     assert np.isfinite(expected.score).all()
     assert_same_candidates(best, expected, slots[None], tuned_platform)
 
@@ -199,8 +199,10 @@ def test_splits_of_categories(device, tuned_platform, to_onehot, threshold):
     nodes = nodes_of(slots, -np.ones_like(slots), totals, bounds, rng.random((*shape, 7)) < 0.25)
     penalties, limits = np.float32([[0, 0, 1, 0, np.inf], [100, 20, 800, 0, 3.3]]), LIMITS.copy()
     limits[:, -2:] = to_onehot, threshold
-    search = Search(penalties, limits, np.ones((TREES, 7), bool), None, rng.random((TREES, bins.n_cells)) < 0.9)
-    (_, best), (_, expected) = on_both(device, best_splits, bins, pool, nodes, search)
+    growth = growth_of(
+        bins, penalties, limits, np.ones((TREES, 7), bool), None, rng.random((TREES, bins.n_cells)) < 0.9
+    )
+    (_, best), (_, expected) = on_both(device, best_splits, growth, pool, nodes)
     assert np.isfinite(expected.score).sum() > 8
     assert_same_candidates(best, expected, slots, tuned_platform)
 
@@ -219,7 +221,7 @@ def test_keeping_the_table_of_splits(device, slots, features, parts):
         rng.random(shape) < 0.85, rng.uniform(1e6, 2e6, shape).round(-5), rng.choice([-np.inf, 0], shape)
     ).astype(np.float32)
     scores[:3, 0] = scores[0] = 2e6
-    drawn = Candidates(
+    drawn = BestCandidates(
         scores, routes.feature, routes.threshold, routes.missing_left, rng.random((*shape, 2)), routes.categories
     )
     penalties = np.float32([[1, 0, 1, 0, np.inf], [9, 5, 1, 1.1e6, 0.2]])
@@ -227,13 +229,14 @@ def test_keeping_the_table_of_splits(device, slots, features, parts):
     seeds, directions = rng.integers(0, 2**32, TREES, dtype=np.uint32), jnp.int32(rng.integers(-1, 2, features))
 
     def run(device, bins, drawn, totals):
-        table, in_tree = start_table(device, bins, totals, penalties, limits, seeds, 17)
-        search, n_expanded, seen = Search(penalties, limits, in_tree, directions, None), each(0)[:, 0], [in_tree]
+        table, in_tree = start_table(device, bins, Roots(totals, penalties, limits, seeds), 17)
+        growth = Growth(bins, directions, slots, penalties, limits, seeds, jnp.int32([17, 6]), in_tree, None)
+        n_expanded, seen = each(0)[:, 0], [in_tree]
         feature_mask = jnp.broadcast_to(jnp.arange(features, dtype=jnp.int32) % 4 > 0, in_tree.shape)
-        seen += [start_table(device, bins, totals, penalties, limits, seeds, 16, feature_mask)[1]]
+        seen += [start_table(device, bins, Roots(totals, penalties, limits, seeds, feature_mask), 16)[1]]
         entries = each(0, *[-1] * (batch - 1))
         for step in range(steps):
-            opened = open_nodes(device, Opening(table, entries, n_expanded, limits, seeds, in_tree, slots), None)
+            opened = open_nodes(device, growth, Opening(table, entries, n_expanded), None)
             nodes, summed, their_slots, n_expanded = opened
             nodes = jax.tree.map(
                 lambda x, real=nodes.slot >= 0: jnp.where(per_row_of(real, x), x, jnp.zeros_like(x)), nodes
@@ -241,7 +244,9 @@ def test_keeping_the_table_of_splits(device, slots, features, parts):
             best = jax.tree.map(lambda x, step=step: x[step], drawn)
             sums = jnp.repeat(nodes.sums.astype(float), parts, axis=1)
             best = best._replace(left_sums=(sums * best.left_sums).astype(jnp.int64))
-            table, entries = append_splits(device, bins, table, opened, best, search, jnp.int32([17, 6]), slots)
+            table, entries = append_splits(
+                device, growth, table, opened, best if device.is_native else one_each(best, 2 * batch)
+            )
             seen += [entries, nodes, summed, their_slots, n_expanded, table.count]
         order = each(*range(1, 16))
         return seen, finish_tree(device, bins, table, jnp.where(order < table.count[:, None], order, -1), each(3, -2))
@@ -256,12 +261,11 @@ def test_keeping_the_table_of_splits(device, slots, features, parts):
     assert set(seen[-5].allowed[1].sum(axis=1)) <= {0, 2}
 
 
-def test_weighted_columns_are_drawn_from_those_offered():
+def test_weighted_columns_are_drawn_from_the_feature_mask():
     bins, feature_mask = bins_of(np.eye(4, dtype=np.float32), exact=True), np.array([[True, False, True, False]] * 2)
-    limits = Limits.unstack(jnp.int32([Limits(3, 7, count, 4, 4, 4, 64) for count in (1, 3)]))
-    drawn = weighted_tree_columns(
-        REFERENCE, bins, feature_mask, np.uint32([1, 2]), limits, np.float32([[0, 9, 1, 9]] * 2)
-    )
+    limits = jnp.int32([Limits(3, 7, count, 4, 4, 4, 64) for count in (1, 3)])
+    roots = Roots(None, None, limits, np.uint32([1, 2]), feature_mask)
+    drawn = weighted_tree_columns(REFERENCE, np.float32([[0, 9, 1, 9]] * 2), bins, roots)
     assert drawn.tolist() == [[False, False, True, False], [True, False, True, False]]
 
 

@@ -1,4 +1,4 @@
-"""The order in which best-first growth makes its splits."""
+"""Finds the order in which best-first growth makes its splits."""
 
 import functools
 
@@ -8,15 +8,14 @@ from jax import Array, lax
 
 from jboost._common.arrays import pad_axis
 from jboost._jax.transforms import first_true
-from jboost._kernels.runtime.arguments import Out
-from jboost._kernels.runtime.device import Device, Gpu, Launch, ceil_div
+from jboost._kernels.runtime.device import Device, Launch, ceil_div
 from jboost._numerics.segments import positions
 
 FEW_TREES, FEW_ENTRIES = 8, 4096  # up to these, a GPU compares all pairs sooner than one warp visits each tree
 
 
 def best_first(device: Device, nodes: Array, gains: Array, count: Array, length: int) -> Array:
-    """Visits a tree from the left child of entry 0, always taking the open entry with the largest gain.
+    """Visit a tree from the left child of entry 0, always taking the open entry with the largest gain.
 
     Args:
         nodes: int32[trees, entries], as in a `SplitTable`.
@@ -29,42 +28,20 @@ def best_first(device: Device, nodes: Array, gains: Array, count: Array, length:
     """
     trees, entries = gains.shape
     if device.is_gpu and trees <= FEW_TREES and entries <= FEW_ENTRIES:
-        return device.run(
-            "rank_splits",
-            lambda _: [Launch("best_first.rank_splits", (entries, trees), 256, 8 * entries)],
-            nodes=nodes,
-            gains=gains,
-            count=count,
-            order=Out((trees, length), jnp.int32),
-            entries=entries,
-            length=length,
-        )["order"]
+        launch = Launch("best_first.rank_splits", (entries, trees), 256, 8 * entries)
+        return device.run("rank_splits", [launch], nodes=nodes, gains=gains, count=count, length=length)["order"]
     children = jax.vmap(_children)(nodes, count)
     if not device.is_native:
         return jax.vmap(functools.partial(_reference, length))(children, gains)
-    scratch_words = 2 * entries + ceil_div(length + 1, 256) * 384
-
-    def launches(gpu: Gpu) -> list[Launch]:
-        if 8 * scratch_words <= gpu.shared_bytes:
-            return [Launch("best_first.best_first_in_shared", (trees,), 1024, 8 * scratch_words)]
-        return [Launch("best_first.best_first", (trees,), 1024)]
-
-    return device.run(
-        "best_first",
-        launches,
-        children=children,
-        gains=gains,
-        order=Out((trees, length), jnp.int32),
-        scratch=Out((trees, scratch_words), jnp.int64),
-        trees=trees,
-        entries=entries,
-        length=length,
-        scratch_words=scratch_words,
-    )["order"]
+    words, launch = 2 * entries + ceil_div(length + 1, 256) * 384, Launch("best_first.best_first", (trees,), 1024)
+    if 8 * words <= device.gpu.shared_bytes:
+        launch = launch._replace(kernel="best_first.best_first_in_shared", shared_bytes=8 * words)
+    result = device.run("best_first", [launch], children=children, gains=gains, length=length, scratch_words=words)
+    return result["order"]
 
 
 def _children(nodes: Array, count: Array) -> Array:
-    """Of one tree, the entries that split each entry's two nodes, or -1: int32[entries, 2]."""
+    """Find the entries of one tree that split each entry's two nodes, or -1, as int32[entries, 2]."""
     entries = positions(nodes)
     nodes = jnp.where((entries > 0) & (entries < count), nodes, 2 * len(entries) + entries)
     children = jnp.full(2 * len(entries), -1, jnp.int32).at[nodes].set(entries, mode="drop", unique_indices=True)

@@ -7,19 +7,18 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jax.typing import DTypeLike
 
 from jboost._common.arrays import AnyArray, array_module
 from jboost._forest.nodes import PackedRoutes
 from jboost._kernels.grower.growing import SplitTable
-from jboost._kernels.runtime.arguments import Out
 from jboost._kernels.runtime.device import Device, Launch, ceil_div
 from jboost._kernels.tables import BinMatrix, DenseBins
 from jboost._numerics.exact import times_power_of_two
+from jboost._numerics.segments import positions
 
 
 class GrownTree(NamedTuple):
-    """Arrays by node, numbered as XGBoost does: the root is 0, and each split appends its two children.
+    """A finished tree as arrays by node, numbered as XGBoost does: each split appends its two children.
 
     Unused nodes are leaves with sums of 0.
     """
@@ -32,39 +31,19 @@ class GrownTree(NamedTuple):
 
 
 def finish_tree(device: Device, bins: BinMatrix, table: SplitTable, order: Array, powers: Array) -> GrownTree:
-    """The trees of the entries in int32[trees, splits] `order`, which ends in -1, and out of fixed point."""
+    """Build each tree from the entries in its int32[trees, splits] `order`, which ends in -1, and leave fixed point."""
     if not device.is_native:
         return jax.vmap(functools.partial(_reference, bins))(table, order, powers)
     trees, splits = order.shape
-
-    def by_node(dtype: DTypeLike, *more: int) -> Out:
-        return Out((trees, 2 * splits + 1, *more), dtype)
-
-    result = device.run(
-        "finish_tree",
-        lambda _: [Launch("split_table.finish_tree", (trees,), min(32 * ceil_div(splits, 16), 512))],
-        table=table.argument(),
-        order=order,
-        powers=powers,
-        edges=bins.edges,
-        offsets=bins.offsets,
-        first_child=Out(table.node.shape, jnp.int32),
-        on_bins=by_node(jnp.int32, 4),
-        on_values=by_node(jnp.int32, 4),
-        categories=by_node(jnp.uint32, bins.bitset_words),
-        gain=by_node(jnp.float32),
-        sums=by_node(jnp.float32, 2),
-        bounds=by_node(jnp.float32, 2),
-        trees=trees,
-        splits=splits,
-        edge_stride=bins.edges.shape[1] if isinstance(bins, DenseBins) else 0,
-    )
+    launch = Launch("split_table.finish_tree", (trees,), min(32 * ceil_div(splits, 16), 512))
+    stride = bins.edges.shape[1] if isinstance(bins, DenseBins) else 0
+    result = device.run("finish_tree", [launch], bins, table=table, order=order, powers=powers, edge_stride=stride)
     on_bins, on_values = (PackedRoutes(result[name], result["categories"]) for name in ("on_bins", "on_values"))
     return GrownTree(on_bins, on_values, result["gain"], result["sums"], result["bounds"])
 
 
 def thresholds(bins: BinMatrix, feature: AnyArray, cut: AnyArray) -> AnyArray:
-    """The values at which these bins begin, and infinity past a feature's last."""
+    """Look up the values at which some bins begin. Past a feature's last bin, that is infinity."""
     xp = array_module(bins.edges, feature, cut)
     feature, cut = xp.broadcast_arrays(feature, cut)
     first = feature * bins.edges.shape[1] if isinstance(bins, DenseBins) else bins.offsets[feature]
@@ -73,18 +52,14 @@ def thresholds(bins: BinMatrix, feature: AnyArray, cut: AnyArray) -> AnyArray:
 
 
 def _reference(bins: BinMatrix, table: SplitTable, order: Array, powers: Array) -> GrownTree:
-    ranks = jnp.arange(len(order), dtype=jnp.int32)
-    capacity = len(table.node)
-    n_nodes = 2 * len(order) + 1
-    entries = jnp.pad(order, (1, 0))
-    exists = jnp.repeat(entries >= 0, 2)[1:, None]
+    ranks, capacity, n_nodes = positions(order), len(table.node), 2 * len(order) + 1
+    exists = jnp.repeat(jnp.pad(order, (1, 0)) >= 0, 2)[1:, None]
 
     def of_children(by_entry: Array) -> Array:
         return jnp.where(exists, jnp.concatenate([by_entry[0, :1], by_entry[order].reshape(-1, 2)]), 0)
 
-    first_child = (
-        jnp.zeros(capacity, jnp.int32).at[jnp.where(order >= 0, order, capacity)].set(2 * ranks + 1, mode="drop")
-    )
+    splits = jnp.where(order >= 0, order, capacity)
+    first_child = jnp.zeros(capacity, jnp.int32).at[splits].set(2 * ranks + 1, mode="drop")
     node = table.node[order]
     place = jnp.where(order >= 0, first_child[node // 2] + node % 2, n_nodes)
     rank = jnp.full(n_nodes, -1, jnp.int32).at[place].set(ranks, mode="drop")

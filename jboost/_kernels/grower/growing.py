@@ -1,9 +1,10 @@
-"""What the operations that grow trees pass to each other, as in native/growing.h.
+"""The records that the operations which grow trees pass to each other, as in native/growing.h.
 
 Every array has a leading axis of trees, which grow together. These operations need 64-bit types enabled.
 """
 
-from typing import Any, NamedTuple, Self
+from collections.abc import Callable
+from typing import Any, NamedTuple, Self, TypeAlias, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -11,20 +12,22 @@ from jax import Array
 
 from jboost._common.arrays import AnyArray
 from jboost._forest.nodes import PackedRoutes
-from jboost._kernels.runtime.arguments import InPlace, Out
-from jboost._kernels.runtime.device import Gpu, Launch, ceil_div
+from jboost._kernels.runtime.device import Launch, ceil_div
+from jboost._kernels.tables import BinMatrix
+
+T = TypeVar("T")
 
 CHUNK = 2048  # rows that a block takes at a time, as in cuda/chunks.cuh
 
 
 class Penalties(NamedTuple):
-    """Kernels take them stacked, as float32[trees, 5]."""
+    """The regularisation of a tree's splits and leaves. Kernels take it stacked, as float32[trees, 5]."""
 
     reg_lambda: AnyArray
     reg_alpha: AnyArray
-    min_hess: AnyArray  # of a child
+    min_hess: AnyArray  # the least that a child may have
     gamma: AnyArray
-    max_weight: AnyArray  # of a leaf, before the learning rate
+    max_weight: AnyArray  # the most that a leaf may have, before the learning rate
 
     @classmethod
     def unstack(cls, stacked: Array) -> Self:
@@ -32,7 +35,7 @@ class Penalties(NamedTuple):
 
 
 class Limits(NamedTuple):
-    """Kernels take them stacked, as int32[trees, 7]."""
+    """The limits on a tree's size, columns and categories. Kernels take them stacked, as int32[trees, 7]."""
 
     max_depth: AnyArray
     max_splits: AnyArray
@@ -47,6 +50,42 @@ class Limits(NamedTuple):
         return cls(*jnp.unstack(stacked, axis=-1))
 
 
+class Slots(NamedTuple):
+    """The numbers of histograms in the pool.
+
+    A split's smaller child is summed into a fresh slot. The other is its parent less that, in the parent's slot. When
+    the kept slots run out, children get scratch slots that last one step, and their own children are both summed.
+    """
+
+    kept: int
+    scratch: int
+
+
+class Growth(NamedTuple):
+    """What stays the same while some trees grow."""
+
+    bins: BinMatrix
+    directions: Array | None  # int32[features]: the monotone constraints
+    slots: Slots
+    penalties: Array  # stacked `Penalties`, in fixed point. The fields from here on have an axis of trees.
+    limits: Array  # stacked `Limits`
+    seeds: Array  # uint32
+    max_entries: Array  # int32: the most that a tree's table may hold
+    in_tree: Array  # bool[trees, features]: the columns that a tree has drawn. The cells of the others may be junk.
+    seen: Array | None  # bool[trees, cells]: the categories that have rows. The others go as missing values do.
+
+    @property
+    def n_categories(self) -> Array | None:
+        """Each feature's number of categories, or None if no feature has any, which kernels have a fast path for."""
+        return self.bins.n_categories if self.bins.bitset_words else None
+
+    def map_trees(self, function: Callable[..., T], *by_tree: Any) -> T:
+        """Call `function(growth, *arrays)` for each tree, with that tree's own part of both."""
+        shared: Any = dict(bins=self.bins, directions=self.directions, slots=self.slots)
+        of_tree = jax.vmap(lambda own, *arrays: function(own._replace(**shared), *arrays))
+        return of_tree(self._replace(**dict.fromkeys(shared)), *by_tree)
+
+
 class SplitTable(NamedTuple):
     """The splits found so far, as [trees, entries]. Entries from `count` on are junk.
 
@@ -55,7 +94,7 @@ class SplitTable(NamedTuple):
     """
 
     node: Array  # int32: the node that it splits
-    depth: Array  # int32: of that node
+    depth: Array  # int32: that node's depth
     path: Array  # uint32: a seed that follows from the turns between the root and that node
     slot: Array  # int32: where that node's histogram is, or -1 if it was not kept
     gain: Array  # float32
@@ -64,17 +103,13 @@ class SplitTable(NamedTuple):
     flags: Array  # int32: as in `Routes.packed`
     categories: Array  # uint32[..., bitset_words]
     sums: Array  # int64[..., 2, 2]: gradient and Hessian, of the left child and then the right
-    bounds: Array  # float32[..., 2, 2]: lowest and highest weight, likewise
+    bounds: Array  # float32[..., 2, 2]: lowest and highest weight of each child
     count: Array  # type: ignore[assignment]  # int32[trees]
 
     def routes(self, entries: Array) -> PackedRoutes:
-        """Of one tree."""
+        """Return the splits of some entries of one tree."""
         fields = [2 * entries, self.feature[entries], self.cut[entries], self.flags[entries]]
         return PackedRoutes(jnp.stack(fields, axis=-1), self.categories[entries])
-
-    def argument(self, in_place: bool = False) -> dict[str, Any]:
-        arrays = {name: InPlace(x) if in_place else x for name, x in self._asdict().items()}
-        return arrays | dict(entries=self.node.shape[1], bitset_words=self.categories.shape[-1])
 
 
 class Nodes(NamedTuple):
@@ -90,10 +125,10 @@ class Nodes(NamedTuple):
     allowed: Array  # bool[..., features]: the columns that it may split on
 
 
-class Candidates(NamedTuple):
-    """The best split of each of those nodes. Only `score` means anything where that is minus infinity.
+class BestCandidates(NamedTuple):
+    """The best split of each searched node. Only `score` means anything where that is minus infinity.
 
-    A node may instead have several, side by side: one for each part of its features, in their order.
+    A GPU may give a node several, side by side: one for each part of its features, in their order.
     """
 
     score: Array  # float32: the sum over both children
@@ -102,13 +137,6 @@ class Candidates(NamedTuple):
     missing_left: Array  # bool
     left_sums: Array  # int64[..., 2]
     categories: Array  # uint32[..., bitset_words]: a bitset of those that go right
-
-    def one_each(self, batch: int) -> "Candidates":
-        """The first of the best, for each of so many nodes in a tree."""
-        if (parts := self.score.shape[1] // batch) == 1:
-            return self
-        chosen = self.score.reshape(-1, batch, parts).argmax(axis=2) + parts * jnp.arange(batch)[None]
-        return jax.vmap(lambda own, chosen: jax.tree.map(lambda x: x[chosen], own))(self, chosen)
 
 
 class LabelledRows(NamedTuple):
@@ -119,41 +147,36 @@ class LabelledRows(NamedTuple):
     counts: Array  # int32[trees, nodes]
 
     def jobs(self, nodes: Array) -> Array:
-        """Of one tree: where each row's node is in `nodes`, or their number if it is not."""
+        """Find where each row's node is among some `nodes` of one tree, or their number if it is not there."""
         n_nodes, jobs = len(self.counts), jnp.arange(len(nodes), dtype=jnp.int32)
-        job_of_node = (
-            jnp.full(n_nodes, len(nodes), jnp.int32).at[jnp.where(nodes >= 0, nodes, n_nodes)].set(jobs, mode="drop")
-        )
+        places = jnp.where(nodes >= 0, nodes, n_nodes)
+        job_of_node = jnp.full(n_nodes, len(nodes), jnp.int32).at[places].set(jobs, mode="drop")
         return jnp.where(self.node >= 0, job_of_node[self.node], len(nodes))
+
+
+class RowIndex(NamedTuple):
+    """The list of each node's rows."""
+
+    order: Array  # int32[trees, 2, rows]: two buffers of row numbers
+    spans: Array  # int32[trees, nodes, 4]: each node's `Span`, which ends in its number of rows
 
 
 class ListedRows(NamedTuple):
     """The native kernels' record of the rows: each node has a list of them."""
 
     pairs: Array  # float32[trees, rows, 2], whole numbers
-    order: Array  # int32[trees, 2, rows]: two buffers of row numbers
-    spans: Array  # int32[trees, nodes, 4]: each node's `Span`, which ends in its number of rows
-    column_sample: dict[str, Array] | None = None
-
-    def index_argument(self, in_place: bool = False) -> dict[str, Any]:
-        """The struct `RowIndex`."""
-        order, spans = (InPlace(x) if in_place else x for x in (self.order, self.spans))
-        return dict(order=order, spans=spans, rows=self.order.shape[2], nodes=self.spans.shape[1])
+    lists: RowIndex
+    column_sample: dict[str, Array] | None = None  # from `copy_columns`
 
     @property
     def counts(self) -> Array:
-        """What `open_nodes` compares. Its kernel reads each count in its span, which saves a launch to slice them."""
-        return self.spans
+        """The counts for `open_nodes`. Its kernel reads each in its span, which saves a launch to slice them."""
+        return self.lists.spans
 
 
-Rows = LabelledRows | ListedRows
+Rows: TypeAlias = Any  # `LabelledRows` or `ListedRows`, whichever the device's operations take
 
 
-def pool_argument(pool: InPlace | Out) -> dict[str, Any]:
-    """The struct `Pool`, for histograms int64[trees, slots, cells, 2]."""
-    _, slots, cells, _ = pool.shape if isinstance(pool, Out) else pool.array.shape
-    return dict(cells=pool, slots=slots, size=cells)
-
-
-def over_rows(gpu: Gpu, kernel: str, rows: int, trees: int) -> list[Launch]:
-    return [Launch(kernel, (min(ceil_div(rows, CHUNK), ceil_div(8 * gpu.processors, trees)), trees), 256)]
+def over_rows(kernel: str, trees: int, rows: int) -> list[Launch]:
+    """Launch a kernel that passes over each tree's rows, a chunk to a block."""
+    return [Launch(kernel, (ceil_div(rows, CHUNK), trees), 256, blocks_per_processor=8)]

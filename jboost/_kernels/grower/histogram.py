@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jboost._common.arrays import pad_axis
-from jboost._kernels.grower.growing import LabelledRows, Rows, over_rows, pool_argument
+from jboost._kernels.grower.growing import LabelledRows, Rows, over_rows
 from jboost._kernels.runtime.arguments import InPlace, Out
 from jboost._kernels.runtime.device import Device, Gpu, Launch, ceil_div
 from jboost._kernels.sparse import SparseBins
@@ -18,13 +18,13 @@ from jboost._tables.sparse import owners
 CELLS_AT_ONCE = 2**22  # bounds the temporary arrays of the reference
 FEW_JOBS = 256  # as in cuda/shares.cuh
 CACHED_CELLS = 2**23
-FEW_ROWS = 2**16  # of a tree, whose jobs then spend more time on their cells than on their rows
+FEW_ROWS = 2**16  # in a tree of up to this many rows, jobs spend more time on their cells than on their rows
 
 
 def histogram(
     device: Device, bins: BinMatrix, rows: Rows, pool: Array, nodes: Array, slots: Array, in_tree: Array, zeroed: bool
 ) -> Array:
-    """Writes the histograms of int32[trees, batch] `nodes`, where -1 stands for none, into `slots` of the pool.
+    """Write the histograms of int32[trees, batch] `nodes`, where -1 stands for none, into `slots` of the pool.
 
     The cells of the features that bool[trees, features] `in_tree` leaves out may be junk. `zeroed` promises that these
     slots hold zeros, as `wants_zeroed_pool` asked. The pool and the rows' pairs may have several channels for each
@@ -33,96 +33,58 @@ def histogram(
     channels = len(pool) // len(nodes)
     nodes, slots, in_tree = (jnp.repeat(x, channels, axis=0) for x in (nodes, slots, in_tree))
     if isinstance(rows, LabelledRows):
-        rows = LabelledRows(rows.pairs, *(jnp.repeat(x, channels, axis=0) for x in rows[1:]))
+        rows = LabelledRows(rows.pairs, *(jnp.repeat(x, channels, axis=0) for x in (rows.node, rows.counts)))
         return _reference(bins, rows, pool, nodes, slots)
-    (trees, batch), n_rows, features = nodes.shape, rows.order.shape[2], bins.shape[1]
-    arguments = dict(
-        bins=matrix_argument(bins),
-        offsets=bins.offsets,
-        pairs=rows.pairs,
-        nodes=nodes,
-        slots=slots,
-        in_tree=in_tree,
-        index=rows.index_argument(),
-        pool=pool_argument(InPlace(pool)),
-        work_before=None if zeroed else Out((trees * batch + 1,), jnp.int64),
-        trees=trees,
-        batch=batch,
-        features=features,
-        channels=channels,
-        max_rows_of_one_block=0,
-        job_cost=0,
-        sample=rows.column_sample and _sample_argument(rows.column_sample),
-    )
+    (trees, batch), n_rows, features = nodes.shape, rows.pairs.shape[1], bins.shape[1]
+    arguments = dict(bins=matrix_argument(bins), offsets=bins.offsets, pool=dict(cells=InPlace(pool)))
+    arguments |= dict(pairs=rows.pairs, index=rows.lists, sample=rows.column_sample, channels=channels)
+    arguments |= dict(nodes=nodes, slots=slots, in_tree=in_tree, work_before=None if zeroed else Out())
 
-    def over_jobs(gpu: Gpu, kernel: str, blocks: int) -> Launch:
-        return Launch(kernel, (min(blocks, ceil_div(32 * gpu.processors, trees * batch)), batch, trees), 256)
+    def over_jobs(kernel: str, blocks: int) -> Launch:
+        return Launch(kernel, (blocks, batch, trees), 256, blocks_per_processor=32)
 
-    def prepare(gpu: Gpu, file: str) -> list[Launch]:
-        return [] if zeroed else [over_jobs(gpu, f"{file}.prepare", ceil_div(bins.n_cells, 2048))]
-
-    def sparse_launches(gpu: Gpu) -> list[Launch]:
-        add_entries = Launch("sparse_histogram.add_entries", (4 * gpu.processors,), 512)
-        return [
-            *prepare(gpu, "sparse_histogram"),
-            add_entries,
-            over_jobs(gpu, "sparse_histogram.add_absent", ceil_div(features, 256)),
-        ]
-
+    name = "sparse_histogram" if isinstance(bins, SparseBins) else "histogram"
+    launches = [] if zeroed else [over_jobs(f"{name}.prepare", ceil_div(bins.n_cells, 2048))]
     if isinstance(bins, SparseBins):
-        totals = Out((trees, batch, 2), jnp.int64, zeroed=True)
-        return device.run("sparse_histogram", sparse_launches, **arguments, totals=totals)["pool"]["cells"]
-    whole = max_rows_of_one_block(trees * n_rows, features, trees * batch * bins.n_cells)
-    arguments |= dict(max_rows_of_one_block=whole, job_cost=job_cost(trees * n_rows, features))
-
-    def launches(gpu: Gpu) -> list[Launch]:
-        if zeroed and has_byte_tiles(bins) and is_small(trees * n_rows * features):
-            return [Launch("histogram_small.histogram_small", (4 * gpu.processors,), 256)]
-        return [*prepare(gpu, "histogram"), _sum_tiles(gpu, bins, has_short_jobs=whole > 0 and n_rows <= FEW_ROWS)]
-
-    return device.run("histogram", launches, **arguments)["pool"]["cells"]
+        launches.append(Launch("sparse_histogram.add_entries", (4 * device.gpu.processors,), 512))
+        launches.append(over_jobs("sparse_histogram.add_absent", ceil_div(features, 256)))
+        return device.run(name, launches, **arguments, max_rows_of_one_block=0, job_cost=0)["pool"]["cells"]
+    most = max_rows_of_one_block(trees * n_rows, features, trees * batch * bins.n_cells)
+    cost = job_cost(trees * n_rows, features)
+    if zeroed and has_byte_tiles(bins) and is_small(trees * n_rows * features):
+        launches.append(Launch("histogram_small.histogram_small", (4 * device.gpu.processors,), 256))
+    else:
+        launches.append(_sum_tiles(device.gpu, bins, has_short_jobs=most > 0 and n_rows <= FEW_ROWS))
+    return device.run(name, launches, **arguments, max_rows_of_one_block=most, job_cost=cost)["pool"]["cells"]
 
 
 def wants_zeroed_pool(device: Device, bins: BinMatrix, trees: int, slots: int, batch: int) -> bool:
-    """Zeroing a small pool once spares a GPU a launch at every step."""
+    """Decide whether to zero the whole pool once, which spares a GPU a launch at every step if the pool is small."""
     fits = trees * slots * bins.n_cells <= CACHED_CELLS and trees * batch <= FEW_JOBS
     return device.is_gpu and isinstance(bins, DenseBins) and fits
 
 
 def copy_columns(device: Device, bins: BinMatrix, rows: Rows, in_tree: Array) -> Rows:
-    """Prepares for many histograms of the columns in `in_tree`. A GPU reads whole tiles, so it makes tiles of those."""
+    """Copy each tree's own columns into tiles of their own, since a GPU reads whole tiles for every histogram."""
     (trees, features), n_rows = in_tree.shape, rows.pairs.shape[1]
     capacity = min(features // (2 * TILE), device.budget.batch_bytes // (trees * n_rows * TILE))
     # A narrow table has a second copy already, and gets no third.
-    if isinstance(rows, LabelledRows) or not (
-        device.is_gpu and capacity and has_byte_tiles(bins) and features > WIDEST_WITH_COLUMNS
-    ):
+    if not (device.is_gpu and capacity and has_byte_tiles(bins) and features > WIDEST_WITH_COLUMNS):
         return rows
     counts = jnp.cumsum(in_tree, axis=1, dtype=jnp.int32)
     tree, feature = jnp.indices(in_tree.shape, jnp.int32)
     drawn = jnp.full((trees, capacity * TILE), -1, jnp.int32)
     drawn = drawn.at[tree, jnp.where(in_tree, counts - 1, features)].set(feature, mode="drop")
     needed = (counts[:, -1].max() + TILE - 1) // TILE
-    sample: dict[str, Any] = dict(
-        tiles=Out((trees, capacity, n_rows, TILE), jnp.uint8),
-        features=drawn,
-        used=jnp.where(needed <= capacity, needed, 0),
-    )
-    result = device.run(
-        "copy_columns",
-        lambda gpu: over_rows(gpu, "histogram.copy_columns", n_rows * TILE, trees),
-        bins=matrix_argument(bins),
-        index=rows.index_argument(),
-        sample=_sample_argument(sample),
-    )
+    sample = dict(features=drawn, used=jnp.where(needed <= capacity, needed, 0))
+    launches = over_rows("histogram.copy_columns", trees, n_rows * TILE)
+    unfilled = dict(sample, tiles=Out(jnp.uint8), capacity=capacity)
+    result = device.run("copy_columns", launches, bins=matrix_argument(bins), index=rows.lists, sample=unfilled)
     return rows._replace(column_sample=sample | result["sample"])
 
 
-def _sample_argument(sample: dict[str, Any]) -> dict[str, Any]:
-    return sample | dict(capacity=sample["tiles"].shape[1])
-
-
 def _sum_tiles(gpu: Gpu, bins: DenseBins, has_short_jobs: bool) -> Launch:
+    """Plan the launch that sums a dense table's histograms, a tile of features to each block."""
     tiles = len(bins.tiles)
     # 64 KiB of counters, and a little besides.
     name, window = ("histogram", 256) if gpu.shared_bytes >= 2**16 + 4096 else ("histogram_compact", 128)
@@ -134,17 +96,17 @@ def _sum_tiles(gpu: Gpu, bins: DenseBins, has_short_jobs: bool) -> Launch:
 
 
 def is_small(cells: int) -> bool:
-    """Whether the tables of all trees have so few that a block should take only a few features."""
+    """Tell whether the tables of all trees have so few cells that a block should take only a few features."""
     return cells <= 2**21
 
 
 def job_cost(rows: int, features: int) -> int:
-    """The fixed cost of a job to a CUDA block, in rows, for sharing out the work. The numbers were tuned on an H100."""
+    """Estimate the fixed cost of a job to a CUDA block, in rows. The numbers were tuned on an H100."""
     return min(rows * ceil_div(features, TILE) // 1024, 4096)
 
 
 def max_rows_of_one_block(rows: int, features: int, cells: int) -> int:
-    """The most rows of a job that one block sums and stores alone, of a step with so many rows and cells in all.
+    """Choose the most rows of a job that one block sums and stores alone, in a step of this many rows and cells.
 
     That saves zeroing and atomics, but spreads the work less evenly, which pays once the cells outgrow the cache.
     """
@@ -152,7 +114,7 @@ def max_rows_of_one_block(rows: int, features: int, cells: int) -> int:
 
 
 def _blocks_per_tile(tiles: int, processors: int) -> int:
-    """They fill the fewest waves that leave no more than a tenth of the processors idle."""
+    """Count the blocks that fill the fewest waves and leave no more than a tenth of the processors idle."""
     # A block takes all of a processor's registers, and XLA's small kernels should not have to wait for one.
     wave = processors - processors // 64
     return next(blocks // tiles for blocks in itertools.count(wave, wave) if blocks % tiles <= blocks // 10)
@@ -185,7 +147,7 @@ def _dense_sums(bins: DenseBins, pairs: Array, job: Array, n_jobs: int, limit: i
 
 
 def _sparse_sums(bins: SparseBins, pairs: Array, job: Array, n_jobs: int, limit: int) -> Array:
-    """Adds up the stored entries. What a feature then lacks of the node's total belongs to its absent bin."""
+    """Add up a sparse table's stored entries. What a feature then lacks of the node's total is in its absent bin."""
     row = owners(bins.starts, len(bins.cells))
 
     def add_block(sums: Array, block: tuple[Array, Array, Array]) -> tuple[Array, None]:
@@ -200,6 +162,6 @@ def _sparse_sums(bins: SparseBins, pairs: Array, job: Array, n_jobs: int, limit:
 
 
 def _in_blocks(arrays: tuple[Array, Array, Array], blocks: int) -> Any:
-    """Divides the leading axis. Zeros fill the last block."""
+    """Divide the leading axis of some arrays into blocks, and fill the last block with zeros."""
     size = -(-len(arrays[0]) // blocks)
     return jax.tree.map(lambda x: pad_axis(x, blocks * size).reshape(blocks, size, *x.shape[1:]), arrays)

@@ -1,4 +1,4 @@
-"""Histograms of any values, for rows whose nodes are given. The kernel sums pairs, so values go two to a channel."""
+"""Histograms of any values, for rows whose nodes are given. The kernel sums pairs, so two values share a channel."""
 
 import jax
 import jax.numpy as jnp
@@ -7,7 +7,7 @@ from jax import Array
 from jboost._common.arrays import pad_axis
 from jboost._distributed.layout import Layout
 from jboost._kernels.grower.fixed_point import FixedPointBits, choose_scales, count_exponents
-from jboost._kernels.grower.growing import LabelledRows, ListedRows, Penalties, Rows
+from jboost._kernels.grower.growing import LabelledRows, ListedRows, Penalties, RowIndex, Rows
 from jboost._kernels.grower.histogram import histogram
 from jboost._kernels.runtime.device import Device
 from jboost._kernels.sort import sort_lists
@@ -18,7 +18,7 @@ BITS = FixedPointBits(grad_bits=22, hess_bits=22, median_bits=16, total_bits=61)
 
 
 def node_histograms(device: Device, layout: Layout, bins: BinMatrix, node: Array, values: Array, n_nodes: int) -> Array:
-    """float32[trees, nodes, cells, values] over all shards, for values [trees, values, rows].
+    """Sum values of [trees, values, rows] over all shards, as float32[trees, nodes, cells, values].
 
     `node` is int32[trees, rows], where -1 stands for none. A tree with a value that is not finite gets NaN.
     """
@@ -45,4 +45,4 @@ def _rows_by_node(device: Device, pairs: Array, node: Array, n_nodes: int) -> Ro
     _, order = sort_lists(device, jnp.where(node < 0, n_nodes, node).astype(jnp.uint32), numbers)
     ends = jnp.cumsum(counts, axis=1, dtype=jnp.int32)
     spans = jnp.stack([ends - counts, ends, jnp.zeros_like(counts), counts], axis=-1)
-    return ListedRows(pairs, jnp.stack([order, order], axis=1), spans)
+    return ListedRows(pairs, RowIndex(jnp.stack([order, order], axis=1), spans))

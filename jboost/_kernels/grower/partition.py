@@ -7,60 +7,47 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jboost._kernels.grower.growing import CHUNK, LabelledRows, ListedRows, Rows, SplitTable
+from jboost._kernels.grower.growing import CHUNK, Growth, LabelledRows, ListedRows, RowIndex, Rows, SplitTable
 from jboost._kernels.grower.split_table import Opened, Opening, open_nodes
 from jboost._kernels.routes import next_nodes
-from jboost._kernels.runtime.device import Device, Gpu, Launch, ceil_div
+from jboost._kernels.runtime.arguments import InPlace
+from jboost._kernels.runtime.device import Device, Launch, ceil_div
 from jboost._kernels.tables import BinMatrix, has_byte_tiles, matrix_argument
 
 MAX_BATCH = 256  # on a GPU, each split of a tree gets one thread of a block
 
 
 def partition(device: Device, bins: BinMatrix, rows: Rows, table: SplitTable, entries: Array) -> Rows:
-    """Applies the splits of int32[trees, batch] entries, where -1 stands for none."""
+    """Apply the splits of int32[trees, batch] entries to the rows, where -1 stands for no split."""
     if isinstance(rows, LabelledRows):
         divided = jax.vmap(functools.partial(_reference, bins))(rows._replace(pairs=rows.node), table, entries)
         return divided._replace(pairs=rows.pairs)
     return _run(device, bins, rows, table, entries, None)[0]
 
 
-def partition_and_open(device: Device, bins: BinMatrix, rows: Rows, opening: Opening) -> tuple[Rows, Opened]:
-    """With `open_nodes` by the Hessians. Neither needs the other, so a GPU does both in one launch."""
-    if isinstance(rows, LabelledRows) or not device.is_gpu:
-        return partition(device, bins, rows, opening.table, opening.entries), open_nodes(device, opening, None)
-    rows, result = _run(device, bins, rows, opening.table, opening.entries, opening.argument(None))
+def partition_and_open(device: Device, growth: Growth, rows: Rows, opening: Opening) -> tuple[Rows, Opened]:
+    """Divide the rows, and open the children by their Hessians. A GPU does both in one launch."""
+    bins, table, entries = growth.bins, opening.table, opening.entries
+    if not device.is_gpu:
+        return partition(device, bins, rows, table, entries), open_nodes(device, growth, opening, None)
+    rows, result = _run(device, bins, rows, table, entries, opening.argument(growth, None))
     return rows, Opened.of(result["open"])
 
 
-def _run(
-    device: Device, bins: BinMatrix, rows: ListedRows, table: SplitTable, entries: Array, opening: dict[str, Any] | None
-) -> tuple[Rows, dict[str, Any]]:
-    (trees, batch), n_rows = entries.shape, rows.order.shape[2]
+def _run(device: Device, bins: BinMatrix, rows: ListedRows, table: SplitTable, entries: Array, opening: Any) -> Any:
+    (trees, batch), n_rows = entries.shape, rows.pairs.shape[1]
     phases = count_phases(n_rows)
-
-    def launches(gpu: Gpu) -> list[Launch]:
-        # A block to a chunk where it can, as blocks begin in order, and so keep to the phases.
-        blocks = min(n_rows // CHUNK + batch * phases, ceil_div(48 * gpu.processors, trees))
-        kernel = "partition_bytes" if has_byte_tiles(bins) and not bins.bitset_words else "partition"
-        return [Launch(f"partition.{kernel}", (blocks + (2 * batch if opening else 0), trees), 256)]
-
-    result = device.run(
-        "partition",
-        launches,
-        bins=matrix_argument(bins, by_column=True),
-        table=table.argument(),
-        entries=entries,
-        index=rows.index_argument(in_place=True),
-        trees=trees,
-        batch=batch,
-        phases=phases,
-        open=opening,
-    )
-    return rows._replace(**result["index"]), result
+    # A block takes one chunk where it can, since blocks begin in order, and so keep to the phases.
+    blocks = min(n_rows // CHUNK + batch * phases, ceil_div(48 * device.gpu.processors, trees))
+    kernel = "partition_bytes" if has_byte_tiles(bins) and not bins.bitset_words else "partition"
+    launch = Launch(f"partition.{kernel}", (blocks + (2 * batch if opening else 0), trees), 256)
+    inputs = dict(bins=matrix_argument(bins, by_column=True), table=table, entries=entries, phases=phases)
+    result = device.run("partition", [launch], **inputs, index=InPlace(rows.lists), open=opening)
+    return rows._replace(lists=RowIndex(**result["index"])), result
 
 
 def count_phases(rows: int) -> int:
-    """Phases pay once a few columns outgrow a GPU's cache."""
+    """Choose in how many passes a GPU divides the rows. Several pay once a few columns outgrow its cache."""
     return 8 if rows > 2**22 else 1
 
 

@@ -1,42 +1,31 @@
-"""Finds the best split of each node of plain trees. It is the tuned case of `channel_splits.py` for one channel."""
+"""Finds the best split of each node. `search.py` is the reference of both the general kernels and the plain ones."""
 
 import functools
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array
-from jax.typing import DTypeLike
 
-from jboost._jax.transforms import first_true
-from jboost._kernels.grower.gain import split_score, weight_and_score
-from jboost._kernels.grower.growing import Candidates, Limits, Nodes, Penalties, pool_argument
-from jboost._kernels.grower.scan import Ways, category_order, subtracted
+from jboost._kernels.grower.gain import NOISE_BITS
+from jboost._kernels.grower.growing import BestCandidates, Growth, Nodes, Penalties
+from jboost._kernels.grower.search import ChannelRules, NodeStates, SearchMethod, SharedRules, TreeSearch
 from jboost._kernels.runtime.arguments import InPlace, Out
-from jboost._kernels.runtime.device import Device, Gpu, Launch, ceil_div
-from jboost._kernels.tables import BinMatrix
+from jboost._kernels.runtime.device import Device, Launch, ceil_div
 
 BLOCKS_ENOUGH = 8192
 MAX_PARTS = 32
 KEYS_IN_SHARED_MEMORY = 1024  # as in cuda/categories.cuh
 
 
-class Search(NamedTuple):
-    """What stays the same while a tree grows."""
+def best_splits(device: Device, growth: Growth, pool: Array, nodes: Nodes) -> tuple[Array, BestCandidates]:
+    """Finish the histograms that come by subtraction, and find the best split of each node of plain trees.
 
-    penalties: Array  # in fixed point
-    limits: Array
-    in_tree: Array  # bool[trees, features], as for `histogram`
-    directions: Array | None  # int32[features]: the monotone constraints
-    seen: Array | None  # bool[trees, cells]: the categories that have rows. The others go as missing values do.
-
-
-def best_splits(device: Device, bins: BinMatrix, pool: Array, nodes: Nodes, search: Search) -> tuple[Array, Candidates]:
-    """Finishes the histograms that come by subtraction, and finds each node's best split. `Ways` orders ties."""
+    A plain tree has one channel. A candidate's score is the sum of its children's, and `SplitCandidates` orders ties.
+    """
     if not device.is_native:
-        one_tree = functools.partial(_reference, bins, search.directions)
-        return jax.vmap(one_tree)(pool, nodes, search._replace(directions=None))
-    (trees, batch), features, bitset_words = nodes.slot.shape, bins.shape[1], bins.bitset_words
+        return growth.map_trees(_plain_reference, pool, nodes)
+    (trees, batch), (_, features), bitset_words = nodes.slot.shape, growth.bins.shape, growth.bins.bitset_words
     if device.is_gpu:  # a numeric feature to a warp and a categorical one to a block, until there are blocks enough
         chunks = min(ceil_div(features, 4), ceil_div(BLOCKS_ENOUGH, trees * batch))
         category_chunks = min(features, ceil_div(2048, trees * batch)) if bitset_words else 0
@@ -44,67 +33,77 @@ def best_splits(device: Device, bins: BinMatrix, pool: Array, nodes: Nodes, sear
         chunks, category_chunks = min(ceil_div(features, 8), 16), 0
     # To leave the choice among a few chunks to `append_splits` spares a GPU a launch.
     is_picked = not device.is_gpu or bitset_words > 0 or chunks > MAX_PARTS or 4 * chunks < features
-
-    def launches(gpu: Gpu) -> list[Launch]:
-        categories = [Launch("splits.scan_categories", (category_chunks * batch, trees), 256)] if bitset_words else []
-        pick = [Launch("splits.pick_best", (ceil_div(trees * batch, 4),), 128)] if is_picked else []
-        return [Launch("splits.scan_features", (chunks * batch, trees), 128), *categories, *pick]
-
-    def by_node(dtype: DTypeLike, *more: int) -> Out:
-        return Out((trees, batch, *more), dtype)
-
-    result = device.run(
-        "best_splits",
-        launches,
-        size=bins.size,
-        offsets=bins.offsets,
-        n_bins=bins.n_bins,
-        n_categories=bins.n_categories if bitset_words else None,
-        nodes=nodes._asdict(),
-        **search._asdict(),
-        pool=pool_argument(InPlace(pool)),
-        partial=by_node(jnp.int64, chunks + category_chunks, 6) if is_picked else None,
-        keys=by_node(jnp.int64, bins.n_cells) if device.is_gpu and 32 * bitset_words > KEYS_IN_SHARED_MEMORY else None,
-        best=empty_candidates(trees, batch * (1 if is_picked else chunks), bitset_words),
-        trees=trees,
-        batch=batch,
-        features=features,
-        bitset_words=bitset_words,
-        chunks=chunks,
-        category_chunks=category_chunks,
-    )
-    return result["pool"]["cells"], Candidates(**result["best"])
+    launches = [Launch("splits.scan_features", (chunks * batch, trees), 128)]
+    launches += [Launch("splits.scan_categories", (category_chunks * batch, trees), 256)] if bitset_words else []
+    launches += [Launch("splits.pick_best", (ceil_div(trees * batch, 4),), 128)] if is_picked else []
+    arguments = _search_arguments(growth, pool, nodes)
+    arguments |= dict(parts=1 if is_picked else chunks, chunks=chunks, category_chunks=category_chunks)
+    keys = Out() if device.is_gpu and 32 * bitset_words > KEYS_IN_SHARED_MEMORY else None
+    partial = Out() if is_picked else None
+    result = device.run("best_splits", launches, growth, growth.bins, **arguments, keys=keys, partial=partial)
+    return result["pool"]["cells"], BestCandidates(**result["best"])
 
 
-def empty_candidates(trees: int, batch: int, bitset_words: int) -> dict[str, Out]:
-    """The struct `Candidates`, as results."""
-    shape = trees, batch
-    return dict(
-        score=Out(shape, jnp.float32),
-        feature=Out(shape, jnp.int32),
-        cut=Out(shape, jnp.int32),
-        missing_left=Out(shape, bool),
-        left_sums=Out((*shape, 2), jnp.int64),
-        categories=Out((*shape, bitset_words), jnp.uint32),
-    )
+def _plain_reference(growth: Growth, pool: Array, nodes: Nodes) -> tuple[Array, BestCandidates]:
+    shared = jnp.array(SharedRules(Penalties.unstack(growth.penalties).min_hess), jnp.float32)
+    rules = ChannelRules(shared, units=jnp.ones((1, 3), jnp.float32))
+    search = TreeSearch(SearchMethod(is_plain=True), growth._replace(penalties=growth.penalties[None]), rules)
+    pool, best, _ = search(pool[None], nodes, NodeStates(nodes.sums[:, None], nodes.bounds[:, None], None))
+    return pool[0], best
 
 
-def _reference(
-    bins: BinMatrix, directions: Array | None, pool: Array, nodes: Nodes, search: Search
-) -> tuple[Array, Candidates]:
-    """Of one tree."""
-    penalties, limits = Penalties.unstack(search.penalties), Limits.unstack(search.limits)
-    (pool, cells), ways, order = subtracted(pool, nodes), Ways.of(bins, limits), None
-    direction = jnp.int32(0) if directions is None else directions[ways.feature]
-    if bins.bitset_words:
-        weights, _ = weight_and_score(cells, penalties, jnp.stack([-penalties.max_weight, penalties.max_weight]))
-        order = category_order(bins, limits, jnp.where(cells[..., 1] > 0, weights, 0))
+class Channels(NamedTuple):
+    """What a search of several channels takes besides their histograms, with a leading axis of trees."""
 
-    def one_node(cells: Array, order: Array | None, node: Nodes) -> Candidates:
-        left = ways.left_sums(bins, cells, order, node.sums)
-        scores = split_score(left, node.sums[None] - left, penalties, node.bounds, direction)
-        scores = jnp.where(ways.is_tried & node.allowed[ways.feature] & (node.slot >= 0), scores, -jnp.inf)
-        best = first_true(scores == scores.max())
-        return ways.at(best).candidate(bins, order, search.seen, scores.max(), left[best])
+    rules: ChannelRules
+    parents: Array  # int32[trees, entries]: the node that each entry of the table splits
+    # [trees, 1 + nodes, 2, channels]: first the root, and then the children that each searched node's best split makes
+    children: NodeStates
 
-    return pool, jax.vmap(one_node)(cells, order, nodes)
+
+def channel_splits(
+    device: Device, method: SearchMethod, growth: Growth, pool: Array, nodes: Nodes, channels: Channels
+) -> tuple[Array, BestCandidates, NodeStates]:
+    """Find each node's best split in a pool of [trees * channels, slots, cells, 2], which kernels may rearrange.
+
+    Returns:
+        The pool; the best candidates, whose scores are their gains, or minus infinity where no split is worth making;
+        and `channels.children` with the children of those candidates.
+    """
+    (trees, batch), (_, features), bins = nodes.slot.shape, growth.bins.shape, growth.bins
+    if not device.is_native or channels.rules.criterion is not None:  # no kernel can call a user's function
+        by_tree, of_tree = pool.reshape(trees, -1, *pool.shape[1:]), functools.partial(_channel_reference, method)
+        by_tree, best, children = growth.map_trees(of_tree, by_tree, nodes, channels)
+        return by_tree.reshape(pool.shape), best, children
+
+    def launch(kernel: str, blocks: int, jobs: int) -> Launch:
+        return Launch(f"channel_splits.{kernel}", (blocks, jobs, trees), 128, blocks_per_processor=256)
+
+    groups = 1 if method.is_symmetric else batch
+    launches = [
+        launch("scan_channels", ceil_div(len(pool) // trees * features, 4), batch // 2),
+        *([launch("sort_categories", features, groups)] if bins.bitset_words else []),
+        launch("score_candidates", ceil_div(bins.n_cells, 128), batch),
+        launch("select_best", features, groups),
+        launch("write_winners", 1, batch),
+    ]
+    arguments = _search_arguments(growth, pool, nodes)
+    arguments |= dict(rules=channels.rules.shared, units=channels.rules.units, children=InPlace(channels.children))
+    arguments |= dict(parents=channels.parents, keys=Out() if bins.bitset_words else None, noise_bits=NOISE_BITS)
+    result = device.run("channel_splits", launches, growth, bins, method, **arguments)
+    return result["pool"]["cells"], BestCandidates(**result["best"]), NodeStates(**result["children"])
+
+
+def _channel_reference(method: SearchMethod, growth: Growth, pool: Array, nodes: Nodes, channels: Channels) -> Any:
+    known, exists = channels.children, nodes.slot >= 0
+    states = jax.tree.map(lambda x: x[channels.parents[nodes.id // 2] + 1, nodes.id % 2], known)
+    pool, best, children = TreeSearch(method, growth, channels.rules)(pool, nodes, states)
+    is_worthwhile = exists & (best.score > 0) & (best.score >= SharedRules(*channels.rules.shared).gamma)
+    gain = best.score / (exists.sum(dtype=jnp.int32).astype(jnp.float32) if method.is_symmetric else 1)
+    places = jnp.where(is_worthwhile, nodes.id + 1, len(known.sums))
+    known = jax.tree.map(lambda x, new: x.at[places].set(new, mode="drop"), known, children)
+    return pool, best._replace(score=jnp.where(is_worthwhile, gain, -jnp.inf)), known
+
+
+def _search_arguments(growth: Growth, pool: Array, nodes: Nodes) -> dict[str, Any]:
+    return dict(nodes=nodes, pool=dict(cells=InPlace(pool)), cells=pool.shape[2], n_categories=growth.n_categories)

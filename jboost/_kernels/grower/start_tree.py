@@ -1,12 +1,11 @@
-"""The pass over the rows that comes before a tree."""
+"""Makes the pass over the rows that comes before a tree is grown."""
 
 import jax.numpy as jnp
 from jax import Array
 
 from jboost._common.arrays import pad_axis
 from jboost._kernels.grower.fixed_point import Scales
-from jboost._kernels.grower.growing import LabelledRows, ListedRows, Rows, over_rows, pool_argument
-from jboost._kernels.runtime.arguments import Out
+from jboost._kernels.grower.growing import LabelledRows, ListedRows, RowIndex, Rows, over_rows
 from jboost._kernels.runtime.device import Device
 from jboost._kernels.tables import BinMatrix
 from jboost._numerics.exact import power_of_two
@@ -24,7 +23,7 @@ def start_tree(
     zero_pool: bool,
     counted: Array | None = None,
 ) -> tuple[Rows, Array, Array]:
-    """Rounds float32[trees, rows] gradients to fixed point, and puts the real rows that add anything in node 0.
+    """Round float32[trees, rows] gradients to fixed point, and put the real rows that add anything in node 0.
 
     With bool[trees, rows] `counted`, those are the rows of node 0, and no other may add anything. The gradients, the
     pool and the totals may then have several channels for each tree, one after another on their first axis.
@@ -33,40 +32,18 @@ def start_tree(
         The rows; a pool of histograms, int64[trees, slots, cells, 2], which holds junk unless `zero_pool` is set; and
         the totals, int64[trees, 2].
     """
-    (trees, rows), pool_shape = grad.shape, (len(grad), slots, bins.n_cells, 2)
+    trees, rows = grad.shape
     if not device.is_native:
         labelled = _reference(bins.size[0], grad, hess, scales, n_nodes, counted)
-        return labelled, jnp.zeros(pool_shape, jnp.int64), labelled.pairs.sum(axis=1)
-    rounded = device.run(
-        "round_pairs",
-        lambda gpu: over_rows(gpu, "start_tree.round_pairs", rows, trees),
-        size=bins.size,
-        grad=grad,
-        hess=hess,
-        powers=scales.powers,
-        pairs=Out((trees, rows, 2), jnp.float32),
-        totals=Out((trees, 2), jnp.int64, zeroed=True),
-        trees=trees,
-        rows=rows,
-    )
+        return labelled, jnp.zeros((trees, slots, bins.n_cells, 2), jnp.int64), labelled.pairs.sum(axis=1)
+    launches = over_rows("start_tree.round_pairs", trees, rows)
+    rounded = device.run("round_pairs", launches, bins, scales, grad=grad, hess=hess)
     owners = trees if counted is None else len(counted)
-    order, spans = Out((owners, 2, rows), jnp.int32), Out((owners, n_nodes, 4), jnp.int32, zeroed=True)
-    root = device.run(
-        "fill_root",
-        lambda gpu: over_rows(gpu, "start_tree.fill_root", max(rows, slots * bins.n_cells // 4 * zero_pool), trees),
-        size=bins.size,
-        offsets=bins.offsets,
-        pairs=rounded["pairs"],
-        keep_all=scales.keep_all,
-        counted=counted,
-        limits=limits,
-        index=dict(order=order, spans=spans, rows=rows, nodes=n_nodes),
-        pool=pool_argument(Out(pool_shape, jnp.int64)),
-        trees=trees,
-        zero_pool=zero_pool,
-        channels=trees // owners,
-    )
-    return ListedRows(rounded["pairs"], **root["index"]), root["pool"]["cells"], rounded["totals"]
+    launches = over_rows("start_tree.fill_root", trees, max(rows, slots * bins.n_cells // 4 * zero_pool))
+    inputs = dict(pairs=rounded["pairs"], counted=counted, limits=limits, channels=trees // owners, zero_pool=zero_pool)
+    sizes = dict(owners=owners, index=dict(nodes=n_nodes), pool=dict(slots=slots, size=bins.n_cells))
+    root = device.run("fill_root", launches, bins, scales, **inputs, **sizes)
+    return ListedRows(rounded["pairs"], RowIndex(**root["index"])), root["pool"]["cells"], rounded["totals"]
 
 
 def _reference(

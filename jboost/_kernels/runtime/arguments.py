@@ -1,115 +1,145 @@
-"""Packs named arguments as a kernel's struct declares them, and calls it through XLA's FFI."""
+"""Packs named arguments as a kernel's struct declares them, and calls the kernel through XLA's FFI."""
 
-import dataclasses
 import functools
 import math
-import numbers
 from collections.abc import Iterator, Mapping
-from typing import Any
+from numbers import Integral
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jax.typing import DTypeLike
 
-from jboost._kernels.runtime.declarations import SCALARS, Field, size_of_type, structs
+from jboost._kernels.runtime.declarations import SCALARS, Field, scalars_in, structs
 
 MAX_WORDS = 96  # as in native/arguments.h
 
 
-@dataclasses.dataclass(frozen=True)
-class Out:
-    """A result that the kernel writes. It begins as junk, unless it is `zeroed`."""
+class Out(NamedTuple):
+    """A result that the kernel writes. Any pointer that is not given is one, so this is needed only to set a dtype."""
 
-    shape: tuple[int, ...]
-    dtype: DTypeLike
-    zeroed: bool = False
+    dtype: Any = None
 
 
-@dataclasses.dataclass(frozen=True)
-class InPlace:
-    """An array that the kernel changes, and that comes back as a result."""
+class InPlace(NamedTuple):
+    """An array, or a record of arrays, that the kernel changes and that comes back as a result."""
 
-    array: Array
-
-
-Word = tuple[tuple[str, ...], Any]  # a field's path in the struct, and a number, an array, an `Out` or an `InPlace`
+    value: Any
 
 
-def pack(struct: str, given: Mapping[str, Any] | None, path: tuple[str, ...] = ()) -> Iterator[Word]:
-    """The 8-byte words of a struct, in order. A nested struct takes a mapping. None stands for null, or for zeros."""
+class Word(NamedTuple):
+    """Eight bytes of a kernel's struct: a number, or the address of an operand, of a result, or of both at once."""
+
+    path: tuple[str, ...]  # the names of the field and of the structs around it
+    number: int = 0
+    operand: Any = None
+    result: jax.ShapeDtypeStruct | None = None
+    is_zeroed: bool = False
+
+
+def pack(struct: str, *records: Any, **given: Any) -> list[Word]:
+    """Turn arguments into the words of a struct, in order, and check their types and shapes.
+
+    An operand or a number that is not `given` comes from the field of that name in one of the `records`. Failing that,
+    a number is the length of the axes that bear its name, and a pointer is a new result. A nested struct takes a
+    mapping or a record. None stands for a null pointer, or for zeros.
+    """
+    inputs = {field.name for field in structs()[struct] if field.is_const or not field.is_pointer}
+    given = {name: x for record in records for name, x in _as_mapping(record).items() if name in inputs} | given
+    sizes: dict[str, Any] = {}
+    arguments = list(_flatten(struct, given, sizes))
+    for path, field, value in arguments:
+        if field.is_pointer and not isinstance(value, Out | None):
+            _check_array(".".join((struct, *path)), field, value, sizes)
+    return [_word(struct, *argument, sizes) for argument in arguments]
+
+
+def _as_mapping(record: Any) -> Mapping[str, Any]:
+    if isinstance(record, InPlace):
+        return {name: InPlace(x) for name, x in _as_mapping(record.value).items()}
+    if isinstance(record, Out | dict):
+        return {} if isinstance(record, Out) else record
+    return record._asdict() if isinstance(record, tuple) else vars(record)
+
+
+def _flatten(struct: str, given: Any, sizes: dict[str, Any], *outer: Field) -> Iterator[tuple[Any, Field, Any]]:
+    """Yield the path, the declaration and the argument of each pointer and number. Given numbers go into `sizes`."""
     fields = structs()[struct]
-    if given is not None and given.keys() != (names := {field.name for field in fields}):
-        raise TypeError(f"{struct} takes the arguments {sorted(names)}, but is given {sorted(given)}")
+    given = dict.fromkeys(field.name for field in fields) if given is None else _as_mapping(given)
+    names = {name for field in fields for name in (field.name, *field.axes.replace(",", " ").split())}
+    if unknown := given.keys() - names:
+        raise TypeError(f"{struct} takes the arguments {[field.name for field in fields]}, and not {sorted(unknown)}")
+    sizes |= {name: value for name, value in given.items() if isinstance(value, Integral)}
     for field in fields:
-        value, own = None if given is None else given[field.name], (*path, field.name)
-        if field.is_pointer:
-            yield own, 0 if value is None else _checked_buffer(f"{struct}.{field.name}", field, value)
-        elif field.type != "i64":
-            yield from pack(field.type, value, own)
-        elif value is None or isinstance(value, numbers.Integral | np.bool_):
-            yield own, int(value or 0)
+        field = field._replace(axes=field.axes.replace("...", outer[-1].axes)) if outer else field
+        if field.is_pointer or field.type == "i64":
+            yield tuple(x.name for x in (*outer, field)), field, given.get(field.name, Out())
         else:
-            raise TypeError(
-                f"{struct}.{field.name} must be a whole number that is known while tracing, but is {value!r}"
-            )
+            yield from _flatten(field.type, given.get(field.name, Out()), sizes, *outer, field)
 
 
-def _checked_buffer(name: str, field: Field, value: Any) -> Any:
-    array = value.array if isinstance(value, InPlace) else value
-    if not isinstance(array, Out | Array | np.ndarray):
+def _check_array(name: str, field: Field, value: Any, sizes: dict[str, Any]) -> None:
+    """Check an array against its declaration, and add the lengths of its named axes to `sizes`."""
+    array = value.value if isinstance(value, InPlace) else value
+    if not isinstance(array, Array | np.ndarray):
         raise TypeError(f"{name} must be an array, but is {value!r}")
-    if field.is_const and isinstance(value, Out | InPlace):
+    if field.is_const and isinstance(value, InPlace):
         raise TypeError(f"{name} is only read, so it cannot be a result")
-    dtype = np.dtype(array.dtype)
-    if field.type in SCALARS:
-        fits = dtype.name in SCALARS[field.type]
-    else:  # the last axis holds one struct
-        fits = size_of_type(field.type) in (0, dtype.itemsize * math.prod(array.shape[-1:]))
+    shape, fits = array.shape, field.type == "void" or array.dtype.name in SCALARS.get(field.type, ())
+    if field.type in structs():  # the last axis holds one struct
+        size = sum(dtype.itemsize for dtype in scalars_in(field.type))
+        shape, fits = shape[:-1], size in (0, array.dtype.itemsize * math.prod(shape[-1:]))
     if not fits:
-        raise TypeError(f"{name} points to {field.type}, but is given {dtype}{list(array.shape)}")
-    return value
+        raise TypeError(f"{name} points to {field.type}, but is given {array.dtype}{list(array.shape)}")
+    for axis, length in zip(field.axes.split(", ")[::-1], shape[::-1]):
+        if axis.isidentifier() and sizes.setdefault(axis, length) != length:
+            raise TypeError(f"{name} must be [{field.axes}] with {axis} = {sizes[axis]}, but is {list(shape)}")
+
+
+def _word(struct: str, path: tuple[str, ...], field: Field, value: Any, sizes: dict[str, Any]) -> Word:
+    if value is None:
+        return Word(path)
+    if not field.is_pointer:
+        number = sizes.get(field.name) if isinstance(value, Out) else value
+        if not isinstance(number, Integral | np.bool_):
+            raise TypeError(f"{struct}.{field.name} must be a whole number that is known while tracing, not {number!r}")
+        return Word(path, int(number))
+    if isinstance(value, InPlace):
+        return Word(path, operand=value.value, result=jax.ShapeDtypeStruct(value.value.shape, value.value.dtype))
+    if not isinstance(value, Out):
+        return Word(path, operand=value)
+    if field.is_const:
+        raise TypeError(f"{struct}.{field.name} is only read, so it must be given")
+    shape, scalars = [_length(axis, sizes) for axis in field.axes.split(", ")], scalars_in(field.type)
+    result = jax.ShapeDtypeStruct(shape + [len(scalars)] * (len(scalars) > 1), value.dtype or scalars[0])
+    return Word(path, result=result, is_zeroed=field.is_zeroed)
+
+
+def _length(axis: str, sizes: dict[str, Any]) -> int:
+    """Work out the length of a declared axis, which is a sum of products such as "2 * splits + 1"."""
+    return sum(math.prod(int(x) if x.isdigit() else sizes[x] for x in term.split(" * ")) for term in axis.split(" + "))
 
 
 def call(target: str, words: list[Word], *, target_zeroes: bool, **attributes: Any) -> dict[str, Any]:
-    """Returns each `Out` and `InPlace` under its name. XLA zeroes those that ask for it, unless the target does."""
+    """Call an FFI target, and return its results by name. XLA zeroes those that ask for it, unless the target does."""
     if len(words) > MAX_WORDS:
         raise TypeError(f"A kernel takes at most {MAX_WORDS} pointers and numbers, but this one has {len(words)}")
-    operands: dict[int, Array] = {}
-    results: dict[int, jax.ShapeDtypeStruct] = {}
-    aliases: dict[int, int] = {}
-    zeroed, empty = [], {}
-    for place, (_, word) in enumerate(words):
-        if isinstance(word, int):
-            continue
-        if isinstance(word, Out) and word.zeroed and not target_zeroes:
-            word = InPlace(jnp.zeros(word.shape, word.dtype))
-        array = word.array if isinstance(word, InPlace) else word
-        if 0 in array.shape:  # it stays null
-            if isinstance(word, Out | InPlace):
-                empty[place] = jnp.zeros(array.shape, array.dtype)
-            continue
-        if isinstance(word, InPlace):
-            aliases[len(operands)] = len(results)
-        if not isinstance(word, Out):
-            operands[place] = array
-        elif word.zeroed:
-            zeroed.append(len(results))
-        if isinstance(word, Out | InPlace):
-            results[place] = jax.ShapeDtypeStruct(array.shape, array.dtype)
+    if not target_zeroes:
+        words = [x._replace(operand=jnp.zeros_like(x.result)) if x.is_zeroed else x for x in words]
+    # The pointer to an empty array stays null.
+    operands = {place: x.operand for place, x in enumerate(words) if x.operand is not None and 0 not in x.operand.shape}
+    results = {place: x.result for place, x in enumerate(words) if x.result is not None and 0 not in x.result.shape}
     if target_zeroes:
-        attributes["zeroed"] = np.array(zeroed, np.int64)
+        attributes["zeroed"] = np.int64([nth for nth, place in enumerate(results) if words[place].is_zeroed])
+    aliases = {nth: list(results).index(place) for nth, place in enumerate(operands) if place in results}
     function = jax.ffi.ffi_call(target, list(results.values()), input_output_aliases=aliases, vmap_method="sequential")
-    # `jax.export` refuses the call, and quotes its scope in the error.
-    arrays = jax.named_scope("to export, pass backend='reference'")(function)(
-        *operands.values(),
-        words=np.array([word if isinstance(word, int) else 0 for _, word in words], np.int64),
-        places=np.array([*operands, *results], np.int64),
-        **attributes,
-    )
+    attributes |= dict(words=np.int64([x.number for x in words]), places=np.int64([*operands, *results]))
+    with jax.named_scope("to export, pass backend='reference'"):  # `jax.export` refuses the call, and quotes this
+        arrays = dict(zip(results, function(*operands.values(), **attributes)))
     named: dict[str, Any] = {}
-    for place, array in (*zip(results, arrays), *empty.items()):
-        *structs_above, name = words[place][0]
-        functools.reduce(lambda outer, struct: outer.setdefault(struct, {}), structs_above, named)[name] = array
+    for place, word in enumerate(words):
+        if word.result is not None:
+            struct = functools.reduce(lambda outer, name: outer.setdefault(name, {}), word.path[:-1], named)
+            struct[word.path[-1]] = arrays[place] if place in arrays else jnp.zeros_like(word.result)
     return named

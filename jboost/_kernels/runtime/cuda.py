@@ -12,8 +12,8 @@ from typing import Any
 import jax
 import numpy as np
 
-from jboost._kernels.runtime.arguments import call, pack
-from jboost._kernels.runtime.device import Budget, Device, Gpu, KernelsMissing, Launches, load_library, struct_of
+from jboost._kernels.runtime.arguments import Word, call
+from jboost._kernels.runtime.device import Budget, Device, Gpu, KernelsMissing, Launch, load_library
 from jboost._kernels.runtime.nvrtc import Compiler
 
 DRIVER_NEEDED = 12040  # for cuKernelGetParamInfo
@@ -31,19 +31,21 @@ EVERY_FIT_NEEDS = (
     "start_tree",
 )
 
-# From cuda.h. Its Python bindings take longer to import than a small fit takes to run.
+# These constants are from cuda.h. Its Python bindings take longer to import than a small fit takes to run.
 MULTIPROCESSOR_COUNT, COMPUTE_CAPABILITY_MAJOR, COMPUTE_CAPABILITY_MINOR = 16, 75, 76
 MAX_SHARED_MEMORY_PER_BLOCK_OPTIN = 97
 MAX_DYNAMIC_SHARED_SIZE_BYTES = 8
 
-# The file, the function, its bytes of shared memory, and a digest that makes the name safe in any cache of programs.
+# A kernel's name has its file, its function, its bytes of shared memory, and a digest that makes it safe in any cache.
 _KERNEL_NAME = re.compile(r"(\w+)\.(\w+)\.(\d+)@\w+")
 _loading_later = contextvars.ContextVar("loading_later", default=False)
 
 
 class Cuda(Device):
-    is_native = is_gpu = True
+    """The CUDA kernels, for all of this process's cards."""
+
     target = "jboost_cuda"
+    is_native = is_gpu = skips_padding = True
     budget = Budget(
         pool_bytes=2**31,
         batch_bytes=2**31,
@@ -70,7 +72,9 @@ class Cuda(Device):
         self.compiler = Compiler(
             driver_version, "cuda12" if "cuda 12" in devices[0].client.platform_version else "cuda"
         )
-        self.digest = self.compiler.digest
+        self.digest, self.identity = self.compiler.digest, f"{self.gpu} {self.compiler.digest}"
+        cards = " and ".join(str(architecture / 10) for architecture in sorted({*self.architectures.values()}))
+        self.description = f"CUDA kernels, compiled by NVRTC for compute capability {cards}"
         for file, architecture in itertools.product(EVERY_FIT_NEEDS, self.architectures.values()):
             self.compiler.binary(file, architecture)
         self.modules: dict[tuple[str, int], ctypes.c_void_p] = {}
@@ -78,28 +82,12 @@ class Cuda(Device):
         self.lock = threading.Lock()
         jax.ffi.register_ffi_target(self.target, jax.ffi.pycapsule(self.library.jboost_cuda), platform="CUDA")
 
-    @property
-    def identity(self) -> str:  # type: ignore[override]
-        return f"{self.gpu} {self.digest}"
-
-    @property
-    def description(self) -> str:
-        cards = " and ".join(str(architecture / 10) for architecture in sorted({*self.architectures.values()}))
-        return f"CUDA kernels, compiled by NVRTC for compute capability {cards}"
-
-    def run(self, kernel: str, launches: Launches | None = None, /, **arguments: Any) -> dict[str, Any]:
-        assert launches is not None, f"{kernel} is for CPUs alone"
-        plan = launches(self.gpu)
-        names = [f"{launch.kernel}.{launch.shared_bytes}@{self.digest}" for launch in plan]
+    def _call(self, kernel: str, launches: list[Launch], words: list[Word]) -> dict[str, Any]:
+        names = [f"{launch.kernel}.{launch.shared_bytes}@{self.digest}" for launch in launches]
         for name in () if _loading_later.get() else names:
             self.load(name)
-        shapes = np.array(
-            [[*(*launch.grid, 1, 1)[:3], launch.threads, launch.shared_bytes] for launch in plan], np.int64
-        )
-        words = list(pack(struct_of(kernel), arguments))
-        return call(
-            self.target, words, target_zeroes=False, names="".join(f"{name} " for name in names), shapes=shapes.ravel()
-        )
+        shapes = np.array([[*x.grid_on(self.gpu), x.threads, x.shared_bytes] for x in launches], np.int64).ravel()
+        return call(self.target, words, target_zeroes=False, names=" ".join([*names, ""]), shapes=shapes)
 
     @contextlib.contextmanager
     def loading_later(self) -> Iterator[None]:
@@ -113,7 +101,7 @@ class Cuda(Device):
         return sorted({match[0] for match in _KERNEL_NAME.finditer(program.as_text())})
 
     def load(self, name: str) -> None:
-        """Hands a kernel to the launcher."""
+        """Hand a kernel to the C++ launcher, once NVRTC has compiled it."""
         if name in self.loaded:
             return
         file, function, shared_bytes = _KERNEL_NAME.findall(name)[0]
@@ -128,43 +116,46 @@ class Cuda(Device):
         self.loaded.add(name)
 
     def _find(self, file: str, function: str, shared_bytes: int, card: int) -> tuple[Any, Any, ctypes.c_size_t]:
-        """The function that launches the kernel on this card, its handle, and the size of its struct."""
+        """Find the function that launches a kernel on this card, the kernel's handle, and the size of its struct."""
         key = file, self.architectures[card]
         binary = self.compiler.binary(*key).result()
         with self.lock, self._in_context_of(card):
             if key not in self.modules:
-                self._call(
+                self._call_driver(
                     "cuLibraryLoadData", ctypes.byref(module := ctypes.c_void_p()), binary, None, None, 0, None, None, 0
                 )
                 self.modules[key] = module
             kernel, offset, size = ctypes.c_void_p(), ctypes.c_size_t(), ctypes.c_size_t()
-            self._call("cuLibraryGetKernel", ctypes.byref(kernel), self.modules[key], function.encode())
-            self._call("cuKernelGetParamInfo", kernel, ctypes.c_size_t(0), ctypes.byref(offset), ctypes.byref(size))
+            self._call_driver("cuLibraryGetKernel", ctypes.byref(kernel), self.modules[key], function.encode())
+            self._call_driver(
+                "cuKernelGetParamInfo", kernel, ctypes.c_size_t(0), ctypes.byref(offset), ctypes.byref(size)
+            )
             # A kernel's own shared variables count against the 48 KiB that it gets unasked.
             if shared_bytes and shared_bytes > self._ask(
                 "cuKernelGetAttribute", MAX_DYNAMIC_SHARED_SIZE_BYTES, kernel, card
             ):
-                self._call("cuKernelSetAttribute", MAX_DYNAMIC_SHARED_SIZE_BYTES, shared_bytes, kernel, card)
+                self._call_driver("cuKernelSetAttribute", MAX_DYNAMIC_SHARED_SIZE_BYTES, shared_bytes, kernel, card)
         return self.driver.cuLaunchKernel, kernel, size
 
     @contextlib.contextmanager
     def _in_context_of(self, card: int) -> Iterator[None]:
-        """A thread of ours has none. This takes XLA's own, the primary one."""
-        self._call("cuDevicePrimaryCtxRetain", ctypes.byref(context := ctypes.c_void_p()), card)
-        self._call("cuCtxPushCurrent_v2", context)
+        """Enter a card's primary context, which XLA uses too. A thread of jboost's has none of its own."""
+        self._call_driver("cuDevicePrimaryCtxRetain", ctypes.byref(context := ctypes.c_void_p()), card)
+        self._call_driver("cuCtxPushCurrent_v2", context)
         try:
             yield
         finally:
-            self._call("cuCtxPopCurrent_v2", ctypes.byref(context))
-            self._call("cuDevicePrimaryCtxRelease_v2", card)
+            self._call_driver("cuCtxPopCurrent_v2", ctypes.byref(context))
+            self._call_driver("cuDevicePrimaryCtxRelease_v2", card)
 
     def _of_cards(self, attribute: int) -> list[int]:
         return [self._ask("cuDeviceGetAttribute", attribute, card) for card in self.cards]
 
     def _ask(self, function: str, *arguments: Any) -> int:
-        self._call(function, ctypes.byref(answer := ctypes.c_int()), *arguments)
+        """Call a function of the driver that writes an integer to its first argument, and return that."""
+        self._call_driver(function, ctypes.byref(answer := ctypes.c_int()), *arguments)
         return answer.value
 
-    def _call(self, function: str, *arguments: Any) -> None:
+    def _call_driver(self, function: str, *arguments: Any) -> None:
         if status := getattr(self.driver, function)(*arguments):
             raise RuntimeError(f"CUDA reports error {status} in {function}")

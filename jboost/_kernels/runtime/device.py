@@ -1,15 +1,16 @@
-"""Where an operation runs: as plain JAX, or as native kernels."""
+"""The devices that run operations, as plain JAX or as native kernels."""
 
 import contextlib
 import ctypes
 import importlib.resources
 import sys
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
 
-GRID_LIMIT = 65535  # of a CUDA grid's second and third axes
+from jboost._kernels.runtime.arguments import Word, pack
+
+GRID_LIMIT = 65535  # the length of a CUDA grid's second and third axes
 REBUILD = (
     "With g++ or clang++ at hand, install jboost again, and add pip's options --force-reinstall --no-deps "
     "--no-cache-dir, or pip will take the build that it kept."
@@ -17,78 +18,80 @@ REBUILD = (
 
 
 class KernelsMissing(RuntimeError):
-    """Says why tuned kernels cannot run, and the cure."""
+    """An error that says why the tuned kernels cannot run, and how to get them."""
 
 
 class Budget(NamedTuple):
-    """How much a device likes to hold at once. None of it changes a result."""
+    """The sizes of work that suit a device. None of them changes a result."""
 
     pool_bytes: int  # the histograms of one tree
     batch_bytes: int  # the scratch space of the trees that grow together
     lossguide_batch: int  # the nodes that a step may expand on speculation
     free_branches: bool  # whether a loop can test data without stalling the device
-    few_cells: int = 0  # up to so many in the table, the smaller child is the one with less Hessian
+    few_cells: int = 0  # in a table of up to this many cells, the smaller child is the one with less Hessian
     cache_bytes: int = 2**62  # a batch of more than a few trees stays within this too
     spare_cells: int = 0  # padding a table to this size costs next to nothing
-    cells_a_second: int = 2**27  # a low guess at the speed of growing, which sizes the first stretch
+    cells_a_second: int = 0  # a low guess at the speed of growing, which sizes the first chunk of rounds
 
 
 class Gpu(NamedTuple):
+    """The facts about a GPU that decide how kernels are launched."""
+
     processors: int
     shared_bytes: int  # the most that a block can have
 
 
 class Launch(NamedTuple):
+    """One launch of a CUDA kernel."""
+
     kernel: str  # "file.function", for native/cuda/file.cu
     grid: tuple[int, ...]
     threads: int
     shared_bytes: int = 0
+    # For a kernel that loops over its grid's first axis: that axis is cut to leave about this many blocks a processor.
+    blocks_per_processor: int = 0
 
-
-Launches = Callable[[Gpu], list[Launch]]
+    def grid_on(self, gpu: Gpu) -> tuple[int, int, int]:
+        x, y, z = (*self.grid, 1, 1)[:3]
+        most = ceil_div(self.blocks_per_processor * gpu.processors, y * z) if self.blocks_per_processor else x
+        return min(x, most), y, z
 
 
 class Device:
-    """This base has no native kernels, so each operation takes its reference."""
+    """A way to run operations. This base class has no native kernels, so each operation takes its reference."""
 
-    is_native = False
-    is_gpu = False
+    description = "plain JAX"
+    is_native = is_gpu = False
+    skips_padding = False  # whether padded rows, features and nodes cost no time, so that size classes can be generous
     budget = Budget(pool_bytes=2**28, batch_bytes=2**27, lossguide_batch=32, free_branches=True)
     gpu = Gpu(processors=0, shared_bytes=0)
     identity = ""  # whatever about the hardware decides how kernels are launched
+    max_threads = 0  # the most threads of the host that a kernel may take, or 0 for no limit
 
-    @property
-    def description(self) -> str:
-        return "plain JAX"
+    def run(self, kernel: str, launches: list[Launch], /, *records: Any, **arguments: Any) -> dict[str, Any]:
+        """Run the CPU kernel `some_name`, or on a GPU the launches, and return the results by name.
 
-    def with_threads(self, count: int) -> "Device":
-        """The same, but its kernels take at most so many of the host's threads. 0 is no limit."""
-        return self
-
-    def run(self, kernel: str, launches: Launches | None = None, /, **arguments: Any) -> dict[str, Any]:
-        """Runs the CPU kernel `some_name`, or on a GPU the launches, with the arguments that `SomeName` declares.
-
-        Returns each `Out` and `InPlace` under its name.
+        The struct `SomeName` declares the arguments, and `pack` says how they are given.
         """
+        return self._call(kernel, launches, pack(kernel.title().replace("_", ""), *records, **arguments))
+
+    def _call(self, kernel: str, launches: list[Launch], words: list[Word]) -> dict[str, Any]:
         raise NotImplementedError
 
     def loading_later(self) -> contextlib.AbstractContextManager[None]:
-        """While this lasts, tracing does not wait for kernels. The caller must `load` them before they run."""
+        """Enter a context in which tracing does not wait for kernels. The caller must `load` them before they run."""
         return contextlib.nullcontext()
 
     def kernels_in(self, program: jax.stages.Lowered) -> list[str]:
-        """The kernels that must be loaded before the program runs."""
+        """List the kernels that must be loaded before the program runs."""
         return []
 
     def load(self, name: str) -> None:
+        """Make one of the kernels that `kernels_in` lists ready to run."""
         raise NotImplementedError
 
 
 REFERENCE = Device()
-
-
-def struct_of(kernel: str) -> str:
-    return kernel.title().replace("_", "")
 
 
 def ceil_div(a: int, b: int) -> int:
@@ -96,6 +99,7 @@ def ceil_div(a: int, b: int) -> int:
 
 
 def load_library() -> ctypes.CDLL:
+    """Load the compiled library of kernels, or raise `KernelsMissing`."""
     folder = importlib.resources.files("jboost._kernels")
     if not (path := folder / "libjboost.so").is_file():
         if sys.platform == "win32":
@@ -106,4 +110,4 @@ def load_library() -> ctypes.CDLL:
     try:
         return ctypes.CDLL(str(path))
     except OSError as error:
-        raise KernelsMissing(f"Its library does not load ({error}). {REBUILD}") from error
+        raise KernelsMissing(f"Their library does not load ({error}). {REBUILD}") from error

@@ -5,7 +5,6 @@ import os
 import threading
 from collections.abc import Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from pathlib import Path
 from typing import Any
 
 from jboost._base import disk_cache
@@ -16,10 +15,10 @@ OPTIONS = ("--std=c++17", "--fmad=false", "--device-as-default-execution-space")
 
 
 class Compiler:
-    """NVRTC works on other threads while JAX traces, and is not even loaded if the binaries are on disk."""
+    """Runs NVRTC on other threads while JAX traces. It does not even load NVRTC if the binaries are on disk."""
 
     def __init__(self, driver_version: int, extra: str) -> None:
-        """`extra` is the one of jboost's that brings the NVRTC for this JAX."""
+        """Prepare to compile for a driver. `extra` names the extra of jboost that installs the right NVRTC."""
         files = sorted([*SOURCES.glob("*.h"), *SOURCES.glob("cuda/*.cu*")])
         inputs = (OPTIONS, driver_version, [file.read_bytes() for file in files])
         self.digest, self.extra = hashlib.sha256(repr(inputs).encode()).hexdigest()[:16], extra
@@ -28,7 +27,7 @@ class Compiler:
         self.lock = threading.Lock()
 
     def binary(self, file: str, architecture: int) -> Future[bytes]:
-        """What becomes of native/cuda/<file>.cu for a card, whose compute capability 9.0 is written 90."""
+        """Begin to compile native/cuda/<file>.cu for an architecture, such as 90 for compute capability 9.0."""
         key = f"{file}.cu {architecture} {self.digest}"
         with self.lock:
             if key not in self.binaries:
@@ -43,22 +42,15 @@ class Compiler:
 
 
 def target_for(architecture: int, known: Sequence[int]) -> str:
-    """Machine code if it can be, since a driver refuses the PTX of a later NVRTC than its own."""
+    """Choose NVRTC's target for a card. Machine code is best, since a driver refuses the PTX of a later NVRTC."""
     if architecture < min(known):
         raise KernelsMissing(
             f"This NVRTC does not compile for compute capability {architecture / 10}, as that of CUDA 12 does. Install "
             "jboost with its extra 'cuda12' in a new environment."
         )
     nearest = max(other for other in known if other <= architecture)
-    # Machine code runs on later cards of the same major version. A card past those has a driver that is newer too.
+    # Machine code runs on later cards of the same major version. A still later card has a newer driver too.
     return f"{'sm' if nearest // 10 == architecture // 10 else 'compute'}_{nearest}"
-
-
-def _compile_and_store(nvrtc: Any, file: str, target: str, key: str) -> bytes:
-    options = [f"--gpu-architecture={target}", *OPTIONS]
-    binary = _compile(nvrtc, SOURCES / "cuda" / f"{file}.cu", options, machine_code=target.startswith("sm"))
-    disk_cache.write(key, binary)
-    return binary
 
 
 def _import_nvrtc(extra: str) -> Any:
@@ -71,17 +63,19 @@ def _import_nvrtc(extra: str) -> Any:
     return nvrtc
 
 
-def _compile(nvrtc: Any, source: Path, options: list[str], machine_code: bool) -> bytes:
+def _compile_and_store(nvrtc: Any, file: str, target: str, key: str) -> bytes:
+    source = SOURCES / "cuda" / f"{file}.cu"
     program = _checked(nvrtc.nvrtcCreateProgram(source.read_bytes(), source.name.encode(), 0, [], []))
     try:
-        flags = [os.fsencode(flag) for flag in (*options, f"--include-path={source.parent}")]
+        flags = [os.fsencode(x) for x in (f"--gpu-architecture={target}", *OPTIONS, f"--include-path={source.parent}")]
         if int(nvrtc.nvrtcCompileProgram(program, len(flags), flags)[0]):
             log = bytes(_checked(nvrtc.nvrtcGetProgramLogSize(program)))
             nvrtc.nvrtcGetProgramLog(program, log)
             raise RuntimeError(f"NVRTC cannot compile {source.name}:\n{log.decode(errors='replace')}")
-        form = "CUBIN" if machine_code else "PTX"
+        form = "CUBIN" if target.startswith("sm") else "PTX"
         binary = bytes(_checked(getattr(nvrtc, f"nvrtcGet{form}Size")(program)))
         _checked(getattr(nvrtc, f"nvrtcGet{form}")(program, binary))
+        disk_cache.write(key, binary)
         return binary
     finally:
         nvrtc.nvrtcDestroyProgram(program)
