@@ -61,8 +61,8 @@ class TreeCapacity:
         depth = depth_capacity(self.depth, histogram_bytes, device)
         if self.symmetric:
             return dataclasses.replace(self, depth=depth, splits=2**depth - 1)
-        if not device.is_native or (depth <= GENEROUS_DEPTH and not self.lossguide):
-            return self._within(depth, 2**depth if device.is_native else self.splits + 1, self.lossguide)
+        if not device.skips_padding or (depth <= GENEROUS_DEPTH and not self.lossguide):
+            return self._within(depth, 2**depth if device.skips_padding else self.splits + 1, self.lossguide)
         leaves = round_up(self.splits + 1, minimum=MIN_LEAVES)
         return self._within(leaves if self.depth == self.splits else depth, leaves, self.lossguide)
 

@@ -1,4 +1,4 @@
-"""`jax.jit` for functions that live as long as the process. JAX would keep every program that they ever compiled."""
+"""A `jax.jit` that keeps only a few programs, for functions that live as long as the process."""
 
 import functools
 from collections.abc import Callable
@@ -11,10 +11,12 @@ from jboost._jax.transforms import is_compiling, is_transforming
 
 F = TypeVar("F", bound=Callable[..., Any])
 
-MAX_PROGRAMS = 16  # of one function. Each holds up to some hundreds of memory maps, and Linux allows 65,530.
+MAX_PROGRAMS = 16  # for each function, as a program holds hundreds of memory maps and Linux allows 65,530
 
 
 def bounded_jit(**options: Any) -> Callable[[F], F]:
+    """Decorate a function as `jax.jit` does, but let its compiled programs go once there are too many."""
+
     def decorate(function: F) -> F:
         return cast(F, functools.wraps(function)(_Bounded(function, options)))
 
@@ -22,7 +24,7 @@ def bounded_jit(**options: Any) -> Callable[[F], F]:
 
 
 class _Bounded:
-    """Starts afresh when it is full. Programs go with the function that they were traced from."""
+    """A jitted function that starts afresh when it is full. JAX frees programs with the function that it traced."""
 
     def __init__(self, function: Callable[..., Any], options: dict[str, Any]) -> None:
         self.function, self.options = function, options

@@ -10,7 +10,7 @@ _raised: collections.deque[tuple[str, BaseException]] = collections.deque(maxlen
 
 @contextlib.contextmanager
 def keeping_exception() -> Iterator[None]:
-    """Use this inside a callback. An exception is kept under a mark, which travels in the text of XLA's error."""
+    """Keep the exception that a callback raises, under a mark that travels in the text of XLA's error."""
     try:
         yield
     except BaseException as error:
@@ -19,5 +19,5 @@ def keeping_exception() -> Iterator[None]:
 
 
 def original_of(error: BaseException) -> BaseException | None:
-    """Find the exception in a callback that caused this one."""
+    """Find the exception in a callback that caused an error of XLA's, if there is one."""
     return next((kept for mark, kept in list(_raised) if mark in str(error)), None)

@@ -30,32 +30,28 @@ class Report:
     def __add__(self, other: "Report") -> "Report":
         if not (self.messages and other.messages):
             return self if self.messages else other
-        return Report(
-            self.messages + other.messages,
-            array_module(self, other).concatenate([self.outcomes, other.outcomes], axis=-2),
-        )
+        outcomes = array_module(self, other).concatenate([self.outcomes, other.outcomes], axis=-2)
+        return Report(self.messages + other.messages, outcomes)
 
     def over_batch(self, kept_axes: int = 0) -> "Report":
         """Merge a stack of reports but for its first `kept_axes`, keeping each check's first failure."""
         if not self.messages:
             return self
-        xp, stack = (
-            array_module(self),
-            self.outcomes.reshape(*self.outcomes.shape[:kept_axes], -1, len(self.messages), 2),
-        )
+        xp = array_module(self)
+        stack = self.outcomes.reshape(*self.outcomes.shape[:kept_axes], -1, len(self.messages), 2)
         members = xp.arange(stack.shape[-3], dtype=np.int32).reshape(*[1] * kept_axes, -1, 1, 1)
         first = xp.where(stack[..., :1] >= 0, members, members.max()).min(axis=-3, keepdims=True)
         return Report(self.messages, xp.take_along_axis(stack, first, axis=-3)[..., 0, :, :])
 
     def by_number(self, number_at: Callable[[Array], Array]) -> "Report":
-        """The same, where indices of rows were places among padded shards."""
+        """Turn the indices of failures from places among padded shards into the user's row numbers."""
         if not self.messages:
             return self
         index, bits = self.outcomes.T
         return Report(self.messages, jnp.stack([jnp.where(index < 0, -1, number_at(index)), bits], axis=-1))
 
     def about(self, prefix: str) -> "Report":
-        """The same, with a prefix such as "valid's " in the place of each {set}."""
+        """Put a prefix such as "valid's " in the place of each {set} in the messages."""
         return Report(tuple(message.replace("{set}", prefix) for message in self.messages), self.outcomes)
 
     @property
@@ -64,7 +60,7 @@ class Report:
 
 
 def require(ok: Array, values: Any, message: str) -> Report:
-    """Checks that `ok` holds everywhere. The message gets the first bad value and its index along the first axis."""
+    """Check that `ok` holds everywhere. The message gets the first bad value and its index along the first axis."""
     if ok.size == 0:
         return Report()
     if array_module(ok, values) is np:
@@ -81,7 +77,10 @@ def require(ok: Array, values: Any, message: str) -> Report:
 
 @with_64_bits
 def _first_failure(ok: Array, bits: Array) -> tuple[Array, Array]:
-    """Its index, or the length, and its bits, in one pass. Indexing would gather sharded values on every device."""
+    """Find the index of the first failure, or the length, and the bits of its value.
+
+    One reduction finds both, since indexing would gather sharded values on every device.
+    """
     both = lax.iota(jnp.int64, len(ok)) << 32 | bits.astype(jnp.int64)
     first = jnp.where(ok, len(ok) << 32, both).min()
     return (first >> 32).astype(jnp.int32), first.astype(jnp.int32)
@@ -93,7 +92,7 @@ def check_if(is_needed: AnyArray, check: Callable[[], Report]) -> Report:
 
 
 def _raise_first(messages: tuple[str, ...], outcomes: Any) -> np.ndarray:
-    """Raises the first failure anywhere in the batch."""
+    """Raise the first failure anywhere in the batch."""
     for message, by_member in zip(messages, np.asarray(outcomes).reshape(-1, len(messages), 2).swapaxes(0, 1)):
         for index, bits in by_member:
             if index >= 0:
@@ -103,7 +102,7 @@ def _raise_first(messages: tuple[str, ...], outcomes: Any) -> np.ndarray:
 
 
 def enforce(report: Report, result: T, on_error: OnError = "raise") -> T:
-    """Raises if a check failed, or with `on_error="nan"` turns the floats of `result` into NaN.
+    """Raise if a check failed, or with `on_error="nan"` turn the floats of `result` into NaN.
 
     With "nan", the report may have leading axes that the result has too. Only the parts that failed are then spoiled.
     Under a transformation the check runs only if some part of `result` is used.

@@ -1,4 +1,4 @@
-"""Whether a user's function reads an argument. One that ignores its weights would see held-out rows."""
+"""Tells whether a user's function reads an argument. A loss that ignores its weights would see held-out rows."""
 
 from collections.abc import Callable
 from typing import Any
@@ -8,7 +8,7 @@ from jax import Array
 
 
 def depends_on(function: Callable[[Array], Any], argument: Array) -> bool:
-    """False only if no operation leads from the argument to the result. Nothing is computed."""
+    """Tell whether any operation leads from the argument to the function's result, without computing it."""
     batch_of_one = jax.ShapeDtypeStruct((1, *argument.shape), argument.dtype)
     try:
         jax.eval_shape(jax.vmap(function, out_axes=None), batch_of_one)

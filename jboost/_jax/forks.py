@@ -1,4 +1,4 @@
-"""JAX's threads do not survive a fork, so a child that inherits its runtime would wait for them for ever."""
+"""Refuses to run in a forked process. JAX's threads do not survive a fork, so it would wait for them for ever."""
 
 import os
 

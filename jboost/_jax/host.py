@@ -11,18 +11,18 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jboost._jax.transforms import is_compiling, is_traced
+from jboost._jax.transforms import is_compiling, is_eager
 
 T = TypeVar("T")
 
-SMALL_ARRAY = 2**21  # items, whose way to the host and back is far quicker than a compilation
+SMALL_ARRAY = 2**21  # to send this many items to the host and back is far quicker than a compilation
 TINY_BYTES = 2**12
-ALIGNMENT = 64  # bytes. XLA's CPU client reads an array so aligned where it lies.
+ALIGNMENT = 64  # XLA's CPU client does not copy an array that is aligned to this many bytes
 SPIN_SECONDS = 0.002  # a thread that sleeps through a shorter wait takes a good part of it to wake
 
 
 def device_of(inputs: Any) -> Any:
-    """Where a computation on these arrays, or on this mesh, would run."""
+    """Find the device on which a computation on these arrays, or on this mesh, would run."""
     if (device := committed_device(inputs)) is not None:
         return device
     default = jax.config.jax_default_device
@@ -31,7 +31,8 @@ def device_of(inputs: Any) -> Any:
 
 def possible_platforms(inputs: Any) -> tuple[str, ...]:
     """List the platforms that a computation may run on, the likeliest first. Traced inputs leave that open."""
-    others = [platform_of(jax.local_devices()[0]), "cpu"] if is_traced(inputs) else []
+    is_placed = all(is_on_devices(x) for x in jax.tree.leaves(inputs) if isinstance(x, Array))
+    others = [] if is_placed else [platform_of(jax.local_devices()[0]), "cpu"]
     return tuple(dict.fromkeys([platform_of(device_of(inputs)), *others]))
 
 
@@ -44,7 +45,7 @@ def platform_of(device: Any) -> str:
 
 
 def committed_device(inputs: Any) -> Any:
-    """The first device that any of these is tied to, or None."""
+    """Find the first device that any of the inputs is committed to, or None."""
     for leaf in jax.tree.leaves(inputs):
         if isinstance(leaf, jax.Device):
             return leaf
@@ -56,7 +57,7 @@ def committed_device(inputs: Any) -> Any:
 
 
 def is_on_devices(x: Any) -> bool:
-    """Whether this is an array of JAX's that has values, and not a tracer."""
+    """Tell whether this is a JAX array that has values, and not a tracer."""
     return isinstance(x, Array) and not isinstance(x, jax.core.Tracer)
 
 
@@ -73,7 +74,7 @@ def is_on_cpu(x: Array) -> bool:
 
 
 def on_host_if_cheap(x: Any, limit: int = SMALL_ARRAY) -> Any:
-    """As NumPy's array if it is small or lies in the host's memory, and otherwise as it is."""
+    """Convert an array to NumPy if it is small or lies in the host's memory, and otherwise leave it as it is."""
     return np.asarray(x) if is_on_one_device(x) and (x.size <= limit or is_on_cpu(x)) else x
 
 
@@ -83,7 +84,7 @@ def as_numpy_if_known(arrays: T) -> T:
 
 
 def resident(x: Any, device: Any) -> Any:
-    """A tiny array of the host's as one on the device. Most recur from call to call, and each transfer takes time."""
+    """Put a tiny NumPy array on a device, through a cache. Most recur from call to call, and transfers are slow."""
     if isinstance(x, Array) or x.nbytes > TINY_BYTES:
         return x
     return _resident(x.tobytes(), x.dtype, x.shape, device)
@@ -95,6 +96,7 @@ def _resident(data: bytes, dtype: np.dtype, shape: tuple[int, ...], device: Any)
 
 
 def aligned_array(length: int, dtype: Any, allocate: Any = np.empty) -> np.ndarray:
+    """Allocate a NumPy array that XLA's CPU client can read without a copy."""
     size = np.dtype(dtype).itemsize
     raw = allocate(length * size + ALIGNMENT, np.uint8)
     first = -raw.ctypes.data % ALIGNMENT
@@ -102,14 +104,14 @@ def aligned_array(length: int, dtype: Any, allocate: Any = np.empty) -> np.ndarr
 
 
 def is_eager_on_one_gpu(tree: Any) -> bool:
-    if is_traced(tree):
+    if not is_eager(tree):
         return False
     devices = {device for leaf in jax.tree.leaves(tree) if isinstance(leaf, Array) for device in leaf.devices()}
-    return len(devices) == 1 and devices.pop().platform == "gpu" and not is_compiling()
+    return len(devices) == 1 and devices.pop().platform == "gpu"
 
 
 def is_float32_on_a_gpu(x: Any) -> bool:
-    return isinstance(x, Array) and not is_traced(x) and _is_float32_on_a_gpu(x.dtype, x.sharding)
+    return is_on_devices(x) and _is_float32_on_a_gpu(x.dtype, x.sharding)
 
 
 @functools.lru_cache(64)
@@ -120,12 +122,12 @@ def _is_float32_on_a_gpu(dtype: Any, sharding: Any) -> bool:
 
 @jax.jit
 def to_host_memory(tree: T) -> T:
-    """Has a GPU write arrays to the host as soon as it has them, which spares a second round trip after the wait."""
+    """Have a GPU write arrays to the host as soon as it has them, which spares a second round trip after the wait."""
     return jax.device_put(tree, jax.memory.Space.Host)
 
 
 def wait_for(array: Any) -> np.ndarray:
-    """Reads a result of `to_host_memory`."""
+    """Wait for a result of `to_host_memory`, and return it as a NumPy array."""
     deadline = time.perf_counter() + SPIN_SECONDS
     while not array.is_ready() and time.perf_counter() < deadline:
         pass
@@ -133,7 +135,7 @@ def wait_for(array: Any) -> np.ndarray:
 
 
 def fetch(tree: T) -> T:
-    """`device_get`. On a CPU, that never returns from a program that ran out of memory, but waiting raises."""
+    """Bring arrays to the host. `jax.device_get` alone would hang on a CPU whose program ran out of memory."""
     arrays = [x for x in jax.tree.leaves(tree) if isinstance(x, Array)]
     for x in arrays:
         x.copy_to_host_async()
@@ -143,7 +145,7 @@ def fetch(tree: T) -> T:
 
 
 def on_cpu(value: np.ndarray) -> Array:
-    """A JAX array that is cheap to read. It is not committed, so it goes with arrays on any device."""
+    """Make a JAX array that is cheap to read. It is not committed, so it combines with arrays on any device."""
     with jax.default_device(_cpu()):
         return _as_array(value)
 
@@ -158,15 +160,15 @@ def _cpu() -> Any:
 
 @jax.jit
 def _as_array(value: Any) -> Array:
-    """A quarter of the time of `device_put`."""
+    """Convert to a JAX array, which is quicker by a compiled call than by `device_put`."""
     return jnp.asarray(value)
 
 
 @contextlib.contextmanager
 def on_device_of(inputs: Any) -> Iterator[Callable[[Any], Any]]:
-    """Sends what is made on the host to the device that the inputs are tied to, if there is just one.
+    """Make the device that the inputs are committed to the default one, if there is just one.
 
-    Gives a function that brings a result there, and ties it there too.
+    The context gives a function that moves a result to that device, and commits it there.
     """
     leaves = jax.tree.leaves(inputs)
     is_spread = any(
@@ -186,7 +188,7 @@ def on_device_of(inputs: Any) -> Iterator[Callable[[Any], Any]]:
 
 
 def _on_platform_of_mesh(leaves: list[Any]) -> Any:
-    """A mesh's kernels cannot run on the default device if that is of another kind."""
+    """Choose a device of the mesh as the default, if the usual one is of a platform that cannot run its kernels."""
     mesh = next((x for x in leaves if isinstance(x, jax.sharding.Mesh)), None)
     if mesh is None or is_compiling() or mesh.devices.flat[0].platform == device_of(()).platform:
         return None

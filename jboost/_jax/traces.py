@@ -24,6 +24,8 @@ HOLDS_TRACER = "traced "  # how the digest of a program that has closed over a t
 
 
 def shapes_of(tree: Any) -> Any:
+    """Replace each array or number in a pytree by its shape and dtype."""
+
     def shape_of(x: Any) -> jax.ShapeDtypeStruct:
         dtype = x.dtype if isinstance(x, jax.Array | jax.ShapeDtypeStruct) else jnp.result_type(x)
         return jax.ShapeDtypeStruct(np.shape(x), dtype)
@@ -118,7 +120,7 @@ class ConstantRecorder:
         return result
 
     def replayed(self) -> Callable[..., Any]:
-        """Return the function, as its traced programs if it has closed over a tracer."""
+        """Return the function itself, or its traced programs if it has closed over a tracer."""
         traced = [(call, *call.trace(self.function)) for call in self.calls]
         if not is_traced([program.consts for _, program, _ in traced]):
             return self.function
@@ -130,7 +132,7 @@ class ConstantRecorder:
 
 @pytree
 class TracedFunction:
-    """A function as its traced programs. What it closed over are leaves, so they can leave a transformation."""
+    """A function as its traced programs. The values it closed over are leaves, so they can leave a transformation."""
 
     constants: list[list[Any]]
     programs: tuple[_Program, ...] = static()

@@ -23,13 +23,13 @@ with jax.core.eval_context():  # leaves any transformation that the import is un
 
 @dataclass_transform(frozen_default=True, field_specifiers=(static, dataclasses.field))
 def pytree(cls: type[T]) -> type[T]:
-    """Makes a class an immutable dataclass that JAX can trace through."""
+    """Make a class an immutable dataclass that JAX can trace through."""
     own_repr = "__repr__" in vars(cls)
     return jax.tree_util.register_dataclass(dataclasses.dataclass(frozen=True, eq=False, repr=not own_repr)(cls))
 
 
 def with_64_bits(function: Callable[P, T]) -> Callable[P, T]:
-    """Lets a function use 64-bit types, whatever the user's setting.
+    """Let a function use 64-bit types, whatever the user's setting.
 
     JAX batches and lowers the operations after the function has returned, which breaks some of them. Inside, give
     every dtype explicitly, keep indices int32, and use no `argmax`, `ldexp`, random draws or derivatives.
@@ -48,7 +48,7 @@ def is_traced(tree: Any) -> bool:
 
 
 def is_eager(*trees: Any) -> bool:
-    """Whether a computation on these arrays would run now."""
+    """Tell whether a computation on these arrays would run now, and not be traced."""
     return not (is_traced(trees) or is_compiling())
 
 
@@ -57,13 +57,13 @@ def is_transforming() -> bool:
 
 
 def is_compiling() -> bool:
-    """Whether even operations on constants are traced, as under `jit`, but not under `vmap` or `grad` alone."""
+    """Tell whether even operations on constants are traced, as under `jit`, but not under `vmap` or `grad` alone."""
     return is_transforming() and is_traced(lax.stop_gradient(np.zeros((), np.float32)))
 
 
 @custom_vmap
 def any_in_batch(flag: Array) -> Array:
-    """Whether the flag is set anywhere in the batch of a `vmap`. A branch on the result stays a branch."""
+    """Tell whether the flag is set anywhere in the batch of a `vmap`. A branch on the result stays a branch."""
     return flag
 
 
@@ -73,7 +73,7 @@ def _any_in_batch_rule(batch_size: int, batched: Any, flags: Array) -> tuple[Arr
 
 
 def fold_batch(function: Callable[[Any, Any], T]) -> Callable[[Any, Any], T]:
-    """Makes `vmap` lengthen a function's leading axis, so that the whole batch shares one call.
+    """Make `vmap` lengthen a function's leading axis, so that the whole batch shares one call.
 
     `function(shared, items)` takes items, and returns results, whose arrays all have that axis. Members that differ in
     `shared` run one after another. The result has no derivative.
@@ -103,7 +103,7 @@ def fold_batch(function: Callable[[Any, Any], T]) -> Callable[[Any, Any], T]:
 
 
 def in_batches(function: Callable[[Any], T], items: Any, max_size: int) -> T:
-    """Applies a function to at most `max_size` items of the leading axis at a time. Zeros fill the last batch."""
+    """Apply a function to at most `max_size` items of the leading axis at a time. Zeros fill the last batch."""
     length = len(jax.tree.leaves(items)[0])
     if length <= max_size:
         return function(items)
@@ -118,13 +118,13 @@ def in_batches(function: Callable[[Any], T], items: Any, max_size: int) -> T:
 
 
 def first_true(mask: Array) -> Array:
-    """The first index along the last axis where the mask is set, or the axis' length."""
+    """Find the first index along the last axis where the mask is set, or else the length of that axis."""
     length = mask.shape[-1]
     return jnp.where(mask, lax.broadcasted_iota(jnp.int32, mask.shape, mask.ndim - 1), length).min(-1, initial=length)
 
 
 def running_count(mask: Array) -> Array:
-    """`cumsum` of a short mask, by counting bits. On a GPU, XLA would sum each prefix by itself in one thread."""
+    """Take the `cumsum` of a short mask by counting bits. On a GPU, XLA would sum each prefix in one thread."""
     length, bit = len(mask), jnp.arange(32, dtype=jnp.uint32)[None]
     bits = pad_axis(mask, -(-length // 32) * 32).reshape(-1, 32).astype(jnp.uint32)
     words = (bits << bit).sum(axis=1, dtype=jnp.uint32, keepdims=True)

@@ -38,9 +38,19 @@ def assign_bins(
         return by_tile, columns if has_columns else None
     launches = [over_tiles("binning.assign_bins", rows, features)]
     launches += [Launch("binning.write_columns", (ceil_div(rows, 256), tiles), 256)] if has_columns else []
-    inputs = dict(table=matrix_argument(table), edges=edges, n_bins=n_bins, n_categories=n_categories, rows=rows)
-    results = dict(tiles=Out(dtype), columns=Out(dtype) if has_columns else None, item_size=np.dtype(dtype).itemsize)
-    result = device.run("assign_bins", launches, **inputs, **results, n_tiles=tiles)
+    result = device.run(
+        "assign_bins",
+        launches,
+        table=matrix_argument(table),
+        edges=edges,
+        n_bins=n_bins,
+        n_categories=n_categories,
+        rows=rows,
+        tiles=Out(dtype),
+        columns=Out(dtype) if has_columns else None,
+        item_size=np.dtype(dtype).itemsize,
+        n_tiles=tiles,
+    )
     return result["tiles"], result.get("columns")
 
 

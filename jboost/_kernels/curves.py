@@ -83,8 +83,9 @@ def _on_device(device: Device, curves: Ranked, precision_recall: bool) -> Array:
         chunks, groups = ceil_div(places, CHUNK), ceil_div(places, 256 * CHUNK)
         blocks = dict(sum_chunks=chunks, join_chunks=groups, join_groups=1, add_steps=chunks)
         launches = [Launch(f"curves.{kernel}", (batch * count,), 256) for kernel, count in blocks.items()]
-        numbers = dict(chunks=chunks, groups=groups, precision_recall=precision_recall)
-        sums = device.run("curve_areas", launches, curves, **numbers)["areas"]
+        sums = device.run(
+            "curve_areas", launches, curves, chunks=chunks, groups=groups, precision_recall=precision_recall
+        )["areas"]
     else:
         sums = jax.vmap(functools.partial(_reference, precision_recall))(curves)
     return jnp.where((sums[:, 1:] > 0).all(axis=1), sums[:, 0].astype(jnp.float32) * (1 / WHOLE_AREA), jnp.nan)

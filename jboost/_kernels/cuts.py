@@ -60,8 +60,17 @@ def sample_quantiles(
         return in_batches(lambda batch: of_columns(*batch), by_column, max(CELLS_AT_ONCE // samples, 1))
     blocks = _count_blocks(device, features, samples)
     launch = Launch("cuts.sample_quantiles", (blocks,), 1024)
-    inputs = dict(table=matrix_argument(table), rows=rows, weights=weights, n_edges=n_edges)
-    result = device.run("sample_quantiles", [launch], columns, **inputs, scratch=Out(jnp.uint32), blocks=blocks)
+    result = device.run(
+        "sample_quantiles",
+        [launch],
+        columns,
+        table=matrix_argument(table),
+        rows=rows,
+        weights=weights,
+        n_edges=n_edges,
+        scratch=Out(jnp.uint32),
+        blocks=blocks,
+    )
     return result["quantiles"], result["wanted"]
 
 
@@ -82,9 +91,16 @@ def distinct_values(device: Device, table: DenseTable, weights: Array | None, wa
 
         return lax.map(lambda arguments: one_column(*arguments), (real_values(table, (rows, features)).T, wanted))
     launch = over_tiles("cuts.distinct_values", rows, features)
-    inputs = dict(table=matrix_argument(table), weights=weights, wanted=wanted, homes=2 * limit)
     empty = jnp.full((features, 3 * limit), NO_VALUE)
-    return device.run("distinct_values", [launch], **inputs, hashes=InPlace(empty))["hashes"]
+    return device.run(
+        "distinct_values",
+        [launch],
+        table=matrix_argument(table),
+        weights=weights,
+        wanted=wanted,
+        homes=2 * limit,
+        hashes=InPlace(empty),
+    )["hashes"]
 
 
 def merge_cuts(
@@ -108,8 +124,17 @@ def merge_cuts(
         return jnp.pad(cuts, ((0, 0), (1, 0)), constant_values=-jnp.inf), n_bins, offsets
     blocks = _count_blocks(device, features, n_hashes + 2 * n_edges)
     launches = [Launch("cuts.merge_cuts", (blocks,), 256), Launch("cuts.add_up_offsets", (1,), 256)]
-    inputs = dict(size=size, quantiles=quantiles, hashes=hashes, wanted=wanted)
-    result = device.run("merge_cuts", launches, columns, **inputs, scratch=Out(jnp.uint32), blocks=blocks)
+    result = device.run(
+        "merge_cuts",
+        launches,
+        columns,
+        size=size,
+        quantiles=quantiles,
+        hashes=hashes,
+        wanted=wanted,
+        scratch=Out(jnp.uint32),
+        blocks=blocks,
+    )
     return result["edges"], result["n_bins"], result["offsets"]
 
 

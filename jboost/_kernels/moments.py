@@ -42,10 +42,11 @@ def _moments(
 ) -> Moments:
     """Sum one shard's moments, and add up the shards."""
     (trees, nodes, n_terms), rows = terms.feature.shape, leaves.shape[1]
-    inputs = dict(feature=terms.feature, leaves=leaves)
     if device.is_native:
         launch = Launch("moments.gather_terms", (ceil_div(rows, 256), trees), 256)
-        found = device.run("gather_terms", [launch], terms, inputs, matrix=matrix_argument(table), grad=grad, hess=hess)
+        found = device.run(
+            "gather_terms", [launch], terms, matrix=matrix_argument(table), leaves=leaves, grad=grad, hess=hess
+        )
         columns, largest, counts = found["columns"], found["largest"], found["counts"]
     else:
         columns = jax.vmap(functools.partial(row_columns, table))(terms, leaves, grad, hess)
@@ -57,9 +58,17 @@ def _moments(
     bits = 58 - (32 - lax.clz(counts))  # what a product may take, so that a leaf's sum cannot overflow
     if device.is_native:
         launch = Launch("moments.sum_products", (min(ceil_div(rows, 8), 32 * device.gpu.processors), trees), 256)
-        inputs |= dict(columns=columns, factors=power_of_two(-powers), bits=bits)
         width = ceil_div(n_terms + 1, VECTOR) * VECTOR
-        whole = device.run("sum_products", [launch], **inputs, width=width)["sums"][..., : n_terms + 1]
+        whole = device.run(
+            "sum_products",
+            [launch],
+            terms,
+            leaves=leaves,
+            columns=columns,
+            factors=power_of_two(-powers),
+            bits=bits,
+            width=width,
+        )["sums"][..., : n_terms + 1]
     else:
         by_row = jax.vmap(lambda x, leaves: x[leaves])
         scaled = (columns * by_row(power_of_two(-powers), leaves)).astype(jnp.float64)

@@ -129,6 +129,15 @@ def _on_device(device: Device, rankings: Ranking, top: int, soften: bool) -> Pai
     below = Launch(f"pairs.{kind}_below", (ceil_div(places, 8),), 256, blocks_per_processor=256)
     above = Launch(f"pairs.{kind}_above", (ceil_div(places, 256),), 256)
     falling, rising = rankings.worths or (None, None)
-    given = dict(falling=falling, rising=rising, losses=None if rankings.trust is None else Out())
-    result = device.run("top_pair_sums", [below, above], rankings, rankings.queries, **given, top=top, soften=soften)
+    result = device.run(
+        "top_pair_sums",
+        [below, above],
+        rankings,
+        rankings.queries,
+        falling=falling,
+        rising=rising,
+        losses=None if rankings.trust is None else Out(),
+        top=top,
+        soften=soften,
+    )
     return PairSums._make(map(result.get, PairSums._fields))

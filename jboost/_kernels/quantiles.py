@@ -46,10 +46,19 @@ def _select(device: Device, keys: Array, weights: Array, groups: Array, fraction
         Launch("quantiles.weigh_digits", (lists * ceil_div(rows, 4096),), 512),
         Launch("quantiles.settle_digits", (ceil_div(lists * n_groups, 4),), 128),
     ]
-    inputs = dict(keys=keys, weights=weights, groups=groups, fractions=fractions)
-    sizes = dict(group_bytes=groups.dtype.itemsize, n_groups=n_groups, digit_bits=bits, digits=2**bits)
-    scratch = dict.fromkeys(["cells", "ranks", "settled"], Out() if device.is_gpu else None)
-    return device.run("bracket_quantiles", turn * (32 // bits), **inputs, **sizes, **scratch)["ends"]
+    return device.run(
+        "bracket_quantiles",
+        turn * (32 // bits),
+        keys=keys,
+        weights=weights,
+        groups=groups,
+        fractions=fractions,
+        group_bytes=groups.dtype.itemsize,
+        n_groups=n_groups,
+        digit_bits=bits,
+        digits=2**bits,
+        **dict.fromkeys(["cells", "ranks", "settled"], Out() if device.is_gpu else None),
+    )["ends"]
 
 
 def _bisect(keys: Array, weights: Array, groups: Array, fraction: Array, n_groups: int) -> Array:

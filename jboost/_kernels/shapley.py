@@ -150,7 +150,17 @@ def _native(device: Device, table: DenseTable, forest: ShapleyTrees) -> Array:
     spare = min(jobs * ABREAST * max_depth, SPARE_FRAMES) if device.is_gpu else 0
     shallow = Launch("shapley.shallow_trees", (ceil_div(jobs, 4),), 128, blocks_per_processor=256)
     deep = Launch("shapley.deep_trees", (ceil_div(jobs, 4),), 128, blocks_per_processor=6)
-    inputs = dict(size=true_size(table), table=tiles, forest=forest_argument(forest.routes), odds=forest.packed_odds)
-    inputs |= dict(plans=plans, passes=quadrature(), deepest=jnp.clip(plans[..., 0].max(), 1, max_depth))
-    sums = device.run("shapley", [shallow, deep], **inputs, spare=Out(jnp.int32), spare_frames=spare)["sums"]
+    sums = device.run(
+        "shapley",
+        [shallow, deep],
+        size=true_size(table),
+        table=tiles,
+        forest=forest_argument(forest.routes),
+        odds=forest.packed_odds,
+        plans=plans,
+        passes=quadrature(),
+        deepest=jnp.clip(plans[..., 0].max(), 1, max_depth),
+        spare=Out(jnp.int32),
+        spare_frames=spare,
+    )["sums"]
     return sums.astype(jnp.float32).swapaxes(1, 2).reshape(forests, features, blocks * ABREAST)[..., :rows]

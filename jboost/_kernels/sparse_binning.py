@@ -41,8 +41,17 @@ def sparse_cuts(
     if not device.is_native or device.is_gpu:  # there XLA's radix sorts and scans are fast
         distinct = _distinct_values(device, table, weights, n_categories)
         return cuts_of_distinct(device, distinct, n_categories, max_bin, n_cells)
-    inputs = dict(table=matrix_argument(table), weights=weights, n_categories=n_categories)
-    return Cuts(**device.run("sparse_cuts", [], **inputs, max_bin=max_bin, cells=n_cells))
+    return Cuts(
+        **device.run(
+            "sparse_cuts",
+            [],
+            table=matrix_argument(table),
+            weights=weights,
+            n_categories=n_categories,
+            max_bin=max_bin,
+            cells=n_cells,
+        )
+    )
 
 
 def assign_cells(device: Device, columns: Array, values: Array, cuts: Cuts) -> Array:

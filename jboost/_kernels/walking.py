@@ -44,8 +44,17 @@ def find_leaves(
     launch = Launch(kernel, (ceil_div(rows, 256), min(n_trees, GRID_LIMIT)), 256)
     matrix = matrix_argument(table, by_column=device.is_gpu and not one_tile)
     columns = table.columns if has_byte_tiles(table) and not device.is_gpu else None  # type: ignore[union-attr]
-    inputs = dict(matrix=matrix, columns=columns, forest=forest_argument(trees, flat), trees=n_trees, rows=rows)
-    return device.run("find_leaves", [launch], **inputs, leaves=Out(dtype), item_size=dtype.itemsize)["leaves"]
+    return device.run(
+        "find_leaves",
+        [launch],
+        matrix=matrix,
+        columns=columns,
+        forest=forest_argument(trees, flat),
+        trees=n_trees,
+        rows=rows,
+        leaves=Out(dtype),
+        item_size=dtype.itemsize,
+    )["leaves"]
 
 
 def sum_leaves(device: Device, table: BinMatrix | Table, trees: Ensemble, n_rounds: Array, rows: int) -> Array:
@@ -66,12 +75,23 @@ def sum_leaves(device: Device, table: BinMatrix | Table, trees: Ensemble, n_roun
         return jnp.zeros((models, outputs, rows), jnp.float32)
     launches = _plan_sums(device.gpu, table, trees, rows) if device.is_gpu else []
     block_rows = launches[-1].threads if len(launches) == 2 else 0  # only staged sums take two launches
-    inputs = dict(matrix=matrix_argument(table), forest=forest_argument(trees.routes, trees.flat), n_rounds=n_rounds)
-    sizes = dict(rounds=rounds, outputs=outputs, parallel=parallel, rows=rows, groups=groups)
-    sizes["output_stride"] = parallel * nodes if trees.flat is None else trees.values.shape[-1]
-    n_steps = math.prod(trees.routes.shape) + models * rounds * groups * parallel
-    staging = dict(steps=Out() if block_rows else None, n_steps=n_steps, block_rows=block_rows)
-    return device.run("sum_leaves", launches, trees, **inputs, **sizes, **staging)["sums"]
+    return device.run(
+        "sum_leaves",
+        launches,
+        trees,
+        matrix=matrix_argument(table),
+        forest=forest_argument(trees.routes, trees.flat),
+        n_rounds=n_rounds,
+        rounds=rounds,
+        outputs=outputs,
+        parallel=parallel,
+        rows=rows,
+        groups=groups,
+        output_stride=parallel * nodes if trees.flat is None else trees.values.shape[-1],
+        steps=Out() if block_rows else None,
+        n_steps=math.prod(trees.routes.shape) + models * rounds * groups * parallel,
+        block_rows=block_rows,
+    )["sums"]
 
 
 def _plan_sums(gpu: Gpu, table: BinMatrix | Table, trees: Ensemble, rows: int) -> list[Launch]:
@@ -102,10 +122,21 @@ def _are_few_unchecked(device: Device, table: BinMatrix | Table, trees: Ensemble
 
 
 def _sum_unchecked_leaves(device: Device, table: Any, trees: Ensemble, n_rounds: Array) -> Array:
-    sizes = dict(zip(("rounds", "outputs", "parallel", "nodes"), trees.tree_shape))
-    inputs = dict(table=table, values=trees.values, n_rounds=n_rounds, starts=trees.flat and trees.flat.starts)
-    sets = sets_argument(trees.routes.categories, trees.flat)
-    return device.run("sum_unchecked_leaves", [], trees.routes, **inputs, **sizes, sets=sets)["sums"]
+    rounds, outputs, parallel, nodes = trees.tree_shape
+    return device.run(
+        "sum_unchecked_leaves",
+        [],
+        trees.routes,
+        table=table,
+        values=trees.values,
+        n_rounds=n_rounds,
+        starts=trees.flat and trees.flat.starts,
+        rounds=rounds,
+        outputs=outputs,
+        parallel=parallel,
+        nodes=nodes,
+        sets=sets_argument(trees.routes.categories, trees.flat),
+    )["sums"]
 
 
 def _sum_of_model(table: Any, rows: int, trees: Ensemble, n_rounds: Array) -> Array:

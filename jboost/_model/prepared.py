@@ -88,7 +88,7 @@ def prepared_trees(model: Model, backend: Backend) -> Ensemble:
 def _capacity(forest: Forest, used: int, backend: Backend, is_padded: bool) -> Sizes:
     """Find the size class of the first rounds of a forest on the host."""
     sizes = forest.sizes
-    if backend.device.is_native:
+    if backend.device.skips_padding:
         sizes = sizes._replace(nodes=min(sizes.nodes, round_up(forest.max_nodes_in_use(used) + 1) - 1))
     words = bitset_capacity(sizes.bitset_words, backend.device)
     rounds, nodes = forest_capacity(

@@ -1,4 +1,4 @@
-"""Small symmetric systems, in plain operations that round alike in any batch and need no library on a device."""
+"""Solves small symmetric systems, in plain operations that round alike in any batch and need no library."""
 
 import jax.numpy as jnp
 from jax import Array, lax
@@ -7,7 +7,7 @@ from jboost._numerics.exact import unfused
 
 
 def solve(matrix: Array, right: Array, floors: Array) -> tuple[Array, Array]:
-    """Solves by Gauss-Jordan elimination. Also returns the pivots.
+    """Solve a linear system by Gauss-Jordan elimination, and return the solution and the pivots.
 
     An unknown whose pivot is not above its floor adds nothing to those before it, and is 0.
     """

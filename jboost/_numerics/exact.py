@@ -10,29 +10,29 @@ from jboost._jax.transforms import with_64_bits
 
 
 def exponent(x: Array) -> Array:
-    """floor(log2 |x|) of float32, or -127 for zero."""
+    """Find floor(log2 |x|) of float32, or -127 for zero."""
     return (lax.bitcast_convert_type(x, jnp.int32) >> 23 & 255) - 127
 
 
 def power_of_two(power: Array) -> Array:
-    """Exactly 2**power as float32, for int32 powers, clipped to the normal range. `exp2` is not exact."""
+    """Make exactly 2**power as float32, clipped to the normal range. `exp2` is not exact."""
     return lax.bitcast_convert_type((jnp.clip(power, -126, 127) + 127) << 23, jnp.float32)
 
 
 @with_64_bits
 def times_power_of_two(x: Array, power: Array) -> Array:
-    """x * 2**power as float32, rounded once, even where 2**power alone is outside float32."""
+    """Multiply by 2**power and round once to float32, even where 2**power alone is outside float32."""
     factor = lax.bitcast_convert_type((power.astype(jnp.int64) + 1023) << 52, jnp.float64)
     return (x.astype(jnp.float64) * factor).astype(jnp.float32)
 
 
 def normalized(weights: Array) -> Array:
-    """Weights times the power of two that brings the largest to about 1, so that products with them stay finite."""
+    """Scale weights by the power of two that brings the largest to about 1, so that products with them stay finite."""
     return weights * power_of_two(-exponent(lax.stop_gradient(weights).max()))
 
 
 def _scaled_sum(x: Array) -> tuple[Array, Array]:
-    """The sum of float32 along the first axis times 2^shift, as float64, and that shift.
+    """Sum float32 along the first axis, and return that sum times 2^shift as float64, and the shift.
 
     It is added up in fixed point, with 60 bits below the largest term.
     """
@@ -52,7 +52,7 @@ def _scaled_sum(x: Array) -> tuple[Array, Array]:
 @functools.partial(jax.custom_jvp, nondiff_argnums=(1,))
 @with_64_bits
 def exact_sum(x: Array, divisor: int = 1) -> Array:
-    """Along the first axis. The division comes before the rounding to float32."""
+    """Sum along the first axis, with the same result in any order, and divide before rounding to float32."""
     total, shift = _scaled_sum(x)
     return times_power_of_two(total / divisor, -shift)
 
@@ -65,7 +65,7 @@ def _exact_sum_tangent(divisor: int, primals: tuple[Array], tangents: tuple[Arra
 @functools.partial(jax.custom_jvp, nondiff_argnums=(2,))
 @with_64_bits
 def exact_segment_sum(x: Array, segments: Array, count: int) -> Array:
-    """Of a vector. All are NaN if any term is not finite."""
+    """Sum a vector by segment, with the same result in any order. All sums are NaN if any term is not finite."""
     is_finite, largest = jnp.isfinite(x).all(), jnp.abs(x).max()
     shift = 61 - len(x).bit_length() - exponent(largest)
     sums = jax.ops.segment_sum(times_power_of_two(x, shift).astype(jnp.int64), segments, count)
@@ -84,7 +84,7 @@ def exact_mean(x: Array) -> Array:
 @jax.custom_jvp
 @with_64_bits
 def _ratio_of_sums(above: Array, below: Array) -> Array:
-    """Rows of zeros change no bit of it, as they would in a ratio of means."""
+    """Divide one exact sum by another. Rows of zeros change no bit of it, as they would in a ratio of means."""
     (numerator, its_shift), (denominator, shift) = _scaled_sum(above), _scaled_sum(below)
     return times_power_of_two(numerator / denominator, shift - its_shift)
 
@@ -96,7 +96,7 @@ def _ratio_tangent(primals: tuple[Array, Array], tangents: tuple[Array, Array]) 
 
 
 def weighted_mean(x: Array, weights: Array | None) -> Array:
-    """The weighted mean along the first axis. Rows of weight 0 count for nothing, even if they are not finite."""
+    """Take the weighted mean along the first axis. Rows of weight 0 count for nothing, even if they are not finite."""
     if weights is None:
         return exact_mean(x)
     weights = per_row(normalized(weights), x)
@@ -104,12 +104,12 @@ def weighted_mean(x: Array, weights: Array | None) -> Array:
 
 
 def per_row(values: Array, like: Array) -> Array:
-    """Shapes one value per row so that it broadcasts against `like`."""
+    """Reshape one value for each row so that it broadcasts against `like`."""
     return values.reshape(values.shape + (1,) * (like.ndim - values.ndim))
 
 
 def unfused(x: Array) -> Array:
-    """Keeps what makes `x` apart from what it feeds, so that neither's rounding depends on the shapes around them.
+    """Keep the operation that makes `x` apart from the next, so that rounding does not depend on the shapes around.
 
     XLA may join a product and a sum in one FMA, or hand a large reduction and its neighbours to a library that has
     its own `exp` and `log`.
@@ -123,5 +123,5 @@ def divided(dividends: Array, divisor: Array) -> Array:
 
 
 def sum_in_order(x: Array) -> Array:
-    """Along a short first axis, one term after another. XLA would pick the order by the shapes around the sum."""
+    """Sum a short first axis one term after another. XLA would pick the order by the shapes around the sum."""
     return x[0] if len(x) == 1 else lax.scan(lambda total, term: (total + term, None), x[0], x[1:], unroll=16)[0]

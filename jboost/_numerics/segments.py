@@ -1,4 +1,4 @@
-"""Segments: stretches of neighbouring places in an array. Their sums are exact, and so the same in any order."""
+"""Exact sums over segments, which are runs of neighbouring places in an array, such as the rows of a query."""
 
 from typing import NamedTuple, Self
 
@@ -11,6 +11,8 @@ from jboost._numerics.exact import exponent, power_of_two
 
 
 class Segments(NamedTuple):
+    """A division of an array into runs, as the bounds of each place's own run."""
+
     start: Array  # int32[places]: the first place of each place's segment
     stop: Array  # int32[places]: one past its last
 
@@ -26,30 +28,30 @@ class Segments(NamedTuple):
 
     @property
     def rank(self) -> Array:
-        """How many places of its segment come before each place."""
+        """The number of places that come before each place in its segment."""
         return positions(self.start) - self.start
 
     def ties(self, values: Array) -> Self:
-        """Divides the segments wherever the value changes."""
+        """Divide the segments further, wherever the value changes."""
         return self.beginning_at((self.rank == 0) | changes(values))
 
     def total(self, fractions: Array) -> Array:
-        """The sum over each place's segment, of float32 from -1 to 1."""
+        """Sum float32 from -1 to 1 over each place's segment."""
         return sum_into(fractions, self.start, self.size)[self.start]
 
     def largest(self, values: Array) -> Array:
-        """The maximum over each place's segment. It has no derivative."""
+        """Find the maximum over each place's segment. It has no derivative."""
         return jax.ops.segment_max(lax.stop_gradient(values), self.start, len(values))[self.start]
 
     def total_at_start(self, sizes: Array) -> Array:
-        """Each segment's sum at its first place, and 0 elsewhere, of float32 that are not negative, at any scale."""
+        """Sum non-negative float32 of any scale into each segment's first place, and leave 0 elsewhere."""
         largest = self.largest(sizes)
         power = jnp.clip(exponent(largest) + 1, -126, 126)
         sums = sum_into(sizes * power_of_two(-power), self.start, self.size) * power_of_two(power)
         return jnp.where(jnp.isfinite(largest), sums, largest)
 
     def running_total(self, integers: Array) -> Array:
-        """The sum from the segment's start up to and with each place. Earlier segments may overflow."""
+        """Sum from the segment's start up to and including each place. Earlier segments may overflow."""
         sums = lax.cumsum(integers)
         return sums - (sums - integers)[self.start]
 
@@ -59,13 +61,13 @@ def positions(like: Array) -> Array:
 
 
 def changes(values: Array) -> Array:
-    """Whether each value is the first, or differs from the one before."""
+    """Mark each value that is the first, or differs from the one before."""
     return (values != jnp.roll(values, 1)) | (positions(values) == 0)
 
 
 @with_64_bits
 def total_exponent(sizes: Array) -> Array:
-    """An e with the sum of the last axis below 2^(e + 1), and not far below. Zeros among the sizes never change it."""
+    """Find an e such that the last axis sums to below 2^(e + 1), but not far below. Zeros never change it."""
     sizes = lax.stop_gradient(sizes)
     top = jnp.clip(exponent(sizes.max(axis=-1)), -126, 126)
     units = jnp.ceil(sizes * power_of_two(-top)[..., None] * 2.0**28).astype(jnp.int32)
@@ -75,7 +77,7 @@ def total_exponent(sizes: Array) -> Array:
 @jax.custom_jvp
 @with_64_bits
 def sum_into(fractions: Array, targets: Array, sizes: Array) -> Array:
-    """Adds each float32 from -1 to 1 to its target, a place in its own segment. A positive term never rounds to 0."""
+    """Add each float32 from -1 to 1 to its target, a place in its own segment. A positive term never rounds to 0."""
     shift = 30 + lax.clz(sizes)  # the finest unit in which a whole segment stays under 2^62
     units = jnp.ceil(fractions * power_of_two(shift)).astype(jnp.int64)
     return jax.ops.segment_sum(units, targets, len(targets)).astype(jnp.float32) * power_of_two(-shift)

@@ -1,4 +1,4 @@
-"""Going up and down trees, which are arrays of each node's left child, or -1 at a leaf."""
+"""Goes up and down trees that are given as an array of each node's left child, with -1 at a leaf."""
 
 import jax
 import jax.numpy as jnp
@@ -12,17 +12,17 @@ def node_numbers(like: Array) -> Array:
 
 
 def at(x: Array, nodes: Array) -> Array:
-    """`x` at other nodes of the same tree."""
+    """Read `x` at other nodes of the same tree."""
     return jnp.take_along_axis(x, nodes, axis=-1, mode="clip")
 
 
 def doublings(n_nodes: int) -> int:
-    """How often a step up must be doubled to reach the root from any node."""
+    """Count how often a step upwards must be doubled to reach the root from any node."""
     return max((n_nodes - 1) // 2 - 1, 0).bit_length()
 
 
 def parents_of(left: Array) -> Array:
-    """The first split that names each node as its child. The root, and any node not in use, is its own parent."""
+    """Find the first split that names each node as its child. The root, and any unused node, is its own parent."""
 
     def of_tree(left: Array) -> Array:
         nodes, child = node_numbers(left), jnp.where(left >= 0, left, len(left))
@@ -33,7 +33,7 @@ def parents_of(left: Array) -> Array:
 
 @jax.custom_jvp
 def subtree_sums(left: Array, by_leaf: Array) -> Array:
-    """Each node's sum over the leaves below it, for arrays of one shape."""
+    """Sum the leaves below each node. Both arrays have the same shape."""
 
     def rise(state: tuple[Array, Array]) -> tuple[Array, Array]:
         higher = jnp.where(left >= 0, at(state[0], left) + at(state[0], left + 1), state[0])

@@ -31,12 +31,12 @@ def table_capacity(shape: tuple[int, ...], device: Device) -> tuple[int, int]:
     """Return the capacity in rows and in features for a training table of this shape."""
     rows, features = shape
     width = round_up(features, minimum=TILE)
-    if device.is_native and round_up(rows) * width <= SMALL_TABLE:
+    if device.skips_padding and round_up(rows) * width <= SMALL_TABLE:
         return round_up(
             rows, minimum=max(device.budget.spare_cells // width, min(MIN_ROWS, SMALL_TABLE // width))
         ), width
     steps = 32 if rows * features > LARGE_TABLE else 8
-    width = 4 * ceil_div(round_up(features, steps), 4) if device.is_native else features
+    width = 4 * ceil_div(round_up(features, steps), 4) if device.skips_padding else features
     return min(round_up(rows, steps, 0 if features > MIN_ROWS else MIN_ROWS), MAX_ROWS), width
 
 
@@ -44,14 +44,14 @@ def margin_capacity(rows: int, outputs: int, device: Device, is_cheap: bool) -> 
     """Return the capacity in rows for labels and margins. XLA works on their padding, so only cheap rows get much."""
     width = round_up(8 * outputs, minimum=TILE)
     spare = device.budget.spare_cells // (width if is_cheap or device.is_gpu else 2 * width)
-    is_small = device.is_native and is_cheap and round_up(rows) * width <= SMALL_TABLE
+    is_small = device.skips_padding and is_cheap and round_up(rows) * width <= SMALL_TABLE
     return round_up(rows, 1 if is_small else 8, max(spare, MIN_ROWS))
 
 
 def block_capacity(shape: tuple[int, ...], width: int, device: Device) -> tuple[int, int]:
     """Return the rows and features of the blocks in which a table is predicted. A row's result has `width` numbers."""
     rows, features = shape
-    if not device.is_native:
+    if not device.skips_padding:
         return min(round_up(rows, minimum=64), max(SMALL_TABLE // round_up(max(features, width)), 1)), features
     features = round_up(features, 1 if features <= WIDEST_WITH_COLUMNS else 8, TILE)
     cells = BLOCK // 8 if device.is_gpu else BLOCK  # a GPU is sent the padding too
@@ -65,12 +65,12 @@ def entry_capacity(entries: int) -> int:
 
 
 def bitset_capacity(words: int, device: Device) -> int:
-    return round_up(words, minimum=SMALL_BITSET) if words and device.is_native else words
+    return round_up(words, minimum=SMALL_BITSET) if words and device.skips_padding else words
 
 
 def depth_capacity(depth: int, histogram_bytes: int, device: Device) -> int:
     """Return the depth that a round is compiled for. `histogram_bytes` is what one node of all its trees takes."""
-    if not device.is_native:
+    if not device.skips_padding:
         return depth
     return max(depth, min((SMALL_POOL_BYTES // histogram_bytes).bit_length(), GENEROUS_DEPTH))
 
@@ -80,7 +80,7 @@ def forest_capacity(rounds: int, trees: int, nodes: int, device: Device, padded_
 
     If the trees are really to be padded to it, with bitsets of `padded_words`, it is less generous.
     """
-    if not device.is_native:
+    if not device.skips_padding:
         return round_up(rounds, 8), nodes
     generous = round_up(nodes + 1, minimum=2 ** (GENEROUS_DEPTH + 1))
     small = SMALL_FOREST * SMALL_BITSET // max(padded_words or 0, SMALL_BITSET)

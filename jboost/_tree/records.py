@@ -20,9 +20,7 @@ class TreeInputs(NamedTuple):
     seen: Array | None  # bool[trees, cells], from `seen_categories`
     extra_bits: Array | None  # int32[trees], from `bits_for_light_rows`
     criterion: Criterion | None = None  # in the place of Newton's gain
-    channels: Array | None = (
-        None  # float32[trees, channels, rows]: what the criterion sums besides gradients and Hessians
-    )
+    channels: Array | None = None  # float32[trees, channels, rows]: the further values that the criterion sums
 
 
 class TreesAndLeaves(NamedTuple):

@@ -11,7 +11,7 @@ from jboost._kernels.grower.split_table import _smallest_draws
 from jboost._kernels.runtime.cpu import Cpu
 from jboost._kernels.runtime.cuda import Cuda
 from jboost._kernels.runtime.device import REFERENCE, Budget
-from jboost._tree.sampling import _draw_weighted, sample_rows
+from jboost._tree.sampling import draw_weighted, sample_rows
 
 X, Y = make_table(features=10)
 FOREST = jboost.Params(n_rounds=20, num_parallel_tree=3, max_depth=4, min_child_weight=0)
@@ -92,10 +92,10 @@ def test_columns_are_drawn_evenly():
     np.testing.assert_allclose(np.mean(drawn, axis=0), 0.2, atol=0.025)
 
 
-def test_feature_weights_are_the_chances_of_a_single_draw():
+def test_feature_weights_are_the_probabilities_of_a_single_draw():
     seeds, weights = np.random.default_rng(0).integers(0, 2**32, (1, 4000), dtype=np.uint32), np.float32([[0, 1, 2, 5]])
-    (drawn,) = jax.jit(_draw_weighted, static_argnums=0)(
-        REFERENCE, np.ones((1, 4000, 4), bool), seeds, np.int32([1]), weights
+    (drawn,) = jax.jit(draw_weighted, static_argnums=0)(
+        REFERENCE, weights, np.ones((1, 4000, 4), bool), seeds, np.int32([[1]])
     )
     np.testing.assert_allclose(np.mean(drawn, axis=0), weights[0] / 8, atol=0.025)
     assert not drawn[:, 0].any()

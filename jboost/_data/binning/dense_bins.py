@@ -49,7 +49,7 @@ class BinCapacity(NamedTuple):
         if device is None:
             return cls(rows, features, max_bin, cells, bitset_words, dtype)
         rows, features = table_capacity((rows, features), device)
-        if not device.is_native:
+        if not device.skips_padding:
             return cls(
                 rows, features, max_bin, n_numeric * min(max_bin, rows + 1) + category_cells, bitset_words, dtype
             )

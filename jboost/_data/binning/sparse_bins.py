@@ -55,7 +55,7 @@ def start_binning_sparse(
         # Most columns have a few bins, so histograms need far fewer cells than the shapes alone could promise.
         needed = int(fetch(bins.offsets)[-1])
         if (
-            n_cells := round_up(needed, 8 if needed > 2**16 else 1, 2**13 if backend.device.is_native else 256)
+            n_cells := round_up(needed, 8 if needed > 2**16 else 1, 2**13 if backend.device.skips_padding else 256)
         ) < bins.n_cells:
             bins = dataclasses.replace(bins, edges=_first_edges(bins.edges, n_cells=n_cells, backend=backend))
     return Job.done(bins)

@@ -11,8 +11,8 @@ from jboost._common.arrays import pad_axis
 from jboost._jax.transforms import first_true
 from jboost._kernels.grower.growing import BestCandidates, Limits, Nodes
 from jboost._kernels.sort import ordered_bits
-from jboost._tables.sparse import owners
 from jboost._kernels.tables import BinMatrix
+from jboost._tables.sparse import owners
 
 
 class SplitCandidates(NamedTuple):

@@ -82,8 +82,9 @@ class Growth(NamedTuple):
     def map_trees(self, function: Callable[..., T], *by_tree: Any) -> T:
         """Call `function(growth, *arrays)` for each tree, with that tree's own part of both."""
         shared: Any = dict(bins=self.bins, directions=self.directions, slots=self.slots)
+        none: Any = dict.fromkeys(shared)
         of_tree = jax.vmap(lambda own, *arrays: function(own._replace(**shared), *arrays))
-        return of_tree(self._replace(**dict.fromkeys(shared)), *by_tree)
+        return of_tree(self._replace(**none), *by_tree)
 
 
 class SplitTable(NamedTuple):

@@ -36,9 +36,19 @@ def histogram(
         rows = LabelledRows(rows.pairs, *(jnp.repeat(x, channels, axis=0) for x in (rows.node, rows.counts)))
         return _reference(bins, rows, pool, nodes, slots)
     (trees, batch), n_rows, features = nodes.shape, rows.pairs.shape[1], bins.shape[1]
-    arguments = dict(bins=matrix_argument(bins), offsets=bins.offsets, pool=dict(cells=InPlace(pool)))
-    arguments |= dict(pairs=rows.pairs, index=rows.lists, sample=rows.column_sample, channels=channels)
-    arguments |= dict(nodes=nodes, slots=slots, in_tree=in_tree, work_before=None if zeroed else Out())
+    arguments = dict(
+        bins=matrix_argument(bins),
+        offsets=bins.offsets,
+        pairs=rows.pairs,
+        nodes=nodes,
+        slots=slots,
+        in_tree=in_tree,
+        index=rows.lists,
+        pool=dict(cells=InPlace(pool)),
+        work_before=None if zeroed else Out(),
+        channels=channels,
+        sample=rows.column_sample,
+    )
 
     def over_jobs(kernel: str, blocks: int) -> Launch:
         return Launch(kernel, (blocks, batch, trees), 256, blocks_per_processor=32)

@@ -41,8 +41,16 @@ def _run(device: Device, bins: BinMatrix, rows: ListedRows, table: SplitTable, e
     blocks = min(n_rows // CHUNK + batch * phases, ceil_div(48 * device.gpu.processors, trees))
     kernel = "partition_bytes" if has_byte_tiles(bins) and not bins.bitset_words else "partition"
     launch = Launch(f"partition.{kernel}", (blocks + (2 * batch if opening else 0), trees), 256)
-    inputs = dict(bins=matrix_argument(bins, by_column=True), table=table, entries=entries, phases=phases)
-    result = device.run("partition", [launch], **inputs, index=InPlace(rows.lists), open=opening)
+    result = device.run(
+        "partition",
+        [launch],
+        bins=matrix_argument(bins, by_column=True),
+        table=table,
+        entries=entries,
+        phases=phases,
+        index=InPlace(rows.lists),
+        open=opening,
+    )
     return rows._replace(lists=RowIndex(**result["index"])), result
 
 

@@ -156,7 +156,10 @@ class TreeSearch(NamedTuple):
     def _scorer(self, candidates: SplitCandidates, node: NodeStates, penalties: Array) -> Scorer:
         directions, smoothing = self.growth.directions, SharedRules(*self.rules.shared).smoothing
         direction = None if directions is None else directions[candidates.feature]
-        return Scorer(Penalties.unstack(penalties), node.bounds, direction, smoothing, node.weights)
+        own = Penalties.unstack(penalties)
+        if self.method.is_plain:  # its kernels leave `max_delta_step` to the node's bounds
+            own = own._replace(max_weight=jnp.float32(jnp.inf))
+        return Scorer(own, node.bounds, direction, smoothing, node.weights)
 
     def _over_outputs(self, add_output: Any, start: Any, *by_channel: Any) -> Any:
         """Add up the outputs in order. `add_output` gets each one's part of these arrays, its penalties and units."""

@@ -118,9 +118,21 @@ def append_splits(
         count, limits = jnp.where(table.count < growth.max_entries, table.count, 0), Limits.unstack(growth.limits)
         return table, jnp.where((entries < count[:, None]) & (depth + 1 < limits.max_depth[:, None]), entries, -1)
     launch = Launch("split_table.append_splits", (trees,), 32 * ceil_div(batch, 32))
-    inputs = dict(table=InPlace(table), best=best, n_bins=growth.bins.n_bins, n_categories=growth.n_categories)
-    numbers = dict(parts=best.score.shape[1] // batch, parents=batch // 2, noise_bits=NOISE_BITS, are_gains=are_gains)
-    result = device.run("append_splits", [launch], growth, growth.slots, opened, **inputs, **numbers)
+    result = device.run(
+        "append_splits",
+        [launch],
+        growth,
+        growth.slots,
+        opened,
+        table=InPlace(table),
+        best=best,
+        n_bins=growth.bins.n_bins,
+        n_categories=growth.n_categories,
+        parts=best.score.shape[1] // batch,
+        parents=batch // 2,
+        noise_bits=NOISE_BITS,
+        are_gains=are_gains,
+    )
     return SplitTable(**result["table"]), result["waiting"]
 
 
@@ -144,11 +156,21 @@ def _smallest_draws(drawn: Array, seeds: Array, counts: Array) -> Array:
 def _above_root(entries: int, bitset_words: int, root: Roots) -> SplitTable:
     """Make one tree's table, with entry 0 and then zeros."""
     none, zero, max_weight = jnp.int32(-1), jnp.int32(0), Penalties.unstack(root.penalties).max_weight
-    sums, bounds = jnp.stack([root.totals, 0 * root.totals]), jnp.stack([jnp.stack([-max_weight, max_weight])] * 2)
-    first = dict(node=none, depth=none, path=draw(root.seeds, Purpose.NODE_COLUMNS), slot=none, gain=jnp.float32(0))
-    first |= dict(feature=zero, cut=zero, flags=zero, categories=jnp.zeros(bitset_words, jnp.uint32))
-    columns = jax.tree.map(lambda x: pad_axis(x[None], entries), dict(first, sums=sums, bounds=bounds))
-    return SplitTable(**columns, count=jnp.int32(1))
+    first = SplitTable(
+        node=none,
+        depth=none,
+        path=draw(root.seeds, Purpose.NODE_COLUMNS),
+        slot=none,
+        gain=jnp.float32(0),
+        feature=zero,
+        cut=zero,
+        flags=zero,
+        categories=jnp.zeros(bitset_words, jnp.uint32),
+        sums=jnp.stack([root.totals, jnp.zeros_like(root.totals)]),
+        bounds=jnp.array([[-max_weight, max_weight]] * 2, jnp.float32),
+        count=zero,
+    )
+    return jax.tree.map(lambda x: pad_axis(x[None], entries), first)._replace(count=jnp.int32(1))
 
 
 def _open(slots: Slots, table: SplitTable, entries: Array, n_expanded: Array, counts: Array | None) -> Opened:

@@ -36,11 +36,20 @@ def best_splits(device: Device, growth: Growth, pool: Array, nodes: Nodes) -> tu
     launches = [Launch("splits.scan_features", (chunks * batch, trees), 128)]
     launches += [Launch("splits.scan_categories", (category_chunks * batch, trees), 256)] if bitset_words else []
     launches += [Launch("splits.pick_best", (ceil_div(trees * batch, 4),), 128)] if is_picked else []
-    arguments = _search_arguments(growth, pool, nodes)
-    arguments |= dict(parts=1 if is_picked else chunks, chunks=chunks, category_chunks=category_chunks)
     keys = Out() if device.is_gpu and 32 * bitset_words > KEYS_IN_SHARED_MEMORY else None
     partial = Out() if is_picked else None
-    result = device.run("best_splits", launches, growth, growth.bins, **arguments, keys=keys, partial=partial)
+    result = device.run(
+        "best_splits",
+        launches,
+        growth,
+        growth.bins,
+        **_search_arguments(growth, pool, nodes),
+        parts=1 if is_picked else chunks,
+        chunks=chunks,
+        category_chunks=category_chunks,
+        keys=keys,
+        partial=partial,
+    )
     return result["pool"]["cells"], BestCandidates(**result["best"])
 
 
@@ -87,10 +96,20 @@ def channel_splits(
         launch("select_best", features, groups),
         launch("write_winners", 1, batch),
     ]
-    arguments = _search_arguments(growth, pool, nodes)
-    arguments |= dict(rules=channels.rules.shared, units=channels.rules.units, children=InPlace(channels.children))
-    arguments |= dict(parents=channels.parents, keys=Out() if bins.bitset_words else None, noise_bits=NOISE_BITS)
-    result = device.run("channel_splits", launches, growth, bins, method, **arguments)
+    result = device.run(
+        "channel_splits",
+        launches,
+        growth,
+        bins,
+        method,
+        **_search_arguments(growth, pool, nodes),
+        rules=channels.rules.shared,
+        units=channels.rules.units,
+        children=InPlace(channels.children),
+        parents=channels.parents,
+        keys=Out() if bins.bitset_words else None,
+        noise_bits=NOISE_BITS,
+    )
     return result["pool"]["cells"], BestCandidates(**result["best"]), NodeStates(**result["children"])
 
 

@@ -40,9 +40,20 @@ def start_tree(
     rounded = device.run("round_pairs", launches, bins, scales, grad=grad, hess=hess)
     owners = trees if counted is None else len(counted)
     launches = over_rows("start_tree.fill_root", trees, max(rows, slots * bins.n_cells // 4 * zero_pool))
-    inputs = dict(pairs=rounded["pairs"], counted=counted, limits=limits, channels=trees // owners, zero_pool=zero_pool)
-    sizes = dict(owners=owners, index=dict(nodes=n_nodes), pool=dict(slots=slots, size=bins.n_cells))
-    root = device.run("fill_root", launches, bins, scales, **inputs, **sizes)
+    root = device.run(
+        "fill_root",
+        launches,
+        bins,
+        scales,
+        pairs=rounded["pairs"],
+        counted=counted,
+        limits=limits,
+        channels=trees // owners,
+        zero_pool=zero_pool,
+        owners=owners,
+        index=dict(nodes=n_nodes),
+        pool=dict(slots=slots, size=bins.n_cells),
+    )
     return ListedRows(rounded["pairs"], RowIndex(**root["index"])), root["pool"]["cells"], rounded["totals"]
 
 

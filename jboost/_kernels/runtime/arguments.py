@@ -34,7 +34,7 @@ class Word(NamedTuple):
     path: tuple[str, ...]  # the names of the field and of the structs around it
     number: int = 0
     operand: Any = None
-    result: jax.ShapeDtypeStruct | None = None
+    result: Any = None  # a `jax.ShapeDtypeStruct`
     is_zeroed: bool = False
 
 
@@ -60,7 +60,7 @@ def _as_mapping(record: Any) -> Mapping[str, Any]:
         return {name: InPlace(x) for name, x in _as_mapping(record.value).items()}
     if isinstance(record, Out | dict):
         return {} if isinstance(record, Out) else record
-    return record._asdict() if isinstance(record, tuple) else vars(record)
+    return record._asdict() if hasattr(record, "_asdict") else vars(record)
 
 
 def _flatten(struct: str, given: Any, sizes: dict[str, Any], *outer: Field) -> Iterator[tuple[Any, Field, Any]]:

@@ -168,7 +168,7 @@ def _first_rounds(run: Run, seconds: float) -> int:
     """Estimate how many rounds surely fit into a chunk, before any has been timed."""
     training, device = run.training, run.placement.backend.device
     runs_users_code = any(x._is_users for x in (training.config.objective, *training.config.metrics))
-    if runs_users_code or run.placement.is_on_mesh or not (device.is_native and isinstance(training.bins, DenseBins)):
+    if runs_users_code or run.placement.is_on_mesh or not isinstance(training.bins, DenseBins):
         return 1
     trees = training.config.plan.margins * math.prod(training.members.shape)
     cells = (run.rows + training.bins.n_cells) * run.spec.schema.n_features * trees
