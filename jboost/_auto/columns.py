@@ -59,11 +59,7 @@ def candidates(task: AutoTask, gains: Gains) -> tuple[Column, ...]:
     # A column with knots holds places, on which arithmetic means nothing.
     numeric = [column for column in ranked if column not in categorical and column not in task.schema.knots]
     recurring = [column for column in ranked if len(task.levels.get(column, ())) > MIN_LEVELS][:TOP_RECURRING]
-    paired = [
-        column
-        for column in ranked
-        if column in categorical or 0 < len(task.levels.get(column, ())) <= MAX_PAIRED_LEVELS
-    ]
+    paired = [x for x in ranked if x in categorical or 0 < len(task.levels.get(x, ())) <= MAX_PAIRED_LEVELS]
     singles = [statistic for column in recurring for statistic in statistics_of((column,), task.targets.shape[1])]
     return (
         *_arithmetic(task.table[:: -(-len(task.table) // SPREAD_ROWS)], sorted(numeric[:TOP_NUMERIC])),

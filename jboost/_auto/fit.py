@@ -120,14 +120,10 @@ def search(task: AutoTask, folds: Any, effort: Effort, key: Any, workers: Worker
         task.objective.name, False, task.classes, task.metric.label, selection.score(together), len(fits.splits), tried,
         fits.is_out_of_time, 0.0, tuple(task.schema.names[i] for i in task.schema.step(Unused).columns),  # type: ignore[index]
     )  # fmt: skip
-    history = {
-        member.setting.name: {task.metric.label: _mean_curve(member, model._sizes.rounds)}
-        for member, weight in zip(members, weights)
-        if weight
-    }
-    return dataclasses.replace(
-        model, history=history, _out_of_fold=OutOfFold.of(out_of_fold), report=report
-    )._with_classes(task.classes)
+    kept = [member for member, weight in zip(members, weights) if weight]
+    history = {member.setting.name: {task.metric.label: _mean_curve(member, model._sizes.rounds)} for member in kept}
+    model = dataclasses.replace(model, history=history, _out_of_fold=OutOfFold.of(out_of_fold), report=report)
+    return model._with_classes(task.classes)
 
 
 def _described(member: Candidate, score: float, weight: float) -> AutoMember:
@@ -137,9 +133,8 @@ def _described(member: Candidate, score: float, weight: float) -> AutoMember:
 
 def _by_row(task: AutoTask, rows: np.ndarray, margins: np.ndarray) -> Any:
     """Turn the margins of the held-out rows into predictions for all rows, with NaN for the others."""
-    predictions = np.asarray(
-        inverse_link(as_float32(task.objective)._link_as_now(margins), margins, backend=choose_backend("auto"))
-    )
+    objective = as_float32(task.objective)._link_as_now(margins)
+    predictions = np.asarray(inverse_link(objective, margins, backend=choose_backend("auto")))
     by_row = np.full((len(task.labels), *predictions.shape[1:]), np.nan, np.float32)
     by_row[rows] = predictions
     return by_row

@@ -28,10 +28,8 @@ def make_folds(task: AutoTask, folds: Any, key: np.ndarray) -> tuple[list[FoldTa
     present = np.arange(len(task.labels)) if task.weights is None else np.flatnonzero(task.weights)
     is_count = folds is None or isinstance(folds, int | np.integer)
     sides = _dealt(task, present, folds, key) if is_count else _given(task, folds, key)
-    *splits, whole = (
-        FoldTables(task.data, train, held, _folded_in(key, number))
-        for number, (train, held) in enumerate([*sides, (present, present[:0])])
-    )
+    sides.append((present, present[:0]))
+    *splits, whole = (FoldTables(task.data, train, held, _folded_in(key, i)) for i, (train, held) in enumerate(sides))
     return splits, whole
 
 

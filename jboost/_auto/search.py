@@ -71,9 +71,8 @@ class AutoSearch:
                 self.screened = [self.workers.submit(self._screen, i, started[0][2]) for i in folds]
             rate = portfolio.rate_for(setting, self.effort, pilot.rounds, rounds)
             batches = (folds[first : first + self.batch] for first in folds[:: self.batch])
-            started.append(
-                (setting, rate, [self.workers.submit(self._folds, setting, rate, rounds, x) for x in batches])
-            )
+            jobs = [self.workers.submit(self._folds, setting, rate, rounds, batch) for batch in batches]
+            started.append((setting, rate, jobs))
         finished = [
             (setting, rate, [grown for job in jobs for grown in self._result(job, self.batch)])
             for setting, rate, jobs in started
@@ -104,9 +103,8 @@ class AutoSearch:
 
     def _refitted(self, kept: list[tuple[Candidate, float]]) -> list[list[FoldFit]]:
         """Fit the kept members on all rows. Every member has its first fit before any has a second."""
-        turns = sorted(
-            (turn, i) for i, (_, weight) in enumerate(kept) for turn in range(round(weight * self.effort.refits) or 1)
-        )
+        counts = [round(weight * self.effort.refits) or 1 for _, weight in kept]
+        turns = sorted((turn, i) for i, count in enumerate(counts) for turn in range(count))
         while len(turns) > len(kept) and not self.has_room_for([kept[i][0] for _, i in turns]):
             turns.pop()
         screened = summed(future.result() for future in self.screened)
@@ -143,9 +141,8 @@ class AutoSearch:
     def _folds(self, setting: Setting, rate: float, rounds: float, folds: range) -> Sequence[FoldFit | None]:
         """Fit a setting on some folds. If they cannot run as a batch they run alone, and so raise their own errors."""
         splits = [self.splits[i] for i in folds]
-        columns = [
-            columns_for(setting, self.task, self.screened[i].result() if setting.generates else {}) for i in folds
-        ]
+        gains = [self.screened[i].result() if setting.generates else {} for i in folds]
+        columns = [columns_for(setting, self.task, own) for own in gains]
         most = int(MAX_OVERRUN * rounds if self.clock.limit == np.inf or rate < portfolio.MAX_RATE else rounds)
         if len(folds) > 1:
             params = portfolio.params_for(setting, self.task, min(map(len, columns)), rate, most, stops_early=True)

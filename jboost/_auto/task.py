@@ -93,9 +93,8 @@ def read_task(X: Any, y: Any, objective: Any, sample_weight: Any, groups: Any, o
     labels = np.asarray(packed(y, objective._label_fields, rows))
     enforce(_check_labels(as_float32(objective)._as_now(labels, weights, None), labels, weights), ())
     levels, targets = _find_levels(table, schema), statistic_targets(objective, labels)
-    return AutoTask(
-        table, schema, levels, labels, targets, weights, groups, objective, metrics_of(params, objective)[0], classes
-    )
+    metric = metrics_of(params, objective)[0]
+    return AutoTask(table, schema, levels, labels, targets, weights, groups, objective, metric, classes)
 
 
 @bounded_jit()

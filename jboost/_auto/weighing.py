@@ -28,9 +28,8 @@ class EnsembleSelection:
         self.rows, self.counts = np.unique(np.concatenate([split.held for split in splits]), return_counts=True)
         self.backend, self.functions = choose_backend("auto"), as_float32((task.metric, task.objective))
         held = task.as_set(None, self.rows)
-        self.targets = read_targets(
-            task.objective, Layout((len(self.rows),)), held.y, held.sample_weight, None, held.qid
-        )
+        layout = Layout((len(self.rows),))
+        self.targets = read_targets(task.objective, layout, held.y, held.sample_weight, None, held.qid)
         objective = self.functions[1]._as_now(*self.targets.shapes())
         self.functions = self.functions[0]._as_now(objective, [self.targets.shapes()]), objective
         if not (task.objective._is_users or task.metric._is_users):  # a user's function must see no padding

@@ -63,9 +63,8 @@ class Ensemble(NamedTuple):
         if (index := self.flat) is None:
             return self if rounds is None else map_arrays(lambda x: x[rounds], self)
         *shape, nodes = index.tree_shape
-        starts, ends = (
-            x.reshape(shape)[slice(None) if rounds is None else rounds] for x in (index.starts[:-1], index.starts[1:])
-        )
+        picked = slice(None) if rounds is None else rounds
+        starts, ends = (x.reshape(shape)[picked] for x in (index.starts[:-1], index.starts[1:]))
         padding = Padding.of(starts, ends - starts, nodes)
         routes = padding.of_routes(self.routes.unpacked(), index.pool, index.bitset_words).packed()
         return Ensemble(routes, padding.of_leaves(self.values), padding.of_linear(self.linear))

@@ -14,6 +14,10 @@ from jboost._forest.sizes import MAX_BYTES, Extents, Sizes
 
 # A compact forest is divided into blocks of similar trees only if padding it whole would take this many bytes.
 MAX_BLOCK_BYTES = 2**26
+DTYPES = dict.fromkeys(("threshold", "cover", "leaf_values"), "float32")
+DTYPES |= dict.fromkeys(("linear/constant", "linear/slope", "linear/origin"), "float32")
+DTYPES |= dict.fromkeys(("left", "feature", "linear/feature"), "int32")
+DTYPES |= dict(missing_left="bool", categorical="bool", categories="uint32", pool="uint32")
 
 
 class NodeArrays(NamedTuple):
@@ -98,26 +102,11 @@ class Forest:
         else:
             words = routes.categories.shape[-1:]
             of_leaves = (shape[0], outputs, *shape[2:]) if shape[1] == 1 and outputs else shape
-        expected = {
-            "left": (routes.left, "int32", shape),
-            "feature": (routes.feature, "int32", shape),
-            "threshold": (routes.threshold, "float32", shape),
-            "missing_left": (routes.missing_left, "bool", shape),
-            "categorical": (routes.categorical, "bool", shape),
-            "categories": (routes.categories, "uint32", (*shape, *words)),
-            "cover": (self.cover, "float32", shape),
-            "leaf_values": (self.values, "float32", of_leaves),
-        }
-        if extents is not None:
-            expected["pool"] = self.pool, "uint32", (max(np.size(self.pool), 1),)
-        if (linear := self.linear) is not None:
-            of_terms = (*of_leaves, *linear.feature.shape[-1:])
-            expected |= {
-                "constants": (linear.constant, "float32", of_leaves),
-                "terms": (linear.feature, "int32", of_terms),
-            }
-            expected |= {"slopes": (linear.slope, "float32", of_terms), "origins": (linear.origin, "float32", of_terms)}
-        return expected
+        of_terms = (*of_leaves, *(self.linear.feature.shape[-1:] if self.linear else ()))
+        shapes = {"categories": (*shape, *words), "pool": (max(np.size(self.pool), 1),)}
+        shapes |= dict.fromkeys(("leaf_values", "linear/constant"), of_leaves)
+        shapes |= dict.fromkeys(("linear/feature", "linear/slope", "linear/origin"), of_terms)
+        return {name: (x, DTYPES[name], shapes.get(name, shape)) for name, x in self.arrays().items() if name in DTYPES}
 
     @property
     def routes(self) -> Routes:
@@ -224,9 +213,8 @@ class Forest:
         lengths = ((bitsets != 0) * np.arange(1, sizes.bitset_words + 1, dtype=np.int32)).max(axis=1, initial=0)
         leaves = map_arrays(lambda x: _flattened(x, extents, width, x.ndim - 4), (trees.values, trees.linear))
         flat = NodeArrays(routes, trees.gain[is_real], trees.cover[is_real], *leaves)
-        return Forest.of_flat(
-            flat, counts, bitsets[np.arange(sizes.bitset_words) < lengths[:, None]], lengths, sizes.bitset_words
-        )
+        pool = bitsets[np.arange(sizes.bitset_words) < lengths[:, None]]
+        return Forest.of_flat(flat, counts, pool, lengths, sizes.bitset_words)
 
     @classmethod
     def of_flat(
@@ -241,9 +229,8 @@ class Forest:
         ends, firsts = np.cumsum(words, dtype=np.uint32), np.cumsum(counts.sum(axis=(1, 2))) - counts.sum(axis=(1, 2))
         spans = np.stack([ends - words, ends], axis=1)[:, : 2 if bitset_words else 0]
         extents = Extents(counts, np.maximum.reduceat(words, firsts), bitset_words)
-        return cls(
-            *trees._replace(routes=trees.routes._replace(categories=spans)), np.append(pool, np.uint32(0)), extents
-        )
+        trees = trees._replace(routes=trees.routes._replace(categories=spans))
+        return cls(*trees, np.append(pool, np.uint32(0)), extents)
 
     @classmethod
     def joined(cls, forests: Sequence["Forest"], bitset_words: int) -> Self:
@@ -261,32 +248,23 @@ class Forest:
     def bitsets(self) -> tuple[np.ndarray, np.ndarray]:
         """Return the bitsets of a compact forest's categorical nodes in turn, and the number of words in each."""
         routes = self.routes
-        first, end = (
-            pad_axis(routes.categories[routes.categorical], 2, axis=1).T.astype(np.int64).clip(0, len(self.pool))
-        )
+        spans = pad_axis(routes.categories[routes.categorical], 2, axis=1)
+        first, end = spans.T.astype(np.int64).clip(0, len(self.pool))
         lengths = np.maximum(end - first, 0)
         return self.pool[np.repeat(first + lengths - np.cumsum(lengths), lengths) + np.arange(lengths.sum())], lengths
 
     def scaled(self, by_round: np.ndarray) -> Self:
         """Multiply the leaves of each round by a factor."""
-        factors = (
-            by_round[:, None, None, None]
-            if self.extents is None
-            else self.extents.by_node(by_round[:, None, None])[None]
-        )
+        by_tree = by_round[:, None, None]
+        factors = by_tree[..., None] if self.extents is None else self.extents.by_node(by_tree)[None]
         return self.replace(values=self.values * factors, linear=self.linear and self.linear.scaled(factors))
 
     def with_rounds(self, rounds: Any, new: "Forest") -> "Forest":
         """Write some padded rounds into a padded forest, which may have more nodes, categories, terms and groups."""
         new = new.for_each_output() if self.gain.shape[1] > 1 else new
         routes, values, linear, _ = self.ensemble.with_rounds(rounds, new.ensemble)
-        return Forest(
-            routes,
-            write_rounds(self.gain, rounds, new.gain),
-            write_rounds(self.cover, rounds, new.cover),
-            values,
-            linear,
-        )
+        gain, cover = write_rounds(self.gain, rounds, new.gain), write_rounds(self.cover, rounds, new.cover)
+        return Forest(routes, gain, cover, values, linear)
 
     def for_each_output(self) -> "Forest":
         """Turn each padded tree with vector leaves into one for each output. They share its gain and cover equally."""

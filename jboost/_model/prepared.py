@@ -76,9 +76,8 @@ def prepared_trees(model: Model, backend: Backend) -> Ensemble:
         routes = map_arrays(lambda x: _padded(x, (size, x.shape[1])), trees.routes)
         routes.nodes[real : real + len(blank), 0] = -1
         leaves = map_arrays(lambda x: _padded(x, (len(x), size, *x.shape[2:])), (trees.values, trees.linear))
-        pool = _padded(
-            pool, (round_up(len(pool), minimum=SMALL_FOREST * SMALL_BITSET // 2 if capacity.bitset_words else 1),)
-        )
+        fewest_words = SMALL_FOREST * SMALL_BITSET // 2 if capacity.bitset_words else 1
+        pool = _padded(pool, (round_up(len(pool), minimum=fewest_words),))
         flat = FlatIndex(np.append(trees.flat.starts, real + blank), pool, capacity.tree_shape, capacity.bitset_words)
         return jax.device_put(Ensemble(routes, leaves[0], leaves[1], flat))
 
@@ -91,9 +90,8 @@ def _capacity(forest: Forest, used: int, backend: Backend, is_padded: bool) -> S
     if backend.device.skips_padding:
         sizes = sizes._replace(nodes=min(sizes.nodes, round_up(forest.max_nodes_in_use(used) + 1) - 1))
     words = bitset_capacity(sizes.bitset_words, backend.device)
-    rounds, nodes = forest_capacity(
-        used, sizes.outputs * sizes.parallel, sizes.nodes, backend.device, words if is_padded else None
-    )
+    trees = sizes.outputs * sizes.parallel
+    rounds, nodes = forest_capacity(used, trees, sizes.nodes, backend.device, words if is_padded else None)
     return sizes._replace(rounds=rounds, nodes=nodes, bitset_words=words)
 
 

@@ -77,9 +77,8 @@ class Tree:
     def _of(cls, routes: Routes, value: Array, cover: Array, gain: Array, schema: Schema) -> Self:
         left, feature, threshold, missing_left, categorical, categories = routes
         children = jnp.where(left[..., None] > 0, jnp.stack([left, left + 1], axis=-1), -1)
-        return cls(
-            children, feature, threshold, missing_left, categorical, jnp.asarray(categories), value, cover, gain, schema
-        )
+        categories = jnp.asarray(categories)
+        return cls(children, feature, threshold, missing_left, categorical, categories, value, cover, gain, schema)
 
     @property
     def _routes(self) -> Routes:

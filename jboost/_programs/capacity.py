@@ -32,9 +32,8 @@ def table_capacity(shape: tuple[int, ...], device: Device) -> tuple[int, int]:
     rows, features = shape
     width = round_up(features, minimum=TILE)
     if device.skips_padding and round_up(rows) * width <= SMALL_TABLE:
-        return round_up(
-            rows, minimum=max(device.budget.spare_cells // width, min(MIN_ROWS, SMALL_TABLE // width))
-        ), width
+        fewest = max(device.budget.spare_cells // width, min(MIN_ROWS, SMALL_TABLE // width))
+        return round_up(rows, minimum=fewest), width
     steps = 32 if rows * features > LARGE_TABLE else 8
     width = 4 * ceil_div(round_up(features, steps), 4) if device.skips_padding else features
     return min(round_up(rows, steps, 0 if features > MIN_ROWS else MIN_ROWS), MAX_ROWS), width

@@ -62,9 +62,8 @@ class Program:
         leaves, structure = jax.tree.flatten(arrays)
         types = tuple((leaf.shape, leaf.dtype) for leaf in leaves)
         is_spread = any(isinstance(leaf, Array) and len(leaf.sharding.device_set) > 1 for leaf in leaves)
-        signature = Signature(
-            self, structure, types, tuple(sorted(static.items())), None if is_spread else device_of(leaves)
-        )
+        device = None if is_spread else device_of(leaves)
+        signature = Signature(self, structure, types, tuple(sorted(static.items())), device)
         key = signature, keys.jax_settings()
         if (executable := _recall(key)) is not None:
             return executable

@@ -58,9 +58,8 @@ class Hyperparameters(NamedTuple):
         _check_overrides(objective, metrics)
         objective, metrics = as_now(objective, metrics, rows, sets)
         objective._check_use(rows.labels.shape)
-        return cls(
-            params, objective, metrics, key_data(params.seed, key), first_round, learning_rates(params, first_round)
-        )
+        rates = learning_rates(params, first_round)
+        return cls(params, objective, metrics, key_data(params.seed, key), first_round, rates)
 
     def check(self) -> Report:
         """Check the numbers that were not known when the parameters were made."""

@@ -16,7 +16,6 @@ from jboost._config.plan import Plan
 from jboost._data.binning.shards import over_shards
 from jboost._data.binning.unbinning import cuts_for
 from jboost._distributed.layout import Layout
-from jboost._forest.ensemble import Ensemble
 from jboost._forest.nodes import PackedRoutes
 from jboost._jax.checks import Report
 from jboost._jax.host import is_on_devices, is_on_one_device
@@ -44,22 +43,16 @@ def check_continuable(earlier: Model, objective: Objective, plan: Plan) -> None:
 
 def earlier_sums(model: Model, table: Table, layout: Layout, placement: Placement) -> Array:
     """Sum all of a model's rounds for a table that has been placed, as [outputs, rows]."""
-    backend = placement.backend
+    trees, backend = model._forest.ensemble, placement.backend
+    rounds: Any = model.n_rounds
     if placement.pads_rows and all(map(is_on_one_device, filter(is_on_devices, jax.tree.leaves(model)))):
-        return _sum_padded(
-            table, prepared_trees(model, backend), np.int32(int(model.n_rounds)), rows=layout.size, backend=backend
-        )
-    return _sum_in_shards(table, model._forest.ensemble, model.n_rounds, layout=layout, backend=backend)
-
-
-@Program
-def _sum_padded(table: Table, forest: Ensemble, rounds: Array, *, rows: int, backend: Backend) -> Array:
-    return sums_of(backend, rows, table, forest, rounds)
+        trees, rounds = prepared_trees(model, backend), np.int32(int(rounds))
+    return _sum_in_shards(table, trees, rounds, layout=layout, backend=backend)
 
 
 @Program
 def _sum_in_shards(table: Table, *trees: Any, layout: Layout, backend: Backend) -> Array:
-    return over_shards(layout, functools.partial(sums_of, backend, None), table, *trees, axis=1)
+    return over_shards(layout, functools.partial(sums_of, backend, layout.size), table, *trees, axis=1)
 
 
 @Program
@@ -77,9 +70,8 @@ def add_rounds(
         leaves = over_shards(layout, functools.partial(leaves_of, backend, rows=layout.size), bins, round[0], axis=2)
         return add_trees(sums, round[1], leaves), None
 
-    sums, _ = lax.scan(
-        add_round, sums, (routes._replace(threshold=cut).packed(bins.n_bins), jnp.where(used, values, 0))
-    )
+    on_bins = routes._replace(threshold=cut).packed(bins.n_bins)
+    sums, _ = lax.scan(add_round, sums, (on_bins, jnp.where(used, values, 0)))
     return layout.keep_sharded(sums, axis=1), layout.replicate(report)
 
 
@@ -108,9 +100,8 @@ def with_earlier_trees(
     """Give a carry the sums of a model's trees. On bins, the rounds from `first_round` on are added to its own."""
     layout, backend = training.targets.layout, placement.backend
     if table is None:
-        sums, report = add_rounds(
-            carry.sums, model, np.int32(first_round), training.bins, layout=layout, backend=backend
-        )
+        first = np.int32(first_round)
+        sums, report = add_rounds(carry.sums, model, first, training.bins, layout=layout, backend=backend)
     else:
         sums, report = earlier_sums(model, table, layout, placement), Report()
     eval_sums = tuple(earlier_sums(model, s.table, s.targets.layout, placement) for s in training.sets)

@@ -140,10 +140,8 @@ def cross_validate(
                 data = data._replace(groups=read_queries(groups, None, len(labels), "groups as ")[0])
             encoding = encode_for_folds(grid, X, data, sides := make_folds(labels, data.groups))
             grid, given_X, sides = encoding.params, encoding.X, sides._replace(feature_mask=encoding.feature_masks)
-        rows = EvalSet(given_X, y, sample_weight, base_margin, qid)
-        problem = read_problem(
-            _first(grid), rows, key=key, backend=backend, fold_sets=SETS, other_inputs=(grid, groups)
-        )
+        first, rows = _first(grid), EvalSet(given_X, y, sample_weight, base_margin, qid)
+        problem = read_problem(first, rows, key=key, backend=backend, fold_sets=SETS, other_inputs=(grid, groups))
         if sides is None:
             with jax.ensure_compile_time_eval():
                 gathered = problem.targets.layout.gather((problem.targets.labels, problem.targets.qid))
@@ -194,9 +192,8 @@ def _results(run: Run, carry: Carry, by_round: RoundSummary) -> tuple[CrossValid
     """Put together the results of a batch that has ended, and check each of its members."""
     xp, roots = run.placement.xp, Roots(by_round.roots.gain.max(axis=0), by_round.roots.cover.max(axis=0))
     predictions, report = _held_out_predictions(run.training, carry, roots, backend=run.placement.backend)
-    predictions, report, best, ends = run.placement.fetch(
-        (predictions, report, carry.best._replace(sums=None), carry.round)
-    )
+    predictions, report, ends = run.placement.fetch((predictions, report, carry.round))
+    best = run.placement.fetch(carry.best._replace(sums=None))
     scores = xp.moveaxis(pad_axis(by_round.scores, run.spec.sizes.rounds), 0, -3)  # [..., rounds, sets, metrics]
     was_run = xp.arange(run.spec.sizes.rounds, dtype=np.int32).reshape(*[1] * ends.ndim, -1) < ends[..., None]
     history = run.spec.named(xp.where(was_run[..., None, None], scores, np.float32(np.nan)))

@@ -74,9 +74,8 @@ class Evaluation:
         """Check the set's labels and weights. The messages have {set} in the place of its name."""
         targets, report = self.targets, self.targets.report(objective, "{set}")
         for metric in metrics:
-            report += metric._check_labels(targets.known_labels, targets.qid, "{set}y").by_number(
-                targets.layout.number_at
-            )
+            own = metric._check_labels(targets.known_labels, targets.qid, "{set}y")
+            report += own.by_number(targets.layout.number_at)
         return report
 
 
@@ -94,9 +93,8 @@ def with_tables(eval_set: Any, change: Callable[[Any, str], Any]) -> dict[str, E
 
 def by_name(eval_set: Any) -> dict[str, EvalSet]:
     eval_set = () if eval_set is None else eval_set
-    if isinstance(eval_set, EvalSet) or (
-        isinstance(eval_set, tuple) and _is_pair(eval_set) and not _is_set(eval_set[0])
-    ):
+    is_one_pair = isinstance(eval_set, tuple) and len(eval_set) == 2 and not isinstance(eval_set[0], EvalSet | tuple)
+    if is_one_pair or isinstance(eval_set, EvalSet):
         eval_set = [eval_set]
     if not isinstance(eval_set, Mapping | list | tuple):
         raise TypeError(f"eval_set must be a list or a dict of (X, y) or EvalSet, but is a {type(eval_set).__name__}")
@@ -105,12 +103,8 @@ def by_name(eval_set: Any) -> dict[str, EvalSet]:
 
 
 def check_cuts(sets: dict[str, Evaluation], routes: Routes) -> Report:
-    reports = (
-        cuts_for(s.bins, routes, np.True_, f"For {name}, the model")[1]
-        for name, s in sets.items()
-        if s.bins is not None
-    )
-    return sum(reports, Report())
+    binned = {name: evaluation.bins for name, evaluation in sets.items() if evaluation.bins is not None}
+    return sum((cuts_for(x, routes, np.True_, f"For {name}, the model")[1] for name, x in binned.items()), Report())
 
 
 def in_watched_order(sets: dict[str, Evaluation], given: Any, is_eager: bool) -> dict[str, Evaluation]:
@@ -172,17 +166,9 @@ def check_label_names(y: Any, eval_set: Any) -> None:
             raise ValueError(f"{name}'s y has the columns {own}, but the training labels {names}. Give them one order.")
 
 
-def _is_pair(value: Any) -> bool:
-    return isinstance(value, tuple | list) and len(value) == 2
-
-
-def _is_set(value: Any) -> bool:
-    return isinstance(value, EvalSet | tuple)
-
-
 def _as_set(name: str, given: Any) -> EvalSet:
     if not isinstance(given, EvalSet):
-        if not _is_pair(given):
+        if not (isinstance(given, tuple | list) and len(given) == 2):
             raise TypeError(f"The evaluation set {name} must be (X, y) or an EvalSet, but is a {type(given).__name__}")
         given = EvalSet(*given)
     check_indexes(f"{name}'s ", **vars(given))

@@ -85,9 +85,8 @@ def deal(labels: AnyArray, groups: AnyArray, key: AnyArray, rows: int, count: in
     """Give each row a fold. The rows or groups are shuffled, sorted by any labels, and dealt out like cards."""
     labels, groups = as_numpy_if_known((labels, groups))
     xp = array_module(labels, groups, key)
-    draws = draw(
-        draw(draw(key[1], key[0]), Purpose.FOLDS), xp.arange(rows, dtype=np.int32) if groups is None else groups
-    )
+    units = xp.arange(rows, dtype=np.int32) if groups is None else groups
+    draws = draw(draw(draw(key[1], key[0]), Purpose.FOLDS), units)
     order = xp.argsort(draws, stable=True)
     turn = xp.pad(xp.cumsum(draws[order][1:] != draws[order][:-1], dtype=np.int32), (1, 0))
     if labels is not None:

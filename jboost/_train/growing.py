@@ -1,10 +1,8 @@
 """Runs the rounds of a single fit, and puts its model together. `fit` and `auto_fit` both do that."""
 
 import math
-import operator
 from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -60,15 +58,11 @@ def grow_model(problem: Problem, on_error: OnError, observers: Observers) -> tup
         # The rounds after a callback's stop are dropped, which must leave the earlier trees as they were.
         return 1 if callbacks.given and booster.changes_earlier_trees else writer.rounds_left if writer else MAX_ROUNDS
 
-    chunks = run_rounds(
-        run, carry, KeepTrees(), Pace(observers.callback_seconds if callbacks.given else math.inf, max_rounds)
-    )
-    for chunk in chunks:
+    pace = Pace(observers.callback_seconds if callbacks.given else math.inf, max_rounds)
+    for chunk in run_rounds(run, carry, KeepTrees(), pace):
         stop = _call_back(callbacks, chunk, spec, Processes(training.targets.layout.mesh)) if callbacks else None
         if stop is not None:
-            chunk = Chunk(
-                chunk.carry, *jax.tree.map(operator.itemgetter(slice(stop + 1)), (chunk.statuses, chunk.records))
-            )
+            chunk = chunk.up_to(stop)
         carry, status, failed_round = chunk.carry, chunk.status, chunk.status.failed_round
         model = spec.with_rounds(model, chunk.records, status.round, status.best_round)
         if writer and failed_round < 0 and stop is None:  # or the carry may be past the model
@@ -105,11 +99,10 @@ def _finished(training: Training, chunk: Chunk, model: Model, spec: ModelSpec) -
 
 def _call_back(callbacks: Callbacks, chunk: Chunk, spec: ModelSpec, processes: Processes) -> int | None:
     """Tell the callbacks of each round of a chunk. Return the turn after which one stops the fit, in any process."""
+    statuses = chunk.statuses
     with processes.failing_together():
-        for turn, (scores, round, is_live) in enumerate(
-            zip(chunk.records.summary, chunk.statuses.round, chunk.statuses.live)
-        ):
+        for turn, scores in enumerate(chunk.records.summary):
             named = {name: {k: float(x) for k, x in by_label.items()} for name, by_label in spec.named(scores).items()}
-            if any(processes.exchange(callbacks.after(int(round) - 1, named, not is_live))):
+            if any(processes.exchange(callbacks.after(int(statuses.round[turn]) - 1, named, not statuses.live[turn]))):
                 return turn
     return None

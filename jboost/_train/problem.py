@@ -126,9 +126,8 @@ def read_problem(
             capacity = init_model._sizes.rounds
         check_indexes(**vars(rows))
         if (device := find_device(params.device, devices.mesh)) is not None:
-            X, y, sample_weight, base_margin, qid, key = (
-                moved(x, device) for x in (X, y, sample_weight, base_margin, qid, key)
-            )
+            X, y, key = (moved(x, device) for x in (X, y, key))
+            sample_weight, base_margin, qid = (moved(x, device) for x in (sample_weight, base_margin, qid))
             init_model = jax.device_put(init_model, device)
         if devices.mesh is not None:
             key, init_model = uncommitted((key, init_model))

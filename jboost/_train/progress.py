@@ -15,9 +15,8 @@ class ProgressBar:
 
     def __init__(self, rounds: int, wanted: bool | int | None, unit: str = "round") -> None:
         self.rounds, self.unit, self.always, self.started = rounds, unit, bool(wanted), time.perf_counter()
-        self.is_watched = wanted or (
-            wanted is None and ("ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty()))
-        )
+        is_interactive = "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())
+        self.is_watched = is_interactive if wanted is None else wanted
         self.bar: Any = None
         self.timer: threading.Timer | None = None
 

@@ -23,7 +23,7 @@ from jboost._distributed.meshes import uncommitted
 from jboost._forest.nodes import Routes
 from jboost._jax.bounded import bounded_jit
 from jboost._jax.checks import OnError, Report, enforce, require
-from jboost._kernels.backend import Backend, BackendName, choose_backend, limited_threads
+from jboost._kernels.backend import Backend, BackendName
 from jboost._kernels.grower.gain import bounded_step, newton_step, score_at
 from jboost._kernels.grower.growing import Penalties
 from jboost._kernels.tables import Table
@@ -33,6 +33,7 @@ from jboost._numerics.exact import exact_segment_sum, sum_in_order
 from jboost._numerics.topology import at, subtree_sums
 from jboost._predict.query import table_for
 from jboost._predict.walk import leaves_of
+from jboost._programs.placement import Placement
 from jboost._tables.frames import check_indexes
 from jboost._train.config import Config, Hyperparameters
 from jboost._train.runner.penalties import penalties_by_tree
@@ -101,12 +102,9 @@ def refit(
     hyperparameters = Hyperparameters.of(params, None, np.int32(0), targets.shapes(), ())
     plan = Plan(TreeCapacity(1, 1, False), sizes.outputs, sizes.parallel, "uniform")
     config = hyperparameters.config(plan, plan.tree, model._schema, model.n_features)
-    with limited_threads(params.nthread):
-        chosen = choose_backend(backend, device, arrays_among(X, y), table, targets, params, model)
+    placement = Placement.of(backend, (device, arrays_among(X, y), table, targets, params, model), None, params.nthread)
     model, table, targets = jax.tree.map(lambda x: moved(jnp.asarray(x), device), (uncommitted(model), table, targets))
-    result, report = _refit(
-        model, table, targets, config, hyperparameters.rates, dataclasses.replace(chosen, elsewhere=True)
-    )
+    result, report = _refit(model, table, targets, config, hyperparameters.rates, placement.anywhere)
     return enforce(hyperparameters.check() + report, result, on_error)
 
 
@@ -148,9 +146,7 @@ def _refit(
     routes = forest.padded().ensemble.sanitized(model.n_features).routes
     start = (jnp.zeros((outputs, table.shape[0]), jnp.float32), objective._first_biases())
     values, leaf_sums = lax.scan(one_round, start, (jnp.arange(rounds, dtype=jnp.int32), routes, rates))[1]
-    gain, cover = _gain_and_cover(
-        routes.left, *lax.stop_gradient((leaf_sums, stacked.reshape(1, outputs, parallel, 1, -1)))
-    )
+    gain, cover = _gain_and_cover(routes.left, *lax.stop_gradient((leaf_sums, penalties)))
     result = dataclasses.replace(
         model,
         history={},
@@ -170,11 +166,11 @@ def _refit(
     return result, targets.report(objective) + require(jnp.isfinite(values), values, message)
 
 
-def _gain_and_cover(left: Array, leaf_sums: Array, stacked: Array) -> tuple[Array, ...]:
+def _gain_and_cover(left: Array, leaf_sums: Array, penalties: Penalties) -> tuple[Array, ...]:
     """Compute each node's gain and cover from its leaves' sums. Vector leaves add up theirs over the outputs."""
     groups, left = left.shape[1], jnp.broadcast_to(left, leaf_sums.shape[:-1])
     grad, hess = (subtree_sums(left, x) for x in jnp.unstack(leaf_sums, axis=-1))
-    penalties = Penalties.unstack(stacked)
+    penalties = jax.tree.map(lambda x: x[None], penalties)
     score = score_at(bounded_step(grad, hess, penalties), grad, hess, penalties)
     results = jnp.where(left >= 0, at(score, left) + at(score, left + 1) - score, 0), hess
     return results if groups == left.shape[1] else tuple(sum_in_order(x.swapaxes(0, 1))[:, None] for x in results)

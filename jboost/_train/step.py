@@ -75,9 +75,8 @@ class State:
         """The training rows' margins so far, as `[rows]` or `[rows, outputs]`, without any `base_margin`."""
         sums, size = self._carry.sums, max(self._shard_rows)
         if len(self._shard_rows) > 1:
-            sums = sums[
-                ..., np.concatenate([size * i + np.arange(n, dtype=np.int32) for i, n in enumerate(self._shard_rows)])
-            ]
+            real_rows = [size * i + np.arange(n, dtype=np.int32) for i, n in enumerate(self._shard_rows)]
+            sums = sums[..., np.concatenate(real_rows)]
         margins = sums if self._spec.has_base_margin else sums + self.model.intercept[..., None]
         return margins[..., 0, :] if self.model.n_outputs == 1 else margins.swapaxes(-1, -2)
 
@@ -215,9 +214,8 @@ def step(
     if given != expected:
         raise ValueError(f"eval_set has the sets and rows {given}, but init had {expected}")
     config, in_order = state._config, tuple(sets[name] for name in expected)
-    objective, metrics = as_now(
-        config.objective, config.metrics, targets.shapes(), [own.targets.shapes() for own in in_order]
-    )
+    shapes = [own.targets.shapes() for own in in_order]
+    objective, metrics = as_now(config.objective, config.metrics, targets.shapes(), shapes)
     state = dataclasses.replace(state, _config=dataclasses.replace(config, objective=objective, metrics=metrics))
     state, info, report = _step(state, bins._matrix, targets, in_order)
     state = dataclasses.replace(state, _config=config)  # so that it keeps its structure as a carry
@@ -241,9 +239,8 @@ def _step(
     chunk = scan_rounds(training, state._carry, rate, recorder=KeepTrees(), may_end_early=False, backend=state._backend)
     model, carry = with_chunk(training, chunk, state.model, spec), chunk.carry
     latest = jax.tree.map(lambda scores: scores[carry.round - 1], model.history)
-    report += check_cuts(
-        dict(zip(spec.set_names, sets)), jax.tree.map(lambda x: jnp.asarray(x)[round], model._forest.routes)
-    )
+    new_routes = jax.tree.map(lambda x: jnp.asarray(x)[round], model._forest.routes)
+    report += check_cuts(dict(zip(spec.set_names, sets)), new_routes)
     done = ~carry.is_live(config)
     report += final_checks(training, carry, Roots.of(model._forest.gain, model._forest.cover), done)
     model, info, report = targets.layout.replicate((model, StepInfo(round, latest, done), report))

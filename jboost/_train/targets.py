@@ -44,9 +44,7 @@ class Targets:
     base_margin: AnyArray | None  # [outputs, rows]
     qid: AnyArray | None
     layout: Layout = static()
-    n_rows: AnyArray | None = (
-        None  # int32: how many are real, where they are padded to the capacity of their size class
-    )
+    n_rows: AnyArray | None = None  # int32: how many rows are real, if they are padded to their size class
 
     @property
     def is_real(self) -> Array | None:
@@ -97,9 +95,8 @@ class Targets:
         return Targets(labels, weights, margins, qid, Layout((rows,)), np.int32(self.layout.rows))
 
     def report(self, objective: Objective, prefix: str = "") -> Report:
-        own = objective._check_labels(self.known_labels, f"{prefix}y") + check_weights(
-            self.weights, f"{prefix}sample_weight"
-        )
+        own = objective._check_labels(self.known_labels, f"{prefix}y")
+        own += check_weights(self.weights, f"{prefix}sample_weight")
         own += check_margins(self.base_margin, f"{prefix}base_margin")
         weights, qid = self.layout.gather((self.weights, self.qid))
         return own.by_number(self.layout.number_at) + objective._check_queries(qid, weights, prefix)
@@ -132,9 +129,8 @@ class Targets:
     def _arrays(self, by_row: bool) -> tuple[Array, Array | None, Array | None]:
         if by_row:
             return self.known_labels, self.real_weights, self.qid
-        return self.layout.gather(
-            (self.known_labels, self.weights if self.n_rows is None else self.real_weights, self.qid)
-        )
+        weights = self.weights if self.n_rows is None else self.real_weights
+        return self.layout.gather((self.known_labels, weights, self.qid))
 
 
 def read_targets(

@@ -59,6 +59,8 @@ class Dropped(NamedTuple):
 
 @pytree
 class Dart(Booster):
+    """The booster that drops trees. Its state holds every tree so far, and a weight for each."""
+
     rate: AnyArray  # the probability of dropping a tree
     skip: AnyArray  # the probability of dropping none in a round
     at_least_one: bool = static()
@@ -166,7 +168,7 @@ def _with_trees(state: DartState, model: Model, bins: BinMatrix) -> DartState:
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0, 1))
 def _weighted_sums(backend: Backend, rows: int, table: Any, trees: Ensemble, weights: Array) -> Array:
-    """Walks only the trees whose weight is not 0."""
+    """Add up some trees times their weights, and walk only those whose weight is not 0."""
     rounds, groups, parallel = weights.shape
     ranks = jnp.cumsum((weights != 0).swapaxes(0, 1).reshape(groups, -1), axis=1, dtype=jnp.int32)
 

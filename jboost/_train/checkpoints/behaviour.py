@@ -28,9 +28,8 @@ def record_behaviour(training: Training, optimizer: Any, rates: Any) -> dict[str
     for name, function, targets in _functions(training, optimizer):
         rows = _gathered(targets, training.intercept)
         program = jax.make_jaxpr(function)(*rows)
-        record[f"program/{name}"] = fingerprint(
-            str(program), [np.asarray(x) for x in program.consts if x.dtype.kind in "biuf"]
-        )
+        constants = [np.asarray(x) for x in program.consts if x.dtype.kind in "biuf"]
+        record[f"program/{name}"] = fingerprint(str(program), constants)
         results = jax.tree.leaves(fetch(jax.jit(function)(*rows)))
         record[f"results/{name}"] = np.concatenate([np.ravel(np.atleast_1d(x)[:KEPT_ROWS]) for x in results])
     return record | {"versions": np.array(f"{jax.__version__} {SOURCES_DIGEST}")}

@@ -82,14 +82,14 @@ def with_rules_of(checkpoint: Checkpoint | None, params: Any, X: Any, mesh: Any)
     processes, release = Processes(devices_for(X, mesh).mesh), None
     if processes.index == 0:
         # Reading the file in earnest reports any damage.
-        with (
-            contextlib.suppress(OSError, *DAMAGE),
-            open(checkpoint.path, "rb") as file,
-            np.lib.npyio.NpzFile(file) as archive,
-        ):
+        with contextlib.suppress(OSError, *DAMAGE), _archive(checkpoint.path) as archive:
             release = int(archive.get("release", 2))
     release = processes.exchange(release)[0]
     return params if release in (None, Params._release) else as_params(params).replace(_release=release)
+
+
+def _archive(path: FilePath) -> Any:
+    return np.lib.npyio.NpzFile(io.BytesIO(Path(path).read_bytes()), allow_pickle=False)
 
 
 class CheckpointWriter:
@@ -110,9 +110,8 @@ class CheckpointWriter:
             "data": fingerprint(problem.source.schema, n_bins, list(problem.sets), target_checksums(training)),
         }
         self.release, self.features = problem.params._release, fetch(table_checksums(training))
-        self.behaviour = record_behaviour(
-            training, problem.optimizer, run.rates if callable(problem.params.learning_rate) else [0]
-        )
+        scheduled_rates = run.rates if callable(problem.params.learning_rate) else [0]
+        self.behaviour = record_behaviour(training, problem.optimizer, scheduled_rates)
         self.written = self.round = int(model.n_rounds)
 
     @property
@@ -194,7 +193,7 @@ class CheckpointWriter:
 
     def _read(self, expected: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
         try:
-            with self.path.open("rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
+            with _archive(self.path) as archive:
                 arrays = dict(archive)
             version = 0 if "fit" in arrays else int(arrays["version"])
         except DAMAGE as error:
@@ -203,19 +202,14 @@ class CheckpointWriter:
             raise self._refusal(f"has version {version}, but this jboost reads up to {VERSION}")
         if version == 0:
             arrays = _from_version_0(arrays, expected, self.first_model, self.training.config)
-        differing = [
-            name
-            for name, text in self.fingerprints.items()
-            if version and str(arrays.get(f"fingerprint/{name}")) != text
-        ]
-        differing += changed_functions(arrays, self.behaviour) if version and not differing else []
-        if differing or any(
-            name not in arrays or (arrays[name].shape, arrays[name].dtype) != (x.shape, x.dtype)
-            for name, x in expected.items()
-        ):
-            raise self._refusal(
-                f"was written by a fit with other parameters or data ({', '.join(differing) or 'shapes'})"
-            )
+        differing = []
+        if version:
+            differing = [x for x, text in self.fingerprints.items() if str(arrays.get(f"fingerprint/{x}")) != text]
+            differing = differing or changed_functions(arrays, self.behaviour)
+        types = {name: (x.shape, x.dtype) for name, x in arrays.items()}
+        if differing or any(types.get(name) != (x.shape, x.dtype) for name, x in expected.items()):
+            cause = ", ".join(differing) or "shapes"
+            raise self._refusal(f"was written by a fit with other parameters or data ({cause})")
         if version >= 2 and not np.array_equal(arrays.get("features", ()), self.features):
             raise self._refusal("was written by a fit on other feature values")
         return arrays
@@ -253,15 +247,8 @@ def _from_version_0(arrays: dict[str, Any], expected: dict[str, Any], model: Mod
     objective = {f"objective/{i}": leaf for i, leaf in enumerate(jax.tree.leaves(model.objective))}
     trees = [name for name in (*Routes._fields, "gain", "cover") if expected[name].size]
     stopping = ["best_score", "patience_left", "patience"] if config.patience else []
-    names = [
-        "leaf_values",
-        *MODEL_ARRAYS,
-        *sorted(curves, key=_number),
-        *objective,
-        *trees,
-        *stopping,
-        *sorted(optimizer, key=_number),
-    ]
+    curves, optimizer = (sorted(names, key=lambda name: int(name.partition("/")[2])) for names in (curves, optimizer))
+    names = ["leaf_values", *MODEL_ARRAYS, *curves, *objective, *trees, *stopping, *optimizer]
     if arrays.keys() != {"fit", "margins", *map(str, range(len(names)))}:
         return {}
     named = expected | {name: arrays[str(i)] for i, name in enumerate(names)} | {"margins": arrays["margins"]}
@@ -269,18 +256,14 @@ def _from_version_0(arrays: dict[str, Any], expected: dict[str, Any], model: Mod
     return named if all(np.array_equal(named[name], value) for name, value in known.items()) else {}
 
 
-def _number(name: str) -> int:
-    return int(name.partition("/")[2])
-
-
 @bounded_jit(static_argnums=(2, 3))
 def _with_rows(like: Any, optimizer: Any, layout: Layout, method: Literal["gather", "spread"]) -> Any:
     """Gather or spread the arrays of an optimizer's state that have an entry for each row."""
-    return jax.tree.map(
-        lambda like, x: getattr(layout, method)(x) if like.shape[:1] == (layout.capacity,) else layout.replicate(x),
-        like,
-        optimizer,
-    )
+
+    def moved(like: Any, x: Any) -> Any:
+        return getattr(layout, method)(x) if like.shape[:1] == (layout.capacity,) else layout.replicate(x)
+
+    return jax.tree.map(moved, like, optimizer)
 
 
 @bounded_jit(static_argnums=(1, 2))

@@ -37,9 +37,8 @@ def _checksum(by_row: Array, targets: Targets) -> Array:
     bits = lax.bitcast_convert_type(jnp.where(by_row == 0, 0, by_row), jnp.uint32).reshape(len(by_row), -1)
     place = draw(targets.layout.numbers().astype(jnp.uint32)[:, None], lax.iota(jnp.int32, bits.shape[1])[None])
     terms, is_real = draw(place, bits).sum(axis=1, dtype=jnp.uint32), targets.is_real
-    return targets.layout.replicate(
-        (terms if is_real is None else jnp.where(is_real > 0, terms, 0)).sum(dtype=jnp.uint32)
-    )
+    terms = terms if is_real is None else jnp.where(is_real > 0, terms, 0)
+    return targets.layout.replicate(terms.sum(dtype=jnp.uint32))
 
 
 @bounded_jit()

@@ -43,9 +43,8 @@ def _canonical(value: Any) -> Any:
         own = {name: _canonical(item) for name, item in value._values().items()}
         if own.get("maximize") == "None":  # a metric without a direction is minimised
             own["maximize"] = "False"
-        return getattr(value, "name", None), sorted(
-            (name, item) for name, item in own.items() if item != defaults[name]
-        )
+        changed = sorted((name, item) for name, item in own.items() if item != defaults[name])
+        return getattr(value, "name", None), changed
     if isinstance(value, Model):
         arrays = value._forest.routes, value._forest.values, value.intercept, value.n_rounds, value.best_round
         return _canonical((*arrays, *jax.tree.leaves(value._forest.linear)))

@@ -29,11 +29,10 @@ class RoundRows(NamedTuple):
 
 
 def by_tree(plan: Plan, arrays: T) -> T:
-    """From a first axis of outputs times parallel trees, to [trees, outputs of a tree]."""
-    return jax.tree.map(
-        lambda x: x.reshape(plan.outputs, plan.parallel, *x.shape[1:]).swapaxes(0, 1) if plan.is_vector else x[:, None],
-        arrays,
-    )
+    """Reshape a first axis of outputs times parallel trees to [trees, outputs of a tree]."""
+    if not plan.is_vector:
+        return jax.tree.map(lambda x: x[:, None], arrays)
+    return jax.tree.map(lambda x: x.reshape(plan.outputs, plan.parallel, *x.shape[1:]).swapaxes(0, 1), arrays)
 
 
 def by_margin(plan: Plan, arrays: T, is_shared: bool = False) -> T:
@@ -76,9 +75,8 @@ class GrownRound(NamedTuple):
     @property
     def by_row(self) -> tuple[Array, Array, Array]:
         """Each row's leaf, gradient and Hessian, as [margins, rows]."""
-        return by_margin(self.plan, self.leaves, is_shared=True), *by_margin(
-            self.plan, (self.rows.grad, self.rows.hess)
-        )
+        grad, hess = by_margin(self.plan, (self.rows.grad, self.rows.hess))
+        return by_margin(self.plan, self.leaves, is_shared=True), grad, hess
 
     def sums_by_leaf(self, values: Array) -> Array:
         """Add up [trees, columns, rows] exactly, to [trees, columns, nodes]."""

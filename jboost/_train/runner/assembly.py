@@ -33,11 +33,9 @@ class ModelSpec:
     def sizes_after(self, earlier: Model | None) -> Sizes:
         """Find the sizes with an earlier model's rounds added. The leaves are vectors only if both parts' are."""
         sizes = self.sizes
-        if earlier is not None:
-            own = dict(
-                rounds=sizes.rounds + earlier._sizes.rounds, is_vector=sizes.is_vector and earlier._sizes.is_vector
-            )
-            sizes = Sizes._make(map(max, sizes, earlier._sizes))._replace(**own)  # type: ignore[arg-type]
+        if old := earlier and earlier._sizes:
+            own = dict(rounds=sizes.rounds + old.rounds, is_vector=sizes.is_vector and old.is_vector)
+            sizes = Sizes._make(map(max, sizes, old))._replace(**own)  # type: ignore[arg-type]
         return sizes._replace(rounds=self.capacity or sizes.rounds)
 
     def first_model(self, objective: Objective, intercept: Array, earlier: Model | None, xp: Any) -> Model:
@@ -45,16 +43,13 @@ class ModelSpec:
         sizes, no_scores = self.sizes_after(earlier), xp.zeros(0, np.float32)
         history = {name: dict.fromkeys(self.metric_labels, no_scores) for name in self.set_names}
         if earlier is not None:
-            history = {
-                name: history.get(name, {}) | earlier.history.get(name, {}) for name in history | earlier.history
-            }
+            history |= {name: history.get(name, {}) | curves for name, curves in earlier.history.items()}
+        history = jax.tree.map(lambda x: pad_axis(xp.asarray(x)[: sizes.rounds], sizes.rounds, fill=np.nan), history)
         model = Model(
             intercept=intercept,
             n_rounds=xp.int32(0),
             best_round=xp.int32(-1),
-            history=jax.tree.map(
-                lambda scores: pad_axis(xp.asarray(scores)[: sizes.rounds], sizes.rounds, fill=np.nan), history
-            ),
+            history=history,
             objective=objective._with_digest(None),
             _forest=Forest.empty(sizes, xp),
             _schema=self.schema if earlier is None else earlier._schema,

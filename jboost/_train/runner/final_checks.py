@@ -34,9 +34,8 @@ def _check_finite(failed_round: AnyArray, targets: Targets) -> Report:
     largest = largest if targets.weights is None else xp.maximum(largest, 1) * targets.weights.max()
     too_large = f"{start}, because the labels or weights are too large for float32. Scale them down."
     others = f"{start}. Check the objective, or lower learning_rate, or set max_delta_step."
-    return require((failed_round < 0) | (largest < HUGE), failed_round, too_large) + require(
-        failed_round < 0, failed_round, others
-    )
+    is_finite = failed_round < 0
+    return require(is_finite | (largest < HUGE), failed_round, too_large) + require(is_finite, failed_round, others)
 
 
 def _check_best_score(score: AnyArray, config: Config, has_ended: AnyArray) -> Report:

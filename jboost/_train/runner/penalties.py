@@ -35,7 +35,6 @@ def penalties_by_tree(config: Config, targets: Targets, intercept: Array, gradie
 def sketch_penalties(stacked: Array, size: int) -> Array:
     """Give each direction of a sketch the mean of the outputs' penalties, and no bounds."""
     mean = Penalties.unstack(sum_in_order(stacked.swapaxes(0, 1)) * (1 / stacked.shape[1]))
-    free = mean._replace(
-        reg_alpha=0 * mean.reg_alpha, gamma=Penalties.unstack(stacked).gamma[:, 0], max_weight=mean.gamma + jnp.inf
-    )
+    gamma = Penalties.unstack(stacked).gamma[:, 0]
+    free = mean._replace(reg_alpha=0 * mean.reg_alpha, gamma=gamma, max_weight=mean.gamma + jnp.inf)
     return jnp.repeat(jnp.stack(free, axis=-1)[:, None], size, axis=1)

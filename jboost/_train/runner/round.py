@@ -62,9 +62,8 @@ class Round:
         self.grow = Grower(plan.tree, backend, targets.layout, plan.is_random, is_even)
         seen = seen_categories(training.bins, targets.real_weights, targets.layout.capacity, backend, targets.layout)
         rules, self.seen = jax.tree.map(lambda x: jnp.broadcast_to(x, (plan.trees, *x.shape)), (config.rules, seen))
-        rules = rules._replace(
-            penalties=by_tree(plan, penalties_by_tree(config, targets, training.intercept, self.gradients))
-        )
+        penalties = penalties_by_tree(config, targets, training.intercept, self.gradients)
+        rules = rules._replace(penalties=by_tree(plan, penalties))
         self.leaf_rule, self.penalties = choose_leaf_rule(config, targets, backend), rules.penalties
         self.rules, self.constraints = rules, training.constraints
         if plan.sketch:  # its directions mix the outputs, so only the leaves can be bounded
@@ -82,13 +81,11 @@ class Round:
         def for_each_table(function: Callable[[Any, Layout, Backend], Array]) -> list[Any]:
             return kept(self._for_each_table(all_sums, function))
 
-        sums, memo = config.booster.margins(
-            carry.booster, RoundInfo(carry.round, seeds[0], live), all_sums, for_each_table
-        )
+        info = RoundInfo(carry.round, seeds[0], live)
+        sums, memo = config.booster.margins(carry.booster, info, all_sums, for_each_table)
         with jax.named_scope("gradients"):
-            rows, carry = self._rows(
-                carry, add_intercept(sums, training.intercept, training.targets.base_margin), seeds, live
-            )
+            margins = add_intercept(sums, training.intercept, training.targets.base_margin)
+            rows, carry = self._rows(carry, margins, seeds, live)
         grown = kept(self.grow(training.bins, self.constraints, self._task(rows, seeds)))
         with jax.named_scope("update"):
             rates = jnp.reshape(learning_rate if config.output_rates is None else config.output_rates, (-1, 1, 1))
@@ -155,9 +152,9 @@ class Round:
         return RoundRows(margins, grad * factors[:, None], hess * factors[:, None], jnp.where(live, factors, 0)), carry
 
     def _task(self, rows: RoundRows, seeds: Array) -> TreeInputs:
-        grad, hess = (
-            sketched(rows.grad, rows.hess, seeds, self.plan.sketch) if self.plan.sketch else (rows.grad, rows.hess)
-        )
+        grad, hess = rows.grad, rows.hess
+        if self.plan.sketch:
+            grad, hess = sketched(grad, hess, seeds, self.plan.sketch)
         weights = self.training.targets.real_weights
         counted = rows.factors > 0 if weights is None else (rows.factors > 0) & (weights > 0)[None]
         return TreeInputs(grad, hess, counted, self.rules, seeds, self.seen, self.extra_bits)
@@ -199,9 +196,8 @@ class Round:
 
 
 def _if_live(live: Array, trees: Ensemble) -> Ensemble:
-    values, linear = jax.tree.map(
-        lambda x: jnp.where(live, x, -1 if x.dtype == jnp.int32 else 0), (trees.values, trees.linear)
-    )
+    leaves = trees.values, trees.linear
+    values, linear = jax.tree.map(lambda x: jnp.where(live, x, -1 if x.dtype == jnp.int32 else 0), leaves)
     return Ensemble(trees.routes, values, linear)
 
 
@@ -210,8 +206,7 @@ def _linear_steps(trees: Ensemble, table: Any, layout: Layout, backend: Backend)
 
     def of_one(trees: Ensemble) -> Array:
         in_shard = functools.partial(sums_of, backend, layout.size)
-        return over_shards(
-            layout, in_shard, table, jax.tree.map(lambda x: x[None, :, None], trees), jnp.int32(1), axis=1
-        )
+        one_round = jax.tree.map(lambda x: x[None, :, None], trees)
+        return over_shards(layout, in_shard, table, one_round, jnp.int32(1), axis=1)
 
     return lax.map(of_one, jax.tree.map(lambda x: x.swapaxes(0, 1), trees))

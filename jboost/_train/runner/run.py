@@ -41,6 +41,10 @@ class Chunk(NamedTuple):
     def status(self) -> Status:
         return Status._make(x[-1] for x in self.statuses)
 
+    def up_to(self, turn: int) -> "Chunk":
+        """Drop the records of the rounds after this one. The carry stays as it is."""
+        return Chunk(self.carry, *jax.tree.map(lambda x: x[: turn + 1], (self.statuses, self.records)))
+
 
 class Pace(NamedTuple):
     """What limits the length of a chunk."""

@@ -92,9 +92,8 @@ def start(
     targets, sets = _place_rows(problem, plan, bins)
     members = _placed(members, bins, targets.layout)
     options: dict[str, Any] = dict(outputs=plan.outputs, backend=backend)
-    jobs = [
-        first_margins.submit(config.objective, base_score, targets, members, from_labels=earlier is None, **options)
-    ]
+    is_new = earlier is None
+    jobs = [first_margins.submit(config.objective, base_score, targets, members, from_labels=is_new, **options)]
     for evaluation in (dataclasses.replace(x, table=None) for x in sets):
         jobs.append(first_margins_of_set.submit(config.objective, config.metrics, evaluation, members, **options))
 
@@ -122,9 +121,8 @@ def start(
         carry = carry._replace(booster=config.booster.with_trees(carry.booster, earlier, run.training.bins))
         reports.append(cuts_report)
     if problem.update is not None:
-        state = problem.optimizer.init(
-            row_margins(carry.sums, run.training.intercept, targets.base_margin, backend=backend)
-        )
+        margins = row_margins(carry.sums, run.training.intercept, targets.base_margin, backend=backend)
+        state = problem.optimizer.init(margins)
         carry = carry._replace(optimizer=RowOptimizer(state, np.float32(0), problem.update))
     if (params.early_stopping_rounds or members.stop_together) and not config.metrics[-1]._knows_direction:
         reports.append(check_direction(run.training, backend=backend))
@@ -181,9 +179,8 @@ def _place_rows(problem: Problem, plan: Plan, bins: BinMatrix) -> tuple[Targets,
             return Evaluation(None, targets, side=evaluation.side)
         if own.layout.mesh is None:
             table = place_table(table, own.layout, placement.backend, padded=placement.pads_rows)
-        return Evaluation(
-            table, own.placed(table.shape[0] if pads_sets else None, plan.margins, are_sets_cheap, placement.backend)
-        )
+        max_rows = table.shape[0] if pads_sets else None
+        return Evaluation(table, own.placed(max_rows, plan.margins, are_sets_cheap, placement.backend))
 
     return targets, tuple(map(placed, problem.sets.values()))
 

@@ -106,9 +106,8 @@ class Outcome(NamedTuple):
         def by_node(count: int, dtype: DTypeLike = np.float32, *more: int) -> Any:
             return jax.ShapeDtypeStruct((count, plan.parallel, plan.tree.nodes, *more), dtype)
 
-        routes = PackedRoutes(
-            by_node(plan.groups, np.int32, 4), by_node(plan.groups, np.uint32, training.bins.bitset_words)
-        )
+        bitsets = by_node(plan.groups, np.uint32, training.bins.bitset_words)
+        routes = PackedRoutes(by_node(plan.groups, np.int32, 4), bitsets)
         terms = (by_node(plan.outputs, dtype, plan.terms) for dtype in (np.int32, np.float32, np.float32))
         linear = LinearLeaves(by_node(plan.outputs), *terms) if plan.terms else None
         scores: Any = jax.ShapeDtypeStruct((len(training.sets), len(training.config.metrics)), np.float32)

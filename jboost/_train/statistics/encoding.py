@@ -89,10 +89,8 @@ def encode_for_fit(
         return Encoding(params.replace(categorical_encoding=None), X, eval_set)
     whole = _all_rows(data)
     encoder = whole.encoder(columns := _choose_columns(params, whole))
-    sets, inner = (
-        with_tables(eval_set, lambda X, name: Encoded(read_like(X, schema, name), schema)),
-        encoded_schema(columns, schema),
-    )
+    sets = with_tables(eval_set, lambda X, name: Encoded(read_like(X, schema, name), schema))
+    inner = encoded_schema(columns, schema)
     if params.early_stopping_rounds and sets:  # once encoded, the training rows could not be recognized in a set
         objective = params._objective()
         given = read_targets(objective, Layout((len(data.table),)), y, sample_weight, None, qid)
@@ -149,13 +147,11 @@ def _for_columns(params: Params, columns: tuple[Column, ...], schema: Schema) ->
     """Rewrite the parameters for the trees' columns. What they say of a column holds for those that come from it."""
     (directions, members), weights = Constraints.of(params, schema, schema.n_features), params._feature_weights(schema)
     sources = [list(sources_of(column)) for column in columns]
-    groups = [
-        [i for i, own in enumerate(sources) if group[own].all()] for group in (() if members is None else members)
-    ]
+    allowed = [] if members is None else list(members)
+    groups = [[i for i, own in enumerate(sources) if group[own].all()] for group in allowed]
     if weights is not None:
-        weights = array_module(weights).minimum(
-            *(weights[..., np.array([own[end] for own in sources])] for end in (0, -1))
-        )
+        first, last = (weights[..., np.array([own[end] for own in sources])] for end in (0, -1))
+        weights = array_module(weights).minimum(first, last)
     return params.replace(
         categorical_encoding=None,
         missing=None,

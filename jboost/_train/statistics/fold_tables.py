@@ -44,9 +44,8 @@ class FoldTables:
 
     def held_table(self, columns: tuple[Column, ...]) -> Encoded:
         """Compute the columns of the held-out rows, as a model would for new rows."""
-        return self._table(
-            self.held, columns, lambda sources: self._find(sources)[0].at(self._keys(sources)[self.held])
-        )
+        rows = self.held
+        return self._table(rows, columns, lambda sources: self._find(sources)[0].at(self._keys(sources)[rows]))
 
     def encoder(self, columns: tuple[Column, ...]) -> Encoder:
         """Return what a model needs to compute these columns for new rows."""

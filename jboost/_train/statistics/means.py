@@ -17,7 +17,7 @@ MAX_PAIR_COLUMNS = 128
 
 
 def statistic_targets(objective: Objective, labels: np.ndarray) -> np.ndarray:
-    """[rows, targets]: what is averaged. Of many classes, the commonest."""
+    """Choose the values whose means are the statistics, as [rows, targets]. Many classes give the commonest."""
     columns = labels.reshape(len(labels), -1)
     if objective._task == "multiclass":
         classes, counts = np.unique(labels[np.isfinite(labels)], return_counts=True)
@@ -32,12 +32,11 @@ def statistics_of(sources: tuple[int, ...], n_targets: int) -> list[Statistic]:
 
 
 def pair_statistics(ranked: list[int], schema: Schema, levels: Levels, n_targets: int) -> list[Statistic]:
-    """Of pairs of some columns, the most useful of which come first."""
+    """List the statistics of pairs of some columns. The most useful columns must come first."""
     pairs = [tuple(sorted((first, second))) for i, second in enumerate(ranked) for first in ranked[:i]]
-    pairs = [pair for pair in pairs if count_keys(schema, levels, pair) <= MAX_KEYS][
-        : MAX_PAIR_COLUMNS // (n_targets + 1)
-    ]
-    return [column for pair in pairs for column in statistics_of(pair, n_targets)]
+    pairs = [pair for pair in pairs if count_keys(schema, levels, pair) <= MAX_KEYS]
+    most = MAX_PAIR_COLUMNS // (n_targets + 1)
+    return [column for pair in pairs[:most] for column in statistics_of(pair, n_targets)]
 
 
 class Statistics:
@@ -57,12 +56,12 @@ class Statistics:
         self.fold = np.asarray(deal(None, groups, key, len(targets), INNER_FOLDS))
 
     def __call__(self, row_keys: np.ndarray) -> tuple[Lookup, np.ndarray]:
-        """What new rows look up, and each training row's own values."""
+        """Compute the lookup for new rows, and each training row's own statistics."""
         keys, place = np.unique(row_keys, return_inverse=True)
         cell, n_cells = place * INNER_FOLDS + self.fold, (len(keys) + 1) * INNER_FOLDS
 
         def sums(terms: np.ndarray | None) -> np.ndarray:
-            """[keys + 1, inner folds + 1]: over all folds but each one, and last over all."""
+            """Sum by key over all inner folds but each one, and last over all, as [keys + 1, inner folds + 1]."""
             by_fold = np.bincount(cell, terms, n_cells).reshape(-1, INNER_FOLDS)
             others = [np.delete(by_fold, fold, axis=1).sum(axis=1) for fold in range(INNER_FOLDS)]
             return np.stack([*others, by_fold.sum(axis=1)], axis=1)
