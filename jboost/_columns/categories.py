@@ -100,9 +100,8 @@ def _coded(cells: Cells) -> AnyArray:
         is_known = (cells.take(keys, places) == given) & (codes >= 0)
     ok, is_dense = is_known | xp.isnan(values), not isinstance(reading.table, SparseRows)
     if reading.unknown == "error":
-        cells.require(
-            ok, cells.each(cells.columns, np.float32), _unknown_message(reading, " of row {index}" * is_dense)
-        )
+        message = _unknown_message(reading, " of row {index}" * is_dense)
+        cells.require(ok, cells.each(cells.columns, np.float32), message)
     elif reading.unknown == "undeclared":
         place = " in row {index}" * is_dense
         message = f"{reading.name} holds {{value}}{place}, outside the codes that categorical_features gives its column"

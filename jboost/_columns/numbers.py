@@ -52,9 +52,8 @@ class Numbers(Step):
         missing = entry["missing"].value
         if missing not in (None, "inf", "-inf") and not (isinstance(missing, int | float) and missing == missing):
             raise entry["missing"].wrong("a number or null")
-        return cls(
-            None if missing is None else entry["missing"].number(), entry["sparse_absent"].one_of("zero", "missing")
-        )
+        absent = entry["sparse_absent"].one_of("zero", "missing")
+        return cls(None if missing is None else entry["missing"].number(), absent)
 
 
 def _mark_missing(cells: Cells) -> AnyArray:

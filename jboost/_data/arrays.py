@@ -130,9 +130,8 @@ def check_weights(weights: AnyArray | None, name: str = "sample_weight") -> Repo
     if weights is None:
         return Report()
     valid, largest = array_module(weights).isfinite(weights) & (weights >= 0), weights.max()
-    return require(
-        valid, weights, f"{name} must be finite and not negative, but is {{value}} in row {{index}}"
-    ) + require(largest > 0, largest, f"{name} must have a positive entry, but all are zero")
+    report = require(valid, weights, f"{name} must be finite and not negative, but is {{value}} in row {{index}}")
+    return report + require(largest > 0, largest, f"{name} must have a positive entry, but all are zero")
 
 
 def check_margins(margins: Array | None, name: str = "base_margin") -> Report:

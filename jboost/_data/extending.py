@@ -80,14 +80,9 @@ def _values_by_column(table: Any, schema: Schema) -> dict[int, list[Any]]:
         return distinct_values(table, open_columns, schema)
     if schema.rules.source:
         read: Any = schema.rules.read_columns(reading)
-        found = {
-            column: np.unique(read[column].astype(np.float64)).tolist()
-            for column in open_columns
-            if not isinstance(read[column], Factor)
-        }
-        return found | {
-            column: read[column].values for column in schema.categorical if isinstance(read[column], Factor)
-        }
+        factors = {column: read[column].values for column in schema.categorical if isinstance(read[column], Factor)}
+        numeric = (column for column in open_columns if column not in factors)
+        return {column: np.unique(read[column].astype(np.float64)).tolist() for column in numeric} | factors
     found = {}
     for column, categories in schema.categorical.items():
         factor = schema.step(Categories).factor(reading.sources[column], column, reading)

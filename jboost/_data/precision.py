@@ -209,9 +209,8 @@ def check_label_precision(labels: Any, name: str) -> Report:
         finite, back = xp.isfinite(rounded), rounded.astype(exact.dtype)
         error = xp.maximum(back, exact) - xp.minimum(back, exact)
         if may_be_rounded:  # a label that uses one of its last two bits has probably lost others
-            error = jnp.where(
-                exact.view(jnp.int32) & 3, (jnp.nextafter(abs(exact), np.float32(np.inf)) - abs(exact)) / 2, 0
-            )
+            half_step = (jnp.nextafter(abs(exact), np.float32(np.inf)) - abs(exact)) / 2
+            error = jnp.where(exact.view(jnp.int32) & 3, half_step, 0)
         error = xp.where(finite, error, 0).max(axis=0).astype(np.float32)
         limits: Any = (np.finfo if exact.dtype.kind == "f" else np.iinfo)(exact.dtype)
         high = exact.max(axis=0, where=finite, initial=limits.min)

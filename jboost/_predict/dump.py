@@ -85,9 +85,8 @@ class Outline:
         self.rounds: dict[int, tuple[Paths, Forest, int]] = {}  # each one's block of trees, and its place in that
         used = int(np.clip(int(model.best_round) + 1 if rounds is None else rounds, 0, model._sizes.rounds))
         for numbers, forest in jax.device_get(model._forest).blocks():
-            paths = jax.device_get(
-                _trees_in_use(TreeBlock(forest, (numbers < used).sum(dtype=np.int32)), model.n_features)
-            )
+            block = TreeBlock(forest, (numbers < used).sum(dtype=np.int32))
+            paths = jax.device_get(_trees_in_use(block, model.n_features))
             self.rounds |= {number: (paths, forest, place) for place, number in enumerate(numbers.tolist())}
         self.shape = (used, *model._sizes.tree_shape[1:3])
         self.names, self.categories = feature_names(model._schema), model._schema.categorical

@@ -138,9 +138,8 @@ def _odds(trees: Paths, cover: Array) -> tuple[Odds, Array]:
     routes, parent = trees.routes, trees.parent
     on_left, on_right = (jnp.maximum(at(cover, routes.left + side), 0) for side in (0, 1))
     covered = (routes.left >= 0) & (on_left + on_right != 0)
-    left_share, right_share = (
-        jnp.where(covered, side / jnp.where(covered, on_left + on_right, 1), 0.5) for side in (on_left, on_right)
-    )
+    total = jnp.where(covered, on_left + on_right, 1)
+    left_share, right_share = (jnp.where(covered, side / total, 0.5) for side in (on_left, on_right))
     nodes = node_numbers(parent)
     share = jnp.where(trees.depth > 0, jnp.where(trees.is_right, at(right_share, parent), at(left_share, parent)), 1)
     tested = jnp.where(trees.depth > 0, at(routes.feature, parent), -1)

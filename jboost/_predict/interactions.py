@@ -75,13 +75,10 @@ def _interactions(explainer: Explainer, table: Table, base_margin: Array | None,
 
     def of_block(block: Array) -> Array:
         def of_trees(own: BlockExplainer, parent: Array, feature: Array) -> Array:
-            known, unknown = (
-                own._replace(trees=held, terms=None).parts(block, backend)
-                for held in _holding(own.trees, parent, feature, features)
-            )
-            return (
-                known - unknown + (0 if own.terms is None else own.terms.parts(own.trees, None, block, feature))
-            ) / 2
+            held = _holding(own.trees, parent, feature, features)
+            known, unknown = (own._replace(trees=trees, terms=None).parts(block, backend) for trees in held)
+            of_terms = 0 if own.terms is None else own.terms.parts(own.trees, None, block, feature)
+            return (known - unknown + of_terms) / 2
 
         def with_all_others(feature: Array) -> Array:
             return functools.reduce(jnp.add, (of_trees(*own, feature) for own in zip(explainer.blocks, parents)))

@@ -36,15 +36,13 @@ class LinearTerms(NamedTuple):
         def climb(state: tuple[Array, Array]) -> tuple[Array, Array]:
             node, link = state
             tested = at(trees.routes.feature, at(trees.parent, node))
-            return at(trees.parent, node), jnp.where(
-                (link == 0) & (tested[..., None] == feature), node[..., None], link
-            )
+            is_lowest = (link == 0) & (tested[..., None] == feature)
+            return at(trees.parent, node), jnp.where(is_lowest, node[..., None], link)
 
         start = node_numbers(trees.parent), jnp.zeros_like(feature)
         link = lax.while_loop(lambda state: any_in_batch((at(trees.depth, state[0]) > 0).any()), climb, start)[1]
-        return cls(
-            LinearLeaves(linear.constant - trees.values, feature, linear.slope, linear.origin), trees.parent, link
-        )
+        excess = linear._replace(constant=linear.constant - trees.values, feature=feature)
+        return cls(excess, trees.parent, link)
 
     def unknown(self, stand_in: Array | None) -> Array:
         """Compute what each leaf adds to its plain value if no feature is known."""

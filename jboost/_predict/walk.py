@@ -44,9 +44,8 @@ def sums_of(backend: Backend, rows: int | None, table: Any, trees: Ensemble, n_r
     def of_models(table: Any, models: tuple[Ensemble, Array]) -> Array:
         return backend.run(functools.partial(sum_leaves, rows=_length(table, rows)), table, *models)
 
-    return _lengthened(
-        fold_rows(fold_batch(of_models))(table, jax.tree.map(lambda x: x[None], (trees, n_rounds)))[0], rows
-    )
+    one_model = jax.tree.map(lambda x: x[None], (trees, n_rounds))
+    return _lengthened(fold_rows(fold_batch(of_models))(table, one_model)[0], rows)
 
 
 @sums_of.defjvp
@@ -57,9 +56,8 @@ def _sum_leaves_tangent(backend: Backend, rows: int | None, primals: Any, tangen
         # Walking again in the backward pass saves keeping a leaf for every row and tree.
         @jax.checkpoint
         def of_round(trees: Ensemble, is_used: Array) -> Array:
-            return jnp.where(
-                is_used, values_at_leaves(trees, leaves_of(backend, table, trees.routes, rows), table).sum(axis=1), 0
-            )
+            leaves = leaves_of(backend, table, trees.routes, rows)
+            return jnp.where(is_used, values_at_leaves(trees, leaves, table).sum(axis=1), 0)
 
         by_round = trees.packed(table.shape[1]).padded(), jnp.arange(trees.tree_shape[0], dtype=jnp.int32) < n_rounds
         return lax.scan(lambda total, item: (total + of_round(*item), None), jnp.zeros_like(sums), by_round)[0]

@@ -153,9 +153,8 @@ def _read_array(values: np.ndarray, label: str, categorical: bool) -> np.ndarray
     null = pandas.NA if pandas else None
     items: list[Any] = values.tolist()
     for kind in {*map(type, items)}:
-        is_container = issubclass(kind, list | tuple) or (
-            hasattr(kind, "__array__") and not issubclass(kind, np.generic)
-        )
+        is_array = hasattr(kind, "__array__") and not issubclass(kind, np.generic)
+        is_container = is_array or issubclass(kind, list | tuple)
         if is_container and any(np.ndim(items[i]) for i in range(len(items)) if type(items[i]) is kind):
             raise _vector_error(label, kind.__name__)
     items = [None if item is None or item is null or item != item else item for item in items]

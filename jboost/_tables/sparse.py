@@ -81,9 +81,8 @@ def is_sparse(X: Any) -> bool:
     """Tell whether a table is one of SciPy's or JAX's sparse matrices, or `SparseRows`."""
     # Whoever made such a matrix has imported its module.
     scipy, in_jax = sys.modules.get("scipy.sparse"), sys.modules.get("jax.experimental.sparse")
-    return bool(
-        isinstance(X, SparseRows) or (scipy and scipy.issparse(X)) or (in_jax and isinstance(X, in_jax.JAXSparse))
-    )
+    is_of_a_library = (scipy and scipy.issparse(X)) or (in_jax and isinstance(X, in_jax.JAXSparse))
+    return isinstance(X, SparseRows) or bool(is_of_a_library)
 
 
 def open_sparse(X: Any, name: str) -> Any:

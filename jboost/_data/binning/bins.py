@@ -51,11 +51,8 @@ class Bins(Versioned):
             ("tiles", "columns") if isinstance(self._matrix, DenseBins) else ("starts", "cells")
         )
         matrix = dataclasses.replace(self._matrix, **by_row)
-        find = functools.partial(
-            thresholds,
-            feature=np.arange(self.shape[1], dtype=np.int32)[:, None],
-            cut=np.arange(1, self.max_bin, dtype=np.int32)[None],
-        )
+        feature, cut = np.ogrid[: self.shape[1], 1 : self.max_bin]
+        find = functools.partial(thresholds, feature=feature.astype(np.int32), cut=cut.astype(np.int32))
         for _ in matrix.n_bins.shape[:-1]:  # of a stack
             find = jax.vmap(find)
         return jax.device_put(find(as_numpy_if_known(matrix)))

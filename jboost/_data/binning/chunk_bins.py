@@ -52,9 +52,8 @@ def bin_chunks(chunks: Chunks, weights: Array | None, max_bin: int, backend: Bac
             own = np.where((within >= 0) & (within < layout.counts[shard]), within + run.start, own).astype(np.int32)
         sampled = _merged(processes, own >= 0, own_weights[own[own >= 0]].astype(np.float32))
         bin_pieces = _bin_sparse if chunks.is_sparse else _bin_dense
-        return bin_pieces(
-            chunks, own, _whole_weights(sample, sampled, backend=backend), own_weights > 0, max_bin, backend
-        )
+        whole = _whole_weights(sample, sampled, backend=backend)
+        return bin_pieces(chunks, own, whole, own_weights > 0, max_bin, backend)
 
 
 @Program
@@ -86,9 +85,8 @@ def _bin_dense(
         weights = pad_axis(counted[piece.own].astype(np.float32), table.shape[0])
         rows = np.where(inside, own - piece.own.start, -1)
         # Waiting keeps pieces from piling up on the device.
-        seen = jax.block_until_ready(
-            _with_piece(seen, table, weights, rows.astype(np.int32), n_categories, backend=backend)
-        )
+        seen = _with_piece(seen, table, weights, rows.astype(np.int32), n_categories, backend=backend)
+        jax.block_until_ready(seen)
 
     processes, seen = Processes(layout.mesh), fetch(seen)
     has_missing, hashes = zip(*processes.exchange((seen.has_missing, seen.hashes)))
@@ -108,9 +106,8 @@ def _bin_dense(
     for piece in chunks.pieces():
         table = jax.device_put(_placed(piece, features, backend), layout.device_of(piece.shard))
         rows = _bin_rows(table, bins, rows=table.shape[0], dtype=capacity.dtype, backend=backend)
-        shards[piece.shard] = jax.block_until_ready(
-            _write(shards[piece.shard], rows, piece.start, piece.table.shape[0])
-        )
+        shards[piece.shard] = _write(shards[piece.shard], rows, piece.start, piece.table.shape[0])
+        jax.block_until_ready(shards[piece.shard])
     tiles, by_column = jax.tree.map(lambda *parts: layout.assemble(parts, axis=1), *shards.values())
     return dataclasses.replace(jax.device_put(bins), tiles=tiles, columns=by_column)
 

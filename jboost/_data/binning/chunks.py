@@ -66,9 +66,8 @@ class Survey(NamedTuple):
         if ours.knots != theirs.knots:
             raise ValueError("All parts of X must be encoded alike. Use encode(part, like=...).")
         schema = ours.with_steps(Categories(categories), Times(times))
-        return Survey(
-            schema, self.is_sparse, numeric, joined_samples(self.samples, other.samples), self.texts | other.texts
-        )
+        samples = joined_samples(self.samples, other.samples)
+        return Survey(schema, self.is_sparse, numeric, samples, self.texts | other.texts)
 
     def __str__(self) -> str:
         return f"{self.schema.names or self.schema.n_features} ({'sparse' if self.is_sparse else 'dense'})"
@@ -95,9 +94,8 @@ class Chunks:
         )
         rows = 0
         surveys: list[Survey] = []
-        present = present_rows(
-            weights, len(weights) if hasattr(weights, "__len__") and np.ndim(weights) else 0, options
-        )
+        n_weights = len(weights) if hasattr(weights, "__len__") and np.ndim(weights) else 0
+        present = present_rows(weights, n_weights, options)
         # Only a function or an iterable can give other rows next time.
         self.probes: dict[int, int] | None = {} if is_chunked(X) and not isinstance(X, list | tuple) else None
         for block in self._blocks():

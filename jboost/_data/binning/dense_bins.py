@@ -50,9 +50,8 @@ class BinCapacity(NamedTuple):
             return cls(rows, features, max_bin, cells, bitset_words, dtype)
         rows, features = table_capacity((rows, features), device)
         if not device.skips_padding:
-            return cls(
-                rows, features, max_bin, n_numeric * min(max_bin, rows + 1) + category_cells, bitset_words, dtype
-            )
+            cells = n_numeric * min(max_bin, rows + 1) + category_cells
+            return cls(rows, features, max_bin, cells, bitset_words, dtype)
         edges = round_up(max_bin, minimum=256 if features <= WIDEST_WITH_COLUMNS else 2)
         if_numeric = features * min(edges, rows + 1)
         cells = if_numeric if cells <= if_numeric else round_up(cells, 4)
@@ -112,9 +111,8 @@ def _bin_dense(
         columns = Columns(n_categories, layout.map(count_missing, (by_row, WHOLE), WHOLE)(table, n_categories), max_bin)
         if layout.mesh is None:
             size = true_size(table)
-            summary = DenseSummary(
-                table, sample.rows, sample.whole_weights(None if weights is None else weights[sample.rows]), columns
-            )
+            whole = sample.whole_weights(None if weights is None else weights[sample.rows])
+            summary = DenseSummary(table, sample.rows, whole, columns)
         else:
             size = np.array([capacity.rows, capacity.features], np.int32)
             whole = sample.whole_weights(None if weights is None else _take(weights, sample.rows, layout))
@@ -150,9 +148,7 @@ def bin_rows(
     table: DenseTable, bins: DenseBins, *, rows: int, dtype: np.dtype, backend: Backend
 ) -> tuple[Array, Array | None]:
     """Bin some rows, and return them in both layouts: in tiles and by column."""
-    return backend.run(
-        functools.partial(assign_bins, rows=rows, dtype=dtype), table, bins.edges, bins.n_bins, bins.n_categories
-    )
+    return backend.run(assign_bins, table, bins.edges, bins.n_bins, bins.n_categories, rows=rows, dtype=dtype)
 
 
 def _take(x: Array, rows: Array, layout: Layout) -> Array:
@@ -163,6 +159,5 @@ def _take(x: Array, rows: Array, layout: Layout) -> Array:
         return layout.sum(jnp.where(own.reshape(-1, *[1] * (x.ndim - 1)), x[rows - first], 0))
 
     by_row = layout.spec()
-    return layout.map(from_shard, (by_row, WHOLE, by_row, by_row), WHOLE)(
-        x, rows, layout.firsts, np.array(layout.counts, np.int32)
-    )
+    counts = np.array(layout.counts, np.int32)
+    return layout.map(from_shard, (by_row, WHOLE, by_row, by_row), WHOLE)(x, rows, layout.firsts, counts)

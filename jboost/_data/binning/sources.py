@@ -71,9 +71,8 @@ class Source(NamedTuple):
         if self.pieces is not None:
             return Job.done(bin_chunks(self.pieces, weights, max_bin, backend))
         start: Any = start_binning_sparse if isinstance(self.table, SparseRows) else start_binning_dense
-        return start(
-            self.table, weights, self.schema, max_bin, self.layout, backend, padded and self.layout.mesh is None
-        )
+        padded &= self.layout.mesh is None
+        return start(self.table, weights, self.schema, max_bin, self.layout, backend, padded)
 
 
 @entry_point

@@ -75,11 +75,8 @@ def _bin_sparse(
 ) -> SparseBins:
     table, weights = lax.stop_gradient((table, weights))
     rows, size = table.shape[0], jnp.asarray(true_size(table))
-    whole = (
-        jnp.zeros(rows, jnp.int32)
-        .at[sample.rows]
-        .add(sample.whole_weights(None if weights is None else weights[sample.rows]))
-    )
+    of_sample = sample.whole_weights(None if weights is None else weights[sample.rows])
+    whole = jnp.zeros(rows, jnp.int32).at[sample.rows].add(of_sample)
     whole = jnp.where(lax.iota(jnp.int32, rows) < size[0] if weights is None else weights > 0, whole, -1)
     table = known_entries(table, n_categories) if bitset_words else table
     with jax.named_scope("cuts"):
@@ -119,8 +116,5 @@ def known_entries(table: SparseRows, n_categories: Any) -> SparseRows:
     def known(values: Array, counts: Array) -> Array:
         return xp.where(is_missing(values, counts), np.float32(np.nan), values)
 
-    return dataclasses.replace(
-        table,
-        values=known(table.values, xp.asarray(n_categories)[table.columns]),
-        absent=known(table.absent, n_categories),
-    )
+    values = known(table.values, xp.asarray(n_categories)[table.columns])
+    return dataclasses.replace(table, values=values, absent=known(table.absent, n_categories))

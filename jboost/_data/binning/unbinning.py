@@ -52,9 +52,8 @@ def _values(bins: BinMatrix, feature: Array, bin: Array) -> Array:
 def cuts_for(bins: BinMatrix, routes: Routes, used: Array | np.bool_, owner: str) -> tuple[Array, Report]:
     """Find the cut of each split, and check that the splits that are `used` lie exactly on one."""
     cut = _first_cut_from(bins, routes)
-    exact = (
-        (thresholds(bins, routes.feature, cut) == routes.threshold) | (routes.left <= 0) | routes.categorical | ~used
-    )
+    needs_no_cut = (routes.left <= 0) | routes.categorical | ~used
+    exact = needs_no_cut | (thresholds(bins, routes.feature, cut) == routes.threshold)
     message = f"{owner} has the threshold {{value}}, which is no cut of these bins. Pass X itself, not its bins."
     return cut, require(exact, routes.threshold, message)
 

@@ -25,11 +25,8 @@ def read_queries(qid: Any, sample_weight: Any, rows: int, prefix: str = "") -> t
     name = f"{prefix}sample_weight"
     if qid is None:
         return None, read_weights(sample_weight, rows, name)
-    ids = (
-        on_host_if_cheap(on_auto_axes(jnp.asarray(qid)))
-        if isinstance(qid, jax.Array) or is_traced(qid)
-        else np.asarray(qid)
-    )
+    is_of_jax = isinstance(qid, jax.Array) or is_traced(qid)
+    ids = on_host_if_cheap(on_auto_axes(jnp.asarray(qid))) if is_of_jax else np.asarray(qid)
     if ids.shape != (rows,):
         raise ValueError(f"{prefix}qid has shape {ids.shape}, but must name a query for each of {rows} rows")
     weights = None if sample_weight is None else as_floats(sample_weight, name)

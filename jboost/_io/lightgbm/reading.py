@@ -52,9 +52,8 @@ def from_lightgbm(source: Any, *, category_columns: Sequence[int | str] | None =
     source = booster.model_to_string() if hasattr(booster, "model_to_string") else source
     if isinstance(source, str) and "\n" in source:
         source = source.encode()
-    return import_from(source, "LightGBM", lambda data: _read_model(parse(data), category_columns))._with_classes(
-        classes
-    )
+    model = import_from(source, "LightGBM", lambda data: _read_model(parse(data), category_columns))
+    return model._with_classes(classes)
 
 
 def _read_model(file: ModelText, category_columns: Sequence[int | str] | None) -> Model:

@@ -25,10 +25,8 @@ def read_trees(
     The schema gains what it takes to send every value the same way.
     """
     schema = _with_rules(schema, splits)
-    offsets, places = (
-        [offset_of(schema, column) for column in range(schema.n_features)],
-        dict[tuple[int, float], np.float32](),
-    )
+    offsets = [offset_of(schema, column) for column in range(schema.n_features)]
+    places: dict[tuple[int, float], np.float32] = {}
     for column, thresholds in schema.step(ExactThresholds).columns.items():
         places |= dict(zip(((column, x) for x in thresholds), intervals(thresholds, offsets[column]).lowest[1:]))
     starts = itertools.chain(intercept.tolist(), itertools.repeat(0))

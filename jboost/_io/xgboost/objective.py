@@ -121,9 +121,8 @@ def write_intercept(intercept: np.ndarray, name: str) -> tuple[str, np.ndarray]:
         shared = np.float64(intercept[0] if (intercept == intercept[0]).all() else 0)
         if link == "logit":
             shared = (1 / (1 + np.exp(-shared.clip(-30, 30)))).clip(EPSILON, 1 - EPSILON)
-        scores = np.array(
-            [np.exp(shared.clip(-13 if name in _FLOORED else -80, 80)) if link == "log" else shared], np.float32
-        )
+        score = np.exp(shared.clip(-13 if name in _FLOORED else -80, 80)) if link == "log" else shared
+        scores = np.array([score], np.float32)
     # Log links take minus infinity, for a model that predicts 0, and a leaf can hold that too.
     rest = intercept - _margins(np.broadcast_to(scores, len(intercept)), link)
     rest = np.where(np.abs(rest) > EPSILON * (link != "identity"), rest, np.float32(0))

@@ -252,9 +252,8 @@ def _with_knots_for_subnormals(trees: list[StoredTree], schema: Schema) -> tuple
     """Give knots to the columns that are split among subnormal numbers, which kernels would read as 0."""
     features = np.concatenate([np.zeros(0, int), *(tree.feature for tree in trees)])
     thresholds = np.concatenate([np.zeros(0, np.float32), *(tree.threshold for tree in trees)])
-    columns = (
-        set(features[(thresholds != 0) & (np.abs(thresholds) < FLOAT32.tiny)].tolist()) - schema.categorical.keys()
-    )
+    is_subnormal = (thresholds != 0) & (np.abs(thresholds) < FLOAT32.tiny)
+    columns = set(features[is_subnormal].tolist()) - schema.categorical.keys()
     knots = {
         column: Knots.numbered(thresholds[(features == column) & np.isfinite(thresholds)].tolist())
         for column in sorted(columns)

@@ -247,9 +247,8 @@ def _write_tree(number: int, tree: StoredTree, codes: dict[int, np.ndarray], n_f
     if tree.value.ndim == 1:
         return record
     is_leaf, parents[0] = tree.left < 0, -1
-    rows = np.where(
-        is_leaf, np.cumsum(is_leaf) - 1, tree.right
-    )  # a leaf keeps its row where a split keeps its right child
+    # A leaf keeps its row where a split keeps its right child.
+    rows = np.where(is_leaf, np.cumsum(is_leaf) - 1, tree.right)
     return record | {"right_children": rows.astype(np.int32), "leaf_weights": tree.value[is_leaf].ravel()}
 
 
