@@ -8,6 +8,7 @@ from jboost._common import old_modules as _old_modules  # noqa: F401
 
 # The names are loaded on first use, so that the parts that need no JAX can be imported without it.
 if _typing.TYPE_CHECKING or "jax" in _sys.modules:
+    from jboost._api import *  # noqa: F403
     from jboost._api import __all__ as __all__
     from jboost._versions import __version__ as __version__
 
