@@ -171,9 +171,8 @@ def on_device_of(inputs: Any) -> Iterator[Callable[[Any], Any]]:
     The context gives a function that moves a result to that device, and commits it there.
     """
     leaves = jax.tree.leaves(inputs)
-    is_spread = any(
-        isinstance(x, jax.sharding.Mesh) or (isinstance(x, Array) and not is_on_one_device(x)) for x in leaves
-    )
+    is_spread = any(isinstance(x, jax.sharding.Mesh) for x in leaves)
+    is_spread |= any(isinstance(x, Array) and not is_on_one_device(x) for x in leaves)
     device = None if is_spread or is_compiling() else committed_device(leaves)
 
     def finish(result: T) -> T:

@@ -25,7 +25,7 @@ from jboost._forest.sizes import Sizes
 from jboost._jax.host import as_numpy_if_known, is_on_devices, on_device_of, on_host_if_cheap
 from jboost._jax.transforms import pytree
 from jboost._model.auto_report import AutoReport, OutOfFold
-from jboost._model.tree import Tree, stacked
+from jboost._model.tree import Tree, shaped_like, stacked
 from jboost._tables.spelling import Category
 from jboost.objectives import Objective
 from jboost.objectives._registry import current_name, task_of
@@ -191,29 +191,16 @@ class Model(Versioned):
         objective: Objective | None = None,
     ) -> "Model":
         """Return a copy with the attributes that are given changed. Arrays must keep their shapes."""
-
-        def array(name: str, new: ArrayLike | None) -> Array:
-            old = getattr(self, name)
-            if new is None:
-                return old
-            if (new := jnp.array(new, old.dtype)).shape != old.shape:
-                raise ValueError(f"{name} must keep its shape {old.shape}, but has shape {new.shape}")
-            return new
-
         forest = self._forest
         if leaf_values is not None:
-            forest = forest.replace(values=forest.from_padded(array("leaf_values", leaf_values), of_leaves=True))
+            values = shaped_like(self, "leaf_values", leaf_values)
+            forest = forest.replace(values=forest.from_padded(values, of_leaves=True))
         if thresholds is not None:
-            forest = forest.replace(threshold=forest.from_padded(array("thresholds", thresholds)))
-        return dataclasses.replace(
-            self,
-            intercept=array("intercept", intercept),
-            n_rounds=array("n_rounds", n_rounds),
-            best_round=array("best_round", best_round),
-            history=self.history if history is None else history,
-            objective=self.objective if objective is None else objective,
-            _forest=forest,
-        )
+            forest = forest.replace(threshold=forest.from_padded(shaped_like(self, "thresholds", thresholds)))
+        arrays = dict(intercept=intercept, n_rounds=n_rounds, best_round=best_round)
+        changes: dict[str, Any] = {name: shaped_like(self, name, x) for name, x in arrays.items() if x is not None}
+        changes |= {name: x for name, x in dict(history=history, objective=objective).items() if x is not None}
+        return dataclasses.replace(self, **changes, _forest=forest)
 
     def _state(self) -> dict[str, Any]:
         return as_numpy_if_known({name: getattr(self, name) for name in PLAIN_ARRAYS}) | {

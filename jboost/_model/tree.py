@@ -56,13 +56,9 @@ class Tree:
 
     def replace(self, **arrays: Any) -> Self:
         """Return a copy with some arrays changed. They must keep their shapes."""
-        for name, new in arrays.items():
+        for name in arrays:
             check_choice("array of a tree", name, [field.name for field in dataclasses.fields(self)[:-1]])
-            old = getattr(self, name)
-            arrays[name] = jnp.array(new, old.dtype)
-            if arrays[name].shape != old.shape:
-                raise ValueError(f"{name} must keep its shape {old.shape}, but has shape {arrays[name].shape}")
-        return dataclasses.replace(self, **arrays)
+        return dataclasses.replace(self, **{name: shaped_like(self, name, new) for name, new in arrays.items()})
 
     def __len__(self) -> int:
         return len(self.value[..., 0])
@@ -86,6 +82,14 @@ class Tree:
         left, right = self.children[..., 0], self.children[..., 1]
         left = jnp.where((left > 0) & (right != left + 1), np.int32(left.shape[-1]), left)
         return Routes(left, self.feature, self.threshold, self.missing_left, self.categorical, self.categories)
+
+
+def shaped_like(owner: Any, name: str, new: Any) -> Array:
+    """Convert the new value of an attribute to the dtype of the old one, whose shape it must have."""
+    old = getattr(owner, name)
+    if (new := jnp.array(new, old.dtype)).shape != old.shape:
+        raise ValueError(f"{name} must keep its shape {old.shape}, but has shape {new.shape}")
+    return new
 
 
 def stacked(trees: Any) -> Tree:

@@ -42,9 +42,8 @@ def row_losses(margins: Array, labels: Array, distribution: str, scale: Array) -
     # An exact time has a density, and an interval a probability.
     measure = jnp.where(is_narrow & (width > 0), width, 1)
     unit = jnp.where(width > 0, -jnp.log(measure), jnp.log(scale) + jnp.log(lower))
-    loss = choose(
-        is_narrow, narrow._replace(value=narrow.value + unit), _between_tails(noise, low, high, has_lower, has_upper)
-    )
+    wide = _between_tails(noise, low, high, has_lower, has_upper)
+    loss = choose(is_narrow, narrow._replace(value=narrow.value + unit), wide)
     loss = RowLoss(loss.value, -loss.gradient * precision, loss.curvature * precision * precision)
     return RowLoss(*(jnp.where(has_lower | has_upper, x, 0) for x in loss))
 

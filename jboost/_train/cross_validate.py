@@ -31,7 +31,7 @@ from jboost._train.evaluation import EvalSet, Scores
 from jboost._train.folds import check_groups_stay_whole, read_folds
 from jboost._train.problem import Problem, read_problem
 from jboost._train.progress import ProgressBar
-from jboost._train.runner.final_checks import Roots, final_checks
+from jboost._train.runner.final_checks import RootMaxima, final_checks
 from jboost._train.runner.members import Fold, Members
 from jboost._train.runner.recorders import KeepSummaries, RoundSummary
 from jboost._train.runner.run import run_rounds
@@ -190,7 +190,7 @@ def _validate(
 
 def _results(run: Run, carry: Carry, by_round: RoundSummary) -> tuple[CrossValidation, Report]:
     """Put together the results of a batch that has ended, and check each of its members."""
-    xp, roots = run.placement.xp, Roots(by_round.roots.gain.max(axis=0), by_round.roots.cover.max(axis=0))
+    xp, roots = run.placement.xp, RootMaxima(by_round.roots.gain.max(axis=0), by_round.roots.cover.max(axis=0))
     predictions, report = _held_out_predictions(run.training, carry, roots, backend=run.placement.backend)
     predictions, report, ends = run.placement.fetch((predictions, report, carry.round))
     best = run.placement.fetch(carry.best._replace(sums=None))
@@ -202,13 +202,15 @@ def _results(run: Run, carry: Carry, by_round: RoundSummary) -> tuple[CrossValid
 
 
 @Program
-def _held_out_predictions(training: Training, carry: Carry, roots: Roots, *, backend: Backend) -> tuple[Array, Report]:
+def _held_out_predictions(
+    training: Training, carry: Carry, roots: RootMaxima, *, backend: Backend
+) -> tuple[Array, Report]:
     """Predict each row by the folds that held it out, at the best round, and run each member's final checks."""
     layout, members = training.targets.layout, training.members
     assert members.folds is not None
     is_held = (members.folds.held > 0).astype(jnp.float32)
 
-    def of_member(training: Training, _: None, carry: Carry, roots: Roots) -> tuple[Array, Report]:
+    def of_member(training: Training, _: None, carry: Carry, roots: RootMaxima) -> tuple[Array, Report]:
         margins = add_intercept(carry.best.sums, training.intercept, training.targets.base_margin)
         return margins, final_checks(training, carry, roots)
 

@@ -17,7 +17,7 @@ from jboost._train.checkpoints.checkpoint import Checkpoint, CheckpointWriter
 from jboost._train.problem import Problem
 from jboost._train.progress import ProgressBar
 from jboost._train.runner.assembly import ModelSpec
-from jboost._train.runner.final_checks import Roots, final_checks
+from jboost._train.runner.final_checks import RootMaxima, final_checks
 from jboost._train.runner.log import MAX_ROUNDS
 from jboost._train.runner.recorders import KeepTrees
 from jboost._train.runner.run import Chunk, Pace, run_rounds
@@ -76,7 +76,7 @@ def grow_model(problem: Problem, on_error: OnError, observers: Observers) -> tup
     model = booster.finalize(fetch(carry.booster), model)
     score = fetch(carry.best.score) if training.config.patience else np.float32(0)
     carry = carry._replace(failed_round=failed_round, best=carry.best._replace(score=score))
-    roots = Roots.of(model._forest.gain[run.first_round :], model._forest.cover[run.first_round :])
+    roots = RootMaxima.of(model._forest.gain[run.first_round :], model._forest.cover[run.first_round :])
     return model, report + final_checks(training, carry, roots)
 
 
@@ -93,7 +93,7 @@ def with_chunk(training: Training, chunk: Chunk, model: Model, spec: ModelSpec) 
 
 @bounded_jit(static_argnums=3)
 def _finished(training: Training, chunk: Chunk, model: Model, spec: ModelSpec) -> tuple[Model, Report]:
-    report = final_checks(training, chunk.carry, Roots.of(chunk.records.trees.gain, chunk.records.trees.cover))
+    report = final_checks(training, chunk.carry, RootMaxima.of(chunk.records.trees.gain, chunk.records.trees.cover))
     return training.targets.layout.replicate((with_chunk(training, chunk, model, spec), report))
 
 

@@ -29,7 +29,7 @@ from jboost._train.evaluation import EvalSet, Evaluation, Scores, check_cuts, re
 from jboost._train.growing import first_model, with_chunk
 from jboost._train.problem import read_problem
 from jboost._train.runner.assembly import ModelSpec
-from jboost._train.runner.final_checks import Roots, final_checks
+from jboost._train.runner.final_checks import RootMaxima, final_checks
 from jboost._train.runner.recorders import KeepTrees
 from jboost._train.runner.run import scan_rounds
 from jboost._train.runner.start import start
@@ -242,6 +242,6 @@ def _step(
     new_routes = jax.tree.map(lambda x: jnp.asarray(x)[round], model._forest.routes)
     report += check_cuts(dict(zip(spec.set_names, sets)), new_routes)
     done = ~carry.is_live(config)
-    report += final_checks(training, carry, Roots.of(model._forest.gain, model._forest.cover), done)
+    report += final_checks(training, carry, RootMaxima.of(model._forest.gain, model._forest.cover), done)
     model, info, report = targets.layout.replicate((model, StepInfo(round, latest, done), report))
     return dataclasses.replace(state, model=model, _carry=carry), info, report

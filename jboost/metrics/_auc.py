@@ -129,9 +129,8 @@ class RocArea(AreaUnderCurve):
                 grades, wins = carry
                 return grades >> 1, wins + _wins(lists.backend, keys, grades & 1, queries.ties(grades >> 1))
 
-            _, wins = lax.while_loop(
-                lambda carry: any_in_batch(carry[0].any()), count_bit, (grades, jnp.zeros_like(size))
-            )
+            start = grades, jnp.zeros_like(size)
+            _, wins = lax.while_loop(lambda carry: any_in_batch(carry[0].any()), count_bit, start)
             return mean_over_queries(queries, ratio(wins, pairs), valid.astype(jnp.float32))
 
         return area

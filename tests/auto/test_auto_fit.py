@@ -10,8 +10,7 @@ import pytest
 from helpers import assert_same_bits, make_table, read_data_set
 
 import jboost
-from jboost._auto import clock, columns, search
-from jboost._auto import folds as splits
+from jboost._auto import clock, columns, folds as splits, search
 from jboost._auto.task import read_task
 from jboost._auto.weighing import EnsembleSelection
 from jboost._data.options import TableOptions

@@ -11,8 +11,7 @@ import numpy as np
 import pytest
 from forests import with_routes
 from helpers import assert_same_bits
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from hypothesis import given, settings, strategies as st
 from model_files import FIXTURES, edited, from_document, read_json, staircase, write_json, xgboost_document
 
 import jboost

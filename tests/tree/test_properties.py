@@ -3,8 +3,7 @@
 import numpy as np
 import pytest
 from helpers import assert_same_bits
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from hypothesis import given, settings, strategies as st
 from hypothesis.extra.numpy import arrays
 from model_files import reloaded
 

@@ -48,9 +48,8 @@ class SplitCandidates(NamedTuple):
         is_tried = exists & (turn + 1 < jnp.minimum(count, limits.max_cat_threshold))
         in_order = cls(feature, 0 * turn, jnp.where(second, count - 1 - turn, turn + 1), ~second, is_tried, place)
         is_numeric, is_few = bins.n_categories[feature] == 0, count < limits.max_cat_to_onehot
-        return jax.tree.map(
-            lambda a, b, c: jnp.where(is_numeric, a, jnp.where(is_few, b, c)), numeric, one_hot, in_order
-        )
+        categorical = jax.tree.map(lambda few, many: jnp.where(is_few, few, many), one_hot, in_order)
+        return jax.tree.map(lambda a, b: jnp.where(is_numeric, a, b), numeric, categorical)
 
     def left_sums(self, bins: BinMatrix, below: Array, total: Array) -> Array:
         """Sum what each candidate sends left, as [..., 2], from one channel's `running_sums` and `total`."""

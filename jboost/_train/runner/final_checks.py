@@ -16,14 +16,14 @@ from jboost.objectives._units import SMALL_UNIT
 HUGE = 1e18  # the square of a larger number is near the end of float32
 
 
-class Roots(NamedTuple):
+class RootMaxima(NamedTuple):
     """The largest root gain and root cover among a set of trees."""
 
     gain: AnyArray  # the largest
     cover: AnyArray
 
     @classmethod
-    def of(cls, gain: AnyArray, cover: AnyArray) -> "Roots":
+    def of(cls, gain: AnyArray, cover: AnyArray) -> "RootMaxima":
         """Find the largest roots in arrays that have nodes on their last axis."""
         return cls(gain[..., 0].max(), cover[..., 0].max())
 
@@ -50,7 +50,7 @@ def _check_best_score(score: AnyArray, config: Config, has_ended: AnyArray) -> R
     return require(is_number | (config.patience == 0) | ~has_ended, score, message)
 
 
-def _check_weights_can_split(roots: Roots, targets: Targets, config: Config, has_ended: AnyArray) -> Report:
+def _check_weights_can_split(roots: RootMaxima, targets: Targets, config: Config, has_ended: AnyArray) -> Report:
     """Check that, if no tree split, the cause was not weights that are far below 1."""
     if (weights := targets.weights) is None:
         return Report()
@@ -64,7 +64,7 @@ def _check_weights_can_split(roots: Roots, targets: Targets, config: Config, has
     return require(~(is_starved & has_ended), mean, message)
 
 
-def _check_hessians_can_split(roots: Roots, targets: Targets, config: Config, has_ended: AnyArray) -> Report:
+def _check_hessians_can_split(roots: RootMaxima, targets: Targets, config: Config, has_ended: AnyArray) -> Report:
     """Check that, if no tree split, the cause was not a user's objective whose Hessians are tiny."""
     if config.relative_penalties is None:
         return Report()
@@ -77,7 +77,7 @@ def _check_hessians_can_split(roots: Roots, targets: Targets, config: Config, ha
     return require(~((roots.gain == 0) & (roots.cover < needed) & (mean < SMALL_UNIT) & has_ended), mean, message)
 
 
-def final_checks(training: Training, carry: Carry, roots: Roots, has_ended: AnyArray = np.True_) -> Report:
+def final_checks(training: Training, carry: Carry, roots: RootMaxima, has_ended: AnyArray = np.True_) -> Report:
     """Check that one member's rounds gave a model that is of any use."""
     config, targets = training.config, training.targets
     return (

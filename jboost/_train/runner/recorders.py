@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 
 from jboost._common.arrays import AnyArray
-from jboost._train.runner.final_checks import Roots
+from jboost._train.runner.final_checks import RootMaxima
 from jboost._train.runner.state import Outcome
 
 
@@ -31,7 +31,7 @@ class KeepTrees:
 
 class RoundSummary(NamedTuple):
     scores: AnyArray  # float32[sets, metrics]
-    roots: Roots
+    roots: RootMaxima
     nodes: AnyArray  # int32: how many the largest tree has
     gains: AnyArray  # float32[features]: the gain of the splits on each
 
@@ -47,4 +47,6 @@ class KeepSummaries:
         # A GPU would add a scatter's floats in any order.
         is_on = routes.feature.reshape(-1, 1) == jnp.arange(self.features, dtype=jnp.int32)[None]
         gains = jnp.where(is_on, outcome.gain.reshape(-1, 1), 0).sum(axis=0)
-        return Record(RoundSummary(outcome.scores, Roots.of(outcome.gain, outcome.cover), routes.left.max() + 2, gains))
+        return Record(
+            RoundSummary(outcome.scores, RootMaxima.of(outcome.gain, outcome.cover), routes.left.max() + 2, gains)
+        )
