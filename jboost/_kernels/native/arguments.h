@@ -30,5 +30,3 @@ inline bool pack(Arguments& packed, ffi::RemainingArgs operands, ffi::RemainingR
   }
   return true;
 }
-
-#define EXPORT extern "C" __attribute__((visibility("default")))

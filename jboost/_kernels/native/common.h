@@ -7,6 +7,7 @@
 #include <math.h>
 #include <string.h>
 #define INLINE inline __attribute__((always_inline))
+#define EXPORT extern "C" __attribute__((visibility("default")))
 #endif
 
 using i64 = long long;

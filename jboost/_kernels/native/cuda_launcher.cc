@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "arguments.h"
+#include "common.h"
 
 namespace {
 

@@ -1,5 +1,7 @@
 // Trees in forms that take one test a node, for walks of many rows.
 #pragma once
+#include <memory>
+
 #include "../walking.h"
 #include "runtime.h"
 
@@ -22,13 +24,9 @@ struct SetStep {
 };
 
 constexpr int kGroup = 16;  // rows that descend side by side, so that their loads overlap
-constexpr int kBand = 64;   // rows of floats whose keys lie side by side
 constexpr u32 kMissingKey = ~0u;
 
 INLINE u32 key_of(float x) { return x != x ? kMissingKey : ordered_bits(canonical(x)); }
-
-// Near the root, trying every split on whole vectors of rows beats looking one up for each row.
-inline int top_depth() { return has_wide_vectors() ? 5 : 3; }
 
 // Counts a tree's nodes. Those past the last child are padding.
 inline int nodes_in_use(const Forest& tree) {
@@ -37,21 +35,12 @@ inline int nodes_in_use(const Forest& tree) {
   return count;
 }
 
-struct Outline {
-  int depth;
-  std::vector<u32> top_splits;  // the splits above top_depth(), parents first
-};
-
-inline Outline outline_of(const Forest& tree) {
+inline int depth_of(const Forest& tree) {
   std::vector<int> depths(tree.nodes);
-  std::vector<u32> top_splits;
-  for (int node = 0; node < tree.nodes; node++) {
-    const int left = tree.routes[node].left;
-    if (left < 0) continue;
-    if (depths[node] < top_depth()) top_splits.push_back(node);
-    for (int child : {left, left + 1}) depths[child] = greater(depths[child], depths[node] + 1);
-  }
-  return {*std::max_element(depths.begin(), depths.end()), std::move(top_splits)};
+  for (int node = 0; node < tree.nodes; node++)
+    if (const int left = tree.routes[node].left; left >= 0)
+      for (int child : {left, left + 1}) depths[child] = greater(depths[child], depths[node] + 1);
+  return *std::max_element(depths.begin(), depths.end());
 }
 
 // Writes a tree's steps. `offset_of(feature)` is the distance from a row's first key.
@@ -93,16 +82,44 @@ void write_steps(const Forest& tree, SetStep* steps, OffsetOf offset_of) {
   }
 }
 
-// Calls found(i, leaf) for a group of rows, the i-th of which has its first key at keys[i * kStride]. The rows
-// begin at the root, or at `start`, which is in bytes.
-template <int kStride, class Node, class Key, class Found>
-INLINE void descend(const Node* steps, int depth, const Key* keys, const u32* start, Found found) {
+// Steps cost about a walk of one row for each node, and hold 32-bit offsets.
+inline bool steps_pay(const Matrix& matrix, const Forest& forest) {
+  return !matrix.starts && forest.nodes < 1 << 24 && matrix.rows() >= greater<i64>(nodes_in_use(forest) / 4, kGroup);
+}
+
+template <class Node>
+struct StepForest {
+  std::unique_ptr<Node[]> steps;
+  std::vector<int> depths;
+};
+
+// Writes the steps of the first trees of each model, as many as `trees_used(model)`.
+template <class Node, class Key, class TreesUsed, class OffsetOf>
+StepForest<Node> steps_of(const Forest& forest, i64 models, i64 trees, TreesUsed trees_used, const Threads& threads, OffsetOf offset_of) {
+  StepForest<Node> result = {std::unique_ptr<Node[]>(new Node[forest.start(models * trees)]), std::vector<int>(models * trees)};
+  threads.run(models * trees, 4 * models * trees_used(0) * nodes_in_use(forest), [&](i64 tree) {
+    if (tree % trees >= trees_used(tree / trees)) return;
+    Forest own = forest.from(tree);
+    own.nodes = nodes_in_use(own);
+    result.depths[tree] = depth_of(own);
+    write_steps<Key>(own, &result.steps[forest.start(tree)], offset_of);
+  });
+  return result;
+}
+
+// Calls found(i, leaf) for a group of walks. The i-th goes down the tree at tree_of(i), and has its first key at
+// keys[i * kStride]. The walks begin at the root, or at `start`, which is in bytes.
+template <int kStride, class TreeOf, class Key, class Found>
+INLINE void descend(TreeOf tree_of, int depth, const Key* keys, const u32* start, Found found) {
+  using Node = std::remove_pointer_t<decltype(tree_of(0))>;
   constexpr int kSurelyNeeded = 8;  // below this depth it pays to ask whether any row still moves
-  u32 at[kGroup] = {};
+  size_t at[kGroup] = {};
+  asm("" : "+r"(keys));  // or else the compiler works this address out again for each step
   if (start) std::copy_n(start, kGroup, at);
   const auto next = [&](int i) {
-    const Node& step = *reinterpret_cast<const Node*>(reinterpret_cast<const char*>(steps) + at[i]);
-    return step.left + step.sends_right(keys[i64(step.offset) + i * kStride]) * u32(sizeof(Node));
+    const Node& step = *reinterpret_cast<const Node*>(reinterpret_cast<const char*>(tree_of(i)) + at[i]);
+    const u32 right = step.left + sizeof(Node);
+    return right + (-u32(!step.sends_right((keys + i * kStride)[step.offset])) & -u32(sizeof(Node)));
   };
   for (int step_number = 0; step_number < lesser(depth, kSurelyNeeded); step_number++)
 #pragma GCC unroll 16
@@ -112,7 +129,7 @@ INLINE void descend(const Node* steps, int depth, const Key* keys, const u32* st
 #pragma GCC unroll 16
     for (int i = 0; i < kGroup; i++) {
       const u32 to = next(i);
-      moved |= to ^ at[i], at[i] = to;
+      moved |= to ^ u32(at[i]), at[i] = to;
     }
   }
 #pragma GCC unroll 16

@@ -1,0 +1,1 @@
+"""Applies a model to rows on the host. Nothing here imports JAX."""
