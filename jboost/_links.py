@@ -150,4 +150,4 @@ def saved_inverse_link(record: Mapping[str, Any]) -> InverseLink | None:
     # A user's class may have borrowed a built-in name. Its record is then incomplete, or holds a sample of its link.
     is_built_in = name in INVERSE_LINKS and record["complete"] and "link" not in record
     found = find_inverse_link(name, record["settings"]) if is_built_in else IMPORTED_LINKS.get(name, link)
-    return None if found is None else np.errstate(all="ignore")(found)
+    return found if found in (None, identity) else np.errstate(all="ignore")(found)

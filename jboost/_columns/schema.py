@@ -18,6 +18,7 @@ from jboost._columns.exact_thresholds import ExactThresholds
 from jboost._columns.large_numbers import LargeNumbers
 from jboost._columns.library_rules import FLAGS, LibraryRules
 from jboost._columns.numbers import Numbers
+from jboost._columns.plain_records import PlainRecords
 from jboost._columns.special_values import FiniteColumns, MissingZeros
 from jboost._columns.step import ColumnStep, Step
 from jboost._columns.time_parts import TimePart, TimeParts
@@ -129,6 +130,12 @@ class Schema:
     def not_numeric(self) -> set[int]:
         """The columns that are not read as numbers or times."""
         return {column for column, step in self.parsers.items() if not step.is_numeric}
+
+    @functools.cached_property
+    def plain_records(self) -> PlainRecords | None:
+        """The shortcut for rows as dicts, if the columns have names and need no step but the coding of categories."""
+        is_plain = all(step == Numbers() or isinstance(step, Categories) for step in self.steps)
+        return PlainRecords(self.names, self.coded) if self.names and is_plain else None
 
     @property
     def bitset_words(self) -> int:

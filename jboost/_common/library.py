@@ -11,10 +11,11 @@ REBUILD = (
 
 
 class KernelsMissing(RuntimeError):
-    """Says why tuned kernels cannot run, and the cure."""
+    """An error that says why the tuned kernels cannot run, and how to get them."""
 
 
 def load_library() -> ctypes.CDLL:
+    """Load the compiled library of kernels, or raise `KernelsMissing`."""
     folder = importlib.resources.files("jboost._kernels")
     if not (path := folder / "libjboost.so").is_file():
         if sys.platform == "win32":
@@ -25,4 +26,4 @@ def load_library() -> ctypes.CDLL:
     try:
         return ctypes.CDLL(str(path))
     except OSError as error:
-        raise KernelsMissing(f"Its library does not load ({error}). {REBUILD}") from error
+        raise KernelsMissing(f"Their library does not load ({error}). {REBUILD}") from error

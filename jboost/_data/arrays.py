@@ -5,7 +5,6 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-import narwhals as nw
 import numpy as np
 from jax import Array
 
@@ -17,8 +16,7 @@ from jboost._jax.host import is_on_devices, on_host_if_cheap
 from jboost._jax.transforms import is_compiling, is_transforming
 from jboost._numerics.exact import per_row
 from jboost._tables import opening
-from jboost._tables.frames import as_frame, as_numbers, read_column
-from jboost._tables.opening import holds_objects
+from jboost._tables.margins import read_row_numbers, shaped_margins
 
 DLPACK_CPU = 1
 
@@ -69,17 +67,7 @@ def as_floats(values: Any, name: str) -> Array:
 
 
 def read_numbers(values: Any, name: str, cure: str = "Convert it first.") -> Any:
-    def numbers_in(column: Any) -> np.ndarray:
-        numbers = as_numbers(read_column(column, name), name, cure)
-        return numbers.astype(np.float64) if numbers.dtype == object else numbers
-
-    frame = None if isinstance(values, np.ndarray | jax.Array | list | tuple) else as_frame(values, name)
-    if isinstance(frame, nw.DataFrame):
-        return np.stack([numbers_in(column) for column in frame.iter_columns()], axis=1)
-    if frame is not None:
-        return numbers_in(frame)
-    array = as_array(values, name)
-    return numbers_in(array.ravel()).reshape(array.shape) if holds_objects(array) else array
+    return read_row_numbers(values, name, cure, numpy_or_jax_array)
 
 
 def read_labels(y: Any, rows: int, name: str = "y") -> Array:
@@ -108,16 +96,10 @@ def read_margins(base_margin: Any, rows: int, outputs: int, name: str = "base_ma
     """Read a `base_margin` argument as [outputs, rows], which is how margins are kept."""
     if base_margin is None:
         return None
-    margins = as_floats(base_margin, name)
-    if margins.shape == ():
-        return array_module(margins).broadcast_to(margins, (outputs, rows))
-    if margins.shape not in ((rows, outputs), (rows,) if outputs == 1 else None):
-        expected = (rows,) if outputs == 1 else (rows, outputs)
-        raise ValueError(f"{name} has shape {margins.shape}, but must have shape {expected}")
-    return on_host_if_cheap(margins).reshape(rows, outputs).T
+    return shaped_margins(on_host_if_cheap(as_floats(base_margin, name)), rows, outputs, name)
 
 
-def by_row(margins: Array) -> Array:
+def by_row(margins: AnyArray) -> AnyArray:
     """Turn margins of [outputs, rows] into what users and objectives see: [rows], or [rows, outputs]."""
     return margins[0] if len(margins) == 1 else margins.T
 

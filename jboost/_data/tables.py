@@ -182,6 +182,8 @@ def learn_table(table: Any, options: TableOptions, is_whole: bool = True) -> tup
 def read_like(X: Any, schema: Schema, name: str = "X", unknown_categories: UnknownCategories = "missing") -> Any:
     """Read a table by the schema of a training table. A new category becomes NaN, or -1 if the model sends it left."""
     check_choice("unknown_categories", unknown_categories, ("missing", "error"))
+    if schema.plain_records and (values := schema.plain_records.read(X)) is not None:
+        return values
     table = schema.open(X, name, open_table)
     only_rounds = not schema.column_steps and schema.missing is None
     if only_rounds and isinstance(table, np.ndarray | Array) and table.dtype.kind == "f":

@@ -1,13 +1,14 @@
 """Parses a jboost file: its column steps and its trees. `docs/files.md` specifies the format."""
 
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from jboost._columns.encoder import Encoder
+from jboost._columns.encoder import Encoder, encoded_schema
 from jboost._columns.schema import Schema
 from jboost._common import limits
+from jboost._common.arrays import AnyArray
 from jboost._common.document import Entry
 from jboost._files import json_text
 from jboost._files.formats import foreign, refuse_foreign
@@ -30,32 +31,51 @@ def open_document(data: bytes) -> Entry:
     return file
 
 
-def read_steps(file: Entry) -> tuple[Schema, Encoder | None]:
-    """Read the column steps of an open file: the schema, and the encoder that follows it if there is one."""
+class ModelParts(NamedTuple):
+    """What it takes to predict with a model, in NumPy's arrays."""
+
+    file: Entry  # has the objective, the classes, and whether a base margin is needed
+    schema: Schema
+    encoder: Encoder | None
+    forest: Forest
+    intercept: AnyArray
+    best_round: int
+
+
+def read_parts(file: Entry) -> ModelParts:
+    """Read and check the column steps and the trees of an open file. The forest is compact."""
     schema = Schema.read(file["features"])
-    return schema, Encoder.read(file, schema) if "encoder" in file or schema.time_parts else None
-
-
-def read_saved_intercept(file: Entry) -> np.ndarray:
+    encoder = Encoder.read(file, schema) if "encoder" in file or schema.time_parts else None
     intercept = file["intercept"].floats()
     if not 0 < len(intercept) <= limits.OUTPUTS or np.isnan(intercept).any():
         raise file["intercept"].wrong(f"from 1 to {limits.OUTPUTS} numbers, none of them NaN")
-    return intercept
+    forest = _read_forest(file, schema if encoder is None else encoded_schema(encoder.columns, schema), len(intercept))
+    best_round = file["best_round"].integer(-1, file["n_rounds"].value - 1)
+    return ModelParts(file, schema, encoder, forest, intercept, best_round)
 
 
-def read_forest(file: Entry, schema: Schema, outputs: int) -> Forest:
+def read_classes(file: Entry, count: int) -> tuple[Any, ...] | None:
+    """Read the labels of so many classes, from whichever part of a file has them."""
+    for part in file.get("estimator", {}), file.get("auto", {}), file:
+        if (classes := part.get("classes", None)).value is not None:
+            classes.items(count)
+            return classes.categories()
+    return None
+
+
+def _read_forest(file: Entry, schema: Schema, outputs: int) -> Forest:
     """Read the trees of an open file, which split the columns of this schema."""
     rounds, parallel = file["n_rounds"].integer(0, 2**31 - 1), file["parallel_trees"].integer(1, 2**31 - 1)
     is_vector = file.get("vector_leaves", False).of_type(bool) and outputs > 1
     groups, width = (1, (outputs,)) if is_vector else (outputs, ())
     trees = [_read_tree(entry, schema, width) for entry in file["trees"].items(rounds * groups * parallel)]
     placed = zip(places(len(trees), groups, parallel), trees)
-    forest = lay_out(placed, (rounds, groups, parallel), schema, math.prod(width))
-    return _padded_as_saved(forest, file["room"], sum(len(x.members()) for x in file["history"].members().values()))
+    return lay_out(placed, (rounds, groups, parallel), schema, math.prod(width))
 
 
-def _padded_as_saved(forest: Forest, entry: Entry, curves: int) -> Forest:
+def padded_as_saved(forest: Forest, file: Entry) -> Forest:
     """Pad a compact forest as the saved one was, if that is cheap. It then stacks with its like."""
+    entry, curves = file["room"], sum(len(x.members()) for x in file["history"].members().values())
     least = forest.sizes
     sizes = least._replace(
         rounds=entry["rounds"].integer(least.rounds, 2**31 - 1),

@@ -6,7 +6,6 @@ from typing import Any
 import jax
 import numpy as np
 
-from jboost._columns.encoder import encoded_schema
 from jboost._common.document import Entry
 from jboost._common.errors import explained
 from jboost._common.files import FilePath, write_file
@@ -14,10 +13,11 @@ from jboost._common.limits import check_size, read_file
 from jboost._distributed.entry import unguarded
 from jboost._files import json_text
 from jboost._files.model_file import (
+    ModelParts,
     open_document,
-    read_forest,
-    read_saved_intercept,
-    read_steps,
+    padded_as_saved,
+    read_classes,
+    read_parts,
     write_tree,
     write_vector,
 )
@@ -113,18 +113,16 @@ def load(path: FilePath) -> Model:
 
 def model_in(file: Entry) -> Model:
     """Make the model that an open jboost file holds."""
-    schema, encoder = read_steps(file)
-    intercept, rounds = read_saved_intercept(file), file["n_rounds"].integer(0, 2**31 - 1)
-    objective = read_objective(file["objective"], len(intercept))
+    _, schema, encoder, forest, intercept, best_round = read_parts(file)
+    objective, rounds = read_objective(file["objective"], len(intercept)), file["n_rounds"].value
     objective._check_outputs(len(intercept))
-    forest = read_forest(file, schema if encoder is None else encoded_schema(encoder.columns, schema), len(intercept))
+    forest = padded_as_saved(forest, file)
 
     def curve(entry: Entry) -> jax.Array:
         return jax.device_put(_resized(entry.floats(rounds), forest.sizes.rounds))
 
     sets = file["history"].members().items()
     history = {name: {metric: curve(entry) for metric, entry in own.members().items()} for name, own in sets}
-    best_round = file["best_round"].integer(-1, rounds - 1)
     is_reserved = file.get("reserved", False).of_type(bool) and forest.sizes.rounds == file["room"]["rounds"].value
     model = dataclasses.replace(
         model_of(forest, schema, intercept, rounds, best_round, objective),
@@ -134,15 +132,19 @@ def model_in(file: Entry) -> Model:
         _encoder=jax.device_put(encoder),
         **(read_report(file["auto"]) if "auto" in file else {}),
     )
-    return model._with_classes(_read_classes(file, max(len(intercept), 2)))
+    return model._with_classes(read_classes(file, max(len(intercept), 2)))
 
 
-def _read_classes(file: Entry, count: int) -> tuple[Any, ...] | None:
-    for part in file.get("estimator", {}), file.get("auto", {}), file:
-        if (classes := part.get("classes", None)).value is not None:
-            classes.items(count)
-            return classes.categories()
-    return None
+@unguarded
+def parts_of(given: Any) -> ModelParts:
+    """Bring to the host what `read_parts` would read if this model or estimator were saved."""
+    model = writable(given)
+    record: dict[str, Any] = {"objective": write_objective(model.objective, model.n_outputs)}
+    record |= {"classes": model._classes, "needs_base_margin": model._needs_base_margin}
+    record |= {} if given is model else {"estimator": given._record()}
+    file = Entry(json_text.parse(json_text.encode(record, write_vector)))
+    encoder, forest, intercept = fetch((model._encoder, model._forest, model.intercept))
+    return ModelParts(file, model._schema, encoder, forest, intercept, int(model.best_round))
 
 
 def _resized(scores: np.ndarray, rounds: int) -> np.ndarray:

@@ -12,13 +12,14 @@ from typing import Any, Literal, TypeVar
 from jax import lax
 
 from jboost._common.errors import check_choice, warn
+from jboost._common.library import KernelsMissing
 from jboost._distributed.layout import WHOLE, Layout
 from jboost._jax.forks import refuse_if_forked
 from jboost._jax.host import platform_of, possible_platforms
 from jboost._jax.transforms import fold_batch, with_64_bits
 from jboost._kernels.runtime.cpu import Cpu
 from jboost._kernels.runtime.cuda import Cuda
-from jboost._kernels.runtime.device import REFERENCE, Device, KernelsMissing
+from jboost._kernels.runtime.device import REFERENCE, Device
 
 T = TypeVar("T")
 BackendName = Literal["auto", "tuned", "reference"]

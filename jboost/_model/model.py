@@ -15,6 +15,7 @@ from jboost import objectives
 from jboost._base.pickling import Versioned, expanded_array, public_in, restored_arrays, shrunk_array
 from jboost._base.settings import as_float32
 from jboost._columns.encoder import Encoder, encoded_schema
+from jboost._columns.inputs import DescribesInputs, numbered_classes
 from jboost._columns.schema import Schema
 from jboost._columns.step import Step
 from jboost._common.arrays import static
@@ -26,6 +27,7 @@ from jboost._jax.host import as_numpy_if_known, is_on_devices, on_device_of, on_
 from jboost._jax.transforms import pytree
 from jboost._model.auto_report import AutoReport, OutOfFold
 from jboost._model.tree import Tree, shaped_like, stacked
+from jboost._tables.margins import lacks_base_margin
 from jboost._tables.spelling import Category
 from jboost.objectives import Objective
 from jboost.objectives._registry import current_name, task_of
@@ -38,7 +40,7 @@ jax.tree_util.register_dataclass(Encoder)
 
 @public_in("jboost")
 @pytree
-class Model(Versioned):
+class Model(Versioned, DescribesInputs):
     """Boosted trees: an immutable pytree. Under `vmap(fit)`, every array gains a leading batch axis.
 
     Attributes:
@@ -49,6 +51,10 @@ class Model(Versioned):
         best_round: The last round that `predict` uses, counted from 0.
         history: `history[set][metric]` is an array by round.
         objective: What was minimised.
+        feature_names: The names of the columns in the order of training, or None if the table had no names.
+        feature_kinds: What each column holds: "number", "large_number" (which float32 is too coarse for), "category",
+            "ordered_category", "datetime", "zoned_datetime", "time", "duration", or "unused".
+        categories: The categories of each column that has some, by the column's name or else its position.
         out_of_fold: From `auto_fit`: a prediction for each training row by trees that never saw it, or NaN for a row
             that was never held out. It is None unless the model came from `auto_fit`.
         report: What `auto_fit` tried and kept. It is None unless the model came from `auto_fit`.
@@ -97,8 +103,9 @@ class Model(Versioned):
             return finish(self._forest.to_padded(on_host_if_cheap(array), of_leaves))
 
     @property
-    def n_features(self) -> int:
-        return self._schema.n_features
+    def classes(self) -> tuple[Category, ...] | None:
+        """The label of each class, in the order of the probabilities, or None if the model is no classifier."""
+        return self._classes or numbered_classes(self.objective.name, self.n_outputs)
 
     @property
     def n_outputs(self) -> int:
@@ -306,10 +313,7 @@ def check_no_encoder(model: Model, user: str) -> None:
 
 def check_base_margin(model: Model, base_margin: Any, name: str = "The model") -> None:
     if model._needs_base_margin and base_margin is None:
-        raise ValueError(
-            f"{name} was fitted with a base_margin, so its trees lack that part of each margin. Pass base_margin for "
-            "these rows too, or base_margin=0 to ask for none."
-        )
+        raise lacks_base_margin(name)
 
 
 def with_padded_trees(model: Model) -> Model:

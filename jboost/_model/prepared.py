@@ -18,6 +18,7 @@ from jboost._jax.host import aligned_array, device_of, fetch
 from jboost._kernels.backend import Backend
 from jboost._model.model import Model
 from jboost._programs.capacity import SMALL_BITSET, SMALL_FOREST, bitset_capacity, forest_capacity, round_up
+from jboost._serving.prepared_model import PreparedModel
 
 T = TypeVar("T")
 
@@ -84,6 +85,17 @@ def prepared_trees(model: Model, backend: Backend) -> Ensemble:
     return kept_with(model, ("trees", backend), make)
 
 
+def prepared_on_host(model: Model) -> PreparedModel:
+    """Return a model's trees and encoder in the form that walks tables on the host, as a `Predictor` holds them."""
+
+    def make() -> PreparedModel:
+        encoder, forest, intercept = fetch((model._encoder, model._forest, model.intercept))
+        rounds = max(int(model.n_rounds), int(model.best_round) + 1)
+        return PreparedModel(model._schema, encoder, forest, rounds, intercept)
+
+    return kept_with(model, "host", make)
+
+
 def _capacity(forest: Forest, used: int, backend: Backend, is_padded: bool) -> Sizes:
     """Find the size class of the first rounds of a forest on the host."""
     sizes = forest.sizes
@@ -107,7 +119,7 @@ _lock = threading.Lock()
 
 def kept_with(model: Model, purpose: Any, make: Callable[[], T]) -> T:
     """Cache what is made from a model's trees, for as long as the model lives and is among those used last."""
-    arrays = (model._forest, model.intercept, model.n_rounds, model.best_round)
+    arrays = (model._forest, model._encoder, model.intercept, model.n_rounds, model.best_round)
     if any(isinstance(x, np.ndarray) for x in jax.tree.leaves(arrays)):  # its owner may change it
         return make()
     key = id(model), purpose, device_of(())

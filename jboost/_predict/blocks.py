@@ -20,6 +20,8 @@ from jboost._kernels.tables import PaddedRows, Table
 from jboost._programs.capacity import block_capacity
 from jboost._tables.sparse import as_float32_rows, take_rows
 
+PADDED_CELLS = 2**14  # for which a link takes about as long as dispatching it
+
 
 def by_blocks(function: Callable[[Array], Array], table: Table, max_rows: int) -> Array:
     """Apply a function to blocks of a table, as float32[rows, features]. Its result must have rows first."""
@@ -72,6 +74,13 @@ def by_host_blocks(
             done, block = under_way.popleft()
             result[done] = fetch(block)[: done.stop - done.start]
     return result
+
+
+def by_padded_blocks(function: Callable[[np.ndarray], Array], by_row: np.ndarray) -> np.ndarray:
+    """Apply an eager function of rows to a host's array, in blocks of one length, so that it compiles once."""
+    step = max(PADDED_CELLS // math.prod(by_row.shape[1:]), 1)
+    blocks = [by_row[first : first + step] for first in range(0, max(len(by_row), 1), step)]
+    return np.concatenate([np.asarray(function(pad_axis(block, step)))[: len(block)] for block in blocks])
 
 
 def _block(table: Any, rows: slice, capacity: tuple[int, int], backend: Backend) -> PaddedRows:

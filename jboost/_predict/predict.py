@@ -28,15 +28,16 @@ from jboost._model.margins import add_intercept
 from jboost._model.model import (
     Model,
 )
-from jboost._model.prepared import best_rounds, prepared_trees
-from jboost._predict.blocks import by_host_blocks, goes_by_host
+from jboost._model.prepared import best_rounds, prepared_on_host, prepared_trees
+from jboost._predict.blocks import by_host_blocks, by_padded_blocks, goes_by_host
 from jboost._predict.encoded import through_encoder
 from jboost._predict.paths import one_if_grown
 from jboost._predict.query import Query
-from jboost._predict.serving import should_compile_for_shape
+from jboost._predict.repeated_shapes import should_compile_for_shape
 from jboost._predict.shards import in_shards_of
 from jboost._predict.walk import leaves_of, sums_of
 from jboost._programs.program import Program
+from jboost._serving.prepared_model import count_cores
 from jboost.objectives import Objective
 
 
@@ -78,10 +79,12 @@ def predict(
     check_choice("output", output, ("value", "margin", "leaf"))
     query = Query.read(model, X, base_margin, n_rounds, backend, unknown_categories, needs_margins=output != "leaf")
     model, table, margins, rounds, placement = query
-    if model._encoder is not None:
-        return through_encoder(functools.partial(predict, output=output, n_rounds=rounds, backend=backend), query)
     if output == "value" and getattr(model.objective, "to_predictions", True) is None:
         output = "margin"
+    if output != "leaf" and placement.is_eager and placement.backend.tuned == ("cpu",):
+        return _predict_on_host(query, output)
+    if model._encoder is not None:
+        return through_encoder(functools.partial(predict, output=output, n_rounds=rounds, backend=backend), query)
     if output == "value" and model.objective._is_users:  # a user's link must see no padding
         model = dataclasses.replace(model, objective=query.link())
         if placement.is_eager:
@@ -89,7 +92,7 @@ def predict(
                 return finish(
                     inverse_link(model.objective, _predict_eagerly(query, "margin"), backend=placement.backend)
                 )
-    if placement.is_eager and not should_compile_for_shape(model, table):
+    if placement.is_eager and not should_compile_for_shape(query):
         with placement.on_device() as finish:
             return finish(_predict_eagerly(query, output))
     if output == "leaf":  # a traced count cannot set a shape, so the trees beyond it give -1
@@ -97,6 +100,29 @@ def predict(
         width = int(rounds) if isinstance(rounds, np.integer) or is_on_devices(rounds) else None
         return in_shards_of(X, _leaves_for_shape, width, placement.anywhere)(model, table, None, rounds)
     return in_shards_of(X, _predict_for_shape, output, placement.anywhere)(model, table, margins, rounds)
+
+
+def _predict_on_host(query: Query, output: str) -> Array:
+    """Take the margins from the trees as a `Predictor` prepares them, and apply the link in JAX."""
+    model, backend = query.model, query.placement.backend
+    table, base_margin = fetch((query.table, query.base_margin))
+    rounds = max(int(best_rounds(model) if query.n_rounds is None else query.n_rounds), 0)
+    margins = by_row(prepared_on_host(model).margins(table, rounds, base_margin, backend.max_threads or count_cores()))
+    with query.placement.on_device() as finish:
+        if output == "value" and model.objective._is_users:  # a user's link must see no padding
+            return finish(inverse_link(query.link(), margins, backend=backend))
+        objective = None if output == "margin" or model.objective._predicts_margins else as_float32(model.objective)
+        if len(margins) == 1:
+            return finish(_link_of_one_row(objective, margins))
+        if objective is None:
+            return finish(margins)
+        return finish(by_padded_blocks(functools.partial(inverse_link, objective, backend=backend), margins))
+
+
+@bounded_jit()
+def _link_of_one_row(objective: Objective | None, margins: Array) -> Array:
+    """Apply a link, if any. Calling this takes a fraction of the time of padding, trimming and `device_put`."""
+    return jnp.asarray(margins) if objective is None else objective.inverse_link(margins)
 
 
 def _predict_eagerly(query: Query, output: str) -> Any:

@@ -3,7 +3,7 @@
 import ctypes
 import functools
 import weakref
-from ctypes import POINTER, c_bool, c_char, c_int, c_int64, c_void_p
+from ctypes import POINTER, c_bool, c_char, c_int64, c_void_p
 from typing import Any
 
 import numpy as np
@@ -44,7 +44,7 @@ def _library() -> ctypes.CDLL:
 
 def _address(array: np.ndarray) -> c_void_p:
     """Return a pointer to an array's data, which keeps the array alive."""
-    return np.require(array, requirements="CA").ctypes.data_as(c_void_p)
+    return np.require(array, requirements=("C", "ALIGNED")).ctypes.data_as(c_void_p)
 
 
 class NativeForest:

@@ -7,7 +7,6 @@ import numpy as np
 from jboost._columns.arithmetic import flushed
 from jboost._common.arrays import FLOAT32
 from jboost._forest.ensemble import Ensemble
-from jboost._tables.sparse import dense_rows
 
 BLOCK_CELLS = 2**18  # of the widest array that a block of rows needs
 
@@ -28,8 +27,9 @@ class NumpyForest:
         sums = np.zeros((outputs, rows), np.float32)
         step = max(BLOCK_CELLS // max(rounds * outputs * parallel, features), 1)
         with np.errstate(all="ignore"):
-            for block in (slice(first, first + step) for first in range(0, rows if rounds else 0, step)):
-                own = dense_rows(table, block)
+            for first in range(0, rows if rounds else 0, step):
+                block = slice(first, min(first + step, rows))
+                own = table[block] if isinstance(table, np.ndarray) else table.dense(first, block.stop - first)
                 values = self._values(own, self._leaves(own, roots)).reshape(-1, rounds, groups, parallel, len(own))
                 in_order = values.swapaxes(1, 2).reshape(outputs, rounds * parallel, len(own))
                 sums[:, block] += in_order.cumsum(axis=1)[:, -1]  # `sum` would add in pairs, and round otherwise

@@ -10,9 +10,10 @@ from pathlib import Path
 
 import jax
 
+from jboost._common.library import load_library
 from jboost._kernels.runtime.cuda import Cuda
 from jboost._kernels.runtime.declarations import SOURCES
-from jboost._kernels.runtime.device import Gpu, load_library
+from jboost._kernels.runtime.device import Gpu
 
 FLAGS = "-std=c++17 -O1 -shared -fPIC -fwrapv -ffp-contract=off -fno-strict-aliasing -fno-gnu-unique -U_FORTIFY_SOURCE"
 

@@ -38,15 +38,14 @@ from jboost._tables.times import TimeColumn
 READ_WITHOUT_JAX = """
 import sys
 import numpy as np, pandas as pd
-from jboost._columns.encoder import encoded_schema
 from jboost._columns.reading import Reading
 from jboost._common.limits import read_file
-from jboost._files.model_file import open_document, read_forest, read_steps
+from jboost._files.model_file import open_document, read_parts
 
 file = open_document(read_file("model.json"))
-schema, encoder = read_steps(file)
+_, schema, encoder, forest, _, _ = read_parts(file)
 read = Reading.of(schema.open(pd.read_pickle("frame.pickle")), schema).run([*schema.steps, encoder])
-assert read_forest(file, encoded_schema(encoder.columns, schema), outputs=1).sizes.rounds == 2
+assert forest.sizes.rounds == 2
 np.save("columns.npy", read)
 assert "jax" not in sys.modules
 """

@@ -11,9 +11,9 @@ import pytest
 from helpers import ROOT, STUMP, assert_predicts
 
 import jboost
+from jboost._common.library import KernelsMissing
 from jboost._kernels import backend
 from jboost._kernels.runtime.declarations import SOURCES
-from jboost._kernels.runtime.device import KernelsMissing
 from jboost._kernels.runtime.nvrtc import Compiler, target_for
 
 

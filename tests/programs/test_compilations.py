@@ -1,6 +1,7 @@
 """An everyday edit compiles nothing. These count XLA's own compilations, with no program on disk or in memory."""
 
 import collections
+import types
 
 import jax
 import numpy as np
@@ -9,7 +10,7 @@ import pytest
 from helpers import assert_same_bits, compilations
 
 import jboost
-from jboost._predict import serving
+from jboost._predict import repeated_shapes
 from jboost._programs import program
 
 pd = pytest.importorskip("pandas")
@@ -175,15 +176,26 @@ def test_memory_holds_a_bounded_number_of_programs(monkeypatch):
         assert len(compiled) == expected
 
 
-def test_a_shape_that_should_compile_for_shape_gets_a_program_of_its_own():
+def test_on_a_cpu_a_shape_that_keeps_coming_compiles_nothing():
+    table = np.float32(X.iloc[:, :5])
+    model = jboost.fit(BASE | {"objective": "binary:logistic"}, table, np.median(Y) < Y)
+    first = jboost.predict(model, table)
+    with compilations() as compiled:
+        later = [jboost.predict(model, table[:rows]) for rows in (1, 3) * 100]
+    assert not compiled
+    assert_same_bits(later, [first[:1], first[:3]] * 100)
+
+
+def test_off_a_cpu_a_shape_that_keeps_coming_gets_a_program_of_its_own(monkeypatch):
+    monkeypatch.setattr(repeated_shapes, "device_of", lambda _: types.SimpleNamespace(platform="gpu"))
     table = np.float32(X.iloc[:, :5])
     model = jboost.fit(BASE, table, Y)
-    first = jboost.predict(model, table[:3])
+    first = jboost.predict(model, table[:3], backend="reference")
     with compilations() as compiled:
-        for _ in range(serving.CALLS_FROM_HOST - 1):
-            jboost.predict(model, table[:3])
+        for _ in range(repeated_shapes.CALLS_FROM_HOST - 1):
+            jboost.predict(model, table[:3], backend="reference")
         assert not compiled
-        later = [jboost.predict(model, table[:3]) for _ in range(3)]
+        later = [jboost.predict(model, table[:3], backend="reference") for _ in range(3)]
     assert compiled == ["_predict_for_shape"]
     assert_same_bits(later, [first] * 3)
 

@@ -6,8 +6,9 @@ from typing import Any
 import jax
 import numpy as np
 
+from jboost._common.library import load_library
 from jboost._kernels.runtime.arguments import Word, call
-from jboost._kernels.runtime.device import Budget, Device, Launch, load_library
+from jboost._kernels.runtime.device import Budget, Device, Launch
 
 
 class Cpu(Device):

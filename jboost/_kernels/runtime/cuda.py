@@ -12,8 +12,9 @@ from typing import Any
 import jax
 import numpy as np
 
+from jboost._common.library import KernelsMissing, load_library
 from jboost._kernels.runtime.arguments import Word, call
-from jboost._kernels.runtime.device import Budget, Device, Gpu, KernelsMissing, Launch, load_library
+from jboost._kernels.runtime.device import Budget, Device, Gpu, Launch
 from jboost._kernels.runtime.nvrtc import Compiler
 
 DRIVER_NEEDED = 12040  # for cuKernelGetParamInfo

@@ -1,9 +1,6 @@
 """The devices that run operations, as plain JAX or as native kernels."""
 
 import contextlib
-import ctypes
-import importlib.resources
-import sys
 from typing import Any, NamedTuple
 
 import jax
@@ -11,14 +8,6 @@ import jax
 from jboost._kernels.runtime.arguments import Word, pack
 
 GRID_LIMIT = 65535  # the length of a CUDA grid's second and third axes
-REBUILD = (
-    "With g++ or clang++ at hand, install jboost again, and add pip's options --force-reinstall --no-deps "
-    "--no-cache-dir, or pip will take the build that it kept."
-)
-
-
-class KernelsMissing(RuntimeError):
-    """An error that says why the tuned kernels cannot run, and how to get them."""
 
 
 class Budget(NamedTuple):
@@ -96,18 +85,3 @@ REFERENCE = Device()
 
 def ceil_div(a: int, b: int) -> int:
     return -(-a // b)
-
-
-def load_library() -> ctypes.CDLL:
-    """Load the compiled library of kernels, or raise `KernelsMissing`."""
-    folder = importlib.resources.files("jboost._kernels")
-    if not (path := folder / "libjboost.so").is_file():
-        if sys.platform == "win32":
-            raise KernelsMissing("They are not built on Windows. Under WSL 2 they are, for a GPU too.")
-        note = folder / "not_built.txt"  # from CMakeLists.txt
-        cause = note.read_text().strip() if note.is_file() else "This is a source tree, in which nothing is compiled."
-        raise KernelsMissing(f"{cause} {REBUILD}")
-    try:
-        return ctypes.CDLL(str(path))
-    except OSError as error:
-        raise KernelsMissing(f"Their library does not load ({error}). {REBUILD}") from error

@@ -8,8 +8,8 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
 from jboost._base import disk_cache
+from jboost._common.library import KernelsMissing
 from jboost._kernels.runtime.declarations import SOURCES
-from jboost._kernels.runtime.device import KernelsMissing
 
 OPTIONS = ("--std=c++17", "--fmad=false", "--device-as-default-execution-space")
 
