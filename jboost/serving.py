@@ -7,6 +7,7 @@ import numpy as np
 
 from jboost._columns.inputs import DescribesInputs
 from jboost._columns.reading import Reading
+from jboost._columns.schema import Schema
 from jboost._common.arrays import as_single
 from jboost._common.errors import check_choice, explained
 from jboost._common.limits import MAX_ROWS, read_file
@@ -16,6 +17,7 @@ from jboost._serving.prepared_model import PreparedModel, count_cores
 from jboost._tables.frames import check_indexes
 from jboost._tables.margins import lacks_base_margin, read_row_numbers, shaped_margins
 from jboost._tables.names import is_records
+from jboost._tables.sparse import is_sparse
 from jboost._tables.spelling import Category
 
 __all__ = ["Predictor"]
@@ -103,8 +105,8 @@ class Predictor(DescribesInputs):
         schema = self._schema
         if schema.plain_records and (table := schema.plain_records.read(X)) is not None:
             return table
-        if hasattr(X, "_schema") and type(X).__module__.startswith("jboost"):
-            raise TypeError(f"X must be a table of values, but is a {type(X).__name__}. Use jboost.predict for that.")
+        if (is_sparse(X) and not hasattr(X, "tocsr")) or isinstance(getattr(X, "_schema", None), Schema):
+            raise TypeError(f"A Predictor cannot read X, which is a {type(X).__name__}. Use jboost.predict for that.")
         return Reading.of(schema.open(X), schema, unknown=self._unknown, is_records=is_records(X)).run()
 
     def __reduce__(self) -> NoReturn:

@@ -11,6 +11,7 @@ import numpy as np
 from jboost._common.library import load_library
 from jboost._forest.ensemble import Ensemble
 
+FLOAT32 = np.dtype(np.float32)
 MAX_COPIED_CELLS = 2**12  # copying a table of this size to bytes takes less time than asking NumPy for its address
 
 
@@ -42,9 +43,9 @@ def _library() -> ctypes.CDLL:
     return library
 
 
-def _address(array: np.ndarray) -> c_void_p:
-    """Return a pointer to an array's data, which keeps the array alive."""
-    return np.require(array, requirements=("C", "ALIGNED")).ctypes.data_as(c_void_p)
+def _address(array: np.ndarray, dtype: Any = None) -> c_void_p:
+    """Return a pointer to an array's data, or to a copy if that is not laid out for C. It keeps the data alive."""
+    return np.require(array, dtype, ("C", "ALIGNED")).ctypes.data_as(c_void_p)
 
 
 class NativeForest:
@@ -79,11 +80,13 @@ class NativeForest:
         if not rows:
             return margins
         if isinstance(table, np.ndarray):
-            values = table.tobytes() if table.size <= MAX_COPIED_CELLS else _address(table)
+            is_small = table.size <= MAX_COPIED_CELLS and table.dtype is FLOAT32
+            values = table.tobytes() if is_small else _address(table, FLOAT32)
         else:
-            values, *entries = map(_address, (table.values, table.starts, table.columns, table.absent))
+            values, indices = _address(table.values, FLOAT32), (table.starts, table.columns)
+            entries = *(_address(x, np.int32) for x in indices), _address(table.absent, FLOAT32)
             sparse = ctypes.byref(SparseEntries(*entries))
-        base = None if base_margin is None else _address(base_margin)
+        base = None if base_margin is None else _address(base_margin, FLOAT32)
         result = ctypes.byref(c_char.from_buffer(margins))
         if not self._add_up(self._handle, values, sparse, rows, rounds, base, max_threads, result):
             raise MemoryError("There is not enough memory to walk the model's trees")

@@ -64,6 +64,9 @@ def as_rows(X: Any, names: tuple[str, ...] | None, name: str) -> np.ndarray:
     if names is None:
         raise TypeError(f"{name} has its values by name, but the model was fitted on a table without names")
     records = [X] if isinstance(X, Mapping) else X
+    for number, row in enumerate(records):
+        if not isinstance(row, Mapping):
+            raise TypeError(f"{name} is a list of dicts, but its row {number} is a {type(row).__name__}")
     rows = [_in_training_order({column_name(key): x for key, x in row.items()}, names, name) for row in records]
     if isinstance(X, Mapping) and any(lengths := {len(x) if _is_column(x) else None for x in rows[0]}):
         if len(lengths) > 1:
