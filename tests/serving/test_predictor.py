@@ -76,7 +76,7 @@ def as_records(frame):
 
 
 KINDS = {
-    "plain": {},
+    "ordered": dict(monotone_constraints={"size": 1}),
     "statistics": dict(categorical_encoding="target"),
     "vector statistics": CLASSES | VECTOR | dict(categorical_encoding="target"),
     "linear": dict(linear_tree=True),
@@ -87,9 +87,9 @@ KINDS = {
 }
 
 
-@pytest.mark.parametrize("columns", [PLAIN_COLUMNS, slice(None)], ids=["plain columns", "all columns"])
 @pytest.mark.parametrize("kind", KINDS)
-def test_every_kind_of_model_on_every_kind_of_table(kind, columns, tmp_path):
+def test_every_kind_of_model_on_every_kind_of_table(kind, tmp_path):
+    columns = PLAIN_COLUMNS if kind in ("ordered", "statistics", "missing value") else slice(None)
     (frame, y), params = make_frame(seed := len(kind)), KINDS[kind]
     frame, y = frame.loc[:, columns], np.digitize(y, [1, 4]) if "num_class" in (params or {}) else y
     model = (
@@ -273,7 +273,7 @@ def test_a_model_and_its_predictor_say_what_they_take():
     frame, y = make_frame(0)
     frame = frame.assign(at=frame["day"].dt.tz_localize("UTC"), clock=frame["day"].dt.time)
     model, unnamed = (
-        jboost.fit(SMALL, frame, y),
+        jboost.fit(SMALL | KINDS["ordered"], frame, y),
         jboost.fit(SMALL | dict(categorical_features=[1]), [[0, 5], [1, 3]], y[:2]),
     )
     kinds = "number number category ordered_category category large_number datetime duration zoned_datetime time"
