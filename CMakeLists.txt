@@ -44,7 +44,7 @@ target_link_libraries(jboost PRIVATE Threads::Threads)
 # A fused multiply-add would round gains differently from the reference. The other two flags change no result; they
 # let loops over floats vectorise.
 target_compile_options(jboost PRIVATE -O3 -ffp-contract=off -fno-math-errno -fno-trapping-math)
-# Jamming two turns of the outer loop of pass_top_levels leaves its inner loop scalar.
+# Jamming two turns of an outer loop over splits can leave the inner loop over rows scalar.
 target_compile_options(jboost PRIVATE $<$<CXX_COMPILER_ID:GNU>:-fno-loop-unroll-and-jam>)
 # Clang would unroll the loops over rows before it tries to vectorise them, and then leave them scalar.
 set_source_files_properties(jboost/_kernels/native/cpu/shapley.cc PROPERTIES

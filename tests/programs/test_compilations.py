@@ -68,6 +68,7 @@ def assert_only_the_first_compiles(work, expected):
 
 
 FIT = ["_bin_dense", "first_margins", "_run_chunk"]
+IS_ON_CPU = jax.default_backend() == "cpu"  # where margins take no program
 
 
 def test_fit_and_predict():
@@ -77,7 +78,7 @@ def test_fit_and_predict():
         for rows in (1, 11, len(X)):
             assert jboost.predict(model, X[:rows], n_rounds=5).shape == jboost.predict(model, X[:rows]).shape == (rows,)
 
-    assert_only_the_first_compiles(work, [*FIT, "_predict"])
+    assert_only_the_first_compiles(work, [*FIT, "_link_of_one_row" if IS_ON_CPU else "_predict"])
 
 
 def test_early_stopping():
@@ -127,7 +128,9 @@ def test_estimators(name):
         estimator = getattr(estimators, name)(**params).fit(X, labels, **queries)
         assert estimator.score(X[:700], labels[:700], **{k: v[:700] for k, v in queries.items()}) > 0.3
 
-    assert_only_the_first_compiles(work, [*FIT, "_predict", *["_score"] * (name == "JBoostRanker")])
+    assert_only_the_first_compiles(
+        work, [*FIT, *["_predict"] * (not IS_ON_CPU), *["_score"] * (name == "JBoostRanker")]
+    )
 
 
 @pytest.mark.parametrize("kind", ["numpy", "jax", "sparse"])
@@ -176,10 +179,11 @@ def test_memory_holds_a_bounded_number_of_programs(monkeypatch):
         assert len(compiled) == expected
 
 
+@pytest.mark.skipif(not IS_ON_CPU, reason="needs a CPU as the default device")
 def test_on_a_cpu_a_shape_that_keeps_coming_compiles_nothing():
     table = np.float32(X.iloc[:, :5])
     model = jboost.fit(BASE | {"objective": "binary:logistic"}, table, np.median(Y) < Y)
-    first = jboost.predict(model, table)
+    first, _ = jboost.predict(model, table), jboost.predict(model, table[:1])
     with compilations() as compiled:
         later = [jboost.predict(model, table[:rows]) for rows in (1, 3) * 100]
     assert not compiled
