@@ -87,7 +87,7 @@ KINDS = {
 }
 
 
-@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("kind", [pytest.param(x, marks=[pytest.mark.slow] * (x == "auto")) for x in KINDS])
 def test_every_kind_of_model_on_every_kind_of_table(kind, tmp_path):
     columns = PLAIN_COLUMNS if kind in ("ordered", "statistics", "missing value") else slice(None)
     (frame, y), params = make_frame(seed := len(kind)), KINDS[kind]
