@@ -49,6 +49,7 @@ nav:
       - explaining.md
       - sklearn.md
       - serving.md
+      - onnx.md
       - differences.md
       - lightgbm.md
   - reference.md

@@ -14,6 +14,7 @@ from jboost._io.xgboost.reading import from_xgboost as from_xgboost
 from jboost._io.xgboost.writing import to_xgboost as to_xgboost
 from jboost._model.auto_report import AutoMember as AutoMember, AutoReport as AutoReport
 from jboost._model.model import Model as Model
+from jboost._onnx.export import to_onnx as to_onnx
 from jboost._predict.dump import dump as dump
 from jboost._predict.explain import explain as explain
 from jboost._predict.importance import feature_importance as feature_importance

@@ -93,7 +93,7 @@ def _coded(cells: Cells) -> AnyArray:
         codes = xp.floor(values)
         is_known = (codes >= 0) & (codes < cells.each([len(categorical[i]) for i in cells.columns], codes.dtype))
     else:
-        given = _comparable(given)
+        given = comparable(given)
         keys, their_codes = zip(*(searchable(categorical[i], given.dtype, reading.label(i)) for i in cells.columns))
         places = cells.search(keys, given)
         codes = cells.take(their_codes, places)
@@ -109,7 +109,7 @@ def _coded(cells: Cells) -> AnyArray:
     return xp.where(xp.isnan(values), np.float32(np.nan), xp.where(is_known, as_single(codes), rules.unseen_code))
 
 
-def _comparable(values: AnyArray) -> AnyArray:
+def comparable(values: AnyArray) -> AnyArray:
     """Keep all the digits of whole numbers, and round fractions to float32."""
     if values.dtype.kind in "iu" and values.dtype.itemsize >= 4:
         return values

@@ -49,7 +49,8 @@ class Lookup(NamedTuple):
     @classmethod
     def read(cls, entry: Entry, n_keys: int) -> Self:
         keys, values = entry["keys"].integers(low=0, high=n_keys - 1), entry["values"].floats()
-        entry["keys"].ascending("one or more ascending numbers", at_least=1)
+        if not len(keys) or (keys[1:] <= keys[:-1]).any():
+            raise entry["keys"].wrong("one or more ascending numbers")
         if not len(values) or len(values) % (len(keys) + 1) or not np.isfinite(values).all():
             raise entry["values"].wrong(f"{len(keys) + 1} rows of finite numbers")
         return cls(keys.astype(np.int32), values.reshape(len(keys) + 1, -1))

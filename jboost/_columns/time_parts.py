@@ -73,14 +73,14 @@ class TimeParts(Step):
 def _calendar(seconds: np.ndarray, zone: str) -> dict[str, np.ndarray]:
     is_known = np.isfinite(seconds)
     seconds = np.where(is_known, seconds, 0)
-    days, in_day = np.divmod(seconds if zone == "UTC" else seconds + _offsets(seconds, zone), DAY)
+    days, in_day = np.divmod(seconds if zone == "UTC" else seconds + zone_offsets(seconds, zone), DAY)
     date = days.astype(np.int64).astype("M8[D]")
     day, day_of_year = ((date - date.astype(unit)).astype(np.int64) + 1 for unit in ("M8[M]", "M8[Y]"))
     parts = in_day / 3600, (days + EPOCH.weekday()) % 7, day, day_of_year
     return {name: np.where(is_known, part, np.nan) for name, part in zip(CALENDAR_PARTS, parts)}
 
 
-def _offsets(seconds: np.ndarray, zone: str) -> np.ndarray:
+def zone_offsets(seconds: np.ndarray, zone: str) -> np.ndarray:
     """Find a zone's offset from UTC at each moment. Clocks change only on a quarter of an hour."""
     clipped, info = seconds.clip(-MAX_ZONED_SECONDS, MAX_ZONED_SECONDS), zone_named(zone)
     quarters, places = np.unique(clipped // QUARTER_HOUR, return_inverse=True)

@@ -2,7 +2,7 @@
 
 import re
 
-from jboost._files import ubjson
+from jboost._files import binary, ubjson
 
 _SIGNS = {
     "LightGBM": rb"tree\r?\n",
@@ -24,6 +24,8 @@ _ADVICE = {
 
 def owner_of(data: bytes) -> str | None:
     """Tell from a file's first bytes which library wrote it. Return None if they do not say."""
+    if binary.is_binary(data):  # it begins with a length, which may look like any other sign
+        return "jboost"
     start = data[:4096].removeprefix(b"\xef\xbb\xbf").lstrip()
     owners = (owner for owner, sign in _SIGNS.items() if re.match(sign, start))
     return next(owners, "XGBoost" if ubjson.is_ubjson(data) else None)

@@ -10,7 +10,8 @@ from jboost._columns.schema import Schema
 from jboost._common import limits
 from jboost._common.arrays import AnyArray
 from jboost._common.document import Entry
-from jboost._files import json_text
+from jboost._files import binary, json_text
+from jboost._files.flat_trees import read_tensors
 from jboost._files.formats import foreign, refuse_foreign
 from jboost._files.trees import LinearLeaf, StoredTree, check_categories, checked, lay_out, places
 from jboost._forest.forest import Forest
@@ -22,7 +23,7 @@ _MAX_SPARE_BYTES = 2**28  # of padding, that a file may ask for beyond what its 
 def open_document(data: bytes) -> Entry:
     """Parse a file, and check that it is a jboost model of a version that this release can read."""
     refuse_foreign(data, "jboost")
-    if "learner" in (file := Entry(json_text.parse(data))):
+    if "learner" in (file := Entry((binary if binary.is_binary(data) else json_text).parse(data))):
         raise foreign("XGBoost")
     if file.get("format", None).value != "jboost":
         raise ValueError('it is not a jboost model: it lacks "format": "jboost"')
@@ -50,7 +51,7 @@ def read_parts(file: Entry) -> ModelParts:
     if not 0 < len(intercept) <= limits.OUTPUTS or np.isnan(intercept).any():
         raise file["intercept"].wrong(f"from 1 to {limits.OUTPUTS} numbers, none of them NaN")
     forest = _read_forest(file, schema if encoder is None else encoded_schema(encoder.columns, schema), len(intercept))
-    best_round = file["best_round"].integer(-1, file["n_rounds"].value - 1)
+    best_round = file["best_round"].integer(-1, file["n_rounds"].integer(0, 2**31 - 1) - 1)
     return ModelParts(file, schema, encoder, forest, intercept, best_round)
 
 
@@ -68,6 +69,8 @@ def _read_forest(file: Entry, schema: Schema, outputs: int) -> Forest:
     rounds, parallel = file["n_rounds"].integer(0, 2**31 - 1), file["parallel_trees"].integer(1, 2**31 - 1)
     is_vector = file.get("vector_leaves", False).of_type(bool) and outputs > 1
     groups, width = (1, (outputs,)) if is_vector else (outputs, ())
+    if isinstance(tensors := file["trees"].value, binary.TreeTensors):
+        return read_tensors(tensors, (rounds, groups, parallel), schema, math.prod(width))
     trees = [_read_tree(entry, schema, width) for entry in file["trees"].items(rounds * groups * parallel)]
     placed = zip(places(len(trees), groups, parallel), trees)
     return lay_out(placed, (rounds, groups, parallel), schema, math.prod(width))
@@ -88,7 +91,7 @@ def padded_as_saved(forest: Forest, file: Entry) -> Forest:
         _MAX_SPARE_BYTES, 8 * len(forest.gain) * least.node_bytes
     ):
         return forest
-    return Forest.empty(sizes, np).with_rounds(slice(least.rounds), forest.padded())
+    return forest.padded_to(sizes)
 
 
 def write_vector(array: np.ndarray) -> list[Any]:

@@ -183,6 +183,28 @@ class Forest:
         leaves = padding.of_leaves(self.values), padding.of_linear(self.linear)
         return Forest(padding.of_routes(self.routes, self.pool, words), *statistics, *leaves)
 
+    def padded_to(self, sizes: Sizes) -> "Forest":
+        """Pad a compact forest of NumPy's arrays to these sizes, which must be at least its own."""
+        assert self.extents is not None
+        new, rounds = Forest.empty(sizes, np), len(self.extents.nodes)
+        is_real = np.arange(sizes.nodes) < self.extents.nodes[..., None]
+
+        def fill(padded: np.ndarray, flat: np.ndarray) -> None:
+            padded[:rounds][is_real] = flat
+
+        def fill_leaves(padded: np.ndarray, flat: np.ndarray) -> None:
+            padded = padded[..., : flat.shape[-1]] if flat.ndim == 3 else padded  # it may have room for more terms
+            for outputs, own in zip(np.split(padded, len(flat), axis=1), flat):
+                fill(outputs, own)
+
+        map_arrays(fill, *((x.routes._replace(categories=None), x.gain, x.cover) for x in (new, self)))
+        map_arrays(fill_leaves, (new.values, self.linear and new.linear), (self.values, self.linear))
+        words, lengths = self.bitsets()
+        sets = np.zeros((len(lengths), sizes.bitset_words), np.uint32)
+        sets[np.arange(sizes.bitset_words) < lengths[:, None]] = words
+        new.routes.categories[new.routes.categorical] = sets
+        return new
+
     def blocks(self) -> list[tuple[np.ndarray, "Forest"]]:
         """Divide the forest into padded ones whose trees are of like size, each with the numbers of its rounds."""
         rounds = np.arange(self.sizes.rounds, dtype=np.int32)

@@ -1,6 +1,7 @@
 """Saves and loads jboost's own files. `docs/files.md` specifies the format, of which every version must load."""
 
 import dataclasses
+import os
 from typing import Any
 
 import jax
@@ -11,7 +12,8 @@ from jboost._common.errors import explained
 from jboost._common.files import FilePath, write_file
 from jboost._common.limits import check_size, read_file
 from jboost._distributed.entry import unguarded
-from jboost._files import json_text
+from jboost._files import binary, json_text
+from jboost._files.flat_trees import write_tensors
 from jboost._files.model_file import (
     ModelParts,
     open_document,
@@ -31,13 +33,13 @@ from jboost._model.model import Model, trees_alone
 
 @unguarded
 def save(model: Model, path: FilePath) -> None:
-    """Write a model to one JSON file, which every later release of jboost can `load`.
+    """Write a model to one file, which every later release of jboost can `load`.
 
     The file holds no code: a custom objective is saved by name only. An existing file is replaced in one step.
 
     Args:
         model: One model, not a stack. Of a fitted estimator, the class labels are saved too.
-        path: The file.
+        path: The file. A name that ends in ".jboost" gets the binary form, which is faster, and any other gets JSON.
 
     Examples:
         >>> X, y = np.arange(8.0).reshape(8, 1), np.repeat([0.0, 4.0], 4)
@@ -55,7 +57,7 @@ def save(model: Model, path: FilePath) -> None:
         objective = write_objective(model.objective, sizes.outputs)
         is_plain = not (model._forest.linear or sizes.is_vector or LATER_SETTINGS & objective["settings"].keys())
         has_own_classes = bool(model._classes) and not estimator and not model.report
-        trees = take_trees(fetch(inner._forest), inner._schema, rounds)
+        forest = fetch(inner._forest)
         document = {  # with the lowest version that holds it, so that more releases can read it
             "format": "jboost",
             "version": max(3 if has_own_classes else 1 if is_plain else 2, *(step.version for step in model._steps)),
@@ -79,16 +81,19 @@ def save(model: Model, path: FilePath) -> None:
                 name: {metric: _resized(np.asarray(scores, np.float32), rounds) for metric, scores in metrics.items()}
                 for name, metrics in model.history.items()
             },
-            "trees": list(map(write_tree, trees)),
         }
-        data = json_text.encode(document, write_vector)
+        if os.fsdecode(path).lower().endswith(binary.SUFFIX):
+            data = binary.encode(document, write_tensors(forest, inner._schema, rounds), write_vector)
+        else:
+            trees = list(map(write_tree, take_trees(forest, inner._schema, rounds)))
+            data = json_text.encode(document | {"trees": trees}, write_vector)
         check_size(len(data))
     write_file(path, data)
 
 
 @unguarded
 def load(path: FilePath) -> Model:
-    """Read a model that `save` wrote. It runs no code from the file, and raises `ValueError` for a damaged one.
+    """Read a file of `save`, in either form. It runs no code from the file, and raises `ValueError` for a damaged one.
 
     A model whose objective is custom, not registered, or registered with another link, loads without it. It still
     predicts margins.
@@ -114,7 +119,7 @@ def load(path: FilePath) -> Model:
 def model_in(file: Entry) -> Model:
     """Make the model that an open jboost file holds."""
     _, schema, encoder, forest, intercept, best_round = read_parts(file)
-    objective, rounds = read_objective(file["objective"], len(intercept)), file["n_rounds"].value
+    objective, rounds = read_objective(file["objective"], len(intercept)), file["n_rounds"].integer(0, 2**31 - 1)
     objective._check_outputs(len(intercept))
     forest = padded_as_saved(forest, file)
 

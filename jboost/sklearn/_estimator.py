@@ -79,7 +79,7 @@ class Estimator(Versioned, BaseEstimator):
         return scores / (scores.sum() or 1)
 
     def save_model(self, fname: FilePath) -> None:
-        """Save the model and any class labels, but no parameters, as jboost's JSON, whatever the name ends in."""
+        """Save the model and any class labels, but no parameters, in binary for ".jboost" and otherwise as JSON."""
         save(self, fname)
 
     def load_model(self, fname: FilePath | bytes | bytearray) -> None:

@@ -25,7 +25,7 @@ EXAMPLE = ROOT / "examples" / "serve_over_http.py"
 def python_without_jax(folder):
     """Returns the command and the environment of a Python that sees only the packages that serving needs."""
     folder.mkdir()
-    for name in ("jboost", "numpy", "narwhals", "gunicorn", "packaging"):
+    for name in ("jboost", "numpy", "narwhals", "safetensors", "gunicorn", "packaging"):
         (folder / name).symlink_to(Path(importlib.util.find_spec(name).origin).parent)
     (folder / EXAMPLE.name).symlink_to(EXAMPLE)
     return [sys.executable, "-S"], os.environ | {"PYTHONPATH": str(folder), "HOME": str(folder)}
