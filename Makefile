@@ -5,6 +5,8 @@ PYTEST_ARGS ?=
 QUICK_TESTS := $(addprefix tests/,base train test_release.py data/test_binning.py data/test_tables.py io/test_save.py \
 	metrics/test_metrics.py objectives/test_objectives.py sklearn/test_sklearn.py tree/test_grower.py)
 NATIVE := $(shell find jboost/_kernels/native -type f)
+# The tests' oracle. On Linux it depends on NCCL, 300 MB that a CPU does not need, and xgboost-cpu lacks this version.
+XGBOOST := "xgboost==3.5.0; python_version >= '3.12' and sys_platform == 'linux'"
 
 .PHONY: demo test test-quick lint docs benchmark wheel
 
@@ -37,4 +39,5 @@ wheel: $(VENV)/installed
 $(VENV)/installed: pyproject.toml CMakeLists.txt $(NATIVE)
 	$(PYTHON) -m venv $(VENV)
 	$(VENV)/bin/python -m pip install --quiet --no-compile --editable ".[dev]"
+	$(VENV)/bin/python -m pip install --quiet --no-compile --no-deps $(XGBOOST)
 	touch $@

@@ -36,6 +36,10 @@ def exponential(margins: AnyArray) -> AnyArray:
     return array_module(margins).exp(margins)
 
 
+def expm1(margins: AnyArray) -> AnyArray:
+    return array_module(margins).expm1(margins)
+
+
 def sigmoid(margins: AnyArray) -> AnyArray:
     if array_module(margins) is np:
         return 1 / (1 + np.exp(-margins))
@@ -112,6 +116,7 @@ INVERSE_LINKS: dict[str, InverseLink] = {
     **dict.fromkeys(("count:poisson", "reg:gamma", "reg:tweedie", "survival:cox", "survival:aft"), exponential),
     **dict.fromkeys(("binary:logistic", "reg:logistic"), sigmoid),
     **{f"distribution:{name}": functools.partial(distribution_parameters, name) for name in LOWER_BOUNDS},
+    "reg:squaredlog1perror": expm1,
     "binary:hinge": above_zero,
     "multi:softprob": softmax,
     "multi:softmax": likeliest_class,

@@ -16,6 +16,8 @@ import jboost
 STUMP = dict(n_rounds=1, max_depth=1, learning_rate=1, reg_lambda=0, min_child_weight=0)
 # One tree that fits any few distinct rows exactly.
 EXACT = STUMP | dict(max_depth=8)
+# A column of four or more categories is split by sets, and not by one category against the rest.
+BY_SETS = dict(max_cat_to_onehot=4)
 
 ROOT = Path(__file__).parents[1]
 DATA = Path(os.environ.get("JBOOST_DATA", ROOT.parent / "shared" / "data"))
@@ -23,7 +25,21 @@ DATA = Path(os.environ.get("JBOOST_DATA", ROOT.parent / "shared" / "data"))
 
 def import_xgboost():
     """The oracle. Older versions differ from it in places."""
-    return pytest.importorskip("xgboost", minversion="3.4.1", reason="needs XGBoost 3.4.1, and so Python 3.12")
+    return pytest.importorskip("xgboost", minversion="3.5.0", reason="needs XGBoost 3.5.0, and so Python 3.12")
+
+
+def train_xgboost(params, matrix, rounds, **options):
+    """XGBoost's booster, but with jboost's Hessian for softmax, where the two differ."""
+
+    def softmax(margins, matrix):
+        odds = np.exp(margins - margins.max(axis=1, keepdims=True))
+        p, weights = odds / odds.sum(axis=1, keepdims=True), matrix.get_weight()
+        weights = weights[:, None] if len(weights) else 1
+        is_label = matrix.get_label()[:, None] == np.arange(p.shape[1])
+        return (p - is_label) * weights, np.maximum(2 * p * (1 - p) * weights, 1e-16)
+
+    own = softmax if params.get("objective", "").startswith("multi:") else None
+    return import_xgboost().train(params, matrix, rounds, obj=own, **options)
 
 
 def read_data_set(name):

@@ -2,11 +2,11 @@
 
 import jax
 import numpy as np
-from helpers import make_table
+from helpers import BY_SETS, make_table
 
 VECTOR = dict(multi_strategy="multi_output_tree")
 CLASSES = dict(objective="multi:softprob", num_class=3)
-SMALL = dict(n_rounds=5, max_depth=3, max_bin=32, categorical_features={4: 9, 5: 3})
+SMALL = BY_SETS | dict(n_rounds=5, max_depth=3, max_bin=32, categorical_features={4: 9, 5: 3})
 
 # Between them, these reach every step of the search and every model of a leaf.
 MIXES = {

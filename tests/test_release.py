@@ -9,7 +9,7 @@ import joblib
 import numpy as np
 import pytest
 from fixtures import release
-from helpers import assert_same_bits
+from helpers import BY_SETS, assert_same_bits
 from model_files import FIXTURES
 
 import jboost
@@ -18,6 +18,8 @@ pytestmark = pytest.mark.parametrize("folder", [FIXTURES / "61b54a4", FIXTURES /
 
 # These defaults became None, which has their meaning.
 NOW_NONE = {("reg_lambda", "1.0"), ("min_child_weight", "1.0"), ("maximize", "False")}
+# This default changed, as the changelog says.
+CHANGED = {("max_cat_to_onehot", "4")}
 
 
 def unpickled(folder, name):
@@ -46,24 +48,30 @@ def test_files_and_pickles_of_models(folder):
 
 
 def test_pickles_of_params(folder):
-    assert unpickled(folder, "params") == release.params()
+    expected = {name: params.replace(**BY_SETS) for name, params in release.params().items()}
+    for name in "reg:gamma", "reg:pseudohubererror":
+        expected[name] = expected[name].replace(objective=jboost.objectives.get(name, exact_hessian=True))
+    assert unpickled(folder, "params") == expected
 
 
 def test_pickles_of_tables(folder):
+    params = release.SMALL | BY_SETS
     for name, bins in unpickled(folder, "bins").items():
         assert bins.shape == release.table_of(name).shape and bins.max_bin == 16
         assert_expected(folder, f"{name} cuts", bins.cuts)
-        assert_expected(folder, f"{name} on bins", jboost.fit(release.SMALL, bins, release.score()).leaf_values)
+        assert_expected(folder, f"{name} on bins", jboost.fit(params, bins, release.score()).leaf_values)
     for name, table in unpickled(folder, "encoded").items():
-        assert_expected(folder, f"{name} encoded", jboost.fit(release.SMALL, table, release.score()).leaf_values)
+        assert_expected(folder, f"{name} encoded", jboost.fit(params, table, release.score()).leaf_values)
 
 
 def test_pickles_of_estimators(folder):
     for name, (fresh, arguments, options) in release.estimators().items():
         estimator = joblib.load(folder / f"{name}.joblib")
         assert_expected(folder, name, getattr(estimator, "predict_proba", estimator.predict)(release.table_of(name)))
+        fresh.set_params(**BY_SETS, exact_hessian=True if fresh.objective == "reg:gamma" else None)
         np.testing.assert_equal(estimator.get_params(), fresh.get_params())
         fresh.fit(*arguments, **options)
+        assert_expected(folder, name, getattr(fresh, "predict_proba", fresh.predict)(release.table_of(name)))
         assert estimator.score(*arguments, **{k: v for k, v in options.items() if k == "qid"}) > 0.5
         assert estimator.evals_result_.keys() == fresh.evals_result_.keys()
         np.testing.assert_allclose(estimator.feature_importances_, fresh.feature_importances_, atol=1e-5)
@@ -84,6 +92,6 @@ def test_signatures_only_grow(folder):
         for place, (parameter, kind, default) in enumerate(parameters or ()):
             if parameter.startswith("_") or kind.startswith("VAR"):
                 continue
-            assert default in (None, now[parameter][2]) or (parameter, default) in NOW_NONE, (name, parameter)
+            assert default in (None, now[parameter][2]) or (parameter, default) in NOW_NONE | CHANGED, (name, parameter)
             assert now[parameter][1] in (kind, "POSITIONAL_OR_KEYWORD"), (name, parameter)
             assert kind == "KEYWORD_ONLY" or now[parameter][0] == place, (name, parameter)

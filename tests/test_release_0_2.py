@@ -63,4 +63,5 @@ def test_pickles_and_files_of_estimators(name):
 
 def test_pickles_of_params_keep_whether_a_penalty_was_given():
     stored = pickle.loads((FOLDER / "penalties.pickle").read_bytes())
-    assert stored == release.params() | {"one": release.params()["one"].replace(min_child_weight=1)}  # it fixed both
+    expected = {name: params.replace(max_cat_to_onehot=4) for name, params in release.params().items()}
+    assert stored == expected | {"one": expected["one"].replace(min_child_weight=1)}  # it fixed both

@@ -14,7 +14,7 @@ sparse = pytest.importorskip("scipy.sparse")
 X, Y = make_table(rows=301, features=4, categories=12)
 X[:, 3] = np.arange(301) % 7
 Y += np.float32(X[:, 3] % 3)
-PARAMS = jboost.Params(n_rounds=4, max_depth=3, categorical_features=[3])
+PARAMS = jboost.Params(n_rounds=4, max_depth=3, categorical_features=[3], max_cat_to_onehot=4)
 TABLES = {"dense": X, "sparse": sparse.csr_array(np.where(X < 0, 0, X))}
 
 

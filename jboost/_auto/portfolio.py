@@ -115,6 +115,7 @@ def params_for(
     return Params(
         **values,
         objective=task.objective,
+        max_cat_to_onehot=4,  # the columns that `as_sets` keeps are split by sets
         learning_rate=rate,
         n_rounds=max(min(rounds, MAX_NODES // (nodes * task.n_outputs)), 1),
         early_stopping_rounds=int(np.clip(2 / rate, 20, 60)) if stops_early else None,

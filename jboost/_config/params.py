@@ -40,10 +40,12 @@ from jboost.objectives import Objective
 from jboost.objectives._custom import Custom
 from jboost.objectives._quantile import RefitsLeaves
 from jboost.objectives._registry import class_named, current_name
+from jboost.objectives._regression import HasTwoHessians
 
 Scalar = float | Array
 
 PENALTIES = ("reg_lambda", "min_child_weight")  # each is 1 unless given, or less for a custom loss of small scale
+OLD_MAX_CAT_TO_ONEHOT = 4  # the default before 0.3
 FRACTION = Number(0, 1, "(]")
 
 # These parameters only steer the internals of XGBoost or LightGBM.
@@ -177,7 +179,7 @@ class Params(TableOptions):
     colsample_bylevel: Scalar = setting(FRACTION, default=1.0)
     colsample_bynode: Scalar = setting(FRACTION, default=1.0)
 
-    max_cat_to_onehot: int = setting(Count(1), default=4)
+    max_cat_to_onehot: int | None = setting(Count(1, 2**32 - 1))  # XGBoost's configurations hold that for no limit
     max_cat_threshold: int = setting(Count(1), default=64)
 
     monotone_constraints: Any = setting(Static(parse_monotone))
@@ -193,6 +195,7 @@ class Params(TableOptions):
     scale_pos_weight: Scalar | None = _of_objective(Number(0), unused=(1,))
     tweedie_variance_power: Scalar | None = _of_objective(Number())
     huber_slope: Scalar | None = _of_objective(Number())
+    exact_hessian: bool | None = _of_objective(Flag(), unused=(0,))
     quantile_alpha: Scalar | None = _of_objective(Number(max_dims=1))
     expectile_alpha: Scalar | None = _of_objective(Number(max_dims=1))
     aft_loss_distribution: str | None = _of_objective(Kind())
@@ -270,14 +273,14 @@ class Params(TableOptions):
     def _migrated(self, version: int, state: dict[str, Any]) -> dict[str, Any]:
         if version >= 2:
             return state
+        settings = state["settings"] | old_curvature(state["settings"]["objective"])
         # Penalties that were not given were 1. In 0.2, a flag noted that either was given, which then fixed both.
-        settings = state["settings"]
         ones = [name for name in PENALTIES if not isinstance(x := settings[name], PerOutput) and np.all(x == 1)]
         if len(ones) == 2:
             were_given = not np.all(settings.get("_default_penalties", True))
         else:
             were_given = not isinstance(settings["objective"], str) and settings["objective"]._is_users
-        return state if were_given else state | {"settings": settings | dict.fromkeys(ones)}
+        return state | {"settings": settings if were_given else settings | dict.fromkeys(ones)}
 
     def _restore(self, state: dict[str, Any]) -> None:
         super()._restore(state)
@@ -380,6 +383,12 @@ class Params(TableOptions):
         """Reset the seed, which may come as a key instead, and the parameters that do not affect the model."""
         return self.replace(seed=0, device=None, nthread=None, _release=None)
 
+    def _as_in_release(self, release: int) -> Self:
+        """Return these parameters with the rules and the defaults of a release before 0.3."""
+        limit = self.max_cat_to_onehot or OLD_MAX_CAT_TO_ONEHOT
+        curvature = {"exact_hessian": True} if isinstance(self._objective(), HasTwoHessians) else {}
+        return self.replace(_release=release, max_cat_to_onehot=limit, **curvature)
+
     def _for_labels(self, y: Any) -> Self:
         """Tell a custom objective the form of the labels, which may be a dict of arrays."""
         if isinstance(self.objective, str) or (objective := self.objective._for_labels(y)) is self.objective:
@@ -391,6 +400,12 @@ OBJECTIVE_SETTINGS = {name: f.metadata["unused"] for name, f in Params._fields()
 
 show_fields(Params.__init__, Params)
 show_fields(Params.replace, Params, default=...)
+
+
+def old_curvature(objective: Any) -> dict[str, bool]:
+    """Return the parameter that keeps the Hessian that an objective had before 0.3, if it is given by name."""
+    has_changed = isinstance(objective, str) and objective in ("reg:gamma", "gamma", "reg:pseudohubererror")
+    return {"exact_hessian": True} if has_changed else {}
 
 
 def _batch_shape_of(value: Any) -> tuple[int, ...]:

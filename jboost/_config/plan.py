@@ -179,7 +179,7 @@ class Rules(NamedTuple):
             xp.where(depth > 0, xp.minimum(depth, tree.depth), tree.depth),
             splits,
             *_column_counts(np.int32(n_features), shares),
-            params.max_cat_to_onehot,
+            min(params.max_cat_to_onehot or UNLIMITED, UNLIMITED),
             params.max_cat_threshold,  # type: ignore[call-arg]
         )
         return cls(

@@ -15,7 +15,8 @@ from jboost.objectives import Objective
 from jboost.objectives._base import TaskName, task_in_name
 from jboost.objectives._registry import class_named
 
-LATER_SETTINGS = {"lambdarank_unbiased", "lambdarank_bias_norm"}  # that format 1 does not have
+# The settings that format 1 does not have, each with the first format that does. A file leaves them out if unset.
+LATER_SETTINGS = {"lambdarank_unbiased": 2, "lambdarank_bias_norm": 2, "exact_hessian": 3}
 
 
 class Absent(Objective):

@@ -55,12 +55,14 @@ def save(model: Model, path: FilePath) -> None:
         schema, inner = model._schema, trees_alone(model)
         rounds, sizes = int(model.n_rounds), model._sizes
         objective = write_objective(model.objective, sizes.outputs)
-        is_plain = not (model._forest.linear or sizes.is_vector or LATER_SETTINGS & objective["settings"].keys())
+        is_plain = not (model._forest.linear or sizes.is_vector)
+        versions = [LATER_SETTINGS.get(name, 1) for name in objective["settings"]]
+        versions += [step.version for step in model._steps]
         has_own_classes = bool(model._classes) and not estimator and not model.report
         forest = fetch(inner._forest)
         document = {  # with the lowest version that holds it, so that more releases can read it
             "format": "jboost",
-            "version": max(3 if has_own_classes else 1 if is_plain else 2, *(step.version for step in model._steps)),
+            "version": max(3 if has_own_classes else 1 if is_plain else 2, *versions),
             "objective": objective,
             "features": schema.write(),
             "intercept": np.asarray(model.intercept),

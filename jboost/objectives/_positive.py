@@ -6,7 +6,7 @@ from jax import Array
 from jboost._base.settings import Number, setting, within
 from jboost._numerics.exact import unfused, weighted_mean
 from jboost.objectives._base import Objective, Pair
-from jboost.objectives._regression import StartsAtMean
+from jboost.objectives._regression import HasTwoHessians, StartsAtMean
 
 LOG_OF_ZERO = -104.0  # finite, and its exponential is 0 in float32
 
@@ -53,7 +53,7 @@ class Tweedie(NotNegative):
         return rising - falling, unfused((2 - power) * rising) + unfused((power - 1) * falling)
 
 
-class Gamma(LogLink, StartsAtMean):
+class Gamma(LogLink, StartsAtMean, HasTwoHessians):
     """The gamma likelihood."""
 
     name = "reg:gamma"
@@ -62,4 +62,4 @@ class Gamma(LogLink, StartsAtMean):
 
     def row_gradients(self, margins: Array, labels: Array) -> Pair:
         ratio = unfused(labels * jnp.exp(-margins))
-        return 1 - ratio, ratio
+        return 1 - ratio, ratio if self.exact_hessian else (ratio + 0.5) * (2 / 3)

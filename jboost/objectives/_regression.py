@@ -1,9 +1,11 @@
 """Objectives for regression, whose margin is the prediction."""
 
+from typing import Any
+
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jboost._base.settings import Number, setting, within
+from jboost._base.settings import Flag, Number, setting, within
 from jboost._numerics.exact import per_row, unfused, weighted_mean
 from jboost.objectives._base import Objective, Pair
 from jboost.objectives._order_statistics import quantiles
@@ -26,6 +28,18 @@ class StartsAtMean(Objective):
     def _row_weights(self, labels: Array, weights: Array | None) -> Array:
         factors = jnp.where(labels == 1, jnp.asarray(self.scale_pos_weight, jnp.float32), 1)
         return factors if weights is None else factors * per_row(weights, labels)
+
+
+class HasTwoHessians(Objective):
+    """An objective whose second derivative vanishes for some residuals, where a Newton step overshoots.
+
+    Like XGBoost, it uses a curvature that takes shorter steps there, unless `exact_hessian` is set.
+    """
+
+    exact_hessian: bool | None = setting(Flag())
+
+    def _migrated(self, version: int, state: dict[str, Any]) -> dict[str, Any]:
+        return state if version >= 2 else state | {"settings": state["settings"] | {"exact_hessian": True}}
 
 
 class SquaredError(StartsAtMean):
@@ -51,7 +65,22 @@ class SquaredLogError(Objective):
         return error * slope, jnp.maximum((1 - error) * slope * slope, 1e-6)
 
 
-class PseudoHuberError(Objective):
+class SquaredLog1pError(Objective):
+    """The squared logarithmic error on a margin that is log1p of the prediction, (margin - log1p(label))² / 2."""
+
+    name = "reg:squaredlog1perror"
+    default_metric = "rmsle"
+    label_domain = within(-1, ends="(]")
+    _has_constant_hessian = True
+
+    def row_gradients(self, margins: Array, labels: Array) -> Pair:
+        return margins - unfused(jnp.log1p(labels)), jnp.ones_like(margins)
+
+    def link(self, predictions: Array) -> Array:
+        return jnp.log1p(predictions)
+
+
+class PseudoHuberError(HasTwoHessians):
     """The pseudo-Huber loss: like squared error within `huber_slope` of the label, and absolute error far from it."""
 
     name = "reg:pseudohubererror"
@@ -62,7 +91,7 @@ class PseudoHuberError(Objective):
         slope = jnp.asarray(self.huber_slope, jnp.float32)
         z = jnp.clip((margins - labels) * (1 / slope), -1e18, 1e18)
         damping = lax.rsqrt(1 + unfused(z * z))
-        return z * damping * slope, damping * damping * damping
+        return z * damping * slope, damping * damping * damping if self.exact_hessian else damping
 
     def intercept(self, labels: Array, weights: Array | None = None) -> Array:
         return quantiles(labels, weights, jnp.full(1, 0.5, jnp.float32))

@@ -9,7 +9,7 @@ import numpy as np
 
 from jboost._base.pickling import public_in
 from jboost._common.errors import check_choice
-from jboost._config.params import FIXED, IGNORED, PENALTIES, Params
+from jboost._config.params import FIXED, IGNORED, OLD_MAX_CAT_TO_ONEHOT, PENALTIES, Params, old_curvature
 from jboost._predict.importance import IMPORTANCE_TYPES
 from jboost.sklearn._estimator import Estimator
 
@@ -20,13 +20,13 @@ AS_IN_XGBOOST = {"n_rounds": "n_estimators", "seed": "random_state", "nthread": 
 SHOWS_DEFAULT = {
     *("n_rounds", "learning_rate", "grow_policy", "max_depth", "max_leaves", "num_parallel_tree", "reg_alpha", "gamma"),
     *("subsample", "sampling_method", "colsample_bytree", "colsample_bylevel", "colsample_bynode", "max_bin"),
-    *("sparse_absent", "categorical_encoding", "max_cat_to_onehot", "max_cat_threshold"),
+    *("sparse_absent", "categorical_encoding", "max_cat_threshold"),
 }
 NOT_FOR_PARAMS = {"importance_type", "unknown_categories", "feature_types", "callbacks", "class_weight"}
 NOT_FOR_XGBOOST_TRAIN = NOT_FOR_PARAMS | {
     *("n_estimators", "early_stopping_rounds", "missing", "sparse_absent", "categorical_features", "feature_weights"),
     *("categorical_encoding", "enable_categorical", "use_label_encoder", "min_child_samples", "path_smooth"),
-    *("extra_trees", "sketch_outputs", "leaf_hessian", "linear_tree", "linear_lambda"),
+    *("extra_trees", "sketch_outputs", "leaf_hessian", "linear_tree", "linear_lambda", "exact_hessian"),
 }
 
 _SHARED_FIELDS = [
@@ -110,9 +110,12 @@ class Parameters(Estimator, FieldsOfParams):
         return Params(**values)
 
     def _migrated(self, version: int, state: dict[str, Any]) -> dict[str, Any]:
-        """Update an old pickle. Before version 2, the float 1.0 stood for a penalty that was not given."""
-        unset = [name for name in PENALTIES if version < 2 and isinstance(x := state[name], float) and x == 1]
-        return state | dict.fromkeys(unset)
+        """Keep the defaults of an old pickle. Before version 2, the float 1.0 stood for a penalty that was not given."""
+        if version >= 2:
+            return state
+        unset = [name for name in PENALTIES if isinstance(x := state[name], float) and x == 1]
+        limit = {"max_cat_to_onehot": state["max_cat_to_onehot"] or OLD_MAX_CAT_TO_ONEHOT}
+        return state | dict.fromkeys(unset) | limit | old_curvature(state["objective"])
 
 
 def as_seed(random_state: Any) -> Any:

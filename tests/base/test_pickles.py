@@ -75,6 +75,13 @@ def test_a_setting_that_came_later_gets_its_default():
     assert restored(release.JBoostRegressor(reg_alpha=5), without_alpha).get_params()["reg_alpha"] == 0
 
 
+@pytest.mark.parametrize("name", ["reg:gamma", "reg:pseudohubererror", "reg:tweedie"])
+def test_old_params_that_name_an_objective_keep_its_hessian(name):
+    params = jboost.Params(objective=name, reg_lambda=2, min_child_weight=2)
+    expected = params if name == "reg:tweedie" else params.replace(exact_hessian=True)
+    assert restored(params, lambda _, state: (1, state)) == expected
+
+
 def test_a_later_version_is_refused():
     with pytest.raises(ValueError, match="version 3, but this jboost reads up to 2"):
         restored(jboost.Params(), lambda version, state: (version + 1, state))

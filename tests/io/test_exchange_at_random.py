@@ -270,6 +270,7 @@ def test_the_export_of_a_fitted_model(seed, tmp_path):
         frame, new = as_codes(frame), as_codes(new)
     declared = [i for i, kind in enumerate(kinds) if kind not in NUMBERS]
     params = dict(objective=objective, n_rounds=ROUNDS, max_depth=3, categorical_features=declared)
+    params |= dict(max_cat_to_onehot=4)
     model = jboost.fit(params, form(frame), draw_labels(rng, frame, objective))
     inputs = {"training": form(frame), "new": form(new)}
     if "words" not in kinds:

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from helpers import assert_same_bits, column, import_xgboost, member
+from helpers import BY_SETS, assert_same_bits, column, import_xgboost, member
 from model_files import assert_agree, edited, from_document, read_json, reloaded, staircase, xgboost_document
 
 import jboost
@@ -18,6 +18,7 @@ from jboost.objectives._registry import _BY_NAME
 
 pd = pytest.importorskip("pandas")
 xgb = import_xgboost()
+pytestmark = pytest.mark.filterwarnings("ignore:.*is now deprecated in favor of")
 
 ROWS = 1500
 QID = np.arange(ROWS) // 15
@@ -25,6 +26,7 @@ CITIES = ["Zürich", "東京", "Oslo", "a$b$", 'say "hi"', "", *(f"town {i}" for
 OBJECTIVES = {
     "reg:squarederror": {},
     "reg:squaredlogerror": {},
+    "reg:squaredlog1perror": {},
     "reg:logistic": {},
     "reg:gamma": {},
     "reg:tweedie": {"tweedie_variance_power": 1.3},
@@ -87,7 +89,7 @@ def trained(params, rounds=3, y=None, X=None):
         **dict(label_lower_bound=y[:, 0], label_upper_bound=y[:, 1]) if "aft" in objective else dict(label=y),
         qid=QID if "rank" in objective else None,
     )
-    return xgb.train({"nthread": 1, **params}, data, rounds)
+    return xgb.train({"nthread": 1, **BY_SETS, **params}, data, rounds)
 
 
 def exported(model, folder, suffix=".json", **options):
@@ -120,7 +122,7 @@ def test_each_objective_passes_both_ways(objective, tmp_path):
 
 
 def check_fitted_model(objective, folder):
-    X, params = table()[0], {"objective": objective, **OBJECTIVES[objective], **DEEP, "n_rounds": 3}
+    X, params = table()[0], {"objective": objective, **OBJECTIVES[objective], **DEEP, **BY_SETS, "n_rounds": 3}
     model = jboost.fit(params, X, labels(objective), **{"qid": QID} if "rank" in objective else {})
     assert np.any(model._forest.routes.categorical)
     for suffix in ".json", ".ubj":
@@ -143,7 +145,7 @@ def test_a_fitted_model_of_each_objective_runs_in_xgboost(objective, tmp_path):
 def test_categories_of_an_array_keep_their_values_and_unseen_ones_stay_missing(tmp_path):
     X = codes(table()[0])
     X[:, 1] *= 3
-    model = jboost.fit({"n_rounds": 3, "categorical_features": [1, 3], "missing": 9}, X, table()[1])
+    model = jboost.fit(BY_SETS | {"n_rounds": 3, "categorical_features": [1, 3], "missing": 9}, X, table()[1])
     routes = model._forest.routes
     assert np.any(routes.categorical & routes.missing_left) and np.any(routes.categorical & ~routes.missing_left)
     X[::3, 1] += 1
@@ -230,7 +232,7 @@ def test_a_model_without_trees_is_its_intercept(tmp_path):
     assert_same_bits(reloaded(model, tmp_path), model)
 
 
-@pytest.mark.parametrize("objective", ["binary:logistic", "count:poisson"])
+@pytest.mark.parametrize("objective", ["binary:logistic", "count:poisson", "reg:squaredlog1perror"])
 @pytest.mark.parametrize("intercept", [-100, -20, 0.3, 8, 20])
 def test_an_extreme_intercept_survives_base_score(objective, intercept, tmp_path):
     model = from_document(staircase(1)).replace(objective=jboost.objectives.get(objective), intercept=[intercept])

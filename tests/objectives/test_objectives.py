@@ -13,6 +13,8 @@ from numpy.testing import assert_allclose
 from jboost import objectives
 from jboost._kernels.backend import Backend
 
+pytestmark = pytest.mark.filterwarnings("ignore:.*is now deprecated in favor of")
+
 ROWS = 12
 rng = np.random.default_rng(0)
 WEIGHTS = rng.uniform(0.5, 3, ROWS).astype(np.float32)
@@ -25,12 +27,12 @@ AS_IN_XGBOOST = [
     ("reg:squarederror", {}, REAL),
     ("reg:squarederror", {"scale_pos_weight": 3}, np.stack([REAL, BINARY], axis=1)),
     ("reg:squaredlogerror", {}, POSITIVE),
+    ("reg:squaredlog1perror", {}, POSITIVE - 0.5),
     ("reg:logistic", {}, POSITIVE / 10),
     ("binary:logistic", {}, np.stack([BINARY, CLASSES / 2], axis=1)),
     ("binary:logistic", {"scale_pos_weight": 0.25}, BINARY),
     ("binary:hinge", {}, BINARY),
     ("reg:gamma", {}, POSITIVE),
-    ("reg:gamma", {"scale_pos_weight": 2}, POSITIVE),
     ("reg:tweedie", {"tweedie_variance_power": 1.3}, COUNTS),
     ("count:poisson", {}, np.stack([COUNTS, POSITIVE], axis=1)),
     ("count:poisson", {"max_delta_step": 0.2}, COUNTS),
@@ -81,7 +83,8 @@ def test_gradients_and_predictions_are_xgboosts(name, given, labels):
         booster, rows = xgboost_round(name, given, *(x[row : row + 1] for x in (labels, WEIGHTS, margins)))
         trees = json.loads(booster.save_raw("json"))["learner"]["gradient_booster"]["model"]["trees"]
         leaf, cover = (np.array([tree[key][0] for tree in trees]) for key in ("split_conditions", "sum_hessian"))
-        assert_allclose(np.ravel(hess[row]), cover, rtol=1e-5, atol=1e-30)
+        if not name.startswith(("multi:", "count:")):  # their Hessians are jboost's own
+            assert_allclose(np.ravel(hess[row]), cover, rtol=1e-5, atol=1e-30)
         assert_allclose(np.ravel(grad[row]), -leaf * (cover + 1000), rtol=1e-5, atol=3e-7)
     predicted = jax.jit(objective.inverse_link)(booster.predict(rows, output_margin=True))
     assert_allclose(predicted, booster.predict(rows), rtol=1e-6)
@@ -95,6 +98,31 @@ def test_intercepts_and_default_metrics_are_xgboosts(name, given, labels):
     intercept, expected = jax.jit(lambda: (objective.intercept(labels, WEIGHTS), objective.link(jnp.array(stored))))()
     assert_allclose(np.ravel(intercept), expected, rtol=1e-5, atol=1e-6)
     assert booster.eval(rows).split("eval-")[1].split(":")[0].split("@")[0] == objective.default_metric
+
+
+@pytest.mark.parametrize(
+    ("name", "given", "labels", "factor"),
+    [
+        ("multi:softprob", {"num_class": 3}, CLASSES, 2),
+        ("multi:softmax", {"num_class": 3}, CLASSES, 2),
+        ("count:poisson", {}, COUNTS, np.exp(0.7)),
+        ("count:poisson", {"max_delta_step": 0.2}, COUNTS, np.exp(0.2)),
+        ("reg:gamma", {"exact_hessian": True}, POSITIVE, 1),
+        ("reg:pseudohubererror", {"exact_hessian": True, "huber_slope": 1.7}, REAL, 1),
+    ],
+)
+def test_hessians_that_are_not_xgboosts_are_multiples_of_the_second_derivative(name, given, labels, factor):
+    objective = objectives.get(name, **given)
+    margins = margins_for(objective, labels)
+    second = jax.jit(jax.jacfwd(lambda margins: objective.gradients(margins, labels, WEIGHTS)[0]))(margins)
+    expected = factor * np.diag(second.reshape(margins.size, -1))
+    assert_allclose(objective.gradients(margins, labels, WEIGHTS)[1].ravel(), expected, rtol=1e-5)
+
+
+def test_gamma_obeys_scale_pos_weight():
+    scaled, plain = objectives.get("reg:gamma", scale_pos_weight=2), objectives.get("reg:gamma")
+    expected = plain.gradients(margins := margins_for(plain, POSITIVE), POSITIVE, WEIGHTS * (1 + (POSITIVE == 1)))
+    assert_allclose(scaled.gradients(margins, POSITIVE, WEIGHTS), expected, rtol=1e-6)
 
 
 def test_logitraw_starts_at_the_logit_of_the_mean():
@@ -136,10 +164,12 @@ def test_labels_of_zero_predict_zero(name):
 
 
 def test_pseudo_huber_is_finite_for_huge_residuals():
-    objective = objectives.get("reg:pseudohubererror", huber_slope=2)
+    objective = objectives.get("reg:pseudohubererror", huber_slope=2, exact_hessian=True)
     assert_allclose(
         objective.gradients(np.zeros(ROWS), np.full(ROWS, 1e30), WEIGHTS), [-2 * WEIGHTS, 0 * WEIGHTS], 1e-6
     )
+    hess = objective.replace(exact_hessian=None).gradients(np.zeros(ROWS), np.full(ROWS, 1e30), WEIGHTS)[1]
+    assert ((hess > 0) & (hess < 1e-17)).all()
 
 
 ONE_OF_EACH = list({name: (name, *rest) for name, *rest in AS_IN_XGBOOST + OWN_INTERCEPT + OWN_GRADIENTS}.values())
@@ -166,6 +196,7 @@ def test_derivatives_are_finite_beside_an_extreme_row_of_weight_zero(name, given
         ("reg:squarederror", {}, np.inf, "finite"),
         ("reg:absoluteerror", {}, np.nan, "finite"),
         ("reg:squaredlogerror", {}, -1, "greater than -1"),
+        ("reg:squaredlog1perror", {}, -1, "greater than -1"),
         ("reg:logistic", {}, 1.5, r"in \[0, 1\]"),
         ("binary:hinge", {}, 0.5, "0 or 1"),
         ("reg:gamma", {}, 0, "greater than 0"),

@@ -91,7 +91,7 @@ def test_matches_xgboost(params):
     X[:, 1] = np.round((X[:, 1] + 2) * 6)
     y = np.digitize(y, [-0.5, 0.5]) if "num_class" in params else y
     data = xgboost.DMatrix(X, y, feature_types=["q", "c"] + ["q"] * 10, enable_categorical=True)
-    booster = xgboost.train({**params, "base_score": 0, "nthread": 1}, data, 5)
+    booster = xgboost.train({**params, "base_score": 0, "nthread": 1, "max_cat_to_onehot": 4}, data, 5)
     model = copy_of_booster(booster, params.get("num_class", 1), params.get("num_parallel_tree", 1))
     assert model._forest.routes.categorical.any()
     assert_close(shap_values(model, X), booster.predict(data, pred_contribs=True), 1e-5)

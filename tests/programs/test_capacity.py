@@ -44,6 +44,7 @@ def test_both_edges_of_a_class(past_the_edge, features, categories, params):
         SAMPLED
         | params
         | dict(objective="binary:logistic", categorical_features={1: categories}, eval_metric=["auc", "logloss"])
+        | {"max_cat_to_onehot": 4}
     )
 
     def everything():

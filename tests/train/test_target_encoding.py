@@ -65,7 +65,7 @@ def test_no_rows_statistics_depend_on_its_own_label_or_its_groups(groups):
 
 def test_pairs_of_categories_are_learnt(table, model):
     X, y = table
-    native = jboost.fit(PARAMS.replace(categorical_encoding="native"), X[:2500], y[:2500])
+    native = jboost.fit(PARAMS.replace(categorical_encoding="native", max_cat_to_onehot=4), X[:2500], y[:2500])
     own, other = (np.std(np.asarray(jboost.predict(m, X[2500:])) - y[2500:]) for m in (model, native))
     assert own < 0.6 * other
     error = np.asarray(jboost.predict(model, X[2500:])) - y[2500:]

@@ -4,12 +4,12 @@ import itertools
 
 import numpy as np
 import pytest
-from helpers import assert_same_bits, import_xgboost
+from helpers import BY_SETS, assert_same_bits, import_xgboost
 
 import jboost
 
 ROWS, CATEGORIES = 6000, {1: 3, 2: 9, 3: 2500}
-PARAMS = jboost.Params(n_rounds=2, max_depth=3, categorical_features=CATEGORIES)
+PARAMS = jboost.Params(n_rounds=2, max_depth=3, categorical_features=CATEGORIES, **BY_SETS)
 
 
 def make_case(seed):
@@ -51,16 +51,21 @@ def test_the_root_takes_the_best_of_all_subsets(column):
         assert model._forest.gain[0, 0, 0, 0] == pytest.approx(scores.max() - grad.sum() ** 2 / hess.sum(), rel=1e-4)
 
 
-def test_thousands_of_categories_give_xgboosts_trees():
+@pytest.mark.parametrize("splits", [{}, BY_SETS], ids=["default", "by sets"])
+def test_thousands_of_categories_give_xgboosts_trees(splits):
     xgboost, used = import_xgboost(), set()
     for seed, numbers in enumerate([{}, {"reg_lambda": 8}, {"min_child_weight": 40}, {"max_delta_step": 3}, {}]):
         X, y, weights = make_case(seed)
         data = xgboost.DMatrix(X, y, weight=weights, feature_types=list("qccc"))
-        booster = xgboost.train({"max_depth": 3, "nthread": 1, **numbers}, data, 2)
-        model = fit(X, y, weights, **numbers)
+        booster = xgboost.train({"max_depth": 3, "nthread": 1, **numbers, **splits}, data, 2)
+        model = fit(X, y, weights, **numbers, max_cat_to_onehot=splits.get("max_cat_to_onehot"))
         np.testing.assert_allclose(jboost.predict(model, X), booster.predict(data), rtol=1e-5, atol=1e-5)
         used |= set(np.asarray(model._forest.routes.feature)[model._forest.routes.left >= 0].tolist())
     assert used >= set(CATEGORIES)
+
+
+def test_xgboosts_own_value_for_no_limit_is_the_default():
+    assert_same_bits(*(fit(*make_case(0), max_cat_to_onehot=limit) for limit in (None, "4294967295")))
 
 
 @pytest.fixture(scope="module")
@@ -82,6 +87,12 @@ def test_tuned_kernels_give_the_references_trees(tuned, on_the_reference):
     model = fit(X, y, weights, backend="tuned")
     assert_same_trees(model, expected)
     np.testing.assert_allclose(jboost.predict(model, X, backend="tuned"), predictions, atol=1e-6)
+
+
+def test_tuned_kernels_give_the_references_trees_by_default(tuned):
+    X, y, weights = make_case(0)
+    X[:, 3] = np.nan_to_num(X[:, 3])  # thousands of categories, most of them empty in a node, and none missing
+    assert_same_trees(*(fit(X, y, weights, backend, max_cat_to_onehot=None) for backend in ("tuned", "reference")))
 
 
 def test_a_sparse_table_gives_the_same_trees(on_the_reference):

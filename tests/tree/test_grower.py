@@ -134,13 +134,15 @@ def test_monotone_constraints_hold_and_still_fit(objective):
         assert (sign * np.diff(jboost.predict(model, sweep.reshape(600, 3)).reshape(12, 50)) >= 0).all()
 
 
-def test_a_category_without_rows_goes_the_way_of_missing_values():
+@pytest.mark.parametrize("max_cat_to_onehot", [None, 4])
+def test_a_category_without_rows_goes_the_way_of_missing_values(max_cat_to_onehot):
     pandas = pytest.importorskip("pandas")
     categories = pandas.CategoricalDtype([*"abcdef", "never"])
     rng = np.random.default_rng(0)
     codes = rng.integers(-1, 6, 300)
     frame = pandas.DataFrame({"x": pandas.Categorical.from_codes(codes, dtype=categories)})
-    model = jboost.fit({"n_rounds": 10, "max_depth": 2}, frame, rng.normal(size=7).astype(np.float32)[codes])
+    params = {"n_rounds": 10, "max_depth": 2, "max_cat_to_onehot": max_cat_to_onehot}
+    model = jboost.fit(params, frame, rng.normal(size=7).astype(np.float32)[codes])
     never, missing = jboost.predict(model, pandas.DataFrame({"x": pandas.Series(["never", None], dtype=categories)}))
     assert never == missing
 

@@ -5,7 +5,7 @@ import collections
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from helpers import assert_same_bits, import_xgboost, labels_for, make_table
+from helpers import assert_same_bits, import_xgboost, labels_for, make_table, train_xgboost
 from trees import explain, first_difference, jboost_splits, xgboost_splits
 
 import jboost
@@ -62,7 +62,7 @@ def test_trees_and_predictions_match_xgboost(objective, policy):
     xgboost, excuses = import_xgboost(), collections.Counter()
     for seed in range(40):
         params, X, y, weights = case = random_case(seed, objective, policy)
-        booster = xgboost.train(params | {"nthread": 1}, xgboost.DMatrix(X, y, weight=weights), ROUNDS)
+        booster = train_xgboost(params | {"nthread": 1}, xgboost.DMatrix(X, y, weight=weights), ROUNDS)
         model = fit_case(*case)
         excuses[why := excuse(model, xgboost_splits(booster, X), *case)] += 1
         if why is None:
@@ -102,6 +102,7 @@ def test_constraints_and_categories_match_xgboost():
     xgboost, pandas = import_xgboost(), pytest.importorskip("pandas")
     params = {
         "max_depth": 4,
+        "max_cat_to_onehot": 4,
         "monotone_constraints": (1, -1, 0, 0, 0, 0),
         "interaction_constraints": "[[0, 1, 2, 3], [1, 4, 5]]",
     }

@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from helpers import assert_same_bits, import_xgboost
+from helpers import assert_same_bits, import_xgboost, train_xgboost
 from kind_cases import CLASSES, VECTOR, leaves_in, mixed_table
 
 import jboost
@@ -26,6 +26,7 @@ TYPES = ["q"] * 4 + ["c"] * 2
         dict(monotone_constraints=(1, -1, 0, 1)),
         dict(interaction_constraints=[[0, 1], [2, 3, 4, 5]]),
         dict(categorical_features={4: 9, 5: 3}),
+        dict(categorical_features={4: 9, 5: 3}, max_cat_to_onehot=4),
     ],
     ids=lambda changes: " ".join(changes) or "targets",
 )
@@ -38,7 +39,7 @@ def test_the_trees_are_xgboosts(changes, tmp_path):
         for k, v in params.items()
         if k not in ("n_rounds", "categorical_features")
     }
-    booster = xgboost.train(theirs, matrix := xgboost.DMatrix(X, y, **types), 5)
+    booster = train_xgboost(theirs, matrix := xgboost.DMatrix(X, y, **types), 5)
     model = jboost.fit(params, X, y)
     assert model.leaf_values.shape == (5, 3, 1, model.thresholds.shape[-1]) and model.thresholds.shape[1] == 1
     np.testing.assert_array_equal(jboost.predict(model, X, output="leaf"), booster.predict(matrix, pred_leaf=True))

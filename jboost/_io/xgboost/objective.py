@@ -36,6 +36,7 @@ _RANKING = (
 _FORMS = {
     "reg:squarederror": _Form("identity", *_WEIGHTED),
     "reg:squaredlogerror": _Form("identity", *_WEIGHTED),
+    "reg:squaredlog1perror": _Form("log1p"),
     "reg:logistic": _Form("logit", *_WEIGHTED),
     "reg:gamma": _Form("log", *_WEIGHTED),
     "reg:tweedie": _Form("log", "tweedie_regression_param", {"tweedie_variance_power": "1.5"}),
@@ -121,6 +122,8 @@ def write_intercept(intercept: np.ndarray, name: str) -> tuple[str, np.ndarray]:
         shared = np.float64(intercept[0] if (intercept == intercept[0]).all() else 0)
         if link == "logit":
             shared = (1 / (1 + np.exp(-shared.clip(-30, 30)))).clip(EPSILON, 1 - EPSILON)
+        if link == "log1p":
+            shared = np.expm1(shared.clip(-13, 80))
         score = np.exp(shared.clip(-13 if name in _FLOORED else -80, 80)) if link == "log" else shared
         scores = np.array([score], np.float32)
     # Log links take minus infinity, for a model that predicts 0, and a leaf can hold that too.
@@ -143,6 +146,8 @@ def _margins(scores: np.ndarray, link: str) -> np.ndarray:
         if link == "gaps":
             gaps = np.maximum(np.diff(scores) - EPSILON, EPSILON)
             return np.concatenate([scores[:1], gaps + np.log(-np.expm1(-gaps))])
+        if link == "log1p":
+            return np.log1p(scores)
         return -np.log(1 / scores - 1) if link == "logit" else np.log(scores) if link == "log" else scores
 
 

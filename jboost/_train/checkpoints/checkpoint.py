@@ -21,7 +21,7 @@ from jboost._base.pickling import public_in
 from jboost._base.settings import Count
 from jboost._common.arrays import AnyArray, pad_axis
 from jboost._common.files import FilePath, remove_drafts, write_file
-from jboost._config.params import PENALTIES, Params, as_params
+from jboost._config.params import OLD_MAX_CAT_TO_ONEHOT, PENALTIES, Params, as_params
 from jboost._data.binning.sources import devices_for
 from jboost._distributed.layout import Layout
 from jboost._distributed.processes import Processes
@@ -38,6 +38,7 @@ from jboost._train.continuing import with_earlier_trees
 from jboost._train.problem import Problem
 from jboost._train.runner.early_stopping import Best
 from jboost._train.runner.state import Carry, Run
+from jboost.objectives._regression import HasTwoHessians
 
 VERSION = 2
 DAMAGE = zipfile.BadZipFile, ValueError, KeyError, EOFError, NotImplementedError, TypeError
@@ -85,7 +86,7 @@ def with_rules_of(checkpoint: Checkpoint | None, params: Any, X: Any, mesh: Any)
         with contextlib.suppress(OSError, *DAMAGE), _archive(checkpoint.path) as archive:
             release = int(archive.get("release", 2))
     release = processes.exchange(release)[0]
-    return params if release in (None, Params._release) else as_params(params).replace(_release=release)
+    return params if release in (None, Params._release) else as_params(params)._as_in_release(release)
 
 
 def _archive(path: FilePath) -> Any:
@@ -220,7 +221,15 @@ class CheckpointWriter:
 
 def _as_fingerprinted(params: Params) -> Any:
     """Describe the parameters as their release did. In 0.2, a flag was 0 if either penalty was given."""
-    if params._release >= 3 or all(getattr(params, name) is None for name in PENALTIES):
+    if params._release >= 3:
+        return params._of_model()
+    # A fingerprint leaves out the defaults of its own release.
+    params = params.replace(exact_hessian=None)
+    if params.max_cat_to_onehot == OLD_MAX_CAT_TO_ONEHOT:
+        params = params.replace(max_cat_to_onehot=None)
+    if isinstance(params.objective, HasTwoHessians):
+        params = params.replace(objective=params.objective.replace(exact_hessian=None))
+    if all(getattr(params, name) is None for name in PENALTIES):
         return params._of_model()
     ones = {name: None for name in PENALTIES if np.all(getattr(params, name) == 1)}
     return with_setting(params._of_model().replace(**ones), "_default_penalties", 0.0)

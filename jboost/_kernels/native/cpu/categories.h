@@ -1,5 +1,7 @@
 // Finds the best split of one categorical feature.
 #pragma once
+#include <utility>
+
 #include "../splits.h"
 #include "runtime.h"
 
@@ -11,9 +13,13 @@ inline Candidate best_single(const Categories& categories) {
   Candidate best = Candidate::none();
   Sums missing = categories.total;
   for (int category = 0; category < categories.count; category++) missing = missing - categories.cells[category];
+  // A tie goes to the first candidate, so those that repeat its sums are skipped. In a deep node, most categories are empty.
+  bool tried_empty = false;
   for (int category = 0; category < categories.count; category++) {
-    keep_better(best, categories.candidate(categories.cells[category], category, true));
-    keep_better(best, categories.candidate(categories.cells[category] + missing, category, false));
+    const Sums own = categories.cells[category];
+    if (!own.grad && !own.hess && std::exchange(tried_empty, true)) continue;
+    keep_better(best, categories.candidate(own, category, true));
+    if (missing.grad || missing.hess) keep_better(best, categories.candidate(own + missing, category, false));
   }
   return best;
 }
