@@ -6,6 +6,7 @@ import shutil
 import joblib
 import numpy as np
 import pytest
+from fixtures import hessians_0_2
 from fixtures import release_0_2 as release
 from model_files import FIXTURES
 
@@ -32,6 +33,16 @@ def test_a_fit_goes_on_from_a_checkpoint(name, tmp_path):
     model = jboost.fit(params, X, y, **options, checkpoint=path, callbacks=lambda round, _: rounds.append(round))
     assert len(rounds) == 7  # of twelve, so it did not start again
     assert_expected(f"checkpoint {name}", model.leaf_values)
+
+
+@pytest.mark.parametrize("name", hessians_0_2.OBJECTIVES)
+def test_a_checkpoint_keeps_its_hessian(name, tmp_path):
+    path, rounds = shutil.copy(FOLDER / f"checkpoint-{name}.npz", tmp_path), []
+    model = hessians_0_2.checkpointed_fit(name, path, lambda round, _: rounds.append(round))
+    assert len(rounds) == 3  # of six
+    np.testing.assert_allclose(model.leaf_values, np.load(FOLDER / f"checkpoint-{name}-leaves.npy"), rtol=2e-6, atol=2e-6)
+    jboost.save(model, tmp_path / "model.json")
+    assert jboost.load(tmp_path / "model.json").objective.exact_hessian
 
 
 @pytest.mark.parametrize("name", MODELS)

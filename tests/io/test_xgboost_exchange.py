@@ -18,7 +18,8 @@ from jboost.objectives._registry import _BY_NAME
 
 pd = pytest.importorskip("pandas")
 xgb = import_xgboost()
-pytestmark = pytest.mark.filterwarnings("ignore:.*is now deprecated in favor of")
+# XGBoost 3.5 warns of two objectives, and of the form of non-ASCII categories that 3.4 can read too.
+pytestmark = pytest.mark.filterwarnings("ignore:.*is now deprecated in favor of", "ignore:.*an old encoding for string")
 
 ROWS = 1500
 QID = np.arange(ROWS) // 15

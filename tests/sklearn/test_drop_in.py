@@ -4,7 +4,7 @@ import json
 
 import numpy as np
 import pytest
-from helpers import assert_same_bits, import_xgboost, make_table
+from helpers import assert_same_bits, import_xgboost, make_table, train_xgboost
 
 import jboost
 from jboost._config.params import Params
@@ -38,7 +38,8 @@ def test_the_same_calls_give_the_same_answers(kind, y, tmp_path):
     ours = fitted("jboost", kind, y, **ours.get_params())
     theirs.save_model(tmp_path / "model.ubj")
     (loaded := type(ours)()).load_model(tmp_path / "model.ubj")
-    for estimator in [loaded] + [ours] * (kind != "Ranker"):  # whose ties in the first round go either way
+    # A ranker's ties in the first round go either way, and softmax has a Hessian of its own.
+    for estimator in [loaded] if y is CLASSES else [loaded, ours]:
         np.testing.assert_allclose(estimator.intercept_, theirs.intercept_, atol=1e-5)
         np.testing.assert_allclose(estimator.predict(X), theirs.predict(X), atol=1e-4)
         for span in (0, 0), (0, 3), (2, 5):
@@ -50,8 +51,8 @@ def test_the_same_calls_give_the_same_answers(kind, y, tmp_path):
         ours.get_booster().inplace_predict(X, predict_type="margin"), ours.predict(X, output_margin=True), atol=1e-5
     )
     if kind != "Ranker":
-        xgboost = import_xgboost()
-        booster = xgboost.train(ours.get_xgb_params(), xgboost.DMatrix(X, y), 8)
+        np.testing.assert_allclose(ours.intercept_, theirs.intercept_, atol=1e-5)
+        booster = train_xgboost(ours.get_xgb_params(), import_xgboost().DMatrix(X, y), 8)
         np.testing.assert_allclose(booster.inplace_predict(X), jboost.predict(ours, X), atol=1e-4)
 
 

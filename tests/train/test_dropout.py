@@ -3,7 +3,7 @@
 import jax
 import numpy as np
 import pytest
-from helpers import assert_same_bits, import_xgboost, labels_for, make_table
+from helpers import assert_same_bits, import_xgboost, labels_for, make_table, train_xgboost
 
 import jboost
 
@@ -42,7 +42,7 @@ def test_forced_drops_give_xgboosts_model(objective, forced):
         xgboost.DMatrix(X, y),
         {},
     )
-    booster = xgboost.train(
+    booster = train_xgboost(
         theirs, matrix, params["n_rounds"], evals=[(matrix, "own")], evals_result=log, verbose_eval=False
     )
     model = jboost.fit(params, X, y, eval_set={"own": (X, y)})

@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from helpers import assert_same_bits, import_xgboost, labels_for, make_table, member
+from helpers import assert_same_bits, import_xgboost, labels_for, make_table, member, train_xgboost
 
 import jboost
 
@@ -22,7 +22,7 @@ def test_against_refresh(objective):
     found = jboost.refit(jboost.from_xgboost(booster), NEW_X, new_y, params=changes, sample_weight=WEIGHTS)
     refresh = params | changes | {"process_type": "update", "updater": "refresh"}
     expected = jboost.from_xgboost(
-        xgboost.train(refresh, xgboost.DMatrix(NEW_X, new_y, weight=WEIGHTS), 5, xgb_model=booster)
+        train_xgboost(refresh, xgboost.DMatrix(NEW_X, new_y, weight=WEIGHTS), 5, xgb_model=booster)
     )
     for name in "value", "cover", "gain":
         np.testing.assert_allclose(getattr(found.trees, name), getattr(expected.trees, name), rtol=1e-4, atol=1e-4)
