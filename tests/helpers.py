@@ -38,8 +38,12 @@ def train_xgboost(params, matrix, rounds, **options):
         is_label = matrix.get_label()[:, None] == np.arange(p.shape[1])
         return (p - is_label) * weights, np.maximum(2 * p * (1 - p) * weights, 1e-16)
 
-    own = softmax if params.get("objective", "").startswith("multi:") else None
-    return import_xgboost().train(params, matrix, rounds, obj=own, **options)
+    xgboost = import_xgboost()
+    if not params.get("objective", "").startswith("multi:"):
+        return xgboost.train(params, matrix, rounds, **options)
+    # With a custom objective from its first round, XGBoost would not start at the classes' shares.
+    options["xgb_model"] = options.get("xgb_model") or xgboost.train(params, matrix, 0)
+    return xgboost.train(params, matrix, rounds, obj=softmax, **options)
 
 
 def read_data_set(name):

@@ -47,5 +47,5 @@ def average_precision(labels, top=None):
 
 def xgboost_metric(xgboost, name, preds, labels, weights=None, qid=None, **params):
     data = xgboost.DMatrix(np.zeros((len(labels), 1)), labels, weight=weights, qid=qid, base_margin=preds, nthread=1)
-    booster = xgboost.train({"eval_metric": name, "nthread": 1, **params}, data, 0)
+    booster = xgboost.train({"eval_metric": name, "nthread": 1, "base_score": 0, **params}, data, 0)
     return float(booster.eval(data).rsplit(":", 1)[1])

@@ -48,17 +48,18 @@ class Extensible(Settings):
             cls._built_in[cls._built_in_name] = cls
 
     def __reduce_ex__(self, protocol: Any) -> Any:
-        """Pickle a built-in class, which is private, as its public base. `_restore` then puts the class back."""
+        """Pickle a built-in class, which is private, as its public base. `_migrated` then puts the class back."""
         if "_built_in_name" not in vars(type(self)):
             return super().__reduce_ex__(protocol)
         base = next(cls for cls in type(self).__mro__ if "_built_in" in vars(cls))
         version, state = self.__getstate__()
         return base, (), (version, state | {"kind": self._built_in_name})
 
-    def _restore(self, state: dict[str, Any]) -> None:
-        if "kind" in state:
-            object.__setattr__(self, "__class__", self._built_in[state["kind"]])
-        Settings._restore(self, state)
+    def _migrated(self, version: int, state: dict[str, Any]) -> dict[str, Any]:
+        if "kind" not in state:
+            return state
+        object.__setattr__(self, "__class__", self._built_in[state.pop("kind")])
+        return self._migrated(version, state)  # that class may have a step of its own
 
     def __init__(self, /, **values: Any) -> None:
         super().__init__(**values)

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import json
 
 import jax
 import jax.numpy as jnp
@@ -35,7 +36,7 @@ OBJECTIVES = {
     "reg:absoluteerror": {},
     "reg:quantileerror": {"quantile_alpha": [0.25, 0.5, 0.75]},
     "reg:expectileerror": {"expectile_alpha": [0.25, 0.5, 0.75]},
-    "count:poisson": {"max_delta_step": 0.5},
+    "count:poisson": {},
     "binary:logistic": {"scale_pos_weight": 2},
     "binary:logitraw": {},
     "binary:hinge": {},
@@ -122,6 +123,13 @@ def test_each_objective_passes_both_ways(objective, tmp_path):
     assert_same_bits(reloaded(model, tmp_path), model)
 
 
+def test_a_file_keeps_the_max_delta_step_of_poisson(tmp_path):
+    """XGBoost 3.5 no longer writes it, but earlier versions read it."""
+    model = from_document(staircase(1)).replace(objective=jboost.objectives.get("count:poisson", max_delta_step=0.5))
+    jboost.to_xgboost(model, tmp_path / "m.json")
+    assert jboost.from_xgboost(tmp_path / "m.json").objective.max_delta_step == 0.5
+
+
 def check_fitted_model(objective, folder):
     X, params = table()[0], {"objective": objective, **OBJECTIVES[objective], **DEEP, **BY_SETS, "n_rounds": 3}
     model = jboost.fit(params, X, labels(objective), **{"qid": QID} if "rank" in objective else {})
@@ -202,11 +210,12 @@ def test_pruned_trees_keep_their_node_numbers(tmp_path):
 
 
 def test_rounds_may_differ_in_their_number_of_trees():
-    X, y = table()
-    data = xgb.DMatrix(X, y)
-    booster = xgb.train({"num_parallel_tree": 3, "nthread": 1}, data, 1, xgb_model=trained({}, 2))
+    """Before 3.5, XGBoost wrote such a model if training went on with another num_parallel_tree."""
+    X, document = table()[0], json.loads(trained({}, 5).save_raw("json"))
+    document["learner"]["gradient_booster"]["model"]["iteration_indptr"] = [0, 1, 2, 5]
+    booster = xgb.Booster({"nthread": 1}, model_file=bytearray(json.dumps(document).encode()))
     model = jboost.from_xgboost(booster)
-    assert model.n_rounds == 3
+    assert model.n_rounds == booster.num_boosted_rounds() == 3
     assert_same_predictions(model, booster, X)
 
 

@@ -25,14 +25,14 @@ BOUNDS = np.stack([POSITIVE * np.float32([1, 0, 1, 1] * 3), POSITIVE * np.float3
 
 AS_IN_XGBOOST = [
     ("reg:squarederror", {}, REAL),
-    ("reg:squarederror", {"scale_pos_weight": 3}, np.stack([REAL, BINARY], axis=1)),
-    ("reg:squaredlogerror", {}, POSITIVE),
+    ("reg:squarederror", {}, np.stack([REAL, BINARY], axis=1)),
     ("reg:squaredlog1perror", {}, POSITIVE - 0.5),
     ("reg:logistic", {}, POSITIVE / 10),
     ("binary:logistic", {}, np.stack([BINARY, CLASSES / 2], axis=1)),
-    ("binary:logistic", {"scale_pos_weight": 0.25}, BINARY),
+    ("binary:logitraw", {}, BINARY),
     ("binary:hinge", {}, BINARY),
     ("reg:gamma", {}, POSITIVE),
+    ("reg:tweedie", {}, COUNTS),
     ("reg:tweedie", {"tweedie_variance_power": 1.3}, COUNTS),
     ("count:poisson", {}, np.stack([COUNTS, POSITIVE], axis=1)),
     ("count:poisson", {"max_delta_step": 0.2}, COUNTS),
@@ -45,7 +45,7 @@ AS_IN_XGBOOST = [
         for name in ("normal", "logistic", "extreme")
     ),
 ]
-OWN_INTERCEPT = [("binary:logitraw", {}, BINARY), ("reg:pseudohubererror", {"huber_slope": 1.7}, REAL)]
+OWN_INTERCEPT = [("reg:squaredlogerror", {}, POSITIVE), ("binary:logistic", {"scale_pos_weight": 0.25}, BINARY), ("reg:pseudohubererror", {"huber_slope": 1.7}, REAL)]
 OWN_GRADIENTS = [
     ("reg:absoluteerror", {}, REAL),
     ("reg:quantileerror", {"quantile_alpha": [0.25, 0.5, 0.9]}, REAL),
@@ -83,7 +83,7 @@ def test_gradients_and_predictions_are_xgboosts(name, given, labels):
         booster, rows = xgboost_round(name, given, *(x[row : row + 1] for x in (labels, WEIGHTS, margins)))
         trees = json.loads(booster.save_raw("json"))["learner"]["gradient_booster"]["model"]["trees"]
         leaf, cover = (np.array([tree[key][0] for tree in trees]) for key in ("split_conditions", "sum_hessian"))
-        if not name.startswith(("multi:", "count:")):  # their Hessians are jboost's own
+        if not name.startswith(("multi:", "count:")) and "tweedie_variance_power" not in given:  # jboost's own
             assert_allclose(np.ravel(hess[row]), cover, rtol=1e-5, atol=1e-30)
         assert_allclose(np.ravel(grad[row]), -leaf * (cover + 1000), rtol=1e-5, atol=3e-7)
     predicted = jax.jit(objective.inverse_link)(booster.predict(rows, output_margin=True))
@@ -107,6 +107,7 @@ def test_intercepts_and_default_metrics_are_xgboosts(name, given, labels):
         ("multi:softmax", {"num_class": 3}, CLASSES, 2),
         ("count:poisson", {}, COUNTS, np.exp(0.7)),
         ("count:poisson", {"max_delta_step": 0.2}, COUNTS, np.exp(0.2)),
+        ("reg:tweedie", {"tweedie_variance_power": 1.3}, COUNTS, 1),
         ("reg:gamma", {"exact_hessian": True}, POSITIVE, 1),
         ("reg:pseudohubererror", {"exact_hessian": True, "huber_slope": 1.7}, REAL, 1),
     ],
@@ -119,10 +120,18 @@ def test_hessians_that_are_not_xgboosts_are_multiples_of_the_second_derivative(n
     assert_allclose(objective.gradients(margins, labels, WEIGHTS)[1].ravel(), expected, rtol=1e-5)
 
 
-def test_gamma_obeys_scale_pos_weight():
-    scaled, plain = objectives.get("reg:gamma", scale_pos_weight=2), objectives.get("reg:gamma")
+@pytest.mark.parametrize("name", ["reg:gamma", "reg:squarederror"])
+def test_regression_obeys_scale_pos_weight(name):
+    scaled, plain = objectives.get(name, scale_pos_weight=2), objectives.get(name)
     expected = plain.gradients(margins := margins_for(plain, POSITIVE), POSITIVE, WEIGHTS * (1 + (POSITIVE == 1)))
     assert_allclose(scaled.gradients(margins, POSITIVE, WEIGHTS), expected, rtol=1e-6)
+
+
+@over([*OWN_INTERCEPT[:2], *((name, {"scale_pos_weight": 3}, POSITIVE) for name in ("reg:squarederror", "reg:gamma"))])
+def test_other_intercepts_are_a_newton_step_from_zero(name, given, labels):
+    objective = objectives.get(name, **given)
+    grad, hess = jax.device_get(objective.gradients(np.zeros(ROWS), labels, WEIGHTS))
+    assert_allclose(jax.jit(objective.intercept)(labels, WEIGHTS), -grad.sum() / hess.sum(), rtol=1e-5)
 
 
 def test_logitraw_starts_at_the_logit_of_the_mean():

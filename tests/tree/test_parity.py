@@ -103,6 +103,7 @@ def test_constraints_and_categories_match_xgboost():
     params = {
         "max_depth": 4,
         "max_cat_to_onehot": 4,
+        "reg_lambda": 0,  # which XGBoost leaves out of the order of categories
         "monotone_constraints": (1, -1, 0, 0, 0, 0),
         "interaction_constraints": "[[0, 1, 2, 3], [1, 4, 5]]",
     }

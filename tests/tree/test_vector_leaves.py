@@ -26,7 +26,7 @@ TYPES = ["q"] * 4 + ["c"] * 2
         dict(monotone_constraints=(1, -1, 0, 1)),
         dict(interaction_constraints=[[0, 1], [2, 3, 4, 5]]),
         dict(categorical_features={4: 9, 5: 3}),
-        dict(categorical_features={4: 9, 5: 3}, max_cat_to_onehot=4),
+        dict(categorical_features={4: 9, 5: 3}, max_cat_to_onehot=4, reg_lambda=0),
     ],
     ids=lambda changes: " ".join(changes) or "targets",
 )
