@@ -60,7 +60,10 @@ def make_case(name):
         ),
         "custom": ({"objective": jboost.objectives.from_loss(quartic)}, {"y": y}),
         "frame": ({"max_cat_to_onehot": 2}, {"y": y}),
-        "sparse": ({"sparse_absent": "missing", "categorical_features": [1], "max_cat_to_onehot": 4}, {"y": y, "sample_weight": weights}),
+        "sparse": (
+            {"sparse_absent": "missing", "categorical_features": [1], "max_cat_to_onehot": 4},
+            {"y": y, "sample_weight": weights},
+        ),
     }[name]
     if name == "frame":
         import pandas as pd

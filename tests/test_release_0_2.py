@@ -6,8 +6,7 @@ import shutil
 import joblib
 import numpy as np
 import pytest
-from fixtures import hessians_0_2
-from fixtures import release_0_2 as release
+from fixtures import hessians_0_2, release_0_2 as release
 from model_files import FIXTURES
 
 import jboost
@@ -40,7 +39,9 @@ def test_a_checkpoint_keeps_its_hessian(name, tmp_path):
     path, rounds = shutil.copy(FOLDER / f"checkpoint-{name}.npz", tmp_path), []
     model = hessians_0_2.checkpointed_fit(name, path, lambda round, _: rounds.append(round))
     assert len(rounds) == 3  # of six
-    np.testing.assert_allclose(model.leaf_values, np.load(FOLDER / f"checkpoint-{name}-leaves.npy"), rtol=2e-6, atol=2e-6)
+    np.testing.assert_allclose(
+        model.leaf_values, np.load(FOLDER / f"checkpoint-{name}-leaves.npy"), rtol=2e-6, atol=2e-6
+    )
     jboost.save(model, tmp_path / "model.json")
     assert jboost.load(tmp_path / "model.json").objective.exact_hessian
 

@@ -110,7 +110,7 @@ class Parameters(Estimator, FieldsOfParams):
         return Params(**values)
 
     def _migrated(self, version: int, state: dict[str, Any]) -> dict[str, Any]:
-        """Keep the defaults of an old pickle. Before version 2, the float 1.0 stood for a penalty that was not given."""
+        """Keep the defaults of an old pickle. Before version 2, the float 1.0 stood for an unset penalty."""
         if version >= 2:
             return state
         unset = [name for name in PENALTIES if isinstance(x := state[name], float) and x == 1]

@@ -213,7 +213,7 @@ def test_rounds_may_differ_in_their_number_of_trees():
     """Before 3.5, XGBoost wrote such a model if training went on with another num_parallel_tree."""
     X, document = table()[0], json.loads(trained({}, 5).save_raw("json"))
     document["learner"]["gradient_booster"]["model"]["iteration_indptr"] = [0, 1, 2, 5]
-    booster = xgb.Booster({"nthread": 1}, model_file=bytearray(json.dumps(document).encode()))
+    booster = xgb.Booster({"nthread": 1}, model_file=bytearray(json.dumps(document, ensure_ascii=False).encode()))
     model = jboost.from_xgboost(booster)
     assert model.n_rounds == booster.num_boosted_rounds() == 3
     assert_same_predictions(model, booster, X)

@@ -45,7 +45,11 @@ AS_IN_XGBOOST = [
         for name in ("normal", "logistic", "extreme")
     ),
 ]
-OWN_INTERCEPT = [("reg:squaredlogerror", {}, POSITIVE), ("binary:logistic", {"scale_pos_weight": 0.25}, BINARY), ("reg:pseudohubererror", {"huber_slope": 1.7}, REAL)]
+OWN_INTERCEPT = [
+    ("reg:squaredlogerror", {}, POSITIVE),
+    ("binary:logistic", {"scale_pos_weight": 0.25}, BINARY),
+    ("reg:pseudohubererror", {"huber_slope": 1.7}, REAL),
+]
 OWN_GRADIENTS = [
     ("reg:absoluteerror", {}, REAL),
     ("reg:quantileerror", {"quantile_alpha": [0.25, 0.5, 0.9]}, REAL),

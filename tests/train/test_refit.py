@@ -32,7 +32,12 @@ def test_against_refresh(objective):
     "changes",
     [
         dict(objective="reg:quantileerror", quantile_alpha=[0.2, 0.9], eta=jboost.PerOutput([0.1, 0.4])),
-        dict(num_parallel_tree=2, categorical_features=[0], max_cat_to_onehot=4, eta=lambda round: 0.5 ** jnp.float32(round)),
+        dict(
+            num_parallel_tree=2,
+            categorical_features=[0],
+            max_cat_to_onehot=4,
+            eta=lambda round: 0.5 ** jnp.float32(round),
+        ),
         dict(objective=jboost.objectives.from_loss(lambda margin, label: 1e-6 * (margin - label) ** 2)),
     ],
 )
