@@ -135,6 +135,7 @@ _FUNCTIONS: dict[Any, Callable[..., Any]] = {
     np.trunc: lambda x: np.sign(x) * np.floor(abs(x)),
     np.remainder: lambda x, y: x - np.floor(x / y) * y,
     np.isfinite: lambda x: abs(x) < np.inf,
+    np.expm1: lambda x: Tensor("Tanh", [x / 2], x.dtype, x.shape) * (np.exp(x) + 1),  # keeps its digits near 0
     np.logaddexp: lambda x, y: y + Tensor("Softplus", [x - y], x.dtype, x.shape),
     np.take_along_axis: lambda x, places, axis: Tensor("GatherElements", [x, places], x.dtype, places.shape, axis=axis),
     np.where: _where,
