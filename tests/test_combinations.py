@@ -68,7 +68,7 @@ def test_all_entry_points_agree(seed, tmp_path):
     np.testing.assert_array_equal(loaded.predict(X_new[:9].to_dict("records")), expected[:9])
     np.testing.assert_array_equal(jax.jit(jboost.predict)(model, jboost.encode(X_new, like=model)), expected)
 
-    explanation = jboost.explain(loaded, X_new[:20])
+    explanation = jboost.explain(loaded, X_new[:20], background=X[:3] if kind == "statistics" else None)
     np.testing.assert_allclose(explanation.values.sum(axis=1) + explanation.base_values, expected[:20], atol=1e-4)
 
     if kind not in ("statistics", "DART"):

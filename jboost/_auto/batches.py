@@ -10,7 +10,7 @@ from jboost._auto.growing import FoldFit, gain_shares
 from jboost._auto.task import AutoTask
 from jboost._columns.encoder import Column
 from jboost._config.params import Params
-from jboost._data.arrays import by_row
+from jboost._data.arrays import by_output, by_row
 from jboost._distributed.entry import entry_point
 from jboost._jax.host import fetch
 from jboost._kernels.sparse import SparseRows
@@ -49,6 +49,7 @@ def grow_together(
     started, joint = time.perf_counter(), JointTable.of(folds, columns)
     if len(whole.train) * len(joint.columns) > MAX_CELLS:
         return None
+    params = params.replace(**task.constraints.for_trees(joint.columns))
     problem = read_problem(params, task.as_set(joint.table(whole), whole.train), fold_sets={"held": "held"})
     train = np.array([np.isin(whole.train, fold.train) for fold in folds], np.float32)
     held = np.array([np.isin(whole.train, fold.held) for fold in folds], np.float32)
@@ -68,7 +69,8 @@ def grow_together(
     def fit_of(fold: int) -> FoldFit:
         own: RoundSummary = jax.tree.map(lambda x: x[: best.round[fold] + 1, fold], by_round)
         gains = own.gains.sum(axis=0, dtype=np.float64)[joint.places[fold]]
-        margins = add_intercept(best.sums[fold][:, np.flatnonzero(held[fold])], intercepts[fold], None)
+        offsets = None if task.base_margin is None else by_output(task.base_margin[folds[fold].held])
+        margins = add_intercept(best.sums[fold][:, np.flatnonzero(held[fold])], intercepts[fold], offsets)
         return FoldFit(
             trees=None,
             rounds=len(own.nodes),

@@ -45,7 +45,7 @@ def own_columns(task: AutoTask, *, as_sets: bool = False) -> tuple[Column, ...]:
     for column in range(task.table.shape[1]):
         is_whole = column not in categorical or len(categorical[column]) <= (MAX_SET_CATEGORIES if as_sets else 2)
         columns += [column] if is_whole else statistics_of((column,), task.targets.shape[1])
-    return tuple(columns)
+    return task.constraints.allowed(columns)
 
 
 def candidates(task: AutoTask, gains: Gains) -> tuple[Column, ...]:
@@ -55,17 +55,19 @@ def candidates(task: AutoTask, gains: Gains) -> tuple[Column, ...]:
     totals, categorical = np.zeros(task.table.shape[1]), task.schema.categorical
     for column, gain in gains.items():
         totals[sources_of(column)[0]] += gain
+    totals[list(task.constraints.directions)] = 0  # What is made of a monotone column need not be monotone.
     ranked = [column for column in np.argsort(-totals, kind="stable").tolist() if totals[column] > 0]
     # A column with knots holds places, on which arithmetic means nothing.
     numeric = [column for column in ranked if column not in categorical and column not in task.schema.knots]
     recurring = [column for column in ranked if len(task.levels.get(column, ())) > MIN_LEVELS][:TOP_RECURRING]
     paired = [x for x in ranked if x in categorical or 0 < len(task.levels.get(x, ())) <= MAX_PAIRED_LEVELS]
     singles = [statistic for column in recurring for statistic in statistics_of((column,), task.targets.shape[1])]
-    return (
+    proposed: tuple[Column, ...] = (
         *_arithmetic(task.table[:: -(-len(task.table) // SPREAD_ROWS)], sorted(numeric[:TOP_NUMERIC])),
         *singles[:MAX_SINGLES],
         *pair_statistics(paired[:TOP_PAIRED], task.schema, task.levels, task.targets.shape[1]),
     )
+    return task.constraints.allowed(proposed)
 
 
 def summed(by_split: Iterable[Gains]) -> Gains:

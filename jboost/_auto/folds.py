@@ -1,9 +1,10 @@
 """Divides the rows into the folds of `auto_fit`."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from jboost._auto.periods import find_periods
 from jboost._auto.task import AutoTask
 from jboost._numerics.draws import draw
 from jboost._train.folds import check_groups_stay_whole, deal, read_folds
@@ -12,6 +13,15 @@ from jboost._train.statistics.fold_tables import FoldTables
 FOLDS = 5
 MAX_FOLDED_ROWS = 500_000  # above, one holdout is precise enough
 HOLDOUT_ROWS = 100_000
+LATEST_SHARE = 0.5  # of rows in order of time, which the folds hold out
+
+
+class AutoFolds(NamedTuple):
+    """The folds of one call of `auto_fit`. Rows of weight 0 are in none."""
+
+    splits: list[FoldTables]
+    whole: FoldTables  # which trains on all rows
+    date_column: int | None  # by which each fold's held-out rows come after its training rows
 
 
 def reseeded(fold: FoldTables, number: int) -> FoldTables:
@@ -23,19 +33,26 @@ def _folded_in(key: np.ndarray, number: int) -> np.ndarray:
     return np.array([key[0], draw(key[1], np.int32(number))], np.uint32)
 
 
-def make_folds(task: AutoTask, folds: Any, key: np.ndarray) -> tuple[list[FoldTables], FoldTables]:
-    """Return the folds, and one more that trains on all rows. Rows of weight 0 are in none."""
-    present = np.arange(len(task.labels)) if task.weights is None else np.flatnonzero(task.weights)
-    is_count = folds is None or isinstance(folds, int | np.integer)
-    sides = _dealt(task, present, folds, key) if is_count else _given(task, folds, key)
+def make_folds(task: AutoTask, folds: Any, key: np.ndarray) -> AutoFolds:
+    """Read a `folds` argument. Without one, rows in order of a date get folds that respect time."""
+    present = task.present
+    count, share = (1, HOLDOUT_ROWS / len(present)) if len(present) > MAX_FOLDED_ROWS else (FOLDS, LATEST_SHARE)
+    if periods := find_periods(task, present, count, share) if folds is None else None:
+        period = periods.numbers
+        sides = [(present[(period >= 0) & (period < i)], present[period == i]) for i in range(1, period.max() + 1)]
+    elif folds is None or isinstance(folds, int | np.integer):
+        sides = _dealt(task, present, folds, key)
+    else:
+        sides = _given(task, folds, key)
     sides.append((present, present[:0]))
     *splits, whole = (FoldTables(task.data, train, held, _folded_in(key, i)) for i, (train, held) in enumerate(sides))
-    return splits, whole
+    return AutoFolds(splits, whole, periods.column if periods else None)
 
 
 def _dealt(task: AutoTask, present: np.ndarray, count: Any, key: np.ndarray) -> list[tuple[np.ndarray, np.ndarray]]:
-    labels, groups = task.labels[present], None if task.groups is None else task.groups[present]
-    may_hold = np.ones(len(present), bool)
+    dealt = present if task.originals is None else np.unique(task.originals[present])  # Copies follow their original.
+    labels, groups = task.labels[dealt], None if task.groups is None else task.groups[dealt]
+    may_hold = np.ones(len(dealt), bool)
     if is_stratified := bool(task.classes) and groups is None and bool((labels == np.round(labels)).all()):
         _, place, counts = np.unique(labels, return_inverse=True, return_counts=True)
         may_hold = counts[place] > 1  # or some trees would never see its class
@@ -49,8 +66,10 @@ def _dealt(task: AutoTask, present: np.ndarray, count: Any, key: np.ndarray) -> 
         count = min(len(present) // HOLDOUT_ROWS if is_holdout else FOLDS, units)
     if not 2 <= count <= units:
         raise ValueError(f"folds must be from 2 to {units}, which is how many can be held out, but is {count}")
-    fold = np.full(len(present), -1)
+    fold = np.full(len(dealt), -1)
     fold[candidates] = deal(labels[candidates] if is_stratified else None, groups, key, len(candidates), count)
+    if task.originals is not None:
+        fold = fold[dealt.searchsorted(task.originals[present])]
     return [(present[fold != number], present[fold == number]) for number in range(1 if is_holdout else count)]
 
 

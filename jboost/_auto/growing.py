@@ -11,6 +11,7 @@ from jboost._auto.task import AutoTask
 from jboost._columns.encoder import Column
 from jboost._common.arrays import AnyArray
 from jboost._config.params import Params
+from jboost._data.tables import Encoded
 from jboost._distributed.entry import entry_point
 from jboost._jax.checks import enforce
 from jboost._kernels.backend import limited_threads
@@ -58,15 +59,16 @@ def grow(
     It may run for `slack` seconds before it asks `must_stop`. Short chunks are slow, as each allocates anew.
     """
     started, is_watched, stops = time.perf_counter(), bool(params.early_stopping_rounds), [False]
-    held = split.held_table(columns) if is_watched else None
+    held = _unnamed(split.held_table(columns)) if is_watched else None
 
     def callback(round: int, scores: object) -> bool:
         stops[0] = must_stop()
         return stops[0]
 
     sample = _sample(task, split, max_rows)
-    rows = task.as_set(split.training_table(columns, sample), split.train[sample])
+    rows = task.as_set(_unnamed(split.training_table(columns, sample)), split.train[sample])
     eval_set = {"held": task.as_set(held, split.held)} if is_watched else None
+    params = params.replace(**task.constraints.for_trees(columns))
     problem = read_problem(params, rows, eval_set=eval_set, key=split.key)
     if not problem.placement.is_eager:
         raise TypeError("auto_fit makes choices on the host, so its objective cannot be traced")
@@ -76,10 +78,16 @@ def grow(
     if is_watched:
         curve = whole.history["held"][task.metric.label][:rounds].copy()  # type: ignore[assignment]
         with limited_threads(params.nthread):
-            margins = np.asarray(predict(model, held, output="margin"))
+            offsets = None if task.base_margin is None else task.base_margin[split.held]
+            margins = np.asarray(predict(model, held, output="margin", base_margin=offsets))
     gains = gain_shares(columns, np.bincount(forest.routes.feature.ravel(), forest.gain.ravel(), len(columns)))
     seconds = time.perf_counter() - started
     return FoldFit(Trees(model, columns), rounds, model._sizes.nodes, gains, curve, margins, seconds, stops[0])
+
+
+def _unnamed(table: Encoded) -> Encoded:
+    """Drop a table's column names, since a constraint's position could be taken for a name such as "2"."""
+    return Encoded(table._values, dataclasses.replace(table._schema, names=None))
 
 
 def _sample(task: AutoTask, fold: FoldTables, size: int | None) -> Any:

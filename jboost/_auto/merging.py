@@ -6,6 +6,7 @@ import numpy as np
 
 from jboost._auto.growing import Trees
 from jboost._auto.task import AutoTask
+from jboost._auto.thresholds import midway_thresholds
 from jboost._columns.arithmetic import with_safe_thresholds
 from jboost._columns.encoder import Column, encoded_schema
 from jboost._forest.forest import Forest
@@ -27,6 +28,8 @@ def merged(task: AutoTask, parts: Sequence[tuple[Trees, float]], split: FoldTabl
     forests = [_weighted(trees, np.float32(weight), places) for trees, weight in parts]
     turns = np.concatenate([np.arange(0.5, x.sizes.rounds) / x.sizes.rounds for x in forests]).argsort(kind="stable")
     forest = Forest.joined(forests, encoded_schema(columns, schema).bitset_words).compact(turns)
+    thresholds = midway_thresholds(forest.routes, columns, task.table, task.present)
+    forest = forest.replace(threshold=with_safe_thresholds(thresholds, forest.routes.feature, columns))
     intercepts = [trees.model.intercept for trees, _ in parts]
     return Model(
         intercept=np.average(intercepts, axis=0, weights=[weight for _, weight in parts]).astype(np.float32),  # type: ignore[arg-type]
@@ -36,6 +39,7 @@ def merged(task: AutoTask, parts: Sequence[tuple[Trees, float]], split: FoldTabl
         objective=parts[0][0].model.objective,
         _forest=forest,
         _schema=schema,
+        _needs_base_margin=task.base_margin is not None,
         _encoder=None if is_plain else split.encoder(columns),
     )
 
@@ -51,7 +55,6 @@ def _weighted(trees: Trees, weight: np.float32, places: dict[Column, int]) -> Fo
     renumbered = np.array([places.get(column, 0) for column in trees.columns], np.int32)
     return forest.replace(
         feature=np.where(routes.left >= 0, renumbered[routes.feature], 0),
-        threshold=with_safe_thresholds(routes.threshold, routes.feature, trees.columns),
         gain=forest.gain * weight,
         values=forest.values * weight,
     )

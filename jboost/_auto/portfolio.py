@@ -115,6 +115,7 @@ def params_for(
     return Params(
         **values,
         objective=task.objective,
+        eval_metric=task.metric,
         max_cat_to_onehot=4,  # the columns that `as_sets` keeps are split by sets
         learning_rate=rate,
         n_rounds=max(min(rounds, MAX_NODES // (nodes * task.n_outputs)), 1),

@@ -10,12 +10,13 @@ import numpy as np
 from jboost._auto import portfolio
 from jboost._auto.batches import can_batch, grow_together
 from jboost._auto.columns import Gains, candidates, columns_for, own_columns, summed
-from jboost._auto.folds import reseeded
+from jboost._auto.folds import AutoFolds, reseeded
 from jboost._auto.growing import FoldFit, Trees, grow
 from jboost._auto.portfolio import Effort, Setting
 from jboost._auto.task import AutoTask
 from jboost._auto.workers import Workers
 from jboost._columns.encoder import Column
+from jboost._config.params import Params
 from jboost._train.progress import ProgressBar
 from jboost._train.statistics.fold_tables import FoldTables
 
@@ -41,18 +42,12 @@ class Candidate(NamedTuple):
 class AutoSearch:
     """Schedules the fits of one call of `auto_fit`."""
 
-    def __init__(
-        self,
-        task: AutoTask,
-        splits: list[FoldTables],
-        whole: FoldTables,
-        effort: Effort,
-        workers: Workers,
-        bar: ProgressBar,
-    ) -> None:
+    def __init__(self, task: AutoTask, folds: AutoFolds, effort: Effort, workers: Workers, bar: ProgressBar) -> None:
+        splits, whole, date_column = folds
         self.splits, self.whole, self.task, self.effort = splits, whole, task, effort
         self.workers, self.clock, self.bar = workers, workers.clock, bar
         self.refits = len(splits) > 1 or len(splits[0].train) <= MAX_REFIT_SHARE * len(whole.train)
+        self.refits |= date_column is not None  # The latest rows are the most useful ones.
         self.needs_trees = self.clock.limit < np.inf or not self.refits  # those of the folds
         is_batched = workers.is_gpu and not self.needs_trees and can_batch(self.task, len(splits))
         self.batch = len(splits) if is_batched else 1  # the folds of one job
@@ -86,6 +81,14 @@ class AutoSearch:
         """Whether one model can surely hold a last fit of each of these."""
         nodes = sum(self._refit_rounds(member) * max(fold.nodes for fold in member.folds) for member in fits)
         return nodes * self.task.n_outputs <= MAX_MODEL_NODES
+
+    def recipe(self, member: Candidate) -> tuple[Params, tuple[Column, ...]]:
+        """Return the parameters and the columns with which a member is fitted on all rows."""
+        columns = columns_for(member.setting, self.task, summed(future.result() for future in self.screened))
+        rounds = self._refit_rounds(member)
+        return portfolio.params_for(
+            member.setting, self.task, len(columns), member.rate, rounds, stops_early=False
+        ), columns
 
     def final_parts(
         self, members: Sequence[Candidate], weights: np.ndarray
@@ -169,6 +172,8 @@ class AutoSearch:
         return None if grown.was_stopped else grown
 
     def _refit_rounds(self, member: Candidate) -> int:
+        if self.task.predicts_spread:  # Further rounds would narrow the intervals, which no held-out row has checked.
+            return round(float(np.mean([grown.rounds for grown in member.folds])))
         # A larger training set overfits later, so scale the rounds up, though not quite in proportion.
         growth = np.minimum([len(self.whole.train) / len(split.train) for split in self.splits], 2) ** 0.8
         return round(float(np.mean(growth * ENSEMBLE_GROWTH * [grown.rounds for grown in member.folds])))

@@ -6,7 +6,10 @@ from typing import Any, NamedTuple
 import narwhals as nw
 import numpy as np
 
-from jboost._base.settings import as_float32
+from jboost._auto.constraints import ColumnConstraints
+from jboost._auto.copies import find_copies
+from jboost._base.columns import parse_monotone
+from jboost._base.settings import Static, as_float32, setting
 from jboost._columns.arithmetic import flushed
 from jboost._columns.reading import Reading
 from jboost._columns.schema import Schema
@@ -14,7 +17,7 @@ from jboost._columns.statistic import Levels
 from jboost._columns.time_parts import TimeParts
 from jboost._config.params import Params
 from jboost._config.plan import metrics_of
-from jboost._data.arrays import as_array, check_weights, without_absent
+from jboost._data.arrays import as_array, by_row, check_margins, check_weights, read_margins, without_absent
 from jboost._data.binning.chunks import is_chunked
 from jboost._data.labels.named_labels import packed, unpacked
 from jboost._data.labels.queries import read_queries
@@ -29,12 +32,15 @@ from jboost._tables.sparse import is_sparse
 from jboost._tables.spelling import Category, as_category
 from jboost._train.evaluation import EvalSet
 from jboost._train.statistics.fold_tables import LabelledTable
-from jboost._train.statistics.means import statistic_targets
+from jboost._train.statistics.means import MIN_ROWS, statistic_targets
 from jboost.metrics import Metric
 from jboost.objectives import Objective
+from jboost.objectives._quantile import OutputPerAlpha
 from jboost.objectives._registry import current_name, objective_for_classes, task_of
 
-MAX_INFERRED_CLASSES = 20  # of whole numbers. More are taken for amounts.
+MAX_INFERRED_CLASSES = 20  # Integer labels with more distinct values are taken for regression.
+MIN_CLASS_ROWS = 5  # Integer labels that are rarer may be counts.
+MAX_WEIGHT = 2.0**30  # over the typical one
 MAX_CLASSES = 1000
 LEVEL_CELLS, MAX_LEVELS, ROWS_A_LEVEL = 2**23, 4096, 3
 
@@ -42,59 +48,117 @@ LEVEL_CELLS, MAX_LEVELS, ROWS_A_LEVEL = 2**23, 4096, 3
 class AutoOptions(TableOptions):
     """How `auto_fit` reads a table."""
 
+    monotone_constraints: Any = setting(Static(parse_monotone))  # which keep an ordered categorical in order
+
     _leaves_out_identifiers = True
+
+    def _monotone_columns(self, schema: Schema) -> dict[int, int]:
+        return Params(monotone_constraints=self.monotone_constraints)._monotone_columns(schema)
 
 
 class AutoTask(NamedTuple):
-    """Everything is on the host."""
+    """The table, the labels and the goal of one call of `auto_fit`. Everything is on the host."""
 
     table: Any  # as it has been read, with the parts of its dates
     schema: Schema
     levels: Levels  # of the numeric columns whose values recur
     labels: np.ndarray
     targets: np.ndarray  # whose means are the statistics
-    weights: np.ndarray | None  # with a mean of 1, which the portfolio's penalties assume
+    weights: np.ndarray | None  # typically 1, which the portfolio's penalties assume
+    base_margin: np.ndarray | None  # [rows] or [rows, outputs]
     groups: np.ndarray | None  # int32
+    originals: np.ndarray | None  # int32: the first row of which each is a copy, if there are copies and no groups
     objective: Objective
     metric: Metric
     classes: tuple[Category, ...] | None
+    constraints: ColumnConstraints
+
+    @property
+    def present(self) -> np.ndarray:
+        """The rows whose weight is not 0."""
+        return np.arange(len(self.labels)) if self.weights is None else np.flatnonzero(self.weights)
+
+    @property
+    def units(self) -> np.ndarray | None:
+        """A number for each row, which the rows that must stay in one fold share."""
+        return self.originals if self.groups is None else self.groups
 
     @property
     def data(self) -> LabelledTable:
-        return LabelledTable(self.table, self.schema, self.levels, self.targets, self.weights, self.groups)
+        return LabelledTable(self.table, self.schema, self.levels, self.targets, self.weights, self.units)
 
     @property
     def queries(self) -> np.ndarray | None:
         return self.groups if self.objective._task == "ranking" else None
 
     @property
+    def predicts_spread(self) -> bool:
+        """Whether the predictions say how far labels scatter, as distributions, quantiles and expectiles do."""
+        return self.objective._task == "distribution" or isinstance(self.objective, OutputPerAlpha)
+
+    @property
     def n_outputs(self) -> int:
         return self.objective.n_outputs(self.labels.shape)
 
     def as_set(self, table: Encoded | None, rows: np.ndarray) -> EvalSet:
-        weights, queries = (x if x is None else x[rows] for x in (self.weights, self.queries))
-        return EvalSet(table, unpacked(self.labels[rows], self.objective._label_fields), weights, qid=queries)
+        weights, margins, queries = (
+            x if x is None else x[rows] for x in (self.weights, self.base_margin, self.queries)
+        )
+        if weights is not None and weights.mean() <= 0.5:  # The heavy rows are elsewhere, and no tree could split.
+            weights = _around_one(weights)
+        return EvalSet(table, unpacked(self.labels[rows], self.objective._label_fields), weights, margins, queries)
 
 
-def read_task(X: Any, y: Any, objective: Any, sample_weight: Any, groups: Any, options: TableOptions) -> AutoTask:
-    check_indexes(X=X, y=y, sample_weight=sample_weight, groups=groups)
+def read_task(
+    X: Any,
+    y: Any,
+    objective: Any,
+    sample_weight: Any,
+    groups: Any,
+    options: TableOptions,
+    base_margin: Any = None,
+    given: Params | None = None,
+) -> AutoTask:
+    """Read the arguments of `auto_fit`. The `given` parameters hold its metric and its constraints."""
+    check_indexes(X=X, y=y, sample_weight=sample_weight, base_margin=base_margin, groups=groups)
     table, schema = _read_table(X, options, sample_weight)
     rows = table.shape[0]
     if groups is not None and np.shape(groups) != (rows,):
         raise ValueError(f"groups has shape {np.shape(groups)}, but must name a group for each of {rows} rows")
     groups, weights = fetch(read_queries(groups, sample_weight, rows))
     enforce(check_weights(weights), ())
-    if weights is not None:
-        weights = (weights / weights[weights > 0].mean(dtype=np.float64)).astype(np.float32)
-    y, objective, classes = _read_labels(y, objective, np.ones(rows, bool) if weights is None else weights > 0)
+    weights = None if weights is None else _around_one(weights)
+    is_present = np.ones(rows, bool) if weights is None else weights > 0
+    y, objective, classes = _read_labels(y, objective, is_present)
     num_class = len(classes) if classes and task_of(objective) == "multiclass" else None
-    params = Params(objective=objective, num_class=num_class)._for_labels(y)
+    params = (given or Params()).replace(objective=objective, num_class=num_class)._for_labels(y)
     objective = params._objective()
     labels = np.asarray(packed(y, objective._label_fields, rows))
     enforce(_check_labels(as_float32(objective)._as_now(labels, weights, None), labels, weights), ())
-    levels, targets = _find_levels(table, schema), statistic_targets(objective, labels)
-    metric = metrics_of(params, objective)[0]
-    return AutoTask(table, schema, levels, labels, targets, weights, groups, objective, metric, classes)
+    margins = fetch(read_margins(base_margin, rows, objective.n_outputs(labels.shape)))
+    enforce(check_margins(margins), ())
+    return AutoTask(
+        table=table,
+        schema=schema,
+        levels=_find_levels(table, schema),
+        labels=labels,
+        targets=statistic_targets(objective, labels),
+        weights=weights,
+        base_margin=None if margins is None else np.array(by_row(margins)),
+        groups=groups,
+        originals=find_copies(table, labels, np.flatnonzero(is_present)) if groups is None else None,
+        objective=objective,
+        metric=metrics_of(params, objective)[-1],
+        classes=classes,
+        constraints=ColumnConstraints.of(params, schema),
+    )
+
+
+def _around_one(weights: np.ndarray) -> np.ndarray:
+    """Scale weights to a mean of 1, in which the heaviest hundredth count only as much as the next heaviest row."""
+    positive = weights[weights > 0].astype(np.float64)
+    typical = np.minimum(positive, np.quantile(positive, 0.99, method="lower")).mean()
+    return (weights / max(typical, positive.max() / MAX_WEIGHT)).astype(np.float32)
 
 
 @bounded_jit()
@@ -117,13 +181,18 @@ def _read_table(X: Any, options: TableOptions, sample_weight: Any) -> tuple[Any,
 
 
 def _find_levels(table: Any, schema: Schema) -> Levels:
-    """A number that recurs may stand for something, as a price or an hour does. They are found in a sample."""
+    """Find, in a sample, the values that recur in numeric columns. They may stand for something, as a price does."""
     if isinstance(table, SparseRows):
         return {}
     sample, categorical = table[:: -(-table.size // LEVEL_CELLS)], schema.categorical
     numeric = ((i, flushed(sample[:, i])) for i in range(table.shape[1]) if i not in categorical)
-    levels = ((column, np.unique(values[np.isfinite(values)])) for column, values in numeric)
-    return {column: own for column, own in levels if 2 <= len(own) <= min(MAX_LEVELS, len(sample) / ROWS_A_LEVEL)}
+    levels = {}
+    for column, values in numeric:
+        distinct, counts = np.unique(values[np.isfinite(values)], return_counts=True)
+        recurring = distinct[counts >= MIN_ROWS]  # A rarer value has no statistic, and so takes its neighbour's.
+        if len(recurring) >= 2 and len(distinct) <= min(MAX_LEVELS, len(sample) / ROWS_A_LEVEL):
+            levels[column] = recurring
+    return levels
 
 
 def _read_labels(y: Any, objective: Any, is_present: np.ndarray) -> tuple[Any, Any, tuple[Category, ...] | None]:
@@ -158,10 +227,12 @@ def _one_column(y: Any) -> np.ndarray | Factor | None:
 
 def _as_numbered(labels: np.ndarray, objective: Any, name: str, is_present: np.ndarray) -> tuple[Any, Any] | None:
     """The objective and the classes, if numeric labels stay as they are."""
-    distinct = np.unique(labels[is_present] if len(labels) == len(is_present) else labels)
+    distinct, counts = np.unique(labels[is_present] if len(labels) == len(is_present) else labels, return_counts=True)
     is_boolean = labels.dtype == bool
     if objective is None:
         is_whole = labels.dtype.kind in "iu" or is_boolean
+        if is_whole:
+            _check_not_ambiguous(distinct, counts)
         are_few = 2 <= len(distinct) <= MAX_INFERRED_CLASSES
         are_classes = (is_whole and are_few) or distinct.tolist() == [0, 1]
         return None if are_classes else ("reg:squarederror", None)
@@ -173,6 +244,21 @@ def _as_numbered(labels: np.ndarray, objective: Any, name: str, is_present: np.n
     if (distinct[0] == 0 or name == "multi:softmax") and 1 <= distinct[-1] < MAX_CLASSES:
         return objective, tuple(range(int(distinct[-1]) + 1))
     return None
+
+
+def _check_not_ambiguous(distinct: np.ndarray, counts: np.ndarray) -> None:
+    """Raise for integer labels that could as well be classes as counts."""
+    are_common, (lowest, highest) = counts.min() >= MIN_CLASS_ROWS, map(int, distinct[[0, -1]])
+    if 3 <= len(distinct) <= MAX_INFERRED_CLASSES and not are_common:
+        found = f"only {len(distinct)} different integers, as classes do, but some in under five rows, as counts do"
+    elif len(distinct) > MAX_INFERRED_CLASSES and are_common and lowest in (0, 1) and highest - lowest < len(distinct):
+        found = f"every integer from {lowest} to {highest} in five rows or more, as both classes and counts may"
+    else:
+        return
+    raise ValueError(
+        f'y holds {found}. Pass objective="multi:softprob" for classification, or objective="reg:squarederror" for '
+        "regression."
+    )
 
 
 def _number_classes(column: Factor, objective: Any, name: str, is_present: np.ndarray) -> tuple[Any, Any, Any]:

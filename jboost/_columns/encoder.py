@@ -30,7 +30,11 @@ class Encoder(Step):
     lookups: tuple[Lookup, ...]  # one for each of `crosses_in(columns)`
     levels: Levels
     columns: tuple[Column, ...] = static()
-    version = 2
+    nearest_levels: bool = static(default=False)  # In release 0.2, a number had to equal a level.
+
+    @property
+    def version(self) -> int:
+        return 3 if self.nearest_levels else 2
 
     def apply(self, reading: Reading) -> None:
         reading.values = self(reading.values, reading.schema)
@@ -39,30 +43,32 @@ class Encoder(Step):
         """Compute float32[rows, columns] from a table that the schema has read."""
         table = table.dense(0, table.shape[0]) if isinstance(table, SparseRows) else table
         table = array_module(self, table).asarray(table)
-        pairs = zip(crosses_in(self.columns), self.lookups)
-        found = {sources: lookup.at(keys_of(table, schema, self.levels, sources)) for sources, lookup in pairs}
+        found = {
+            sources: lookup.at(keys_of(table, schema, self.levels, sources, self.nearest_levels))
+            for sources, lookup in zip(crosses_in(self.columns), self.lookups)
+        }
         return stacked_columns(table, self.columns, found)
 
     def origins(self, schema: Schema) -> list[set[int]]:
         """List, for each of the trees' columns, the user's columns that it comes from."""
-        read: list[tuple[int, ...]] = [(column,) for column in range(schema.n_features)]
-        read += [part.sources for part in schema.time_parts]
-        return [{own for source in sources_of(column) for own in read[source]} for column in self.columns]
+        return [origins_of(column, schema) for column in self.columns]
 
     def state(self) -> dict[str, Any]:
         """Return plain values for a pickle, which unlike a file may hold a stack of models."""
         columns = [column if isinstance(column, int) else column._asdict() for column in self.columns]
-        return {"lookups": list(map(tuple, self.lookups)), "levels": self.levels, "columns": columns}
+        rule = {"nearest_levels": True} if self.nearest_levels else {}
+        return {"lookups": list(map(tuple, self.lookups)), "levels": self.levels, "columns": columns} | rule
 
     @classmethod
     def restored(cls, state: dict[str, Any]) -> Self:
         columns = (x if isinstance(x, int) else _kind_of(x)(**x) for x in state["columns"])
-        return cls(tuple(map(Lookup._make, state["lookups"])), state["levels"], tuple(columns))
+        lookups = tuple(map(Lookup._make, state["lookups"]))
+        return cls(lookups, state["levels"], tuple(columns), state.get("nearest_levels", False))
 
     def write(self) -> dict[str, Any]:
         levels = [{"column": column, "values": values} for column, values in self.levels.items()]
         lookups = [{"keys": keys, "values": values.ravel()} for keys, values in self.lookups]
-        return {"encoder": {"columns": self.state()["columns"], "levels": levels, "lookups": lookups}}
+        return {"encoder": self.state() | {"levels": levels, "lookups": lookups}}
 
     @classmethod
     def read(cls, entry: Entry, earlier: Schema) -> Self:
@@ -87,7 +93,7 @@ class Encoder(Step):
         for place, x in enumerate(columns):
             if isinstance(x, Statistic) and x.target >= lookups[x.sources].values.shape[1] - 1:
                 raise ValueError(f"{entry.path}.columns[{place}] names the target {x.target}, which its lookup lacks")
-        return cls(tuple(lookups.values()), levels, columns)
+        return cls(tuple(lookups.values()), levels, columns, entry.get("nearest_levels", False).of_type(bool))
 
 
 def _kind_of(record: Any) -> Any:
@@ -97,6 +103,12 @@ def _kind_of(record: Any) -> Any:
 
 def sources_of(column: Column) -> tuple[int, ...]:
     return (column,) if isinstance(column, int) else column.sources
+
+
+def origins_of(column: Column, schema: Schema) -> set[int]:
+    """Find the user's columns that one of the trees' columns comes from, also by way of a part of a date."""
+    count = schema.n_features
+    return {own for x in sources_of(column) for own in ((x,) if x < count else schema.time_parts[x - count].sources)}
 
 
 def stacked_columns(table: AnyArray, columns: tuple[Column, ...], statistics: Any) -> AnyArray:

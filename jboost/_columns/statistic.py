@@ -65,15 +65,29 @@ def count_keys(schema: Schema, levels: Levels, sources: tuple[int, ...]) -> int:
     return math.prod(len(levels[x] if x in levels else schema.categorical[x]) + 1 for x in sources)
 
 
-def keys_of(table: AnyArray, schema: Schema, levels: Levels, sources: tuple[int, ...]) -> AnyArray:
-    """Make an int32 key for each row, whose digits are its codes. A missing value is the digit after the last code."""
+def keys_of(table: AnyArray, schema: Schema, levels: Levels, sources: tuple[int, ...], nearest: bool) -> AnyArray:
+    """Make an int32 key for each row, whose digits are its codes. A missing value is the digit after the last code.
+
+    A number's code is the position of the `nearest` level, or else of the level that it equals.
+    """
     xp = array_module(table)
     keys = xp.zeros(table.shape[0], np.int32)
     for source in sources:
         codes, base = table[:, source], count_keys(schema, levels, (source,))
-        codes = _positions(levels[source], flushed(codes)) if source in levels else codes
+        codes = (_nearest if nearest else _positions)(levels[source], flushed(codes)) if source in levels else codes
         keys = keys * base + xp.where(codes >= 0, codes, base - 1).astype(np.int32)
     return keys
+
+
+def level_boundaries(levels: AnyArray) -> AnyArray:
+    """Compute the float32 midpoints of ascending levels. A number on one belongs to the level below it."""
+    return flushed(levels[:-1] / 2 + levels[1:] / 2)
+
+
+def _nearest(levels: AnyArray, values: AnyArray) -> AnyArray:
+    """Find the nearest of some ascending levels for each value. NaN gets the position after the last."""
+    xp = array_module(levels, values)
+    return xp.where(xp.isnan(values), len(levels), xp.searchsorted(level_boundaries(levels), values)).astype(np.int32)
 
 
 def _positions(known: AnyArray, values: AnyArray) -> AnyArray:

@@ -19,6 +19,8 @@ def write_report(model: Model) -> dict[str, Any]:
     report, held = dataclasses.asdict(model.report), jax.device_get(model._out_of_fold)
     for part in report, *report["members"]:
         part["score"] = part["score"] if math.isfinite(part["score"]) else str(part["score"])
+    for member in report["members"]:
+        member["params"] = member.pop("_params")
     shape, rows = (held.count, *held.values.shape[1:]), {} if held.rows is None else {"rows": held.rows}
     return report | {"out_of_fold": {"shape": shape, **rows, "values": held.values.ravel()}}
 
@@ -36,13 +38,21 @@ def read_report(entry: Entry) -> dict[str, Any]:
         out_of_time=entry["out_of_time"].of_type(bool),
         seconds=entry["seconds"].number(),
         left_out=tuple(name.of_type(str) for name in entry.get("left_out", []).items()),
+        ordered_by=None if entry.get("ordered_by", None).value is None else entry["ordered_by"].of_type(str),
+        copies=entry.get("copies", 0).integer(0, MAX_ROWS),
     )
     return {"report": report, "_out_of_fold": jax.device_put(_read_predictions(entry["out_of_fold"]))}
 
 
 def _read_member(entry: Entry) -> AutoMember:
     numbers = {key: entry[key].number() for key in ("learning_rate", "score", "weight", "seconds")}
-    return AutoMember(name=entry["name"].of_type(str), rounds=entry["rounds"].integer(0, 2**31 - 1), **numbers)
+    return AutoMember(
+        name=entry["name"].of_type(str),
+        rounds=entry["rounds"].integer(0, 2**31 - 1),
+        columns=tuple(name.of_type(str) for name in entry.get("columns", []).items()),
+        _params=None if entry.get("params", None).value is None else entry["params"].of_type(dict),
+        **numbers,
+    )
 
 
 def _read_predictions(entry: Entry) -> OutOfFold:

@@ -7,6 +7,7 @@ import numpy as np
 
 from jboost._base.pickling import public_in
 from jboost._common.arrays import AnyArray, static, with_items
+from jboost._config.params import Params
 from jboost._jax.host import on_device_of, on_host_if_cheap
 from jboost._jax.transforms import pytree
 from jboost._tables.spelling import Category
@@ -24,6 +25,7 @@ class AutoMember:
         score: The member's out-of-fold score.
         weight: The member's share of the model's margins. A member of weight 0 was dropped.
         seconds: The time that the member's folds took.
+        columns: The columns that the member's trees may split on all rows, with generated ones by formula.
 
     Examples:
         >>> model = jboost.auto_fit(np.arange(60.0).reshape(60, 1), np.repeat([0.0, 4.0], 30), effort="fast")
@@ -37,6 +39,13 @@ class AutoMember:
     score: float
     weight: float
     seconds: float = dataclasses.field(compare=False)
+    columns: tuple[str, ...] = dataclasses.field(default=(), repr=False)
+    _params: dict[str, Any] | None = dataclasses.field(default=None, hash=False, repr=False)  # as JSON holds them
+
+    @property
+    def params(self) -> Params | None:
+        """The parameters of the member's fit on all rows, except a custom objective. Release 0.2 stored none."""
+        return None if self._params is None else Params(**self._params)
 
 
 @public_in("jboost")
@@ -56,6 +65,8 @@ class AutoReport:
         out_of_time: Whether `time_limit` cut the work short.
         seconds: The time that the whole call took.
         left_out: The names of the columns that were not used, because they hold identifiers.
+        ordered_by: The column of dates by which each fold trained on earlier rows than it held out, or None.
+        copies: The number of rows that were taken for copies of earlier ones.
 
     Examples:
         >>> report = jboost.auto_fit(np.arange(60.0).reshape(60, 1), np.repeat([0.0, 4.0], 30), effort="fast").report
@@ -73,11 +84,15 @@ class AutoReport:
     out_of_time: bool
     seconds: float = dataclasses.field(compare=False)
     left_out: tuple[str, ...] = ()
+    ordered_by: str | None = None
+    copies: int = 0
 
     def __repr__(self) -> str:
         facts = [f"{self.objective}{' (inferred from y)' * self.inferred}"]
         facts += [f"{len(self.classes)} classes"] if self.classes else []
-        facts += [f"{self.folds} folds" if self.folds > 1 else "one holdout", f"{self.seconds:.1f} s"]
+        in_order = "" if self.ordered_by is None else f" in order of {self.ordered_by!r}"
+        facts += [(f"{self.folds} folds" if self.folds > 1 else "one holdout") + in_order]
+        facts += [f"{self.copies} copied rows"] * bool(self.copies) + [f"{self.seconds:.1f} s"]
         rows = [("member", "rate", "rounds", self.metric, "weight", "seconds")]
         rows += [
             (x.name, f"{x.learning_rate:.2g}", str(x.rounds), f"{x.score:.5g}", f"{x.weight:.2f}", f"{x.seconds:.1f}")

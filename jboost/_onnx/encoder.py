@@ -8,11 +8,11 @@ import numpy as np
 
 from jboost._columns.arithmetic import Arithmetic, flushed
 from jboost._columns.encoder import Column, Encoder
-from jboost._columns.statistic import Statistic, count_keys, crosses_in
+from jboost._columns.statistic import Statistic, count_keys, crosses_in, level_boundaries
 from jboost._onnx.columns import GraphReading
 from jboost._onnx.tensor import Tensor, as_tensor
 
-_KNOWN_FIELDS = {"lookups", "levels", "columns"}
+_KNOWN_FIELDS = {"lookups", "levels", "columns", "nearest_levels"}
 
 
 def encoded_columns(encoder: Encoder, places: list[int], reading: GraphReading) -> dict[int, Tensor]:
@@ -22,7 +22,7 @@ def encoded_columns(encoder: Encoder, places: list[int], reading: GraphReading) 
 
     @functools.cache
     def digits(source: int) -> Any:
-        """Find each row's category or level. A missing or new value gets the number after the last."""
+        """Find each row's category or level. A value that has none gets the number after the last."""
         codes, last = values[source], count_keys(schema, levels, (source,)) - 1
         if source not in levels:
             return np.where(codes >= 0, codes, last).astype(np.int64)
@@ -31,7 +31,10 @@ def encoded_columns(encoder: Encoder, places: list[int], reading: GraphReading) 
                 source if source < schema.n_features else schema.time_parts[source - schema.n_features].sources[0]
             )
             raise ValueError(f"{label} finds its statistics by {min(rules)}, which has no form in ONNX")
-        place = np.searchsorted(levels[source][:-1], numbers := flushed(codes))
+        numbers = flushed(codes)
+        if encoder.nearest_levels:
+            return np.where(np.isnan(numbers), last, np.searchsorted(level_boundaries(levels[source]), numbers))
+        place = np.searchsorted(levels[source][:-1], numbers)
         return np.where(as_tensor(levels[source])[place] == numbers, place, last)
 
     @functools.cache

@@ -60,6 +60,18 @@ def _encode(encoder: Encoder, table: Any, schema: Schema) -> Array:
     return encoder(jax.lax.stop_gradient(table), schema)
 
 
+def mixes_sources(model: Model) -> bool:
+    """Tell whether the trees split any column that comes from several of the user's."""
+    return model._encoder is not None and any(len(own) > 1 for own in model._encoder.origins(model._schema))
+
+
+def players_of(model: Model) -> np.ndarray:
+    """Name the user's column for each of the trees' columns, in a model that does not mix sources."""
+    if model._encoder is None:
+        return np.arange(model.n_features, dtype=np.int32)
+    return np.array([source for (source,) in model._encoder.origins(model._schema)], np.int32)
+
+
 def by_feature(model: Model, values: AnyArray, axes: int = 1) -> AnyArray:
     """Divide what the last axes hold for each encoded column equally among its sources. A last bias entry stays."""
     assert model._encoder is not None

@@ -14,11 +14,14 @@ from jboost._kernels.backend import BackendName
 from jboost._model.model import Model, read_model
 from jboost._predict.blocks import host_rows
 from jboost._predict.dump import feature_names
+from jboost._predict.encoded import mixes_sources
 from jboost._predict.query import table_for
 from jboost._predict.shap import shap_values
 
 if TYPE_CHECKING:
     import shap
+
+BACKGROUND_ROWS = 100
 
 
 @unguarded
@@ -36,7 +39,7 @@ def explain(
     Args:
         model: From `fit`, or a fitted estimator.
         X: `[rows, features]`.
-        background: As for `shap_values`.
+        background: As for `shap_values`. If the model needs one, 100 rows of `X` are sampled, if it has so many.
         base_margin: As for `shap_values`.
         n_rounds: As for `shap_values`.
         backend: As for `fit`.
@@ -62,6 +65,9 @@ def explain(
         "An Explanation holds NumPy's arrays. Under jit or vmap, use shap_values.",
     )
     given = X if isinstance(X, Bins) else Encoded(table, model._schema)
+    if background is None and mixes_sources(model) and table.shape[0] >= BACKGROUND_ROWS:
+        rows = np.random.default_rng(0).choice(table.shape[0], BACKGROUND_ROWS, replace=False)
+        background = Encoded(table, model._schema)[rows]
     options = dict(background=background, base_margin=base_margin, n_rounds=n_rounds)
     values = np.asarray(shap_values(model, given, **options, backend=backend))
     data = _in_own_units(model, X, np.array(host_rows(table, slice(None)), np.float64)[:, : model.n_features])

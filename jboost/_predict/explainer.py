@@ -1,4 +1,8 @@
-"""Prepares trees for SHAP values, their interactions, and values against a background."""
+"""Prepares trees for SHAP values, their interactions, and values against a background.
+
+`players` is int32[features]. Features with the same number become known together, as a category's mean and its count
+do. Only the sum of their values has a meaning.
+"""
 
 import functools
 from typing import Any, NamedTuple, Self
@@ -42,8 +46,8 @@ class BlockExplainer(NamedTuple):
     def of(cls, block: "OutputTrees", true_sizes: Array, stand_in: Array | None = None) -> Self:
         """Prepare a block, in which an unknown feature follows the cover."""
         trees, (tree_bits, n_features) = block.trees, true_sizes
-        odds, reach = _odds(trees, block.cover)
-        terms = None if block.linear is None else LinearTerms.of(block.linear, trees)
+        odds, reach = _odds(trees, block.cover, block.players)
+        terms = None if block.linear is None else LinearTerms.of(block.linear, trees, block.players)
         values = trees.values if terms is None else trees.values + terms.unknown(stand_in)
         mean = exact_sum((reach * values).reshape(len(reach), -1).T)
         leaves = jnp.where(jnp.isfinite(mean)[:, None, None], trees.values, 0)
@@ -101,12 +105,17 @@ class OutputTrees(NamedTuple):
     trees: Paths
     cover: Array
     linear: LinearLeaves | None
+    players: Array
 
     @classmethod
-    def of(cls, block: TreeBlock, n_features: int) -> Self:
+    def of(cls, block: TreeBlock, players: Array) -> Self:
+        def by_output(x: Array) -> Array:
+            return x.swapaxes(0, 1).reshape(x.shape[1], len(x) * x.shape[2], *x.shape[3:])
+
         forest = block.forest.for_each_output()
-        by_round = cls(trees_in_use(TreeBlock(forest, block.n_rounds), n_features), forest.cover, forest.linear)
-        return jax.tree.map(lambda x: x.swapaxes(0, 1).reshape(x.shape[1], len(x) * x.shape[2], *x.shape[3:]), by_round)
+        by_round = trees_in_use(TreeBlock(forest, block.n_rounds), len(players)), forest.cover, forest.linear
+        trees, cover, linear = jax.tree.map(by_output, by_round)
+        return cls(trees, cover, linear, players)
 
     def check_depth(self) -> Report:
         if self.cover.shape[-1] // 2 <= MAX_DEPTH:
@@ -117,23 +126,29 @@ class OutputTrees(NamedTuple):
 
 @Program
 def prepare(
-    blocks: tuple[TreeBlock, ...], intercept: Array, sound: Array, true_sizes: Array, *, features: int, backend: Backend
+    blocks: tuple[TreeBlock, ...],
+    intercept: Array,
+    sound: Array,
+    true_sizes: Array,
+    players: Array,
+    *,
+    backend: Backend,
 ) -> tuple[Explainer, Report]:
-    """Prepare blocks of trees for a table with so many `features`, which may include padding."""
+    """Prepare blocks of trees for a table with a feature for each of the `players`, which may include padding."""
     blocks, intercept = lax.stop_gradient((blocks, intercept))
-    trees = [OutputTrees.of(block, features) for block in blocks]
+    trees = [OutputTrees.of(block, players) for block in blocks]
     explainer = Explainer.of(tuple(BlockExplainer.of(block, true_sizes) for block in trees), intercept, sound)
     return explainer, sum((block.check_depth() for block in trees), Report())
 
 
 @bounded_jit(static_argnames="backend")
-def prepare_model(model: Model, n_rounds: Array | None, backend: Backend) -> tuple[Explainer, Report]:
+def prepare_model(model: Model, n_rounds: Array | None, players: Array, backend: Backend) -> tuple[Explainer, Report]:
     """Prepare a model with its own shapes."""
     arrays = tree_blocks(model, n_rounds), model.intercept, one_if_grown(model, n_rounds), true_sizes_of(model)
-    return prepare.function(*arrays, features=model.n_features, backend=backend)
+    return prepare.function(*arrays, players, backend=backend)
 
 
-def _odds(trees: Paths, cover: Array) -> tuple[Odds, Array]:
+def _odds(trees: Paths, cover: Array, players: Array) -> tuple[Odds, Array]:
     """Find the odds at each split, and each node's share of its root's cover. A split without cover divides evenly."""
     routes, parent = trees.routes, trees.parent
     on_left, on_right = (jnp.maximum(at(cover, routes.left + side), 0) for side in (0, 1))
@@ -142,12 +157,13 @@ def _odds(trees: Paths, cover: Array) -> tuple[Odds, Array]:
     left_share, right_share = (jnp.where(covered, side / total, 0.5) for side in (on_left, on_right))
     nodes = node_numbers(parent)
     share = jnp.where(trees.depth > 0, jnp.where(trees.is_right, at(right_share, parent), at(left_share, parent)), 1)
-    tested = jnp.where(trees.depth > 0, at(routes.feature, parent), -1)
+    player = players[routes.feature]
+    tested = jnp.where(trees.depth > 0, at(player, parent), -1)
     steps = jnp.minimum(trees.depth.max(initial=0), MAX_DEPTH)
 
     def climb(carry: Any) -> Any:
         step, node, reach, own_share, earlier = carry
-        same, its_share = at(tested, node) == routes.feature, at(share, node)
+        same, its_share = at(tested, node) == player, at(share, node)
         earlier = jnp.where(same & (earlier == 0), node, earlier)
         return step + 1, at(parent, node), reach * its_share, own_share * jnp.where(same, its_share, 1), earlier
 

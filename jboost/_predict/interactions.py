@@ -13,6 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from jboost._common.arrays import AnyArray
 from jboost._distributed.entry import unguarded
 from jboost._jax.bounded import bounded_jit
 from jboost._jax.checks import enforce
@@ -22,7 +23,7 @@ from jboost._kernels.tables import Table
 from jboost._model.model import Model
 from jboost._numerics.topology import at, doublings, parents_of
 from jboost._predict.blocks import by_blocks
-from jboost._predict.encoded import by_feature, through_encoder
+from jboost._predict.encoded import by_feature, mixes_sources, players_of, through_encoder
 from jboost._predict.explainer import CELLS_AT_ONCE, BlockExplainer, Explainer, prepare_model
 from jboost._predict.query import Query
 
@@ -54,37 +55,55 @@ def shap_interactions(
         [[2.0, 1.0, 0.0], [1.0, 2.0, 0.0], [0.0, 0.0, 2.0]]
     """
     query = Query.read(model, X, base_margin, n_rounds, backend)
-    model, table, margins, rounds, placement = query
+    model, table = query.model, query.table
     if (cells := table.shape[0] * model.n_outputs * (model.n_features + 1) ** 2) > MAX_CELLS:
         raise ValueError(
             f"The interactions would be {cells:,} numbers, but the most is 2^30. Pass fewer rows at a time."
         )
-    if model._encoder is not None:
-        of_trees = functools.partial(shap_interactions, n_rounds=rounds, backend=backend)
-        finish, width = functools.partial(by_feature, model, axes=2), model.n_outputs * model._inner.n_features**2
-        return through_encoder(of_trees, query, finish, width)
-    explainer, report = prepare_model(model, rounds, placement.anywhere)
-    return enforce(report, _interactions(explainer, table, margins, placement.anywhere))
+    if mixes_sources(model):
+        raise ValueError(
+            "The model splits on columns that are made from several of yours, so its trees do not tell how yours "
+            "interact. Use shap_values with a background."
+        )
+    players = players_of(model)
+    if model._encoder is None:
+        return _of_trees(query, players)
+
+    def of_trees(trees: Model, X: Any, base_margin: Any) -> Array:
+        return _of_trees(Query.read(trees, X, base_margin, query.n_rounds, backend), players)
+
+    finish, width = functools.partial(by_feature, model, axes=2), model.n_outputs * model._inner.n_features**2
+    return through_encoder(of_trees, query, finish, width)
+
+
+def _of_trees(query: Query, players: AnyArray) -> Array:
+    model, table, margins, rounds, placement = query
+    explainer, report = prepare_model(model, rounds, players, placement.anywhere)
+    return enforce(report, _interactions(explainer, table, margins, players, placement.anywhere))
 
 
 @bounded_jit(static_argnames="backend")
-def _interactions(explainer: Explainer, table: Table, base_margin: Array | None, backend: Backend) -> Array:
+def _interactions(
+    explainer: Explainer, table: Table, base_margin: Array | None, players: Array, backend: Backend
+) -> Array:
     (rows, features), outputs = table.shape, len(explainer.mean)
-    diagonal = np.eye(features, dtype=bool)[None, None]
+    diagonal, is_same = np.eye(features, dtype=bool)[None, None], players[:, None] == players[None]
     parents = [parents_of(own.trees.routes.nodes[..., 0]) for own in explainer.blocks]
 
     def of_block(block: Array) -> Array:
-        def of_trees(own: BlockExplainer, parent: Array, feature: Array) -> Array:
-            held = _holding(own.trees, parent, feature, features)
+        def of_trees(own: BlockExplainer, parent: Array, is_held: Array) -> Array:
+            held = _holding(own.trees, parent, is_held)
             known, unknown = (own._replace(trees=trees, terms=None).parts(block, backend) for trees in held)
-            of_terms = 0 if own.terms is None else own.terms.parts(own.trees, None, block, feature)
+            of_terms = 0 if own.terms is None else own.terms.parts(own.trees, None, block, is_held)
             return (known - unknown + of_terms) / 2
 
-        def with_all_others(feature: Array) -> Array:
-            return functools.reduce(jnp.add, (of_trees(*own, feature) for own in zip(explainer.blocks, parents)))
+        def with_all_others(is_held: Array) -> Array:
+            """Find one player's interactions, and give each of its features an equal part."""
+            whole = functools.reduce(jnp.add, (of_trees(*own, is_held) for own in zip(explainer.blocks, parents)))
+            return whole / is_held.sum(dtype=jnp.float32)
 
-        pairs = jnp.moveaxis(lax.map(with_all_others, jnp.arange(features, dtype=jnp.int32)), 0, 2)
-        pairs = jnp.where(diagonal, 0, (pairs + pairs.swapaxes(2, 3)) / 2)
+        pairs = jnp.moveaxis(lax.map(with_all_others, is_same), 0, 2)
+        pairs = jnp.where(is_same[None, None], 0, (pairs + pairs.swapaxes(2, 3)) / 2)
         return jnp.where(diagonal, (explainer.parts(block, backend) - pairs.sum(axis=3))[..., None], pairs)
 
     with jax.named_scope("shap"):
@@ -94,10 +113,10 @@ def _interactions(explainer: Explainer, table: Table, base_margin: Array | None,
     return result[:, 0] if outputs == 1 else result
 
 
-def _holding(trees: ShapleyTrees, parent: Array, feature: Array, n_features: int) -> Iterator[ShapleyTrees]:
-    """Yield the trees with a feature always known, and never. Paths that do not test it would cancel, and are cut."""
+def _holding(trees: ShapleyTrees, parent: Array, is_held: Array) -> Iterator[ShapleyTrees]:
+    """Yield the trees with a player always known, and never. Paths that do not test it would cancel, and are cut."""
     routes = trees.routes.unpacked()
-    tests_it = (routes.left >= 0) & (routes.feature == feature)
+    tests_it = (routes.left >= 0) & is_held[routes.feature]
     is_above, is_below, top = tests_it, tests_it, parent
     for _ in range(doublings(parent.shape[-1] + 2)):
         is_above = jax.vmap(jax.vmap(lambda marks, top: marks.at[top].max(marks)))(is_above, top)
@@ -107,5 +126,5 @@ def _holding(trees: ShapleyTrees, parent: Array, feature: Array, n_features: int
     for z in (ALWAYS_KNOWN, NEVER_KNOWN):
         own_share = jnp.where(tests_it, np.float32(z), trees.odds.own_share)
         odds = trees.odds._replace(own_share=own_share, value=jnp.where(is_below, trees.odds.value, 0))
-        held = ShapleyTrees.of(routes, odds, jnp.int32(n_features))
+        held = ShapleyTrees.of(routes, odds, jnp.int32(len(is_held)))
         yield held._replace(plans=held.plans.at[..., 2].multiply(is_kept[..., 0].astype(jnp.int32)))

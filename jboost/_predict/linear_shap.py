@@ -30,13 +30,14 @@ class LinearTerms(NamedTuple):
     link: Array  # int32[..., terms]: the lowest node on the path whose parent tests the term's feature, or the root
 
     @classmethod
-    def of(cls, linear: LinearLeaves, trees: Paths) -> Self:
+    def of(cls, linear: LinearLeaves, trees: Paths, players: Array) -> Self:
         feature = jnp.where(((trees.depth > 0) & (trees.routes.left < 0))[..., None], linear.feature, -1)
+        player = jnp.where(feature >= 0, players[feature], -1)
 
         def climb(state: tuple[Array, Array]) -> tuple[Array, Array]:
             node, link = state
-            tested = at(trees.routes.feature, at(trees.parent, node))
-            is_lowest = (link == 0) & (tested[..., None] == feature)
+            tested = players[at(trees.routes.feature, at(trees.parent, node))]
+            is_lowest = (link == 0) & (tested[..., None] == player)
             return at(trees.parent, node), jnp.where(is_lowest, node[..., None], link)
 
         start = node_numbers(trees.parent), jnp.zeros_like(feature)
@@ -49,7 +50,7 @@ class LinearTerms(NamedTuple):
         return _excess(self.linear, jnp.float32(0), jnp.zeros_like(self.linear.origin), stand_in)
 
     def parts(self, trees: ShapleyTrees, stand_in: Array | None, table: Array, along: Array | None = None) -> Array:
-        """Compute the terms' SHAP values, or their change when the feature `along` becomes known."""
+        """Compute the terms' SHAP values, or their change when the features in the mask `along` become known."""
 
         def of_block(block: Array) -> Array:
             def add(total: Array, tree: Any) -> tuple[Array, None]:
@@ -106,7 +107,7 @@ def _of_tree(
         def add_point(point: Array, total: Array) -> Array:
             t, _, weight = jnp.asarray(quadrature())[point // POINTS, :, point % POINTS]
             rates, t = jax.grad(mean), jnp.full_like(row, t)
-            direction = None if along is None else (node_numbers(row) == along).astype(jnp.float32)
+            direction = None if along is None else along.astype(jnp.float32)
             return total + weight * (rates(t) if direction is None else jax.jvp(rates, (t,), (direction,))[1])
 
         return lax.fori_loop(POINTS * plan[1], POINTS * (plan[1] + plan[2]), add_point, jnp.zeros_like(row))

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from jboost._common.arrays import AnyArray, pad_axis
 from jboost._data.tables import read_like
 from jboost._distributed.entry import unguarded
 from jboost._jax.bounded import bounded_jit
@@ -21,7 +22,8 @@ from jboost._model.model import Model
 from jboost._model.prepared import kept_with, prepared_blocks, tree_blocks
 from jboost._numerics.topology import at
 from jboost._predict.blocks import by_host_blocks, goes_by_host
-from jboost._predict.encoded import by_feature, encoded, through_encoder
+from jboost._predict.coalitions import values_by_coalitions
+from jboost._predict.encoded import by_feature, encoded, mixes_sources, players_of, through_encoder
 from jboost._predict.explainer import BlockExplainer, Explainer, OutputTrees, prepare, prepare_model, true_sizes_of
 from jboost._predict.paths import one_if_grown
 from jboost._predict.query import Query
@@ -49,6 +51,8 @@ def shap_values(
         X: `[rows, features]`.
         background: A table whose rows stand in for the features that are left out, in the place of the trees' cover.
             That gives interventional SHAP values, and takes as long for each of its rows as the others do in all.
+            A model that splits on columns made from several of yours, as most of `auto_fit`'s do, needs one. With many
+            features, its values are then estimated by seeded sampling.
         base_margin: Takes the place of the intercept in the bias.
         n_rounds: Use only the first rounds. By default, those up to `model.best_round`.
         backend: As for `fit`.
@@ -69,28 +73,43 @@ def shap_values(
     """
     query = Query.read(model, X, base_margin, n_rounds, backend)
     model, table, margins, rounds, placement = query
-    chosen = placement.backend
     others = None if background is None else read_like(background, model._schema, "background")
     if others is not None and not others.shape[0]:
         raise ValueError("background must have at least one row")
-    if model._encoder is not None:
-        query = query._replace(
-            placement=Placement.of_model(backend, placement.inputs, (model, margins, rounds, others))
-        )
-        background = None if others is None else encoded(query, others)
-        of_trees = functools.partial(shap_values, background=background, n_rounds=rounds, backend=backend)
-        width = model.n_outputs * model._inner.n_features
-        return through_encoder(of_trees, query, functools.partial(by_feature, model), width)
-    if others is not None:
-        values, report = _against_background(model, rounds, table, margins, others, placement.anywhere)
+    if mixes_sources(model):
+        if others is None:
+            raise ValueError(
+                "The model splits on columns that are made from several of yours, so its SHAP values need rows to "
+                "compare with. Pass about 100 typical ones as background=."
+            )
+        return values_by_coalitions(model, rounds, table, margins, others, backend)
+    players = players_of(model)
+    if model._encoder is None:
+        return _of_trees(query, others, players)
+    query = query._replace(placement=Placement.of_model(backend, placement.inputs, (model, margins, rounds, others)))
+    others = None if others is None else encoded(query, others)._values
+
+    def of_trees(trees: Model, X: Any, base_margin: Any) -> Array:
+        return _of_trees(Query.read(trees, X, base_margin, rounds, backend), others, players)
+
+    width = model.n_outputs * model._inner.n_features
+    return through_encoder(of_trees, query, functools.partial(by_feature, model), width)
+
+
+def _of_trees(query: Query, background: Any, players: AnyArray) -> Array:
+    """Compute SHAP values in the trees' own columns."""
+    model, table, margins, rounds, placement = query
+    chosen = placement.backend
+    if background is not None:
+        values, report = _against_background(model, rounds, table, margins, background, players, placement.anywhere)
         return enforce(report, values)
     if model._forest.linear is not None or not placement.is_eager:
-        explainer, report = prepare_model(model, rounds, placement.anywhere)
+        explainer, report = prepare_model(model, rounds, players, placement.anywhere)
         return enforce(report, _explain(explainer, table, margins, backend=placement.anywhere))
 
     def prepare_padded() -> Explainer:
         arrays = prepared_blocks(model, rounds, chosen), model.intercept, np.float32(1), true_sizes_of(model)
-        explainer, report = prepare(*arrays, features=features, backend=chosen)
+        explainer, report = prepare(*arrays, pad_axis(players, features), backend=chosen)
         return enforce(fetch(report), explainer)
 
     with placement.on_device() as finish:
@@ -112,11 +131,17 @@ def _explain(explainer: Explainer, table: Table, base_margin: Array | None, *, b
 
 @bounded_jit(static_argnames="backend")
 def _against_background(
-    model: Model, n_rounds: Array | None, table: Table, base_margin: Array | None, background: Any, backend: Backend
+    model: Model,
+    n_rounds: Array | None,
+    table: Table,
+    base_margin: Array | None,
+    background: Any,
+    players: Array,
+    backend: Backend,
 ) -> tuple[Array, Report]:
     """Average SHAP values over background rows. An unknown feature takes such a row's branch, as if all cover did."""
     model, background = lax.stop_gradient((model, background))
-    blocks = [OutputTrees.of(block, model.n_features) for block in tree_blocks(model, n_rounds)]
+    blocks = [OutputTrees.of(block, players) for block in tree_blocks(model, n_rounds)]
 
     def against(row: Array, block: OutputTrees) -> BlockExplainer:
         trees = block.trees

@@ -9,7 +9,7 @@ from jboost._columns.arithmetic import Arithmetic, flushed
 from jboost._columns.encoder import Encoder
 from jboost._columns.reading import FEW_ROWS
 from jboost._columns.schema import Schema
-from jboost._columns.statistic import Statistic, count_keys, crosses_in
+from jboost._columns.statistic import Statistic, count_keys, crosses_in, level_boundaries
 
 
 class HostEncoder:
@@ -52,6 +52,8 @@ class JointStatistics:
         self._sources = np.array(list(bases))
         self._digits = JointSearch([(values + np.float32(0)).view(np.uint32) for values in known])  # -0 becomes 0
         nth_source = {source: nth for nth, source in enumerate(bases)}
+        self._numeric = [nth for source, nth in nth_source.items() if source in levels and encoder.nearest_levels]
+        self._nearest = JointRounding([levels[x] for x in self._sources[self._numeric]]) if self._numeric else None
         self._first, self._last = (np.array([nth_source[cross[end]] for cross in crosses]) for end in (0, -1))
         self._factors = np.array([bases[cross[-1]] if len(cross) > 1 else 0 for cross in crosses])
         self._rows = JointSearch([lookup.keys for lookup in lookups])
@@ -62,9 +64,32 @@ class JointStatistics:
         self._values, self._starts = np.concatenate(values), np.cumsum([0, *map(len, values[:-1])])
 
     def __call__(self, table: np.ndarray) -> np.ndarray:
-        digits = self._digits(flushed(table.take(self._sources, axis=1)).view(np.uint32))
+        values = flushed(table.take(self._sources, axis=1))
+        if self._nearest:
+            values[:, self._numeric] = self._nearest(values[:, self._numeric])
+        digits = self._digits(values.view(np.uint32))
         rows = self._rows(digits.take(self._first, axis=1) * self._factors + digits.take(self._last, axis=1))
         return self._values[rows.take(self._lookup, axis=1) + self._starts]
+
+
+class JointRounding:
+    """Replaces the numbers of each column by the nearest of its own levels, in one search. NaN stays."""
+
+    def __init__(self, levels: Sequence[np.ndarray]) -> None:
+        self._levels = np.concatenate(levels) + np.float32(0)  # -0 becomes 0
+        self._prefixes = np.arange(len(levels), dtype=np.int64) << 32
+        ends = (_in_order(np.append(level_boundaries(own), np.float32(np.inf))) for own in levels)
+        self._ends = np.concatenate([own + prefix for own, prefix in zip(ends, self._prefixes)])
+
+    def __call__(self, numbers: np.ndarray) -> np.ndarray:
+        places = self._ends.searchsorted(_in_order(numbers) + self._prefixes)
+        return np.where(np.isnan(numbers), numbers, self._levels.take(places, mode="clip"))
+
+
+def _in_order(numbers: np.ndarray) -> np.ndarray:
+    """Turn float32 numbers into int32 ones that have the same order."""
+    bits = numbers.view(np.int32)
+    return np.where(bits < 0, bits ^ 0x7FFFFFFF, bits)
 
 
 class JointSearch:

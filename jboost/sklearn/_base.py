@@ -101,10 +101,6 @@ class XGBoostLike(Parameters):
         """
         return self._predictions(X, output_margin, base_margin, n_rounds, iteration_range)
 
-    def apply(self, X: Any, iteration_range: Rounds = None, *, n_rounds: int | None = None) -> np.ndarray:
-        """Find the leaf that each row reaches in each tree, as an array of shape `[rows, trees]`."""
-        return self._predict(X, "leaf", None, n_rounds, iteration_range)
-
     @property
     def best_iteration(self) -> int:
         """The last round that predictions use, counted from 0."""

@@ -7,9 +7,11 @@ import numpy as np
 from scipy import sparse, special
 from sklearn.base import ClassifierMixin
 from sklearn.utils import check_array, column_or_1d
+from sklearn.utils.class_weight import compute_sample_weight
 from sklearn.utils.multiclass import check_classification_targets
 
 from jboost._common.document import Entry
+from jboost._data.arrays import read_weights
 from jboost._model.model import Model
 from jboost.objectives import Objective
 from jboost.sklearn._estimator import ChecksIndexes, Estimator
@@ -21,6 +23,7 @@ class HasClasses(ChecksIndexes, ClassifierMixin, Estimator):
     """The base class of the classifiers. The model's class numbers are positions in `classes_`."""
 
     classes_: np.ndarray
+    class_weight: Any
     _kind = "classifier"
     _multilabel = False
     _margins_are_logits = True  # or else the objective's predictions are the probabilities
@@ -29,6 +32,20 @@ class HasClasses(ChecksIndexes, ClassifierMixin, Estimator):
     def n_classes_(self) -> int:
         """The number of classes."""
         return len(self.classes_)
+
+    def _weights(self, labels: np.ndarray, sample_weight: Any) -> Any:
+        """Multiply the rows' weights by `class_weight`."""
+        if (by_class := self.class_weight) is None:
+            return sample_weight
+        if isinstance(by_class, dict) and (unknown := by_class.keys() - set(self.classes_.tolist())):
+            raise ValueError(f"class_weight names {unknown.pop()!r}, but the classes are {self.classes_.tolist()}")
+        if (given := read_weights(sample_weight, len(labels))) is None:
+            return compute_sample_weight(by_class, labels)
+        weights = np.array(given, np.float64)
+        # Rows of weight 0 must not count towards the size of their class.
+        rows = weights != 0 if by_class == "balanced" and weights.any() else slice(None)
+        weights[rows] *= compute_sample_weight(by_class, labels[rows])
+        return weights
 
     def _log_odds(self, X: Any, *options: Any) -> np.ndarray:
         """Compute the result of `decision_function`. The options are those of `_predict`."""

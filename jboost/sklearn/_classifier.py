@@ -6,10 +6,8 @@ from typing import Any, Self
 import jax.numpy as jnp
 import numpy as np
 from sklearn.utils import Tags
-from sklearn.utils.class_weight import compute_sample_weight
 from sklearn.utils.metaestimators import available_if
 
-from jboost._data.arrays import read_weights
 from jboost._model.model import as_model
 from jboost._train.evaluation import EvalSet
 from jboost.objectives import Objective
@@ -107,20 +105,6 @@ class JBoostClassifier(HasClasses, XGBoostLike):
         objective = default if objective in (None, "binary:logistic") else objective
         is_multiclass = "multiclass" in (task_of(default), task_of(objective))
         return {"objective": objective, "num_class": self.n_classes_ if is_multiclass else None}
-
-    def _weights(self, labels: np.ndarray, sample_weight: Any) -> Any:
-        """Multiply the rows' weights by `class_weight`."""
-        if (by_class := self.class_weight) is None:
-            return sample_weight
-        if isinstance(by_class, dict) and (unknown := by_class.keys() - set(self.classes_.tolist())):
-            raise ValueError(f"class_weight names {unknown.pop()!r}, but the classes are {self.classes_.tolist()}")
-        if (given := read_weights(sample_weight, len(labels))) is None:
-            return compute_sample_weight(by_class, labels)
-        weights = np.array(given, np.float64)
-        # Rows of weight 0 must not count towards the size of their class.
-        rows = weights != 0 if by_class == "balanced" and weights.any() else slice(None)
-        weights[rows] *= compute_sample_weight(by_class, labels[rows])
-        return weights
 
     def _numbered(self, labels: np.ndarray) -> np.ndarray:
         """Replace each label by its position in `classes_`."""

@@ -78,6 +78,10 @@ class Estimator(Versioned, BaseEstimator):
         scores = np.asarray(feature_importance(self._fitted_model(), self.importance_type or "gain"), np.float64)
         return scores / (scores.sum() or 1)
 
+    def apply(self, X: Any, iteration_range: Rounds = None, *, n_rounds: int | None = None) -> np.ndarray:
+        """Find the leaf that each row reaches in each tree, as an array of shape `[rows, trees]`."""
+        return self._predict(X, "leaf", None, n_rounds, iteration_range)
+
     def save_model(self, fname: FilePath) -> None:
         """Save the model and any class labels, but no parameters, in binary for ".jboost" and otherwise as JSON."""
         save(self, fname)

@@ -21,9 +21,9 @@ X = np.float32(RNG.integers(6, size=(ROWS, 3)))  # Every fold has all values, an
 Y = np.float32(X[:, 0] * X[:, 1] / 5 + np.sin(X[:, 2]) + RNG.normal(size=ROWS))
 
 
-def folds_of(X, y, objective=None, weights=None, folds=3, **options):
-    task = read_task(X, y, objective, weights, None, TableOptions(**options))
-    return task, *make_folds(task, folds, np.zeros(2, np.uint32))
+def folds_of(X, y, objective=None, weights=None, folds=3, base_margin=None, given=None, **options):
+    task = read_task(X, y, objective, weights, None, TableOptions(**options), base_margin, given)
+    return task, *make_folds(task, folds, np.zeros(2, np.uint32))[:2]
 
 
 def params_of(task, **settings):
@@ -45,13 +45,25 @@ def as_on_a_gpu(monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("y", "weights", "rate"),
-    [(Y, None, 0.02), (np.digitize(Y, [0, 2]), RNG.integers(3, size=ROWS), 0.3)],
-    ids=["several chunks", "classes with weights"],
+    ("y", "options", "rate"),
+    [
+        (Y, {}, 0.02),
+        (np.digitize(Y, [0, 2]), dict(weights=RNG.integers(3, size=ROWS)), 0.3),
+        (
+            Y,
+            dict(
+                base_margin=X[:, 1],
+                given=jboost.Params(monotone_constraints=[-1], interaction_constraints=[[0, 2], [1]]),
+            ),
+            0.3,
+        ),
+    ],
+    ids=["several chunks", "classes with weights", "offsets and constraints"],
 )
-def test_a_batch_gives_what_each_fold_gives_alone(y, weights, rate):
-    task, splits, whole = folds_of(X, y, weights=weights)
+def test_a_batch_gives_what_each_fold_gives_alone(y, options, rate):
+    task, splits, whole = folds_of(X, y, **options)
     columns, params = [(0, 1, 2), (0, 2), (1, 2, Arithmetic("-", (0, 1)))], params_of(task, learning_rate=rate)
+    columns = list(map(task.constraints.allowed, columns))
     found = together(task, params, splits, columns, whole)
     rounds = {grown.rounds for grown in found}
     assert len(rounds) > 1 and (max(rounds) > MAX_ROUNDS) == (rate < 0.1)

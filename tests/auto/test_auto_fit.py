@@ -42,10 +42,13 @@ def model():
         ([0.5, 2.0, 1.0], None, "reg:squarederror", None),
         ([1.0, 2.0, 3.0], None, "reg:squarederror", None),
         (list(range(21)), None, "reg:squarederror", None),
+        (list(range(18, 60)) * 5, None, "reg:squarederror", None),
+        ([0, *range(2, 30)] * 5, None, "reg:squarederror", None),
+        ([4, 9, 9], None, "binary:logistic", (4, 9)),
         ([0.0, 1.0, 1.0], None, "binary:logistic", (0, 1)),
         ([True, False, True], None, "binary:logistic", (False, True)),
         (["no", "yes", "no"], None, "binary:logistic", ("no", "yes")),
-        ([7, 3, 5], None, "multi:softprob", (3, 5, 7)),
+        ([7, 3, 5] * 5, None, "multi:softprob", (3, 5, 7)),
         (pd.Series(["b", "c", "a"], dtype="category"), None, "multi:softprob", ("a", "b", "c")),
         ([-1, 1, 1], "binary:logistic", "binary:logistic", (-1, 1)),
         ([0.0, 3.0, 1.0], "multi:softprob", "multi:softprob", (0, 1, 2, 3)),
@@ -65,6 +68,16 @@ def test_the_task_is_read_from_the_labels(y, given, objective, classes):
         (dict(y=["a"] * 300), ValueError, "at least two classes"),
         (dict(y=["a", None, "b"] * 100), ValueError, "has none in row 1"),
         (dict(y=np.where(np.arange(300) == 217, np.nan, Y)), ValueError, "nan in row 217"),
+        (
+            dict(y=np.repeat([0, 1, 2], [150, 146, 4])),
+            ValueError,
+            'under five rows.*"multi:softprob".*"reg:squarederror"',
+        ),
+        (dict(y=np.arange(300) % 21), ValueError, 'from 0 to 20.*"multi:softprob".*"reg:squarederror"'),
+        (dict(y=pd.Series(np.arange(300) % 60 + 1, dtype="Int64")), ValueError, "from 1 to 60"),
+        (dict(base_margin=np.where(np.arange(300) == 217, np.nan, Y)), ValueError, "base_margin.*217"),
+        (dict(monotone_constraints={5: 1}), ValueError, "names column 5"),
+        (dict(eval_metric="rsme"), ValueError, "rsme"),
         (dict(y=Y[:5]), ValueError, "300 rows"),
         (dict(y=["a", "b", "c"] * 100, objective="binary:logistic"), ValueError, "Use multi:softprob"),
         (dict(X=X[:1], y=Y[:1]), ValueError, "at least two rows"),
@@ -95,7 +108,9 @@ def test_the_report_agrees_with_the_predictions_out_of_fold(model):
 
 def test_the_same_key_gives_the_same_bits_on_any_number_of_threads(model):
     assert_same_bits(fast(key=jax.random.key(0), n_jobs=1), model)
-    assert (fast(key=jax.random.key(1)).out_of_fold != model.out_of_fold).any()
+    other = fast(key=jax.random.key(1))
+    assert (other.out_of_fold != model.out_of_fold).any()
+    assert_same_bits(fast(seed=1), other)
 
 
 def test_a_row_of_weight_zero_is_absent():
@@ -105,9 +120,15 @@ def test_a_row_of_weight_zero_is_absent():
     assert model.report.score < 0.6 * Y.std()
 
 
+@pytest.mark.parametrize("heaviest", [1e6, 1e12])
+def test_one_very_heavy_row_leaves_the_others_their_splits(heaviest):
+    model = fast(sample_weight=np.r_[1, np.full(299, 1 / heaviest)])
+    assert np.std(np.asarray(jboost.predict(model, X)) - Y) < (0.7 if heaviest < 1e9 else 1.1) * Y.std()
+
+
 def test_folds_respect_classes_and_groups():
     y, groups = np.repeat([0, 1, 2], [280, 19, 1]), np.arange(300) // 7
-    folds, _ = splits.make_folds(task_of(y), None, KEY)
+    folds = splits.make_folds(task_of(y, "multi:softprob"), None, KEY).splits
     assert sorted(np.concatenate([fold.held for fold in folds])) == list(range(299))
     assert all((y[fold.held] == 1).sum() in (3, 4) for fold in folds)
     for fold in splits.make_folds(task_of(Y, groups=groups), None, KEY)[0]:
@@ -219,6 +240,20 @@ def test_the_clock_stands_still_while_compiling(monkeypatch):
         now.value = 50
     now.value = 53
     assert watch.seconds() == 5
+
+
+def test_the_classifier_passes_on_class_weights_offsets_and_constraints():
+    labels, offsets = np.where(Y > 1, "rare", "usual"), X[:, 1]
+    options = dict(
+        effort="fast", folds=2, eval_metric="auc", monotone_constraints=[1], interaction_constraints=[[0, 1]]
+    )
+    classifier = jboost.sklearn.JBoostAutoClassifier(class_weight={"rare": 4}, **options)
+    classifier.fit(X, labels, base_margin=offsets)
+    model = jboost.auto_fit(X, labels, sample_weight=np.where(Y > 1, 4, 1), base_margin=offsets, **options)
+    assert classifier.report_.members == model.report.members
+    expected = jboost.predict(model, X, base_margin=offsets)
+    np.testing.assert_allclose(classifier.predict_proba(X, base_margin=offsets)[:, 1], expected, atol=1e-6)
+    np.testing.assert_array_equal(classifier.apply(X[:3]), jboost.predict(model, X[:3], output="leaf"))
 
 
 def test_the_estimators(model, tmp_path):

@@ -9,6 +9,7 @@ import pandas as pd
 import pytest
 from helpers import assert_same_bits
 from model_files import FIXTURES, assert_agree, edited, read_json, write_json
+from shapley_games import assert_close, shapley_by_enumeration
 
 import jboost
 from jboost._auto.folds import make_folds
@@ -62,18 +63,34 @@ def test_it_finds_the_comparison_the_pair_and_the_weekday(model):
     assert all(name in jboost.dump(model, n_rounds=20) for name in ("weekday(when) <", "mean(town, kind) <"))
 
 
+def test_the_report_has_the_parameters_and_the_columns_of_each_member(model):
+    plain, generated = model.report.members
+    assert {"cost", "town", "weekday(when)"} <= set(plain.columns) and "mean(town, kind)" in generated.columns
+    assert (generated.params.sampling_method, generated.params.objective) == ("gradient_based", "reg:squarederror")
+    assert plain.params.learning_rate == pytest.approx(plain.learning_rate) and plain.params.n_rounds > plain.rounds
+
+
 def test_a_number_that_recurs_gets_statistics(tmp_path):
     rng = np.random.default_rng(0)
     X, effects = np.c_[rng.integers(0, 200, 3000) / 4, rng.random(3000)], rng.normal(size=200)
     y = effects[(4 * X[:, 0]).astype(int)] + rng.normal(0, 0.1, 3000)
     model = jboost.auto_fit(X, y, effort="fast")
     assert model.report.score < 0.3
-    rows = np.c_[[X[0, 0], 0.1, np.nan], np.zeros(3)].astype(np.float32)
+    near = [X[0, 0], X[0, 0] - 0.12, X[0, 0] + 0.12]
+    rows = np.c_[[*near, -np.inf, 1e9, np.nan], np.zeros(6)].astype(np.float32)
     means = np.asarray(model._encoder(rows, model._schema))[:, model._encoder.columns.index(Statistic((0,), 0))]
-    own = y[X[:, 0] == X[0, 0]]
-    np.testing.assert_allclose(means, [(own.sum() + 10 * y.mean()) / (len(own) + 10), y.mean(), y.mean()], atol=1e-5)
+    owns = [y[X[:, 0] == level] for level in (*[X[0, 0]] * 3, 0, 49.75, np.nan)]
+    np.testing.assert_allclose(means, [(own.sum() + 10 * y.mean()) / (len(own) + 10) for own in owns], atol=1e-5)
     jboost.save(model, tmp_path / "model.json")
     assert_same_bits(jax.jit(jboost.predict)(jboost.load(tmp_path / "model.json"), rows), jboost.predict(model, rows))
+    assert_same_bits(jboost.predict(pickle.loads(pickle.dumps(model)), rows), jboost.predict(model, rows))
+
+    # A file without the key has the rule of release 0.2, by which a number must equal a level.
+    document = read_json(tmp_path / "model.json")
+    assert document["version"] == 3
+    old = jboost.load(write_json(tmp_path / "model.json", edited(document, "encoder.nearest_levels", ...)))
+    found = np.asarray(old._encoder(rows, old._schema))[:, old._encoder.columns.index(Statistic((0,), 0))]
+    np.testing.assert_allclose(found, [means[0], *[y.mean()] * 5], atol=1e-5)
 
 
 @pytest.mark.parametrize("suffix", ["json", "pickle"])
@@ -107,7 +124,7 @@ def test_it_is_stored_whole(model, document, tmp_path):
     for restored in jboost.load(write_json(tmp_path / "model.json", document)), pickle.loads(pickle.dumps(model)):
         assert_same_bits(jboost.predict(restored, X_NEW), jboost.predict(model, X_NEW))
         assert_same_bits((restored.out_of_fold, restored.history), (model.out_of_fold, model.history))
-        assert str(restored.report) == str(model.report)
+        assert str(restored.report) == str(model.report) and restored.report == model.report
     assert b"jboost._" not in pickle.dumps(model)
 
 
@@ -134,33 +151,25 @@ def test_damage_is_named(document, path, value, message, tmp_path):
         jboost.load(write_json(tmp_path / "model.json", edited(document, path, value)))
 
 
-def test_shares_go_equally_to_the_sources():
+def test_importance_goes_equally_to_the_sources():
     X = pd.DataFrame(itertools.product(range(8), range(8), [0]), columns=["a", "b", "c"]).astype(float)
     y, columns = 4.0 * (X["a"] > X["b"]), (Arithmetic("-", (0, 1)),)
     whole = make_folds(task := read_task(X, y, None, None, None, TableOptions()), None, np.zeros(2, np.uint32))[1]
     stump = jboost.fit({"n_rounds": 1, "eta": 1, "lambda": 0}, whole.training_table(columns), y)
     model = merged(task, [(Trees(_trimmed(jax.device_get(stump)), columns), 1.0)], whole)
-    half = (y - y.mean()) / 2
-    np.testing.assert_allclose(jboost.shap_values(model, X), np.c_[half, half, 0 * y, 0 * y + y.mean()], atol=1e-5)
     assert jboost.feature_importance(model, "weight").tolist() == [0.5, 0.5, 0]
     assert jboost.feature_importance(model, "cover").tolist() == [64, 64, 0]
 
 
-def test_explanations_add_up(model):
-    rows, margins = X_NEW[:8], np.asarray(jboost.predict(model, X_NEW[:8], n_rounds=40))
-    values = np.asarray(jboost.shap_values(model, rows, n_rounds=40))
-    assert values.shape == (8, 7) and not values[:, 5].any()
-    np.testing.assert_allclose(values.sum(axis=1), margins, atol=1e-4)
-    traced = jax.jit(lambda model, X: jboost.shap_values(model, X, n_rounds=40))(model, jboost.encode(rows, like=model))
-    np.testing.assert_allclose(traced, values, atol=1e-5)
-    against = np.asarray(jboost.shap_values(model, rows, background=rows[:2], n_rounds=40))
-    np.testing.assert_allclose(
-        np.c_[against.sum(axis=1), against[:, -1]].T, [margins, [margins[:2].mean()] * 8], atol=1e-4
-    )
-    np.testing.assert_allclose(jboost.shap_interactions(model, rows, n_rounds=40).sum(axis=2), values, atol=1e-4)
+def test_shap_values_are_those_of_enumeration(model):
+    rows, background = X_NEW[:2], X_NEW[2:5]
+    options = dict(background=background, n_rounds=40)
+    values = np.asarray(jboost.shap_values(model, rows, **options))
+    assert_close(values, shapley_by_enumeration(model, rows, background, n_rounds=40), 1e-5)
+    assert not values[:, 5].any()
     pytest.importorskip("shap")
-    explanation = jboost.explain(model, rows, n_rounds=40)
-    assert explanation.feature_names == list(X_NEW) and explanation.data.shape == (8, 6)
+    explanation = jboost.explain(model, rows, **options)
+    assert explanation.feature_names == list(X_NEW) and explanation.data.shape == (2, 6)
 
 
 def test_plots(model):

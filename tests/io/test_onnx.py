@@ -146,13 +146,15 @@ def test_the_parts_of_dates_are_those_of_pythons_calendar(zone):
     np.testing.assert_allclose(found, [*expected, *[[np.nan] * 4] * 2], rtol=1e-12)
 
 
-def test_every_kind_of_generated_column_has_the_encoders_values():
+@pytest.mark.parametrize("nearest_levels", [False, True])
+def test_every_kind_of_generated_column_has_the_encoders_values(nearest_levels):
     rng, schema = np.random.default_rng(0), Schema(4).with_steps(Categories({0: (0, 1, 2), 1: (0, 1)}))
     levels = {2: np.float32([-2, 0, 1]), 3: np.float32([1])}
     columns = [Statistic(x, target) for x in [(0,), (2,), (1, 0), (3, 2), (1, 3)] for target in (0, 1, COUNT)]
     columns += [3, 0, *(Arithmetic(x, pair, scale) for x in "+-*/" for pair, scale in [((2, 3), 4.0), ((3, 2), 1.0)])]
     keys = [np.arange(1, count_keys(schema, levels, cross), 2, np.int32) for cross in crosses_in(columns)]
-    encoder = Encoder(tuple(Lookup(x, rng.random((len(x) + 1, 3), np.float32)) for x in keys), levels, tuple(columns))
+    lookups = tuple(Lookup(x, rng.random((len(x) + 1, 3), np.float32)) for x in keys)
+    encoder = Encoder(lookups, levels, tuple(columns), nearest_levels)
     numbers = [-2, -1, -0.0, 0, 1e-40, 0.3, 0.5, 1, 3e38, np.inf, -np.inf, np.nan]
     X = np.float32([rng.choice(x, 500) for x in ([0, 1, 2, np.nan], [0, 1, np.nan], numbers, numbers)]).T
     reading = GraphReading.of_inputs(schema, {0, 1, 2, 3})

@@ -107,15 +107,17 @@ def test_every_kind_of_model_on_every_kind_of_table(kind, tmp_path):
     assert_same_bits(np.asarray(jboost.predict(model, records[:9])), reference(model, new)[:9])
 
 
-def test_generated_columns_of_few_rows_are_those_of_many():
+@pytest.mark.parametrize("nearest_levels", [False, True])
+def test_generated_columns_of_few_rows_are_those_of_many(nearest_levels):
     rng, schema = np.random.default_rng(0), Schema(4).with_steps(Categories({0: ("a", "b", "c"), 1: (5, 6)}))
     levels = {2: np.float32([-2, -0.0, 1]), 3: np.float32([-np.inf, 0, 1e-40, 1])}
     columns = [Statistic(x, target) for x in [(0,), (2,), (1, 0), (3, 2), (1, 3)] for target in (0, 1, COUNT)]
     columns += [3, 0, *(Arithmetic(x, pair, scale) for x in "+-*/" for pair, scale in [((2, 3), 4.0), ((3, 2), 1.0)])]
     columns = tuple(columns[i] for i in rng.permutation(len(columns)))
     keys = [np.arange(1, count_keys(schema, levels, cross), 2, np.int32) for cross in crosses_in(columns)]
-    encoder = Encoder(tuple(Lookup(x, rng.random((len(x) + 1, 3), np.float32)) for x in keys), levels, columns)
-    numbers = [-2, -0.0, 0, 1e-40, 1, 3e38, np.inf, -np.inf, np.nan]
+    lookups = tuple(Lookup(x, rng.random((len(x) + 1, 3), np.float32)) for x in keys)
+    encoder = Encoder(lookups, levels, columns, nearest_levels)
+    numbers = [-2, -1.1, -1, -0.9, -0.0, 0, 1e-40, 0.5, 0.6, 1, 3e38, np.inf, -np.inf, np.nan]
     table = np.float32([rng.choice(x, 128) for x in ([-1, 0, 1, 2, np.nan], [0, 1, np.nan], numbers, numbers)]).T
     assert_same_bits(HostEncoder(encoder, schema)(table), encoder(table, schema))
 

@@ -23,7 +23,7 @@ def test_labels_survive_every_way_to_load_and_explain(labels, source, tmp_path):
     loaded.load_model(path)
     assert loaded.predict(X).dtype == y.dtype and loaded.score(X, y) > 0.6
     if model.n_outputs > 1:
-        assert list(jboost.explain(model, X[:2]).output_names) == list(map(str, labels))
+        assert list(jboost.explain(model, X[:2], background=X[:2]).output_names) == list(map(str, labels))
     if source != "auto_fit":
         rows = y != labels[0] if model.n_outputs > 1 else slice(None)  # later data may lack a class
         assert JBoostClassifier(n_estimators=1).fit(X[rows], y[rows], init_model=model).score(X, y) > 0.9

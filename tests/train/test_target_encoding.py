@@ -37,7 +37,7 @@ def model(table):
 
 def statistics(codes, y, weights=None, groups=None):
     schema = Schema(1).with_steps(Categories({0: tuple(range(int(np.nanmax(codes)) + 1))}))
-    return Statistics(y[:, None], weights, groups, KEY)(keys_of(np.float32(codes)[:, None], schema, {}, (0,)))
+    return Statistics(y[:, None], weights, groups, KEY)(keys_of(np.float32(codes)[:, None], schema, {}, (0,), True))
 
 
 def test_the_lookup_is_the_smoothed_weighted_mean_and_the_count():
@@ -105,7 +105,11 @@ def test_constraints_and_weights_follow_their_columns(table):
     model = jboost.fit(constrained, X, y)
     rows = X[:1].loc[[0] * 50].assign(x=np.linspace(-3, 3, 50))
     assert (np.diff(jboost.predict(model, rows)) <= 0).all()
-    assert not np.asarray(jboost.shap_interactions(model, X[:20]))[:, 2, :2].round(5).any()
+    rows, other = X[:20], X.iloc[20]
+    change = jboost.predict(model, rows.assign(item=other["item"])) - jboost.predict(model, rows)
+    elsewhere = rows.assign(shop=other["shop"], x=other["x"])
+    same = jboost.predict(model, elsewhere.assign(item=other["item"])) - jboost.predict(model, elsewhere)
+    np.testing.assert_allclose(change, same, atol=1e-5)
     weighted = jboost.fit(PARAMS.replace(feature_weights=[1, 1, 0], colsample_bytree=0.3), X, y)
     assert (np.asarray(jboost.feature_importance(weighted, "weight")) > 0).tolist() == [True, True, False]
 

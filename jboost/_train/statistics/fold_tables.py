@@ -51,7 +51,7 @@ class FoldTables:
         """Return what a model needs to compute these columns for new rows."""
         crosses, levels = crosses_in(columns), self.data.levels
         used = {source: levels[source] for sources in crosses for source in sources if source in levels}
-        return Encoder(tuple(self._find(sources)[0] for sources in crosses), used, columns)
+        return Encoder(tuple(self._find(sources)[0] for sources in crosses), used, columns, nearest_levels=bool(used))
 
     def forget(self, columns: tuple[Column, ...]) -> None:
         """Free the statistics of these columns."""
@@ -79,7 +79,7 @@ class FoldTables:
             return self._found[sources]
 
     def _keys(self, sources: tuple[int, ...]) -> np.ndarray:
-        return keys_of(self.data.table, self.data.schema, self.data.levels, sources)
+        return keys_of(self.data.table, self.data.schema, self.data.levels, sources, nearest=True)
 
 
 class JointTable(NamedTuple):
