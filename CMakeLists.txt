@@ -51,3 +51,8 @@ set_source_files_properties(jboost/_kernels/native/cpu/shapley.cc PROPERTIES
   COMPILE_OPTIONS $<$<CXX_COMPILER_ID:Clang,AppleClang>:-fno-unroll-loops>)
 set_target_properties(jboost PROPERTIES CXX_VISIBILITY_PRESET hidden PREFIX lib SUFFIX .so)
 install(TARGETS jboost LIBRARY DESTINATION jboost/_kernels)
+
+# `make wheel` has compiled the CUDA kernels for the common cards.
+if(DEFINED ENV{JBOOST_MACHINE_CODE})
+  install(DIRECTORY "$ENV{JBOOST_MACHINE_CODE}/" DESTINATION jboost/_kernels/machine_code)
+endif()

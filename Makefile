@@ -33,7 +33,8 @@ benchmark: $(VENV)/installed
 
 wheel: $(VENV)/installed
 	rm -rf build/wheel
-	$(VENV)/bin/python -m build --outdir build/wheel
+	$(VENV)/bin/python -c 'import jboost._kernels.runtime.nvrtc as nvrtc; nvrtc.write_machine_code("build/wheel/cuda")'
+	JBOOST_MACHINE_CODE="$(abspath build/wheel/cuda)" $(VENV)/bin/python -m build --outdir build/wheel
 	PATH="$(abspath $(VENV))/bin:$$PATH" auditwheel repair --wheel-dir dist build/wheel/*.whl
 
 $(VENV)/installed: pyproject.toml CMakeLists.txt $(NATIVE)

@@ -56,7 +56,9 @@ def source(tmp_path_factory):
 def built(source, tmp_path_factory):
     """An sdist, and the wheel that is built from it."""
     folder = tmp_path_factory.mktemp("dist")
-    run(sys.executable, "-m", "build", "--outdir", folder, source)
+    (folder / "machine_code/sources/13/90").mkdir(parents=True)
+    (folder / "machine_code/sources/13/90/file.function").write_bytes(b"cubin")
+    run(sys.executable, "-m", "build", "--outdir", folder, source, JBOOST_MACHINE_CODE=str(folder / "machine_code"))
     return folder
 
 
@@ -73,6 +75,7 @@ def test_a_wheel_that_is_built_from_the_sdist_needs_no_compiler(built, tmp_path)
         run(sys.executable, "-m", "auditwheel", "repair", "--wheel-dir", tmp_path, wheel, PATH=path)
         (wheel,) = tmp_path.glob("*manylinux*.whl")
     assert install_and_fit(wheel, tmp_path / "site", CXX="/no/compiler") == ["[2. 4.]"]
+    assert (tmp_path / "site/jboost/_kernels/machine_code/sources/13/90/file.function").read_bytes() == b"cubin"
 
 
 @pytest.mark.parametrize("way", ["sdist", "git"])

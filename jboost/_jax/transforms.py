@@ -131,3 +131,8 @@ def running_count(mask: Array) -> Array:
     in_word = lax.population_count(words)
     counts = jnp.cumsum(in_word, axis=0, dtype=jnp.uint32) - in_word + lax.population_count(words << 31 - bit)
     return counts.ravel()[:length].astype(jnp.int32)
+
+
+def repeated(step: Callable[[T], T], times: int) -> Callable[[T], T]:
+    """Make one step of a loop out of several. XLA knows their number, and so runs them without testing anything."""
+    return step if times == 1 else lambda state: lax.fori_loop(0, times, lambda _, state: step(state), state)

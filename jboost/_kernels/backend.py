@@ -46,7 +46,12 @@ class Backend:
         """Call `function(device, *arrays, **static)`. Where the platform is not known yet, XLA's lowering picks one."""
         devices = {name: native_device(name, self.max_threads) for name in self.tuned}
         devices |= {"default": REFERENCE} if self.elsewhere else {}
-        branches = {name: functools.partial(function, device, **static) for name, device in devices.items()}
+
+        def on(device: Device, *arrays: Any) -> T:
+            with device.loading_together():
+                return function(device, *arrays, **static)
+
+        branches = {name: functools.partial(on, device) for name, device in devices.items()}
         return branches.popitem()[1](*arrays) if len(branches) == 1 else lax.platform_dependent(*arrays, **branches)
 
     def run_batched(self, function: Callable[..., T], *items: Any, **static: Any) -> T:

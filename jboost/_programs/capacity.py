@@ -71,7 +71,9 @@ def depth_capacity(depth: int, histogram_bytes: int, device: Device) -> int:
     """Return the depth that a round is compiled for. `histogram_bytes` is what one node of all its trees takes."""
     if not device.skips_padding:
         return depth
-    return max(depth, min((SMALL_POOL_BYTES // histogram_bytes).bit_length(), GENEROUS_DEPTH))
+    # A GPU takes a step for each depth of the capacity, so there very shallow trees have classes of their own.
+    generous = round_up(depth, minimum=2) if device.is_gpu else GENEROUS_DEPTH
+    return max(depth, min((SMALL_POOL_BYTES // histogram_bytes).bit_length(), generous, GENEROUS_DEPTH))
 
 
 def forest_capacity(rounds: int, trees: int, nodes: int, device: Device, padded_words: int | None) -> tuple[int, int]:

@@ -202,7 +202,7 @@ class StoredExecutable(Executable):
         # A CPU program that came out of JAX's own cache is serialized without its code. A new name is not in it.
         suffix = secrets.token_hex(8) if jax.config.jax_compilation_cache_dir and disk_cache.is_enabled() else ""
         # JAX's settings belong to the thread, so only XLA's part can move to another.
-        with jax.default_device(self.signature.device), self.backend.device.loading_later():
+        with jax.default_device(self.signature.device), self.backend.device.loading_together(by_caller=True):
             lowered = self.signature.jit(suffix).lower(*(jax.ShapeDtypeStruct(*kind) for kind in self.signature.types))
         kernels = self.backend.device.kernels_in(lowered)
         out_types = [(result.shape, result.dtype) for result in jax.tree.leaves(lowered.out_info)]

@@ -38,6 +38,10 @@ class Config:
     linear_lambda: AnyArray | None
     plan: Plan = static()
 
+    @property
+    def runs_users_code(self) -> bool:
+        return any(function._is_users for function in (self.objective, *self.metrics))
+
 
 class Hyperparameters(NamedTuple):
     """One set of parameters, with the user's functions among them marked by what they do now."""

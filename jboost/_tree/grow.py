@@ -12,7 +12,7 @@ from jax.sharding import PartitionSpec
 from jboost._common.arrays import pad_axis
 from jboost._config.plan import CELL_BYTES, TreeCapacity
 from jboost._distributed.layout import WHOLE, Layout
-from jboost._jax.transforms import fold_batch, in_batches, with_64_bits
+from jboost._jax.transforms import fold_batch, in_batches, repeated, with_64_bits
 from jboost._kernels.backend import Backend
 from jboost._kernels.grower.fixed_point import FixedPointBits, choose_scales, count_exponents
 from jboost._kernels.grower.growing import Growth, Limits, Rows, Slots, SplitTable
@@ -49,7 +49,6 @@ BITS = FixedPointBits(grad_bits=22, hess_bits=20, median_bits=16, total_bits=61)
 class _Progress(NamedTuple):
     """What the grower's loop carries from step to step."""
 
-    turn: Array
     agenda: Agenda
     table: SplitTable
     rows: Rows
@@ -142,7 +141,7 @@ class Grower:
                 return rows, open_nodes(device, growth, opening, layout.sum(rows.counts))
 
         def expand(progress: _Progress) -> _Progress:
-            turn, agenda, table, rows, pool, state, open_groups = progress
+            agenda, table, rows, pool, state, open_groups = progress
             rows, opened = divide(rows, Opening(table, agenda.entries, agenda.n_expanded))
             nodes, summed, their_slots, n_expanded = opened
             with jax.named_scope("pick"):
@@ -161,26 +160,21 @@ class Grower:
             with jax.named_scope("pick"):
                 table, waiting = append_splits(device, growth, table, opened, best, are_gains=not is_plain)
                 agenda = policy.next(device, table, waiting, agenda._replace(n_expanded=n_expanded), limits)
-            return _Progress(turn, agenda, table, rows, pool, state, open_groups)
-
-        # Testing the data would make a GPU wait for the host. There, one turn of the loop takes all the steps that a
-        # shallow tree can need, so that XLA launches a whole round as one graph.
-        steps = None if device.budget.free_branches or task.criterion is not None else policy.steps
-
-        def take_turn(progress: _Progress) -> _Progress:
-            if steps is None:
-                return expand(progress)
-            grown = lax.fori_loop(0, steps, lambda _, x: expand(x), progress, unroll=True)
-            return grown._replace(turn=progress.turn + 1)
+            return _Progress(agenda, table, rows, pool, state, open_groups)
 
         def unfinished(progress: _Progress) -> Array:
-            return progress.turn < 1 if steps else (progress.agenda.entries[:, 0] >= 0).any()
+            return (progress.agenda.entries[:, 0] >= 0).any()
 
         members = constraints.members
         open_groups = None if members is None else jnp.ones((trees, policy.entries, len(members)), bool)
         state = search.first_state(policy.entries)
-        first = _Progress(jnp.int32(0), policy.first(trees), table, rows, pool, state, open_groups)
-        last = lax.while_loop(unfinished, take_turn, first)
+        first = _Progress(policy.first(trees), table, rows, pool, state, open_groups)
+        steps_a_test = device.budget.steps_a_test if task.criterion is None else 1
+        if steps_a_test > 1 and policy.steps:
+            # A shallow tree takes all the steps that it can need, so that XLA launches a whole round as one graph.
+            last = lax.fori_loop(0, policy.steps, lambda _, progress: expand(progress), first, unroll=True)
+        else:
+            last = lax.while_loop(unfinished, repeated(expand, steps_a_test), first)
         with jax.named_scope("leaves"):
             tree, counts = search.finish(last.table, policy.final_order(device, last.table, limits), last.state)
             finite = scales.finite.reshape(trees, -1).all(axis=1)

@@ -43,6 +43,10 @@ class EmulatedCuda(Cuda):
         self.loaded, self.architectures = set(), {0: 90}
         jax.ffi.register_ffi_target(self.target, jax.ffi.pycapsule(self.library.jboost_cuda_on_host), platform="cpu")
 
-    def _find(self, file, function, shared_bytes, card):
+    def _begin_compiling(self, kernel):
+        pass
+
+    def _find(self, source, shared_bytes, card):
+        file, function = source.split(".")
         library = build(file)
         return library.launch, library[f"run_{function}"], ctypes.c_size_t(library[f"size_{function}"]())

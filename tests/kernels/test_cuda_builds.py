@@ -13,18 +13,37 @@ from helpers import ROOT, STUMP, assert_predicts
 import jboost
 from jboost._common.library import KernelsMissing
 from jboost._kernels import backend
+from jboost._kernels.runtime import nvrtc
 from jboost._kernels.runtime.declarations import SOURCES
-from jboost._kernels.runtime.nvrtc import Compiler, target_for
+from jboost._kernels.runtime.nvrtc import Compiler, all_kernels, target_for
+
+needs_nvrtc = pytest.mark.skipif(sys.platform != "linux", reason="NVRTC is installed only on Linux")
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="NVRTC is installed only on Linux")
-def test_nvrtc_compiles_every_cuda_file():
-    compiler, sources = Compiler(driver_version=0, extra="dev"), sorted(SOURCES.glob("cuda/*.cu"))
-    binaries = {source: compiler.binary(source.stem, architecture=90) for source in sources}  # they compile at once
-    assert len(binaries) > 20
-    for source, binary in binaries.items():
-        kernels = re.findall(r"^KERNEL\(.*?\) (\w+)\(", source.read_text(), re.MULTILINE)
-        assert kernels and all(f".text.{name}\0".encode() in binary.result() for name in kernels), source.name
+def kernels_in(binary):
+    return {name.decode() for name in re.findall(rb"\.text\.(\w+)\0", binary)}
+
+
+@needs_nvrtc
+def test_every_kernel_compiles_and_shipped_ones_need_no_nvrtc(tmp_path, monkeypatch):
+    nvrtc.write_machine_code(tmp_path, [80])
+    monkeypatch.setitem(sys.modules, "cuda.bindings", None)
+    compiler = Compiler(driver_version=13000, extra="cuda", shipped=tmp_path)
+    assert {kernel.split(".")[0] for kernel in all_kernels()} == {x.stem for x in SOURCES.glob("cuda/*.cu")}
+    for kernel in all_kernels():
+        assert kernels_in(compiler.binary(kernel, 89).result()) == {kernel.split(".")[1]}
+    # Another major version of card cannot run them, and neither can an older driver.
+    for driver_version, architecture in (13990, 90), (13990, 75), (12990, 80):
+        with pytest.raises(KernelsMissing, match="NVRTC is missing.*extra 'cuda'"):
+            Compiler(driver_version, "cuda", tmp_path).binary("binning.assign_bins", architecture)
+
+
+@needs_nvrtc
+def test_a_source_install_compiles_a_kernel_alone_and_once(tmp_path, monkeypatch):
+    binary = Compiler(13000, "cuda", tmp_path).binary("walking.find_leaves", 90).result()
+    assert kernels_in(binary) == {"find_leaves"}
+    monkeypatch.setitem(sys.modules, "cuda.bindings", None)
+    assert Compiler(13000, "cuda", tmp_path).binary("walking.find_leaves", 90).result() == binary
 
 
 def test_each_card_gets_code_that_its_driver_takes():
@@ -46,8 +65,8 @@ def test_mixed_cards_each_launch_their_own_binary(tuned, recompile):
     class Mixed(EmulatedCuda):
         digest = "mixed"
 
-        def _find(self, file, function, shared_bytes, card):
-            launch, kernel, size = super()._find(file, function, shared_bytes, card)
+        def _find(self, source, shared_bytes, card):
+            launch, kernel, size = super()._find(source, shared_bytes, card)
             return launch, kernel if card == 2 else None, size
 
     mixed = Mixed()

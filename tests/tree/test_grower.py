@@ -22,7 +22,7 @@ def test_a_small_memory_budget_changes_nothing(shape, recompile):
     params = jboost.Params(n_rounds=2, num_parallel_tree=3, subsample=0.9, colsample_bynode=0.7, reg_lambda=0, **shape)
     expected = jboost.fit(params, X, Y)
     assert n_leaves(expected).min() >= 90
-    tight = Budget(pool_bytes=12 * 32 * 256 * 16, batch_bytes=4 * 10**6, lossguide_batch=50, free_branches=False)
+    tight = Budget(pool_bytes=12 * 32 * 256 * 16, batch_bytes=4 * 10**6, lossguide_batch=50, steps_a_test=3)
     for device in (Cpu, Cuda):
         recompile(device, "budget", tight)
     assert_same_bits(jboost.fit(params, X, Y), expected)

@@ -7,7 +7,6 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jboost._common.arrays import pad_axis
 from jboost._kernels.grower.growing import LabelledRows, Rows, over_rows
 from jboost._kernels.runtime.arguments import InPlace, Out
 from jboost._kernels.runtime.device import Device, Gpu, Launch, ceil_div
@@ -15,7 +14,7 @@ from jboost._kernels.sparse import SparseBins
 from jboost._kernels.tables import TILE, WIDEST_WITH_COLUMNS, BinMatrix, DenseBins, has_byte_tiles, matrix_argument
 from jboost._tables.sparse import owners
 
-CELLS_AT_ONCE = 2**22  # bounds the temporary arrays of the reference
+CELLS_AT_ONCE = 2**23  # bounds the temporary arrays of the reference
 FEW_JOBS = 256  # as in cuda/shares.cuh
 CACHED_CELLS = 2**23
 FEW_ROWS = 2**16  # in a tree of up to this many rows, jobs spend more time on their cells than on their rows
@@ -142,36 +141,44 @@ def _reference(bins: BinMatrix, rows: LabelledRows, pool: Array, nodes: Array, s
 
 
 def _dense_sums(bins: DenseBins, pairs: Array, job: Array, n_jobs: int, limit: int) -> Array:
-    n_rows, n_features = len(job), bins.shape[1]
+    (n_rows,), n_features = job.shape, bins.shape[1]
     table = bins.tiles[:, :n_rows].swapaxes(0, 1).reshape(n_rows, -1)[:, :n_features]
     is_real = jnp.arange(n_features, dtype=jnp.int32)[None] < bins.size[1]
 
-    def add_block(sums: Array, block: tuple[Array, Array, Array]) -> tuple[Array, None]:
-        table, pairs, job = block
-        cells = job[:, None] * bins.n_cells + bins.offsets[None, :-1] + table.astype(jnp.int32)
-        pairs = jnp.broadcast_to(pairs[:, None], (*cells.shape, 2))
-        return sums + jax.ops.segment_sum(pairs.reshape(-1, 2), jnp.where(is_real, cells, -1).ravel(), len(sums)), None
+    def add_rows(sums: Array, table: Array, pairs: Array, job: Array) -> Array:
+        cells = jnp.where(is_real, job[:, None] * bins.n_cells + bins.offsets[None, :-1] + table.astype(jnp.int32), -1)
+        # A gradient and its Hessian lie side by side. XLA scatters single numbers faster than pairs.
+        places = 2 * cells[..., None] + jnp.arange(2, dtype=jnp.int32)[None, None]
+        terms = jnp.broadcast_to(pairs[:, None], places.shape)
+        return sums + jax.ops.segment_sum(terms.ravel(), places.ravel(), len(sums))
 
-    blocks = _in_blocks((table, pairs, job), -(-n_rows * n_features // limit))
-    return lax.scan(add_block, jnp.zeros((n_jobs * bins.n_cells, 2), jnp.int64), blocks)[0].reshape(n_jobs, -1, 2)
+    sums = jnp.zeros(n_jobs * bins.n_cells * 2, jnp.int64)
+    return _over_blocks(add_rows, sums, (table, pairs), job, n_jobs, limit // n_features).reshape(n_jobs, -1, 2)
 
 
 def _sparse_sums(bins: SparseBins, pairs: Array, job: Array, n_jobs: int, limit: int) -> Array:
     """Add up a sparse table's stored entries. What a feature then lacks of the node's total is in its absent bin."""
     row = owners(bins.starts, len(bins.cells))
 
-    def add_block(sums: Array, block: tuple[Array, Array, Array]) -> tuple[Array, None]:
-        row, cells, real = block
-        return sums.at[jnp.where(real, job[row], n_jobs), cells].add(pairs[row], mode="drop"), None
+    def add_entries(sums: Array, row: Array, cells: Array, job: Array) -> Array:
+        return sums.at[job, cells].add(pairs[row], mode="drop")
 
-    blocks = _in_blocks((row, bins.cells, row < len(job)), -(-len(row) // limit))
-    sums, _ = lax.scan(add_block, jnp.zeros((n_jobs, bins.n_cells, 2), jnp.int64), blocks)
+    sums, its_job = jnp.zeros((n_jobs, bins.n_cells, 2), jnp.int64), jnp.where(row < len(job), job[row], n_jobs)
+    sums = _over_blocks(add_entries, sums, (row, bins.cells), its_job, n_jobs, limit)
     before = jnp.cumsum(lax.pad(sums, jnp.int64(0), [(0, 0, 0), (1, 0, 0), (0, 0, 0)]), axis=1)
     stored = before[:, bins.offsets[1:]] - before[:, bins.offsets[:-1]]
     return sums.at[:, bins.offsets[:-1] + bins.absent].add(jax.ops.segment_sum(pairs, job, n_jobs)[:, None] - stored)
 
 
-def _in_blocks(arrays: tuple[Array, Array, Array], blocks: int) -> Any:
-    """Divide the leading axis of some arrays into blocks, and fill the last block with zeros."""
-    size = -(-len(arrays[0]) // blocks)
-    return jax.tree.map(lambda x: pad_axis(x, blocks * size).reshape(blocks, size, *x.shape[1:]), arrays)
+def _over_blocks(add: Any, sums: Array, arrays: tuple[Array, ...], job: Array, n_jobs: int, most: int) -> Array:
+    """Call `add(sums, *arrays, job)` on equal blocks of at `most` so many items, which bounds the temporary arrays."""
+    blocks = ceil_div(len(job), max(most, 1))
+    size = ceil_div(len(job), blocks)
+
+    def add_block(number: Array, sums: Array) -> Array:
+        first = jnp.minimum(number * size, len(job) - size)
+        *block, own = (lax.dynamic_slice_in_dim(x, first, size) for x in (*arrays, job))
+        is_new = first + jnp.arange(size, dtype=jnp.int32) >= number * size  # the last block may overlap the one before
+        return add(sums, *block, jnp.where(is_new, own, n_jobs))
+
+    return lax.fori_loop(jnp.int32(0), jnp.int32(blocks), add_block, sums)

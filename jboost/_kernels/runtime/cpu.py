@@ -19,7 +19,6 @@ class Cpu(Device):
         pool_bytes=2**29,
         batch_bytes=2**27,
         lossguide_batch=8,
-        free_branches=True,
         cache_bytes=2**24,
         spare_cells=2**17,
         cells_a_second=2**27,

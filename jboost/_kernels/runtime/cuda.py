@@ -3,7 +3,6 @@
 import contextlib
 import contextvars
 import ctypes
-import itertools
 import re
 import threading
 from collections.abc import Iterator
@@ -19,27 +18,16 @@ from jboost._kernels.runtime.nvrtc import Compiler
 
 DRIVER_NEEDED = 12040  # for cuKernelGetParamInfo
 SHARED_BYTES_NEEDED = 2**16
-EVERY_FIT_NEEDS = (
-    "splits",
-    "histogram",
-    "histogram_small",
-    "cuts",
-    "split_table",
-    "partition",
-    "walking",
-    "binning",
-    "fixed_point",
-    "start_tree",
-)
+FIRST_KERNEL = "fixed_point.count_exponents"  # that every fit launches
 
 # These constants are from cuda.h. Its Python bindings take longer to import than a small fit takes to run.
 MULTIPROCESSOR_COUNT, COMPUTE_CAPABILITY_MAJOR, COMPUTE_CAPABILITY_MINOR = 16, 75, 76
 MAX_SHARED_MEMORY_PER_BLOCK_OPTIN = 97
 MAX_DYNAMIC_SHARED_SIZE_BYTES = 8
 
-# A kernel's name has its file, its function, its bytes of shared memory, and a digest that makes it safe in any cache.
-_KERNEL_NAME = re.compile(r"(\w+)\.(\w+)\.(\d+)@\w+")
-_loading_later = contextvars.ContextVar("loading_later", default=False)
+# A kernel's name is "file.function", its bytes of shared memory, and a digest that makes it safe in any cache.
+_KERNEL_NAME = re.compile(r"(\w+\.\w+)\.(\d+)@\w+")
+_to_load: contextvars.ContextVar[set[str] | None] = contextvars.ContextVar("to_load", default=None)
 
 
 class Cuda(Device):
@@ -51,7 +39,8 @@ class Cuda(Device):
         pool_bytes=2**31,
         batch_bytes=2**31,
         lossguide_batch=128,
-        free_branches=False,
+        steps_a_test=4,
+        rounds_a_test=5,
         few_cells=2**21,
         spare_cells=2**21,
     )
@@ -75,9 +64,11 @@ class Cuda(Device):
         )
         self.digest, self.identity = self.compiler.digest, f"{self.gpu} {self.compiler.digest}"
         cards = " and ".join(str(architecture / 10) for architecture in sorted({*self.architectures.values()}))
-        self.description = f"CUDA kernels, compiled by NVRTC for compute capability {cards}"
-        for file, architecture in itertools.product(EVERY_FIT_NEEDS, self.architectures.values()):
-            self.compiler.binary(file, architecture)
+        is_shipped = all(map(self.compiler.shipped_for, self.architectures.values()))
+        self.description = (
+            f"CUDA kernels, {'shipped' if is_shipped else 'compiled by NVRTC'} for compute capability {cards}"
+        )
+        self._begin_compiling(FIRST_KERNEL)  # This raises if NVRTC is needed and missing.
         self.modules: dict[tuple[str, int], ctypes.c_void_p] = {}
         self.loaded: set[str] = set()
         self.lock = threading.Lock()
@@ -85,18 +76,29 @@ class Cuda(Device):
 
     def _call(self, kernel: str, launches: list[Launch], words: list[Word]) -> dict[str, Any]:
         names = [f"{launch.kernel}.{launch.shared_bytes}@{self.digest}" for launch in launches]
-        for name in () if _loading_later.get() else names:
-            self.load(name)
+        with self.loading_together() as to_load:
+            to_load.update(names)
+            for launch in launches:
+                self._begin_compiling(launch.kernel)
         shapes = np.array([[*x.grid_on(self.gpu), x.threads, x.shared_bytes] for x in launches], np.int64).ravel()
         return call(self.target, words, target_zeroes=False, names=" ".join([*names, ""]), shapes=shapes)
 
+    def _begin_compiling(self, kernel: str) -> None:
+        for architecture in self.architectures.values():
+            self.compiler.binary(kernel, architecture)
+
     @contextlib.contextmanager
-    def loading_later(self) -> Iterator[None]:
-        before = _loading_later.set(True)
+    def loading_together(self, by_caller: bool = False) -> Iterator[set[str]]:
+        if (to_load := _to_load.get()) is not None:
+            yield to_load
+            return
+        before = _to_load.set(to_load := set())
         try:
-            yield
+            yield to_load
         finally:
-            _loading_later.reset(before)
+            _to_load.reset(before)
+        for name in () if by_caller else to_load:
+            self.load(name)
 
     def kernels_in(self, program: jax.stages.Lowered) -> list[str]:
         return sorted({match[0] for match in _KERNEL_NAME.finditer(program.as_text())})
@@ -105,8 +107,8 @@ class Cuda(Device):
         """Hand a kernel to the C++ launcher, once NVRTC has compiled it."""
         if name in self.loaded:
             return
-        file, function, shared_bytes = _KERNEL_NAME.findall(name)[0]
-        found = {card: self._find(file, function, int(shared_bytes), card) for card in self.architectures}
+        source, shared_bytes = _KERNEL_NAME.findall(name)[0]
+        found = {card: self._find(source, int(shared_bytes), card) for card in self.architectures}
         launch, kernel, argument_bytes = next(iter(found.values()))
         handles, current_card = [kernel], None
         if len({*self.architectures.values()}) > 1:
@@ -116,9 +118,9 @@ class Cuda(Device):
         self.library.jboost_add_kernel(name.encode(), launch, argument_bytes, current_card, array, len(array))
         self.loaded.add(name)
 
-    def _find(self, file: str, function: str, shared_bytes: int, card: int) -> tuple[Any, Any, ctypes.c_size_t]:
+    def _find(self, source: str, shared_bytes: int, card: int) -> tuple[Any, Any, ctypes.c_size_t]:
         """Find the function that launches a kernel on this card, the kernel's handle, and the size of its struct."""
-        key = file, self.architectures[card]
+        key, function = (source, self.architectures[card]), source.partition(".")[2]
         binary = self.compiler.binary(*key).result()
         with self.lock, self._in_context_of(card):
             if key not in self.modules:

@@ -16,7 +16,9 @@ class Budget(NamedTuple):
     pool_bytes: int  # the histograms of one tree
     batch_bytes: int  # the scratch space of the trees that grow together
     lossguide_batch: int  # the nodes that a step may expand on speculation
-    free_branches: bool  # whether a loop can test data without stalling the device
+    # A GPU waits for the host whenever a loop tests data, so it takes several turns between two tests.
+    steps_a_test: int = 1  # of growing a tree
+    rounds_a_test: int = 1
     few_cells: int = 0  # in a table of up to this many cells, the smaller child is the one with less Hessian
     cache_bytes: int = 2**62  # a batch of more than a few trees stays within this too
     spare_cells: int = 0  # padding a table to this size costs next to nothing
@@ -52,7 +54,7 @@ class Device:
     description = "plain JAX"
     is_native = is_gpu = False
     skips_padding = False  # whether padded rows, features and nodes cost no time, so that size classes can be generous
-    budget = Budget(pool_bytes=2**28, batch_bytes=2**27, lossguide_batch=32, free_branches=True)
+    budget = Budget(pool_bytes=2**28, batch_bytes=2**27, lossguide_batch=32)
     gpu = Gpu(processors=0, shared_bytes=0)
     identity = ""  # whatever about the hardware decides how kernels are launched
     max_threads = 0  # the most threads of the host that a kernel may take, or 0 for no limit
@@ -67,8 +69,11 @@ class Device:
     def _call(self, kernel: str, launches: list[Launch], words: list[Word]) -> dict[str, Any]:
         raise NotImplementedError
 
-    def loading_later(self) -> contextlib.AbstractContextManager[None]:
-        """Enter a context in which tracing does not wait for kernels. The caller must `load` them before they run."""
+    def loading_together(self, by_caller: bool = False) -> contextlib.AbstractContextManager[Any]:
+        """Enter a context in which tracing does not wait for kernels, so that they compile side by side.
+
+        They are loaded at its end, unless they are loaded `by_caller`, who must do that before they run.
+        """
         return contextlib.nullcontext()
 
     def kernels_in(self, program: jax.stages.Lowered) -> list[str]:

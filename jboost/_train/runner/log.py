@@ -17,6 +17,7 @@ from jboost._train.runner.recorders import Record
 from jboost._train.runner.state import Carry, Training
 
 MAX_ROUNDS = 256
+FEW_ROUNDS = 20  # that a log should hold even of deep trees, since each chunk costs the host a millisecond or so
 WORDS_A_TREE, MAX_WORDS = 2**17, 2**21
 # A large table gets a word of log for so many of its numbers, which costs less than pausing between chunks.
 STORED_A_WORD = 1024
@@ -47,13 +48,13 @@ class LogFormat:
         self.header = sum(math.prod(x.shape) for x in self.in_header)
         self.stride, self.longest = (self.header + n * sum(self.widths) for n in (nodes, plan.tree.nodes))
         words_a_tree = max(WORDS_A_TREE, sum(x.size for x in jax.tree.leaves(training.bins)) // STORED_A_WORD)
-        self.size = self.longest + (
-            min(words_a_tree * plan.margins, MAX_WORDS) if self.by_node else MAX_ROUNDS * self.header
-        )
+        wanted = max(words_a_tree * plan.margins, FEW_ROUNDS * self.longest)
+        self.room = min(wanted, MAX_WORDS) if self.by_node else MAX_ROUNDS * self.header
+        self.size = self.room + 2 * self.longest  # idle rounds write their junk after the last entry
 
     @property
     def max_rounds(self) -> int:
-        return min((self.size - self.longest) // self.stride + 1, MAX_ROUNDS)
+        return min(self.room // self.stride + 1, MAX_ROUNDS)
 
     def write(self, log: Array, turn: Array, status: Status, record: Record) -> Array:
         entry = [jnp.stack(status), *(x.view(jnp.int32).ravel() for x in jax.tree.leaves(record.summary))]

@@ -4,6 +4,7 @@ Under a transformation, all rounds are one `lax.scan`, which has a derivative. A
 timed chunks, so that no program depends on the number of rounds, and the caller can act between two chunks.
 """
 
+import dataclasses
 import functools
 import math
 import time
@@ -18,7 +19,7 @@ from jax import Array, lax
 from jboost._common.arrays import pad_axis
 from jboost._distributed.processes import Processes
 from jboost._jax.host import fetch
-from jboost._jax.transforms import any_in_batch
+from jboost._jax.transforms import any_in_batch, repeated
 from jboost._kernels.backend import Backend
 from jboost._kernels.tables import DenseBins
 from jboost._programs.program import Program
@@ -28,6 +29,8 @@ from jboost._train.runner.round import Round, remade_for_derivatives
 from jboost._train.runner.state import Carry, Outcome, Run, Training
 
 CHUNK_SECONDS = 0.5  # how long Ctrl-C may have to wait
+QUICK_ROUND_CELLS = 2**27  # rows x features x trees
+QUICK_TREE_NODES = 2**10
 
 
 class Chunk(NamedTuple):
@@ -89,6 +92,12 @@ def scan_rounds(
     return Chunk(carry, *jax.tree.map(lambda x: jnp.moveaxis(x, len(training.members.shape), 0), by_round))
 
 
+class _Loop(NamedTuple):
+    turn: Array  # int32: how many rounds of the chunk have been run
+    carry: Carry
+    log: Array
+
+
 @functools.partial(Program, donates=True)
 def _run_chunk(
     sums: Array,
@@ -102,29 +111,42 @@ def _run_chunk(
     backend: Backend,
 ) -> tuple[Carry, Array]:
     """Run at most `count` rounds, and return the carry and the log."""
+    rounds_a_test = _rounds_a_test(training, carry, backend)
 
     def of_member(training: Training, rates: Array, carry: Carry) -> tuple[Carry, Array]:
-        boost, log_format = Round(training, backend), LogFormat(training, _record_shapes(training, recorder), nodes)
+        config, log_format = training.config, LogFormat(training, _record_shapes(training, recorder), nodes)
+        # Rounds past the end of the chunk change nothing, like those past the end of the fit.
+        in_chunk = dataclasses.replace(config, end_round=jnp.minimum(config.end_round, carry.round + count))
+        boost = Round(dataclasses.replace(training, config=in_chunk), backend)
 
-        def one_round(loop: tuple[Array, Carry, Array]) -> tuple[Array, Carry, Array]:
-            turn, carry, log = loop
-            carry, outcome = boost(carry, lax.dynamic_index_in_dim(rates, turn, keepdims=False))
+        def one_round(loop: _Loop) -> _Loop:
+            carry, outcome = boost(loop.carry, lax.dynamic_index_in_dim(rates, loop.turn, keepdims=False))
             with jax.named_scope("update"):
-                return (
-                    turn + 1,
-                    carry,
-                    log_format.write(log, turn, Status.of(carry, training.config), recorder(outcome)),
+                log = log_format.write(
+                    loop.log, jnp.minimum(loop.turn, count), Status.of(carry, config), recorder(outcome)
                 )
+            return _Loop(loop.turn + 1, carry, log)
 
-        def is_wanted(loop: tuple[Array, Carry, Array]) -> Array:
-            return (loop[0] < count) & any_in_batch(loop[1].is_live(boost.config))
+        def is_wanted(loop: _Loop) -> Array:
+            return (loop.turn < count) & any_in_batch(loop.carry.is_live(config))
 
-        _, carry, log = lax.while_loop(
-            is_wanted, one_round, (jnp.int32(0), carry, jnp.zeros(log_format.size, jnp.int32))
-        )
+        first = _Loop(jnp.int32(0), carry, jnp.zeros(log_format.size, jnp.int32))
+        _, carry, log = lax.while_loop(is_wanted, repeated(one_round, rounds_a_test), first)
         return carry, training.targets.layout.replicate(log)
 
     return training.map(of_member, rates, carry._replace(sums=sums))
+
+
+def _rounds_a_test(training: Training, carry: Carry, backend: Backend) -> int:
+    """Choose how many rounds run between two tests of whether to go on. Each test makes a GPU wait for the host.
+
+    A few idle rounds may follow the last. They must be cheap, and no user's function or optimizer may see them.
+    """
+    config, budget = training.config, backend.device.budget
+    trees = config.plan.margins * math.prod(training.members.shape)
+    is_quick = trees * math.prod(training.bins.shape) <= QUICK_ROUND_CELLS and config.plan.tree.nodes < QUICK_TREE_NODES
+    may_idle = not (config.runs_users_code or config.booster.changes_earlier_trees or carry.optimizer is not None)
+    return budget.rounds_a_test if is_quick and may_idle else 1
 
 
 def _record_shapes(training: Training, recorder: Recorder) -> Record:
@@ -158,9 +180,11 @@ def _in_chunks(run: Run, carry: Carry, recorder: Recorder, pace: Pace) -> Iterat
     done, seconds = int(np.max(status.round) - run.first_round), min(pace.seconds, CHUNK_SECONDS)
     # Only a single fit can have ended already, when it goes on from a checkpoint.
     is_live, rounds = training.members.shape or status.is_live(training.config), _first_rounds(run, seconds)
+    rounds_a_test = _rounds_a_test(training, carry, run.placement.backend)
     program.wait()
     while is_live:
-        count, before = min(*processes.exchange(rounds), log_format.max_rounds, pace.max_rounds()), time.perf_counter()
+        count, before = min(*processes.exchange(rounds), log_format.max_rounds), time.perf_counter()
+        count = min(count - count % rounds_a_test or count, pace.max_rounds())  # a remainder would leave rounds idle
         carry, log = program(*_arguments(training, carry, run.rates[..., done:], count, log_format.nodes))
         chunk = Chunk(carry, *log_format.read(fetch(log), count))
         done, is_live = done + len(chunk.statuses.live), chunk.status.live.any()
@@ -171,8 +195,7 @@ def _in_chunks(run: Run, carry: Carry, recorder: Recorder, pace: Pace) -> Iterat
 def _first_rounds(run: Run, seconds: float) -> int:
     """Estimate how many rounds surely fit into a chunk, before any has been timed."""
     training, device = run.training, run.placement.backend.device
-    runs_users_code = any(x._is_users for x in (training.config.objective, *training.config.metrics))
-    if runs_users_code or run.placement.is_on_mesh or not isinstance(training.bins, DenseBins):
+    if training.config.runs_users_code or run.placement.is_on_mesh or not isinstance(training.bins, DenseBins):
         return 1
     trees = training.config.plan.margins * math.prod(training.members.shape)
     cells = (run.rows + training.bins.n_cells) * run.spec.schema.n_features * trees
