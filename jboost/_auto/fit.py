@@ -21,11 +21,12 @@ from jboost._columns.unused import Unused
 from jboost._common.arrays import pad_axis
 from jboost._common.errors import check_choice, explaining_memory, warn
 from jboost._config.params import OBJECTIVE_SETTINGS, Params
+from jboost._common.threads import limited_threads
 from jboost._config.plan import key_data
 from jboost._data.tables import arrays_among
 from jboost._distributed.entry import entry_point
 from jboost._jax.host import device_of, on_device_of
-from jboost._kernels.backend import choose_backend, limited_threads
+from jboost._kernels.backend import choose_backend
 from jboost._model.auto_report import AutoMember, AutoReport, OutOfFold
 from jboost._model.model import Model
 from jboost._predict.predict import inverse_link
@@ -111,7 +112,7 @@ def auto_fit(
         check_indexes(X=X, folds=folds)
         with clock.watching_compiles():
             task = read_task(X, y, objective, sample_weight, groups, options, base_margin, given)
-        with Workers(task, device_of(inputs), max_threads, clock) as workers:
+        with Workers(task, device_of(inputs), clock) as workers:
             model = search(task, folds, EFFORTS[effort], key_data(given.seed, key), workers, progress)
         assert model.report is not None
         if not model._forest.has_splits:

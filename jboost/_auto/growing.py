@@ -10,11 +10,11 @@ import numpy as np
 from jboost._auto.task import AutoTask
 from jboost._columns.encoder import Column
 from jboost._common.arrays import AnyArray
+from jboost._common.threads import limited_threads
 from jboost._config.params import Params
 from jboost._data.tables import Encoded
 from jboost._distributed.entry import entry_point
 from jboost._jax.checks import enforce
-from jboost._kernels.backend import limited_threads
 from jboost._model.model import Model
 from jboost._predict.predict import predict
 from jboost._train.callbacks import Callbacks

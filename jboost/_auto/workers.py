@@ -4,7 +4,6 @@ A GPU takes them in turn, but meanwhile the host prepares the next.
 """
 
 import math
-import os
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, Self, TypeVar
@@ -14,6 +13,7 @@ import numpy as np
 
 from jboost._auto.clock import Clock
 from jboost._auto.task import AutoTask
+from jboost._common.threads import limited_threads, usable_cores
 from jboost._kernels.sparse import SparseRows
 
 T = TypeVar("T")
@@ -25,9 +25,8 @@ GPU_WORKERS = 6
 class Workers:
     """A pool of threads whose jobs start in the order in which they came, so that one may wait for an earlier one."""
 
-    def __init__(self, task: AutoTask, device: Any, max_threads: int | None, clock: Clock) -> None:
-        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-        cores = min(cores, max_threads or cores)
+    def __init__(self, task: AutoTask, device: Any, clock: Clock) -> None:
+        cores = usable_cores()
         cells = np.size(task.table.values) if isinstance(task.table, SparseRows) else task.table.size
         cells = max(cells, math.prod((len(task.labels), task.n_outputs, 8)))
         self.device, self.clock, self.is_closing = device, clock, False
@@ -48,7 +47,7 @@ class Workers:
 
     def submit(self, job: Callable[..., T], *arguments: Any) -> Future[T]:
         def run() -> T:
-            with jax.default_device(self.device), self.clock.watching_compiles():
+            with jax.default_device(self.device), self.clock.watching_compiles(), limited_threads(self.threads_each):
                 return job(*arguments)
 
         return self._pool.submit(run)

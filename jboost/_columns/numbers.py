@@ -10,6 +10,7 @@ from jboost._columns.reading import Cells, Reading
 from jboost._columns.step import Step
 from jboost._common.arrays import AnyArray, array_module, as_single
 from jboost._common.document import Entry
+from jboost._common.threads import map_table
 from jboost._tables.sparse import SparseRows, as_float32_rows
 
 
@@ -23,10 +24,7 @@ class Numbers(Step):
     def apply(self, reading: Reading) -> None:
         table, schema = reading.table, reading.schema
         if reading.is_by_column:
-            reading.values = np.empty((schema.n_features, table.shape[0]), np.float32).T
-            for column in range(schema.n_features):
-                numbers = reading.numbers(column)
-                reading.values[:, column] = numbers if column in schema.not_numeric else self.rounded(numbers)
+            reading.values = self._by_column(reading)
             return
         reading.values = as_float32_rows(table) if isinstance(table, SparseRows) else as_single(table)
         if isinstance(table, SparseRows) and schema.steps != (Numbers(),):
@@ -35,6 +33,24 @@ class Numbers(Step):
             reading.values = dataclasses.replace(reading.values, absent=Reading(row, schema, reading.name).run()[0])
         if self.missing is not None:
             reading.update(_mark_missing, range(schema.n_features))
+
+    def _by_column(self, reading: Reading) -> np.ndarray:
+        values = np.empty((reading.schema.n_features, reading.table.shape[0]), np.float32)
+
+        def read(column: int) -> None:
+            numbers = reading.numbers(column)
+            if column in reading.schema.not_numeric:
+                values[column] = numbers
+            else:
+                self.store(numbers, values[column])
+
+        map_table(read, range(len(reading.sources)), values.size)
+        return values.T
+
+    def store(self, numbers: np.ndarray, column: np.ndarray) -> None:
+        """Write numbers into a float32 column, as `rounded` would give them."""
+        with np.errstate(over="ignore"):
+            column[:] = numbers if self.missing is None else self.rounded(numbers)
 
     def rounded(self, numbers: AnyArray) -> AnyArray:
         """Convert numbers to float32, with NaN for those that are missing."""

@@ -7,6 +7,8 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from jboost._common.threads import CELLS_A_THREAD, copy_table
+
 AnyArray: TypeAlias = Any  # NumPy's or JAX's: an eager call keeps on the host what it can
 
 FLOAT32 = np.finfo(np.float32)
@@ -26,6 +28,8 @@ def array_module(*trees: Any) -> Any:
 def as_single(array: AnyArray) -> AnyArray:
     """Round an array to float32, without a copy if it is that already. What is too large becomes infinite."""
     with np.errstate(over="ignore"):
+        if isinstance(array, np.ndarray) and array.dtype != np.float32 and array.size > CELLS_A_THREAD:
+            return copy_table(array, np.empty(array.shape, np.float32))
         return array.astype(np.float32, copy=False)
 
 

@@ -11,6 +11,7 @@ from jboost._columns.categories import Categories, OrderedCategories
 from jboost._columns.schema import Schema
 from jboost._columns.times import Times
 from jboost._columns.unused import Unused
+from jboost._common.threads import map_table
 from jboost._data.options import TableOptions
 from jboost._data.precision import Samples, is_readable, sample_column
 from jboost._data.reading import start_reading
@@ -84,8 +85,10 @@ def learn_columns(
     samples: Samples = {}
     is_frame, monotone = isinstance(table, nw.DataFrame), options._monotone_columns(schema)
     values, categorical, ordinal, times, unused = np.empty(table.shape[::-1], np.float32), {}, {}, {}, []
-    for position, source in enumerate(table.iter_columns() if is_frame else table.T):
-        label, is_declared = schema.label(position), position in declared
+    sources = list(table.iter_columns() if is_frame else table.T)
+
+    def learn(position: int) -> None:
+        source, label, is_declared = sources[position], schema.label(position), position in declared
         time = None if is_declared else find_time(source)
         column: Any = None if time else read_column(source, label, is_declared)
         if isinstance(column, Factor) and not is_declared and not has_category_type(source):
@@ -94,7 +97,7 @@ def learn_columns(
             if is_frame and not time and _is_left_out(column, label, options, is_whole):
                 unused.append(position)
                 values[position] = np.nan
-                continue
+                return
         if time:
             times[position] = time._replace(zone="UTC") if options._release < 3 and time.has_offset else time
             column = read_seconds(source, time.kind, label)
@@ -108,10 +111,12 @@ def learn_columns(
             values[position] = code_factor(column, categories, schema.missing, label)
         else:
             numbers = as_numbers(column, label, "If it is categorical, name it in categorical_features.")
-            values[position] = schema.numbers.rounded(numbers)
-            samples |= sample_column(position, numbers, options)
+            schema.numbers.store(numbers, values[position])
+            samples.update(sample_column(position, numbers, options))
+
+    map_table(learn, range(len(sources)), values.size)
     steps = Categories(categorical), OrderedCategories(ordinal), Times(times), Unused(dict.fromkeys(unused))
-    return values.T, schema.with_steps(*steps), samples
+    return values.T, schema.with_steps(*steps), dict(sorted(samples.items()))
 
 
 def _is_left_out(column: Factor, label: str, options: TableOptions, is_whole: bool) -> bool:

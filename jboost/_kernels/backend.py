@@ -1,16 +1,14 @@
 """Chooses the device that runs the operations of a computation."""
 
-import contextlib
-import contextvars
 import copy
 import dataclasses
 import functools
-import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any, Literal, TypeVar
 
 from jax import lax
 
+from jboost._common import threads
 from jboost._common.errors import check_choice, warn
 from jboost._common.library import KernelsMissing
 from jboost._distributed.layout import WHOLE, Layout
@@ -25,8 +23,6 @@ T = TypeVar("T")
 BackendName = Literal["auto", "tuned", "reference"]
 
 DEVICES: dict[str, Callable[[], Device]] = {"cpu": Cpu, "cuda": Cuda}
-
-_max_threads = contextvars.ContextVar("max_threads", default=0)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -85,20 +81,7 @@ def choose_backend(name: BackendName, *inputs: Any) -> Backend:
         if expected in DEVICES:
             _warn_once(f"jboost is using its reference kernels on {expected}, which are many times slower. {problem}")
     tuned = tuple(platform for platform in possible if not isinstance(_load(platform), str))
-    return Backend(tuned, elsewhere=len(tuned) < len(possible), max_threads=_max_threads.get())
-
-
-@contextlib.contextmanager
-def limited_threads(count: int | None) -> Iterator[None]:
-    """Limit the threads of the back ends that are chosen in this context.
-
-    A limit that cannot bind counts as none, so that it compiles no new program.
-    """
-    before = _max_threads.set(count if count and 0 < count < (os.cpu_count() or count + 1) else 0)
-    try:
-        yield
-    finally:
-        _max_threads.reset(before)
+    return Backend(tuned, elsewhere=len(tuned) < len(possible), max_threads=threads.max_threads.get())
 
 
 def describe_kernels(device: Any) -> str:

@@ -12,9 +12,10 @@ import numpy as np
 from jax import lax
 
 from jboost._common.arrays import array_module
+from jboost._common.threads import limited_threads
 from jboost._jax.host import fetch, is_eager_on_one_device, on_device_of
 from jboost._jax.transforms import is_eager
-from jboost._kernels.backend import Backend, BackendName, choose_backend, limited_threads
+from jboost._kernels.backend import Backend, BackendName, choose_backend
 
 T = TypeVar("T")
 

@@ -181,16 +181,27 @@ def _factorize(column: nw.Series[Any]) -> Factor:
     if column.implementation.is_pyarrow():
         coded = native.dictionary_encode().unify_dictionaries().combine_chunks()
         return Factor(coded.indices.cast("int64").fill_null(-1).to_numpy(), coded.dictionary.to_pylist())
-    declared = list(column.dtype.categories) if isinstance(column.dtype, nw.Enum) else None
+    if column.implementation.is_polars() and column.dtype in (nw.Categorical, nw.Enum):
+        return _factorize_polars_categories(native, is_declared=column.dtype == nw.Enum)
     if column.dtype in (nw.Categorical, nw.Enum):
         column = column.cast(nw.String)
-    present = column.drop_nulls()
-    distinct = declared or present.unique().to_list()
-    positions = np.full(len(column), -1, np.intp)
-    if len(present):
+    present, positions = column.drop_nulls(), np.full(len(column), -1, np.intp)
+    if distinct := present.unique().to_list():
         places = present.replace_strict(distinct, list(range(len(distinct))), return_dtype=nw.Int32)
         positions[~column.is_null().to_numpy()] = places.to_numpy()
     return Factor(positions, distinct)
+
+
+def _factorize_polars_categories(series: Any, is_declared: bool) -> Factor:
+    """Use the codes that Polars keeps. Those of a `Categorical` number all the strings that the process has met."""
+    codes = series.to_physical().cast(int).fill_null(-1).to_numpy()
+    if is_declared:
+        return Factor(codes, series.dtype.categories.to_list())
+    distinct = series.unique().drop_nulls()
+    own = distinct.to_physical().to_numpy()
+    positions = np.full(int(own.max(initial=0)) + 2, -1, np.int32)
+    positions[own] = np.arange(len(own))
+    return Factor(positions[codes], distinct.to_list())
 
 
 def _vector_error(label: str, kind: object) -> TypeError:

@@ -12,6 +12,7 @@ from jboost._base.combinations import refuse_conflicts
 from jboost._base.extensible import Closure
 from jboost._base.settings import Count
 from jboost._common.arrays import AnyArray
+from jboost._common.threads import limited_threads
 from jboost._config.device import find_device, moved
 from jboost._config.params import Params, as_params
 from jboost._data.binning.sources import Source, devices_for, open_source
@@ -132,7 +133,8 @@ def read_problem(
         if devices.mesh is not None:
             key, init_model = uncommitted((key, init_model))
         like, objective = None if init_model is None else init_model._schema, params._objective()
-        source = open_source(X, params, devices, like, sample_weight)
+        with limited_threads(params.nthread):
+            source = open_source(X, params, devices, like, sample_weight)
         has_linear_leaves = params.linear_tree or (init_model is not None and init_model._forest.linear is not None)
         source = source.with_values(X, "A linear leaf") if has_linear_leaves else source
         init_model = None if init_model is None else with_schema(init_model, source.schema)

@@ -18,13 +18,13 @@ from jboost._common.document import Entry
 from jboost._common.errors import explained
 from jboost._common.files import FilePath
 from jboost._common.limits import read_file
+from jboost._common.threads import limited_threads
 from jboost._data.options import parse_missing
 from jboost._files.formats import owner_of
 from jboost._files.model_file import open_document
 from jboost._io.saving import model_in, save
 from jboost._io.xgboost.reading import read_xgboost
 from jboost._jax.host import fetch
-from jboost._kernels.backend import limited_threads
 from jboost._model.model import Model
 from jboost._predict.importance import feature_importance
 from jboost._predict.predict import predict

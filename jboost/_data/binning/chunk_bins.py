@@ -19,7 +19,7 @@ from jboost._data.binning.shards import shard_entries
 from jboost._data.binning.sparse_bins import cells_of, known_entries
 from jboost._distributed.processes import Processes
 from jboost._jax.bounded import bounded_jit
-from jboost._jax.host import fetch
+from jboost._jax.host import device_of, fetch
 from jboost._kernels.backend import Backend
 from jboost._kernels.cuts import Columns, distinct_values, find_missing
 from jboost._kernels.runtime.device import ceil_div
@@ -75,12 +75,13 @@ def _bin_dense(
     layout, schema = chunks.layout, chunks.schema
     capacity = BinCapacity.of(schema, layout, max_bin, backend.device if layout.mesh is None else None)
     features, n_categories = capacity.features, schema.count_categories(capacity.features)
+    gpu = device_of(()) if backend.device.is_gpu and layout.mesh is None else None
     seen: Any = Seen(
-        np.zeros((len(own), features), np.float32),
+        (np if gpu is None else jnp).zeros((len(own), features), np.float32),
         np.zeros(features, bool),
         np.full((features, capacity.edges), NO_VALUE),
     )
-    for piece in chunks.pieces():
+    for piece in chunks.pieces(gpu):
         table, inside = _placed(piece, features, backend), (own >= piece.own.start) & (own < piece.own.stop)
         weights = pad_axis(counted[piece.own].astype(np.float32), table.shape[0])
         rows = np.where(inside, own - piece.own.start, -1)
@@ -88,14 +89,14 @@ def _bin_dense(
         seen = _with_piece(seen, table, weights, rows.astype(np.int32), n_categories, backend=backend)
         jax.block_until_ready(seen)
 
-    processes, seen = Processes(layout.mesh), fetch(seen)
-    has_missing, hashes = zip(*processes.exchange((seen.has_missing, seen.hashes)))
+    processes = Processes(layout.mesh)
+    has_missing, hashes = zip(*processes.exchange(fetch((seen.has_missing, seen.hashes))))
     columns = Columns(n_categories, np.any(has_missing, 0), np.int32(max_bin))  # type: ignore[arg-type]
-    summary = DenseSummary(
-        _merged(processes, own >= 0, seen.sample[own >= 0]), np.arange(len(own), dtype=np.int32), whole, columns
-    )
+    sample = seen.sample if layout.mesh is None else _merged(processes, own >= 0, fetch(seen.sample)[own >= 0])
+    summary = DenseSummary(sample, np.arange(len(own), dtype=np.int32), whole, columns)
     size = np.array([layout.size, schema.n_features], np.int32)
     bins = fetch(_find_cuts(summary, np.hstack(hashes), size, capacity=capacity, backend=backend))
+    del seen, sample, summary  # to make room for the bins
 
     def empty_shard(shard: int) -> Any:
         zeros = functools.partial(jnp.zeros, dtype=capacity.dtype, device=layout.device_of(shard))
@@ -103,7 +104,7 @@ def _bin_dense(
         return zeros((ceil_div(features, TILE), capacity.rows, TILE)), by_column
 
     shards = {shard: empty_shard(shard) for shard in layout.own_shards}
-    for piece in chunks.pieces():
+    for piece in chunks.pieces(gpu):
         table = jax.device_put(_placed(piece, features, backend), layout.device_of(piece.shard))
         rows = _bin_rows(table, bins, rows=table.shape[0], dtype=capacity.dtype, backend=backend)
         shards[piece.shard] = _write(shards[piece.shard], rows, piece.start, piece.table.shape[0])

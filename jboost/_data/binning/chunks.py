@@ -12,6 +12,7 @@ from jboost._columns.categories import Categories
 from jboost._columns.schema import Schema
 from jboost._columns.times import Times
 from jboost._common.arrays import array_module
+from jboost._common.threads import map_ahead, usable_cores
 from jboost._data.arrays import in_own_precision
 from jboost._data.extending import extended_schema, with_categories
 from jboost._data.knots import joined_samples, sample_columns, with_knots
@@ -21,6 +22,7 @@ from jboost._data.precision import Samples
 from jboost._data.tables import Encoded, learn_table, open_table, present_rows, read_like
 from jboost._distributed.layout import Layout
 from jboost._distributed.processes import Processes
+from jboost._jax.host import SMALL_ARRAY
 from jboost._kernels.sparse import SparseRows
 from jboost._kernels.tables import Table
 from jboost._tables.categories import find_categories
@@ -29,6 +31,7 @@ from jboost._tables.text import free_text_error, is_mostly_distinct
 
 CELLS_AT_ONCE = 2**26
 PROBES = 16  # the rows of a chunk that later passes compare
+PIECES_AHEAD = 3  # that travel to a GPU while it bins one
 
 
 class Piece(NamedTuple):
@@ -118,8 +121,25 @@ class Chunks:
             if column in survey.texts and is_mostly_distinct(len(categories), self.layout.rows):
                 raise free_text_error(self.schema.label(column), len(categories), self.layout.rows, categories[0])
 
-    def pieces(self) -> Iterator[Piece]:
-        """Make another pass over the chunks, and yield their rows by shard, read by the schema."""
+    def pieces(self, gpu: Any = None) -> Iterator[Piece]:
+        """Make another pass over the chunks, and yield their rows by shard, read by the schema.
+
+        Arrays of a type that is narrower than float32 travel to a `gpu` as they are, and are converted there.
+        """
+
+        def sent(piece: Piece) -> Piece:
+            rows = piece.table
+            is_narrow = isinstance(rows, np.ndarray) and rows.dtype.kind in "biuf" and rows.itemsize < 4
+            if gpu is None or not is_narrow or rows.size <= SMALL_ARRAY:
+                return piece
+            return piece._replace(table=jax.block_until_ready(jax.device_put(rows, gpu)))
+
+        # A function or an iterable may fill one buffer again and again, so nothing is read ahead of it.
+        threads = min(PIECES_AHEAD, usable_cores()) if gpu is not None and self.probes is None else 1
+        for piece in map_ahead(sent, self._unread_pieces(), threads):
+            yield piece._replace(table=read_like(piece.table, self.schema))
+
+    def _unread_pieces(self) -> Iterator[Piece]:
         runs, done = list(zip(self.layout.own_shards, self.layout.own_runs())), 0
         probed = np.fromiter(self.probes or (), int)
         for block in self._blocks():
@@ -132,7 +152,7 @@ class Chunks:
                 )
             for shard, run in runs:
                 if (first := max(done, run.start)) < (last := min(end, run.stop)):
-                    table = read_like(_rows(block, first - done, last - done), self.schema)
+                    table = _rows(block, first - done, last - done)
                     yield Piece(table, shard, first - run.start, slice(first, last))
             done = end
         if done != self.layout.own_rows:

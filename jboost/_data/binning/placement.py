@@ -10,6 +10,7 @@ import numpy as np
 from jax import Array
 
 from jboost._common.arrays import array_module, pad_axis
+from jboost._common.threads import copy_table
 from jboost._data.binning.shards import shard_table
 from jboost._distributed.layout import Layout
 from jboost._jax.host import SMALL_ARRAY, aligned_array, fetch, is_on_cpu, is_on_one_device, on_host_if_cheap
@@ -44,7 +45,7 @@ def needs_no_copy(table: Any, backend: Backend) -> bool:
 
 def pad_table(table: np.ndarray, capacity: tuple[int, int]) -> PaddedRows:
     values: Any = aligned_array(math.prod(capacity), np.float32)
-    values[: table.size].reshape(table.shape)[:] = table
+    copy_table(table, values[: table.size].reshape(table.shape))
     return PaddedRows(values, np.array(table.shape, np.int32), capacity)
 
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from jboost._base.settings import UpTo, capacity_of
 from jboost._common.arrays import pad_axis
+from jboost._common.threads import limited_threads
 from jboost._config.params import Params
 from jboost._config.plan import Plan, TreeCapacity
 from jboost._data.binning.placement import place_table
@@ -52,8 +53,9 @@ class Binned(NamedTuple):
     @classmethod
     def of(cls, problem: Problem) -> Self:
         backend, is_padded = problem.placement.backend, problem.placement.pads_rows
-        source = problem.source.place(backend, is_padded)
-        bins = source.start_binning(problem.targets.weights, problem.params.max_bin, backend, is_padded)
+        with limited_threads(problem.params.nthread):
+            source = problem.source.place(backend, is_padded)
+            bins = source.start_binning(problem.targets.weights, problem.params.max_bin, backend, is_padded)
         return cls(source.table, bins)
 
 
