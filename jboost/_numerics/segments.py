@@ -87,3 +87,12 @@ def sum_into(fractions: Array, targets: Array, sizes: Array) -> Array:
 def _sum_into_tangent(primals: tuple[Array, ...], tangents: tuple[Array, ...]) -> tuple[Array, Array]:
     _, targets, _ = primals
     return sum_into(*primals), jax.ops.segment_sum(tangents[0], targets, len(targets))
+
+
+def count_each(values: Array, n_values: int) -> Array:
+    """Count how often each of the numbers from 0 to `n_values - 1` occurs. Negative ones are left out."""
+    # Most items may share a few numbers, so they are counted in several copies, where atomic additions seldom collide.
+    copies = min(max(2**14 // n_values, 1), 64)
+    places = jnp.where(values >= 0, positions(values) % copies * n_values + values, -1)
+    counts = jax.ops.segment_sum(jnp.ones_like(places), places, copies * n_values)
+    return counts.reshape(copies, n_values).sum(axis=0, dtype=jnp.int32)

@@ -15,8 +15,8 @@ from jboost._kernels.grower.growing import Penalties, over_rows
 from jboost._kernels.runtime.device import Device, Launch
 from jboost._kernels.tables import FLOAT32
 from jboost._numerics.exact import exponent, times_power_of_two
+from jboost._numerics.segments import count_each
 
-COPIES = 64
 EXPONENTS = 256
 LIGHT_BITS = 8  # a row is light if most rows weigh 2 to this power times as much
 PENALTY_SHARE = 2.0**-6  # a row that weighs less than this share of a leaf's regularisation needs no more bits
@@ -45,15 +45,8 @@ def count_exponents(device: Device, size: Array, grad: Array, hess: Array) -> Ar
     if device.is_native:
         launches = over_rows("fixed_point.count_exponents", *grad.shape)
         return device.run("count_exponents", launches, size=size, grad=grad, hess=hess)["counts"]
-    row = jnp.arange(grad.shape[1], dtype=jnp.int32)
-
-    @jax.vmap
-    def count(values: Array) -> Array:
-        # Most rows share a few exponents, so they are counted in several copies, where atomic additions seldom collide.
-        place = jnp.where(row < size[0], row % COPIES * EXPONENTS + exponent(values) + 127, -1)
-        counts = jax.ops.segment_sum(jnp.ones_like(row), place, COPIES * EXPONENTS)
-        return counts.reshape(COPIES, EXPONENTS).sum(axis=0, dtype=jnp.int32)
-
+    is_real = jnp.arange(grad.shape[1], dtype=jnp.int32) < size[0]
+    count = jax.vmap(lambda x: count_each(jnp.where(is_real, exponent(x) + 127, -1), EXPONENTS))
     return jnp.stack([count(grad), count(hess)], axis=1)
 
 

@@ -13,6 +13,7 @@ from jboost._kernels.routes import next_nodes
 from jboost._kernels.runtime.arguments import InPlace
 from jboost._kernels.runtime.device import Device, Launch, ceil_div
 from jboost._kernels.tables import BinMatrix, has_byte_tiles, matrix_argument
+from jboost._numerics.segments import count_each
 
 MAX_BATCH = 256  # on a GPU, each split of a tree gets one thread of a block
 
@@ -63,4 +64,4 @@ def _reference(bins: BinMatrix, rows: LabelledRows, table: SplitTable, entries: 
     job = rows.jobs(jnp.where(entries >= 0, table.node[entries], -1))
     children = next_nodes(bins, table.routes(entries).unpacked(over_bins=True), jnp.minimum(job, len(entries) - 1))
     node = jnp.where(job < len(entries), children, rows.node)
-    return LabelledRows(rows.pairs, node, jax.ops.segment_sum(jnp.ones_like(node), node, len(rows.counts)))
+    return LabelledRows(rows.pairs, node, count_each(node, len(rows.counts)))
