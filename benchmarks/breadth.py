@@ -183,7 +183,7 @@ def main() -> None:
     parser.add_argument("device", choices=ROWS)
     parser.add_argument("patterns", nargs="*", default=["*"], help="the cases to run, such as 'fit/*/large'")
     parser.add_argument("--repeats", type=int, default=3, help="warm runs, in turns, of which the median counts")
-    options = parser.parse_args()
+    options = parser.parse_intermixed_args()
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
     jax.config.update("jax_default_device", jax.devices(options.device)[0])
     xgboost.set_config(verbosity=0)

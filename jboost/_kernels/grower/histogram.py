@@ -1,5 +1,6 @@
 """Sums the gradient pairs of some nodes by feature and bin. One node of one tree is a job."""
 
+import functools
 import itertools
 from typing import Any
 
@@ -141,44 +142,47 @@ def _reference(bins: BinMatrix, rows: LabelledRows, pool: Array, nodes: Array, s
 
 
 def _dense_sums(bins: DenseBins, pairs: Array, job: Array, n_jobs: int, limit: int) -> Array:
-    (n_rows,), n_features = job.shape, bins.shape[1]
-    table = bins.tiles[:, :n_rows].swapaxes(0, 1).reshape(n_rows, -1)[:, :n_features]
+    n_features = bins.shape[1]
     is_real = jnp.arange(n_features, dtype=jnp.int32)[None] < bins.size[1]
 
-    def add_rows(sums: Array, table: Array, pairs: Array, job: Array) -> Array:
+    def add_rows(sums: Array, block: Any, job: Array) -> Array:
+        table = block(bins.tiles, axis=1).swapaxes(0, 1).reshape(len(job), -1)[:, :n_features]
         cells = jnp.where(is_real, job[:, None] * bins.n_cells + bins.offsets[None, :-1] + table.astype(jnp.int32), -1)
         # A gradient and its Hessian lie side by side. XLA scatters single numbers faster than pairs.
         places = 2 * cells[..., None] + jnp.arange(2, dtype=jnp.int32)[None, None]
-        terms = jnp.broadcast_to(pairs[:, None], places.shape)
+        terms = jnp.broadcast_to(block(pairs)[:, None], places.shape)
         return sums + jax.ops.segment_sum(terms.ravel(), places.ravel(), len(sums))
 
     sums = jnp.zeros(n_jobs * bins.n_cells * 2, jnp.int64)
-    return _over_blocks(add_rows, sums, (table, pairs), job, n_jobs, limit // n_features).reshape(n_jobs, -1, 2)
+    return _over_blocks(add_rows, sums, job, n_jobs, limit // n_features).reshape(n_jobs, -1, 2)
 
 
 def _sparse_sums(bins: SparseBins, pairs: Array, job: Array, n_jobs: int, limit: int) -> Array:
     """Add up a sparse table's stored entries. What a feature then lacks of the node's total is in its absent bin."""
     row = owners(bins.starts, len(bins.cells))
 
-    def add_entries(sums: Array, row: Array, cells: Array, job: Array) -> Array:
-        return sums.at[job, cells].add(pairs[row], mode="drop")
+    def add_entries(sums: Array, block: Any, job: Array) -> Array:
+        return sums.at[job, block(bins.cells)].add(pairs[block(row)], mode="drop")
 
     sums, its_job = jnp.zeros((n_jobs, bins.n_cells, 2), jnp.int64), jnp.where(row < len(job), job[row], n_jobs)
-    sums = _over_blocks(add_entries, sums, (row, bins.cells), its_job, n_jobs, limit)
+    sums = _over_blocks(add_entries, sums, its_job, n_jobs, limit)
     before = jnp.cumsum(lax.pad(sums, jnp.int64(0), [(0, 0, 0), (1, 0, 0), (0, 0, 0)]), axis=1)
     stored = before[:, bins.offsets[1:]] - before[:, bins.offsets[:-1]]
     return sums.at[:, bins.offsets[:-1] + bins.absent].add(jax.ops.segment_sum(pairs, job, n_jobs)[:, None] - stored)
 
 
-def _over_blocks(add: Any, sums: Array, arrays: tuple[Array, ...], job: Array, n_jobs: int, most: int) -> Array:
-    """Call `add(sums, *arrays, job)` on equal blocks of at `most` so many items, which bounds the temporary arrays."""
+def _over_blocks(add: Any, sums: Array, job: Array, n_jobs: int, most: int) -> Array:
+    """Add up equal blocks of at `most` so many items, which bounds the temporary arrays.
+
+    `add(sums, block, job)` gets a function that takes the block out of any array, and the jobs of the block's items.
+    """
     blocks = ceil_div(len(job), max(most, 1))
     size = ceil_div(len(job), blocks)
 
     def add_block(number: Array, sums: Array) -> Array:
         first = jnp.minimum(number * size, len(job) - size)
-        *block, own = (lax.dynamic_slice_in_dim(x, first, size) for x in (*arrays, job))
+        block = functools.partial(lax.dynamic_slice_in_dim, start_index=first, slice_size=size)
         is_new = first + jnp.arange(size, dtype=jnp.int32) >= number * size  # the last block may overlap the one before
-        return add(sums, *block, jnp.where(is_new, own, n_jobs))
+        return add(sums, block, jnp.where(is_new, block(job), n_jobs))
 
     return lax.fori_loop(jnp.int32(0), jnp.int32(blocks), add_block, sums)

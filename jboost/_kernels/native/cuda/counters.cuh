@@ -134,18 +134,33 @@ INLINE void add_byte_rows(Segment<u8> segment, u32* counters, Target& target) {
     }
 }
 
-// Bins that outnumber the window pass through the counters a window at a time. A warp takes a row, a feature to a lane.
+// Adds rows to the counters where each lane has a window of one feature's bins. A warp takes a run of rows, one by one.
 template <class Bin>
-INLINE void add_window(Segment<Bin> segment, int first_bin, u32* counters, Target& window) {
-#pragma unroll 3
-  for (u32 i = segment.begin + warp_id(); i < segment.end; i += blockDim.x / 32) {
-    const i64 row = segment.row(i);
-    const u32 bin = segment.tile[greater(row, 0LL) * kTile + lane_id()] - first_bin;
-    const Pair pair = segment.pairs[greater(row, 0LL)];
-    if (row < 0 || bin >= kWindow || !window.needs(lane_id())) continue;
-    if (fits_counters(pair)) add_to_counters<1>(counters, {bin * 256 + 4 * lane_id()}, int(pair.grad), int(pair.hess), window);
-    else
-      for (int part = 0; part < 2; part++) window.add(lane_id(), bin, part, part ? pair.hess : pair.grad);
+INLINE void add_to_windows(Segment<Bin> segment, int feature, int first_bin, u32* counters, Target& target) {
+  constexpr int kAtOnce = 4;
+  const u32 size = column(lane_id()).size;
+  const Bin* own_bins = segment.tile + feature;
+  for (u32 first = segment.begin + warp_id() * kRun; first < segment.end; first += blockDim.x / 32 * kRun) {
+    const int own_row = segment.row(first + lane_id());
+#pragma unroll 1
+    for (int done = 0; done < kRun; done += kAtOnce) {
+      u32 bins[kAtOnce];
+      Pair pairs[kAtOnce];
+#pragma unroll
+      for (int k = 0; k < kAtOnce; k++) {
+        const int row = __shfl_sync(kWholeWarp, own_row, done + k);
+        const u32 at = greater(row, 0), bin = own_bins[u64(at) * kTile] - first_bin;
+        bins[k] = row < 0 ? size : bin, pairs[k] = segment.pairs[at];
+      }
+#pragma unroll
+      for (int k = 0; k < kAtOnce; k++) {
+        if (bins[k] >= size) continue;
+        if (const Pair pair = pairs[k]; fits_counters(pair))
+          add_to_counters<1>(counters, {bins[k] * 256 + 4 * lane_id()}, int(pair.grad), int(pair.hess), target);
+        else
+          for (int part = 0; part < 2; part++) target.add(lane_id(), bins[k], part, part ? pair.hess : pair.grad);
+      }
+    }
   }
 }
 
@@ -180,7 +195,7 @@ INLINE void empty_counters(u32* counters) {
 // Calls visit(its place in the pool, its number) for each counter that is needed. A warp's places lie side by side.
 // A thread reads one part of one bin for 16 features, in an order that differs from its neighbours' to spread the banks.
 template <class Visit>
-INLINE void for_counters(const u32* counters, const Target& target, int first_bin, Visit visit) {
+INLINE void for_counters(const u32* counters, const Target& target, Visit visit) {
   Sums* cells = in_global_memory(target.cells);
   int i = threadIdx.x;
 #ifdef __CUDACC__
@@ -194,13 +209,35 @@ INLINE void for_counters(const u32* counters, const Target& target, int first_bi
     exchange(quads, line);
 #pragma unroll
     for (int f = 0; f < 16; f++)
-      if (const Column own = column(first_feature + f); first_bin + line / 2 < own.size)
+      if (const Column own = column(first_feature + f); line / 2 < own.size)
         visit((&cells[own.begin].grad)[line], number_in(quads[f / 4].at[f % 4], line % 2));
   }
 }
 
-INLINE void flush(const u32* counters, const Target& target, int first_bin = 0) {
-  for_counters(counters, target, first_bin, [](i64& sum, i64 number) { if (number) atomic_add(sum, number); });
+INLINE void flush(const u32* counters, const Target& target) {
+  for_counters(counters, target, [](i64& sum, i64 number) { if (number) atomic_add(sum, number); });
+}
+
+// Sums a block's rows where a feature may have more bins than a window holds. The needed features are cut into windows,
+// and each pass gives 32 of those a lane. So a few wide features take the lanes that the tile has to spare.
+template <class Bin>
+INLINE void sum_by_windows(Segment<Bin> segment, Target& target, u32* counters) {
+  const Column own = column(lane_id());
+  const int windows = (own.size + kWindow - 1) / kWindow, end = warp_running_sum(windows);
+  for (int first = 0, total = __shfl_sync(kWholeWarp, end, 31); first < total; first += kTile) {
+    const int window = first + lane_id();
+    int feature = 0;
+    for (int step = kTile / 2; step; step /= 2) feature += __shfl_sync(kWholeWarp, end, feature + step - 1) <= window ? step : 0;
+    const int first_bin = (window - __shfl_sync(kWholeWarp, end - windows, feature)) * kWindow;
+    const int begin = __shfl_sync(kWholeWarp, own.begin, feature), size = __shfl_sync(kWholeWarp, own.size, feature);
+    __syncthreads();
+    if (warp_id() == 0) column(lane_id()) = window < total ? Column{begin + first_bin, lesser(size - first_bin, kWindow)} : Column{0, 0};
+    empty_counters(counters), __syncthreads();
+    add_to_windows(segment, feature, first_bin, counters, target), __syncthreads();
+    flush(counters, target);
+  }
+  __syncthreads();
+  if (warp_id() == 0) column(lane_id()) = own;
 }
 
 // Sums a block's rows of one job. The target lies in shared memory, since the rows need all registers.
@@ -222,15 +259,7 @@ INLINE void sum_segment(Segment<Bin> segment, bool whole, Target& target, u32* c
       add_byte_rows(segment, counters, target);
       __syncthreads();
       if (!storing) return flush(counters, target);
-      if (!target.is_wanted) return for_counters(counters, target, 0, [](i64& sum, i64 number) { sum = number; });
-    } else {
-      Target window = target;
-      for (int first_bin = 0; first_bin < warp_max(column(lane_id()).size); first_bin += kWindow, window.cells += kWindow) {
-        empty_counters(counters), __syncthreads();
-        add_window(segment, first_bin, counters, window), __syncthreads();
-        flush(counters, window, first_bin), __syncthreads();
-      }
-      return;
-    }
+      if (!target.is_wanted) return for_counters(counters, target, [](i64& sum, i64 number) { sum = number; });
+    } else return sum_by_windows(segment, target, counters);
   }
 }
