@@ -26,8 +26,7 @@ Pair = tuple[Callable[[], Any], Callable[[], Any]]  # the same work for jboost a
 
 ROWS = {"gpu": {"small": 20_000, "large": 2_000_000}, "cpu": {"small": 5_000, "large": 100_000}}
 CATEGORIES = (3, 12, 50, 200, 900)
-# XGBoost 3.5 splits off one category at a time unless it is told otherwise. Here both search sets of categories.
-BASE = {"n_rounds": 100, "max_depth": 6, "max_cat_to_onehot": 4}
+BASE = {"n_rounds": 100, "max_depth": 6}
 
 
 def numbers(rows: int, columns: int) -> tuple[np.ndarray, np.ndarray]:
@@ -70,6 +69,7 @@ class Cases:
         unusual = self.cross_validate, self.callbacks, self.many_classes, self.forest, self.fine_bins, self.stumps
         for case in (*unusual, self.very_wide, self.monotone, self.predict_deep, self.bin_bytes, self.few_values):
             yield case.__name__, case
+        yield "sets_of_categories", lambda: self.fit(*table("pandas", self.sizes["large"]), max_cat_to_onehot=4)
 
     def _on(self, operation: Callable[..., Pair], kind: str, size: str) -> Pair:
         return operation(*table(kind, self.sizes[size]))
@@ -100,7 +100,7 @@ class Cases:
         )
 
     def regressor(self, X: Any, y: np.ndarray) -> Pair:
-        theirs = xgboost.XGBRegressor(device=self.device, enable_categorical=True, max_cat_to_onehot=4)
+        theirs = xgboost.XGBRegressor(device=self.device, enable_categorical=True)
         return lambda: JBoostRegressor().fit(X, y).predict(X), lambda: theirs.fit(X, y).predict(X)
 
     def stopping(self, X: Any, y: np.ndarray) -> Pair:
@@ -111,7 +111,7 @@ class Cases:
         def fit(classifier: Any) -> None:
             classifier.fit(X[:cut], labels[:cut], eval_set=[(X[cut:rows], labels[cut:])], verbose=False)
 
-        theirs = xgboost.XGBClassifier(**options, device=self.device, enable_categorical=True, max_cat_to_onehot=4)
+        theirs = xgboost.XGBClassifier(**options, device=self.device, enable_categorical=True)
         return lambda: fit(JBoostClassifier(**options)), lambda: fit(theirs)
 
     def cross_validate(self) -> Pair:

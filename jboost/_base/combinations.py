@@ -1,6 +1,7 @@
 """The one table of features that cannot be used together.
 
-`Params._features` names those that some parameters ask for. A function that cannot take all of them adds its own name.
+`Params._features` names those that some parameters ask for, and `Params` adds what its objective implies, such as
+"quantile leaves". A function that cannot take all of them adds its own name.
 """
 
 _NEEDS_VECTORS = '{first} works on leaves that serve all outputs. Set multi_strategy="multi_output_tree".'
@@ -23,7 +24,11 @@ CONFLICTS = [
     ("monotone_constraints", "refit", "refit cannot keep {first}, since new rows may reorder the leaves. Use fit."),
     ("DART", "refit", "refit cannot follow DART, which reweights trees. Leave out rate_drop and one_drop, or use fit."),
     (STATISTICS, "init_model", "{first} cannot continue from init_model, whose trees split on other columns"),
-    (STATISTICS, "init", "{first} works in fit, cross_validate and the estimators, but not with init and step"),
+    (
+        STATISTICS,
+        "an unencoded table",
+        "{first} works in fit, cross_validate and the estimators, but not with init and step",
+    ),
     (STATISTICS, "a table in parts", _WHOLE_TABLE),
     (STATISTICS, "a sparse table", "{first} needs a dense table or a data frame, but X is sparse"),
 ]

@@ -1,8 +1,9 @@
 """What a model knows about the table that it was fitted on: its columns, and the steps that read them.
 
-A date, for example, reaches a split like this. `Times` parses it to float64 seconds. `Numbers` rounds the table to
-float32, and `LargeNumbers` replaces the rounded seconds by numbers that keep nearby dates apart. In a model from
-`auto_fit`, `TimeParts` appends its hour and weekday, and the `Encoder` picks the columns that the trees split.
+A date, for example, reaches a split like this. `Numbers` rounds each column to float32, and asks `Times.parse` for a
+date's float64 seconds. `LargeNumbers` then replaces the rounded seconds by numbers that keep nearby dates apart. In a
+model from `auto_fit`, `TimeParts` appends the hour and weekday, and the `Encoder` picks the columns that trees split.
+In training, `_data/learning.py` does the first part itself, with the same functions, while it learns the steps.
 """
 
 import dataclasses

@@ -25,6 +25,7 @@ class Times(LearnedStep):
         return read_seconds(source, self.columns[column].kind, reading.label(column))
 
     def apply(self, reading: Reading) -> None:
+        """Refuse a table that cannot hold dates. The work is in `parse`, which `Numbers` calls for each column."""
         if not reading.is_by_column:
             raise TypeError(
                 f"{reading.label(min(self.columns))} held dates or times in training, which this array cannot. Pass a "

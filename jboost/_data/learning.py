@@ -80,7 +80,7 @@ def learn_columns(
 ) -> tuple[np.ndarray, Schema, Samples]:
     """Read a training frame or NumPy array a column at a time, and find the kind of each column.
 
-    It takes the samples for knots on its way, since reading a column of dates or objects again would take as long.
+    On its way it rounds the columns, as the steps that it finds will do later, and takes the samples for knots.
     """
     samples: Samples = {}
     is_frame, monotone = isinstance(table, nw.DataFrame), options._monotone_columns(schema)

@@ -11,13 +11,14 @@ import numpy as np
 from jax import Array, lax
 
 from jboost._common.arrays import AnyArray, pad_axis
+from jboost._common.threads import map_ahead, usable_cores
 from jboost._data.binning.placement import pad_table
 from jboost._jax.host import ALIGNMENT, SMALL_ARRAY, fetch, is_on_cpu
 from jboost._jax.transforms import in_batches
 from jboost._kernels.backend import Backend
 from jboost._kernels.sparse import SparseRows
 from jboost._kernels.tables import PaddedRows, Table
-from jboost._programs.capacity import block_capacity
+from jboost._programs.capacity import BLOCK_ROWS, block_capacity
 from jboost._tables.sparse import as_float32_rows, take_rows
 
 PADDED_CELLS = 2**14  # for which a link takes about as long as dispatching it
@@ -62,14 +63,16 @@ def by_host_blocks(
     table, base_margin = fetch((table, base_margin))
     capacity = block_capacity(table.shape, width, backend.device)
     result, under_way = None, collections.deque[tuple[slice, Array]]()
-    for first in range(0, max(table.shape[0], 1), capacity[0]):
-        rows = slice(first, min(first + capacity[0], table.shape[0]))
+    runs = [slice(i, min(i + capacity[0], table.shape[0])) for i in range(0, max(table.shape[0], 1), capacity[0])]
+    # While a large block travels to a GPU, other threads lay out the next.
+    threads = min(2, usable_cores()) if backend.device.is_gpu and table.shape[0] > capacity[0] > BLOCK_ROWS else 1
+    for rows, padded in zip(runs, map_ahead(lambda rows: _block(table, rows, capacity, backend), runs, threads)):
         margins = None if base_margin is None else pad_axis(base_margin[:, rows], capacity[0], axis=1)
-        block = function(_block(table, rows, capacity, backend), margins)
+        block = function(padded, margins)
         block.copy_to_host_async()
         under_way.append((rows, block))
         result = np.empty((table.shape[0], *block.shape[1:]), block.dtype) if result is None else result
-        # The host prepares the next block while the device works.
+        # The host waits for a result only once the device has the next block.
         while len(under_way) > (rows.stop < table.shape[0]):
             done, block = under_way.popleft()
             result[done] = fetch(block)[: done.stop - done.start]

@@ -22,8 +22,8 @@ _TRUTH = {"True": 1, "False": 0}
 
 def as_category(value: Any, missing: float | None = None) -> Category | None:
     """Turn a value into the number or text that a model stores as its category, or into None if it is missing."""
-    if value is None:
-        return None
+    if value is None or type(value) is str:
+        return value
     if not is_number(value):
         return value.decode(errors="backslashreplace") if isinstance(value, bytes) else str(value)
     if value != value:
@@ -85,9 +85,8 @@ class CategoryIndex:
         self._exact = {category: code for code, category in enumerate(categories)}
 
     def find(self, value: Category) -> int | None:
-        for spelling in value, str(value):
-            if spelling in self._exact:
-                return self._exact[spelling]
+        if (code := self._exact.get(value)) is not None or (code := self._exact.get(str(value))) is not None:
+            return code
         key = canonical(value)
         if key in self._canonical:
             return self._canonical[key]

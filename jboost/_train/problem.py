@@ -116,7 +116,7 @@ def read_problem(
     with (processes := Processes(devices.mesh)).failing_together():
         params = as_params(params)._for_labels(y)
         params._check_single()
-        refuse_conflicts(*params._features, "init")  # every other caller has made the statistics by now
+        refuse_conflicts(*params._features, "an unencoded table")  # all callers but `init` encode it first
         if init_model is not None:
             init_model = with_padded_trees(read_model(init_model))
             check_no_encoder(init_model, "init_model")

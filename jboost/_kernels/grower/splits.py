@@ -35,7 +35,8 @@ def best_splits(device: Device, growth: Growth, pool: Array, nodes: Nodes) -> tu
     is_picked = not device.is_gpu or bitset_words > 0 or chunks > MAX_PARTS or 4 * chunks < features
     launches = [Launch("splits.scan_features", (chunks * batch, trees), 128)]
     launches += [Launch("splits.scan_categories", (category_chunks * batch, trees), 256)] if bitset_words else []
-    launches += [Launch("splits.pick_best", (ceil_div(trees * batch, 4),), 128)] if is_picked else []
+    word_shares = max(min(bitset_words // 2, BLOCKS_ENOUGH // (trees * batch), 16), 1)
+    launches += [Launch("splits.pick_best", (ceil_div(trees * batch, 4), word_shares), 128)] if is_picked else []
     keys = Out() if device.is_gpu and 32 * bitset_words > KEYS_IN_SHARED_MEMORY else None
     partial = Out() if is_picked else None
     result = device.run(

@@ -23,9 +23,11 @@ class RoundRows(NamedTuple):
     """What a round knows of its rows."""
 
     margins: Array  # [outputs, rows]
-    grad: Array  # [trees, outputs of a tree, rows], times the factors
+    grad: Array  # [trees, outputs of a tree, rows], already multiplied by `weights` and by `factors`
     hess: Array
-    factors: Array  # [trees, rows], from sampling
+    factors: Array  # [trees, rows], from sampling alone: 0 for a row that was not drawn
+    # [rows], or None if all are 1. Padding and the rows that a fold holds out weigh 0, so a count must use these too.
+    weights: Array | None
 
 
 def by_tree(plan: Plan, arrays: T) -> T:
@@ -52,12 +54,14 @@ def by_margin(plan: Plan, arrays: T, is_shared: bool = False) -> T:
 class GrownRound(NamedTuple):
     """The trees of one round, and their rows.
 
-    A *margin* here is one output of one tree. The first axis of a field counts margins unless it says otherwise, so a
+    The first axis of a field counts *tree outputs*, which are each output of each tree, unless it says otherwise. So a
     rule can treat a tree with vector leaves as several trees of one shape.
     """
 
     tree: GrownTree  # its nodes, with the sums of gradients and Hessians that the grower found
-    shares: Array | None  # [margins, nodes]: how much of a node's weight is its own and not its parent's, if not all
+    shares: (
+        Array | None
+    )  # [tree outputs, nodes]: how much of a node's weight is its own and not its parent's, if not all
     leaves: Array  # [trees, rows]: the leaf that each row reaches
     rows: RoundRows
     stacked_penalties: Array  # [trees, outputs of a tree, penalties]
@@ -73,22 +77,22 @@ class GrownRound(NamedTuple):
         return Penalties.unstack(by_margin(self.plan, self.stacked_penalties))
 
     @property
-    def by_row(self) -> tuple[Array, Array, Array]:
-        """Each row's leaf, gradient and Hessian, as [margins, rows]."""
+    def leaves_and_pairs(self) -> tuple[Array, Array, Array]:
+        """Each row's leaf, gradient and Hessian, as [tree outputs, rows]."""
         grad, hess = by_margin(self.plan, (self.rows.grad, self.rows.hess))
         return by_margin(self.plan, self.leaves, is_shared=True), grad, hess
 
     def sums_by_leaf(self, values: Array) -> Array:
-        """Add up [trees, columns, rows] exactly, to [trees, columns, nodes]."""
+        """Add up [trees, channels, rows] exactly, to [trees, channels, nodes]."""
         return sums_by_leaf(self.backend, self.layout, self.plan.tree.nodes, values, self.leaves.astype(jnp.int32))
 
     def totals(self) -> tuple[Array, Array]:
         """Sum the gradients and the Hessians by leaf. With a sketch, the grower's own sums are not the outputs'."""
         if not self.plan.sketch:
-            return jax.vmap(node_sums)(self.tree, *self.by_row)
+            return jax.vmap(node_sums)(self.tree, *self.leaves_and_pairs)
         return by_margin(self.plan, (self.sums_by_leaf(self.rows.grad), self.sums_by_leaf(self.rows.hess)))
 
     def bounded(self, weights: Array) -> Array:
-        """Apply `path_smooth`, `max_delta_step` and the monotone constraints to weights [margins, nodes]."""
+        """Apply `path_smooth`, `max_delta_step` and the monotone constraints to weights [tree outputs, nodes]."""
         bound = functools.partial(bounded_weights, directions=self.directions, depth=self.plan.tree.depth)
         return jax.vmap(bound)(self.tree, weights, self.shares, self.penalties.max_weight)

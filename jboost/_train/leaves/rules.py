@@ -25,7 +25,7 @@ from jboost.objectives._base import BoundHessian, BoundRefit
 class Leaves(NamedTuple):
     """What each node adds to a margin if it is a leaf, before the learning rate."""
 
-    values: Array  # float32[margins, nodes]
+    values: Array  # float32[tree outputs, nodes]
     linear: LinearLeaves | None = None
 
 
@@ -33,7 +33,10 @@ LeafRule = Callable[[GrownRound], Leaves]
 
 
 def choose_leaf_rule(config: Config, targets: Targets, backend: Backend) -> LeafRule:
-    """Pick the rule that the objective and the parameters call for. This runs once, before the first round."""
+    """Pick the rule that the objective and the parameters call for. This runs once, before the first round.
+
+    `_base/combinations.py` must refuse any two that cannot both apply, or one would be dropped here in silence.
+    """
     rule: LeafRule = sketch_leaves if config.plan.sketch else newton_leaves
     if (quantiles := targets.bind_refit(config.objective, backend)) is not None:
         rule = functools.partial(quantile_leaves, quantiles)
@@ -44,7 +47,7 @@ def choose_leaf_rule(config: Config, targets: Targets, backend: Backend) -> Leaf
 
 def newton_leaves(grown: GrownRound) -> Leaves:
     """Take Newton's step from the sums that the grower has found."""
-    return Leaves(jax.vmap(leaf_weights)(grown.tree, *grown.by_row, grown.penalties, grown.shares))
+    return Leaves(jax.vmap(leaf_weights)(grown.tree, *grown.leaves_and_pairs, grown.penalties, grown.shares))
 
 
 def sketch_leaves(grown: GrownRound) -> Leaves:
@@ -55,8 +58,8 @@ def sketch_leaves(grown: GrownRound) -> Leaves:
 def quantile_leaves(quantiles: BoundRefit, grown: GrownRound) -> Leaves:
     """Give each leaf a quantile of its sampled rows' residuals."""
     plan = grown.plan
-    by_row = by_margin(plan, (grown.leaves, grown.rows.factors > 0), is_shared=True)
-    leaves, is_sampled = (x.reshape(plan.outputs, plan.parallel, -1) for x in by_row)
+    arrays = by_margin(plan, (grown.leaves, grown.rows.factors > 0), is_shared=True)
+    leaves, is_sampled = (x.reshape(plan.outputs, plan.parallel, -1) for x in arrays)
     weights = quantiles(grown.rows.margins, leaves, is_sampled, plan.tree.nodes)
     return Leaves(grown.bounded(weights.reshape(plan.margins, -1)))
 
@@ -77,7 +80,7 @@ def full_hessian_leaves(hessian_column: BoundHessian, grown: GrownRound) -> Leav
 
 def linear_leaves(constant_rule: LeafRule, ridge: Array, grown: GrownRound) -> Leaves:
     """Add to another rule's leaves a ridge regression on the features that were split above each."""
-    values, (leaves, grad, hess) = constant_rule(grown).values, grown.by_row
+    values, (leaves, grad, hess) = constant_rule(grown).values, grown.leaves_and_pairs
     find_terms = jax.vmap(functools.partial(path_terms, grown.bins, count=grown.plan.terms))
     terms = lax.stop_gradient(find_terms(grown.tree.on_values))
     moments = moments_by_leaf(grown.backend, grown.layout, grown.table, terms, leaves.astype(jnp.int32), grad, hess)

@@ -149,14 +149,14 @@ class Round:
         grad, hess = (jnp.repeat(jnp.where(live, by_output(x), 0), self.plan.parallel, axis=0) for x in (grad, hess))
         grad, hess = by_tree(self.plan, (grad, hess))
         factors = sample_rows(grad, hess, targets.layout.numbers(), seeds, config.subsample, self.plan.sampling_method)
-        return RoundRows(margins, grad * factors[:, None], hess * factors[:, None], jnp.where(live, factors, 0)), carry
+        grad, hess = grad * factors[:, None], hess * factors[:, None]
+        return RoundRows(margins, grad, hess, jnp.where(live, factors, 0), targets.real_weights), carry
 
     def _task(self, rows: RoundRows, seeds: Array) -> TreeInputs:
         grad, hess = rows.grad, rows.hess
         if self.plan.sketch:
             grad, hess = sketched(grad, hess, seeds, self.plan.sketch)
-        weights = self.training.targets.real_weights
-        counted = rows.factors > 0 if weights is None else (rows.factors > 0) & (weights > 0)[None]
+        counted = rows.factors > 0 if rows.weights is None else (rows.factors > 0) & (rows.weights > 0)[None]
         return TreeInputs(grad, hess, counted, self.rules, seeds, self.seen, self.extra_bits)
 
     def _for_each_table(self, all_sums: list[Any], function: Callable[[Any, Layout, Backend], Array]) -> list[Any]:

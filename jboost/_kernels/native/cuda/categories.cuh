@@ -1,4 +1,4 @@
-// A block puts the categories of one feature of one node in order, and its first warp tries their splits.
+// A block searches one feature of one node. It tries each category alone, or sorts them for its first warp to try sets.
 #pragma once
 #include "../splits.h"
 #include "block.cuh"
@@ -20,14 +20,22 @@ struct CategoryLeader {
   }
 };
 
+// The whole block tries each category alone. Then a warp's lanes hold the leaders of all warps.
 INLINE void offer_singles(CategoryLeader& leader, const Categories& categories) {
-  Sums own = {0, 0};
-  for (int i = lane_id(); i < categories.count; i += 32) own = own + categories.cells[i];
-  const Sums missing = categories.total - Sums{warp_sum(own.grad), warp_sum(own.hess)};
-  for (int i = lane_id(); i < categories.count; i += 32) {
+  constexpr int kWarps = kCategoryThreads / 32;
+  __shared__ Candidate best[kWarps];
+  __shared__ u32 turns[kWarps];
+  Sums own = {0, 0}, present;
+  for (int i = threadIdx.x; i < categories.count; i += kCategoryThreads) own = own + categories.cells[i];
+  block_sum_before(own.grad, present.grad), block_sum_before(own.hess, present.hess);
+  const Sums missing = categories.total - present;
+  for (int i = threadIdx.x; i < categories.count; i += kCategoryThreads) {
     leader.offer(categories.candidate(categories.cells[i], i, true), 2 * i);
     leader.offer(categories.candidate(categories.cells[i] + missing, i, false), 2 * i + 1);
   }
+  if (leader.leads_warp()) best[warp_id()] = leader.best, turns[warp_id()] = leader.turn;
+  __syncthreads();
+  leader.best = best[lane_id() % kWarps], leader.turn = turns[lane_id() % kWarps];
 }
 
 INLINE void offer_from_end(CategoryLeader& leader, const Categories& categories, const u64* keys, int n_keys, bool from_last) {
@@ -76,25 +84,27 @@ INLINE void search_categories(const BestSplits& call, i64 job, int first, int st
     const Categories categories(call, job, f);
     u64* keys = categories.count <= kSharedKeys ? shared_keys : call.keys + job * call.pool.size + call.offsets[f];
     __syncthreads();
-    const int n_keys = categories.one_hot ? 0 : list_keys(categories, keys);
-    Block().sort(keys, n_keys);
-    if (warp_id()) continue;
     CategoryLeader leader;
     if (categories.one_hot) offer_singles(leader, categories);
-    else offer_from_end(leader, categories, keys, n_keys, false), offer_from_end(leader, categories, keys, n_keys, true);
+    else {
+      const int n_keys = list_keys(categories, keys);
+      Block().sort(keys, n_keys);
+      if (!warp_id()) offer_from_end(leader, categories, keys, n_keys, false), offer_from_end(leader, categories, keys, n_keys, true);
+    }
+    if (warp_id()) continue;
     if (leader.leads_warp() && leader.best.score() > result.score()) result = leader.best;
   }
 }
 
-// A warp writes the bitset of the categories that go right.
-INLINE void write_categories(const BestSplits& call, i64 job, const Candidate& best) {
+// A warp writes the words first, first + step and so on of the bitset of the categories that go right.
+INLINE void write_categories(const BestSplits& call, i64 job, const Candidate& best, int first, int step) {
   u32* bitset = call.best.categories + job * call.bitset_words;
-  int word = 0;
+  int word = first;
   if (best.score() > -infinity() && call.is_categorical(best.feature)) {
     const Categories categories(call, job, best.feature);
-    for (const u64 last = categories.key(best.cut); 32 * word < categories.count; word++)
+    for (const u64 last = categories.key(best.cut); 32 * word < categories.count; word += step)
       if (const u32 bits = __ballot_sync(kWholeWarp, categories.goes_right(32 * word + lane_id(), best, last)); lane_id() == 0)
         bitset[word] = bits;
   }
-  for (word += lane_id(); word < call.bitset_words; word += 32) bitset[word] = 0;
+  for (word += lane_id() * step; word < call.bitset_words; word += 32 * step) bitset[word] = 0;
 }

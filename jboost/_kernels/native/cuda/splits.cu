@@ -146,7 +146,8 @@ KERNEL(kCategoryThreads, BLOCKS(kAny, 2)) scan_categories(const BestSplits call)
   if (call.nodes.slot[job] >= 0) search_categories(call, job, chunk, call.category_chunks, call.partial_of(job)[call.chunks + chunk]);
 }
 
-// A warp picks the best of one node's chunks.
+// A warp picks the best of one node's chunks. Several do the same, to share the words of its bitset.
+// Grid: (nodes / warps) x shares of the words.
 KERNEL(32 * kWarps) pick_best(const BestSplits call) {
   const i64 job = i64(blockIdx.x) * kWarps + warp_id();
   if (job >= call.trees * call.batch || call.nodes.slot[job] < 0) return;
@@ -154,6 +155,6 @@ KERNEL(32 * kWarps) pick_best(const BestSplits call) {
   for (i64 chunk = lane_id(); chunk < call.chunks + call.category_chunks; chunk += 32)
     if (const Candidate other = call.partial_of(job)[chunk]; other.beats(best)) best = other;
   best = warp_best(best);
-  if (lane_id() == 0) call.store(job, best);
-  if (call.bitset_words) write_categories(call, job, best);
+  if (lane_id() == 0 && blockIdx.y == 0) call.store(job, best);
+  if (call.bitset_words) write_categories(call, job, best, blockIdx.y, gridDim.y);
 }
