@@ -75,11 +75,11 @@ def wants_zeroed_pool(device: Device, bins: BinMatrix, trees: int, slots: int, b
 
 
 def copy_columns(device: Device, bins: BinMatrix, rows: Rows, in_tree: Array) -> Rows:
-    """Copy each tree's own columns into tiles of their own, since a GPU reads whole tiles for every histogram."""
+    """Copy each tree's own columns into tiles of their own, since every histogram reads whole tiles."""
     (trees, features), n_rows = in_tree.shape, rows.pairs.shape[1]
     capacity = min(features // (2 * TILE), device.budget.batch_bytes // (trees * n_rows * TILE))
     # A narrow table has a second copy already, and gets no third.
-    if not (device.is_gpu and capacity and has_byte_tiles(bins) and features > WIDEST_WITH_COLUMNS):
+    if not (device.is_native and capacity and has_byte_tiles(bins) and features > WIDEST_WITH_COLUMNS):
         return rows
     counts = jnp.cumsum(in_tree, axis=1, dtype=jnp.int32)
     tree, feature = jnp.indices(in_tree.shape, jnp.int32)

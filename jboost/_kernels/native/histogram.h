@@ -2,7 +2,7 @@
 #pragma once
 #include "growing.h"
 
-// On a GPU, a copy of the columns that each tree has sampled, so that histograms read fewer tiles.
+// A copy of the columns that each tree has sampled, so that histograms read fewer tiles.
 struct ColumnSample {
   u8* tiles;            // [..., capacity, rows, 32], or null
   const int* features;  // [..., capacity * 32], followed by -1
@@ -10,7 +10,8 @@ struct ColumnSample {
   i64 capacity;
 
   INLINE int tiles_used() const { return tiles ? *used : 0; }
-  INLINE int feature(i64 tree, int tile, int lane) const { return features[(tree * capacity + tile) * kTile + lane]; }
+  INLINE const int* features_of(i64 tree, int tile) const { return features + (tree * capacity + tile) * kTile; }
+  INLINE int feature(i64 tree, int tile, int lane) const { return features_of(tree, tile)[lane]; }
   INLINE u8* tile(i64 tree, int which, i64 rows) const { return tiles + (tree * capacity + which) * rows * kTile; }
 };
 
@@ -18,6 +19,7 @@ struct CopyColumns {
   Matrix bins;
   RowIndex index;       // [trees]
   ColumnSample sample;  // [trees]
+  i64 trees;
 };
 
 struct Histogram {

@@ -1,12 +1,15 @@
-// Sums a tile of bytes in counters of half a cell's size. A counter is the gradients' sum plus 2^32 times the Hessians'.
+// Sums a tile in counters of half a cell's size. A counter is the gradients' sum plus 2^32 times the Hessians'.
 #pragma once
+#include <type_traits>
+
 #include "../growing.h"
 
 // A block of rows whose bins and gradient pairs are copied side by side.
+template <class Bin>
 struct RowBlock {
   static constexpr int kRows = 512;  // so many gradients of 22 bits about fill a counter
 
-  alignas(64) u8 bins[kRows][kTile];
+  alignas(64) Bin bins[kRows][kTile];
   alignas(64) Pair pairs[kRows];
   alignas(64) u64 packed[kRows];  // the pairs, as counters
   int size;
@@ -30,14 +33,16 @@ struct RowBlock {
   }
 };
 
+template <class Bin>
 class Counters {
  public:
+  static constexpr int kMostBins = sizeof(Bin) == 1 ? 256 : 2048;  // of a feature. Those that it lacks take no cache.
   static constexpr int kCapacity = 0x7fffff80;  // of each half, in either direction
 
   // Counts a block a few features at a time, so that their counters fit the nearest cache. Meanwhile it calls `fetch`
   // at an even pace, about once for each row.
   template <class Fetch>
-  INLINE void add(const RowBlock& block, int width, Fetch fetch) {
+  INLINE void add(const RowBlock<Bin>& block, int width, Fetch fetch) {
     const int passes = greater((width + 3) / 8, 1);  // of 8 features, but for the last
     for (int pass = 0; pass < passes; pass++) {
       const auto meanwhile = [&fetch, count = (4 + passes - 1 - pass) / passes] {
@@ -68,22 +73,22 @@ class Counters {
   INLINE void clear(int feature, int bins) { memset(counters_[feature], 0, bins * sizeof(u64)); }
 
  private:
-  static constexpr int kStride = 256 + 8;  // or the features' first bins, often the commonest, would share a set of the cache
+  static constexpr int kStride = kMostBins + 8;  // or the features' first bins, often the commonest, would share a set of the cache
   static constexpr int kMostAtOnce = 12;  // a last pass of only a few features would wait for its stores to common bins
 
   // Counts some features of a block, and calls `meanwhile` every four rows.
   template <int kFeatures, class Meanwhile>
-  INLINE void add_features(const RowBlock& block, int first, int features, Meanwhile meanwhile) {
+  INLINE void add_features(const RowBlock<Bin>& block, int first, int features, Meanwhile meanwhile) {
     if constexpr (kFeatures > 1)
       if (features < kFeatures) return add_features<kFeatures - 1>(block, first, features, meanwhile);
     u64(*__restrict counters)[kStride] = counters_ + first;
     const auto add_row = [&](int i) {
       const u64 pair = block.packed[i];
-      u32 bins = 0;
+      std::conditional_t<sizeof(Bin) == 1, u32, u64> bins = 0;
 #pragma GCC unroll 12
-      for (int f = 0; f < kFeatures; f++, bins >>= 8) {
-        if (f % 4 == 0) memcpy(&bins, &block.bins[i][first + f], 4);
-        counters[f][bins & 255] += pair;
+      for (int f = 0; f < kFeatures; f++, bins >>= 8 * sizeof(Bin)) {
+        if (f % 4 == 0) memcpy(&bins, &block.bins[i][first + f], sizeof bins);
+        counters[f][Bin(bins)] += pair;
       }
     };
     int i = 0;

@@ -17,13 +17,14 @@ struct Task {
 // Adds a task's rows to its cells. `cells` begins at the tile's first feature.
 INLINE void add_rows(const Histogram& call, const Task& task, Sums* cells) {
   const TileSums sums(call, task.job, task.tile, cells);
-  call.bins.item_size == 2 ? sums.add_wide<u16, false>(task.begin, task.end) : sums.add_bytes(task.begin, task.end);
+  call.bins.item_size == 2 ? sums.add<u16>(task.begin, task.end) : sums.add<u8>(task.begin, task.end);
 }
 
 // Calls visit(begin, end) for each run of a tile's cells that a job needs, counted from the tile's first.
 template <class Visit>
 void for_needed_cells(const Histogram& call, i64 job, i64 tile, Visit visit) {
-  const i64 tree = job / call.batch, first = tile * kTile, last = lesser(first + kTile, call.bins.features());
+  const TileFeatures own(call, job, tile);
+  const i64 tree = job / call.batch, first = own.first, last = own.end;
   for (i64 f = first; f < last; f++) {
     const i64 begin = f;
     while (f < last && call.needs(tree, f)) f++;
@@ -33,10 +34,26 @@ void for_needed_cells(const Histogram& call, i64 job, i64 tile, Visit visit) {
 
 }  // namespace
 
+CPU_KERNEL(copy_columns, CopyColumns) {
+  constexpr i64 kRows = 512;  // that stay in the nearest cache while a new tile is filled
+  const i64 tiles = call.sample.tiles_used(), rows = call.bins.rows(), blocks = ceil_div(rows, kRows);
+  threads.run(call.trees * tiles * blocks, call.trees * tiles * rows * kTile, [&](i64 task) {
+    const i64 tree = task / blocks / tiles, tile = task / blocks % tiles, begin = task % blocks * kRows;
+    const i64 count = lesser(kRows, rows - begin);
+    u8* __restrict to = call.sample.tile(tree, tile, call.index.rows) + begin * kTile;
+    for (int lane = 0; lane < kTile && call.sample.feature(tree, tile, lane) >= 0; lane++) {
+      const u8* __restrict from = DenseReader<u8>{call.bins}.address(begin, call.sample.feature(tree, tile, lane));
+#pragma GCC unroll 8
+      for (i64 row = 0; row < count; row++) to[row * kTile + lane] = from[row * kTile];
+    }
+  });
+}
+
 CPU_KERNEL(histogram, Histogram) {
-  const i64 jobs = call.trees * call.batch, tiles = ceil_div(call.bins.features(), kTile);
+  const i64 jobs = call.trees * call.batch, copied = call.sample.tiles_used();
+  const i64 tiles = copied ? copied : ceil_div(call.bins.features(), kTile);
   const auto cells_of = [&](i64 job, i64 tile) {
-    return call.pool.slot(job / call.batch, call.slots[job]) + call.offsets[tile * kTile];
+    return call.pool.slot(job / call.batch, call.slots[job]) + call.offsets[TileFeatures(call, job, tile).first];
   };
   const auto clear = [&](i64 job, i64 tile, Sums* cells) {
     for_needed_cells(call, job, tile, [=](int begin, int end) { memset(cells + begin, 0, (end - begin) * sizeof(Sums)); });
@@ -68,7 +85,8 @@ CPU_KERNEL(histogram, Histogram) {
     Sums* cells = cells_of(task.job, task.tile);
     if (task.whole) return clear(task.job, task.tile, cells), vectorized<add_rows>(call, task, cells);
     thread_local std::vector<Sums> scratch;
-    const size_t size = call.offsets[lesser((task.tile + 1) * kTile, call.bins.features())] - call.offsets[task.tile * kTile];
+    const TileFeatures features(call, task.job, task.tile);
+    const size_t size = call.offsets[features.end] - call.offsets[features.first];
     if (scratch.size() < size) scratch.resize(size);
     Sums* own = scratch.data();
     clear(task.job, task.tile, own), vectorized<add_rows>(call, task, own);

@@ -21,20 +21,17 @@ INLINE void find_sides(const Partition& call, const Reader read, Task task, cons
   const Route route = call.table.route(task.tree, task.entry);
   const CategorySets sets = call.table.sets().from(call.table.at(task.tree, task.entry));
   const int length = task.length;
-  if (route.flags & 2 && call.bins.item_size == 1 && length > 512) {
-    u8 side_of[256];
-    for (int bin = 0; bin < 256; bin++) side_of[bin] = goes_right(bin, route, sets, 0);
-#pragma GCC unroll 8
-    for (int i = 0; i < length; i++) is_right[i] = side_of[u8(read(rows[i], route.feature))];
-    return;
-  }
   decltype(read(0, 0)) bins[kChunk];
 #pragma GCC unroll 8
   for (int i = 0; i < length; i++) {
     if constexpr (std::is_same_v<Reader, SparseBinReader>) prefetch_rows_ahead(read.matrix, rows, i, length);
     bins[i] = read(rows[i], route.feature);
   }
-  if (route.flags & 2)
+  if (const int missing = route.flags >> 2; route.flags & 2 && missing < length / 2) {
+    u8 side_of[kChunk / 2];
+    for (int bin = 0; bin <= missing; bin++) side_of[bin] = goes_right(bin, route, sets, 0);
+    for (int i = 0; i < length; i++) is_right[i] = side_of[int(bins[i])];
+  } else if (route.flags & 2)
     for (int i = 0; i < length; i++) is_right[i] = goes_right(bins[i], route, sets, 0);
   else
     for (int i = 0; i < length; i++) is_right[i] = goes_right(bins[i], route, {nullptr, 0}, 0);

@@ -1,22 +1,42 @@
 // Adds some of a job's rows to the cells of one tile.
 #pragma once
+#include <algorithm>
 #include <memory>
 
 #include "../histogram.h"
 #include "counters.h"
 #include "runtime.h"
 
+// The features of one tile: neighbours in the table, or those of a tree's own copy of the columns that it has drawn.
+struct TileFeatures {
+  const int* drawn;  // or null
+  int first, width, end;
+
+  INLINE TileFeatures(const Histogram& call, i64 job, i64 tile)
+      : drawn(call.sample.tiles_used() ? call.sample.features_of(call.owner(job / call.batch), tile) : nullptr) {
+    if (drawn) width = std::count_if(drawn, drawn + kTile, [](int f) { return f >= 0; }), first = greater(drawn[0], 0);
+    else first = tile * kTile, width = lesser<i64>(call.bins.features() - first, kTile);
+    end = width ? (*this)[width - 1] + 1 : first;
+  }
+
+  INLINE int operator[](int lane) const { return drawn ? drawn[lane] : first + lane; }
+};
+
 class TileSums {
  public:
   // `cells` begins at the tile's first feature.
-  INLINE TileSums(const Histogram& call, i64 job, i64 tile, Sums* cells)
-      : width_(lesser<i64>(call.bins.features() - tile * kTile, kTile)) {
+  INLINE TileSums(const Histogram& call, i64 job, i64 tile, Sums* cells) {
     const i64 tree = job / call.batch;
-    bins_ = static_cast<const u8*>(call.bins.data) + tile * call.bins.tile_stride * call.bins.item_size;
+    const TileFeatures own(call, job, tile);
+    bins_ = own.drawn ? call.sample.tile(call.owner(tree), tile, call.index.rows)
+                      : static_cast<const u8*>(call.bins.data) + tile * call.bins.tile_stride * call.bins.item_size;
     pairs_ = call.pairs + tree * call.index.rows, rows_ = call.index.rows_of(call.owner(tree), call.nodes[job]);
-    offsets_ = call.offsets + tile * kTile;
-    for (int f = 0; f < width_; f++)
-      if (call.needs(tree, tile * kTile + f)) features_[needed_] = f, columns_[needed_++] = cells + (offsets_[f] - offsets_[0]);
+    width_ = own.width;
+    for (int f = 0; f < width_; f++) {
+      const int* offsets = call.offsets + own[f];
+      n_bins_[f] = offsets[1] - offsets[0], all_bins_ += n_bins_[f], most_bins_ = greater(most_bins_, n_bins_[f]);
+      if (call.needs(tree, own[f])) features_[needed_] = f, columns_[needed_++] = cells + (offsets[0] - call.offsets[own.first]);
+    }
   }
 
   // Adds rows straight into the cells of 16 bytes.
@@ -38,11 +58,13 @@ class TileSums {
     }
   }
 
-  // Adds rows of bytes through the counters, if there are enough rows to repay emptying them.
-  INLINE void add_bytes(int begin, int end) const {
-    const int worth_a_flush = 64 + 2 * (offsets_[width_] - offsets_[0]) / width_;
-    if (4 * needed_ >= 3 * width_ && end - begin >= worth_a_flush) return add_counted(begin, end);
-    needed_ == width_ ? add_wide<u8, true>(begin, end) : add_wide<u8, false>(begin, end);
+  // Adds rows through the counters, if there are enough rows to repay emptying them.
+  template <class Bin>
+  INLINE void add(int begin, int end) const {
+    if (!needed_) return;
+    const bool suits_counters = 4 * needed_ >= 3 * width_ && most_bins_ <= Counters<Bin>::kMostBins;
+    if (suits_counters && end - begin >= 64 + 2 * all_bins_ / width_) return add_counted<Bin>(begin, end);
+    needed_ == width_ ? add_wide<Bin, true>(begin, end) : add_wide<Bin, false>(begin, end);
   }
 
  private:
@@ -53,62 +75,65 @@ class TileSums {
     __builtin_prefetch(static_cast<const Bin*>(bins_) + row * kTile), __builtin_prefetch(pairs_ + row);
   }
 
-  INLINE int bins_of(int f) const { return offsets_[f + 1] - offsets_[f]; }
-
+  template <class Bin>
   INLINE void add_counted(int begin, int end) const {
-    thread_local const auto scratch = std::make_unique<std::pair<RowBlock, Counters>>();
-    RowBlock& block = scratch->first;
-    Counters& counters = scratch->second;
-    for (int room = Counters::kCapacity, stop; begin < end; begin = stop) {
-      stop = begin + lesser(end - begin, RowBlock::kRows);
+    thread_local const auto scratch = std::make_unique<std::pair<RowBlock<Bin>, Counters<Bin>>>();
+    RowBlock<Bin>& block = scratch->first;
+    Counters<Bin>& counters = scratch->second;
+    for (int room = Counters<Bin>::kCapacity, stop; begin < end; begin = stop) {
+      stop = begin + lesser(end - begin, RowBlock<Bin>::kRows);
       gather(begin, stop, block);
       const float reach = block.reach();
-      if (reach >= Counters::kCapacity) {
-        add_wide<u8, false>(begin, stop);
+      if (reach >= Counters<Bin>::kCapacity) {
+        add_wide<Bin, false>(begin, stop);
         continue;
       }
       if (int(reach) > room) room = make_room(counters, int(reach));
       room -= int(reach), block.pack(), count(block, counters, stop, end);
     }
-    for (int nth = 0; nth < needed_; nth++) counters.flush(features_[nth], bins_of(features_[nth]), columns_[nth]);
+    for (int nth = 0; nth < needed_; nth++) counters.flush(features_[nth], n_bins_[features_[nth]], columns_[nth]);
     for (int f = 0, nth = 0; f < width_; f++)
       if (nth < needed_ && features_[nth] == f) nth++;
-      else counters.clear(f, bins_of(f));  // counted along with its neighbours
+      else counters.clear(f, n_bins_[f]);  // counted along with its neighbours
   }
 
-  INLINE void gather(int begin, int end, RowBlock& block) const {
-    const u8* bins = static_cast<const u8*>(bins_);
+  template <class Bin>
+  INLINE void gather(int begin, int end, RowBlock<Bin>& block) const {
+    const Bin* bins = static_cast<const Bin*>(bins_);
     const Pair* pairs = pairs_;
     const int* rows = rows_ + begin;
     block.size = end - begin;
     for (int i = 0; i < end - begin; i++) {
       const i64 row = rows[i];
-      memcpy(block.bins[i], bins + row * kTile, kTile), block.pairs[i] = pairs[row];
+      memcpy(block.bins[i], bins + row * kTile, sizeof block.bins[i]), block.pairs[i] = pairs[row];
     }
   }
 
   // Counts a block of rows, and meanwhile fetches the next block, from `ahead` on, at an even pace.
-  INLINE void count(const RowBlock& block, Counters& counters, i64 ahead, i64 end) const {
+  template <class Bin>
+  INLINE void count(const RowBlock<Bin>& block, Counters<Bin>& counters, i64 ahead, i64 end) const {
     const TileSums own = *this;
-    counters.add(block, width_, [&] { own.prefetch<u8>(own.rows_[lesser(ahead++, end - 1)]); });
+    counters.add(block, width_, [&] { own.prefetch<Bin>(own.rows_[lesser(ahead++, end - 1)]); });
   }
 
   // Flushes the features whose counters lack room. Rows spread over the bins, so most counters are far from full, and to
   // look is cheaper than to flush.
-  INLINE int make_room(Counters& counters, int needed) const {
-    const int most_kept = lesser(Counters::kCapacity / 4, Counters::kCapacity - needed);
+  template <class Bin>
+  INLINE int make_room(Counters<Bin>& counters, int needed) const {
+    const int most_kept = lesser(Counters<Bin>::kCapacity / 4, Counters<Bin>::kCapacity - needed);
     int fullest = 0;
     for (int nth = 0; nth < needed_; nth++) {
-      const int f = features_[nth], peak = counters.peak(f, bins_of(f));
-      if (peak > most_kept) counters.flush(f, bins_of(f), columns_[nth]);
+      const int f = features_[nth], peak = counters.peak(f, n_bins_[f]);
+      if (peak > most_kept) counters.flush(f, n_bins_[f], columns_[nth]);
       else fullest = greater(fullest, peak);
     }
-    return Counters::kCapacity - fullest;
+    return Counters<Bin>::kCapacity - fullest;
   }
 
   const void* bins_;
   const Pair* pairs_;
-  const int *rows_, *offsets_;
+  const int* rows_;
+  int n_bins_[kTile], all_bins_ = 0, most_bins_ = 0;
   int width_, needed_ = 0;  // the tile's real features, and those that the tree has drawn
   int features_[kTile];     // the features that the tree has drawn
   Sums* columns_[kTile];    // the cells of those features
