@@ -113,6 +113,21 @@ class LightGBM(Library):
         return model.predict(X)
 
 
+class Falcata(LightGBM):
+    """A CUDA fork of LightGBM, with its low-bit gradients. It takes its table from the host."""
+
+    name = "falcata"
+    devices = ("gpu",)
+    predicts_on = ("cpu",)
+
+    @property
+    def params(self) -> dict[str, Any]:
+        return super().params | {"device_type": "cuda", "quant_mode": "stochastic"}
+
+    def adopt(self, array: Any) -> Any:
+        return to_numpy(array)
+
+
 class Bonsai(Library):
     name = "bonsai"
     predicts_on = ("cpu",)
@@ -176,7 +191,7 @@ class CatBoost(Library):
         return model.predict(X, prediction_type="RawFormulaVal" if is_regression else "Probability")
 
 
-LIBRARIES = {library.name: library for library in (Jboost, XGBoost, LightGBM, Bonsai, CatBoost)}
+LIBRARIES = {library.name: library for library in (Jboost, XGBoost, LightGBM, Falcata, Bonsai, CatBoost)}
 
 
 def installed(device: str) -> list[str]:

@@ -1,7 +1,9 @@
 """Categorical splits, against brute force and XGBoost. All fits have one shape, and so share their compilations."""
 
+import functools
 import itertools
 
+import jax
 import numpy as np
 import pytest
 from helpers import BY_SETS, assert_same_bits, import_xgboost
@@ -69,8 +71,14 @@ def test_xgboosts_own_value_for_no_limit_is_the_default():
     assert_same_bits(*(fit(*make_case(0), max_cat_to_onehot=limit) for limit in (None, "4294967295")))
 
 
-@pytest.fixture(scope="module")
-def on_the_reference():
+@pytest.fixture
+def on_the_reference(tuned):
+    return reference_on(jax.config.jax_default_device)
+
+
+@functools.cache
+def reference_on(device):
+    """A CPU and a GPU round differently, so each has its own."""
     X, y, weights = make_case(0)
     y += np.float32(3) * (X[:, 2] % 3 == 1)  # so that this column is split beside the one with heavy tails
     weights[(X[:, 2] == 0) | (X[:, 3] < 100)] = 0  # categories without weight, the absent ones of a sparse table too
