@@ -9,7 +9,7 @@ from jboost._kernels.backend import describe_kernels
 
 __version__ = "0.3.0"
 
-NEEDED = ("jax", "jaxlib", "numpy", "optax", "narwhals")
+NEEDED = ("jax", "jaxlib", "numpy", "narwhals", "safetensors")
 OPTIONAL = ("cuda-bindings", "scikit-learn", "pandas", "polars", "xgboost", "xgboost-cpu", "lightgbm", "shap")
 
 

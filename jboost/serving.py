@@ -11,9 +11,10 @@ from jboost._columns.schema import Schema
 from jboost._common.arrays import as_single
 from jboost._common.errors import check_choice, explained
 from jboost._common.limits import MAX_ROWS, read_file
+from jboost._common.threads import usable_cores
 from jboost._files.model_file import ModelParts, open_document, read_parts
 from jboost._serving.outputs import Outputs
-from jboost._serving.prepared_model import PreparedModel, count_cores
+from jboost._serving.prepared_model import PreparedModel
 from jboost._tables.frames import check_indexes
 from jboost._tables.margins import lacks_base_margin, read_row_numbers, shaped_margins
 from jboost._tables.names import is_records
@@ -58,7 +59,7 @@ class Predictor(DescribesInputs):
             self._needs_base_margin = parts.file.get("needs_base_margin", False).of_type(bool)
         self.n_outputs, self._schema, self._unknown = len(parts.intercept), parts.schema, unknown_categories
         self._model = PreparedModel(parts.schema, parts.encoder, parts.forest, parts.best_round + 1, parts.intercept)
-        self._max_threads = count_cores() if n_jobs in (None, -1) else min(n_jobs, count_cores())
+        self._max_threads = usable_cores() if n_jobs in (None, -1) else min(n_jobs, usable_cores())
         only_rounds = not parts.schema.column_steps and parts.schema.missing is None
         self._plain_shape = (self.n_features,) if only_rounds else None  # of a row of floats that needs no column step
 

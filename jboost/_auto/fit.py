@@ -20,8 +20,8 @@ from jboost._columns.encoder import Column, encoded_schema
 from jboost._columns.unused import Unused
 from jboost._common.arrays import pad_axis
 from jboost._common.errors import check_choice, explaining_memory, warn
-from jboost._config.params import OBJECTIVE_SETTINGS, Params
 from jboost._common.threads import limited_threads
+from jboost._config.params import OBJECTIVE_SETTINGS, Params
 from jboost._config.plan import key_data
 from jboost._data.tables import arrays_among
 from jboost._distributed.entry import entry_point

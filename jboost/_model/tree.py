@@ -58,7 +58,8 @@ class Tree:
         """Return a copy with some arrays changed. They must keep their shapes."""
         for name in arrays:
             check_choice("array of a tree", name, [field.name for field in dataclasses.fields(self)[:-1]])
-        return dataclasses.replace(self, **{name: shaped_like(self, name, new) for name, new in arrays.items()})
+            arrays[name] = shaped_like(self, name, arrays[name])
+        return dataclasses.replace(self, **arrays)
 
     def __len__(self) -> int:
         return len(self.value[..., 0])

@@ -12,6 +12,7 @@ from jax import Array, lax
 
 from jboost._base.settings import as_float32
 from jboost._common.errors import check_choice
+from jboost._common.threads import usable_cores
 from jboost._data.arrays import by_row
 from jboost._data.binning.placement import pad_rows, place_table
 from jboost._data.tables import UnknownCategories
@@ -37,7 +38,6 @@ from jboost._predict.repeated_shapes import should_compile_for_shape
 from jboost._predict.shards import in_shards_of
 from jboost._predict.walk import leaves_of, sums_of
 from jboost._programs.program import Program
-from jboost._serving.prepared_model import count_cores
 from jboost.objectives import Objective
 
 
@@ -107,7 +107,7 @@ def _predict_on_host(query: Query, output: str) -> Array:
     model, backend = query.model, query.placement.backend
     table, base_margin = fetch((query.table, query.base_margin))
     rounds = max(int(best_rounds(model) if query.n_rounds is None else query.n_rounds), 0)
-    margins = by_row(prepared_on_host(model).margins(table, rounds, base_margin, backend.max_threads or count_cores()))
+    margins = by_row(prepared_on_host(model).margins(table, rounds, base_margin, usable_cores()))
     with query.placement.on_device() as finish:
         if output == "value" and model.objective._is_users:  # a user's link must see no padding
             return finish(inverse_link(query.link(), margins, backend=backend))

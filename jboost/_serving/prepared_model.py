@@ -1,6 +1,5 @@
 """Prepares a model's trees and generated columns once, so that each later call has only its rows to work on."""
 
-import os
 from typing import Any
 
 import numpy as np
@@ -47,8 +46,3 @@ class PreparedModel:
             base = None if base_margin is None else base_margin[:, own]
             margins[:, own] = self._forest.margins(block, rounds, base, max_threads)
         return margins
-
-
-def count_cores() -> int:
-    """Count the cores that this process may run on."""
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

@@ -128,7 +128,7 @@ class Chunks:
         """
 
         def sent(piece: Piece) -> Piece:
-            rows = piece.table
+            rows: Any = piece.table
             is_narrow = isinstance(rows, np.ndarray) and rows.dtype.kind in "biuf" and rows.itemsize < 4
             if gpu is None or not is_narrow or rows.size <= SMALL_ARRAY:
                 return piece
