@@ -132,7 +132,7 @@ class Plan:
         return self.groups * self.parallel
 
     @property
-    def margins(self) -> int:
+    def tree_outputs(self) -> int:
         """The number of leaf values that one round adds to each row's margins."""
         return self.outputs * self.parallel
 

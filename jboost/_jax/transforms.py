@@ -72,7 +72,7 @@ def _any_in_batch_rule(batch_size: int, batched: Any, flags: Array) -> tuple[Arr
     return any_in_batch(flags.any(axis=0)), False
 
 
-def fold_batch(function: Callable[[Any, Any], T]) -> Callable[[Any, Any], T]:
+def merge_batch(function: Callable[[Any, Any], T]) -> Callable[[Any, Any], T]:
     """Make `vmap` lengthen a function's leading axis, so that the whole batch shares one call.
 
     `function(shared, items)` takes items, and returns results, whose arrays all have that axis. Members that differ in

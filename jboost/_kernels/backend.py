@@ -14,7 +14,7 @@ from jboost._common.library import KernelsMissing
 from jboost._distributed.layout import WHOLE, Layout
 from jboost._jax.forks import refuse_if_forked
 from jboost._jax.host import platform_of, possible_platforms
-from jboost._jax.transforms import fold_batch, with_64_bits
+from jboost._jax.transforms import merge_batch, with_64_bits
 from jboost._kernels.runtime.cpu import Cpu
 from jboost._kernels.runtime.cuda import Cuda
 from jboost._kernels.runtime.device import REFERENCE, Device
@@ -52,7 +52,7 @@ class Backend:
 
     def run_batched(self, function: Callable[..., T], *items: Any, **static: Any) -> T:
         """Run a function whose arrays all have a leading axis of items. A `vmap` lengthens that axis."""
-        return fold_batch(lambda _, items: self.run(function, *items, **static))((), items)
+        return merge_batch(lambda _, items: self.run(function, *items, **static))((), items)
 
     def run_on_shards(
         self, function: Callable[..., T], layout: Layout, specs: Any, shared: tuple, items: tuple, **static: Any
@@ -64,7 +64,7 @@ class Backend:
         """
         run = functools.partial(self.run, lambda device, *arrays: function(device, layout, *arrays, **static))
         in_shards = layout.map(with_64_bits(run), specs, WHOLE)
-        return fold_batch(lambda shared, items: in_shards(*shared, *items))(shared, items)
+        return merge_batch(lambda shared, items: in_shards(*shared, *items))(shared, items)
 
 
 def choose_backend(name: BackendName, *inputs: Any) -> Backend:

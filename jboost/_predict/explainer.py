@@ -15,7 +15,7 @@ from jax import Array, lax
 from jboost._forest.nodes import LinearLeaves
 from jboost._jax.bounded import bounded_jit
 from jboost._jax.checks import Report, require
-from jboost._jax.transforms import any_in_batch, fold_batch
+from jboost._jax.transforms import any_in_batch, merge_batch
 from jboost._kernels.backend import Backend
 from jboost._kernels.shapley import MAX_DEPTH, SUM_BITS, Odds, ShapleyTrees, shapley
 from jboost._kernels.tables import DenseTable, PaddedRows, Table, as_matrix
@@ -27,7 +27,7 @@ from jboost._numerics.topology import at, node_numbers
 from jboost._predict.blocks import by_blocks
 from jboost._predict.linear_shap import LinearTerms
 from jboost._predict.paths import Paths, one_if_grown, trees_in_use
-from jboost._predict.walk import fold_rows
+from jboost._predict.walk import merge_rows
 from jboost._programs.program import Program
 
 CELLS_AT_ONCE = 2**25  # of the result, which the kernels hold in 64 bits
@@ -57,7 +57,7 @@ class BlockExplainer(NamedTuple):
 
     def parts(self, rows: DenseTable, backend: Backend) -> Array:
         """Return what these trees add to the SHAP values, as [rows, outputs, features]."""
-        sums = fold_rows(fold_batch(functools.partial(backend.run, shapley)))(rows, self.trees)
+        sums = merge_rows(merge_batch(functools.partial(backend.run, shapley)))(rows, self.trees)
         parts = times_power_of_two(sums, -self.shift[:, None, None]).transpose(2, 0, 1)
         return parts if self.terms is None else parts + self.terms.parts(self.trees, self.stand_in, as_matrix(rows))
 

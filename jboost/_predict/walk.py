@@ -12,7 +12,7 @@ from jax.custom_batching import custom_vmap
 from jboost._common.arrays import pad_axis
 from jboost._forest.ensemble import Ensemble, FlatIndex
 from jboost._forest.nodes import PackedRoutes
-from jboost._jax.transforms import fold_batch
+from jboost._jax.transforms import merge_batch
 from jboost._kernels.backend import Backend
 from jboost._kernels.ensembles import values_at_leaves
 from jboost._kernels.walking import find_leaves, sum_leaves
@@ -29,10 +29,10 @@ def leaves_of(
 
     if flat is None:  # under `vmap`, all models' trees make one longer list
         listed = jax.tree.map(lambda x: x.reshape(math.prod(trees), *x.shape[len(trees) :]), routes)
-        leaves = fold_rows(fold_batch(lambda table, listed: find(table, listed, None)))(table, listed)
+        leaves = merge_rows(merge_batch(lambda table, listed: find(table, listed, None)))(table, listed)
     else:
-        by_model = fold_batch(lambda table, models: lax.map(lambda model: find(table, *model), models))
-        leaves = fold_rows(by_model)(table, jax.tree.map(lambda x: x[None], (routes, flat)))[0]
+        by_model = merge_batch(lambda table, models: lax.map(lambda model: find(table, *model), models))
+        leaves = merge_rows(by_model)(table, jax.tree.map(lambda x: x[None], (routes, flat)))[0]
     leaves = _lengthened(leaves, rows)
     return leaves.reshape(*trees, leaves.shape[1])
 
@@ -45,7 +45,7 @@ def sums_of(backend: Backend, rows: int | None, table: Any, trees: Ensemble, n_r
         return backend.run(functools.partial(sum_leaves, rows=_length(table, rows)), table, *models)
 
     one_model = jax.tree.map(lambda x: x[None], (trees, n_rounds))
-    return _lengthened(fold_rows(fold_batch(of_models))(table, one_model)[0], rows)
+    return _lengthened(merge_rows(merge_batch(of_models))(table, one_model)[0], rows)
 
 
 @sums_of.defjvp
@@ -66,7 +66,7 @@ def _sum_leaves_tangent(backend: Backend, rows: int | None, primals: Any, tangen
 
 
 def _length(table: Any, rows: int | None) -> int:
-    """Count the rows to walk. An array has its own number, since `fold_rows` may have lengthened it."""
+    """Count the rows to walk. An array has its own number, since `merge_rows` may have lengthened it."""
     return table.shape[0] if rows is None or isinstance(table, Array) else rows
 
 
@@ -74,7 +74,7 @@ def _lengthened(by_row: Array, rows: int | None) -> Array:
     return by_row if rows is None or by_row.shape[1] == rows else pad_axis(by_row, rows, axis=1)
 
 
-def fold_rows(function: Any) -> Any:
+def merge_rows(function: Any) -> Any:
     """Make `vmap` over the table alone one call on a longer table. Results have rows on their last axis."""
     folded = custom_vmap(function)
 

@@ -113,7 +113,7 @@ def _refit(
     model: Model, table: Table, targets: Targets, config: Config, rates: Array, backend: Backend
 ) -> tuple[Model, Report]:
     (rounds, outputs, parallel, nodes), objective = model._sizes.shape, config.objective
-    gradients, quantiles = targets.bind_gradients(objective, backend), targets.bind_refit(objective, backend)
+    gradients, quantiles = targets.bind_gradients(objective, backend), targets.bind_leaf_quantiles(objective, backend)
     if targets.base_margin is None and (
         model._schema.rules.source == "lightgbm" or model._schema.step(ExactThresholds).columns
     ):

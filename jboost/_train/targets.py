@@ -24,7 +24,7 @@ from jboost._jax.transforms import pytree
 from jboost._kernels.backend import Backend
 from jboost._programs.capacity import SMALL_TABLE, margin_capacity, round_up
 from jboost.metrics._base import BoundMetric, Metric
-from jboost.objectives._base import BoundHessian, BoundRefit, Gradients, Objective
+from jboost.objectives._base import BoundHessian, Gradients, LeafQuantiles, Objective
 
 
 class RowShapes(NamedTuple):
@@ -116,8 +116,8 @@ class Targets:
     def bind_hessian(self, objective: Objective) -> BoundHessian:
         return objective._bind_hessian(*self._arrays(by_row=True)[:2])
 
-    def bind_refit(self, objective: Objective, backend: Backend) -> BoundRefit | None:
-        if (bound := objective._bind_refit(*self._arrays(by_row=False)[:2], backend)) is None:
+    def bind_leaf_quantiles(self, objective: Objective, backend: Backend) -> LeafQuantiles | None:
+        if (bound := objective._bind_leaf_quantiles(*self._arrays(by_row=False)[:2], backend)) is None:
             return None
         gather = self.layout.gather
         return lambda margins, leaves, sampled, nodes: bound(gather(margins, 1), *gather((leaves, sampled), 2), nodes)

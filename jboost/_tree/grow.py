@@ -12,7 +12,7 @@ from jax.sharding import PartitionSpec
 from jboost._common.arrays import pad_axis
 from jboost._config.plan import CELL_BYTES, TreeCapacity
 from jboost._distributed.layout import WHOLE, Layout
-from jboost._jax.transforms import fold_batch, in_batches, repeated, with_64_bits
+from jboost._jax.transforms import in_batches, merge_batch, repeated, with_64_bits
 from jboost._kernels.backend import Backend
 from jboost._kernels.grower.fixed_point import FixedPointBits, choose_scales, count_exponents
 from jboost._kernels.grower.growing import Growth, Limits, Rows, Slots, SplitTable
@@ -68,7 +68,7 @@ class Grower:
     has_even_hessians: bool = False  # whether they are in proportion to the rows. It changes no result.
 
     def __call__(self, bins: BinMatrix, constraints: Constraints, task: TreeInputs) -> TreesAndLeaves:
-        return fold_batch(self._grow_in_shards)((bins, constraints), task)
+        return merge_batch(self._grow_in_shards)((bins, constraints), task)
 
     def _grow_in_shards(self, shared: tuple[BinMatrix, Constraints], task: TreeInputs) -> TreesAndLeaves:
         """Grow the trees on a mesh. Devices along its row axes grow the same trees, and its other axes divide them."""

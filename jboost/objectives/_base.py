@@ -32,7 +32,7 @@ Gradients = Callable[[Array, Array | None, Array | None], tuple[Array, Array, Ar
 BoundHessian = Callable[[Array, Array], Array]
 # A function from margins [outputs, rows], each row's leaf and whether it was sampled [outputs, parallel trees, rows],
 # and the number of nodes, to the leaves' values [outputs, parallel trees, nodes].
-BoundRefit = Callable[[Array, Array, Array, int], Array]
+LeafQuantiles = Callable[[Array, Array, Array, int], Array]
 
 # A user's objective declares its task by starting its name as XGBoost's names do.
 TASK_BY_PREFIX: dict[str, TaskName] = dict(
@@ -187,7 +187,7 @@ class Objective(Extensible):
         """Return a function that gives columns of the full Hessian, with the derivatives between different outputs."""
         raise NotImplementedError
 
-    def _bind_refit(self, labels: Array, weights: Array | None, backend: Backend) -> BoundRefit | None:
+    def _bind_leaf_quantiles(self, labels: Array, weights: Array | None, backend: Backend) -> LeafQuantiles | None:
         """Return a function that sets the leaves' values, or None if Newton's step does."""
         return None
 

@@ -14,7 +14,7 @@ from jboost._jax.checks import Report, require
 from jboost._kernels.backend import Backend
 from jboost._links import LEAST_GAP, alphas_of
 from jboost._numerics.exact import unfused, weighted_mean
-from jboost.objectives._base import BoundRefit, Objective, OneLabelPerRow, Pair
+from jboost.objectives._base import LeafQuantiles, Objective, OneLabelPerRow, Pair
 from jboost.objectives._order_statistics import group_quantiles, quantiles, whole_weights
 
 
@@ -48,7 +48,7 @@ class RefitsLeaves(Objective):
     def intercept(self, labels: Array, weights: Array | None = None) -> Array:
         return quantiles(labels, weights, self._alphas)
 
-    def _bind_refit(self, labels: Array, weights: Array | None, backend: Backend) -> BoundRefit:
+    def _bind_leaf_quantiles(self, labels: Array, weights: Array | None, backend: Backend) -> LeafQuantiles:
         counts = whole_weights(weights, len(labels))
 
         def refit(margins: Array, leaves: Array, sampled: Array, n_nodes: int) -> Array:

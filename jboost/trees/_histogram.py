@@ -15,7 +15,7 @@ from jboost._data.binning.unbinning import bin_numbers
 from jboost._distributed.entry import entry_point
 from jboost._distributed.layout import WHOLE, Layout
 from jboost._jax.bounded import bounded_jit
-from jboost._jax.transforms import fold_batch, with_64_bits
+from jboost._jax.transforms import merge_batch, with_64_bits
 from jboost._kernels.backend import Backend, BackendName, choose_backend
 from jboost._kernels.grower.node_histograms import node_histograms
 from jboost._kernels.runtime.device import Device
@@ -84,7 +84,7 @@ def _sums(spec: HistogramSpec, bins: BinMatrix, node: Array, values: Array) -> A
     def of_batch(bins: BinMatrix, batch: tuple[Array, Array]) -> Array:
         return layout.map(in_shard, (table_specs(bins, layout), layout.spec(1), layout.spec(2)), WHOLE)(bins, *batch)
 
-    return fold_batch(of_batch)(bins, (node[None], values.T[None]))[0]
+    return merge_batch(of_batch)(bins, (node[None], values.T[None]))[0]
 
 
 def _in_shard(spec: HistogramSpec, device: Device, bins: BinMatrix, node: Array, values: Array) -> Array:

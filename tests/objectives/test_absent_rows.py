@@ -59,7 +59,7 @@ def everything(table, weights, query_weights):
         own_weights = query_weights if name.startswith("rank") else weights
         by_row[name] = objective._bind(labels, own_weights, qid, backend)(margins, jax.random.key(0))
         overall[f"{name} intercept"] = objective.intercept(labels, weights)
-        if refit := objective._bind_refit(labels, weights, backend):
+        if refit := objective._bind_leaf_quantiles(labels, weights, backend):
             leaves = jnp.broadcast_to(table["leaves"], (outputs, 1, len(labels)))
             overall[f"{name} leaves"] = refit(margins.T.reshape(outputs, -1), leaves, leaves < 3, 3)
     for name, metric, column in built_in(metrics):

@@ -57,7 +57,7 @@ def refit():
     @jax.jit
     def refit(labels, weights, margins, leaves, sampled):
         objective = jboost.objectives.get("reg:quantileerror", quantile_alpha=[0.1, 0.5, 0.75])
-        bound = objective._bind_refit(labels, weights, choose_backend("auto"))
+        bound = objective._bind_leaf_quantiles(labels, weights, choose_backend("auto"))
         return bound(margins, *(jnp.broadcast_to(x, (3, 1, 8)) for x in (leaves, sampled)), 3)[:, 0]
 
     return refit
@@ -84,9 +84,9 @@ def test_a_leaf_moves_with_the_rows_that_it_chose(refit):
     def median(labels, margins):
         return refit(labels, np.ones(8, np.float32), margins, LEAVES, np.ones(8, bool))[1, 2]
 
-    by_label, by_margin = jax.jit(jax.grad(median, (0, 1)))(LABELS, MARGINS)
+    by_label, by_tree_output = jax.jit(jax.grad(median, (0, 1)))(LABELS, MARGINS)
     np.testing.assert_array_equal(by_label, [0, 0, 0.5, 0.5, 0, 0, 0, 0])
-    np.testing.assert_array_equal(by_margin, np.outer([0, -1, 0], by_label))
+    np.testing.assert_array_equal(by_tree_output, np.outer([0, -1, 0], by_label))
 
 
 def test_members_with_weights_of_their_own(refit):

@@ -51,9 +51,9 @@ def test_cox_has_breslows_sums_with_ties_weights_and_distant_margins(spread, sca
 
 def test_cox_gradients_have_the_right_derivatives():
     margins, labels, weights = cox_rows(rows=6)
-    by_margin = jax.jit(jax.jacrev(lambda margins: COX.gradients(margins, labels, weights)[0]))(margins)
-    assert_allclose(np.diag(by_margin), breslow(margins, labels, weights)[2], atol=1e-6)
-    assert_allclose(np.sum(by_margin, axis=1), 0, atol=1e-6)
+    by_tree_output = jax.jit(jax.jacrev(lambda margins: COX.gradients(margins, labels, weights)[0]))(margins)
+    assert_allclose(np.diag(by_tree_output), breslow(margins, labels, weights)[2], atol=1e-6)
+    assert_allclose(np.sum(by_tree_output, axis=1), 0, atol=1e-6)
 
 
 def test_cox_with_large_margins():

@@ -37,7 +37,7 @@ def by_tree(plan: Plan, arrays: T) -> T:
     return jax.tree.map(lambda x: x.reshape(plan.outputs, plan.parallel, *x.shape[1:]).swapaxes(0, 1), arrays)
 
 
-def by_margin(plan: Plan, arrays: T, is_shared: bool = False) -> T:
+def by_tree_output(plan: Plan, arrays: T, is_shared: bool = False) -> T:
     """Reshape [trees, outputs of a tree, ...] to [outputs x parallel trees, ...].
 
     An array that `is_shared` by the outputs of a tree has no axis for them, and is repeated for each.
@@ -46,7 +46,7 @@ def by_margin(plan: Plan, arrays: T, is_shared: bool = False) -> T:
     def one(x: Array) -> Array:
         x = x[:, None] if is_shared else x
         x = jnp.broadcast_to(x, (plan.trees, plan.outputs // plan.groups, *x.shape[2:]))
-        return x.swapaxes(0, 1).reshape(plan.margins, *x.shape[2:])
+        return x.swapaxes(0, 1).reshape(plan.tree_outputs, *x.shape[2:])
 
     return jax.tree.map(one, arrays)
 
@@ -74,13 +74,13 @@ class GrownRound(NamedTuple):
 
     @property
     def penalties(self) -> Penalties:
-        return Penalties.unstack(by_margin(self.plan, self.stacked_penalties))
+        return Penalties.unstack(by_tree_output(self.plan, self.stacked_penalties))
 
     @property
     def leaves_and_pairs(self) -> tuple[Array, Array, Array]:
         """Each row's leaf, gradient and Hessian, as [tree outputs, rows]."""
-        grad, hess = by_margin(self.plan, (self.rows.grad, self.rows.hess))
-        return by_margin(self.plan, self.leaves, is_shared=True), grad, hess
+        grad, hess = by_tree_output(self.plan, (self.rows.grad, self.rows.hess))
+        return by_tree_output(self.plan, self.leaves, is_shared=True), grad, hess
 
     def sums_by_leaf(self, values: Array) -> Array:
         """Add up [trees, channels, rows] exactly, to [trees, channels, nodes]."""
@@ -90,7 +90,7 @@ class GrownRound(NamedTuple):
         """Sum the gradients and the Hessians by leaf. With a sketch, the grower's own sums are not the outputs'."""
         if not self.plan.sketch:
             return jax.vmap(node_sums)(self.tree, *self.leaves_and_pairs)
-        return by_margin(self.plan, (self.sums_by_leaf(self.rows.grad), self.sums_by_leaf(self.rows.hess)))
+        return by_tree_output(self.plan, (self.sums_by_leaf(self.rows.grad), self.sums_by_leaf(self.rows.hess)))
 
     def bounded(self, weights: Array) -> Array:
         """Apply `path_smooth`, `max_delta_step` and the monotone constraints to weights [tree outputs, nodes]."""

@@ -15,11 +15,11 @@ from jboost._kernels.grower.gain import bounded_step
 from jboost._kernels.grower.growing import Penalties
 from jboost._kernels.moments import moments_by_leaf
 from jboost._train.config import Config
-from jboost._train.leaves.grown_round import GrownRound, by_margin
+from jboost._train.leaves.grown_round import GrownRound, by_tree_output
 from jboost._train.targets import Targets
 from jboost._tree.leaves import full_newton_step, leaf_weights
 from jboost._tree.linear_leaves import fit_linear_leaves, path_terms
-from jboost.objectives._base import BoundHessian, BoundRefit
+from jboost.objectives._base import BoundHessian, LeafQuantiles
 
 
 class Leaves(NamedTuple):
@@ -38,7 +38,7 @@ def choose_leaf_rule(config: Config, targets: Targets, backend: Backend) -> Leaf
     `_base/combinations.py` must refuse any two that cannot both apply, or one would be dropped here in silence.
     """
     rule: LeafRule = sketch_leaves if config.plan.sketch else newton_leaves
-    if (quantiles := targets.bind_refit(config.objective, backend)) is not None:
+    if (quantiles := targets.bind_leaf_quantiles(config.objective, backend)) is not None:
         rule = functools.partial(quantile_leaves, quantiles)
     elif config.plan.full_hessian:
         rule = functools.partial(full_hessian_leaves, targets.bind_hessian(config.objective))
@@ -55,13 +55,13 @@ def sketch_leaves(grown: GrownRound) -> Leaves:
     return Leaves(grown.bounded(jax.vmap(bounded_step)(*grown.totals(), grown.penalties)))
 
 
-def quantile_leaves(quantiles: BoundRefit, grown: GrownRound) -> Leaves:
+def quantile_leaves(quantiles: LeafQuantiles, grown: GrownRound) -> Leaves:
     """Give each leaf a quantile of its sampled rows' residuals."""
     plan = grown.plan
-    arrays = by_margin(plan, (grown.leaves, grown.rows.factors > 0), is_shared=True)
+    arrays = by_tree_output(plan, (grown.leaves, grown.rows.factors > 0), is_shared=True)
     leaves, is_sampled = (x.reshape(plan.outputs, plan.parallel, -1) for x in arrays)
     weights = quantiles(grown.rows.margins, leaves, is_sampled, plan.tree.nodes)
-    return Leaves(grown.bounded(weights.reshape(plan.margins, -1)))
+    return Leaves(grown.bounded(weights.reshape(plan.tree_outputs, -1)))
 
 
 def full_hessian_leaves(hessian_column: BoundHessian, grown: GrownRound) -> Leaves:
@@ -75,7 +75,7 @@ def full_hessian_leaves(hessian_column: BoundHessian, grown: GrownRound) -> Leav
     hessians = lax.map(summed_column, jnp.arange(grown.plan.outputs, dtype=jnp.int32)).transpose(1, 3, 0, 2)
     by_leaf = jax.vmap(full_newton_step, (1, 0, None), 1)
     steps = jax.vmap(by_leaf)(grown.sums_by_leaf(rows.grad), hessians, Penalties.unstack(grown.stacked_penalties))
-    return Leaves(grown.bounded(by_margin(grown.plan, steps)))
+    return Leaves(grown.bounded(by_tree_output(grown.plan, steps)))
 
 
 def linear_leaves(constant_rule: LeafRule, ridge: Array, grown: GrownRound) -> Leaves:

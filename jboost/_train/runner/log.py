@@ -48,7 +48,7 @@ class LogFormat:
         self.header = sum(math.prod(x.shape) for x in self.in_header)
         self.stride, self.longest = (self.header + n * sum(self.widths) for n in (nodes, plan.tree.nodes))
         words_a_tree = max(WORDS_A_TREE, sum(x.size for x in jax.tree.leaves(training.bins)) // STORED_A_WORD)
-        wanted = max(words_a_tree * plan.margins, FEW_ROUNDS * self.longest)
+        wanted = max(words_a_tree * plan.tree_outputs, FEW_ROUNDS * self.longest)
         self.room = min(wanted, MAX_WORDS) if self.by_node else MAX_ROUNDS * self.header
         self.size = self.room + 2 * self.longest  # idle rounds write their junk after the last entry
 

@@ -16,7 +16,7 @@ from jboost.objectives._units import curvature_units
 def penalties_by_tree(config: Config, targets: Targets, intercept: Array, gradients: Gradients) -> Array:
     """Stack the penalties by output and parallel tree. Default ones follow the unit of a custom objective."""
     plan, stacked = config.plan, config.rules.penalties
-    stacked = jnp.broadcast_to(stacked, (plan.margins, *stacked.shape))
+    stacked = jnp.broadcast_to(stacked, (plan.tree_outputs, *stacked.shape))
     if config.output_lambdas is None and config.relative_penalties is None:
         return stacked
     own = Penalties.unstack(stacked)

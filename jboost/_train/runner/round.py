@@ -21,7 +21,7 @@ from jboost._model.margins import add_intercept, add_trees
 from jboost._numerics.exact import sum_in_order
 from jboost._predict.walk import leaves_of, sums_of
 from jboost._train.boosters.plain import NewTrees, RoundInfo
-from jboost._train.leaves.grown_round import GrownRound, RoundRows, by_margin, by_tree
+from jboost._train.leaves.grown_round import GrownRound, RoundRows, by_tree, by_tree_output
 from jboost._train.leaves.rules import choose_leaf_rule
 from jboost._train.runner.penalties import penalties_by_tree, sketch_penalties
 from jboost._train.runner.state import Carry, Outcome, Training
@@ -112,8 +112,10 @@ class Round:
         """Give the grown trees their leaves, before the learning rate."""
         plan, training, tree = self.plan, self.training, grown.tree
         shared = tree.on_bins, tree.on_values, tree.gain, own_shares(grown, self.rules, plan.tree.symmetric)
-        on_bins, on_values, gain, shares = by_margin(plan, shared, is_shared=True)
-        sums, bounds = by_margin(plan, jax.tree.map(lambda x: x[:, :1] if plan.sketch else x, (tree.sums, tree.bounds)))
+        on_bins, on_values, gain, shares = by_tree_output(plan, shared, is_shared=True)
+        sums, bounds = by_tree_output(
+            plan, jax.tree.map(lambda x: x[:, :1] if plan.sketch else x, (tree.sums, tree.bounds))
+        )
         round = GrownRound(
             tree=GrownTree(on_bins, on_values, gain, sums, bounds),
             shares=shares,

@@ -143,7 +143,7 @@ def _rounds_a_test(training: Training, carry: Carry, backend: Backend) -> int:
     A few idle rounds may follow the last. They must be cheap, and no user's function or optimizer may see them.
     """
     config, budget = training.config, backend.device.budget
-    trees = config.plan.margins * math.prod(training.members.shape)
+    trees = config.plan.tree_outputs * math.prod(training.members.shape)
     is_quick = trees * math.prod(training.bins.shape) <= QUICK_ROUND_CELLS and config.plan.tree.nodes < QUICK_TREE_NODES
     may_idle = not (config.runs_users_code or config.booster.changes_earlier_trees or carry.optimizer is not None)
     return budget.rounds_a_test if is_quick and may_idle else 1
@@ -197,6 +197,6 @@ def _first_rounds(run: Run, seconds: float) -> int:
     training, device = run.training, run.placement.backend.device
     if training.config.runs_users_code or run.placement.is_on_mesh or not isinstance(training.bins, DenseBins):
         return 1
-    trees = training.config.plan.margins * math.prod(training.members.shape)
+    trees = training.config.plan.tree_outputs * math.prod(training.members.shape)
     cells = (run.rows + training.bins.n_cells) * run.spec.schema.n_features * trees
     return max(int(device.budget.cells_a_second * seconds / cells), 1)

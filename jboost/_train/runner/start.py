@@ -173,7 +173,9 @@ def _place_rows(problem: Problem, plan: Plan, bins: BinMatrix) -> tuple[Targets,
     else:
         is_padded = pads_training and problem.optimizer is None
         is_cheap = objective._by_row and not isinstance(objective, RefitsLeaves)
-    targets = problem.targets.placed(bins.shape[0] if is_padded else None, plan.margins, is_cheap, placement.backend)
+    targets = problem.targets.placed(
+        bins.shape[0] if is_padded else None, plan.tree_outputs, is_cheap, placement.backend
+    )
 
     def placed(evaluation: Evaluation) -> Evaluation:
         table, own = evaluation.table, evaluation.targets
@@ -182,7 +184,7 @@ def _place_rows(problem: Problem, plan: Plan, bins: BinMatrix) -> tuple[Targets,
         if own.layout.mesh is None:
             table = place_table(table, own.layout, placement.backend, padded=placement.pads_rows)
         max_rows = table.shape[0] if pads_sets else None
-        return Evaluation(table, own.placed(max_rows, plan.margins, are_sets_cheap, placement.backend))
+        return Evaluation(table, own.placed(max_rows, plan.tree_outputs, are_sets_cheap, placement.backend))
 
     return targets, tuple(map(placed, problem.sets.values()))
 
