@@ -95,7 +95,9 @@ def compare_arrays() -> None:
             np.testing.assert_allclose(function(X[:100]), booster.inplace_predict(X[:100]), atol=1e-4)
         for rows, calls in CALLS.items():
             tables = [X[call * rows :][:rows] for call in range(calls)]
-            report(f"{rows:,} rows, {trees:,} trees of depth {depth}", "oneDAL", *in_turns(functions, tables))
+            report(
+                f"{trees:,} trees of depth {depth}, rows in a call: {rows:,}", "oneDAL", *in_turns(functions, tables)
+            )
 
 
 def compare_dicts(frame: pd.DataFrame, y: pd.Series, folder: Path, earlier: Path | None) -> None:
