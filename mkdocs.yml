@@ -31,8 +31,13 @@ plugins:
 
 nav:
   - index.md
+  - installing.md
+  - Tutorials:
+      - tutorials/first-model.md
+      - tutorials/csv-to-server.md
+      - tutorials/constraints-and-offsets.md
+      - tutorials/research.md
   - Manual:
-      - installing.md
       - auto.md
       - parameters.md
       - trees.md

@@ -15,23 +15,30 @@ import jboost
 
 ROOT = Path(__file__).parents[1]
 BLOCK = re.compile(r"^```python\n(.*?)^```", re.MULTILINE | re.DOTALL)
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+IMAGE = re.compile(r"^!\[.*\]\((.*)\)$", re.MULTILINE)
 MODULES = ["jboost", "jboost.objectives", "jboost.metrics", "jboost.trees", "jboost.sklearn", "jboost.plot"]
 MODULES += ["jboost.serving"]
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("page", [page for page in PAGES if BLOCK.search(page.read_text())], ids=lambda page: page.name)
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if BLOCK.search(page.read_text())], ids=lambda page: str(page.relative_to(ROOT))
+)
 def test_the_code_on_a_page_runs(page, tmp_path, monkeypatch):
     pytest.importorskip("matplotlib").use("agg")
     plt = pytest.importorskip("matplotlib.pyplot")
     monkeypatch.chdir(tmp_path)
     text, namespace = page.read_text(), {"__name__": "__main__"}
+    if "import shap" in text:
+        pytest.importorskip("shap")  # which also hides the warnings that older releases of it give on import
     with jax.numpy_dtype_promotion("standard"), jax.numpy_rank_promotion("allow"), plt.rc_context():
         for block in BLOCK.finditer(text):
             lines_before = "\n" * text.count("\n", 0, block.start(1))  # so that a traceback points into the page
             exec(compile(lines_before + block[1], page, "exec"), namespace)
     plt.close("all")
+    if page.parent.name == "tutorials":  # To renew their images, run with --basetemp and copy them from there.
+        assert {image.name for image in tmp_path.glob("*.png")} == set(IMAGE.findall(text))
 
 
 def public(name):
