@@ -141,6 +141,8 @@ def partial_dependence(
     schema = (model := read_model(model))._schema
     feature = column_name(feature) if isinstance(feature, str | tuple) else Count().clean("feature", feature)
     column = position_of("feature", feature, schema.n_features, schema.names)
+    if column in schema.texts:
+        raise ValueError(f"{schema.label(column)} holds free text, which has no axis to draw on. Use shap_values.")
     table = read_like(X, schema)
     size = min(table.shape[0], Count(1).clean("max_rows", max_rows))
     rows = np.array(host_rows(table, np.sort(np.random.default_rng(0).choice(table.shape[0], size, replace=False))))
@@ -248,7 +250,7 @@ def _with_value(rows: np.ndarray, schema: Schema, column: int, value: float) -> 
     rows[:, column] = value
     if any(column in part.sources for part in schema.time_parts):
         parts = schema.step(TimeParts).compute(lambda i: schema.own_values(i, rows[:, i]), schema.times)
-        rows[:, schema.n_features :] = parts
+        rows[:, schema.n_features : schema.n_features + len(schema.time_parts)] = parts
     return Encoded(rows, schema)
 
 

@@ -42,7 +42,7 @@ def own_columns(task: AutoTask, *, as_sets: bool = False) -> tuple[Column, ...]:
     if isinstance(task.table, SparseRows):
         return tuple(range(task.schema.n_features))
     categorical, columns = task.schema.categorical, list[Column]()
-    for column in range(task.table.shape[1]):
+    for column in (x for x in range(task.table.shape[1]) if x not in task.schema.texts):
         is_whole = column not in categorical or len(categorical[column]) <= (MAX_SET_CATEGORIES if as_sets else 2)
         columns += [column] if is_whole else statistics_of((column,), task.targets.shape[1])
     return task.constraints.allowed(columns)
@@ -56,6 +56,7 @@ def candidates(task: AutoTask, gains: Gains) -> tuple[Column, ...]:
     for column, gain in gains.items():
         totals[sources_of(column)[0]] += gain
     totals[list(task.constraints.directions)] = 0  # What is made of a monotone column need not be monotone.
+    totals[flag_columns(task)] = 0
     ranked = [column for column in np.argsort(-totals, kind="stable").tolist() if totals[column] > 0]
     # A column with knots holds places, on which arithmetic means nothing.
     numeric = [column for column in ranked if column not in categorical and column not in task.schema.knots]
@@ -68,6 +69,11 @@ def candidates(task: AutoTask, gains: Gains) -> tuple[Column, ...]:
         *pair_statistics(paired[:TOP_PAIRED], task.schema, task.levels, task.targets.shape[1]),
     )
     return task.constraints.allowed(proposed)
+
+
+def flag_columns(task: AutoTask) -> list[int]:
+    """List the columns that say whether a text has some word. Nothing is generated from them."""
+    return [column for column, part in enumerate(task.schema.parts, task.schema.n_features) if part.name == "has"]
 
 
 def summed(by_split: Iterable[Gains]) -> Gains:

@@ -15,15 +15,19 @@ MAX_MEAN_REPEATS = 20  # A table whose rows recur more often has few distinct on
 MAX_DISAGREEMENT = 0.2  # between the labels of copies, as a share of that between the labels of any two rows
 
 
-def find_copies(table: Any, labels: np.ndarray, present: np.ndarray) -> np.ndarray | None:
-    """Give each row the number of the first row that it is a copy of, or else its own. Return None without copies."""
-    hashes = _row_hashes(table)[present]
+def find_copies(table: Any, labels: np.ndarray, present: np.ndarray, log_factors: Any = 0.0) -> np.ndarray | None:
+    """Give each row the number of the first row that it is a copy of, or else its own. Return None without copies.
+
+    `log_factors` is added to each row's log probability, where more is known than its columns show.
+    """
+    hashes = row_hashes(table)[present]
     _, first, kind, counts = np.unique(hashes, return_index=True, return_inverse=True, return_counts=True)
     if len(counts) == len(present) or len(present) > MAX_MEAN_REPEATS * len(counts):
         return None
     is_unlikely = counts > 1
     others = counts[is_unlikely] - 1
     log_expected = np.log(len(present)) + _log_probabilities(table, present, present[first[is_unlikely]])
+    log_expected += np.broadcast_to(log_factors, len(labels))[present[first[is_unlikely]]]
     # This is Chernoff's bound on the probability that a Poisson count is so large.
     log_chance = others * (1 + log_expected - np.log(others)) - np.exp(log_expected)
     is_unlikely[is_unlikely] = (np.log(others) > log_expected) & (log_chance < np.log(MAX_CHANCE))
@@ -35,7 +39,7 @@ def find_copies(table: Any, labels: np.ndarray, present: np.ndarray) -> np.ndarr
 
 def _labels_agree(labels: np.ndarray, present: np.ndarray, copies: np.ndarray, originals: np.ndarray) -> bool:
     """Tell copies from rows that are equal because columns depend on each other. Only those keep their labels."""
-    hashes = _row_hashes(labels.reshape(len(labels), -1))
+    hashes = row_hashes(labels.reshape(len(labels), -1))
     shares = np.unique(hashes[present], return_counts=True)[1] / len(present)
     return bool(np.mean(hashes[copies] != hashes[originals]) <= MAX_DISAGREEMENT * (1 - shares @ shares))
 
@@ -53,7 +57,7 @@ def _log_probabilities(table: Any, present: np.ndarray, rows: np.ndarray) -> np.
     return totals
 
 
-def _row_hashes(table: Any) -> np.ndarray:
+def row_hashes(table: Any) -> np.ndarray:
     sums = np.zeros(table.shape[0], np.uint64)
     if isinstance(table, SparseRows):
         np.add.at(sums, *_stored_entries(table))

@@ -57,6 +57,7 @@ def auto_fit(
     key: Array | None = None,
     progress: bool | None = None,
     categorical_features: Any = None,
+    text_features: Any = None,
     n_jobs: int | None = None,
 ) -> Model:
     """Find an accurate model without tuning, by trying hyperparameters and generated columns on folds.
@@ -84,6 +85,7 @@ def auto_fit(
         key: A JAX key, which takes the place of the seed.
         progress: Whether to show a bar. By default it does in a terminal or a notebook, if the work is long.
         categorical_features: As in `Params`.
+        text_features: The columns of free text, by name or position. Columns of sentences are found without it.
         n_jobs: The most threads to use on a CPU. By default, one for each core.
 
     Returns:
@@ -108,6 +110,7 @@ def auto_fit(
     max_threads = max(Count(-(2**31)).clean("n_jobs", n_jobs or 0), 0)
     inputs = arrays_among(X, y, sample_weight)
     options = AutoOptions(categorical_features=categorical_features, monotone_constraints=given.monotone_constraints)
+    options = options.replace(text_features=text_features)
     with explaining_memory(), on_device_of(inputs) as finish, limited_threads(max_threads):
         check_indexes(X=X, folds=folds)
         with clock.watching_compiles():

@@ -21,7 +21,7 @@ def merged(task: AutoTask, parts: Sequence[tuple[Trees, float]], split: FoldTabl
     """
     schema = task.schema
     columns = tuple(dict.fromkeys(trees.columns[i] for trees, _ in parts for i in _features_in(trees.model)))
-    is_plain = not schema.time_parts and schema.bitset_words <= 1 and all(isinstance(x, int) for x in columns)
+    is_plain = not schema.parts and schema.bitset_words <= 1 and all(isinstance(x, int) for x in columns)
     columns = tuple(range(schema.n_features)) if is_plain else columns or parts[0][0].columns[:1]
     places = {column: place for place, column in enumerate(columns)}
 
@@ -38,7 +38,7 @@ def merged(task: AutoTask, parts: Sequence[tuple[Trees, float]], split: FoldTabl
         history={},
         objective=parts[0][0].model.objective,
         _forest=forest,
-        _schema=schema,
+        _schema=split.schema(),
         _needs_base_margin=task.base_margin is not None,
         _encoder=None if is_plain else split.encoder(columns),
     )

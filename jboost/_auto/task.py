@@ -8,7 +8,8 @@ import numpy as np
 
 from jboost._auto.constraints import ColumnConstraints
 from jboost._auto.copies import find_copies
-from jboost._base.columns import parse_monotone
+from jboost._auto.texts import find_copies_with_texts, read_corpora, with_parts_of_texts
+from jboost._base.columns import ColumnList, parse_monotone
 from jboost._base.settings import Static, as_float32, setting
 from jboost._columns.arithmetic import flushed
 from jboost._columns.reading import Reading
@@ -31,6 +32,7 @@ from jboost._tables.frames import Factor, as_frame, check_indexes, read_column
 from jboost._tables.sparse import is_sparse
 from jboost._tables.spelling import Category, as_category
 from jboost._train.evaluation import EvalSet
+from jboost._train.statistics.corpus import Corpus, TrainingTexts
 from jboost._train.statistics.fold_tables import LabelledTable
 from jboost._train.statistics.means import MIN_ROWS, statistic_targets
 from jboost.metrics import Metric
@@ -49,8 +51,13 @@ class AutoOptions(TableOptions):
     """How `auto_fit` reads a table."""
 
     monotone_constraints: Any = setting(Static(parse_monotone))  # which keep an ordered categorical in order
+    text_features: Any = setting(ColumnList())
 
-    _leaves_out_identifiers = True
+    _takes_any_text = True
+
+    @property
+    def _text_features(self) -> Any:
+        return self.text_features
 
     def _monotone_columns(self, schema: Schema) -> dict[int, int]:
         return Params(monotone_constraints=self.monotone_constraints)._monotone_columns(schema)
@@ -59,7 +66,7 @@ class AutoOptions(TableOptions):
 class AutoTask(NamedTuple):
     """The table, the labels and the goal of one call of `auto_fit`. Everything is on the host."""
 
-    table: Any  # as it has been read, with the parts of its dates
+    table: Any  # as it has been read, with the parts of its dates and texts. The texts' scores are missing.
     schema: Schema
     levels: Levels  # of the numeric columns whose values recur
     labels: np.ndarray
@@ -72,6 +79,7 @@ class AutoTask(NamedTuple):
     metric: Metric
     classes: tuple[Category, ...] | None
     constraints: ColumnConstraints
+    texts: TrainingTexts | None
 
     @property
     def present(self) -> np.ndarray:
@@ -85,7 +93,9 @@ class AutoTask(NamedTuple):
 
     @property
     def data(self) -> LabelledTable:
-        return LabelledTable(self.table, self.schema, self.levels, self.targets, self.weights, self.units)
+        return LabelledTable(
+            self.table, self.schema, self.levels, self.targets, self.weights, self.units, texts=self.texts
+        )
 
     @property
     def queries(self) -> np.ndarray | None:
@@ -121,7 +131,7 @@ def read_task(
 ) -> AutoTask:
     """Read the arguments of `auto_fit`. The `given` parameters hold its metric and its constraints."""
     check_indexes(X=X, y=y, sample_weight=sample_weight, base_margin=base_margin, groups=groups)
-    table, schema = _read_table(X, options, sample_weight)
+    table, schema, corpora = _read_table(X, options, sample_weight)
     rows = table.shape[0]
     if groups is not None and np.shape(groups) != (rows,):
         raise ValueError(f"groups has shape {np.shape(groups)}, but must name a group for each of {rows} rows")
@@ -137,20 +147,27 @@ def read_task(
     enforce(_check_labels(as_float32(objective)._as_now(labels, weights, None), labels, weights), ())
     margins = fetch(read_margins(base_margin, rows, objective.n_outputs(labels.shape)))
     enforce(check_margins(margins), ())
+    levels, targets, texts = _find_levels(table, schema), statistic_targets(objective, labels), None
+    if corpora:
+        originals, counted = find_copies_with_texts(table, corpora, labels, np.flatnonzero(is_present))
+        table, schema, texts = with_parts_of_texts(table, schema, corpora, counted, targets.shape[1])
+    else:
+        originals = find_copies(table, labels, np.flatnonzero(is_present)) if groups is None else None
     return AutoTask(
         table=table,
         schema=schema,
-        levels=_find_levels(table, schema),
+        levels=levels,
         labels=labels,
-        targets=statistic_targets(objective, labels),
+        targets=targets,
         weights=weights,
         base_margin=None if margins is None else np.array(by_row(margins)),
         groups=groups,
-        originals=find_copies(table, labels, np.flatnonzero(is_present)) if groups is None else None,
+        originals=originals if groups is None else None,
         objective=objective,
         metric=metrics_of(params, objective)[-1],
         classes=classes,
         constraints=ColumnConstraints.of(params, schema),
+        texts=texts,
     )
 
 
@@ -167,17 +184,17 @@ def _check_labels(objective: Objective, labels: Any, weights: Any) -> Report:
     return objective._check_labels(without_absent(labels, weights))
 
 
-def _read_table(X: Any, options: TableOptions, sample_weight: Any) -> tuple[Any, Schema]:
+def _read_table(X: Any, options: TableOptions, sample_weight: Any) -> tuple[Any, Schema, dict[int, Corpus]]:
     if is_chunked(X):
         raise TypeError("auto_fit needs the whole table at once. Join the chunks, or pass them to fit.")
     given = open_table(X, "X")
     options = options if is_sparse(X) else options.replace(categorical_encoding="target")
     table, schema = read_table(given, options, sample_weight)
-    table = fetch(table)
+    table, corpora = fetch(table), read_corpora(given, schema)
     if isinstance(given, Encoded) or not (step := TimeParts.of(schema.times)).parts:
-        return table, schema
+        return table, schema, corpora
     schema = schema.with_steps(step)
-    return Reading.of(given, schema, values=table).run([step]), schema
+    return Reading.of(given, schema, values=table).run([step]), schema, corpora
 
 
 def _find_levels(table: Any, schema: Schema) -> Levels:

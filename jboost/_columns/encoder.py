@@ -73,7 +73,7 @@ class Encoder(Step):
     @classmethod
     def read(cls, entry: Entry, earlier: Schema) -> Self:
         entry, levels = entry["encoder"], {}
-        last = earlier.n_features + len(earlier.time_parts) - 1
+        last = earlier.n_features + len(earlier.parts) - 1
         for item in entry["levels"].items():
             if (source := item["column"].integer(0, last)) in earlier.categorical:
                 raise item["column"].wrong("a numeric column")
@@ -81,6 +81,8 @@ class Encoder(Step):
 
         def read_column(item: Entry) -> Column:
             if not isinstance(item.value, dict):
+                if item.integer(0, last) in earlier.texts:
+                    raise item.wrong("a column that is not free text")
                 return item.integer(0, last)
             sources = tuple(item["sources"].integers(low=0, high=last).tolist())
             return _kind_of(item).read(item, sources, earlier, levels)
@@ -106,9 +108,9 @@ def sources_of(column: Column) -> tuple[int, ...]:
 
 
 def origins_of(column: Column, schema: Schema) -> set[int]:
-    """Find the user's columns that one of the trees' columns comes from, also by way of a part of a date."""
+    """Find the user's columns that one of the trees' columns comes from, also by way of a part of a date or text."""
     count = schema.n_features
-    return {own for x in sources_of(column) for own in ((x,) if x < count else schema.time_parts[x - count].sources)}
+    return {own for x in sources_of(column) for own in ((x,) if x < count else schema.parts[x - count].sources)}
 
 
 def stacked_columns(table: AnyArray, columns: tuple[Column, ...], statistics: Any) -> AnyArray:
@@ -135,8 +137,8 @@ def encoded_schema(columns: tuple[Column, ...], schema: Schema) -> Schema:
             return column.formula(list(map(name_of, column.sources)), has_several_targets)
         if column < schema.n_features:
             return schema.names[column] if schema.names else f"f{column}"
-        part = schema.time_parts[column - schema.n_features]
-        return f"{part.name}({' - '.join(map(name_of, part.sources))})"
+        part = schema.parts[column - schema.n_features]
+        return part.formula(list(map(name_of, part.sources)))
 
     def kept(step: ColumnStep) -> ColumnStep:
         own = ((place, column) for place, column in enumerate(columns) if isinstance(column, int))

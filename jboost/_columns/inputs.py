@@ -27,12 +27,13 @@ class DescribesInputs:
         """What each column holds, in the order of training.
 
         A kind is "number", "large_number" (which float32 is too coarse for), "category", "ordered_category",
-        "datetime", "zoned_datetime", "time", "duration", or "unused" (which may hold anything).
+        "datetime", "zoned_datetime", "time", "duration", "text", or "unused" (which may hold anything).
         """
         schema = self._schema
         kinds = dict.fromkeys(schema.knots, "large_number") | dict.fromkeys(schema.step(Unused).columns, "unused")
         kinds |= dict.fromkeys(schema.categorical, "category") | dict.fromkeys(schema.ordinal, "ordered_category")
         kinds |= {column: KINDS_OF_TIMES[time.kind] for column, time in schema.times.items()}
+        kinds |= dict.fromkeys(schema.texts, "text")
         return tuple(kinds.get(column, "number") for column in range(schema.n_features))
 
     @property

@@ -16,6 +16,7 @@ import numpy as np
 
 from jboost._columns.categories import Categories, OrderedCategories
 from jboost._columns.exact_thresholds import ExactThresholds
+from jboost._columns.free_text import FreeText, TextPart, Vocabulary
 from jboost._columns.large_numbers import LargeNumbers
 from jboost._columns.library_rules import FLAGS, LibraryRules
 from jboost._columns.numbers import Numbers
@@ -48,6 +49,7 @@ KINDS: tuple[type[Step], ...] = (
     FiniteColumns,
     MissingZeros,
     TimeParts,
+    FreeText,
 )
 # The keys that every file has, with the values that they take where a step is absent.
 REQUIRED_KEYS: dict[str, Any] = {"names": None, "missing": None, "categorical": []} | dict.fromkeys(FLAGS, False)
@@ -100,6 +102,15 @@ class Schema:
     @functools.cached_property
     def time_parts(self) -> tuple[TimePart, ...]:
         return self.step(TimeParts).parts
+
+    @functools.cached_property
+    def texts(self) -> Mapping[int, Vocabulary]:
+        return self.step(FreeText).columns
+
+    @functools.cached_property
+    def parts(self) -> tuple[TimePart | TextPart, ...]:
+        """The columns that the steps append to the table's own."""
+        return (*self.time_parts, *self.step(FreeText).parts)
 
     @functools.cached_property
     def knots(self) -> Mapping[int, Knots]:

@@ -26,6 +26,9 @@ class TimePart(NamedTuple):
     name: str  # one of CALENDAR_PARTS, or "days" for the first source less the second
     sources: tuple[int, ...]
 
+    def formula(self, names: list[str]) -> str:
+        return f"{self.name}({' - '.join(names)})"
+
 
 @dataclasses.dataclass(frozen=True)
 class TimeParts(Step):

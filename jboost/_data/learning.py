@@ -8,6 +8,7 @@ import numpy as np
 
 from jboost._base.columns import Mask, position_of
 from jboost._columns.categories import Categories, OrderedCategories
+from jboost._columns.free_text import NO_TERMS, FreeText
 from jboost._columns.schema import Schema
 from jboost._columns.times import Times
 from jboost._columns.unused import Unused
@@ -29,11 +30,7 @@ from jboost._tables.times import find_time, read_seconds, time_column_of
 def declared_categories(options: TableOptions, schema: Schema) -> dict[int, Any]:
     """Map the columns that `categorical_features` names to their codes, or to None unless it gives their number."""
     if isinstance(given := options.categorical_features, Mask):
-        if len(given.chosen) != schema.n_features:
-            raise ValueError(
-                f"categorical_features has {len(given.chosen)} booleans, but X has {schema.n_features} features"
-            )
-        return dict.fromkeys(np.flatnonzero(given.chosen).tolist())
+        return dict.fromkeys(_masked_columns("categorical_features", given, schema))
     declared = {}
     for item in given or ():
         is_counted = isinstance(item, tuple) and not {str(item), xgboost_name(str(item))} & set(schema.names or ())
@@ -44,6 +41,19 @@ def declared_categories(options: TableOptions, schema: Schema) -> dict[int, Any]
         check_category_count(count or 0, schema.label(column), options._max_categories)
         declared[column] = None if count is None else tuple(range(count))
     return dict(sorted(declared.items()))
+
+
+def _declared_texts(options: TableOptions, schema: Schema) -> list[int]:
+    if isinstance(given := options._text_features, Mask):
+        return _masked_columns("text_features", given, schema)
+    named = (str(item) if isinstance(item, tuple) else item for item in given or ())
+    return [position_of("text_features", column, schema.n_features, schema.names) for column in named]
+
+
+def _masked_columns(parameter: str, mask: Mask, schema: Schema) -> list[int]:
+    if len(mask.chosen) != schema.n_features:
+        raise ValueError(f"{parameter} has {len(mask.chosen)} booleans, but X has {schema.n_features} features")
+    return np.flatnonzero(mask.chosen).tolist()
 
 
 def learn_array(table: Any, schema: Schema, declared: dict[int, Any]) -> tuple[Any, Schema]:
@@ -84,19 +94,23 @@ def learn_columns(
     """
     samples: Samples = {}
     is_frame, monotone = isinstance(table, nw.DataFrame), options._monotone_columns(schema)
-    values, categorical, ordinal, times, unused = np.empty(table.shape[::-1], np.float32), {}, {}, {}, []
+    values, categorical, ordinal, times = np.empty(table.shape[::-1], np.float32), {}, {}, {}
     sources = list(table.iter_columns() if is_frame else table.T)
+    texts, unused = _declared_texts(options, schema), list[int]()
+    if both := declared.keys() & texts:
+        raise ValueError(f"{schema.label(min(both))} is named in both text_features and categorical_features")
 
     def learn(position: int) -> None:
         source, label, is_declared = sources[position], schema.label(position), position in declared
+        if position in texts:
+            return
         time = None if is_declared else find_time(source)
         column: Any = None if time else read_column(source, label, is_declared)
         if isinstance(column, Factor) and not is_declared and not has_category_type(source):
             if options._release >= 3:
                 time = time_column_of(text.sample_times(column, label))
-            if is_frame and not time and _is_left_out(column, label, options, is_whole):
-                unused.append(position)
-                values[position] = np.nan
+            if is_frame and not time and (kind := _kind_of_text(column, label, options, is_whole)) != "categories":
+                (texts if kind == "sentences" else unused).append(position)
                 return
         if time:
             times[position] = time._replace(zone="UTC") if options._release < 3 and time.has_offset else time
@@ -115,19 +129,24 @@ def learn_columns(
             samples.update(sample_column(position, numbers, options))
 
     map_table(learn, range(len(sources)), values.size)
+    values[unused + texts] = np.nan
+    if both := monotone.keys() & texts:
+        raise ValueError(f"{schema.label(min(both))} holds free text, which has no order for a monotone constraint")
     steps = Categories(categorical), OrderedCategories(ordinal), Times(times), Unused(dict.fromkeys(unused))
-    return values.T, schema.with_steps(*steps), dict(sorted(samples.items()))
+    return values.T, schema.with_steps(*steps, FreeText(dict.fromkeys(texts, NO_TERMS))), dict(sorted(samples.items()))
 
 
-def _is_left_out(column: Factor, label: str, options: TableOptions, is_whole: bool) -> bool:
-    """Tell whether a column holds identifiers that are to be left out. Raise for other text that is no category."""
+def _kind_of_text(column: Factor, label: str, options: TableOptions, is_whole: bool) -> str:
+    """Tell whether a column holds "categories", "sentences" or "identifiers". Raise if the fit cannot take them."""
     text.refuse_numbers(column, label)
     count, rows = len(column.values), len(column.positions)
+    if options._takes_any_text and text.holds_sentences(column):
+        return "sentences"
     if not (is_whole and options._release >= 3 and text.is_mostly_distinct(count, rows)):
-        return False
-    if not options._leaves_out_identifiers or text.holds_sentences(column):
+        return "categories"
+    if not options._takes_any_text:
         raise text.free_text_error(label, count, rows, column.values[0])
-    return True
+    return "identifiers"
 
 
 def _categories_of(column: Factor, counted: Any, schema: Schema, label: str, options: TableOptions) -> Any:

@@ -26,7 +26,12 @@ class TableOptions(Settings):
     # The minor version whose rules a fit follows. A checkpoint goes on with those of the release that wrote it.
     _release: int = setting(Count(), default=3)
 
-    _leaves_out_identifiers: ClassVar[bool] = False  # or else they are an error
+    _takes_any_text: ClassVar[bool] = False  # or else identifiers and sentences are an error
+
+    @property
+    def _text_features(self) -> Any:
+        """The columns that are declared as free text, as a `ColumnList` holds them."""
+        return None
 
     def _monotone_columns(self, schema: Schema) -> dict[int, int]:
         """Find the direction of each column that has a monotone constraint."""

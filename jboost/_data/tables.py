@@ -54,7 +54,7 @@ class Encoded(Versioned):
     def shape(self) -> tuple[int, ...]:
         """The number of rows and of features."""
         *rows, columns = self._values.shape
-        return (*rows, columns - len(self._schema.time_parts))
+        return (*rows, columns - len(self._schema.parts))
 
     def __len__(self) -> int:
         return self.shape[0]
@@ -163,8 +163,13 @@ def learn_table(table: Any, options: TableOptions, is_whole: bool = True) -> tup
     """Read an open table, or a chunk of one, as `read_table` does. In the place of knots, give the samples for them."""
     if 0 in table.shape:
         raise ValueError(f"X must have at least one row and one column, but has shape {table.shape}")
+    if options._text_features and not (isinstance(table, nw.DataFrame) or holds_objects(table)):
+        raise TypeError("text_features names a column, but X holds only numbers. Pass the texts in a data frame.")
     if isinstance(table, Encoded):
         check_agreement(options, schema := table._schema, "X was encoded")
+        if schema.texts:
+            label = schema.label(min(schema.texts))
+            raise TypeError(f"{label} was encoded from free text, by a model's own labels. Train on the table itself.")
         for column, categories in schema.categorical.items():
             check_category_count(len(categories), schema.label(column), options._max_categories)
         values = table._values[:, : schema.n_features] if schema.time_parts else table._values

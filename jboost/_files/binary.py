@@ -65,6 +65,7 @@ def checksum(tensors: Mapping[str, np.ndarray]) -> int:
 
 def _long_vectors(file: Entry) -> Iterator[tuple[str, dict[str, Any], str]]:
     """List the vectors that grow with the training table: each one's path, the object that holds it, and its key."""
-    for holder in *file.get("encoder", {}).get("lookups", []).items(), file.get("auto", {}).get("out_of_fold", {}):
-        for key in "keys", "rows", "values":
+    lookups, texts = file.get("encoder", {}).get("lookups", []), file.get("features", {}).get("texts", [])
+    for holder in *lookups.items(), *texts.items(), file.get("auto", {}).get("out_of_fold", {}):
+        for key in "keys", "rows", "idf", "values":
             yield f"{holder.path}.{key}", holder.of_type(dict), key

@@ -46,7 +46,7 @@ class ModelParts(NamedTuple):
 def read_parts(file: Entry) -> ModelParts:
     """Read and check the column steps and the trees of an open file. The forest is compact."""
     schema = Schema.read(file["features"])
-    encoder = Encoder.read(file, schema) if "encoder" in file or schema.time_parts else None
+    encoder = Encoder.read(file, schema) if "encoder" in file or schema.parts else None
     intercept = file["intercept"].floats()
     if not 0 < len(intercept) <= limits.OUTPUTS or np.isnan(intercept).any():
         raise file["intercept"].wrong(f"from 1 to {limits.OUTPUTS} numbers, none of them NaN")

@@ -137,8 +137,8 @@ def _sampled(game: Game) -> tuple[Array, Array]:
 
 
 def _blended(row: Array, stand_ins: Array, is_known: Array, schema: Schema) -> Array:
-    """Take the known features from a row, and the others from background rows. A date's parts go with the date."""
-    owners = np.array([*range(schema.n_features), *(part.sources[0] for part in schema.time_parts)], np.int32)
+    """Take the known features from a row, and the others from background rows. A column's parts go with it."""
+    owners = np.array([*range(schema.n_features), *(part.sources[0] for part in schema.parts)], np.int32)
     table = jnp.where(is_known[:, owners], row[None], stand_ins)
     for column, part in enumerate(schema.time_parts, schema.n_features):
         if len(part.sources) == 2:  # Neither row has the days between a date of one and a date of the other.

@@ -2,18 +2,19 @@
 
 import datetime
 import re
-import statistics
 from typing import Any
 
 import numpy as np
 
 from jboost._tables.frames import Factor, reads_as_number
+from jboost._tables.words import UNSPACED
 
 NEARLY_ALL = 0.9
 MIN_DISTINCT_NUMBERS = 10  # fewer are as likely to be labels
 MAX_CATEGORIES_OF_SINGLE_ROWS = 100
-MIN_SENTENCE_WORDS = 3
-SAMPLED_VALUES = 200
+MIN_SENTENCE_WORDS, MIN_SENTENCE_SHARE = 3, 1 / 3  # Many titles and comments are shorter.
+MIN_DISTINCT_SENTENCES = 10
+SAMPLED_VALUES, SAMPLED_TEXTS = 200, 1000
 DECLARE = "or declare it a category in categorical_features"
 
 _ISO_DATE = re.compile(r"\d{4}-\d\d(-\d\d([T ]\d.*)?)?|\d{4}-W\d\d-\d|\d{8}T\d{4}.*")
@@ -33,7 +34,7 @@ _OTHER_TIME = re.compile(
     re.IGNORECASE,
 )
 # A sentence in these scripts has no spaces, so two of their letters count as a word.
-_WORD = re.compile(r"[\u0e00-\u0eff\u3040-\u30ff\u4e00-\u9fff]{1,2}|[^\s\u0e00-\u0eff\u3040-\u30ff\u4e00-\u9fff]+")
+_WORD = re.compile(rf"[{UNSPACED}]{{1,2}}|[^\s{UNSPACED}]+")
 
 
 def parse_time(text: str) -> datetime.datetime | datetime.time | str | None:
@@ -91,14 +92,23 @@ def is_mostly_distinct(values: int, rows: int) -> bool:
 
 
 def holds_sentences(column: Factor) -> bool:
-    return statistics.median(len(_WORD.findall(str(text))) for text in _sample(column)) >= MIN_SENTENCE_WORDS
+    """Tell whether a column's values are too many or too rare for categories, and many of them have several words."""
+    positions = column.positions[column.positions >= 0]
+    _, firsts, counts = np.unique(positions, return_index=True, return_counts=True)
+    are_rare = len(counts) >= MIN_DISTINCT_SENTENCES and np.median(counts) <= 2
+    if not (are_rare or len(counts) > MAX_CATEGORIES_OF_SINGLE_ROWS):
+        return False
+    # The sample goes by rows, since libraries list the values in any order.
+    sample = positions[np.sort(firsts)[:: len(firsts) // SAMPLED_TEXTS + 1]]
+    lengths = np.array([len(_WORD.findall(str(column.values[place]))) for place in sample])
+    return bool((lengths >= MIN_SENTENCE_WORDS).mean() >= MIN_SENTENCE_SHARE)
 
 
 def free_text_error(label: str, values: int, rows: int, example: Any) -> ValueError:
     return ValueError(
         f"{label} holds {values:,} different texts in {rows:,} rows, such as {str(example)[:60]!r}, so it is no "
-        "category. Drop it if it is an identifier. Turn sentences into numbers, as with scikit-learn's "
-        f"TfidfVectorizer, {DECLARE}."
+        f"category. Drop it if it is an identifier, {DECLARE}. For sentences, use jboost.auto_fit, which learns "
+        "from their words."
     )
 
 

@@ -19,7 +19,7 @@ from jboost.sklearn._parameters import as_seed
 # These parameters are keywords of `auto_fit`.
 SAME_NAME = (
     *("effort", "time_limit", "folds", "eval_metric", "monotone_constraints", "interaction_constraints"),
-    *("categorical_features", "n_jobs"),
+    *("categorical_features", "text_features", "n_jobs"),
 )
 
 
@@ -34,6 +34,7 @@ class AutoEstimator(Estimator):
     monotone_constraints: Any = None
     interaction_constraints: Any = None
     categorical_features: Any = None
+    text_features: Any = None
     unknown_categories: Any = "missing"
     importance_type: Any = "total_gain"
     random_state: Any = None

@@ -26,11 +26,6 @@ def test_identifiers_are_left_out_and_reported(tmp_path):
     np.testing.assert_array_equal(others, jboost.predict(model, X))
 
 
-def test_sentences_are_refused():
-    with pytest.raises(ValueError, match="'note' of X holds 150 different texts"):
-        jboost.auto_fit(pd.DataFrame({"note": [f"a call from {name}" for name in IDS]}), Y, **QUICK)
-
-
 @pytest.mark.parametrize(
     "fit", [lambda X: jboost.auto_fit(X, Y, **QUICK), lambda X: jboost.fit({"categorical_encoding": "target"}, X, Y)]
 )

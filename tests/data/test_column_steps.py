@@ -20,6 +20,7 @@ from jboost._columns.arithmetic import Arithmetic
 from jboost._columns.categories import Categories, OrderedCategories
 from jboost._columns.encoder import Encoder
 from jboost._columns.exact_thresholds import ExactThresholds
+from jboost._columns.free_text import FreeText, Vocabulary
 from jboost._columns.large_numbers import LargeNumbers
 from jboost._columns.library_rules import LibraryRules
 from jboost._columns.numbers import Numbers
@@ -86,9 +87,11 @@ def test_every_kind_of_step_is_stored_whole():
     ]
     steps += [knots, times, TimeParts.of(times.columns), ExactThresholds({5: (0.1, 0.2)})]
     steps += [MissingZeros({5: None}), FiniteColumns({4: None}), LibraryRules("lightgbm", True)]
-    schema = Schema(6, tuple("abcdef")).with_steps(*steps)
+    steps += [FreeText({6: Vocabulary(("a", "a b"), 1, np.float32([1, 2]), np.float32([[3, 4], [5, 6]]))})]
+    schema = Schema(7, tuple("abcdefg")).with_steps(*steps)
     assert tuple(map(type, schema.steps)) == KINDS
-    assert Schema.read(Entry(json.loads(json.dumps(schema.write())))) == schema == Schema.restored(schema.write())
+    stored = json.dumps(schema.write(), default=np.ndarray.tolist)
+    assert Schema.read(Entry(json.loads(stored))) == schema == Schema.restored(schema.write())
 
 
 def _model_with_columns(columns, n_features):
