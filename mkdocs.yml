@@ -37,27 +37,31 @@ nav:
       - tutorials/csv-to-server.md
       - tutorials/constraints-and-offsets.md
       - tutorials/research.md
-  - Manual:
+  - Training:
       - auto.md
-      - parameters.md
-      - trees.md
+      - data.md
       - objectives.md
       - metrics.md
-      - ranking.md
       - evaluation.md
+      - ranking.md
+      - trees.md
+      - scaling.md
+  - Using a model:
+      - explaining.md
+      - files.md
+      - serving.md
+  - Other libraries:
+      - differences.md
+      - lightgbm.md
+      - sklearn.md
+  - Working in JAX:
       - transformations.md
       - research.md
       - compilation.md
-      - data.md
-      - scaling.md
-      - files.md
-      - explaining.md
-      - sklearn.md
-      - serving.md
-      - onnx.md
-      - differences.md
-      - lightgbm.md
-  - reference.md
+  - Reference:
+      - parameters.md
+      - reference.md
+      - file-format.md
   - The project:
       - performance.md
       - architecture.md

@@ -41,7 +41,7 @@ def test_aliases_defaults_and_kinds(name):
 
 
 def test_every_objective_is_listed_with_its_default_metric():
-    listed = {name: cells[4].strip("`") for name, cells in read_rows("objectives.md").items()}
+    listed = {name: cells[-1].strip("`") for name, cells in read_rows("objectives.md").items()}
     assert listed == {name: kind().default_metric for name, kind in built_in(objectives).items()}
 
 

@@ -1,4 +1,4 @@
-"""Parses a jboost file: its column steps and its trees. `docs/files.md` specifies the format."""
+"""Parses a jboost file: its column steps and its trees. `docs/file-format.md` specifies the format."""
 
 import math
 from typing import Any, NamedTuple

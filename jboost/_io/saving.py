@@ -1,4 +1,4 @@
-"""Saves and loads jboost's own files. `docs/files.md` specifies the format, of which every version must load."""
+"""Saves and loads jboost's own files. `docs/file-format.md` specifies the format, of which every version must load."""
 
 import dataclasses
 import os

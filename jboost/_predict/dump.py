@@ -38,7 +38,9 @@ class Node(NamedTuple):
 def dump(model: Model, *, with_stats: bool = False, n_rounds: int | None = None) -> str:
     """Write the trees as text, with a line for each node and the names of columns and categories.
 
-    Trees and nodes have the numbers that `predict(output="leaf")` gives them.
+    Trees and nodes have the numbers that `predict(output="leaf")` gives them. A split reads `[bmi < 27.3]`,
+    `[city in {'Lima', 'Oslo'}]` or `[age is present]`. A vector leaf reads `leaf=[1, -2]`, and a linear one
+    `leaf=1 + 0.5 * bmi missing=2`, where the last number is what it adds if one of its features is missing.
 
     Args:
         model: From `fit`.

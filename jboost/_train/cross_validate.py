@@ -54,7 +54,7 @@ class CrossValidation(NamedTuple):
         history: `history["train" or "test"][metric]` is `[folds, rounds]`, and NaN for rounds that were not run.
         best_round: By the last metric's mean over the held-out folds, counted from 0.
         best_score: That mean.
-        predictions: Each row's, at the best round, by the folds that held it out. NaN if none did.
+        predictions: Each row's, at the best round, from the mean margin of the folds that held it out. NaN if none did.
 
     Examples:
         >>> X, y = np.arange(8.0).reshape(8, 1), np.repeat([0.0, 4.0], 4)
