@@ -7,6 +7,7 @@ from typing import Any, Literal
 import numpy as np
 from jax import Array
 
+from jboost._auto.calibration import quantile_shifts, shifted
 from jboost._auto.clock import Clock
 from jboost._auto.folds import make_folds
 from jboost._auto.merging import merged
@@ -138,9 +139,10 @@ def search(task: AutoTask, folds: Any, effort: Effort, key: Any, workers: Worker
             margins = [selection.pooled([grown.margins for grown in member.folds]) for member in members]
             weights = selection.weights(margins, lambda picked: fits.has_room_for([members[i] for i in picked]))
             together = np.average(margins, axis=0, weights=weights).astype(np.float32)
+            together += (shifts := quantile_shifts(task, selection.rows, together))
             tried = tuple(_described(fits, *x) for x in zip(members, map(selection.score, margins), weights.tolist()))
             out_of_fold = _by_row(task, selection.rows, together)
-        model = merged(task, *fits.final_parts(members, weights))
+        model = shifted(merged(task, *fits.final_parts(members, weights)), shifts)
     report = AutoReport(
         objective=task.objective.name,
         inferred=False,

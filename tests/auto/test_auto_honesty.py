@@ -1,5 +1,8 @@
 """The score and the intervals of `auto_fit` hold for new rows, and a small change in a number moves little."""
 
+import dataclasses
+
+import jax
 import numpy as np
 import pandas as pd
 import pytest
@@ -8,6 +11,7 @@ from sklearn.metrics import log_loss, root_mean_squared_error
 
 import jboost
 from jboost._auto import folds
+from jboost._auto.calibration import shifted
 from jboost._auto.task import AutoOptions, read_task
 from jboost._auto.thresholds import _midway
 
@@ -89,6 +93,31 @@ def test_the_score_of_a_trend_is_near_that_of_later_rows():
     assert model.report.ordered_by == "day" and "5 folds in order of 'day'" in str(model.report)
     later = root_mean_squared_error(y[300:], np.asarray(jboost.predict(model, X[300:])))
     assert model.report.score == pytest.approx(later, rel=0.4)
+
+
+def test_quantiles_cover_new_rows_as_they_should_with_weights_and_a_base_margin():
+    rng, alphas = np.random.default_rng(0), [0.05, 0.95]
+    X, offsets, weights = rng.uniform(size=(6000, 8)), rng.normal(size=(6000, 1)), rng.integers(1, 3, 6000)
+    y = offsets[:, 0] + 10 * np.sin(np.pi * X[:, 0] * X[:, 1]) + 10 * X[:, 3] - 10 + weights * rng.normal(size=6000)
+    objective, margins = jboost.objectives.get("reg:quantileerror", quantile_alpha=alphas), offsets.repeat(2, axis=1)
+    by_row = dict(sample_weight=weights[:1000], base_margin=margins[:1000])
+    model = jboost.auto_fit(X[:1000], y[:1000], objective=objective, effort="fast", **by_row)
+    held_out = np.average(y[:1000, None] <= np.asarray(model.out_of_fold), axis=0, weights=weights[:1000])
+    quantiles = np.asarray(jboost.predict(model, X[1000:], base_margin=margins[1000:]))
+    new = np.average(y[1000:, None] <= quantiles, axis=0, weights=weights[1000:])
+    assert held_out == pytest.approx(alphas, abs=0.005)
+    assert new == pytest.approx(alphas, abs=0.02) and new[1] - new[0] == pytest.approx(0.9, abs=0.03)
+
+
+@pytest.mark.parametrize(
+    "params", [{}, {"num_parallel_tree": 2}, {"multi_strategy": "multi_output_tree"}, {"linear_tree": True}]
+)
+def test_a_shift_reaches_every_row_and_output(params):
+    X, shifts = np.random.default_rng(0).normal(size=(50, 2)), np.float32([1, -2])
+    model = jboost.fit({"n_rounds": 2, "max_depth": 2} | params, X, X)
+    compact = dataclasses.replace(model, _forest=jax.device_get(model._forest).compact(2))
+    moved = np.asarray(jboost.predict(shifted(compact, shifts), X)) - np.asarray(jboost.predict(model, X))
+    np.testing.assert_allclose(moved, np.tile(shifts, (50, 1)), atol=1e-5)
 
 
 def test_intervals_cover_new_rows_as_they_do_out_of_fold():
