@@ -11,7 +11,7 @@ from jboost._auto.calibration import quantile_shifts, shifted
 from jboost._auto.clock import Clock
 from jboost._auto.folds import make_folds
 from jboost._auto.merging import merged
-from jboost._auto.portfolio import COMMON, EFFORTS, Effort
+from jboost._auto.portfolio import COMMON, EFFORTS, Effort, Setting
 from jboost._auto.search import AutoSearch, Candidate
 from jboost._auto.task import AutoOptions, AutoTask, read_task
 from jboost._auto.weighing import EnsembleSelection
@@ -80,7 +80,7 @@ def auto_fit(
             stay in one fold, and rows in order of a date get folds that train only on the past.
         monotone_constraints: As in `Params`. The whole model obeys them.
         interaction_constraints: As in `Params`. The whole model obeys them.
-        effort: "fast", "normal" or "best". Each tries more settings than the last, at a lower learning rate.
+        effort: "fast", "normal" or "best". Each tries more settings than the last, and "best" adds small networks.
         time_limit: Seconds, compiling apart, by which to return the best model so far.
         seed: For the folds and all other draws. Without a time limit, the same seed gives the same bits.
         key: A JAX key, which takes the place of the seed.
@@ -119,7 +119,7 @@ def auto_fit(
         with Workers(task, device_of(inputs), clock) as workers:
             model = search(task, folds, EFFORTS[effort], key_data(given.seed, key), workers, progress)
         assert model.report is not None
-        if not model._forest.has_splits:
+        if not model._forest.has_splits and model._forest.linear is None:  # Networks need no split.
             warn(
                 "No tree split, so the model predicts a constant. Check that the features and labels vary, and that "
                 "a custom loss is not scaled down."
@@ -131,7 +131,9 @@ def auto_fit(
 
 def search(task: AutoTask, folds: Any, effort: Effort, key: Any, workers: Workers, progress: bool | None) -> Model:
     chosen = make_folds(task, folds, np.asarray(key))
-    with ProgressBar(1 + len(effort.settings) * len(chosen.splits) + effort.refits, progress, "fit") as bar:
+    with ProgressBar(
+        1 + (len(effort.settings) + effort.has_networks) * len(chosen.splits) + effort.refits, progress, "fit"
+    ) as bar:
         fits = AutoSearch(task, chosen, effort, workers, bar)
         members = fits.members()
         with workers.clock.watching_compiles():
@@ -165,8 +167,6 @@ def search(task: AutoTask, folds: Any, effort: Effort, key: Any, workers: Worker
 
 def _described(fits: AutoSearch, member: Candidate, score: float, weight: float) -> AutoMember:
     params, columns = fits.recipe(member)
-    names = (*COMMON, *member.setting.params, "learning_rate", "n_rounds", "max_cat_to_onehot")
-    values = {name: getattr(params, name) for name in names} | _objective_parameters(fits.task.objective)
     return AutoMember(
         name=member.setting.name,
         learning_rate=member.rate,
@@ -175,8 +175,15 @@ def _described(fits: AutoSearch, member: Candidate, score: float, weight: float)
         weight=weight,
         seconds=sum(grown.seconds for grown in member.folds),
         columns=_names(fits.task, columns),
-        _params={name: np.asarray(x).tolist() for name, x in values.items()} | fits.task.constraints.for_table(),
+        _params=None if params is None else _plain_parameters(params, member.setting, fits.task),
     )
+
+
+def _plain_parameters(params: Params, setting: Setting, task: AutoTask) -> dict[str, Any]:
+    """Return what a member's parameters set, as JSON holds it."""
+    names = (*COMMON, *setting.params, "learning_rate", "n_rounds", "max_cat_to_onehot")
+    values = {name: getattr(params, name) for name in names} | _objective_parameters(task.objective)
+    return {name: np.asarray(x).tolist() for name, x in values.items()} | task.constraints.for_table()
 
 
 def _objective_parameters(objective: Objective) -> dict[str, Any]:

@@ -9,6 +9,7 @@ import numpy as np
 
 from jboost._auto.task import AutoTask
 from jboost._columns.encoder import Column
+from jboost._columns.networks import Networks
 from jboost._common.arrays import AnyArray
 from jboost._common.threads import limited_threads
 from jboost._config.params import Params
@@ -29,6 +30,7 @@ class Trees(NamedTuple):
 
     model: Model  # on the host, and compact, with the rounds up to the best
     columns: tuple[Column, ...]  # those that it numbers
+    networks: Networks | None = None  # whose outputs are the last of those
 
 
 class FoldFit(NamedTuple):

@@ -35,6 +35,7 @@ class Effort(NamedTuple):
     rounds: int  # that a fit should come to
     min_rate: float
     refits: int  # on all rows, divided among the members by weight
+    has_networks: bool = False
 
 
 # Columns are sampled by tree where they can be, since the histograms then skip the others.
@@ -48,8 +49,10 @@ PILOT = Setting("pilot", dict(max_depth=5, colsample_bytree=1, colsample_bynode=
 PILOT_RATE, PILOT_ROUNDS, PILOT_ROWS = 0.15, 1000, 200_000
 SCREEN = Setting("screen", PILOT.params | dict(colsample_bynode=0.2, max_bin=64))
 SCREEN_ROUNDS, SCREEN_ROWS = 80, 20_000
+NETWORKS = Setting("networks", {})
 
-# Each adds most to those before it, out of fold. They are chosen to differ, not to be good alone.
+# Each adds most to those before it, out of fold, for its cost. They are chosen to differ, not to be good alone. Linear
+# leaves, symmetric trees and columns of linear projections each add a tenth of a percent or less, and so are left out.
 SETTINGS = (
     Setting("plain", dict(colsample_bytree=0.6, min_child_weight=0.3), as_sets=True),
     Setting(
@@ -91,12 +94,17 @@ SETTINGS = (
     ),
     Setting("wide levels", dict(colsample_bytree=0.12, subsample=0.6), pace=0.8, arithmetic=48, pairs=48, levels=64),
     Setting("heavy", dict(max_depth=8, colsample_bynode=0.4, subsample=0.6, reg_lambda=30), pace=1.5, pairs=8),
+    Setting(
+        "random",
+        dict(extra_trees=True, max_depth=8, colsample_bytree=0.7, colsample_bynode=0.8, reg_lambda=1),
+        pace=1.5, arithmetic=16, pairs=16, as_sets=True,
+    ),
 )  # fmt: skip
 
 EFFORTS = {
     "fast": Effort(SETTINGS[:2], rounds=400, min_rate=0.03, refits=2),
     "normal": Effort(SETTINGS[:9], rounds=700, min_rate=0.02, refits=8),
-    "best": Effort(SETTINGS, rounds=1200, min_rate=0.01, refits=16),
+    "best": Effort(SETTINGS, rounds=700, min_rate=0.02, refits=12, has_networks=True),
 }
 
 

@@ -37,6 +37,7 @@ class Candidate(NamedTuple):
     setting: Setting
     rate: float
     folds: list[FoldFit]
+    final: Trees | None = None  # its part of the model, if it needs no fit on all rows
 
 
 class AutoSearch:
@@ -68,11 +69,13 @@ class AutoSearch:
             batches = (folds[first : first + self.batch] for first in folds[:: self.batch])
             jobs = [self.workers.submit(self._folds, setting, rate, rounds, batch) for batch in batches]
             started.append((setting, rate, jobs))
+        smooth = self.workers.submit(self._networks, started[0][2], pilot) if self.effort.has_networks else None
         finished = [
             (setting, rate, [grown for job in jobs for grown in self._result(job, self.batch)])
             for setting, rate, jobs in started
         ]
         members = [Candidate(*member) for member in finished if all(member[2])]
+        members += self._result(smooth, len(folds)) if smooth else []
         if not members:
             self.splits, self.refits = self.splits[-1:], False
         return members or [Candidate(portfolio.PILOT, portfolio.PILOT_RATE, [pilot])]
@@ -82,13 +85,14 @@ class AutoSearch:
         nodes = sum(self._refit_rounds(member) * max(fold.nodes for fold in member.folds) for member in fits)
         return nodes * self.task.n_outputs <= MAX_MODEL_NODES
 
-    def recipe(self, member: Candidate) -> tuple[Params, tuple[Column, ...]]:
-        """Return the parameters and the columns with which a member is fitted on all rows."""
+    def recipe(self, member: Candidate) -> tuple[Params | None, tuple[Column, ...]]:
+        """Return the parameters and the columns of a member's fit on all rows. Networks have only columns."""
+        if member.final:
+            return None, member.final.columns[: -self.task.n_outputs]
         columns = columns_for(member.setting, self.task, summed(future.result() for future in self.screened))
         rounds = self._refit_rounds(member)
-        return portfolio.params_for(
-            member.setting, self.task, len(columns), member.rate, rounds, stops_early=False
-        ), columns
+        params = portfolio.params_for(member.setting, self.task, len(columns), member.rate, rounds, stops_early=False)
+        return params, columns
 
     def final_parts(
         self, members: Sequence[Candidate], weights: np.ndarray
@@ -97,12 +101,13 @@ class AutoSearch:
 
         Trees that saw all rows predict better than those of the folds, which serve only if there is no time for them.
         """
-        kept = [(member, weight) for member, weight in zip(members, weights.tolist()) if weight]
+        kept = [(member, weight) for member, weight in zip(members, weights.tolist()) if weight and not member.final]
+        ready = [(member.final, weight) for member, weight in zip(members, weights.tolist()) if weight and member.final]
         bags, split = self._refitted(kept) if self.refits else [[]], self.whole
         if not all(bags):
             bags, split = [member.folds for member, _ in kept], max(self.splits, key=lambda split: len(split.train))
         parts = [(grown.trees, weight / len(bag)) for bag, (_, weight) in zip(bags, kept) for grown in bag]
-        return parts, split  # type: ignore[return-value]
+        return parts + ready, split  # type: ignore[return-value]
 
     def _refitted(self, kept: list[tuple[Candidate, float]]) -> list[list[FoldFit]]:
         """Fit the kept members on all rows. Every member has its first fit before any has a second."""
@@ -140,6 +145,18 @@ class AutoSearch:
         )  # fmt: skip
         split.forget(tried)
         return {column: screened.gains[column] for column in tried}
+
+    def _networks(self, first: list[Future[list[FoldFit | None]]], pilot: FoldFit) -> list[Candidate]:
+        """Train networks after the first setting. The list is empty if they do not suit the task, or time is up."""
+        from jboost._auto import network_training, networks  # They import optax, which takes a while.
+
+        trees = [grown for job in first for grown in job.result() if grown]
+        must_stop = functools.partial(self._must_stop, FOLDS_END)
+        if len(trees) < len(self.splits) or not networks.can_have_networks(self.task, len(trees)) or must_stop():
+            return []
+        assert pilot.trees is not None
+        fitted = networks.fit_networks(self.task, self.splits, trees, pilot.trees.model, must_stop)
+        return [Candidate(portfolio.NETWORKS, network_training.RATE, *fitted)] if fitted else []
 
     def _folds(self, setting: Setting, rate: float, rounds: float, folds: range) -> Sequence[FoldFit | None]:
         """Fit a setting on some folds. If they cannot run as a batch they run alone, and so raise their own errors."""

@@ -9,6 +9,7 @@ from typing import Any, Self, TypeAlias
 import numpy as np
 
 from jboost._columns.arithmetic import Arithmetic
+from jboost._columns.networks import NetworkOutput, Networks
 from jboost._columns.reading import Reading
 from jboost._columns.schema import Schema
 from jboost._columns.statistic import Levels, Lookup, Statistic, count_keys, crosses_in, keys_of
@@ -19,8 +20,8 @@ from jboost._tables.sparse import SparseRows
 
 CACHED_ROWS = 2**12  # that NumPy turns from rows to columns and back at a time
 
-# A number is a column of the table as the schema read it. The others have `sources`, `compute`, `formula` and `read`.
-Column: TypeAlias = int | Arithmetic | Statistic
+# A number is a column of the table as the schema read it. The others have `sources` and a `formula`.
+Column: TypeAlias = int | Arithmetic | NetworkOutput | Statistic
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -31,10 +32,23 @@ class Encoder(Step):
     levels: Levels
     columns: tuple[Column, ...] = static()
     nearest_levels: bool = static(default=False)  # In release 0.2, a number had to equal a level.
+    networks: Networks | None = None  # whose outputs are the last columns. They read the others.
 
     @property
     def version(self) -> int:
-        return 3 if self.nearest_levels else 2
+        return 3 if self.nearest_levels or self.networks else 2
+
+    @property
+    def direct_columns(self) -> tuple[Column, ...]:
+        """The columns that are computed from the table itself, which are all but the networks' outputs."""
+        return self.columns[: -self.networks.n_outputs] if self.networks else self.columns
+
+    def with_networks(self, networks: Networks | None) -> Self:
+        """Append the outputs of some networks that read these columns."""
+        if networks is None:
+            return self
+        columns = *self.columns, *outputs_of(networks, self.columns)
+        return dataclasses.replace(self, columns=columns, networks=networks)
 
     def apply(self, reading: Reading) -> None:
         reading.values = self(reading.values, reading.schema)
@@ -47,7 +61,8 @@ class Encoder(Step):
             sources: lookup.at(keys_of(table, schema, self.levels, sources, self.nearest_levels))
             for sources, lookup in zip(crosses_in(self.columns), self.lookups)
         }
-        return stacked_columns(table, self.columns, found)
+        columns = stacked_columns(table, self.direct_columns, found)
+        return self.networks.appended_to(columns) if self.networks else columns
 
     def origins(self, schema: Schema) -> list[set[int]]:
         """List, for each of the trees' columns, the user's columns that it comes from."""
@@ -55,20 +70,23 @@ class Encoder(Step):
 
     def state(self) -> dict[str, Any]:
         """Return plain values for a pickle, which unlike a file may hold a stack of models."""
-        columns = [column if isinstance(column, int) else column._asdict() for column in self.columns]
-        rule = {"nearest_levels": True} if self.nearest_levels else {}
-        return {"lookups": list(map(tuple, self.lookups)), "levels": self.levels, "columns": columns} | rule
+        columns = [column if isinstance(column, int) else column._asdict() for column in self.direct_columns]
+        optional = {"nearest_levels": self.nearest_levels, "networks": self.networks and self.networks.state()}
+        state = {"lookups": list(map(tuple, self.lookups)), "levels": self.levels, "columns": columns}
+        return state | {key: value for key, value in optional.items() if value}
 
     @classmethod
     def restored(cls, state: dict[str, Any]) -> Self:
         columns = (x if isinstance(x, int) else _kind_of(x)(**x) for x in state["columns"])
         lookups = tuple(map(Lookup._make, state["lookups"]))
-        return cls(lookups, state["levels"], tuple(columns), state.get("nearest_levels", False))
+        encoder = cls(lookups, state["levels"], tuple(columns), state.get("nearest_levels", False))
+        return encoder.with_networks(Networks.restored(state["networks"]) if "networks" in state else None)
 
     def write(self) -> dict[str, Any]:
         levels = [{"column": column, "values": values} for column, values in self.levels.items()]
         lookups = [{"keys": keys, "values": values.ravel()} for keys, values in self.lookups]
-        return {"encoder": self.state() | {"levels": levels, "lookups": lookups}}
+        networks = {"networks": self.networks.write()} if self.networks else {}
+        return {"encoder": self.state() | {"levels": levels, "lookups": lookups} | networks}
 
     @classmethod
     def read(cls, entry: Entry, earlier: Schema) -> Self:
@@ -95,12 +113,19 @@ class Encoder(Step):
         for place, x in enumerate(columns):
             if isinstance(x, Statistic) and x.target >= lookups[x.sources].values.shape[1] - 1:
                 raise ValueError(f"{entry.path}.columns[{place}] names the target {x.target}, which its lookup lacks")
-        return cls(tuple(lookups.values()), levels, columns, entry.get("nearest_levels", False).of_type(bool))
+        encoder = cls(tuple(lookups.values()), levels, columns, entry.get("nearest_levels", False).of_type(bool))
+        return encoder.with_networks(Networks.read(entry["networks"], len(columns)) if "networks" in entry else None)
 
 
 def _kind_of(record: Any) -> Any:
     """Tell a generated column's class from the keys of its stored record."""
     return Arithmetic if "operator" in record else Statistic
+
+
+def outputs_of(networks: Networks, columns: tuple[Column, ...]) -> tuple[NetworkOutput, ...]:
+    """Describe the outputs of some networks that read these columns."""
+    sources = {source for place in networks.inputs.places.tolist() for source in sources_of(columns[place])}
+    return tuple(NetworkOutput(output, tuple(sorted(sources))) for output in range(networks.n_outputs))
 
 
 def sources_of(column: Column) -> tuple[int, ...]:
@@ -113,7 +138,7 @@ def origins_of(column: Column, schema: Schema) -> set[int]:
     return {own for x in sources_of(column) for own in ((x,) if x < count else schema.parts[x - count].sources)}
 
 
-def stacked_columns(table: AnyArray, columns: tuple[Column, ...], statistics: Any) -> AnyArray:
+def stacked_columns(table: AnyArray, columns: tuple[Any, ...], statistics: Any) -> AnyArray:
     """Compute some columns from a table. `statistics[sources]` has a row of that `Lookup` for each of its rows."""
 
     def computed(rows: slice) -> list[AnyArray]:

@@ -64,8 +64,9 @@ def checksum(tensors: Mapping[str, np.ndarray]) -> int:
 
 
 def _long_vectors(file: Entry) -> Iterator[tuple[str, dict[str, Any], str]]:
-    """List the vectors that grow with the training table: each one's path, the object that holds it, and its key."""
-    lookups, texts = file.get("encoder", {}).get("lookups", []), file.get("features", {}).get("texts", [])
-    for holder in *lookups.items(), *texts.items(), file.get("auto", {}).get("out_of_fold", {}):
-        for key in "keys", "rows", "idf", "values":
+    """List the vectors that may be long: each one's path, the object that holds it, and its key."""
+    encoder, texts = file.get("encoder", {}), file.get("features", {}).get("texts", []).items()
+    layers = [layer for own in encoder.get("networks", {}).get("members", []).items() for layer in own.items()]
+    for holder in *encoder.get("lookups", []).items(), *texts, *layers, file.get("auto", {}).get("out_of_fold", {}):
+        for key in "keys", "rows", "idf", "values", "weights":
             yield f"{holder.path}.{key}", holder.of_type(dict), key

@@ -256,10 +256,16 @@ class Forest:
 
     @classmethod
     def joined(cls, forests: Sequence["Forest"], bitset_words: int) -> Self:
-        """Put the rounds of some compact forests one after another. The arrays must be NumPy's."""
+        """Put the rounds of some compact forests of NumPy's arrays one after another.
+
+        Those that have linear leaves must have equally many terms.
+        """
         pools, lengths = zip(*(forest.bitsets() for forest in forests))
         by_node = [(forest.routes._replace(categories=None), forest.gain, forest.cover) for forest in forests]
-        by_leaf = [(forest.values, forest.linear) for forest in forests]
+        terms = max(forest.sizes.terms for forest in forests)
+        by_leaf = [
+            (x.values, x.linear or (LinearLeaves.empty(x.values.shape, terms, np) if terms else None)) for x in forests
+        ]
         trees = NodeArrays(
             *map_arrays(lambda *x: np.concatenate(x), *by_node),
             *map_arrays(lambda *x: np.concatenate(x, axis=1), *by_leaf),

@@ -44,7 +44,10 @@ class AutoMember:
 
     @property
     def params(self) -> Params | None:
-        """The parameters of the member's fit on all rows, except a custom objective. Release 0.2 stored none."""
+        """The parameters of the member's fit on all rows, except a custom objective.
+
+        They are None for networks, and in a model that release 0.2 stored.
+        """
         return None if self._params is None else Params(**self._params)
 
 

@@ -18,6 +18,7 @@ _OPERATORS: dict[Any, str] = {
     np.absolute: "Abs",
     np.floor: "Floor",
     np.exp: "Exp",
+    np.tanh: "Tanh",
     np.equal: "Equal",
     np.less: "Less",
     np.less_equal: "LessOrEqual",
@@ -135,9 +136,10 @@ _FUNCTIONS: dict[Any, Callable[..., Any]] = {
     np.trunc: lambda x: np.sign(x) * np.floor(abs(x)),
     np.remainder: lambda x, y: x - np.floor(x / y) * y,
     np.isfinite: lambda x: abs(x) < np.inf,
-    np.expm1: lambda x: Tensor("Tanh", [x / 2], x.dtype, x.shape) * (np.exp(x) + 1),  # keeps its digits near 0
+    np.expm1: lambda x: np.tanh(x / 2) * (np.exp(x) + 1),  # keeps its digits near 0
     np.logaddexp: lambda x, y: y + Tensor("Softplus", [x - y], x.dtype, x.shape),
     np.take_along_axis: lambda x, places, axis: Tensor("GatherElements", [x, places], x.dtype, places.shape, axis=axis),
+    np.matmul: lambda x, y: Tensor("MatMul", [x, y], x.dtype, (*x.shape[:-1], y.shape[-1])),
     np.where: _where,
     np.concatenate: _concatenate,
     np.stack: _stack,

@@ -17,7 +17,7 @@ class HostEncoder:
     most of the time for one row."""
 
     def __init__(self, encoder: Encoder, schema: Schema) -> None:
-        self._encoder, self._schema, columns = encoder, schema, encoder.columns
+        self._encoder, self._schema, columns = encoder, schema, encoder.direct_columns
         plain = [x for x in columns if isinstance(x, int)]
         statistics = [x for x in columns if isinstance(x, Statistic)]
         arithmetic = sorted(x for x in columns if isinstance(x, Arithmetic))
@@ -33,7 +33,8 @@ class HostEncoder:
             return self._encoder(table, self._schema)
         statistics = [self._statistics(table)] if self._statistics else []
         parts = table.take(self._plain, axis=1), *statistics, *(x.compute(table, None) for x in self._arithmetic)
-        return np.concatenate(parts, axis=1).take(self._order, axis=1)
+        columns, networks = np.concatenate(parts, axis=1).take(self._order, axis=1), self._encoder.networks
+        return networks.appended_to(columns) if networks else columns
 
 
 def _joint(columns: list[Arithmetic]) -> Arithmetic:
