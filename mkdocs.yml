@@ -51,9 +51,9 @@ nav:
       - files.md
       - serving.md
   - Other libraries:
-      - differences.md
-      - lightgbm.md
+      - porting.md
       - sklearn.md
+      - integrations.md
   - Working in JAX:
       - transformations.md
       - research.md

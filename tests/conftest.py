@@ -5,6 +5,7 @@ import sys
 import tempfile
 
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
 
 import jax
 import pytest

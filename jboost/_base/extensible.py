@@ -92,6 +92,31 @@ class Extensible(Settings):
         return Number(max_dims=1) if is_number and "kind" not in field.metadata else super()._kind(name)
 
 
+def without_private_classes(value: Any) -> Any:
+    """Store a built-in objective or metric, or those in a list, as plain values.
+
+    skops, with which MLflow saves estimators, ignores `__reduce_ex__` and would ask users to trust the private class.
+    """
+    if type(value) in (list, tuple, set):
+        has_any = any(isinstance(item, Extensible) for item in value)
+        return {"listed": [*map(without_private_classes, value)], "type": type(value).__name__} if has_any else value
+    if not isinstance(value, Extensible) or "_built_in_name" not in vars(type(value)):
+        return value
+    base, _, state = value.__reduce_ex__(None)
+    return {"built_in": base.__name__, "state": state}
+
+
+def with_private_classes(stored: Any) -> Any:
+    """Undo `without_private_classes`."""
+    if not isinstance(stored, dict) or not stored.keys() & {"listed", "built_in"}:
+        return stored
+    if "listed" in stored:
+        return {"list": list, "tuple": tuple, "set": set}[stored["type"]](map(with_private_classes, stored["listed"]))
+    value = next(base for base in Extensible.__subclasses__() if base.__name__ == stored["built_in"])()
+    value.__setstate__(stored["state"])
+    return value
+
+
 def require_labels(owner: str, domain: tuple[jax.Array, str], labels: jax.Array, argument: str) -> Report:
     """Check labels against the `label_domain` of the objective or the metric that is called `owner`."""
     is_valid, rule = domain

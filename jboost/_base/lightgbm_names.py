@@ -1,17 +1,8 @@
-"""LightGBM's names for parameters, objectives and metrics.
+"""LightGBM's names for parameters, objectives and metrics."""
 
-A name that means the same in jboost is an alias. Any other is an error that says what to write instead.
-"""
+from jboost._base.foreign_names import NOTHING_LIKE_IT, ForeignNames, NameKind, by_name
 
-from collections.abc import Mapping
-
-
-def _by_name(groups: Mapping[str, str]) -> dict[str, str]:
-    """Expand a table whose keys each list several names, with spaces between them."""
-    return {name: meaning for names, meaning in groups.items() for name in names.split()}
-
-
-PARAMETERS = _by_name(
+PARAMETERS = by_name(
     {
         "num_iterations num_iteration n_iter num_tree num_trees num_round num_rounds nrounds max_iter": "n_rounds",
         "shrinkage_rate": "learning_rate",
@@ -38,7 +29,7 @@ PARAMETERS = _by_name(
         "num_threads num_thread nthreads": "nthread",
     }
 )
-OBJECTIVES = _by_name(
+OBJECTIVES = by_name(
     {
         "regression regression_l2 l2 mse mean_squared_error rmse l2_root root_mean_squared_error": "reg:squarederror",
         "regression_l1 l1 mae mean_absolute_error": "reg:absoluteerror",
@@ -51,7 +42,7 @@ OBJECTIVES = _by_name(
         "lambdarank": "rank:ndcg",
     }
 )
-METRICS = _by_name(
+METRICS = by_name(
     {
         "l2_root root_mean_squared_error": "rmse",
         "l1 mean_absolute_error regression_l1": "mae",
@@ -62,8 +53,8 @@ METRICS = _by_name(
     }
 )
 
-_TRANSLATIONS = {
-    "parameter": _by_name(
+_ADVICE: dict[NameKind, dict[str, str]] = {
+    "parameter": by_name(
         {
             "num_leaves num_leaf max_leaf max_leaf_nodes": (
                 'Write max_leaves, with grow_policy="lossguide" and max_depth=0'
@@ -91,10 +82,12 @@ _TRANSLATIONS = {
                 "Write seed, which sets all random draws"
             ),
             "subsample_for_bin bin_construct_sample_cnt min_data_in_bin min_data_per_group cat_smooth cat_l2 "
-            "max_drop sigmoid reg_sqrt feature_pre_filter": "jboost has nothing like it, so leave it out",
+            "max_drop sigmoid reg_sqrt feature_pre_filter max_bin_by_feature monotone_constraints_method "
+            "monotone_penalty feature_contri early_stopping_min_delta cegb_tradeoff cegb_penalty_split "
+            "use_quantized_grad enable_bundle histogram_pool_size tree_learner gpu_use_dp": NOTHING_LIKE_IT,
         }
     ),
-    "objective": _by_name(
+    "objective": by_name(
         {
             "quantile": 'Write "reg:quantileerror", with quantile_alpha for alpha, which is the L1 penalty here',
             "huber": 'The nearest is "reg:pseudohubererror", with huber_slope for alpha, which is the L1 penalty here',
@@ -104,7 +97,7 @@ _TRANSLATIONS = {
             "fair cross_entropy_lambda xentlambda": "Write its loss for jboost.objectives.from_loss",
         }
     ),
-    "metric": _by_name(
+    "metric": by_name(
         {
             "l2 mse mean_squared_error regression regression_l2": 'Its square root is "rmse"',
             "average_precision": 'The nearest is "aucpr"',
@@ -116,14 +109,5 @@ _TRANSLATIONS = {
         }
     ),
 }
-_ALIASES = {"parameter": PARAMETERS, "objective": OBJECTIVES, "metric": METRICS}
 
-
-def translate(kind: str, name: str) -> str:
-    """Translate LightGBM's name of a "parameter", an "objective" or a "metric", or raise if it has no equivalent.
-
-    A name that is not LightGBM's comes back as it is.
-    """
-    if advice := _TRANSLATIONS[kind].get(name):
-        raise ValueError(f"The {kind} {name!r} is LightGBM's. {advice}.")
-    return _ALIASES[kind].get(name, name)
+LIGHTGBM = ForeignNames("LightGBM", {"parameter": PARAMETERS, "objective": OBJECTIVES, "metric": METRICS}, _ADVICE)

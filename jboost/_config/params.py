@@ -11,7 +11,7 @@ import numpy as np
 from jax import Array
 
 from jboost import metrics, objectives
-from jboost._base import lightgbm_names
+from jboost._base import translation
 from jboost._base.columns import NumberByColumn, in_column_order, parse_interactions, parse_monotone, position_of
 from jboost._base.combinations import FULL_HESSIAN, STATISTICS, refuse_conflicts
 from jboost._base.pickling import public_in
@@ -87,6 +87,8 @@ class _Metrics(Kind):
                 return item
             return metrics.from_function(item) if callable(item) else metrics.get(item)
 
+        if isinstance(value, set | frozenset):  # its order changes from run to run, and the last metric stops a fit
+            value = sorted(map(one, value), key=lambda metric: metric.label)
         return tuple(map(one, value if isinstance(value, list | tuple) else [value])) or None
 
 
@@ -237,7 +239,7 @@ class Params(TableOptions):
 
     @classmethod
     def from_dict(cls, values: Mapping[str, Any]) -> Self:
-        """Read a dict of XGBoost's or LightGBM's parameters. Those that only steer their internals are ignored.
+        """Read a dict of XGBoost's, LightGBM's or CatBoost's parameters. Some that only steer internals are ignored.
 
         Args:
             values: The parameters by name or alias. Numbers may be text, as in XGBoost's configurations.
@@ -250,12 +252,12 @@ class Params(TableOptions):
     @classmethod
     @functools.cache
     def _own_names(cls) -> dict[str, str]:
-        return super()._own_names() | lightgbm_names.PARAMETERS
+        return super()._own_names() | translation.aliases("parameter")
 
     @classmethod
     def _by_own_name(cls, values: dict[str, Any]) -> dict[str, Any]:
         for name in values:
-            lightgbm_names.translate("parameter", name)  # this raises for a name without an alias
+            translation.translate("parameter", name)  # this raises for a name without an alias
         if values.get("drop_rate") is not None and values.get("booster") != "dart":
             raise ValueError(
                 "drop_rate is LightGBM's, where it does nothing unless DART is asked for. For DART, add "

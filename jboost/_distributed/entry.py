@@ -12,6 +12,7 @@ from jboost._distributed.meshes import automatic, sharding_of
 from jboost._jax.callbacks import original_of
 from jboost._jax.forks import refuse_if_forked
 from jboost._jax.host import is_on_devices
+from jboost._tables.containers import refuse_container
 
 T = TypeVar("T")
 P = ParamSpec("P")
@@ -56,6 +57,10 @@ def unguarded(function: Callable[P, T]) -> Callable[P, T]:
                     arrays = jax.tree.leaves(result, is_leaf=lambda x: type(x) is dict)
                     jax.block_until_ready([x for x in arrays if is_on_devices(x)])
                 return result
+            except TypeError:
+                for argument in args:  # fit(params, dtrain) lacks y, but that is not what the caller needs to hear
+                    refuse_container(argument, "An argument")
+                raise
             except (ValueError, RuntimeError) as error:
                 if (original := original_of(error)) is None:
                     raise

@@ -12,6 +12,7 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from jboost import objectives
+from jboost._base.extensible import with_private_classes, without_private_classes
 from jboost._base.pickling import Versioned, expanded_array, public_in, restored_arrays, shrunk_array
 from jboost._base.settings import as_float32
 from jboost._columns.encoder import Encoder, encoded_schema
@@ -213,7 +214,7 @@ class Model(Versioned, DescribesInputs):
         return as_numpy_if_known({name: getattr(self, name) for name in PLAIN_ARRAYS}) | {
             "forest": {name: shrunk_array(x) for name, x in as_numpy_if_known(self._forest.arrays()).items()},
             "out_of_fold": self._out_of_fold and as_numpy_if_known(dict(vars(self._out_of_fold))),
-            "objective": self.objective,
+            "objective": without_private_classes(self.objective),
             "features": self._schema.write(),
             "needs_base_margin": self._needs_base_margin,
             "is_reserved": self._is_reserved,
@@ -237,7 +238,8 @@ class Model(Versioned, DescribesInputs):
         forest = Forest.of_arrays({name: expanded_array(x) for name, x in state["forest"].items()})
         encoder, report, out_of_fold = state.get("encoder"), state.get("report"), state["out_of_fold"]
         model = Model(
-            **restored_arrays({name: state[name] for name in (*PLAIN_ARRAYS, "objective")}),
+            **restored_arrays({name: state[name] for name in PLAIN_ARRAYS}),
+            objective=restored_arrays(with_private_classes(state["objective"])),
             _forest=restored_arrays(forest),
             _schema=Schema.restored(state["features"]),
             _needs_base_margin=state.get("needs_base_margin", False),

@@ -24,6 +24,18 @@ if TYPE_CHECKING:
 BACKGROUND_ROWS = 100
 
 
+class EscapedName(str):
+    """A name whose dollar signs are escaped for Matplotlib. It equals the plain name, so that finds its column."""
+
+    def __eq__(self, other: object) -> bool:
+        return other in (str(self), self.replace(r"\$", "$")) if isinstance(other, str) else NotImplemented
+
+    __ne__ = object.__ne__  # which negates `__eq__`, whereas that of `str` would compare the escaped text
+
+    def __hash__(self) -> int:
+        return hash(self.replace(r"\$", "$"))
+
+
 @unguarded
 def explain(
     model: Model,
@@ -46,7 +58,8 @@ def explain(
 
     Returns:
         A `shap.Explanation` of the margins, with NumPy values `[rows, features]`, or `[rows, features, outputs]` for
-        several outputs. Categories are codes in its `data`, and their own values in its `display_data`.
+        several outputs. Categories are codes in its `data`, and their own values in its `display_data`. A `$`
+        is escaped where Matplotlib would take it for the start of a formula.
 
     Examples:
         >>> X, y = np.arange(8.0).reshape(8, 1), np.repeat([0.0, 4.0], 4)
@@ -74,7 +87,7 @@ def explain(
     shown = data.astype(object) if (coded := model._schema.coded) else None
     for column, categories in coded.items():
         codes = np.nan_to_num(data[:, column], nan=-1).astype(int)
-        shown[:, column] = np.array([*categories, np.nan], object)[codes]  # type: ignore[index]
+        shown[:, column] = np.array([*map(_escaped, categories), np.nan], object)[codes]  # type: ignore[index]
     classes = model._classes or classes
     outputs = classes if len(classes) == model.n_outputs else range(model.n_outputs)
     return shap.Explanation(
@@ -82,9 +95,19 @@ def explain(
         base_values=values[..., -1].copy(),
         data=data,
         display_data=shown,
-        feature_names=feature_names(model._schema),
-        output_names=list(map(str, outputs)) if model.n_outputs > 1 else None,
+        feature_names=[_plottable(name) for name in feature_names(model._schema)],
+        output_names=[_plottable(str(output)) for output in outputs] if model.n_outputs > 1 else None,
     )
+
+
+def _plottable(name: str) -> str:
+    """Escape a name that has two dollar signs, between which Matplotlib would read a formula."""
+    return _escaped(name) if name.count("$") > 1 else name
+
+
+def _escaped(value: Any) -> Any:
+    """Escape each dollar sign in a text. A category needs that even for one, since shap writes it beside its name."""
+    return EscapedName(value.replace("$", r"\$")) if isinstance(value, str) and "$" in value else value
 
 
 def _in_own_units(model: Model, X: Any, data: np.ndarray) -> np.ndarray:

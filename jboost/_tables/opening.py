@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from jboost._common.limits import MAX_ROWS
+from jboost._tables.containers import refuse_container
 from jboost._tables.frames import as_frame, check_real
 from jboost._tables.sparse import is_sparse, open_sparse
 
@@ -33,6 +34,8 @@ def as_array(values: Any, name: str, convert: Callable[[Any], Any] = np.asarray)
     """Convert values to an array in the precision that they came in. Masked entries become NaN."""
     if isinstance(values, np.ma.MaskedArray):
         values = np.where(np.ma.getmaskarray(values), np.nan, values.data)
+    elif type(values) is not np.ndarray:
+        refuse_container(values, name)
     is_list = isinstance(values, list | tuple)
     try:
         array = convert(values)

@@ -22,6 +22,7 @@ from jboost._jax.checks import Report, require
 from jboost._jax.host import on_host_if_cheap
 from jboost._jax.transforms import pytree
 from jboost._kernels.tables import BinMatrix
+from jboost._tables.containers import refuse_container
 from jboost._tables.frames import check_indexes
 from jboost._train.targets import Targets, read_targets
 from jboost.metrics import Metric
@@ -92,7 +93,7 @@ def with_tables(eval_set: Any, change: Callable[[Any, str], Any]) -> dict[str, E
 
 
 def by_name(eval_set: Any) -> dict[str, EvalSet]:
-    eval_set = () if eval_set is None else eval_set
+    refuse_container(eval_set := () if eval_set is None else eval_set, "eval_set")
     is_one_pair = isinstance(eval_set, tuple) and len(eval_set) == 2 and not isinstance(eval_set[0], EvalSet | tuple)
     if is_one_pair or isinstance(eval_set, EvalSet):
         eval_set = [eval_set]
@@ -168,6 +169,7 @@ def check_label_names(y: Any, eval_set: Any) -> None:
 
 def _as_set(name: str, given: Any) -> EvalSet:
     if not isinstance(given, EvalSet):
+        refuse_container(given, f"The evaluation set {name}")
         if not (isinstance(given, tuple | list) and len(given) == 2):
             raise TypeError(f"The evaluation set {name} must be (X, y) or an EvalSet, but is a {type(given).__name__}")
         given = EvalSet(*given)

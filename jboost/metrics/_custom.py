@@ -1,20 +1,20 @@
 """`from_function`, which makes a metric from a user's function, and the mean of a custom objective's loss."""
 
+import functools
 import inspect
 from collections.abc import Callable
 from typing import Any
 
-import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array, lax
 
 from jboost._base.extensible import Closure, Function
-from jboost._base.labels_first import call_on_host, parameters_of, takes_labels_first, weight_parameter
+from jboost._base.labels_first import call_on_host, takes_labels_first
 from jboost._base.settings import Flag, Kind, setting
 from jboost._data.labels.named_labels import unpacked
 from jboost._kernels.backend import Backend
 from jboost.metrics._base import BoundMetric, Metric, mean_score
+from jboost.metrics._on_host import score_on_host
 
 
 class FunctionMetric(Metric):
@@ -43,40 +43,29 @@ class FunctionMetric(Metric):
         if takes_labels_first(function):
             # The host's result has no derivative, like a metric that counts.
             arrays = lax.stop_gradient((self.closure, labels, weights, qid))
-            return lambda preds: call_on_host(_score_on_host, 0.0, lax.stop_gradient(preds), *arrays)
+            on_host = functools.partial(score_on_host, self.title, bool(self.maximize))
+            return lambda preds: call_on_host(on_host, 0.0, lax.stop_gradient(preds), *arrays)
         signature = inspect.signature(function)
         queries = {"qid": qid} if "qid" in signature.parameters else {}
         try:
             signature.bind(labels, labels, weights, **queries)
         except TypeError as error:
-            raise TypeError(f"The metric {self.label} must take (preds, labels, weights), but: {error}") from None
+            raise TypeError(
+                f"The metric {self.label} must take (preds, labels, weights), but: {error}. A function of NumPy's "
+                "arrays takes (y_true, y_pred), under those names."
+            ) from None
 
         def score(preds: Array) -> Array:
-            value = jnp.asarray(function(preds, labels, weights, **queries))
-            if value.ndim:
+            if isinstance(result := function(preds, labels, weights, **queries), tuple):
+                raise ValueError(
+                    f"The metric {self.label} must return a scalar, but returned a tuple. A function in LightGBM's "
+                    "form takes (y_true, y_pred), under those names."
+                )
+            if (value := jnp.asarray(result)).ndim:
                 raise ValueError(f"The metric {self.label} must return a scalar, but returned shape {value.shape}")
             return value.astype(jnp.float32)
 
         return score
-
-
-def _score_on_host(preds: np.ndarray, closure: Closure, labels: np.ndarray, weights: Any, qid: Any) -> float:
-    """Call a user's metric of `(y_true, y_pred)` without the rows of weight 0. Queries are scored one by one."""
-    function, weights = closure.function, np.ones(len(preds), np.float32) if weights is None else weights
-    preds, labels, qid, weights = jax.tree.map(lambda x: x[weights > 0], (preds, labels, qid, weights))
-    keywords = {"qid": qid} if "qid" in parameters_of(function) else {}
-    if qid is not None and not keywords:
-        order = np.argsort(qid, kind="stable")
-        queries = np.split(order, np.flatnonzero(np.diff(qid[order])) + 1)
-        scores = [function(labels[rows], preds[rows]) if len(rows) > 1 else 1.0 for rows in queries]
-        return np.average(scores, weights=[weights[rows[0]] for rows in queries])
-    if (name := weight_parameter(function)) is not None:
-        keywords[name] = weights
-    elif (weights != 1).any():
-        raise TypeError("The rows have weights, so a metric of (y_true, y_pred) needs a parameter sample_weight too")
-    if np.ndim(score := function(labels, preds, **keywords)):
-        raise ValueError(f"A metric must return a scalar, but returned {score!r}")
-    return score
 
 
 class MeanLoss(Metric):

@@ -3,8 +3,8 @@
 import re
 from typing import Any
 
-from jboost._base import lightgbm_names
 from jboost._base.extensible import Class, add_to
+from jboost._base.translation import translate
 from jboost._common.errors import check_choice
 from jboost.metrics._base import Metric
 
@@ -49,6 +49,6 @@ def get(name: str, /, **parameters: Any) -> Metric:
     """
     stem = name
     if isinstance(name, str) and name not in _BY_NAME:
-        stem = re.sub(r"@.*|-$", "", name := lightgbm_names.translate("metric", name))
+        stem = re.sub(r"@.*|-$", "", name := translate("metric", name))
     check_choice("metric", stem, _BY_NAME)
     return _BY_NAME[stem](**_BY_NAME[stem]._parse_suffix(name[len(stem) :]), **parameters)

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from typing import Any
 
-from jboost._base import lightgbm_names
 from jboost._base.extensible import Class, add_to
+from jboost._base.translation import translate
 from jboost._common.errors import check_choice, warn
 from jboost.objectives._base import Objective, TaskName
 
@@ -52,8 +52,8 @@ def get(name: str, /, **parameters: Any) -> Objective:
 
 
 def current_name(name: str) -> str:
-    """Translate LightGBM's name of an objective, or one that XGBoost has replaced. The second kind gives a warning."""
-    name = name if name in _BY_NAME else lightgbm_names.translate("objective", name)
+    """Translate another library's name of an objective. One that XGBoost has replaced gives a warning."""
+    name = name if name in _BY_NAME else translate("objective", name)
     if name in _RENAMED:
         warn(f"The objective {name} is now called {_RENAMED[name]}", FutureWarning)
     return _RENAMED.get(name, name)

@@ -10,10 +10,13 @@ from sklearn.base import MultiOutputMixin, RegressorMixin
 from jboost import objectives
 from jboost._auto.fit import EffortName, auto_fit
 from jboost._base.pickling import public_in
+from jboost._config.params import Params
 from jboost._model.auto_report import AutoReport
-from jboost.objectives._registry import objective_for_classes
+from jboost._train.evaluation import EvalSet
+from jboost.objectives._registry import objective_for_classes, task_of
 from jboost.sklearn._classes import CLASS_KINDS, HasClasses, read_class_labels
-from jboost.sklearn._estimator import ChecksIndexes, Estimator, all_or_nothing
+from jboost.sklearn._estimator import Estimator, Scores, all_or_nothing
+from jboost.sklearn._metrics import with_declared_metrics
 from jboost.sklearn._parameters import as_seed
 
 # These parameters are keywords of `auto_fit`.
@@ -35,6 +38,7 @@ class AutoEstimator(Estimator):
     interaction_constraints: Any = None
     categorical_features: Any = None
     text_features: Any = None
+    base_margin_column: str | None = None
     unknown_categories: Any = "missing"
     importance_type: Any = "total_gain"
     random_state: Any = None
@@ -49,6 +53,11 @@ class AutoEstimator(Estimator):
     def _fit(self, table: Any, y: Any, objective: Any, **by_row: Any) -> Self:
         key = None if self.random_state is None else jax.random.key(as_seed(self.random_state))
         options: Any = {name: getattr(self, name) for name in SAME_NAME} | {"key": key, "progress": self.verbose}
+        if self.eval_metric is not None:
+            chosen = Params(objective=objective, eval_metric=self.eval_metric)
+            qid = by_row["groups"] if task_of(chosen.objective) == "ranking" else None
+            rows = EvalSet(table, y, by_row["sample_weight"], qid=qid)
+            options["eval_metric"] = with_declared_metrics(chosen, rows).eval_metric
         self.model_ = auto_fit(table, y, objective=objective, **by_row, **options)
         return self
 
@@ -76,6 +85,7 @@ class JBoostAutoClassifier(HasClasses, AutoEstimator):
     @all_or_nothing
     def fit(self, X: Any, y: Any, sample_weight: Any = None, *, base_margin: Any = None, groups: Any = None) -> Self:
         """Search for the best model. The arguments are as for `jboost.auto_fit`."""
+        X, base_margin = self._with_offset(X, base_margin)
         table = self._start_fit(X, y, sample_weight=sample_weight, base_margin=base_margin, groups=groups)
         labels = read_class_labels(y)
         if labels.ndim == 2:
@@ -110,7 +120,7 @@ class JBoostAutoClassifier(HasClasses, AutoEstimator):
 
 @public_in("jboost.sklearn")
 @dataclasses.dataclass(kw_only=True, eq=False, repr=False)
-class JBoostAutoRegressor(ChecksIndexes, MultiOutputMixin, RegressorMixin, AutoEstimator):
+class JBoostAutoRegressor(Scores, MultiOutputMixin, RegressorMixin, AutoEstimator):
     """A regressor for one or several targets that needs no tuning, because it calls `jboost.auto_fit`.
 
     The parameters are that function's, with `random_state` for its key and `verbose` for `progress`.
@@ -130,6 +140,7 @@ class JBoostAutoRegressor(ChecksIndexes, MultiOutputMixin, RegressorMixin, AutoE
     @all_or_nothing
     def fit(self, X: Any, y: Any, sample_weight: Any = None, *, base_margin: Any = None, groups: Any = None) -> Self:
         """Search for the best model. The arguments are as for `jboost.auto_fit`."""
+        X, base_margin = self._with_offset(X, base_margin)
         table, objective = self._start_fit(X, y), self.objective or "reg:squarederror"
         return self._fit(table, y, objective, sample_weight=sample_weight, base_margin=base_margin, groups=groups)
 

@@ -15,10 +15,12 @@ from jboost._io.saved_objective import is_registered
 from jboost._io.xgboost.objective import base_scores
 from jboost._io.xgboost.writing import xgboost_bytes
 from jboost._model.model import Model
+from jboost._tables.frames import check_indexes
 from jboost._train.evaluation import EvalSet
 from jboost._train.fit import fit
 from jboost.sklearn._estimator import Rounds, all_or_nothing
-from jboost.sklearn._inputs import as_eval_set, eval_entries
+from jboost.sklearn._inputs import as_table, either, eval_entries
+from jboost.sklearn._metrics import with_declared_metrics
 from jboost.sklearn._parameters import Parameters
 
 if TYPE_CHECKING:
@@ -47,6 +49,10 @@ class XGBoostLike(Parameters):
         feature_weights: Any = None,
         callbacks: Any = None,
         verbose: bool | int | None = None,
+        eval_metric: Any = None,
+        init_score: Any = None,
+        eval_init_score: Any = None,
+        eval_sample_weight: Any = None,
     ) -> Self:
         """Fit the trees.
 
@@ -64,16 +70,24 @@ class XGBoostLike(Parameters):
             callbacks: Callbacks as for `jboost.fit`, which override the parameter of this name.
             verbose: Whether to show a progress bar. By default, long fits show one in a terminal or a notebook. A
                 number n prints the scores every n rounds instead.
+            eval_metric: One or several metrics, which override the parameter of this name.
+            init_score: LightGBM's name for `base_margin`.
+            eval_init_score: LightGBM's name for `base_margin_eval_set`.
+            eval_sample_weight: LightGBM's name for `sample_weight_eval_set`.
 
         Returns:
             The estimator.
         """
         earlier = self._earlier(init_model, xgb_model)
+        X, base_margin = self._with_offset(X, either(base_margin=base_margin, init_score=init_score))
         table = self._start_fit(X, y, sample_weight=sample_weight, base_margin=base_margin)
-        lists = {"sample_weight_eval_set": sample_weight_eval_set, "base_margin_eval_set": base_margin_eval_set}
-        sets = [as_eval_set(i, *entry) for i, entry in enumerate(eval_entries(eval_set, **lists))]
+        weights = either(sample_weight_eval_set=sample_weight_eval_set, eval_sample_weight=eval_sample_weight)
+        margins = either(base_margin_eval_set=base_margin_eval_set, eval_init_score=eval_init_score)
+        lists = {"sample_weight_eval_set": weights, "base_margin_eval_set": margins}
+        sets = [self._eval_set(i, *entry) for i, entry in enumerate(eval_entries(eval_set, **lists))]
         train = EvalSet(table, y, sample_weight, base_margin)
-        return self._fit(train, sets, earlier, feature_weights, callbacks, verbose)
+        overrides = {"feature_weights": feature_weights, "eval_metric": eval_metric}
+        return self._fit(train, sets, earlier, overrides, callbacks, verbose)
 
     def predict(
         self,
@@ -148,11 +162,15 @@ class XGBoostLike(Parameters):
         """Compute the result of `predict`. The options are those of `_predict`."""
         return self._predict(X, "margin", *options)
 
+    def _eval_set(self, number: int, X: Any, y: Any, weights: Any, margins: Any, qid: Any = None) -> EvalSet:
+        """Check the evaluation set that has this place in `eval_set`."""
+        X, margins = self._with_offset(X, margins, f"validation_{number}'s X")
+        check_indexes(f"validation_{number}'s ", X=X, y=y, sample_weight=weights, base_margin=margins)
+        return EvalSet(as_table(X), y, weights, margins, qid)
+
     def _earlier(self, init_model: Any, xgb_model: Any) -> Any:
         """Return the model or the estimator to continue from. An estimator is copied, since it may be this one."""
-        if init_model is not None and xgb_model is not None:
-            raise ValueError("init_model and xgb_model are two names of one argument; give one")
-        earlier = xgb_model if init_model is None else init_model
+        earlier = either(init_model=init_model, xgb_model=xgb_model)
         if isinstance(earlier, XGBoostLike):
             return copy.copy(earlier)
         is_xgboosts = hasattr(earlier, "save_raw") or hasattr(earlier, "get_booster")
@@ -162,9 +180,10 @@ class XGBoostLike(Parameters):
         return earlier
 
     def _fit(
-        self, train: EvalSet, sets: list[EvalSet], earlier: Any, feature_weights: Any, callbacks: Any, verbose: Any
+        self, train: EvalSet, sets: list[EvalSet], earlier: Any, overrides: dict[str, Any], callbacks: Any, verbose: Any
     ) -> Self:
-        params, callbacks = self._params(train.X.shape[1], feature_weights), callbacks or self.callbacks
+        params, callbacks = self._params(train.X.shape[1], **overrides), callbacks or self.callbacks
+        params = with_declared_metrics(params, sets[-1]) if sets else params
         self.model_ = fit(
             params, **vars(train), eval_set=sets or None, init_model=earlier, callbacks=callbacks, progress=verbose
         )

@@ -14,12 +14,12 @@ from jboost._common.document import Entry
 from jboost._data.arrays import read_weights
 from jboost._model.model import Model
 from jboost.objectives import Objective
-from jboost.sklearn._estimator import ChecksIndexes, Estimator
+from jboost.sklearn._estimator import Estimator, Scores
 
 CLASS_KINDS = "biufUO"  # the kinds of NumPy's types that a file can hold as class labels
 
 
-class HasClasses(ChecksIndexes, ClassifierMixin, Estimator):
+class HasClasses(Scores, ClassifierMixin, Estimator):
     """The base class of the classifiers. The model's class numbers are positions in `classes_`."""
 
     classes_: np.ndarray

@@ -9,9 +9,11 @@ from typing import Any, ClassVar, Literal, Self, TypeVar, cast
 import jax
 import numpy as np
 from sklearn.base import BaseEstimator
+from sklearn.metrics import accuracy_score, r2_score
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted, validate_data
 
+from jboost._base.extensible import with_private_classes, without_private_classes
 from jboost._base.pickling import Versioned
 from jboost._base.settings import Count
 from jboost._common.document import Entry
@@ -28,13 +30,17 @@ from jboost._jax.host import fetch
 from jboost._model.model import Model
 from jboost._predict.importance import feature_importance
 from jboost._predict.predict import predict
+from jboost._tables.containers import refuse_container
 from jboost._tables.frames import as_frame, check_indexes
+from jboost._tables.margins import lacks_base_margin
 from jboost._tables.names import is_records
-from jboost.sklearn._inputs import as_table
+from jboost.sklearn._inputs import as_table, split_off
+from jboost.sklearn._mapie import is_mapies_probe, readable_probe
 
 F = TypeVar("F", bound=Callable[..., Any])
 Rounds = tuple[int, int] | None
 Output = Literal["value", "margin", "leaf"]
+MAY_HOLD_BUILT_INS = ("objective", "eval_metric", "_metric")
 
 
 def all_or_nothing(fit: F) -> F:
@@ -42,6 +48,7 @@ def all_or_nothing(fit: F) -> F:
 
     @functools.wraps(fit)
     def wrapped(self: Any, *args: Any, **kwargs: Any) -> Any:
+        refuse_container(args[0] if args else None, "X")  # before Python finds that y is missing
         before = dict(vars(self))
         try:
             return fit(self, *args, **kwargs)
@@ -52,13 +59,14 @@ def all_or_nothing(fit: F) -> F:
     return cast(F, wrapped)
 
 
-class ChecksIndexes:
-    """A mixin that makes scikit-learn's `score` refuse pandas objects whose indexes differ, as `fit` does."""
+class Scores:
+    """A mixin with the `score` of scikit-learn's classifiers and regressors, which here takes an offset too."""
 
-    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+    def score(self: Any, X: Any, y: Any, sample_weight: Any = None, *, base_margin: Any = None) -> float:
         """Score the predictions for `X` against `y`: by accuracy for a classifier, and by R² for a regressor."""
-        check_indexes(X=X, y=y, sample_weight=sample_weight)
-        return super().score(X, y, sample_weight)  # type: ignore[misc]
+        check_indexes(X=X, y=y, sample_weight=sample_weight, base_margin=base_margin)
+        metric = accuracy_score if self._kind == "classifier" else r2_score
+        return metric(y, self.predict(X, base_margin=base_margin), sample_weight=sample_weight)
 
 
 class Estimator(Versioned, BaseEstimator):
@@ -67,7 +75,11 @@ class Estimator(Versioned, BaseEstimator):
     model_: Model
     n_jobs: int | None
     _kind: ClassVar[str]  # "regressor", "classifier" or "ranker", as a saved file names it
-    # A subclass may offer these three as parameters.
+    # With scikit-learn's metadata routing, a search hands these on without being asked to.
+    __metadata_request__fit: ClassVar = {"base_margin": True}
+    __metadata_request__score: ClassVar = {"base_margin": True}
+    # A subclass may offer these as parameters.
+    base_margin_column: str | None = None
     importance_type: Any = "total_gain"
     unknown_categories: Any = "missing"
     missing: float | None = None
@@ -98,11 +110,28 @@ class Estimator(Versioned, BaseEstimator):
         tags.input_tags.allow_nan = tags.input_tags.sparse = tags.target_tags.required = True
         return tags
 
+    def _state(self) -> dict[str, Any]:
+        state = super()._state()
+        return state | {name: without_private_classes(state[name]) for name in MAY_HOLD_BUILT_INS if name in state}
+
+    def _restore(self, state: dict[str, Any]) -> None:
+        built_ins = {name: with_private_classes(state[name]) for name in MAY_HOLD_BUILT_INS if name in state}
+        super()._restore(state | built_ins)
+
     def _fitted_model(self) -> Model:
         """Return the model, or raise scikit-learn's `NotFittedError`."""
         if not self.__sklearn_is_fitted__():  # which is far quicker than the full check
             check_is_fitted(self)
         return self.model_
+
+    def _with_offset(self, X: Any, base_margin: Any, name: str = "X") -> tuple[Any, Any]:
+        """Return the table without `base_margin_column`, and the base margin: the one given, or else that column."""
+        if self.base_margin_column is None:
+            return X, base_margin
+        X, column = split_off(X, self.base_margin_column)
+        if column is None and base_margin is None:
+            raise TypeError(f"base_margin_column is {self.base_margin_column!r}, but {name} has no column of that name")
+        return X, column if base_margin is None else base_margin
 
     def _start_fit(self, X: Any, y: Any, **by_row: Any) -> Any:
         """Check the arguments that have rows, note the number and the names of the features, and return the table."""
@@ -115,9 +144,20 @@ class Estimator(Versioned, BaseEstimator):
     ) -> np.ndarray:
         """Check a table as scikit-learn does, and call `jboost.predict`. `span` is XGBoost's `iteration_range`."""
         model = self._fitted_model()
+        is_probe = is_mapies_probe(X, model)
+        if base_margin is None and (output == "leaf" or (is_probe and self.base_margin_column is not None)):
+            base_margin = 0
+        X, base_margin = self._with_offset(X, base_margin)
+        if model._needs_base_margin and base_margin is None:
+            raise ValueError(
+                f"{lacks_base_margin()} A search or a scorer cannot pass it, so keep it in X, and name that column as "
+                "the estimator's base_margin_column."
+            )
         # scikit-learn's checks take as long as predicting one row does. `predict` itself matches columns by name.
         is_plain = type(X) is np.ndarray and X.dtype.kind == "f" and X.shape[1:] == (model.n_features,) and len(X)
-        if not (is_records(X) or (is_plain and model._schema.names is None)):
+        if is_probe:
+            X = readable_probe(X, model, self.unknown_categories or "missing")
+        elif not (is_records(X) or (is_plain and model._schema.names is None)):
             X = as_table(X)
             if model._schema.names is None or as_frame(X, "X") is None:
                 validate_data(self, X, reset=False, skip_check_array=True)

@@ -22,7 +22,9 @@ SHOWS_DEFAULT = {
     *("subsample", "sampling_method", "colsample_bytree", "colsample_bylevel", "colsample_bynode", "max_bin"),
     *("sparse_absent", "categorical_encoding", "max_cat_threshold"),
 }
-NOT_FOR_PARAMS = {"importance_type", "unknown_categories", "feature_types", "callbacks", "class_weight"}
+NOT_FOR_PARAMS = {
+    *("importance_type", "unknown_categories", "feature_types", "callbacks", "class_weight", "base_margin_column"),
+}
 NOT_FOR_XGBOOST_TRAIN = NOT_FOR_PARAMS | {
     *("n_estimators", "early_stopping_rounds", "missing", "sparse_absent", "categorical_features", "feature_weights"),
     *("categorical_encoding", "enable_categorical", "use_label_encoder", "min_child_samples", "path_smooth"),
@@ -58,6 +60,7 @@ class Parameters(Estimator, FieldsOfParams):
     unknown_categories: Any = "missing"
     feature_types: Any = None
     callbacks: Any = None
+    base_margin_column: str | None = None
 
     # XGBoost's estimators have these too. Here they have no effect, or only one choice.
     enable_categorical: bool | None = None
@@ -92,12 +95,12 @@ class Parameters(Estimator, FieldsOfParams):
         """Return the parameters that override the estimator's own, such as those that follow from the labels."""
         return {}
 
-    def _params(self, n_features: int, feature_weights: Any) -> Params:
-        """Make the `Params` for a fit on so many features. The argument `feature_weights` overrides the parameter."""
+    def _params(self, n_features: int, **overrides: Any) -> Params:
+        """Make the `Params` for a fit on so many features. Those of the `overrides` that are not None take priority."""
         check_choice("importance_type", self.importance_type or "gain", IMPORTANCE_TYPES)
         check_choice("unknown_categories", self.unknown_categories or "missing", ("missing", "error"))
         values = {name: value for name, value in self._values().items() if name not in NOT_FOR_PARAMS}
-        values |= {} if feature_weights is None else {"feature_weights": feature_weights}
+        values |= {name: value for name, value in overrides.items() if value is not None}
         if self.feature_types is not None:
             if self.categorical_features is not None:
                 raise ValueError("feature_types and categorical_features both name categorical columns; give one")

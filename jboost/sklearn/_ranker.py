@@ -11,7 +11,8 @@ from jboost._tables.frames import as_frame, check_indexes
 from jboost._train.evaluation import EvalSet
 from jboost.sklearn._base import XGBoostLike
 from jboost.sklearn._estimator import all_or_nothing
-from jboost.sklearn._inputs import as_table, eval_entries
+from jboost.sklearn._inputs import either, eval_entries
+from jboost.sklearn._metrics import declared_metrics
 from jboost.sklearn._parameters import estimator
 
 
@@ -54,6 +55,10 @@ class JBoostRanker(XGBoostLike):
         feature_weights: Any = None,
         callbacks: Any = None,
         verbose: bool | int | None = None,
+        eval_metric: Any = None,
+        init_score: Any = None,
+        eval_init_score: Any = None,
+        eval_sample_weight: Any = None,
     ) -> Self:
         """Fit the trees. Arguments that are not described here are as for `JBoostRegressor.fit`.
 
@@ -74,25 +79,31 @@ class JBoostRanker(XGBoostLike):
                 "A ranker compares rows within queries, but none were given. Pass qid or group, or give X a column "
                 "'qid'. To rank all rows as one list, pass group=[len(X)]."
             )
+        X, base_margin = self._with_offset(X, either(base_margin=base_margin, init_score=init_score))
         self._has_queries = True
-        earlier, sets = self._earlier(init_model, xgb_model), []
+        earlier = self._earlier(init_model, xgb_model)
         train = EvalSet(self._start_fit(X, y), y, sample_weight, base_margin, qid)
-        lists = {"sample_weight_eval_set": sample_weight_eval_set, "base_margin_eval_set": base_margin_eval_set}
+        weights = either(sample_weight_eval_set=sample_weight_eval_set, eval_sample_weight=eval_sample_weight)
+        margins = either(base_margin_eval_set=base_margin_eval_set, eval_init_score=eval_init_score)
+        lists = {"sample_weight_eval_set": weights, "base_margin_eval_set": margins}
         entries = eval_entries(eval_set, eval_qid=eval_qid, eval_group=eval_group, **lists)
+        sets: list[EvalSet] = []
         for X, y, qid, group, weights, margins in entries:
             X, qid = _with_queries(X, qid, group)
             self._require_queries(qid, "Pass eval_qid or eval_group")
-            sets.append(EvalSet(as_table(X), y, weights, margins, qid))
-        return self._fit(train, sets, earlier, feature_weights, callbacks, verbose)
+            sets.append(self._eval_set(len(sets), X, y, weights, margins, qid))
+        overrides = {"feature_weights": feature_weights, "eval_metric": eval_metric}
+        return self._fit(train, sets, earlier, overrides, callbacks, verbose)
 
-    def score(self, X: Any, y: Any, *, qid: Any = None, sample_weight: Any = None) -> float:
+    def score(self, X: Any, y: Any, *, qid: Any = None, sample_weight: Any = None, base_margin: Any = None) -> float:
         """Compute the last `eval_metric`, or else the objective's default one, negated if smaller is better."""
         X, qid = _with_queries(X, qid)
         check_indexes(X=X, y=y, qid=qid, sample_weight=sample_weight)
-        scores = self.predict(X)
+        scores = self.predict(X, base_margin=base_margin)
         self._require_queries(qid, "Pass qid")
-        score = float(self._metric(scores, y, sample_weight, qid=qid))
-        return score if self._metric.maximize else -score
+        metric = declared_metrics(self._metric, self.model_.objective, EvalSet(X, y, sample_weight, qid=qid))[-1]
+        score = float(metric(scores, y, sample_weight, qid=qid))
+        return score if metric.maximize else -score
 
     def _predict(self, X: Any, *options: Any) -> np.ndarray:
         return super()._predict(_with_queries(X)[0], *options)

@@ -6,12 +6,12 @@ import numpy as np
 from sklearn.base import MultiOutputMixin, RegressorMixin
 
 from jboost.sklearn._base import XGBoostLike
-from jboost.sklearn._estimator import ChecksIndexes
+from jboost.sklearn._estimator import Scores
 from jboost.sklearn._parameters import estimator
 
 
 @estimator
-class JBoostRegressor(ChecksIndexes, MultiOutputMixin, RegressorMixin, XGBoostLike):
+class JBoostRegressor(Scores, MultiOutputMixin, RegressorMixin, XGBoostLike):
     """Gradient-boosted trees for one or several numeric targets, in place of `XGBRegressor`.
 
     The parameters are those of `jboost.Params`, under the names that XGBoost's estimators give them.

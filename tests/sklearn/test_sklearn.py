@@ -27,6 +27,7 @@ def test_every_parameter_of_fit_is_there_with_its_default():
     names = {"n_rounds": "n_estimators", "seed": "random_state", "nthread": "n_jobs"}
     offered = {**JBoostRanker().get_params(), **JBoostClassifier().get_params(), **JBoostRegressor().get_params()}
     assert {names.get(name, name) for name in jboost.Params._fields() if name[0] != "_"} <= offered.keys()
+    del offered["base_margin_column"]
     for name in "importance_type", "unknown_categories", "feature_types", "callbacks", "class_weight":
         del offered[name]
     assert jboost.Params(**offered) == jboost.Params()
