@@ -148,15 +148,15 @@ class AutoSearch:
 
     def _networks(self, first: list[Future[list[FoldFit | None]]], pilot: FoldFit) -> list[Candidate]:
         """Train networks after the first setting. The list is empty if they do not suit the task, or time is up."""
-        from jboost._auto import network_training, networks  # They import optax, which takes a while.
+        from jboost._auto.networks import fitting, training  # They import optax, which takes a while.
 
         trees = [grown for job in first for grown in job.result() if grown]
         must_stop = functools.partial(self._must_stop, FOLDS_END)
-        if len(trees) < len(self.splits) or not networks.can_have_networks(self.task, len(trees)) or must_stop():
+        if len(trees) < len(self.splits) or not fitting.can_have_networks(self.task, len(trees)) or must_stop():
             return []
         assert pilot.trees is not None
-        fitted = networks.fit_networks(self.task, self.splits, trees, pilot.trees.model, must_stop)
-        return [Candidate(portfolio.NETWORKS, network_training.RATE, *fitted)] if fitted else []
+        fitted = fitting.fit_networks(self.task, self.splits, trees, pilot.trees.model, must_stop)
+        return [Candidate(portfolio.NETWORKS, training.RATE, *fitted)] if fitted else []
 
     def _folds(self, setting: Setting, rate: float, rounds: float, folds: range) -> Sequence[FoldFit | None]:
         """Fit a setting on some folds. If they cannot run as a batch they run alone, and so raise their own errors."""

@@ -13,7 +13,7 @@ from onnx_runs import assert_onnx_agrees
 from shapley_games import assert_close, shapley_by_enumeration
 
 import jboost
-from jboost._auto import networks
+from jboost._auto.networks import fitting
 from jboost._auto.portfolio import EFFORTS, SETTINGS, Effort
 from jboost.serving import Predictor
 
@@ -53,7 +53,7 @@ def document(model, tmp_path_factory):
 def few_trees(monkeypatch):
     """Leave "best" so few trees that its networks must do the work."""
     monkeypatch.setitem(EFFORTS, "best", Effort(SETTINGS[:1], rounds=3, min_rate=0.2, refits=1, has_networks=True))
-    monkeypatch.setattr(networks, "MAX_ROUNDS", 12)
+    monkeypatch.setattr(fitting, "MAX_ROUNDS", 12)
 
 
 def error(found, expected):

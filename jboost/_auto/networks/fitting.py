@@ -1,4 +1,4 @@
-"""Fits the member of `auto_fit` that is no forest: small networks, which are smooth where trees are not."""
+"""Fits a network on each fold until their held-out score stops improving, and makes a model of their mean."""
 
 import dataclasses
 import operator
@@ -11,8 +11,8 @@ import numpy as np
 
 from jboost._auto.columns import summed
 from jboost._auto.growing import FoldFit, Trees
-from jboost._auto.network_inputs import choose_inputs, fold_table, network_columns
-from jboost._auto.network_training import NetworkRows, NetworkState, NetworkWeights, Units, train_networks
+from jboost._auto.networks.inputs import choose_inputs, fold_table, network_columns
+from jboost._auto.networks.training import NetworkRows, NetworkState, NetworkWeights, Units, train_networks
 from jboost._auto.task import AutoTask
 from jboost._auto.weighing import EnsembleSelection
 from jboost._base.settings import as_float32
