@@ -46,6 +46,7 @@ nav:
       - ranking.md
       - trees.md
       - scaling.md
+      - dask.md
   - Using a model:
       - explaining.md
       - files.md

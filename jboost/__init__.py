@@ -13,7 +13,7 @@ if _typing.TYPE_CHECKING or "jax" in _sys.modules:
 
 
 def __getattr__(name: str) -> _typing.Any:
-    if name in ("plot", "serving", "sklearn", "metrics", "objectives", "trees"):
+    if name in ("dask", "plot", "serving", "sklearn", "metrics", "objectives", "trees"):
         return _importlib.import_module(f"jboost.{name}")
     if not name.startswith("_") or name in ("__all__", "__version__"):
         api = vars(_importlib.import_module("jboost._api"))

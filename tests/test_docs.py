@@ -18,7 +18,7 @@ BLOCK = re.compile(r"^```python\n(.*?)^```", re.MULTILINE | re.DOTALL)
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 IMAGE = re.compile(r"^!\[.*\]\((.*)\)$", re.MULTILINE)
 MODULES = ["jboost", "jboost.objectives", "jboost.metrics", "jboost.trees", "jboost.sklearn", "jboost.plot"]
-MODULES += ["jboost.serving"]
+MODULES += ["jboost.serving", "jboost.dask"]
 
 
 @pytest.mark.slow
