@@ -36,7 +36,8 @@ class Extensible(Settings):
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
-        if "name" in cls._fields():
+        # `_fields` would cache its answer, but cloudpickle gives a class its fields only after this has run.
+        if any(field.name == "name" for field in dataclasses.fields(cls)):
             raise TypeError(f"{cls.__name__} must set its name without an annotation: name = ...")
         is_built_in = cls.__module__.startswith("jboost.")
         if "name" not in vars(cls):

@@ -83,7 +83,8 @@ def _check_margins(base_margin: Any, X: Any) -> None:
         raise TypeError("base_margin must be a Dask array if X is one, and otherwise a Dask series or data frame")
     if not isinstance(X, da.Array) and base_margin.npartitions != X.npartitions:
         raise ValueError(
-            f"base_margin has {base_margin.npartitions} partitions, but X has {X.npartitions}. Take both from one frame."
+            f"base_margin has {base_margin.npartitions} partitions, but X has {X.npartitions}. "
+            "Take both from one frame."
         )
 
 

@@ -43,6 +43,7 @@ def client(tmp_path_factory):
         env |= {"PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": str(tmp_path_factory.mktemp("bytecode"))}
     loopback = dict(host="127.0.0.1", dashboard_address=None, scheduler_kwargs={"dashboard_address": "127.0.0.1:0"})
     with (
+        dask.config.set({"distributed.deploy.lost-worker-timeout": "10 minutes"}),  # a restart may be slow
         distributed.LocalCluster(n_workers=2, threads_per_worker=1, env=env, **loopback) as cluster,
         distributed.Client(cluster, set_as_default=False) as client,
     ):
@@ -133,6 +134,16 @@ def test_frames_with_all_kinds_of_column_on_workers_that_have_used_jax(client):
         client.compute(predictions, sync=True).to_numpy(),
         jboost.predict(expected, own[FEATURES], base_margin=own["margin"]),
     )
+
+
+def test_a_class_from_a_script_or_a_notebook_keeps_its_fields_on_a_worker(client):
+    class Scaled(jboost.objectives.Objective):
+        scale: float = 1.0
+
+    def leaves():
+        return jax.tree.leaves(Scaled(scale=2.0))
+
+    assert list(client.run(leaves).values()) == [[2.0], [2.0]]
 
 
 @pytest.mark.parametrize("victim", ["worker", "training process"])
