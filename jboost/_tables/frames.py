@@ -21,6 +21,8 @@ class Factor(NamedTuple):
 
 def as_frame(X: Any, name: str) -> nw.DataFrame[Any] | nw.Series[Any] | None:
     """Wrap a data frame or a series in narwhals. Return None for anything else."""
+    if (dask := nw.dependencies.get_dask_dataframe()) and isinstance(X, dask.DataFrame):
+        raise TypeError(f"{name} is a Dask frame. Use jboost.dask.fit and jboost.dask.predict, or compute it first.")
     arrow = nw.dependencies.get_pyarrow()
     if arrow and isinstance(X, arrow.Array | arrow.RecordBatch):
         X = arrow.chunked_array([X]) if isinstance(X, arrow.Array) else arrow.Table.from_batches([X])

@@ -59,7 +59,9 @@ def predict(
     check_table(X, "X")
     if has_margins := not (base_margin is None or isinstance(base_margin, numbers.Real)):
         _check_margins(base_margin, X)
-    options = dict(output=output, n_rounds=n_rounds, unknown_categories=unknown_categories, backend=backend)
+    options: dict[str, Any] = dict(
+        output=output, n_rounds=n_rounds, unknown_categories=unknown_categories, backend=backend
+    )
     # A table of no rows shows the shape of the result, and raises now for wrong columns or options.
     no_rows = np.empty((0, X.shape[1]), X.dtype) if is_array else strip_unknown_categories(X._meta)
     empty = np.asarray(predict_locally(model, no_rows, base_margin=0.0 if has_margins else base_margin, **options))

@@ -82,7 +82,8 @@ def main() -> NoReturn:
         except Exception as error:
             error.add_note(f"In training process {launch.index}:\n{''.join(traceback.format_tb(error.__traceback__))}")
             outcome = Outcome(error=error)
-    worker.send_bytes(cloudpickle.dumps(outcome._replace(warnings=tuple(x.message for x in caught))))
+    warned = tuple(x.message for x in caught if isinstance(x.message, Warning))
+    worker.send_bytes(cloudpickle.dumps(outcome._replace(warnings=warned)))
     _exit_with(worker)  # an earlier exit would make JAX kill the processes that are still at work
 
 

@@ -275,3 +275,11 @@ def test_predictions_of_an_array_are_lazy():
     assert_same_bits(kept.compute(scheduler="sync"), jboost.predict(model, TABLE[labels > 0], base_margin=0.5))
     with pytest.raises(ValueError, match="base_margin"):
         jboost.dask.predict(model, X)
+
+
+def test_a_frame_that_is_given_to_plain_functions_names_the_ones_for_dask():
+    table, labels = pd.DataFrame({"a": np.arange(20.0), "b": np.arange(20.0) % 3}), np.arange(20.0)
+    lazy, model = dd.from_pandas(table, npartitions=2), jboost.fit({"n_rounds": 2}, table, labels)
+    for call in (lambda: jboost.fit({}, lazy, labels), lambda: jboost.predict(model, lazy)):
+        with pytest.raises(TypeError, match="X is a Dask frame. Use jboost.dask.fit"):
+            call()

@@ -195,7 +195,8 @@ def _extended(X: Any, like: Schema, options: TableOptions, devices: Layout) -> S
 
 def _is_large(X: Any) -> bool:
     on_host = isinstance(X, np.ndarray) or hasattr(X, "columns")
-    return on_host and math.prod(getattr(X, "shape", ())) > MAX_CELLS_AT_ONCE
+    cells = math.prod(getattr(X, "shape", ())) if on_host else 0
+    return isinstance(cells, int) and cells > MAX_CELLS_AT_ONCE  # A lazy frame does not know its length.
 
 
 def _check_binned_as(bins: Bins, options: TableOptions, like: Schema | None) -> None:
