@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from jboost._columns.arithmetic import flushed
+from jboost._columns.arithmetic import Arithmetic, flushed
 from jboost._columns.encoder import Column, Encoder
 from jboost._columns.networks import NetworkOutput
 from jboost._columns.statistic import Statistic, count_keys, crosses_in, level_boundaries
@@ -53,6 +53,9 @@ def encoded_columns(encoder: Encoder, places: list[int], reading: GraphReading) 
             return as_tensor(lookups[column.sources].values[:, column.target])[rows_of_lookup(column.sources)]
         if isinstance(column, NetworkOutput):
             return network_outputs()[:, column.output]
-        return column._replace(sources=(0, 1)).compute(np.stack([values[x] for x in column.sources], axis=1), {})
+        if isinstance(column, Arithmetic):
+            return column._replace(sources=(0, 1)).compute(np.stack([values[x] for x in column.sources], axis=1), {})
+        label = schema.label(min(encoder.origins(schema)[encoder.columns.index(column)]))
+        raise ValueError(f"{label} is the source of a {type(column).__name__}, which has no form in ONNX")
 
     return {place: computed(encoder.columns[place]) for place in places}

@@ -94,7 +94,7 @@ def test_continuing():
     def work(params, X, y):
         jboost.fit(params, X, y, init_model=jboost.fit(params, X, y))
 
-    assert_only_the_first_compiles(work, [*FIT, "first_margins", "_sum_padded"])
+    assert_only_the_first_compiles(work, [*FIT, "first_margins", "_sum_in_shards"])
 
 
 def test_leaves_shap_values_and_importance():
