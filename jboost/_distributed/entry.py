@@ -8,6 +8,7 @@ from typing import Any, ParamSpec, TypeVar
 import jax
 from jax.sharding import AxisType
 
+from jboost._common.xgboost_keywords import refuse_xgboost_keywords
 from jboost._distributed.meshes import automatic, sharding_of
 from jboost._jax.callbacks import original_of
 from jboost._jax.forks import refuse_if_forked
@@ -60,6 +61,7 @@ def unguarded(function: Callable[P, T]) -> Callable[P, T]:
             except TypeError:
                 for argument in args:  # fit(params, dtrain) lacks y, but that is not what the caller needs to hear
                     refuse_container(argument, "An argument")
+                refuse_xgboost_keywords(function, kwargs)
                 raise
             except (ValueError, RuntimeError) as error:
                 if (original := original_of(error)) is None:

@@ -37,8 +37,9 @@ def feature_importance(
 
     Args:
         model: From `fit`.
-        importance_type: "weight" counts the splits. "gain" is their mean fall in loss and "cover" their mean Hessian
-            sum. "total_gain" and "total_cover" are sums in place of means.
+        importance_type: "weight" counts the splits, and is `get_score`'s default. "gain", the default here, is their
+            mean fall in loss, and "cover" their mean Hessian sum. "total_gain" and "total_cover" are sums in place of
+            means.
         n_rounds: Use only the first rounds. By default, those up to `model.best_round`.
 
     Returns:

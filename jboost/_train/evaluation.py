@@ -172,6 +172,9 @@ def _as_set(name: str, given: Any) -> EvalSet:
         refuse_container(given, f"The evaluation set {name}")
         if not (isinstance(given, tuple | list) and len(given) == 2):
             raise TypeError(f"The evaluation set {name} must be (X, y) or an EvalSet, but is a {type(given).__name__}")
+        if isinstance(given[1], str):
+            refuse_container(given[0], f"The evaluation set {given[1]}")
+            raise TypeError(f"To name an evaluation set, pass a dict, as in eval_set={{{given[1]!r}: (X, y)}}")
         given = EvalSet(*given)
     check_indexes(f"{name}'s ", **vars(given))
     return given

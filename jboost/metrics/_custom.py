@@ -7,6 +7,7 @@ from typing import Any
 
 import jax.numpy as jnp
 from jax import Array, lax
+from jax.errors import TracerArrayConversionError
 
 from jboost._base.extensible import Closure, Function
 from jboost._base.labels_first import call_on_host, takes_labels_first
@@ -15,6 +16,8 @@ from jboost._data.labels.named_labels import unpacked
 from jboost._kernels.backend import Backend
 from jboost.metrics._base import BoundMetric, Metric, mean_score
 from jboost.metrics._on_host import score_on_host
+
+_FOR_NUMPY = "A function of NumPy's arrays takes (y_true, y_pred), under those names, and no DMatrix."
 
 
 class FunctionMetric(Metric):
@@ -49,14 +52,17 @@ class FunctionMetric(Metric):
         queries = {"qid": qid} if "qid" in signature.parameters else {}
         try:
             signature.bind(labels, labels, weights, **queries)
-        except TypeError as error:
+        except TypeError:
             raise TypeError(
-                f"The metric {self.label} must take (preds, labels, weights), but: {error}. A function of NumPy's "
-                "arrays takes (y_true, y_pred), under those names."
+                f"The metric {self.label} must take (preds, labels, weights), but takes {signature}. {_FOR_NUMPY}"
             ) from None
 
         def score(preds: Array) -> Array:
-            if isinstance(result := function(preds, labels, weights, **queries), tuple):
+            try:
+                result = function(preds, labels, weights, **queries)
+            except TracerArrayConversionError as error:
+                raise TypeError(f"The metric {self.label} must use jax.numpy, not NumPy. {_FOR_NUMPY}") from error
+            if isinstance(result, tuple):
                 raise ValueError(
                     f"The metric {self.label} must return a scalar, but returned a tuple. A function in LightGBM's "
                     "form takes (y_true, y_pred), under those names."

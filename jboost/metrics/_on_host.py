@@ -60,6 +60,8 @@ def score_on_host(title: str, maximize: bool, preds: np.ndarray, closure: Closur
 
 def _value_of(result: Any, title: str, maximize: bool) -> float:
     """Take the number from a metric's result. The compiled round has its direction already, so that must agree."""
+    if isinstance(result, tuple) and len(result) == 2 and isinstance(result[0], str):
+        result = result[1]  # XGBoost's (name, value)
     if not (scores := named_scores(result)):
         if isinstance(result, list | tuple) or np.ndim(result):
             raise ValueError(f"A metric must return a scalar, or (name, value, is_higher_better), but gave {result!r}")

@@ -49,6 +49,38 @@ def test_a_container_gets_an_error_that_says_what_to_pass(kind):
             call()
 
 
+def test_xgboosts_keywords_get_an_error_that_says_what_to_write():
+    model = jboost.fit(SMALL, X, Y)
+    of_train = set(inspect.signature(xgboost.train).parameters) - {"params", "dtrain", "callbacks"}
+    for name in of_train:
+        with pytest.raises(TypeError, match=rf"fit\(\) does not take XGBoost's keyword {name}\. [A-Z]"):
+            jboost.fit(SMALL, X, Y, **{name: 1})
+    for name, cure in {"output_margin": '"margin"', "iteration_range": "n_rounds", "pred_contribs": "shap"}.items():
+        with pytest.raises(TypeError, match=f"XGBoost's keyword {name}.*{cure}"):
+            jboost.predict(model, X, **{name: 1})
+    with pytest.raises(TypeError, match=r"pass a dict, as in eval_set=\{'valid': \(X, y\)\}"):
+        jboost.fit(SMALL, X, Y, eval_set=[((X, Y), "valid")])
+
+
+def test_a_metric_in_xgboosts_form_is_ported_by_following_its_errors():
+    def with_matrix(preds, dtrain):
+        return "worst", np.max(np.abs(preds - dtrain.get_label()))
+
+    def with_numpy(preds, labels, weights):
+        return np.asarray(preds - labels).max()
+
+    def worst(y_true, y_pred):
+        return "worst", np.max(np.abs(y_pred - y_true))
+
+    for metric, cause in (with_matrix, r"takes \(preds, dtrain\)"), (with_numpy, "not NumPy"):
+        with pytest.raises(TypeError, match=rf"{cause}.*\(y_true, y_pred\)"):
+            jboost.fit(SMALL | {"eval_metric": metric}, X, Y, eval_set=[(X, Y)])
+    params, matrix, theirs = {"max_depth": 2, "eta": 0.5}, xgboost.DMatrix(X, Y), {}
+    xgboost.train(params, matrix, 8, evals=[(matrix, "all")], custom_metric=with_matrix, evals_result=theirs)
+    ours = jboost.fit(params | {"n_rounds": 8, "eval_metric": worst}, X, Y, eval_set={"all": (X, Y)}).history
+    np.testing.assert_allclose(ours["all"]["worst"], theirs["all"]["worst"], rtol=1e-5)
+
+
 def test_catboosts_aliases_grow_its_trees():
     shared = dict(loss_function="RMSE", iterations=4, depth=2, l2_leaf_reg=30, learning_rate=0.5, rsm=1, thread_count=1)
     theirs = catboost.CatBoostRegressor(**shared, **CATBOOST_ONLY, score_function="L2").fit(X, Y)
