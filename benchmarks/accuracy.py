@@ -16,6 +16,7 @@ from pathlib import Path
 from typing import Any
 from unittest import mock
 
+import cloudpickle
 import numpy as np
 import pandas as pd
 from sklearn import metrics
@@ -28,7 +29,7 @@ from jboost._auto import portfolio
 Predictor = Callable[[pd.DataFrame], Any]
 Results = dict[str, dict[str, dict[str, float]]]  # by contestant and table
 BASELINE = "catboost"
-KEYS = ("loss", "cpu_seconds", "seconds", "microseconds_a_row")
+KEYS = ("loss", "cpu_seconds", "seconds", "microseconds_a_row", "megabytes")
 
 
 def catboost(entry: dict[str, Any], X: pd.DataFrame, y: np.ndarray, held: Any = None, **settings: Any) -> Predictor:
@@ -98,6 +99,7 @@ def compete(contestant: str, folder: Path, catalog: dict[str, Any]) -> dict[str,
             "cpu_seconds": round(cpu, 2),
             "seconds": round(fitted - started, 2),
             "microseconds_a_row": round((time.perf_counter() - fitted) / len(test) * 1e6, 2),
+            "megabytes": round(len(cloudpickle.dumps(predict)) / 1e6, 2),
         }
         print(contestant, name, results[name], flush=True)
     return results
@@ -116,6 +118,7 @@ def summary(results: Results) -> str:
         "CPU over the baseline's": by["cpu_seconds"].sum() / baseline_cpu,
         "seconds, median": by["seconds"].median(),
         "microseconds a row, median": by["microseconds_a_row"].median(),
+        "megabytes as a pickle, median": by["megabytes"].median(),
     }
     return pd.concat([ratios, pd.DataFrame(totals).T]).to_string(float_format="{:.3f}".format, na_rep="")
 
