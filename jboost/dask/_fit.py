@@ -17,7 +17,7 @@ from jboost._train.checkpoints.checkpoint import Checkpoint
 from jboost._train.evaluation import UNORDERED, EvalSet, by_name
 from jboost.dask._launcher import train_on
 from jboost.dask._partitions import Collection, check_aligned, check_collection, check_table, compute_together
-from jboost.dask._training import Job, pickled_job
+from jboost.dask._training import FitArguments, pickled_job
 from jboost.dask._workers import choose_workers
 
 if TYPE_CHECKING:
@@ -89,7 +89,7 @@ def fit(
         groups.append(group)
     init_model = None if init_model is None else read_model(init_model)
     options = dict(key=key, init_model=init_model, optimizer=optimizer, checkpoint=checkpoint, backend=backend)
-    job = pickled_job(Job(params, rows, sets, options))
+    job = pickled_job(FitArguments(params, rows, sets, options))
     return train_on(client, *_share_rows(client, groups, params.device), job)
 
 

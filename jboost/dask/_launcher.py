@@ -14,7 +14,7 @@ from jboost._common.errors import warn
 from jboost._distributed.processes import ProcessFailed
 from jboost._model.model import Model
 from jboost.dask._process import POLL_SECONDS, ProcessDied, TrainingProcess, stay_busy
-from jboost.dask._training import Launch, Outcome
+from jboost.dask._training import Assignment, ProcessResult
 from jboost.dask._workers import host_of
 
 GRACE_SECONDS = 3.0  # after one process has failed, how long the others have to report the cause
@@ -47,9 +47,9 @@ def train_on(
             actors = client.gather(started)
         cleanup.callback(_stop, actors)
         wait_until((port := actors[0].free_port()).done)
-        launch = functools.partial(Launch, job, host_of(addresses[0]), port.result(), len(addresses))
+        assignment = functools.partial(Assignment, job, host_of(addresses[0]), port.result(), len(addresses))
         outcomes = Outcomes(
-            [actors[index].train(launch(index, gpus[x], threads[x])) for index, x in enumerate(addresses)]
+            [actors[index].train(assignment(index, gpus[x], threads[x])) for index, x in enumerate(addresses)]
         )
         wait_until(outcomes.are_settled)
         return outcomes.model()
@@ -66,7 +66,7 @@ class Outcomes:
 
     def __init__(self, calls: list[BaseActorFuture[bytes]]) -> None:
         self.calls, self.deadline = calls, math.inf
-        self.arrived: dict[int, Outcome] = {}
+        self.arrived: dict[int, ProcessResult] = {}
 
     def are_settled(self) -> bool:
         """Collect new outcomes. After a failure the other processes may never finish, so they get only a short time."""
@@ -75,9 +75,9 @@ class Outcomes:
                 try:
                     self.arrived[index] = pickle.loads(call.result())
                 except ProcessDied as error:
-                    self.arrived[index] = Outcome(error=error)
+                    self.arrived[index] = ProcessResult(error=error)
                 except OSError:
-                    self.arrived[index] = Outcome(error=ProcessDied("A worker stopped answering during the fit"))
+                    self.arrived[index] = ProcessResult(error=ProcessDied("A worker stopped answering during the fit"))
                 if self.arrived[index].error is not None:
                     self.deadline = min(self.deadline, time.monotonic() + GRACE_SECONDS)
         return len(self.arrived) == len(self.calls) or time.monotonic() > self.deadline

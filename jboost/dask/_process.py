@@ -19,7 +19,7 @@ from typing import Any
 import psutil
 from distributed import Actor, secede
 
-from jboost.dask._training import Launch
+from jboost.dask._training import Assignment
 from jboost.dask._workers import child_environment, host_of
 
 PROGRAM = "from jboost.dask._training import main; main()"
@@ -54,10 +54,10 @@ class TrainingProcess:
         with socket.create_server((host, 0), family=socket.AF_INET6 if ":" in host else socket.AF_INET) as server:
             return server.getsockname()[1]
 
-    async def train(self, launch: Launch) -> bytes:
-        """Start the fit, and return its pickled `Outcome`. The wait takes none of the worker's threads."""
+    async def train(self, assignment: Assignment) -> bytes:
+        """Start the fit, and return its pickled `ProcessResult`. The wait takes none of the worker's threads."""
         with self._explaining_death():
-            await asyncio.to_thread(self.connection.send, launch)
+            await asyncio.to_thread(self.connection.send, assignment)
             while not self.connection.poll():
                 await asyncio.sleep(POLL_SECONDS)
             return await asyncio.to_thread(self.connection.recv_bytes)

@@ -25,7 +25,7 @@ from jboost.dask._partitions import joined
 
 
 @dataclasses.dataclass(frozen=True)
-class Job:
+class FitArguments:
     """The arguments of a fit. In `rows` and `eval_set`, each collection is replaced by its name."""
 
     params: Params
@@ -35,7 +35,7 @@ class Job:
 
 
 @dataclasses.dataclass(frozen=True)
-class Launch:
+class Assignment:
     """What one process needs to join the others and to train."""
 
     job: bytes  # loading it may start JAX, which has to wait until the processes have met
@@ -47,7 +47,7 @@ class Launch:
     threads: int
 
 
-class Outcome(NamedTuple):
+class ProcessResult(NamedTuple):
     """How a process ended its fit. Only process 0 sends the model."""
 
     model: Model | None = None
@@ -55,7 +55,7 @@ class Outcome(NamedTuple):
     warnings: tuple[Warning, ...] = ()
 
 
-def pickled_job(job: Job) -> bytes:
+def pickled_job(job: FitArguments) -> bytes:
     """Pickle a job, after the objectives and metrics that the user has registered, since it may name them."""
     registered = [
         (package.register, kind)
@@ -67,21 +67,23 @@ def pickled_job(job: Job) -> bytes:
 
 
 def main() -> NoReturn:
-    """Receive the partitions and then a `Launch` from the worker, train, and send an `Outcome` back."""
+    """Receive the partitions and then an `Assignment` from the worker, train, and send a `ProcessResult` back."""
     worker = Connection(int(sys.argv[1]))
     try:
         parts = {name: [worker.recv_bytes() for _ in range(count)] for name, count in worker.recv().items()}
-        launch = worker.recv()
+        assignment = worker.recv()
     except (EOFError, OSError):  # the worker has died
         os._exit(1)
     threading.Thread(target=_exit_with, args=(worker,), daemon=True).start()
     with warnings.catch_warnings(record=True) as caught:
         try:
-            model = _train(launch, parts)
-            outcome = Outcome(model if launch.index == 0 else None)
+            model = _train(assignment, parts)
+            outcome = ProcessResult(model if assignment.index == 0 else None)
         except Exception as error:
-            error.add_note(f"In training process {launch.index}:\n{''.join(traceback.format_tb(error.__traceback__))}")
-            outcome = Outcome(error=error)
+            error.add_note(
+                f"In training process {assignment.index}:\n{''.join(traceback.format_tb(error.__traceback__))}"
+            )
+            outcome = ProcessResult(error=error)
     warned = tuple(x.message for x in caught if isinstance(x.message, Warning))
     worker.send_bytes(cloudpickle.dumps(outcome._replace(warnings=warned)))
     _exit_with(worker)  # an earlier exit would make JAX kill the processes that are still at work
@@ -95,9 +97,9 @@ def _exit_with(worker: Connection) -> NoReturn:
         os._exit(1)
 
 
-def _train(launch: Launch, parts: dict[str, list[bytes]]) -> Model:
-    mesh = _join_processes(launch)
-    registered, pickled = pickle.loads(launch.job)
+def _train(assignment: Assignment, parts: dict[str, list[bytes]]) -> Model:
+    mesh = _join_processes(assignment)
+    registered, pickled = pickle.loads(assignment.job)
     for register, kind in registered:
         register(kind)
     job = pickle.loads(pickled)
@@ -108,21 +110,21 @@ def _train(launch: Launch, parts: dict[str, list[bytes]]) -> Model:
 
     for name, rows in job.eval_set.items():  # in place, since the type of the dict says whether its order counts
         job.eval_set[name] = filled(rows)
-    params = job.params.replace(nthread=job.params.nthread or launch.threads)
+    params = job.params.replace(nthread=job.params.nthread or assignment.threads)
     return fit(params, **vars(filled(job.rows)), eval_set=job.eval_set, mesh=mesh, progress=False, **job.options)
 
 
-def _join_processes(launch: Launch) -> Mesh:
+def _join_processes(assignment: Assignment) -> Mesh:
     """Meet the other processes, and return a mesh with one device of each, in their order."""
     jax.config.update("jax_num_cpu_devices", 1)
-    if launch.gpu is None:
+    if assignment.gpu is None:
         jax.config.update("jax_platforms", "cpu")
-    address = unparse_host_port(launch.host, launch.port)
+    address = unparse_host_port(assignment.host, assignment.port)
     jax.distributed.initialize(
         address,
-        launch.n_processes,
-        launch.index,
-        local_device_ids=None if launch.gpu is None else [launch.gpu],
+        assignment.n_processes,
+        assignment.index,
+        local_device_ids=None if assignment.gpu is None else [assignment.gpu],
         cluster_detection_method="deactivate",
         coordinator_bind_address=address,  # by default it listens on every interface
     )

@@ -12,7 +12,7 @@ import numpy as np
 from jboost._auto.columns import summed
 from jboost._auto.growing import FoldFit, Trees
 from jboost._auto.networks.inputs import choose_inputs, fold_table, network_columns
-from jboost._auto.networks.training import NetworkRows, NetworkState, NetworkWeights, Units, train_networks
+from jboost._auto.networks.training import NetworkRows, NetworkState, NetworkWeights, Standardization, train_networks
 from jboost._auto.task import AutoTask
 from jboost._auto.weighing import EnsembleSelection
 from jboost._base.settings import as_float32
@@ -91,12 +91,12 @@ def _training_rows(task: AutoTask, fold: FoldTables, columns: tuple[Column, ...]
 
 def _units(
     task: AutoTask, inputs: NetworkInputs, sample: np.ndarray, folds: Sequence[FoldTables], trees: Sequence[FoldFit]
-) -> Units:
+) -> Standardization:
     margins = np.concatenate([fit.margins for fit in trees]).astype(np.float64).reshape(-1, task.n_outputs)
     if task.base_margin is not None:
         margins -= task.base_margin[np.concatenate([fold.held for fold in folds])].reshape(margins.shape)
     columns = inputs.places[:, None] == np.unique(inputs.places)
-    return Units(*map(as_single, (sample.mean(axis=0), columns, margins.mean(axis=0), margins.std(axis=0))))
+    return Standardization(*map(as_single, (sample.mean(axis=0), columns, margins.mean(axis=0), margins.std(axis=0))))
 
 
 def _stacked(by_fold: Sequence[T]) -> T:
@@ -109,7 +109,7 @@ def _rounds(
     training: list[NetworkRows],
     held: list[np.ndarray],
     inputs: NetworkInputs,
-    units: Units,
+    units: Standardization,
     rng: np.random.Generator,
 ) -> Iterator[tuple[NetworkWeights, np.ndarray]]:
     """Train round by round. After each, yield all folds' weights and their outputs for the held-out rows."""
@@ -128,12 +128,12 @@ def _rounds(
         yield states.average, fetch(outputs)
 
 
-def _margins(task: AutoTask, fold: FoldTables, outputs: np.ndarray, units: Units) -> np.ndarray:
+def _margins(task: AutoTask, fold: FoldTables, outputs: np.ndarray, units: Standardization) -> np.ndarray:
     start = units.margin_means if task.base_margin is None else task.base_margin[fold.held].reshape(outputs.shape)
     return (start + outputs)[:, 0] if task.n_outputs == 1 else start + outputs
 
 
-def _members(weights: NetworkWeights, units: Units) -> Any:
+def _members(weights: NetworkWeights, units: Standardization) -> Any:
     """Take a stack of networks apart, and scale them so that their sum is their mean."""
     count = len(weights.gains)
     shares = units._replace(margin_spreads=units.margin_spreads / np.float32(count))

@@ -24,7 +24,7 @@ AVERAGED_STEPS = 100
 ROWS_AT_ONCE = 2**11
 
 
-class Units(NamedTuple):
+class Standardization(NamedTuple):
     """What training needs to know about the inputs and the margins, so that all its own numbers are near 1."""
 
     input_means: AnyArray
@@ -45,7 +45,7 @@ class NetworkWeights(NamedTuple):
     layers: tuple[DenseLayer, ...]
 
     @classmethod
-    def drawn(cls, rng: np.random.Generator, inputs: NetworkInputs, sample: np.ndarray, units: Units) -> Self:
+    def drawn(cls, rng: np.random.Generator, inputs: NetworkInputs, sample: np.ndarray, units: Standardization) -> Self:
         """Draw a network that begins by predicting 0. A numeric column's embedding begins as its standardised value."""
         ramps = np.maximum(inputs.highs - inputs.lows, 0).astype(np.float64)
         spreads = units.input_columns @ ((sample * ramps) @ units.input_columns).std(axis=0)
@@ -56,7 +56,7 @@ class NetworkWeights(NamedTuple):
         weights = [*(rng.standard_normal(shape) / shape[0] ** 0.5 for shape in hidden), np.zeros(last)]
         return jax.tree.map(as_single, cls(embedding, gains, tuple(DenseLayer(x, 0 * x[0]) for x in weights)))
 
-    def in_own_units(self, units: Units) -> tuple[DenseLayer, ...]:
+    def in_own_units(self, units: Standardization) -> tuple[DenseLayer, ...]:
         """Fold the embedding and the units into the layers. They then take inputs to margins less their means."""
         first, *middle, last = self.layers
         embedding = units.input_columns[:, :, None] * self.embedding[:, None] * self.gains[None]
@@ -106,7 +106,7 @@ def train_networks(
     batches: Array,
     held: Array,
     inputs: NetworkInputs,
-    units: Units,
+    units: Standardization,
     objective: Objective,
     *,
     backend: Backend,
