@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 import jax
 import numpy as np
 import pytest
-from forests import random_model, random_rows
+from forests import CATEGORIES, random_model, random_rows
 from helpers import assert_same_bits, import_xgboost, make_table
 from scipy import sparse
 
@@ -72,6 +72,23 @@ def test_margins_have_the_bits_of_the_reference(walker, kind):
     assert_same_bits(predictor.predict(sparse.csr_array(X), output="margin"), expected)
     assert_same_bits(predictor.predict(sparse.csr_array(X[:1]), output="margin"), expected[:1])
     assert_same_bits(np.asarray(jax.jit(jboost.predict)(model, X)), expected)  # the same walker, under XLA
+
+
+@pytest.mark.parametrize("kind", ["small", "plain", "deep", "vector"])
+def test_splits_by_one_run_of_categories_have_the_bits_of_the_reference(kind):
+    """Such a split is walked as a range of values. Missing values go either way."""
+    model, X, rng = forest_of_kind(kind, seed=3), random_rows(1, max(ROWS)), np.random.default_rng(0)
+    forest, codes = jax.device_get(model._forest), np.arange(64)
+    first = rng.integers(CATEGORIES, size=(*forest.gain.shape, 1))
+    held = (codes >= first) & (codes < np.minimum(first + rng.choice([1, 1, 9, 30], first.shape), CATEGORIES))
+    categories = np.packbits(held, axis=-1, bitorder="little").view(np.uint32)
+    categorical = (forest.routes.feature == X.shape[1] - 1) & (forest.routes.left >= 0)
+    model = model._with_forest(jax.device_put(forest.replace(categorical=categorical, categories=categories)))
+    X[::3, -1] = np.resize([-1, -0.5, -0.0, 0.5, 2.5, 31.9, 32, 40, 64, 1e30, np.inf, -np.inf, np.nan], len(X[::3]))
+    predictor, expected = Predictor(model), reference(model, X)
+    for rows in ROWS:
+        assert_same_bits(predictor.predict(X[:rows], output="margin"), expected[:rows])
+    assert_same_bits(np.asarray(jax.jit(jboost.predict)(model, X)), expected)
 
 
 @pytest.mark.parametrize("depth", [2, 4, 5, 6, 7, 11])

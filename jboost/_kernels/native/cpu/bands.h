@@ -13,12 +13,14 @@ struct TopLevels {
   struct Split {
     u32 offset, first;
     int span;
+    u32 apart;  // another key that goes right: that of missing values, or else one in the range
   };
 
   int depth = 0;
   std::vector<Split> splits;
   std::vector<int> ends;  // for each way through the splits: its node in bytes, or with `has_values` its leaf's value
   bool has_values = false;
+  bool has_flags = false;  // whether any step of the whole tree has `kMissingApart`
 };
 
 // A level costs twice as much as the one above. The last one of a tree is worth more, since it saves looking up values.
@@ -34,9 +36,10 @@ inline TopLevels top_levels_of(const Step* steps, int tree_depth, bool steps_hav
   int places[2 << kMaxTopDepth] = {};  // in bytes
   for (int i = 0; i < n_splits; i++) {
     const Step step = steps[places[i] / sizeof(Step)];
-    top.splits[i] = {step.offset, step.first ^ kShift, int(step.span ^ kShift)};
-    places[2 * i + 2] = step.left + sizeof(Step);
-    places[2 * i + 1] = step.span == ~0u ? places[2 * i + 2] : step.left;  // no row goes left at a leaf
+    const int left = step.left & ~kMissingApart;
+    top.splits[i] = {step.offset, step.first ^ kShift, int(step.span ^ kShift), step.left & kMissingApart ? kMissingKey : step.first};
+    places[2 * i + 2] = left + sizeof(Step);
+    places[2 * i + 1] = step.span == ~0u ? places[2 * i + 2] : left;  // no row goes left at a leaf
   }
   top.ends.assign(places + n_splits, places + 2 * n_splits + 1);
   if (top.has_values)
@@ -53,7 +56,7 @@ INLINE void write_keys(const float* values, i64 rows, i64 features, u32* keys) {
 }
 
 // Takes rows through top levels, four vectors of `kBytes` at a time.
-template <int kBytes>
+template <int kBytes, bool kHasFlags>
 struct TopWalker {
   typedef int Ints __attribute__((vector_size(kBytes)));
   typedef u32 Keys __attribute__((vector_size(kBytes), aligned(4), may_alias));
@@ -71,7 +74,10 @@ struct TopWalker {
       choose<kDepth, 2 * kSplit + 2>(splits, ends, keys, right);
       const TopLevels::Split split = splits[kSplit];
       const Keys* own = reinterpret_cast<const Keys*>(keys + split.offset);
-      for (int i = 0; i < kVectors; i++) chosen[i] = Ints(own[i] - split.first) > split.span ? chosen[i] : right[i];
+      for (int i = 0; i < kVectors; i++) {
+        chosen[i] = Ints(own[i] - split.first) > split.span ? chosen[i] : right[i];
+        if constexpr (kHasFlags) chosen[i] = own[i] == split.apart ? right[i] : chosen[i];
+      }
     }
   }
 
@@ -91,30 +97,34 @@ struct TopWalker {
   }
 };
 
-inline void pass_top_levels(const TopLevels& top, const u32* keys, float* sums, u32* at) {
+template <bool kHasFlags>
+void pass_top_levels(const TopLevels& top, const u32* keys, float* sums, u32* at) {
 #ifdef __x86_64__
-  if (widest_vectors() == Vectors::kAvx512) return with_avx512<TopWalker<64>::pass<>>(top, keys, sums, at);
-  if (widest_vectors() == Vectors::kAvx2) return with_avx2<TopWalker<32>::pass<>>(top, keys, sums, at);
+  if (widest_vectors() == Vectors::kAvx512) return with_avx512<TopWalker<64, kHasFlags>::template pass<>>(top, keys, sums, at);
+  if (widest_vectors() == Vectors::kAvx2) return with_avx2<TopWalker<32, kHasFlags>::template pass<>>(top, keys, sums, at);
 #endif
-  TopWalker<16>::pass<>(top, keys, sums, at);
+  TopWalker<16, kHasFlags>::pass(top, keys, sums, at);
 }
 
-// A forest in the form that bands of rows walk. A tree that splits on categories has no such form.
+// A forest in the form that bands of rows walk. A tree that splits by a set of categories with gaps has no such form.
 // Where a leaf adds one number, its step holds that in `first`, which a leaf has no other use for. That saves a cache miss.
 class BandForest {
  public:
   BandForest(const SumLeaves& call, const Threads& threads) : layout_(call.forest), has_values_(call.is_plain()) {
     const i64 trees = call.rounds * call.groups * call.parallel;
     const auto trees_used = [&](i64 model) { return call.trees_used(model) * call.groups; };
-    forest_ = steps_of<Step, u32>(call.forest, call.models, trees, trees_used, threads, [](int feature) { return feature * kBand; });
+    const auto offset_of = [](int feature) { return feature * kBand; };
+    forest_ = steps_of<Step, u32>(call.forest, call.models, trees, trees_used, threads, offset_of);
     tops_.resize(call.models * trees);
     threads.run(tops_.size(), 200 * call.models * trees_used(0), [&](i64 tree) {
-      if (tree % trees >= trees_used(tree / trees) || splits_on_categories(call.forest.from(tree))) return;
-      const i64 start = call.forest.start(tree);
+      if (tree % trees >= trees_used(tree / trees)) return;
+      const i64 start = call.forest.start(tree), nodes = nodes_in_use(call.forest.from(tree));
       Step* steps = &forest_.steps[start];
-      for (int node = 0, nodes = has_values_ ? nodes_in_use(call.forest.from(tree)) : 0; node < nodes; node++)
+      if (!write_category_steps(call.forest.from(tree), steps, offset_of)) return;
+      for (int node = 0; has_values_ && node < nodes; node++)
         if (call.forest.routes[start + node].left < 0) steps[node].first = bits_as<u32>(call.values[start + node]);
       tops_[tree] = top_levels_of(steps, forest_.depths[tree], has_values_);
+      tops_[tree].has_flags = std::any_of(steps, steps + nodes, [](Step step) { return step.left & kMissingApart; });
     });
   }
 
@@ -134,11 +144,12 @@ class BandForest {
     const Step *ahead = &forest_.steps[layout_.start(next)], *end = ahead + layout_.from(next).nodes;
     for (int band = 0; band < rows; band += kBand) {
       alignas(64) u32 at[kBand];
-      pass_top_levels(top, keys + band * features, sums + band, at);
+      (top.has_flags ? pass_top_levels<true> : pass_top_levels<false>)(top, keys + band * features, sums + band, at);
       for (int row = 0; !top.has_values && row < lesser(kBand, rows - band); row += kGroup) {
         for (int line = 0; line < 48 && ahead < end; line++, ahead += 64 / sizeof(Step)) __builtin_prefetch(ahead, 0, 2);
         const auto descend_to = [&](auto at_leaf) {
-          descend<1>([=](int) { return steps; }, forest_.depths[tree] - top.depth, keys + band * features + row, at + row, at_leaf);
+          descend_any<1>(top.has_flags, [=](int) { return steps; }, forest_.depths[tree] - top.depth, keys + band * features + row,
+                         at + row, at_leaf);
         };
         if (has_values_) descend_to([=](int i, int leaf) { sums[band + row + i] += bits_as<float>(steps[leaf].first); });
         else descend_to([=](int i, int leaf) { found(band + row + i, leaf); });
@@ -150,15 +161,19 @@ class BandForest {
   void walk_row(const i64* trees, const u32* keys, int* leaves, float* values) const {
     const Step* roots[kGroup];
     int depth = 0;
-    for (int i = 0; i < kGroup; i++) roots[i] = &forest_.steps[layout_.start(trees[i])], depth = greater(depth, forest_.depths[trees[i]]);
-    descend<0>([&](int i) { return roots[i]; }, depth, keys, nullptr,
-               [&](int i, int leaf) { leaves[i] = leaf, values[i] = bits_as<float>(roots[i][leaf].first); });
+    bool has_flags = false;
+    for (int i = 0; i < kGroup; i++) {
+      roots[i] = &forest_.steps[layout_.start(trees[i])];
+      depth = greater(depth, forest_.depths[trees[i]]), has_flags |= tops_[trees[i]].has_flags;
+    }
+    descend_any<0>(has_flags, [&](int i) { return roots[i]; }, depth, keys, nullptr,
+                   [&](int i, int leaf) { leaves[i] = leaf, values[i] = bits_as<float>(roots[i][leaf].first); });
   }
 
  private:
-  static bool splits_on_categories(const Forest& tree) {
-    const auto is_categorical = [](Route route) { return route.left >= 0 && route.flags & 2; };
-    return tree.sets.bitset_words && std::any_of(tree.routes, tree.routes + nodes_in_use(tree), is_categorical);
+  template <int kStride, class... Arguments>
+  static INLINE void descend_any(bool has_flags, Arguments... arguments) {
+    has_flags ? descend<kStride, true>(arguments...) : descend<kStride, false>(arguments...);
   }
 
   Forest layout_;

@@ -1,6 +1,7 @@
 // Trees in forms that take one test a node, for walks of many rows.
 #pragma once
 #include <memory>
+#include <optional>
 
 #include "../walking.h"
 #include "runtime.h"
@@ -25,6 +26,8 @@ struct SetStep {
 
 constexpr int kGroup = 16;  // rows that descend side by side, so that their loads overlap
 constexpr u32 kMissingKey = ~0u;
+// A flag in a step's `left`. Missing values go right although the range, being one of categories, ends before their key.
+constexpr int kMissingApart = 1;
 
 INLINE u32 key_of(float x) { return x != x ? kMissingKey : ordered_bits(canonical(x)); }
 
@@ -82,6 +85,34 @@ void write_steps(const Forest& tree, SetStep* steps, OffsetOf offset_of) {
   }
 }
 
+// Returns the first category of a node's set and the one after its last, if the set is one run without gaps.
+inline std::optional<std::pair<i64, i64>> run_of_categories(const CategorySets& sets, i64 node) {
+  const i64 words = sets.pool ? lesser(i64(sets.bits[2 * node + 1]) - sets.bits[2 * node], sets.bitset_words) : sets.bitset_words;
+  i64 first = 0, end = 0, count = 0;
+  for (i64 number = 0; number < words; number++)
+    if (const u32 word = sets.word(node, number)) {
+      if (!count) first = 32 * number + __builtin_ctz(word);
+      end = 32 * (number + 1) - __builtin_clz(word), count += __builtin_popcount(word);
+    }
+  if (!count || count != end - first || end > 1 << 24) return std::nullopt;  // floats hold whole numbers up to there
+  return std::pair(first, end);
+}
+
+// Rewrites the steps on floats that split by categories. A split by one category, or by one run of them, is a range like
+// any other. Returns false if the tree has any other set.
+template <class OffsetOf>
+bool write_category_steps(const Forest& tree, Step* steps, OffsetOf offset_of) {
+  for (int node = 0, nodes = tree.sets.bitset_words ? nodes_in_use(tree) : 0; node < nodes; node++) {
+    const Route route = tree.routes[node];
+    if (route.left < 0 || !(route.flags & 2)) continue;
+    const auto run = run_of_categories(tree.sets, node);
+    if (!run) return false;
+    const u32 first = key_of(run->first), span = key_of(run->second) - 1 - first;
+    steps[node] = {u32(offset_of(route.feature)), first, span, route.left * int(sizeof(Step)) | (route.flags & 1 ? 0 : kMissingApart)};
+  }
+  return true;
+}
+
 // Steps cost about a walk of one row for each node, and hold 32-bit offsets.
 inline bool steps_pay(const Matrix& matrix, const Forest& forest) {
   return !matrix.starts && forest.nodes < 1 << 24 && matrix.rows() >= greater<i64>(nodes_in_use(forest) / 4, kGroup);
@@ -108,8 +139,9 @@ StepForest<Node> steps_of(const Forest& forest, i64 models, i64 trees, TreesUsed
 }
 
 // Calls found(i, leaf) for a group of walks. The i-th goes down the tree at tree_of(i), and has its first key at
-// keys[i * kStride]. The walks begin at the root, or at `start`, which is in bytes.
-template <int kStride, class TreeOf, class Key, class Found>
+// keys[i * kStride]. The walks begin at the root, or at `start`, which is in bytes. Only with `kHasFlags` may a step have
+// the flag `kMissingApart`.
+template <int kStride, bool kHasFlags = false, class TreeOf, class Key, class Found>
 INLINE void descend(TreeOf tree_of, int depth, const Key* keys, const u32* start, Found found) {
   using Node = std::remove_pointer_t<decltype(tree_of(0))>;
   constexpr int kSurelyNeeded = 8;  // below this depth it pays to ask whether any row still moves
@@ -118,8 +150,9 @@ INLINE void descend(TreeOf tree_of, int depth, const Key* keys, const u32* start
   if (start) std::copy_n(start, kGroup, at);
   const auto next = [&](int i) {
     const Node& step = *reinterpret_cast<const Node*>(reinterpret_cast<const char*>(tree_of(i)) + at[i]);
-    const u32 right = step.left + sizeof(Node);
-    return right + (-u32(!step.sends_right((keys + i * kStride)[step.offset])) & -u32(sizeof(Node)));
+    const u32 key = (keys + i * kStride)[step.offset], flag = kHasFlags ? step.left & kMissingApart : 0;
+    const u32 right = step.left - flag + sizeof(Node);
+    return right + (-u32(!(step.sends_right(key) | (flag & (key == kMissingKey)))) & -u32(sizeof(Node)));
   };
   for (int step_number = 0; step_number < lesser(depth, kSurelyNeeded); step_number++)
 #pragma GCC unroll 16
