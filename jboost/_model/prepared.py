@@ -96,6 +96,11 @@ def prepared_on_host(model: Model) -> PreparedModel:
     return kept_with(model, "host", make)
 
 
+def is_prepared_on_host(model: Model) -> bool:
+    """Return whether an earlier call has checked a model, and has left its `prepared_on_host` in the cache."""
+    return _key(model, "host") in _kept
+
+
 def _capacity(forest: Forest, used: int, backend: Backend, is_padded: bool) -> Sizes:
     """Find the size class of the first rounds of a forest on the host."""
     sizes = forest.sizes
@@ -117,17 +122,21 @@ _kept: collections.OrderedDict[Any, tuple[Any, int]] = collections.OrderedDict()
 _lock = threading.Lock()
 
 
+def _key(model: Model, purpose: Any) -> Any:
+    return id(model), purpose, device_of(())
+
+
 def kept_with(model: Model, purpose: Any, make: Callable[[], T]) -> T:
     """Cache what is made from a model's trees, for as long as the model lives and is among those used last."""
     arrays = (model._forest, model._encoder, model.intercept, model.n_rounds, model.best_round)
-    if any(isinstance(x, np.ndarray) for x in jax.tree.leaves(arrays)):  # its owner may change it
-        return make()
-    key = id(model), purpose, device_of(())
+    key = _key(model, purpose)
     with _lock:
         if key in _kept:
             _kept.move_to_end(key)
             return _kept[key][0]
     made = make()
+    if any(isinstance(x, np.ndarray) for x in jax.tree.leaves(arrays)):  # its owner may change it
+        return made
     with _lock:
         _kept[key] = made, sum(x.nbytes for x in jax.tree.leaves(made))
         while len(_kept) > 1 and sum(size for _, size in list(_kept.values())) > MAX_KEPT_BYTES:

@@ -102,12 +102,16 @@ def predict(
     return in_shards_of(X, _predict_for_shape, output, placement.anywhere)(model, table, margins, rounds)
 
 
+def margins_on_host(model: Model, table: Any, base_margin: Any = None, n_rounds: Any = None) -> np.ndarray:
+    """Compute the margins of a table that has been read, from the trees as a `Predictor` prepares them."""
+    rounds = max(int(best_rounds(model) if n_rounds is None else n_rounds), 0)
+    return by_row(prepared_on_host(model).margins(table, rounds, base_margin, usable_cores()))
+
+
 def _predict_on_host(query: Query, output: str) -> Array:
-    """Take the margins from the trees as a `Predictor` prepares them, and apply the link in JAX."""
+    """Take the margins from the host, and apply the link in JAX."""
     model, backend = query.model, query.placement.backend
-    table, base_margin = fetch((query.table, query.base_margin))
-    rounds = max(int(best_rounds(model) if query.n_rounds is None else query.n_rounds), 0)
-    margins = by_row(prepared_on_host(model).margins(table, rounds, base_margin, usable_cores()))
+    margins = margins_on_host(model, *fetch((query.table, query.base_margin)), query.n_rounds)
     with query.placement.on_device() as finish:
         if output == "value" and model.objective._is_users:  # a user's link must see no padding
             return finish(inverse_link(query.link(), margins, backend=backend))
@@ -120,7 +124,7 @@ def _predict_on_host(query: Query, output: str) -> Array:
 
 
 @bounded_jit()
-def _link_of_one_row(objective: Objective | None, margins: Array) -> Array:
+def _link_of_one_row(objective: Objective | None, margins: Any) -> Array:
     """Apply a link, if any. Calling this takes a fraction of the time of padding, trimming and `device_put`."""
     return jnp.asarray(margins) if objective is None else objective.inverse_link(margins)
 

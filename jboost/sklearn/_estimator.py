@@ -22,14 +22,17 @@ from jboost._common.files import FilePath
 from jboost._common.limits import read_file
 from jboost._common.threads import limited_threads
 from jboost._data.options import parse_missing
+from jboost._data.tables import read_like
 from jboost._files.formats import owner_of
 from jboost._files.model_file import open_document
 from jboost._io.saving import model_in, save
 from jboost._io.xgboost.reading import read_xgboost
+from jboost._jax.forks import refuse_if_forked
 from jboost._jax.host import fetch
 from jboost._model.model import Model
+from jboost._model.prepared import is_prepared_on_host
 from jboost._predict.importance import feature_importance
-from jboost._predict.predict import predict
+from jboost._predict.predict import margins_on_host, predict
 from jboost._tables.containers import refuse_container
 from jboost._tables.frames import as_frame, check_indexes
 from jboost._tables.margins import lacks_base_margin
@@ -164,7 +167,13 @@ class Estimator(Versioned, BaseEstimator):
         first, n_rounds = (0, n_rounds) if span is None else _read_range(model, span, n_rounds)
         model = _from_round(model, first) if first else model
         options: Any = {"unknown_categories": self.unknown_categories or "missing", "base_margin": base_margin}
+        is_margin = output == "margin" or (output == "value" and model.objective._predicts_margins)
+        is_usual = base_margin is None and n_rounds is None and (is_plain or is_records(X))
         with limited_threads(self.n_jobs):
+            if is_margin and is_usual and is_prepared_on_host(model):  # a trip through JAX would take most of the time
+                refuse_if_forked()
+                table = fetch(read_like(X, model._schema, "X", options["unknown_categories"]))
+                return np.ascontiguousarray(margins_on_host(model, table))
             result = np.array(predict(model, X, output=output, n_rounds=n_rounds, **options))
         return result[:, first * math.prod(model._sizes.tree_shape[1:3]) :] if output == "leaf" else result
 

@@ -23,6 +23,17 @@ X, y = make_table()
 SMALL = dict(n_estimators=20, max_depth=3)
 
 
+@pytest.mark.parametrize("classes", [None, 2, 3])
+def test_later_calls_which_bypass_jax_give_the_same_margins(classes):
+    frame = pd.DataFrame(X).add_prefix("x")
+    kind, labels = (JBoostClassifier, y.argsort().argsort() % classes) if classes else (JBoostRegressor, y)
+    for table, rows in (X, X[:5]), (frame, frame[:5].to_dict("records")):
+        estimator = kind(**SMALL).fit(table, labels)
+        expected = jboost.predict(estimator.model_, table[:5], output="margin", backend="reference")
+        for _ in range(3):
+            np.testing.assert_array_equal(estimator.predict(rows, output_margin=True), expected)
+
+
 def test_every_parameter_of_fit_is_there_with_its_default():
     names = {"n_rounds": "n_estimators", "seed": "random_state", "nthread": "n_jobs"}
     offered = {**JBoostRanker().get_params(), **JBoostClassifier().get_params(), **JBoostRegressor().get_params()}
