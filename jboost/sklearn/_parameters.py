@@ -36,7 +36,10 @@ _SHARED_FIELDS = [
     for name, field in Params._fields().items()
     if not name.startswith("_")
 ]
-FieldsOfParams: Any = dataclasses.make_dataclass("FieldsOfParams", _SHARED_FIELDS, kw_only=True, eq=False, repr=False)
+# Without the namespace, Python 3.11 would put the class in the module `types`.
+FieldsOfParams: Any = dataclasses.make_dataclass(
+    "FieldsOfParams", _SHARED_FIELDS, namespace={"__module__": __name__}, kw_only=True, eq=False, repr=False
+)
 
 
 def estimator(cls: Class) -> Class:
