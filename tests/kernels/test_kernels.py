@@ -365,7 +365,19 @@ def test_best_first(device, monkeypatch, length, trees, levels):
     assert_same_bits(*on_both(device, functools.partial(best_first, length=length), nodes, gains, counts))
 
 
-@pytest.mark.parametrize(("nodes", "max_bin", "words"), [(31, 256, 0), (127, 256, 0), (511, 64, 0), (31, 8, 1)])
+@pytest.mark.parametrize(
+    ("nodes", "max_bin", "words"),
+    [
+        (31, 256, 0),
+        (127, 256, 0),
+        (511, 64, 0),
+        (31, 8, 1),
+        (127, 256, 8),
+        (127, 700, 0),
+        (127, 700, 9),
+        (511, 9000, 22),
+    ],
+)
 def test_leaves_of_full_trees_on_many_bins(device, nodes, max_bin, words):
     rng, shape = np.random.default_rng(nodes), (TREES, nodes)
     bins, left = bins_of(varied_table(rng, 17_001, 9), max_bin), 2 * np.arange(nodes, dtype=np.int32) + 1

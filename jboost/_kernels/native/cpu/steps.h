@@ -2,6 +2,7 @@
 #pragma once
 #include <memory>
 #include <optional>
+#include <type_traits>
 
 #include "../walking.h"
 #include "runtime.h"
@@ -15,13 +16,13 @@ struct Step {
   INLINE bool sends_right(u32 key) const { return key - first <= span; }
 };
 
-// A node of a tree with categories, on bins of one byte. It lists the bins that go right.
-struct SetStep {
-  u32 offset;
+// A node of a tree with categories, on bins. It lists the bins that go right, so both kinds of split take one bit test.
+struct alignas(32) SetStep {  // a power of two, so that a node's number is a shift away
+  u32 offset, last;           // no bin above `last` is listed
   int left;
-  u32 bits[14];  // eight are used; the rest pad a node to 64 bytes, so that its number is a shift away
+  const u32* bits;
 
-  INLINE bool sends_right(u32 bin) const { return bits[bin / 32] >> bin % 32 & 1; }
+  INLINE bool sends_right(u32 bin) const { return bin = lesser(bin, last), bits[bin / 32] >> bin % 32 & 1; }
 };
 
 constexpr int kGroup = 16;  // rows that descend side by side, so that their loads overlap
@@ -68,21 +69,31 @@ void write_steps(const Forest& tree, Step* steps, OffsetOf offset_of) {
   }
 }
 
-template <class Key, class OffsetOf>
-void write_steps(const Forest& tree, SetStep* steps, OffsetOf offset_of) {
-  static_assert(sizeof(Key) == 1);
-  for (int node = 0; node < tree.nodes; node++) {
+// Counts the words that list a node's bins, of which the missing values' is the last.
+inline int words_of(Route route) { return route.left < 0 ? 1 : (route.flags >> 2) / 32 + 1; }
+
+inline i64 words_of(const Forest& tree) {
+  i64 words = 0;
+  for (int node = 0, nodes = nodes_in_use(tree); node < nodes; node++) words += words_of(tree.routes[node]);
+  return words;
+}
+
+// Writes the steps of a tree with categories, and returns the words that they point to.
+template <class OffsetOf>
+std::vector<u32> write_set_steps(const Forest& tree, SetStep* steps, OffsetOf offset_of) {
+  std::vector<u32> words(words_of(tree));
+  u32* bits = words.data();
+  for (int node = 0; node < tree.nodes; bits += words_of(tree.routes[node++])) {
     const Route route = tree.routes[node];
-    SetStep& step = steps[node] = {0, node * int(sizeof(SetStep)), {}};  // a leaf sends every row left, to itself
+    steps[node] = {0, 0, node * int(sizeof(SetStep)), bits};  // a leaf sends every row left, to itself
     if (route.left < 0) continue;
-    step.offset = offset_of(route.feature), step.left = route.left * sizeof(SetStep);
-    for (int word = 0; word < 8; word++) {
-      if (!(route.flags & 2)) step.bits[word] = ~0ull << std::clamp<i64>(i64(route.threshold) - 32 * word, 0, 32);
-      else step.bits[word] = tree.sets.word(node, word);
-    }
-    if (const u32 missing = route.flags >> 2; missing < 256)
-      step.bits[missing / 32] ^= u32(step.sends_right(missing) == (route.flags & 1)) << missing % 32;
+    const u32 missing = route.flags >> 2;
+    steps[node] = {u32(offset_of(route.feature)), missing, route.left * int(sizeof(SetStep)), bits};
+    for (int word = 0; word < words_of(route); word++)
+      bits[word] = route.flags & 2 ? tree.sets.word(node, word) : ~0ull << std::clamp<i64>(i64(route.threshold) - 32 * word, 0, 32);
+    bits[missing / 32] ^= u32(steps[node].sends_right(missing) == (route.flags & 1)) << missing % 32;
   }
+  return words;
 }
 
 // Returns the first category of a node's set and the one after its last, if the set is one run without gaps.
@@ -122,18 +133,22 @@ template <class Node>
 struct StepForest {
   std::unique_ptr<Node[]> steps;
   std::vector<int> depths;
+  std::vector<std::vector<u32>> words;  // of each tree's SetSteps
 };
 
 // Writes the steps of the first trees of each model, as many as `trees_used(model)`.
 template <class Node, class Key, class TreesUsed, class OffsetOf>
 StepForest<Node> steps_of(const Forest& forest, i64 models, i64 trees, TreesUsed trees_used, const Threads& threads, OffsetOf offset_of) {
-  StepForest<Node> result = {std::unique_ptr<Node[]>(new Node[forest.start(models * trees)]), std::vector<int>(models * trees)};
+  StepForest<Node> result = {std::unique_ptr<Node[]>(new Node[forest.start(models * trees)]), std::vector<int>(models * trees), {}};
+  if constexpr (std::is_same_v<Node, SetStep>) result.words.resize(models * trees);
   threads.run(models * trees, 4 * models * trees_used(0) * nodes_in_use(forest), [&](i64 tree) {
     if (tree % trees >= trees_used(tree / trees)) return;
     Forest own = forest.from(tree);
     own.nodes = nodes_in_use(own);
     result.depths[tree] = depth_of(own);
-    write_steps<Key>(own, &result.steps[forest.start(tree)], offset_of);
+    Node* steps = &result.steps[forest.start(tree)];
+    if constexpr (std::is_same_v<Node, SetStep>) result.words[tree] = write_set_steps(own, steps, offset_of);
+    else write_steps<Key>(own, steps, offset_of);
   });
   return result;
 }

@@ -15,13 +15,12 @@ struct FetchingReader {
   }
 };
 
-// Finds leaves by steps, for tiles of bytes.
-template <class Node>
-void find_leaves_by_steps(const FindLeaves& call, const Threads& threads) {
+template <class Node, class Bin>
+void take_steps(const FindLeaves& call, const Threads& threads) {
   constexpr i64 kRows = 32 * kBlock;
-  const DenseReader<u8> read = {call.matrix};
-  const u8* bins = read.address(0, 0);
-  const auto forest = steps_of<Node, u8>(call.forest, 1, call.trees, [&](i64) { return call.trees; }, threads,
+  const DenseReader<Bin> read = {call.matrix};
+  const Bin* bins = read.address(0, 0);
+  const auto forest = steps_of<Node, Bin>(call.forest, 1, call.trees, [&](i64) { return call.trees; }, threads,
                                          [&](int f) { return read.address(0, f) - bins; });
   const i64 rows = call.matrix.rows();
   threads.run(ceil_div(rows, kRows) * call.trees, call.trees * rows * 4, [&](i64 task) {
@@ -34,6 +33,25 @@ void find_leaves_by_steps(const FindLeaves& call, const Threads& threads) {
                      [&](int i, int leaf) { own.store(tree, row + i, leaf); });
     for (; row < end; row++) own.store(tree, row, own.forest.from(tree).leaf(read, row));
   });
+}
+
+// Says whether the rows repay listing each node's bins, where those take more than the nine words of a byte's bins.
+bool sets_pay(const FindLeaves& call) {
+  i64 spare_words = call.trees * call.matrix.rows();
+  for (i64 tree = 0; tree < call.trees; tree++)
+    spare_words += 9 * nodes_in_use(call.forest.from(tree)) - words_of(call.forest.from(tree));
+  return spare_words >= 0;
+}
+
+// Finds leaves by steps, if the table is tiles of bins and has enough rows, and says whether it has.
+bool find_leaves_by_steps(const FindLeaves& call, const Threads& threads) {
+  const bool fits_offsets = !(ceil_div(call.matrix.features(), kTile) * call.matrix.tile_stride >> 32);
+  if (call.matrix.item_size > 2 || !steps_pay(call.matrix, call.forest) || !fits_offsets) return false;
+  const bool is_bytes = call.matrix.item_size == 1;
+  if (!call.forest.sets.bitset_words) (is_bytes ? take_steps<Step, u8> : take_steps<Step, u16>)(call, threads);
+  else if (is_bytes || sets_pay(call)) (is_bytes ? take_steps<SetStep, u8> : take_steps<SetStep, u16>)(call, threads);
+  else return false;
+  return true;
 }
 
 template <class Leaf>
@@ -68,10 +86,7 @@ CPU_KERNEL(find_leaves, FindLeaves) {
   const i64 rows = call.matrix.rows();
   for (i64 tree = 0; tree < call.trees; tree++)
     memset(static_cast<u8*>(call.leaves) + (tree * call.rows + rows) * call.item_size, 0, (call.rows - rows) * call.item_size);
-  if (find_leaves_by_ranges(call, threads)) return;
-  const bool fits_offsets = !(ceil_div(call.matrix.features(), kTile) * call.matrix.tile_stride >> 32);
-  if (call.matrix.item_size == 1 && steps_pay(call.matrix, call.forest) && fits_offsets)
-    return (call.forest.sets.bitset_words ? find_leaves_by_steps<SetStep> : find_leaves_by_steps<Step>)(call, threads);
+  if (find_leaves_by_ranges(call, threads) || find_leaves_by_steps(call, threads)) return;
   constexpr i64 kRows = 8 * kBlock;
   const i64 blocks = ceil_div(rows, kRows);
   const auto walk_blocks = [&](auto read) {
