@@ -23,6 +23,10 @@ def bounded_jit(**options: Any) -> Callable[[F], F]:
     return decorate
 
 
+class _FullError(Exception):
+    """Stops a trace that would make one program too many."""
+
+
 class _Bounded:
     """A jitted function that starts afresh when it is full. JAX frees programs with the function that it traced."""
 
@@ -33,17 +37,26 @@ class _Bounded:
     def _start(self) -> None:
         @functools.wraps(self.function)
         def counted(*args: Any, **kwargs: Any) -> Any:
+            if self.traces >= MAX_PROGRAMS:
+                raise _FullError
             self.traces += 1
             return self.function(*args, **kwargs)
 
         self.jitted, self.traces, self.transformed = jax.jit(counted, **self.options), 0, 0
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        if max(self.traces, self.transformed) > MAX_PROGRAMS:
-            self._start()
+        while True:
+            try:
+                return self._call(*args, **kwargs)
+            except _FullError:  # starting afresh any sooner would drop the newest program before its second use
+                self._start()
+
+    def _call(self, *args: Any, **kwargs: Any) -> Any:
         if not is_transforming() or is_compiling():
             return self.jitted(*args, **kwargs)
         # Under `vmap` or `grad` alone, one trace compiles again for every size of batch.
+        if self.transformed > MAX_PROGRAMS:
+            self._start()
         before = len(get_backend().live_executables())
         result = self.jitted(*args, **kwargs)
         self.transformed += len(get_backend().live_executables()) > before

@@ -32,6 +32,20 @@ def test_programs_for_old_shapes_are_dropped(transform):
     assert len(get_backend().live_executables()) - before <= bounded.MAX_PROGRAMS + 1
 
 
+def test_the_newest_program_is_never_the_one_that_is_dropped():
+    traced = []
+
+    @bounded.bounded_jit()
+    def increment(x):
+        traced.append(len(x))
+        return x + 1
+
+    sizes = list(range(1, 2 * bounded.MAX_PROGRAMS + 4))
+    for rows in np.repeat(sizes, 2):
+        np.testing.assert_array_equal(increment(np.zeros(rows, np.float32)), np.ones(rows))
+    assert traced == sizes
+
+
 @pytest.mark.parametrize(
     ("params", "message"),
     [
