@@ -32,7 +32,7 @@ def test_programs_for_old_shapes_are_dropped(transform):
     assert len(get_backend().live_executables()) - before <= bounded.MAX_PROGRAMS + 1
 
 
-def test_the_newest_program_is_never_the_one_that_is_dropped():
+def test_a_repeated_plain_call_keeps_its_program_at_the_bound():
     traced = []
 
     @bounded.bounded_jit()

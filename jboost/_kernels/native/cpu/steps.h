@@ -22,7 +22,10 @@ struct alignas(32) SetStep {  // a power of two, so that a node's number is a sh
   int left;
   const u32* bits;
 
-  INLINE bool sends_right(u32 bin) const { return bin = lesser(bin, last), bits[bin / 32] >> bin % 32 & 1; }
+  INLINE bool sends_right(u32 bin) const {
+    const u32 listed = lesser(bin, last);
+    return bits[listed / 32] >> listed % 32 & 1;
+  }
 };
 
 constexpr int kGroup = 16;  // rows that descend side by side, so that their loads overlap

@@ -21,7 +21,7 @@ void take_steps(const FindLeaves& call, const Threads& threads) {
   const DenseReader<Bin> read = {call.matrix};
   const Bin* bins = read.address(0, 0);
   const auto forest = steps_of<Node, Bin>(call.forest, 1, call.trees, [&](i64) { return call.trees; }, threads,
-                                         [&](int f) { return read.address(0, f) - bins; });
+                                          [&](int f) { return read.address(0, f) - bins; });
   const i64 rows = call.matrix.rows();
   threads.run(ceil_div(rows, kRows) * call.trees, call.trees * rows * 4, [&](i64 task) {
     const FindLeaves own = call;  // stores of bytes could change anything that is not local
@@ -43,13 +43,13 @@ bool sets_pay(const FindLeaves& call) {
   return spare_words >= 0;
 }
 
-// Finds leaves by steps, if the table is tiles of bins and has enough rows, and says whether it has.
+// Finds leaves by steps, if the table is tiles of such bins and has enough rows, and says whether it has.
+template <class Bin>
 bool find_leaves_by_steps(const FindLeaves& call, const Threads& threads) {
   const bool fits_offsets = !(ceil_div(call.matrix.features(), kTile) * call.matrix.tile_stride >> 32);
-  if (call.matrix.item_size > 2 || !steps_pay(call.matrix, call.forest) || !fits_offsets) return false;
-  const bool is_bytes = call.matrix.item_size == 1;
-  if (!call.forest.sets.bitset_words) (is_bytes ? take_steps<Step, u8> : take_steps<Step, u16>)(call, threads);
-  else if (is_bytes || sets_pay(call)) (is_bytes ? take_steps<SetStep, u8> : take_steps<SetStep, u16>)(call, threads);
+  if (call.matrix.item_size != sizeof(Bin) || !steps_pay(call.matrix, call.forest) || !fits_offsets) return false;
+  if (!call.forest.sets.bitset_words) take_steps<Step, Bin>(call, threads);
+  else if (sets_pay(call)) take_steps<SetStep, Bin>(call, threads);
   else return false;
   return true;
 }
@@ -86,7 +86,8 @@ CPU_KERNEL(find_leaves, FindLeaves) {
   const i64 rows = call.matrix.rows();
   for (i64 tree = 0; tree < call.trees; tree++)
     memset(static_cast<u8*>(call.leaves) + (tree * call.rows + rows) * call.item_size, 0, (call.rows - rows) * call.item_size);
-  if (find_leaves_by_ranges(call, threads) || find_leaves_by_steps(call, threads)) return;
+  if (find_leaves_by_ranges(call, threads)) return;
+  if (find_leaves_by_steps<u8>(call, threads) || find_leaves_by_steps<u16>(call, threads)) return;
   constexpr i64 kRows = 8 * kBlock;
   const i64 blocks = ceil_div(rows, kRows);
   const auto walk_blocks = [&](auto read) {
