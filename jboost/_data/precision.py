@@ -13,7 +13,9 @@ from jboost._distributed.meshes import on_auto_axes
 from jboost._jax.checks import Report, require
 from jboost._jax.host import on_host_if_cheap
 from jboost._jax.transforms import is_traced
+from jboost._kernels.backend import Backend
 from jboost._kernels.sparse import SparseRows
+from jboost._programs.program import Program
 from jboost._tables.knots import thinned
 
 SAMPLE_ROWS = 1024
@@ -50,8 +52,15 @@ def sample_of(values: Any, size: int = SAMPLE_ROWS, present: np.ndarray | None =
     values, rows = on_host_if_cheap(values), None if present is None else np.flatnonzero(present).astype(np.int32)
     if (length := len(values if rows is None else rows)) > size:
         rows = _sampled_rows(length, size) if rows is None else rows[_sampled_rows(length, size)]
-    with jax.ensure_compile_time_eval():  # a concrete array may be closed over under jit
+    if rows is None or isinstance(values, np.ndarray):
         return np.asarray(values if rows is None else values[rows])
+    with jax.ensure_compile_time_eval():  # a concrete array may be closed over under jit
+        return np.asarray(_rows_on_device(values, rows, backend=Backend()))
+
+
+@Program
+def _rows_on_device(values: jax.Array, rows: jax.Array, *, backend: Backend) -> jax.Array:
+    return values[rows]
 
 
 @functools.lru_cache(8)
@@ -74,6 +83,10 @@ def sample_array(table: Any, options: TableOptions, present: np.ndarray | None =
     is_current = options._release >= 3
     if not (_is_wide(table.dtype) or (is_current and table.dtype == np.float32)):
         return {}
+    if table.dtype == np.float32 and isinstance(table := on_host_if_cheap(table), jax.Array):
+        with jax.ensure_compile_time_eval():  # A device looks at all values sooner than it sends a sample.
+            if not _has_subnormal_values(table, backend=Backend()):
+                return {}
     sample = sample_of(table, sample_rows(options.max_bin), present)
     if table.dtype == np.float32:
         return {i: _distinct_finite(sample[:, i]) for i in np.flatnonzero(_is_subnormal(sample).any(axis=0)).tolist()}
@@ -87,6 +100,11 @@ def sample_array(table: Any, options: TableOptions, present: np.ndarray | None =
                 column = np.asarray(table[:, i])
                 samples[i] = thinned(_distinct_finite(column if present is None else column[present]), SAMPLE_ENTRIES)
     return samples
+
+
+@Program
+def _has_subnormal_values(table: jax.Array, *, backend: Backend) -> jax.Array:
+    return _is_subnormal(table).any()
 
 
 def _has_rounded_values(table: Any) -> np.ndarray:

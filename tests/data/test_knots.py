@@ -149,6 +149,15 @@ def test_subnormal_float32(container):
     np.testing.assert_allclose(jax.jit(jboost.predict)(model, X), Y, atol=1e-5)
 
 
+@pytest.mark.parametrize("values", [np.float32((RANKS - 3) * 1e-43), np.float32(RANKS), np.int32(2**30 + RANKS)])
+def test_a_table_that_is_sampled_on_its_device(values, monkeypatch):
+    """Only a large table on a GPU is, so here the host is made to look as far away."""
+    monkeypatch.setattr("jboost._data.precision.on_host_if_cheap", lambda x: x)
+    X, y = jnp.asarray(np.tile(values, 50)[:, None]), np.tile(Y, 50)
+    assert_predicts(jboost.fit(EXACT, X, y), X, y)
+    assert_predicts(jax.jit(lambda y: jboost.fit(EXACT, X, y))(y), X, y)
+
+
 @pytest.mark.parametrize(
     "make",
     [
