@@ -3,6 +3,7 @@
 import collections
 import contextlib
 import contextvars
+import math
 import os
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -51,7 +52,7 @@ def map_ahead(function: Callable[[T], R], items: Iterable[T], threads: int) -> I
 
 def map_table(function: Callable[[T], R], parts: Iterable[T], cells: int) -> list[R]:
     """Apply a function to the parts of a table, on as many threads as its number of cells repays."""
-    threads = cells // CELLS_A_THREAD
+    threads = math.isqrt(2 * cells // CELLS_A_THREAD)  # Each further thread gains less, but takes as long to start.
     return list(map_ahead(function, parts, min(threads, usable_cores()) if threads > 1 else 1))
 
 

@@ -47,10 +47,9 @@ def read_column(column: nw.Series[Any] | np.ndarray, label: str, categorical: bo
         if categorical:
             floats = np.float32 if dtype == nw.Float32 else np.float64 if dtype.is_float() else None
             return _factorize(column)._replace(floats=floats)
-        if dtype.is_integer() and column.null_count():  # the library would round them to float64
-            return _nullable_numbers(column)
         values = column.to_numpy()
-        return values if values.dtype != object else _nullable_numbers(column)
+        has_lost_integers = dtype.is_integer() and values.dtype.kind == "f"  # nulls make the library round them
+        return _nullable_numbers(column) if has_lost_integers or values.dtype == object else values
     values = np.asarray(column.to_numpy())
     if values.dtype == object:
         values = np.where(column.is_null().to_numpy(), np.array(None), values)
