@@ -32,8 +32,9 @@ CUDA_KERNELS = {
     "bin": "assign_bins write_columns",
     "quantize": "count_exponents choose_scales round_pairs fill_root",
     "partition": "partition partition_bytes",
-    "histogram": "copy_columns prepare histogram_1 histogram_2 histogram_small histogram_compact_1 histogram_compact_2",
-    "split": "scan_features scan_categories pick_best",
+    "histogram": "copy_columns prepare histogram_1 histogram_2 histogram_small_1 histogram_small_2 "
+    "histogram_compact_1 histogram_compact_2",
+    "split": "scan_numbers scan_features scan_sets pick_best",
     "pick": "start_table open_nodes append_splits best_first best_first_in_shared rank_splits",
     "leaves": "finish_tree find_leaves find_leaves_staged",
 }

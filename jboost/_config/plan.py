@@ -95,6 +95,7 @@ class Plan:
     full_hessian: bool = False
     terms: int = 0  # the number of features in a linear leaf, or 0 for constant leaves
     finds_loss_scale: bool = True  # False for a checkpoint of 0.2, which did not detect a scaled-down loss
+    tries_sets: bool = True  # whether a column may be split by a set of categories
 
     @classmethod
     def of(cls, params: Params, tree: TreeCapacity, outputs: int, features: int) -> Self:
@@ -114,6 +115,7 @@ class Plan:
             full_hessian=full_hessian,
             terms=min(tree.depth, features, MAX_TERMS) if params.linear_tree else 0,
             finds_loss_scale=params._release >= 3,
+            tries_sets=params.max_cat_to_onehot is not None,
         )
 
     def rounded_up(self, cells: int, device: Device) -> Self:

@@ -15,7 +15,7 @@ MIN_ROWS = 256
 BLOCK, BLOCK_RESULT = 2**22, 2**18  # cells
 BLOCK_ROWS, MIN_BLOCK_ROWS = 2**16, 32
 
-GENEROUS_DEPTH = 8
+GENEROUS_DEPTH, GPU_DEPTHS = 8, (2, 4, 7)
 SMALL_POOL_BYTES = 2**26  # of the histograms of all trees of a round
 SMALL_FOREST = 2**18  # nodes
 SMALL_BITSET = 8  # words, for 256 categories
@@ -71,8 +71,8 @@ def depth_capacity(depth: int, histogram_bytes: int, device: Device) -> int:
     """Return the depth that a round is compiled for. `histogram_bytes` is what one node of all its trees takes."""
     if not device.skips_padding:
         return depth
-    # A GPU takes a step for each depth of the capacity, so there very shallow trees have classes of their own.
-    generous = round_up(depth, minimum=2) if device.is_gpu else GENEROUS_DEPTH
+    # A GPU takes a step for each depth of the capacity, so there shallow trees have classes of their own.
+    generous = next((x for x in GPU_DEPTHS if depth <= x), depth) if device.is_gpu else GENEROUS_DEPTH
     return max(depth, min((SMALL_POOL_BYTES // histogram_bytes).bit_length(), generous, GENEROUS_DEPTH))
 
 

@@ -66,6 +66,7 @@ class Grower:
     layout: Layout
     is_random: bool = False  # whether a node tries one random cut of each feature
     has_even_hessians: bool = False  # whether they are in proportion to the rows. It changes no result.
+    tries_sets: bool = True  # whether a column may be split by a set of categories. If not, a GPU launches less.
 
     def __call__(self, bins: BinMatrix, constraints: Constraints, task: TreeInputs) -> TreesAndLeaves:
         return merge_batch(self._grow_in_shards)((bins, constraints), task)
@@ -126,7 +127,7 @@ class Grower:
                 rows = copy_columns(device, bins, rows, in_tree)
         by_tree = roots.penalties, rules.limits, task.seed, policy.max_entries(limits), in_tree, task.seen
         growth = Growth(bins, constraints.directions, slots, *by_tree)
-        search: Any = PlainSearch(device, growth, scales.powers)
+        search: Any = PlainSearch(device, growth, scales.powers, self.tries_sets)
         if not is_plain:
             search = ChannelSearch.of(device, method, growth, task, scales, totals)
         # To choose the smaller child by its Hessians need not wait for the partition.

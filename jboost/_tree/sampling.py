@@ -1,10 +1,13 @@
 """Draws the rows that a tree sees, and the columns that a node may split on."""
 
+import functools
+
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
 from jboost._config.plan import Plan
+from jboost._jax.transforms import repeated
 from jboost._kernels.grower.growing import Limits
 from jboost._kernels.grower.split_table import Roots, eligible_columns
 from jboost._kernels.runtime.device import Device
@@ -20,32 +23,40 @@ def tree_seeds(key: Array, round: Array, plan: Plan) -> Array:
     return draw(by_group[:, None], jnp.arange(plan.parallel, dtype=jnp.int32)[None]).ravel()
 
 
-def sample_rows(grad: Array, hess: Array, rows: Array, seeds: Array, subsample: Array, method: str) -> Array:
+def sample_rows(
+    device: Device, grad: Array, hess: Array, rows: Array, seeds: Array, subsample: Array, method: str
+) -> Array:
     """Sample rows, and return a factor [trees, rows] for the gradients, which is 0 where a tree leaves a row out."""
     # XLA would otherwise derive the seed anew for each row, and keep a hash of every row number between rounds.
     seeds, zero = lax.optimization_barrier((draw(seeds, Purpose.ROWS), jnp.int32(0)))
     draws = uniform(draw(seeds[:, None], rows[None] + zero))
     if method == "uniform":
         return (draws < subsample).astype(jnp.float32)
-    probabilities = jax.vmap(_probabilities_by_gradient, (0, 0, None))(*lax.stop_gradient((grad, hess, subsample)))
+    of_tree = functools.partial(_probabilities_by_gradient, device.budget.steps_a_test)
+    probabilities = jax.vmap(of_tree, (0, 0, None))(*lax.stop_gradient((grad, hess, subsample)))
     return jnp.where(draws < probabilities, 1 / probabilities, 0)
 
 
-def _probabilities_by_gradient(grad: Array, hess: Array, subsample: Array) -> Array:
+def _probabilities_by_gradient(steps_a_test: int, grad: Array, hess: Array, subsample: Array) -> Array:
     """Find probabilities in proportion to sqrt(g^2 + 0.1 h^2), at most 1, that keep the given share of the rows."""
     size = normalized(jnp.hypot(grad, 0.1**0.5 * hess))
     size = size[0] if len(size) == 1 else normalized(jnp.sqrt(sum_in_order(unfused(size * size))))
     counted = (size > 0).sum(dtype=jnp.int32)
     wanted = jnp.maximum(jnp.floor(counted.astype(jnp.float32) * subsample), 1)
 
+    def is_falling(limits: tuple[Array, Array]) -> Array:
+        return (limits[1] < limits[0]) & (limits[1] > 0)
+
     # Newton's method on the size from which a row is certain. It falls to the answer in a few steps.
     def lower(limits: tuple[Array, Array]) -> tuple[Array, Array]:
         certain = size >= limits[1]
         places_left = jnp.maximum(wanted - certain.sum(dtype=jnp.int32).astype(jnp.float32), 1)
-        return limits[1], exact_sum(jnp.where(certain, 0, size)) / places_left
+        lowered = limits[1], exact_sum(jnp.where(certain, 0, size)) / places_left
+        return jax.tree.map(functools.partial(jnp.where, is_falling(limits)), lowered, limits)
 
     start = jnp.float32(2.0**126), jnp.where(subsample < 1, jnp.float32(2.0**125), 0)
-    limit, _ = lax.while_loop(lambda limits: (limits[1] < limits[0]) & (limits[1] > 0), lower, start)
+    some_steps = repeated(lower, steps_a_test)
+    limit, _ = lax.while_loop(is_falling, some_steps, some_steps(start))
     return jnp.where((subsample < 1) & (size < limit), size / limit, 1)
 
 

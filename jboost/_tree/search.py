@@ -31,12 +31,13 @@ class PlainSearch(NamedTuple):
     device: Device
     growth: Growth
     powers: Array
+    tries_sets: bool
 
     def first_state(self, entries: int) -> None:
         return None
 
     def __call__(self, pool: Array, table: SplitTable, nodes: Nodes, state: None) -> Any:
-        return *best_splits(self.device, self.growth, pool, nodes), None
+        return *best_splits(self.device, self.growth, pool, nodes, self.tries_sets), None
 
     def finish(self, table: SplitTable, order: Array, state: None) -> tuple[GrownTree, None]:
         tree = finish_tree(self.device, self.growth.bins, table, order, self.powers)

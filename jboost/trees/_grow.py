@@ -127,7 +127,8 @@ def _grow(
     has_weight = (grad != 0) | (hess != 0)
     seen = seen_categories(bins, has_weight.astype(jnp.float32), layout.capacity, grower.backend, layout)
     seeds = tree_seeds(key, jnp.int32(0), plan)
-    factors = sample_rows(grad[None, None], hess[None, None], layout.numbers(), seeds, subsample, plan.sampling_method)
+    sampling = layout.numbers(), seeds, subsample, plan.sampling_method
+    factors = sample_rows(grower.backend.device, grad[None, None], hess[None, None], *sampling)
     rules = rules._replace(penalties=rules.penalties[None])
     rules, seen, criterion = jax.tree.map(lambda x: x[None], (rules, seen, criterion))
     counted = (factors > 0) & (has_weight if channels is None else has_weight | (channels != 0).any(axis=1))[None]

@@ -63,6 +63,7 @@ def on_both(device, function, *arguments):
         (2500, 40, 256, 0, 700, False, 1, 200_000),
         (23_000, 7, 256, 0, 0, True, 1, None),
         (9000, 35, 256, 0, 0, True, 0.5, None),
+        (4000, 6, 1500, 0, 0, True, 1, None),
         (700, 200, 16, 0, 200, False, 0.25, None),
     ],
 )
@@ -185,10 +186,13 @@ def test_splits_of_small_and_huge_sums(device, tuned_platform, bits):
     assert_same_candidates(best, expected, slots[None], tuned_platform)
 
 
-@pytest.mark.parametrize(("to_onehot", "threshold"), [(4, 64), (1, 3), (50, 1), (4, 400)])
-def test_splits_of_categories(device, tuned_platform, to_onehot, threshold):
+@pytest.mark.parametrize(
+    ("to_onehot", "threshold", "most"),
+    [(4, 64, 1300), (1, 3, 1300), (50, 1, 1300), (4, 400, 1300), (2000, 64, 1300), (2000, 64, 1000)],
+)
+def test_splits_of_categories(device, tuned_platform, to_onehot, threshold, most):
     """With empty and equal cells, missing values, bounds, barred features, unseen categories and absent nodes."""
-    rng, counts, shape = np.random.default_rng(threshold), dict(enumerate([1, 3, 40, 33, 300, 700, 1300])), (TREES, 12)
+    rng, counts, shape = np.random.default_rng(threshold), dict(enumerate([1, 3, 40, 33, 300, 700, most])), (TREES, 12)
     bins = bins_of(np.zeros((1, 7), np.float32), categorical_features=counts, exact=True, on_error="nan")
     # Few values, whose weights are equal or far apart however a GPU's division rounds.
     pool = rng.choice([[0, 0], [-700, 900], [310, 500], [310, 500], [5000, 1100], [-13, 300]], (*shape, bins.n_cells))
@@ -202,7 +206,8 @@ def test_splits_of_categories(device, tuned_platform, to_onehot, threshold):
     growth = growth_of(
         bins, penalties, limits, np.ones((TREES, 7), bool), None, rng.random((TREES, bins.n_cells)) < 0.9
     )
-    (_, best), (_, expected) = on_both(device, best_splits, growth, pool, nodes)
+    search = functools.partial(best_splits, tries_sets=to_onehot <= most)
+    (_, best), (_, expected) = on_both(device, search, growth, pool, nodes)
     assert np.isfinite(expected.score).sum() > 8
     assert_same_candidates(best, expected, slots, tuned_platform)
 

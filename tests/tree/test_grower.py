@@ -4,13 +4,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+import scipy.sparse
 from helpers import assert_same_bits, import_xgboost, make_table, n_leaves
 
 import jboost
 from jboost._kernels.grower.split_table import _smallest_draws
 from jboost._kernels.runtime.cpu import Cpu
 from jboost._kernels.runtime.cuda import Cuda
-from jboost._kernels.runtime.device import REFERENCE, Budget
+from jboost._kernels.runtime.device import REFERENCE, Budget, Device
 from jboost._tree.sampling import draw_weighted, sample_rows
 
 X, Y = make_table(features=10)
@@ -26,6 +27,14 @@ def test_a_small_memory_budget_changes_nothing(shape, recompile):
     for device in (Cpu, Cuda):
         recompile(device, "budget", tight)
     assert_same_bits(jboost.fit(params, X, Y), expected)
+
+
+@pytest.mark.parametrize("container", [np.asarray, scipy.sparse.csr_array])
+def test_the_reference_grows_the_same_trees_in_blocks_of_rows(container, recompile):
+    params, table = FOREST.replace(n_rounds=2, subsample=0.7), container(np.where(X > -0.5, X, 0))
+    expected = jboost.fit(params, table, Y, backend="reference")
+    recompile("jboost._kernels.grower.histogram.CELLS_AT_ONCE", 2000)
+    assert_same_bits(jboost.fit(params, table, Y, backend="reference"), expected)
 
 
 def test_columns_that_a_tree_has_drawn_are_summed_alone(tuned):
@@ -103,12 +112,13 @@ def test_feature_weights_are_the_probabilities_of_a_single_draw():
 
 def test_sampling_by_gradient_is_unbiased_and_keeps_its_share():
     grad = jnp.tile(np.random.default_rng(0).standard_cauchy((1, 1, 500)).astype(np.float32), (2000, 1, 1))
+    given = grad, jnp.ones_like(grad), jnp.arange(500), jnp.arange(2000, dtype=jnp.uint32)
     sample = jax.jit(
-        lambda share: sample_rows(
-            grad, jnp.ones_like(grad), jnp.arange(500), jnp.arange(2000, dtype=jnp.uint32), share, "gradient_based"
-        )
+        lambda share, device=REFERENCE: sample_rows(device, *given, share, "gradient_based"), static_argnums=1
     )
-    factors = np.asarray(sample(0.4))
+    factors, testing_seldom = np.asarray(sample(0.4)), Device()
+    testing_seldom.budget = Cuda.budget
+    assert_same_bits(sample(0.4, testing_seldom), factors)
     assert abs((factors > 0).mean() - 0.4) < 0.003
     np.testing.assert_allclose(factors.mean(axis=0), 1, atol=0.25)
     assert (factors[:, np.abs(grad[0, 0]) > 20] == 1).all() and (np.asarray(sample(1.0)) == 1).all()

@@ -1,6 +1,5 @@
 """Sums the gradient pairs of some nodes by feature and bin. One node of one tree is a job."""
 
-import functools
 import itertools
 from typing import Any
 
@@ -13,6 +12,7 @@ from jboost._kernels.runtime.arguments import InPlace, Out
 from jboost._kernels.runtime.device import Device, Gpu, Launch, ceil_div
 from jboost._kernels.sparse import SparseBins
 from jboost._kernels.tables import TILE, WIDEST_WITH_COLUMNS, BinMatrix, DenseBins, has_byte_tiles, matrix_argument
+from jboost._numerics.segments import positions
 from jboost._tables.sparse import owners
 
 CELLS_AT_ONCE = 2**23  # bounds the temporary arrays of the reference
@@ -61,8 +61,9 @@ def histogram(
         return device.run(name, launches, **arguments, max_rows_of_one_block=0, job_cost=0)["pool"]["cells"]
     most = max_rows_of_one_block(trees * n_rows, features, trees * batch * bins.n_cells)
     cost = job_cost(trees * n_rows, features)
-    if zeroed and has_byte_tiles(bins) and is_small(trees * n_rows * features):
-        launches.append(Launch("histogram_small.histogram_small", (4 * device.gpu.processors,), 256))
+    if zeroed and is_small(trees * n_rows * features):
+        kernel = f"histogram_small.histogram_small_{bins.tiles.dtype.itemsize}"
+        launches.append(Launch(kernel, (4 * device.gpu.processors,), 256))
     else:
         launches.append(_sum_tiles(device.gpu, bins, has_short_jobs=most > 0 and n_rows <= FEW_ROWS))
     return device.run(name, launches, **arguments, max_rows_of_one_block=most, job_cost=cost)["pool"]["cells"]
@@ -107,7 +108,7 @@ def _sum_tiles(gpu: Gpu, bins: DenseBins, has_short_jobs: bool) -> Launch:
 
 def is_small(cells: int) -> bool:
     """Tell whether the tables of all trees have so few cells that a block should take only a few features."""
-    return cells <= 2**21
+    return cells <= 2**23
 
 
 def job_cost(rows: int, features: int) -> int:
@@ -145,12 +146,12 @@ def _dense_sums(bins: DenseBins, pairs: Array, job: Array, n_jobs: int, limit: i
     n_features = bins.shape[1]
     is_real = jnp.arange(n_features, dtype=jnp.int32)[None] < bins.size[1]
 
-    def add_rows(sums: Array, block: Any, job: Array) -> Array:
-        table = block(bins.tiles, axis=1).swapaxes(0, 1).reshape(len(job), -1)[:, :n_features]
+    def add_rows(sums: Array, rows: Any, job: Array) -> Array:
+        table = bins.tiles[:, : len(pairs)][:, rows].swapaxes(0, 1).reshape(len(job), -1)[:, :n_features]
         cells = jnp.where(is_real, job[:, None] * bins.n_cells + bins.offsets[None, :-1] + table.astype(jnp.int32), -1)
         # A gradient and its Hessian lie side by side. XLA scatters single numbers faster than pairs.
         places = 2 * cells[..., None] + jnp.arange(2, dtype=jnp.int32)[None, None]
-        terms = jnp.broadcast_to(block(pairs)[:, None], places.shape)
+        terms = jnp.broadcast_to(pairs[rows][:, None], places.shape)
         return sums + jax.ops.segment_sum(terms.ravel(), places.ravel(), len(sums))
 
     sums = jnp.zeros(n_jobs * bins.n_cells * 2, jnp.int64)
@@ -161,8 +162,8 @@ def _sparse_sums(bins: SparseBins, pairs: Array, job: Array, n_jobs: int, limit:
     """Add up a sparse table's stored entries. What a feature then lacks of the node's total is in its absent bin."""
     row = owners(bins.starts, len(bins.cells))
 
-    def add_entries(sums: Array, block: Any, job: Array) -> Array:
-        return sums.at[job, block(bins.cells)].add(pairs[block(row)], mode="drop")
+    def add_entries(sums: Array, entries: Any, job: Array) -> Array:
+        return sums.at[job, bins.cells[entries]].add(pairs[row[entries]], mode="drop")
 
     sums, its_job = jnp.zeros((n_jobs, bins.n_cells, 2), jnp.int64), jnp.where(row < len(job), job[row], n_jobs)
     sums = _over_blocks(add_entries, sums, its_job, n_jobs, limit)
@@ -172,17 +173,18 @@ def _sparse_sums(bins: SparseBins, pairs: Array, job: Array, n_jobs: int, limit:
 
 
 def _over_blocks(add: Any, sums: Array, job: Array, n_jobs: int, most: int) -> Array:
-    """Add up equal blocks of at `most` so many items, which bounds the temporary arrays.
-
-    `add(sums, block, job)` gets a function that takes the block out of any array, and the jobs of the block's items.
-    """
+    """Call `add(sums, items, their jobs)` on blocks of at `most` so many items, which bounds the temporary arrays."""
     blocks = ceil_div(len(job), max(most, 1))
-    size = ceil_div(len(job), blocks)
+    if blocks == 1:
+        return add(sums, slice(None), job)
+    # Below the root most items belong to no job, so the others are listed first.
+    size, is_wanted = ceil_div(len(job), blocks), job < n_jobs
+    counts = jnp.cumsum(is_wanted, dtype=jnp.int32)
+    listed = jnp.full(blocks * size, len(job), jnp.int32)
+    listed = listed.at[jnp.where(is_wanted, counts - 1, len(listed))].set(positions(job), mode="drop")
 
     def add_block(number: Array, sums: Array) -> Array:
-        first = jnp.minimum(number * size, len(job) - size)
-        block = functools.partial(lax.dynamic_slice_in_dim, start_index=first, slice_size=size)
-        is_new = first + jnp.arange(size, dtype=jnp.int32) >= number * size  # the last block may overlap the one before
-        return add(sums, block, jnp.where(is_new, block(job), n_jobs))
+        items = lax.dynamic_slice_in_dim(listed, number * size, size)
+        return add(sums, items, job.at[items].get(mode="fill", fill_value=n_jobs))
 
-    return lax.fori_loop(jnp.int32(0), jnp.int32(blocks), add_block, sums)
+    return lax.fori_loop(jnp.int32(0), (counts[-1] + size - 1) // size, add_block, sums)

@@ -15,29 +15,35 @@ from jboost._kernels.runtime.device import Device, Launch, ceil_div
 
 BLOCKS_ENOUGH = 8192
 MAX_PARTS = 32
+MAX_WORDS_OF_A_PART = 32  # of its bitset
 KEYS_IN_SHARED_MEMORY = 1024  # as in cuda/categories.cuh
 
 
-def best_splits(device: Device, growth: Growth, pool: Array, nodes: Nodes) -> tuple[Array, BestCandidates]:
+def best_splits(
+    device: Device, growth: Growth, pool: Array, nodes: Nodes, tries_sets: bool = True
+) -> tuple[Array, BestCandidates]:
     """Finish the histograms that come by subtraction, and find the best split of each node of plain trees.
 
     A plain tree has one channel. A candidate's score is the sum of its children's, and `SplitCandidates` orders ties.
+    If `tries_sets` is False, the limits must let every categorical feature split by single categories.
     """
     if not device.is_native:
         return growth.map_trees(_plain_reference, pool, nodes)
     (trees, batch), (_, features), bitset_words = nodes.slot.shape, growth.bins.shape, growth.bins.bitset_words
-    if device.is_gpu:  # a numeric feature to a warp and a categorical one to a block, until there are blocks enough
+    tries_sets &= bitset_words > 0
+    if device.is_gpu:  # a feature to a warp, and the sets of one to a block, until there are blocks enough
         chunks = min(ceil_div(features, 4), ceil_div(BLOCKS_ENOUGH, trees * batch))
-        category_chunks = min(features, ceil_div(2048, trees * batch)) if bitset_words else 0
+        category_chunks = min(features, ceil_div(2048, trees * batch)) if tries_sets else 0
     else:
         chunks, category_chunks = min(ceil_div(features, 8), 16), 0
     # To leave the choice among a few chunks to `append_splits` spares a GPU a launch.
-    is_picked = not device.is_gpu or bitset_words > 0 or chunks > MAX_PARTS or 4 * chunks < features
-    launches = [Launch("splits.scan_features", (chunks * batch, trees), 128)]
-    launches += [Launch("splits.scan_categories", (category_chunks * batch, trees), 256)] if bitset_words else []
+    has_few_parts = features <= 4 * chunks <= 4 * MAX_PARTS and bitset_words <= MAX_WORDS_OF_A_PART
+    is_picked = not device.is_gpu or tries_sets or not has_few_parts
+    launches = [Launch("splits.scan_features" if bitset_words else "splits.scan_numbers", (chunks * batch, trees), 128)]
+    launches += [Launch("splits.scan_sets", (category_chunks * batch, trees), 256)] if tries_sets else []
     word_shares = max(min(bitset_words // 2, BLOCKS_ENOUGH // (trees * batch), 16), 1)
     launches += [Launch("splits.pick_best", (ceil_div(trees * batch, 4), word_shares), 128)] if is_picked else []
-    keys = Out() if device.is_gpu and 32 * bitset_words > KEYS_IN_SHARED_MEMORY else None
+    keys = Out() if device.is_gpu and tries_sets and 32 * bitset_words > KEYS_IN_SHARED_MEMORY else None
     partial = Out() if is_picked else None
     result = device.run(
         "best_splits",

@@ -32,10 +32,12 @@ struct BestSplits {
   i64 trees, batch, features, bitset_words, chunks, category_chunks;
 
   INLINE bool is_categorical(i64 feature) const { return n_categories && n_categories[feature]; }
+  INLINE bool is_one_hot(i64 tree, i64 feature) const { return n_categories[feature] < limits[tree].max_cat_to_onehot; }
   INLINE int direction(i64 feature) const { return directions ? directions[feature] : 0; }
   // Says whether the node's children will need its histogram.
   INLINE bool is_kept(i64 job) const { return nodes.depth[job] + 1 < limits[u32(job) / u32(batch)].max_depth; }
   INLINE Candidate* partial_of(i64 job) const { return partial + job * (chunks + category_chunks); }
+  INLINE u32* bitset_of(i64 part) const { return best.categories + part * bitset_words; }
 
   INLINE void store(i64 job, const Candidate& winner) const {
     best.score[job] = winner.score(), best.feature[job] = winner.feature;
@@ -62,7 +64,7 @@ struct Categories {
     cells = call.pool.slot(tree, call.nodes.slot[job]) + call.offsets[feature];
     seen = call.seen + tree * call.pool.size + call.offsets[feature];
     scorer = {penalties, call.nodes.bounds[job], 0}, weigher = {penalties, {-penalties.max_weight, penalties.max_weight}, 0};
-    tries = lesser(count, call.limits[tree].max_cat_threshold) - 1, one_hot = count < call.limits[tree].max_cat_to_onehot;
+    tries = lesser(count, call.limits[tree].max_cat_threshold) - 1, one_hot = call.is_one_hot(tree, feature);
   }
 
   // Returns a key that sorts the categories by weight, and holds the category in its lower half.

@@ -40,8 +40,8 @@ class Cuda(Device):
         batch_bytes=2**31,
         lossguide_batch=128,
         steps_a_test=4,
-        rounds_a_test=5,
-        few_cells=2**21,
+        rounds_a_test=10,
+        few_cells=2**23,
         spare_cells=2**21,
     )
 

@@ -17,7 +17,7 @@ from jboost._train.runner.recorders import Record
 from jboost._train.runner.state import Carry, Training
 
 MAX_ROUNDS = 256
-FEW_ROUNDS = 20  # that a log should hold even of deep trees, since each chunk costs the host a millisecond or so
+FEW_ROUNDS = 64  # that a log should hold even of deep trees, since each chunk costs the host a millisecond or so
 WORDS_A_TREE, MAX_WORDS = 2**17, 2**21
 # A large table gets a word of log for so many of its numbers, which costs less than pausing between chunks.
 STORED_A_WORD = 1024

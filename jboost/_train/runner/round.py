@@ -59,7 +59,7 @@ class Round:
             [s.targets.bind_metric(metric, objective, backend) for metric in config.metrics] for s in training.sets
         ]
         is_even = objective._has_constant_hessian and targets.weights is None and plan.sampling_method == "uniform"
-        self.grow = Grower(plan.tree, backend, targets.layout, plan.is_random, is_even)
+        self.grow = Grower(plan.tree, backend, targets.layout, plan.is_random, is_even, plan.tries_sets)
         seen = seen_categories(training.bins, targets.real_weights, targets.layout.capacity, backend, targets.layout)
         rules, self.seen = jax.tree.map(lambda x: jnp.broadcast_to(x, (plan.trees, *x.shape)), (config.rules, seen))
         penalties = penalties_by_tree(config, targets, training.intercept, self.gradients)
@@ -150,7 +150,8 @@ class Round:
         # A member of a sweep that has finished gets no gradients, and so costs the grower nothing.
         grad, hess = (jnp.repeat(jnp.where(live, by_output(x), 0), self.plan.parallel, axis=0) for x in (grad, hess))
         grad, hess = by_tree(self.plan, (grad, hess))
-        factors = sample_rows(grad, hess, targets.layout.numbers(), seeds, config.subsample, self.plan.sampling_method)
+        sampling = seeds, config.subsample, self.plan.sampling_method
+        factors = sample_rows(self.backend.device, grad, hess, targets.layout.numbers(), *sampling)
         grad, hess = grad * factors[:, None], hess * factors[:, None]
         return RoundRows(margins, grad, hess, jnp.where(live, factors, 0), targets.real_weights), carry
 

@@ -29,7 +29,7 @@ from jboost._train.runner.round import Round, remade_for_derivatives
 from jboost._train.runner.state import Carry, Outcome, Run, Training
 
 CHUNK_SECONDS = 0.5  # how long Ctrl-C may have to wait
-QUICK_ROUND_CELLS = 2**27  # rows x features x trees
+QUICK_ROUND_CELLS = 2**28  # rows x features x trees
 QUICK_TREE_NODES = 2**10
 
 

@@ -1,4 +1,4 @@
-// A block searches one feature of one node. It tries each category alone, or sorts them for its first warp to try sets.
+// Searches sets of categories. A block sorts those of one feature of one node, and its first warp tries the sets.
 #pragma once
 #include "../splits.h"
 #include "block.cuh"
@@ -19,24 +19,6 @@ struct CategoryLeader {
     return lane_id() == __ffs(__ballot_sync(kWholeWarp, key == warp_max(key))) - 1;
   }
 };
-
-// The whole block tries each category alone. Then a warp's lanes hold the leaders of all warps.
-INLINE void offer_singles(CategoryLeader& leader, const Categories& categories) {
-  constexpr int kWarps = kCategoryThreads / 32;
-  __shared__ Candidate best[kWarps];
-  __shared__ u32 turns[kWarps];
-  Sums own = {0, 0}, present;
-  for (int i = threadIdx.x; i < categories.count; i += kCategoryThreads) own = own + categories.cells[i];
-  block_sum_before(own.grad, present.grad), block_sum_before(own.hess, present.hess);
-  const Sums missing = categories.total - present;
-  for (int i = threadIdx.x; i < categories.count; i += kCategoryThreads) {
-    leader.offer(categories.candidate(categories.cells[i], i, true), 2 * i);
-    leader.offer(categories.candidate(categories.cells[i] + missing, i, false), 2 * i + 1);
-  }
-  if (leader.leads_warp()) best[warp_id()] = leader.best, turns[warp_id()] = leader.turn;
-  __syncthreads();
-  leader.best = best[lane_id() % kWarps], leader.turn = turns[lane_id() % kWarps];
-}
 
 INLINE void offer_from_end(CategoryLeader& leader, const Categories& categories, const u64* keys, int n_keys, bool from_last) {
   Sums sum = {0, 0};
@@ -75,34 +57,31 @@ INLINE int list_keys(const Categories& categories, u64* keys) {
   return listed;
 }
 
-// Finds the best split among the categorical features first, first + step and so on.
+// Finds the best split by a set among the features first, first + step and so on.
 INLINE void search_categories(const BestSplits& call, i64 job, int first, int step, Candidate& result) {
   __shared__ u64 shared_keys[kSharedKeys];
   if (threadIdx.x == 0) result = Candidate::none();
   for (int f = first; f < call.size[1]; f += step) {
     if (!call.n_categories[f] || !call.nodes.allowed[job * call.features + f]) continue;
     const Categories categories(call, job, f);
+    if (categories.one_hot) continue;
     u64* keys = categories.count <= kSharedKeys ? shared_keys : call.keys + job * call.pool.size + call.offsets[f];
     __syncthreads();
-    CategoryLeader leader;
-    if (categories.one_hot) offer_singles(leader, categories);
-    else {
-      const int n_keys = list_keys(categories, keys);
-      Block().sort(keys, n_keys);
-      if (!warp_id()) offer_from_end(leader, categories, keys, n_keys, false), offer_from_end(leader, categories, keys, n_keys, true);
-    }
+    const int n_keys = list_keys(categories, keys);
+    Block().sort(keys, n_keys);
     if (warp_id()) continue;
+    CategoryLeader leader;
+    offer_from_end(leader, categories, keys, n_keys, false), offer_from_end(leader, categories, keys, n_keys, true);
     if (leader.leads_warp() && leader.best.score() > result.score()) result = leader.best;
   }
 }
 
 // A warp writes the words first, first + step and so on of the bitset of the categories that go right.
-INLINE void write_categories(const BestSplits& call, i64 job, const Candidate& best, int first, int step) {
-  u32* bitset = call.best.categories + job * call.bitset_words;
+INLINE void write_categories(const BestSplits& call, i64 job, const Candidate& best, u32* bitset, int first, int step) {
   int word = first;
   if (best.score() > -infinity() && call.is_categorical(best.feature)) {
     const Categories categories(call, job, best.feature);
-    for (const u64 last = categories.key(best.cut); 32 * word < categories.count; word += step)
+    for (const u64 last = categories.one_hot ? 0 : categories.key(best.cut); 32 * word < categories.count; word += step)
       if (const u32 bits = __ballot_sync(kWholeWarp, categories.goes_right(32 * word + lane_id(), best, last)); lane_id() == 0)
         bitset[word] = bits;
   }
