@@ -20,6 +20,7 @@ import pandas as pd
 import xgboost
 
 import jboost
+from benchmarks.measure import repeated
 from jboost.sklearn import JBoostClassifier, JBoostRegressor
 
 Pair = tuple[Callable[[], Any], Callable[[], Any]]  # the same work for jboost and for XGBoost
@@ -67,7 +68,15 @@ class Cases:
             for operation in (self.fit, self.predict, *others):
                 yield f"{operation.__name__}/{kind}/{size}", functools.partial(self._on, operation, kind, size)
         unusual = self.cross_validate, self.callbacks, self.many_classes, self.forest, self.fine_bins, self.stumps
-        for case in (*unusual, self.very_wide, self.monotone, self.predict_deep, self.bin_bytes, self.few_values):
+        for case in (
+            *unusual,
+            self.very_wide,
+            self.deep,
+            self.monotone,
+            self.predict_deep,
+            self.bin_bytes,
+            self.few_values,
+        ):
             yield case.__name__, case
         yield "sets_of_categories", lambda: self.fit(*table("pandas", self.sizes["large"]), max_cat_to_onehot=4)
 
@@ -145,6 +154,9 @@ class Cases:
     def very_wide(self) -> Pair:
         return self.fit(*numbers(2_000, self.sizes["large"] // 100), n_rounds=50, colsample_bytree=0.3)
 
+    def deep(self) -> Pair:
+        return self.fit(*self._numbers(0.5, 50), max_depth=12, learning_rate=0.1)
+
     def monotone(self) -> Pair:
         return self.fit(*self._numbers(0.5, 30), monotone_constraints=(0,) * 3 + (1,) * 7 + (0,) * 20)
 
@@ -178,6 +190,11 @@ def seconds(work: Callable[[], Any]) -> float:
     return time.perf_counter() - start
 
 
+def settled_seconds(work: Callable[[], Any]) -> float:
+    """Time a quick call many times over, since the other library's threads go on spinning for a while after theirs."""
+    return statistics.median(repeated(lambda: (seconds(work), None), at_least=1))
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.breadth", description=__doc__)
     parser.add_argument("device", choices=ROWS)
@@ -192,7 +209,8 @@ def main() -> None:
     for name, make in Cases(options.device):
         if any(fnmatch.fnmatch(name, pattern) for pattern in options.patterns):
             pair = make()
-            (first, _), *turns = ([seconds(work) for work in pair] for _ in range(1 + options.repeats))
+            first, _ = map(seconds, pair)
+            turns = [[settled_seconds(work) for work in pair] for _ in range(options.repeats)]
             ours, theirs = map(statistics.median, zip(*turns))
             ratios[name] = theirs / ours
             print(f"{name:26}{first:9.2f}{ours:9.4f}{theirs:9.4f}{ratios[name]:7.1f}", flush=True)

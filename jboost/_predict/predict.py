@@ -40,6 +40,8 @@ from jboost._predict.walk import leaves_of, sums_of
 from jboost._programs.program import Program
 from jboost.objectives import Objective
 
+MAX_WALKS_ON_HOST = 2**20  # rows x trees
+
 
 @entry_point
 def predict(
@@ -81,7 +83,7 @@ def predict(
     model, table, margins, rounds, placement = query
     if output == "value" and getattr(model.objective, "to_predictions", True) is None:
         output = "margin"
-    if output != "leaf" and placement.is_eager and placement.backend.tuned == ("cpu",):
+    if output != "leaf" and placement.is_eager and _is_for_host(query, backend):
         return _predict_on_host(query, output)
     if model._encoder is not None:
         return through_encoder(functools.partial(predict, output=output, n_rounds=rounds, backend=backend), query)
@@ -100,6 +102,19 @@ def predict(
         width = int(rounds) if isinstance(rounds, np.integer) or is_on_devices(rounds) else None
         return in_shards_of(X, _leaves_for_shape, width, placement.anywhere)(model, table, None, rounds)
     return in_shards_of(X, _predict_for_shape, output, placement.anywhere)(model, table, margins, rounds)
+
+
+def _is_for_host(query: Query, backend: BackendName) -> bool:
+    """Tell whether the host should walk the trees, as it does on a CPU, and for a few of its own rows beside a GPU."""
+    model, chosen = query.model, query.placement.backend
+    if not (backend == "auto" and chosen.device.is_gpu and isinstance(query.table, np.ndarray)):
+        return chosen.tuned == ("cpu",)
+    return are_few_rows(model, len(query.table)) and model._encoder is None  # A GPU rounds generated columns otherwise.
+
+
+def are_few_rows(model: Model, rows: int) -> bool:
+    """Tell whether the host walks so many rows through a model in about the time that it takes to call a GPU."""
+    return rows * int(best_rounds(model)) * model.n_outputs * model._sizes.parallel <= MAX_WALKS_ON_HOST
 
 
 def margins_on_host(model: Model, table: Any, base_margin: Any = None, n_rounds: Any = None) -> np.ndarray:

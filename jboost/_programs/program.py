@@ -25,6 +25,8 @@ from jboost._kernels.backend import Backend
 from jboost._programs import keys
 
 MAX_IN_MEMORY = 64  # each holds memory maps, of which a process may have only so many
+# XLA's autotuner would spend seconds on timing kernels, and its choices, and so the last bits, can differ by process.
+OPTIONS_BY_PLATFORM: dict[str, Any] = {"gpu": {"xla_gpu_autotune_level": 0}}
 
 # Called when a program is not in memory, before the wait for it begins.
 on_compile: contextvars.ContextVar[Callable[[], object]] = contextvars.ContextVar("on_compile", default=lambda: None)
@@ -209,7 +211,7 @@ class StoredExecutable(Executable):
         self._set_shapes(lowered.out_tree, out_types)
 
         def compile_and_store() -> Any:
-            compiled = lowered.compile()
+            compiled = lowered.compile(OPTIONS_BY_PLATFORM.get(self.signature.device.platform))
             if disk_cache.is_enabled():
                 # Not every platform can serialize a program.
                 with contextlib.suppress(ValueError, NotImplementedError, jax.errors.JaxRuntimeError):

@@ -32,7 +32,7 @@ from jboost._jax.host import fetch
 from jboost._model.model import Model
 from jboost._model.prepared import is_prepared_on_host
 from jboost._predict.importance import feature_importance
-from jboost._predict.predict import margins_on_host, predict
+from jboost._predict.predict import are_few_rows, margins_on_host, predict
 from jboost._tables.containers import refuse_container
 from jboost._tables.frames import as_frame, check_indexes
 from jboost._tables.margins import lacks_base_margin
@@ -168,7 +168,8 @@ class Estimator(Versioned, BaseEstimator):
         model = _from_round(model, first) if first else model
         options: Any = {"unknown_categories": self.unknown_categories or "missing", "base_margin": base_margin}
         is_margin = output == "margin" or (output == "value" and model.objective._predicts_margins)
-        is_usual = base_margin is None and n_rounds is None and (is_plain or is_records(X))
+        is_small = are_few_rows(model, len(X)) if is_plain else is_records(X)
+        is_usual = base_margin is None and n_rounds is None and is_small
         with limited_threads(self.n_jobs):
             if is_margin and is_usual and is_prepared_on_host(model):  # a trip through JAX would take most of the time
                 refuse_if_forked()

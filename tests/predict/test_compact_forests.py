@@ -14,7 +14,7 @@ from jboost._forest import forest as forest_module
 from jboost._forest.forest import Forest
 from jboost._kernels.backend import choose_backend
 from jboost._model.model import with_padded_trees
-from jboost._model.prepared import prepared_blocks, prepared_trees
+from jboost._model.prepared import is_prepared_on_host, prepared_blocks, prepared_trees
 
 
 def compact(model):
@@ -122,3 +122,13 @@ def test_a_pickle_leaves_out_the_padding_and_restores_it():
     data = pickle.dumps(model)
     assert len(data) < model._sizes.bytes / 50
     assert_same_bits(pickle.loads(data), model)
+
+
+def test_a_few_rows_on_the_host_get_the_bits_that_the_kernels_give(case, tuned):
+    """Beside a GPU, `backend="auto"` leaves them to the host."""
+    model, _, X = case
+    model, X = jax.device_put(jax.device_get(model)), np.asarray(X)
+    on_device = jboost.predict(model, X, backend="tuned")
+    assert is_prepared_on_host(model) == (tuned == "cpu")
+    assert_same_bits(found := jboost.predict(model, X), on_device)
+    assert is_prepared_on_host(model) and found.devices() == on_device.devices()

@@ -194,7 +194,6 @@ INLINE void empty_counters(u32* counters) {
 
 // Calls visit(its place in the pool, its number) for each counter that is needed. A warp's places lie side by side.
 // A thread reads one part of one bin for 16 features, in an order that differs from its neighbours' to spread the banks.
-// Blocks begin at different places, or all would add to the same few cells at the same time.
 template <class Visit>
 INLINE void for_counters(const u32* counters, const Target& target, Visit visit) {
   Sums* cells = in_global_memory(target.cells);
@@ -203,14 +202,14 @@ INLINE void for_counters(const u32* counters, const Target& target, Visit visit)
   asm volatile("" : "+r"(i));  // or what follows from it would be worked out early, and take the rows' registers
 #endif
   for (; i < 4 * kWindow; i += blockDim.x) {
-    const int line = (i + blockIdx.y / 4 * 32) % (2 * kWindow), first_feature = i / (2 * kWindow) * 16;
+    const int line = i % (2 * kWindow), first_feature = i / (2 * kWindow) * 16;
     Words quads[4];
 #pragma unroll
     for (int k = 0; k < 4; k++) quads[k] = reinterpret_cast<const Words*>(counters + line * kTile + first_feature)[k ^ line % 4];
-    exchange(quads, line ^ blockIdx.y);
+    exchange(quads, line);
 #pragma unroll
     for (int f = 0; f < 16; f++)
-      if (const Column own = column(first_feature + (f ^ blockIdx.y % 4 * 4)); line / 2 < own.size)
+      if (const Column own = column(first_feature + f); line / 2 < own.size)
         visit((&cells[own.begin].grad)[line], number_in(quads[f / 4].at[f % 4], line % 2));
   }
 }

@@ -56,18 +56,19 @@ INLINE void sum_pieces(const Histogram& call) {
     jobs[threadIdx.x] = job, own_rows = job.count;
   }
   // Pieces grow until they leave a quarter of the blocks for the jobs' remainders.
-  const int length = greater<int>(team_sum(Block(), own_rows) / greater(3 * gridDim.x / (4 * groups), 1u) + 1, kShortestPiece);
+  const int most_pieces = greater(3 * gridDim.x / (4 * groups), 1u);
+  int length = kShortestPiece;
+  if (call.trees * call.bins.rows() > most_pieces * length) length = greater(team_sum(Block(), own_rows) / most_pieces + 1, length);
   pieces_before[threadIdx.x] = block_sum_before((own_rows + length - 1) / length, pieces);
-  __syncthreads();
   u32* counters = all_counters + threadIdx.x % kFeatures;
   const int first_line = threadIdx.x / kFeatures, part = first_line % 2;
   for (u32 turn = blockIdx.x; turn < pieces * groups; turn += gridDim.x) {
+    for (int line = first_line; line < 2 * kCounted<Bin>; line += kStride) counters[line * kFeatures] = empty_counter(part);
+    __syncthreads();
     const int piece = turn / groups, which = last_at_most(pieces_before, n_jobs, piece), tree = which / u32(call.batch);
     const int feature = turn % groups * kFeatures + threadIdx.x % kFeatures, done = (piece - pieces_before[which]) * length;
     const int* offsets = call.offsets + lesser<int>(feature, call.features - 1);
     const int size = call.needs(tree, feature) ? lesser(offsets[1] - offsets[0], kCounted<Bin>) : 0;
-    for (int line = first_line; line < 2 * size; line += kStride) counters[line * kFeatures] = empty_counter(part);
-    __syncthreads();
     const Job& job = jobs[which];
     Sums* cells = call.pool.slot(tree, job.slot) + offsets[0];
     if (size) {
