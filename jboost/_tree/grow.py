@@ -39,6 +39,7 @@ from jboost._tree.sampling import draw_weighted, weighted_tree_columns
 from jboost._tree.search import ChannelSearch, PlainSearch, as_channels, with_whole_counts
 
 ROW_BYTES = 16
+MAX_UNROLLED = 10  # steps, each of which adds to the time of compiling
 MAX_TREES = 2**15  # a CUDA grid has an axis of trees
 FEW_TREES = 16  # this many trees gain more by sharing each step's fixed cost than they lose to the cache
 
@@ -172,8 +173,9 @@ class Grower:
         first = _Progress(policy.first(trees), table, rows, pool, state, open_groups)
         steps_a_test = device.budget.steps_a_test if task.criterion is None else 1
         if steps_a_test > 1 and policy.steps:
-            # A shallow tree takes all the steps that it can need, so that XLA launches a whole round as one graph.
-            last = lax.fori_loop(0, policy.steps, lambda _, progress: expand(progress), first, unroll=True)
+            # To take all the steps that a tree can need spares the tests. Unrolled, a whole round is one graph.
+            unroll = policy.steps <= MAX_UNROLLED
+            last = lax.fori_loop(0, policy.steps, lambda _, progress: expand(progress), first, unroll=unroll)
         else:
             last = lax.while_loop(unfinished, repeated(expand, steps_a_test), first)
         with jax.named_scope("leaves"):

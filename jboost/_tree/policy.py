@@ -16,7 +16,9 @@ from jboost._jax.transforms import first_true, running_count
 from jboost._kernels.grower.best_first import best_first
 from jboost._kernels.grower.growing import Limits, Slots, SplitTable
 from jboost._kernels.grower.partition import MAX_BATCH
-from jboost._kernels.runtime.device import Budget, Device
+from jboost._kernels.runtime.device import Budget, Device, ceil_div
+
+FEW_STEPS = 16
 
 
 class Agenda(NamedTuple):
@@ -44,8 +46,10 @@ class Depthwise:
 
     @property
     def steps(self) -> int | None:
-        """A number of steps that always finishes the tree, if each step takes a whole depth of a shallow one."""
-        return self.capacity.depth if self.batch >= _expandable(self.capacity) // 2 else None
+        """A number of steps that always finishes the tree, if a few do."""
+        depths = range(min(self.capacity.depth, FEW_STEPS + 1))
+        steps = sum(ceil_div(min(ceil_div(2**depth, 2), self.capacity.splits), self.batch) for depth in depths)
+        return steps if steps <= FEW_STEPS else None
 
     def max_entries(self, limits: Limits) -> Array:
         return limits.max_splits + 1

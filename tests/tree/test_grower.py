@@ -18,6 +18,14 @@ X, Y = make_table(features=10)
 FOREST = jboost.Params(n_rounds=20, num_parallel_tree=3, max_depth=4, min_child_weight=0)
 
 
+def test_a_fixed_number_of_steps_finishes_a_full_tree_that_takes_several_for_a_depth(recompile):
+    table = np.float32(np.arange(2**11)[:, None] >> np.arange(11) & 1)
+    labels, params = table @ 1.2 ** np.arange(11), jboost.Params(n_rounds=1, max_depth=11, reg_lambda=0, max_bin=2)
+    for device in (Cpu, Cuda):
+        recompile(device, "budget", device.budget._replace(steps_a_test=4))
+    assert n_leaves(jboost.fit(params, table, labels)).tolist() == [2**11]
+
+
 @pytest.mark.parametrize("shape", [{"max_depth": 16}, {"max_depth": 0, "max_leaves": 90, "grow_policy": "lossguide"}])
 def test_a_small_memory_budget_changes_nothing(shape, recompile):
     params = jboost.Params(n_rounds=2, num_parallel_tree=3, subsample=0.9, colsample_bynode=0.7, reg_lambda=0, **shape)
