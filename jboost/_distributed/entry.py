@@ -8,7 +8,7 @@ from typing import Any, ParamSpec, TypeVar
 import jax
 from jax.sharding import AxisType
 
-from jboost._common.xgboost_keywords import refuse_xgboost_keywords
+from jboost._common.xgboost_advice import refuse_xgboost_keywords
 from jboost._distributed.meshes import automatic, sharding_of
 from jboost._jax.callbacks import original_of
 from jboost._jax.forks import refuse_if_forked

@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import jax
 import jax.numpy as jnp
@@ -21,6 +21,7 @@ from jboost._columns.schema import Schema
 from jboost._columns.step import Step
 from jboost._common.arrays import static
 from jboost._common.errors import explained
+from jboost._common.xgboost_advice import refuse_booster_attribute
 from jboost._data.binning.bins import Bins, check_bins
 from jboost._forest.forest import Forest
 from jboost._forest.sizes import Sizes
@@ -81,6 +82,12 @@ class Model(Versioned, DescribesInputs):
     _out_of_fold: OutOfFold | None = None
     report: AutoReport | None = static(default=None)
     _classes: tuple[Category, ...] | None = static(default=None)  # the labels, unless they are 0, 1, 2 and so on
+
+    if not TYPE_CHECKING:  # or a type checker would accept any attribute
+
+        def __getattr__(self, name: str) -> Any:
+            refuse_booster_attribute(name)
+            return object.__getattribute__(self, name)
 
     def _with_classes(self, classes: Sequence[Any] | np.ndarray | None) -> "Model":
         """Return a copy that knows which labels its class numbers stand for."""

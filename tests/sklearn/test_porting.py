@@ -49,6 +49,20 @@ def test_a_container_gets_an_error_that_says_what_to_pass(kind):
             call()
 
 
+def test_a_boosters_attributes_get_an_error_that_says_what_to_write():
+    model = jboost.fit(SMALL, X, Y)
+    for name, cure in {
+        "predict": "jboost.predict",
+        "best_iteration": "best_round",
+        "save_model": "jboost.save",
+    }.items():
+        assert name in dir(xgboost.Booster)
+        with pytest.raises(AttributeError, match=f"no {name}, unlike XGBoost's Booster.*{cure}"):
+            getattr(model, name)
+    with pytest.raises(AttributeError, match="'Model' object has no attribute 'rounds'"):
+        _ = model.rounds
+
+
 def test_xgboosts_keywords_get_an_error_that_says_what_to_write():
     model = jboost.fit(SMALL, X, Y)
     of_train = set(inspect.signature(xgboost.train).parameters) - {"params", "dtrain", "callbacks"}

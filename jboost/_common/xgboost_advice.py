@@ -1,4 +1,4 @@
-"""Says what to write in the place of the keywords of `xgboost.train` and `Booster.predict`."""
+"""Says what to write in the place of the keywords of `xgboost.train`, and of a `Booster`'s methods and keywords."""
 
 import inspect
 from collections.abc import Callable, Iterable
@@ -21,6 +21,16 @@ _ADVICE = {
     "pred_contribs": "Call jboost.shap_values",
     "pred_interactions": "Call jboost.shap_interactions",
 }
+_BOOSTER_ADVICE = {
+    "predict": "Call jboost.predict(model, X)",
+    "inplace_predict": "Call jboost.predict(model, X)",
+    "best_iteration": "Read int(model.best_round)",
+    "best_score": "Read model.history[set][metric][model.best_round]",
+    "num_boosted_rounds": "Read int(model.n_rounds)",
+    "get_score": "Call jboost.feature_importance(model)",
+    "get_dump": "Call jboost.dump(model)",
+    "save_model": "Call jboost.save, or jboost.to_xgboost for a file that XGBoost reads",
+}
 
 
 def refuse_xgboost_keywords(function: Callable[..., Any], keywords: Iterable[str]) -> None:
@@ -28,3 +38,9 @@ def refuse_xgboost_keywords(function: Callable[..., Any], keywords: Iterable[str
     for name in keywords:
         if name in _ADVICE and name not in inspect.signature(function).parameters:
             raise TypeError(f"{function.__name__}() does not take XGBoost's keyword {name}. {_ADVICE[name]}.") from None
+
+
+def refuse_booster_attribute(name: str) -> None:
+    """Raise if a model was asked for something that XGBoost's `Booster` has."""
+    if name in _BOOSTER_ADVICE:
+        raise AttributeError(f"A jboost Model has no {name}, unlike XGBoost's Booster. {_BOOSTER_ADVICE[name]}.")
