@@ -121,7 +121,8 @@ class Plan:
     def rounded_up(self, cells: int, device: Device) -> Self:
         """Round the trees' capacity up to its size class, for histograms that have so many `cells`."""
         channels = (self.sketch or self.outputs) * self.parallel
-        return dataclasses.replace(self, tree=self.tree.rounded_up(channels * cells * CELL_BYTES, device))
+        tree = self.tree.rounded_up(channels * cells * CELL_BYTES, device)
+        return dataclasses.replace(self, tree=tree, tries_sets=self.tries_sets or not device.is_gpu)  # one CPU program
 
     @property
     def groups(self) -> int:

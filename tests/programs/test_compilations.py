@@ -17,6 +17,13 @@ pd = pytest.importorskip("pandas")
 estimators = pytest.importorskip("jboost.sklearn")
 
 
+@pytest.fixture(autouse=True)
+def on_a_cpu():
+    """A GPU has more classes of depth, and so compiles for some of these edits."""
+    with jax.default_device(jax.devices("cpu")[0]):
+        yield
+
+
 BASE = dict(n_estimators=10, max_depth=6, learning_rate=0.1)
 
 
@@ -68,7 +75,6 @@ def assert_only_the_first_compiles(work, expected):
 
 
 FIT = ["_bin_dense", "first_margins", "_run_chunk"]
-IS_ON_CPU = jax.default_backend() == "cpu"  # where margins take no program
 
 
 def test_fit_and_predict():
@@ -78,7 +84,7 @@ def test_fit_and_predict():
         for rows in (1, 11, len(X)):
             assert jboost.predict(model, X[:rows], n_rounds=5).shape == jboost.predict(model, X[:rows]).shape == (rows,)
 
-    assert_only_the_first_compiles(work, [*FIT, "_link_of_one_row" if IS_ON_CPU else "_predict"])
+    assert_only_the_first_compiles(work, [*FIT, "_link_of_one_row"])
 
 
 def test_early_stopping():
@@ -128,9 +134,7 @@ def test_estimators(name):
         estimator = getattr(estimators, name)(**params).fit(X, labels, **queries)
         assert estimator.score(X[:700], labels[:700], **{k: v[:700] for k, v in queries.items()}) > 0.3
 
-    assert_only_the_first_compiles(
-        work, [*FIT, *["_predict"] * (not IS_ON_CPU), *["_score"] * (name == "JBoostRanker")]
-    )
+    assert_only_the_first_compiles(work, [*FIT, *["_score"] * (name == "JBoostRanker")])
 
 
 @pytest.mark.parametrize("kind", ["numpy", "jax", "sparse"])
@@ -179,7 +183,6 @@ def test_memory_holds_a_bounded_number_of_programs(monkeypatch):
         assert len(compiled) == expected
 
 
-@pytest.mark.skipif(not IS_ON_CPU, reason="needs a CPU as the default device")
 def test_on_a_cpu_a_shape_that_keeps_coming_compiles_nothing():
     table = np.float32(X.iloc[:, :5])
     model = jboost.fit(BASE | {"objective": "binary:logistic"}, table, np.median(Y) < Y)
