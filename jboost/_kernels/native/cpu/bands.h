@@ -75,8 +75,10 @@ struct TopWalker {
       const TopLevels::Split split = splits[kSplit];
       const Keys* own = reinterpret_cast<const Keys*>(keys + split.offset);
       for (int i = 0; i < kVectors; i++) {
-        chosen[i] = Ints(own[i] - split.first) > split.span ? chosen[i] : right[i];
-        if constexpr (kHasFlags) chosen[i] = own[i] == split.apart ? right[i] : chosen[i];
+        Ints place = Ints(own[i] - split.first);
+        // GCC would merge two choices of one child into a form that it works out lane by lane.
+        if constexpr (kHasFlags) place = own[i] == split.apart ? Ints(Keys{} + (1u << 31)) : place;
+        chosen[i] = place > split.span ? chosen[i] : right[i];
       }
     }
   }
