@@ -79,6 +79,12 @@ class Cases:
         ):
             yield case.__name__, case
         yield "sets_of_categories", lambda: self.fit(*table("pandas", self.sizes["large"]), max_cat_to_onehot=4)
+        yield "predict_sets", lambda: self.predict(*table("pandas", self.sizes["large"]), max_cat_to_onehot=4)
+        yield "predict_with_nulls", lambda: self.predict(*self._with_nulls())
+
+    def _with_nulls(self) -> tuple[pd.DataFrame, np.ndarray]:
+        frame, y = table("pandas", self.sizes["large"])
+        return frame.mask(np.random.default_rng(2).random(frame.shape) < 0.1), y
 
     def _on(self, operation: Callable[..., Pair], kind: str, size: str) -> Pair:
         return operation(*table(kind, self.sizes[size]))

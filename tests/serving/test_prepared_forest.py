@@ -23,6 +23,7 @@ from jboost.serving import Predictor
 
 # On either side of a group of walks, a band of rows, and the largest table that is copied.
 ROWS = (0, 1, 2, 15, 16, 17, 63, 64, 65, 700, 900)
+ODD_CODES = (-1, -0.5, -0.0, 0.5, 2.5, 31.9, 32, 40, 64, 96, 2.0**31, 1e30, np.inf, -np.inf, np.nan)
 
 
 @pytest.fixture(params=["native", "numpy"])
@@ -64,7 +65,7 @@ def forest_of_kind(kind, seed):
 )
 def test_margins_have_the_bits_of_the_reference(walker, kind):
     model, X = forest_of_kind(kind, seed=len(kind)), random_rows(1, max(ROWS))
-    X[::7, 0], X[::5, -1] = np.resize([1e-40, -1e-40, -0.0], len(X[::7])), np.resize([-1, 64, 1e30, 2.5], len(X[::5]))
+    X[::7, 0], X[::3, -1] = np.resize([1e-40, -1e-40, -0.0], len(X[::7])), np.resize(ODD_CODES, len(X[::3]))
     predictor, expected = Predictor(model), reference(model, X)
     assert type(predictor._model._forest) is walker
     for rows in ROWS:
@@ -84,7 +85,7 @@ def test_splits_by_one_run_of_categories_have_the_bits_of_the_reference(kind):
     categories = np.packbits(held, axis=-1, bitorder="little").view(np.uint32)
     categorical = (forest.routes.feature == X.shape[1] - 1) & (forest.routes.left >= 0)
     model = model._with_forest(jax.device_put(forest.replace(categorical=categorical, categories=categories)))
-    X[::3, -1] = np.resize([-1, -0.5, -0.0, 0.5, 2.5, 31.9, 32, 40, 64, 1e30, np.inf, -np.inf, np.nan], len(X[::3]))
+    X[::3, -1] = np.resize(ODD_CODES, len(X[::3]))
     predictor, expected = Predictor(model), reference(model, X)
     for rows in ROWS:
         assert_same_bits(predictor.predict(X[:rows], output="margin"), expected[:rows])

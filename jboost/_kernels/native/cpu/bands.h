@@ -2,7 +2,7 @@
 // looking one up for each row. Further down, the rows take steps.
 #pragma once
 #include "abreast.h"
-#include "steps.h"
+#include "mixed_steps.h"
 
 constexpr int kBand = 64;  // rows whose keys lie side by side
 constexpr int kMaxTopDepth = 6;
@@ -47,12 +47,17 @@ inline TopLevels top_levels_of(const Step* steps, int tree_depth, bool steps_hav
   return top;
 }
 
-// Lays rows of floats out as [band][feature][row of the band].
-INLINE void write_keys(const float* values, i64 rows, i64 features, u32* keys) {
+// Lays rows of floats out as [band][column][row of the band]. The columns are the features' keys, and then, if there are
+// twice as many, their keys for sets.
+INLINE void write_keys(const float* values, i64 rows, i64 features, i64 columns, u32* keys) {
   for (i64 row = 0; row < rows; row++)
     for (i64 f = 0; f < features; f++)
-      keys[(row / kBand * features + f) * kBand + row % kBand] = bits_as<u32>(values[row * features + f]);
-  for (i64 i = 0; i < ceil_div(rows, kBand) * kBand * features; i++) keys[i] = key_of(bits_as<float>(keys[i]));
+      keys[(row / kBand * columns + f) * kBand + row % kBand] = bits_as<u32>(values[row * features + f]);
+  for (i64 band = 0; band < rows; band += kBand) {
+    u32 *own = keys + band * columns, *for_sets = own + features * kBand;
+    for (i64 i = 0; i < (columns - features) * kBand; i++) for_sets[i] = set_key_of(bits_as<float>(own[i]));
+    for (i64 i = 0; i < features * kBand; i++) own[i] = key_of(bits_as<float>(own[i]));
+  }
 }
 
 // Takes rows through top levels, four vectors of `kBytes` at a time.
@@ -108,7 +113,7 @@ void pass_top_levels(const TopLevels& top, const u32* keys, float* sums, u32* at
   TopWalker<16, kHasFlags>::pass(top, keys, sums, at);
 }
 
-// A forest in the form that bands of rows walk. A tree that splits by a set of categories with gaps has no such form.
+// A forest in the form that bands of rows walk. A tree that splits by a set of categories with gaps is a `MixedTree`.
 // Where a leaf adds one number, its step holds that in `first`, which a leaf has no other use for. That saves a cache miss.
 class BandForest {
  public:
@@ -117,28 +122,35 @@ class BandForest {
     const auto trees_used = [&](i64 model) { return call.trees_used(model) * call.groups; };
     const auto offset_of = [](int feature) { return feature * kBand; };
     forest_ = steps_of<Step, u32>(call.forest, call.models, trees, trees_used, threads, offset_of);
-    tops_.resize(call.models * trees);
+    tops_.resize(call.models * trees), mixed_.resize(call.forest.sets.bitset_words ? tops_.size() : 0);
     threads.run(tops_.size(), 200 * call.models * trees_used(0), [&](i64 tree) {
       if (tree % trees >= trees_used(tree / trees)) return;
       const i64 start = call.forest.start(tree), nodes = nodes_in_use(call.forest.from(tree));
       Step* steps = &forest_.steps[start];
-      if (!write_category_steps(call.forest.from(tree), steps, offset_of)) return;
+      if (!write_category_steps(call.forest.from(tree), steps, offset_of)) {
+        mixed_[tree] = mixed_tree_of(call.forest.from(tree), steps, [&](int f) { return offset_of(call.matrix.features() + f); });
+        return;
+      }
       for (int node = 0; has_values_ && node < nodes; node++)
         if (call.forest.routes[start + node].left < 0) steps[node].first = bits_as<u32>(call.values[start + node]);
       tops_[tree] = top_levels_of(steps, forest_.depths[tree], has_values_);
       tops_[tree].has_flags = std::any_of(steps, steps + nodes, [](Step step) { return step.left & kMissingApart; });
     });
+    const bool has_mixed = std::any_of(mixed_.begin(), mixed_.end(), [](const MixedTree& tree) { return !tree.steps.empty(); });
+    columns_ = call.matrix.features() * (1 + has_mixed);
   }
 
-  bool holds(i64 tree) const { return !tops_[tree].ends.empty(); }
+  i64 key_columns() const { return columns_; }
+  bool has_plain_steps(i64 tree) const { return !tops_[tree].ends.empty(); }
 
   // Estimates how long a tree takes for each of many rows.
-  int nanoseconds(i64 tree) const { return holds(tree) ? 1 + forest_.depths[tree] - tops_[tree].depth : kNanosecondsAbreast; }
+  int nanoseconds(i64 tree) const { return 1 + forest_.depths[tree] - tops_[tree].depth; }
 
-  // Sends the first rows of a block down one tree. If a leaf adds one number, it adds that to `sums`, and otherwise it
+  // Sends the first rows of a block down one tree. It either adds their leaves' values to `sums`, or else
   // calls found(row, leaf). It may do so for the other rows of the last band too.
   template <class Found>
-  void walk(i64 tree, const u32* keys, i64 features, int rows, float* sums, Found found) const {
+  void walk(i64 tree, const u32* keys, int rows, float* sums, Found found) const {
+    if (!has_plain_steps(tree)) return walk_mixed(tree, keys, rows, found);
     const TopLevels& top = tops_[tree];
     const Step* steps = &forest_.steps[layout_.start(tree)];
     // With few rows, most steps would be cache misses. So each group fetches a part of the tree that follows in memory.
@@ -146,11 +158,11 @@ class BandForest {
     const Step *ahead = &forest_.steps[layout_.start(next)], *end = ahead + layout_.from(next).nodes;
     for (int band = 0; band < rows; band += kBand) {
       alignas(64) u32 at[kBand];
-      (top.has_flags ? pass_top_levels<true> : pass_top_levels<false>)(top, keys + band * features, sums + band, at);
+      (top.has_flags ? pass_top_levels<true> : pass_top_levels<false>)(top, keys + band * columns_, sums + band, at);
       for (int row = 0; !top.has_values && row < lesser(kBand, rows - band); row += kGroup) {
         for (int line = 0; line < 48 && ahead < end; line++, ahead += 64 / sizeof(Step)) __builtin_prefetch(ahead, 0, 2);
         const auto descend_to = [&](auto at_leaf) {
-          descend_any<1>(top.has_flags, [=](int) { return steps; }, forest_.depths[tree] - top.depth, keys + band * features + row,
+          descend_any<1>(top.has_flags, [=](int) { return steps; }, forest_.depths[tree] - top.depth, keys + band * columns_ + row,
                          at + row, at_leaf);
         };
         if (has_values_) descend_to([=](int i, int leaf) { sums[band + row + i] += bits_as<float>(steps[leaf].first); });
@@ -159,7 +171,7 @@ class BandForest {
     }
   }
 
-  // Finds one row's leaves in a group of trees, which must all be held, and the leaves' values if they add one number.
+  // Finds one row's leaves in a group of trees, which must all have plain steps, and the leaves' values if they add one number.
   void walk_row(const i64* trees, const u32* keys, int* leaves, float* values) const {
     const Step* roots[kGroup];
     int depth = 0;
@@ -173,6 +185,14 @@ class BandForest {
   }
 
  private:
+  template <class Found>
+  void walk_mixed(i64 tree, const u32* keys, int rows, Found found) const {
+    const MixedStep* steps = mixed_[tree].steps.data();
+    for (int row = 0; row < rows; row += kGroup)
+      descend<1>([=](int) { return steps; }, forest_.depths[tree], keys + row / kBand * kBand * columns_ + row % kBand, nullptr,
+                 [&](int i, int leaf) { found(row + i, leaf); });
+  }
+
   template <int kStride, class... Arguments>
   static INLINE void descend_any(bool has_flags, Arguments... arguments) {
     has_flags ? descend<kStride, true>(arguments...) : descend<kStride, false>(arguments...);
@@ -182,4 +202,6 @@ class BandForest {
   bool has_values_;
   StepForest<Step> forest_;
   std::vector<TopLevels> tops_;
+  std::vector<MixedTree> mixed_;  // empty for a tree that has plain steps
+  i64 columns_;
 };

@@ -99,9 +99,13 @@ std::vector<u32> write_set_steps(const Forest& tree, SetStep* steps, OffsetOf of
   return words;
 }
 
+inline i64 words_in_set(const CategorySets& sets, i64 node) {
+  return sets.pool ? std::clamp<i64>(i64(sets.bits[2 * node + 1]) - sets.bits[2 * node], 0, sets.bitset_words) : sets.bitset_words;
+}
+
 // Returns the first category of a node's set and the one after its last, if the set is one run without gaps.
 inline std::optional<std::pair<i64, i64>> run_of_categories(const CategorySets& sets, i64 node) {
-  const i64 words = sets.pool ? lesser(i64(sets.bits[2 * node + 1]) - sets.bits[2 * node], sets.bitset_words) : sets.bitset_words;
+  const i64 words = words_in_set(sets, node);
   i64 first = 0, end = 0, count = 0;
   for (i64 number = 0; number < words; number++)
     if (const u32 word = sets.word(node, number)) {

@@ -62,7 +62,7 @@ void sum_few_rows(const SumLeaves call, const BandForest* bands, i64 model) {
         const i64 nth = first + lesser(i, count - 1);
         trees[i] = call.parallel == 1 ? (model * call.rounds + nth) * call.groups + group : call.tree(model, group, nth);  // spares a division
       }
-      const bool has_steps = bands && std::all_of(trees, trees + count, [=](i64 tree) { return bands->holds(tree); });
+      const bool has_steps = bands && std::all_of(trees, trees + count, [=](i64 tree) { return bands->has_plain_steps(tree); });
       for (i64 row = 0; row < rows; row++) {
         int leaves[kAbreast];
         float values[kAbreast];
@@ -82,19 +82,16 @@ void sum_few_rows(const SumLeaves call, const BandForest* bands, i64 model) {
 
 void sum_bands(const SumLeaves& call, const BandForest& bands, const Threads& threads) {
   const i64 rows = call.matrix.rows(), features = call.matrix.features(), n_sums = call.models * call.groups;
-  const i64 block = std::clamp<i64>(lesser<i64>(32768 / features, rows / 8) / kBand, 1, 16) * kBand;
+  const i64 block = std::clamp<i64>(lesser<i64>(32768 / bands.key_columns(), rows / 8) / kBand, 1, 16) * kBand;
   threads.run(ceil_div(rows, block), n_sums * call.trees_used(0) * rows * 2, [&](i64 task) {
     const i64 begin = task * block, count = lesser(block, rows - begin);
     struct alignas(64) Line { u32 keys[kBand]; };
-    std::vector<Line> lines(block / kBand * features);
+    std::vector<Line> lines(block / kBand * bands.key_columns());
     u32* keys = reinterpret_cast<u32*>(lines.data());
     const FloatReader read(call.matrix);
-    vectorized<write_keys>(read.address(begin, 0), count, features, keys);
+    vectorized<write_keys>(read.address(begin, 0), count, features, bands.key_columns(), keys);
     for (i64 which = 0; which < n_sums; which++)
-      sum_group(call, which, read, begin, count, [&](i64 tree, float* sums, auto found) {
-        if (bands.holds(tree)) bands.walk(tree, keys, features, count, sums, found);
-        else walk_tree(call.forest.from(tree), read, begin, begin + count, [=](i64 row, int leaf) { found(row - begin, leaf); });
-      });
+      sum_group(call, which, read, begin, count, [&](i64 tree, float* sums, auto found) { bands.walk(tree, keys, count, sums, found); });
   });
 }
 
