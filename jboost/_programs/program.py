@@ -25,7 +25,7 @@ from jboost._kernels.backend import Backend
 from jboost._programs import keys
 
 MAX_IN_MEMORY = 64  # each holds memory maps, of which a process may have only so many
-# XLA's autotuner would spend seconds on timing kernels, and its choices, and so the last bits, can differ by process.
+# XLA's autotuner chooses kernels by timing them, so the last bits of a result could differ from process to process.
 OPTIONS_BY_PLATFORM: dict[str, Any] = {"gpu": {"xla_gpu_autotune_level": 0}}
 
 # Called when a program is not in memory, before the wait for it begins.
