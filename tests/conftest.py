@@ -54,7 +54,8 @@ def device(tuned_platform):
 
 @pytest.fixture
 def tuned(tuned_platform, monkeypatch):
-    """Makes `backend="tuned"` and `"auto"` mean each kind of tuned kernels."""
+    """Makes `backend="tuned"` and `"auto"` mean each kind of tuned kernels, even for a prediction of few rows."""
+    monkeypatch.setattr("jboost._predict.predict.MAX_WALKS_ON_HOST", -1)
     if tuned_platform == "emulated":
         monkeypatch.setattr(backend, "possible_platforms", lambda inputs: ("emulated",))
     return tuned_platform

@@ -124,8 +124,9 @@ def test_a_pickle_leaves_out_the_padding_and_restores_it():
     assert_same_bits(pickle.loads(data), model)
 
 
-def test_a_few_rows_on_the_host_get_the_bits_that_the_kernels_give(case, tuned):
+def test_a_few_rows_on_the_host_get_the_bits_that_the_kernels_give(case, tuned, monkeypatch):
     """Beside a GPU, `backend="auto"` leaves them to the host."""
+    monkeypatch.setattr("jboost._predict.predict.MAX_WALKS_ON_HOST", 2**20)
     model, _, X = case
     model, X = jax.device_put(jax.device_get(model)), np.asarray(X)
     on_device = jboost.predict(model, X, backend="tuned")
