@@ -168,10 +168,10 @@ class Estimator(Versioned, BaseEstimator):
         model = _from_round(model, first) if first else model
         options: Any = {"unknown_categories": self.unknown_categories or "missing", "base_margin": base_margin}
         is_margin = output == "margin" or (output == "value" and model.objective._predicts_margins)
-        is_small = are_few_rows(model, len(X)) if is_plain else is_records(X)
-        is_usual = base_margin is None and n_rounds is None and is_small
+        is_usual = is_margin and base_margin is None and n_rounds is None
+        is_small = is_usual and (are_few_rows(model, len(X)) if is_plain else is_records(X))
         with limited_threads(self.n_jobs):
-            if is_margin and is_usual and is_prepared_on_host(model):  # a trip through JAX would take most of the time
+            if is_small and is_prepared_on_host(model):  # a trip through JAX would take most of the time
                 refuse_if_forked()
                 table = fetch(read_like(X, model._schema, "X", options["unknown_categories"]))
                 return np.ascontiguousarray(margins_on_host(model, table))
