@@ -1,4 +1,4 @@
-"""Says what to write in the place of the keywords of `xgboost.train`, and of a `Booster`'s methods and keywords."""
+"""Says what to write in the place of XGBoost's keywords, and of the attributes of its `Booster`."""
 
 import inspect
 from collections.abc import Callable, Iterable
